@@ -1,0 +1,149 @@
+"""The description of a robot: a serial chain of elements, in runs of like ones."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from soromox.mechanics._shapes import Shape
+from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar, Vector
+
+__all__ = ["ABSENT", "Chain", "Masses", "Run"]
+
+ABSENT = -1  # in `Run.coordinates`: a slot that this element does not use
+
+
+class Run(eqx.Module):
+    """Like elements, one after the other. Every leaf has a leading axis over them.
+
+    An element starts at its base frame and moves by its shape to its end frame; `exit` leads from
+    there to the base of the next element. A run is one loop in a kernel, so compile time follows
+    the number of runs, not of elements. Write zeros and ones as NumPy constants: they cost nothing.
+    """
+
+    shape: Shape
+    exit: Pose
+    # (count, j): in the frames of the first j of `shape.motions`. None for massless elements.
+    inertia: Inertia | None
+    stiffness: Float[Array, "count k k"]
+    damping: Float[Array, "count k k"]
+    # Where each element finds its k coordinates in q.
+    coordinates: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    # The segment of each element, ascending along the chain.
+    segments: tuple[int, ...] = eqx.field(static=True)
+    # False for joints that stand before the element along which their segment's arc length runs.
+    spans_segment: bool = eqx.field(static=True, default=True)
+    armature: Float[Array, "count k"] | None = None  # added to the diagonal of M
+
+
+class Masses(NamedTuple):
+    """Rigid bodies fixed to the backbone at arc lengths `s`, in the section frames there."""
+
+    s: Float[Array, " masses"]
+    inertia: Inertia
+
+
+class Chain(eqx.Module):
+    """All that the algorithms know of a robot.
+
+    Its springs store ½ eᵀ K e + preloadᵀ e + rest_energy, with e = q − rest. K and D are the blocks
+    of the runs plus the coupled parts.
+    """
+
+    runs: tuple[Run, ...]
+    base: Pose  # of the first element, in the world
+    gravity: Vector
+    segment_length: Float[Array, " segments"]
+    # The angle of `base` about z, for a planar chain, whose exits must not turn. Otherwise None.
+    base_angle: Scalar | None = None
+    # Whether s is clamped to the backbone, or continues the first and last segments.
+    clamps: bool = eqx.field(static=True, default=False)
+    coupled_stiffness: Float[Array, "dof dof"] | None = None
+    coupled_damping: Float[Array, "dof dof"] | None = None
+    rest: Coordinates | None = None
+    preload: Coordinates | None = None
+    rest_energy: Scalar | None = None
+    masses: Masses | None = None
+
+    @property
+    def is_planar(self) -> bool:
+        return self.base_angle is not None
+
+    @property
+    def mask(self) -> np.ndarray:
+        """1 for the entries of a six-vector that can be non-zero. Loops hide zeros; this shows them."""
+        return np.isin(np.arange(6), PLANAR).astype(float) if self.is_planar else np.ones(6)
+
+    def split(self, vector: Float[Array, "dof ..."]) -> list[Float[Array, "count k ..."]]:
+        """By run and element, with zeros in absent slots."""
+        padded = jnp.concatenate([vector, jnp.zeros((1, *vector.shape[1:]), vector.dtype)])
+        return [padded[self._slots(run) % len(padded)] for run in self.runs]
+
+    def join(self, parts: Sequence[Float[Array, "count k ..."]]) -> Float[Array, "dof ..."]:
+        """Undoes `split`."""
+        slots = np.concatenate([self._slots(run).ravel() for run in self.runs])
+        flat = [part.reshape(part.shape[0] * part.shape[1], *part.shape[2:]) for part in parts]
+        return jnp.concatenate(flat)[np.argsort(slots, kind="stable")[np.sum(slots == ABSENT) :]]
+
+    def present(self) -> list[np.ndarray]:
+        """Like `split`: whether each slot is used."""
+        return [self._slots(run) != ABSENT for run in self.runs]
+
+    def element_of_coordinate(self) -> Int[np.ndarray, " dof"]:
+        rows = [row for run in self.runs for row in run.coordinates]
+        owners = {
+            slot: element for element, row in enumerate(rows) for slot in row if slot != ABSENT
+        }
+        return np.array([owners[slot] for slot in range(len(owners))], int)
+
+    def block_diagonal(
+        self, blocks: Sequence[Float[Array, "count k k"]]
+    ) -> Float[Array, "dof dof"]:
+        element = self.element_of_coordinate()
+        sizes = [len(row) for run in self.runs for row in run.coordinates]
+        rows = self.join(
+            [jnp.pad(b, ((0, 0), (0, 0), (0, max(sizes) - b.shape[2]))) for b in blocks]
+        )
+        slots = [
+            row.index(i) for run in self.runs for row in run.coordinates for i in row if i != ABSENT
+        ]
+        return jnp.where(element[:, None] == element, rows[:, np.array(slots, int)], 0.0)
+
+    def walk(
+        self, step: Callable, carry: PyTree, *inputs: Sequence[PyTree], reverse: bool = False
+    ) -> tuple[Any, list[Any]]:
+        """Scan `step(carry, element, *inputs) -> (carry, output)` from base to tip, or in reverse.
+
+        `element` is a `Run` without its leading axis. Inputs and outputs are lists, by run.
+        """
+        outputs = []
+        runs = list(zip(self.runs, *inputs, strict=True))
+        for xs in reversed(runs) if reverse else runs:
+            count = len(xs[0].segments)
+            carry, output = jax.lax.scan(
+                lambda c, x: step(c, *x), carry, xs, count, reverse=reverse
+            )
+            outputs.append(output)
+        return carry, outputs[::-1] if reverse else outputs
+
+    def segment_indices(self) -> list[np.ndarray]:
+        """An input for `walk`."""
+        return [np.array(run.segments, np.int32) for run in self.runs]
+
+    def place(self, s: Scalar) -> tuple[Int[Array, ""], Scalar]:
+        """The segment that holds arc length s, and the fraction X of it that lies before s."""
+        lengths = self.segment_length
+        ends = jnp.cumsum(lengths)
+        if self.clamps:
+            s = jnp.where(s < 0, 0.0, jnp.where(s > ends[-1], ends[-1], s))
+        segment = jnp.sum(s > ends[:-1], dtype=np.int32)
+        length, start = lengths[segment], jnp.append(0.0, ends[:-1])[segment]
+        return segment, jnp.where(length > 0, (s - start) / jnp.where(length > 0, length, 1.0), 0.0)
+
+    @staticmethod
+    def _slots(run: Run) -> Int[np.ndarray, "count k"]:
+        return np.array(run.coordinates, int).reshape(len(run.segments), -1)

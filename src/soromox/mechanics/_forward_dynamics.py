@@ -1,0 +1,37 @@
+"""Accelerations from forces."""
+
+import equinox as eqx
+import jax.numpy as jnp
+
+from soromox.mechanics._articulated import Pivot, factorize, solve
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._dynamics import inverse_dynamics, sweep
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates
+
+__all__ = ["acceleration"]
+
+
+def _solved(
+    chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates
+) -> tuple[Coordinates, list[Pivot]]:
+    swept = sweep(chain, State(q, qd, jnp.zeros_like(q)))
+    pivots = factorize(chain, swept)
+    return solve(chain, pivots, force - inverse_dynamics(chain, swept)), pivots
+
+
+@eqx.filter_custom_jvp
+def acceleration(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
+    """The q̈ of M q̈ + C q̇ + G = force."""
+    return _solved(chain, q, qd, force)[0]
+
+
+@acceleration.def_jvp
+def _acceleration_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
+    """δq̈ = −M⁻¹ δ(inverse dynamics − force): much cheaper than differentiating the solve."""
+    qdd, pivots = _solved(*primals)
+
+    def surplus(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
+        return force - inverse_dynamics(chain, sweep(chain, State(q, qd, qdd)))
+
+    return qdd, solve(primals[0], pivots, eqx.filter_jvp(surplus, primals, tangents)[1])

@@ -1,0 +1,228 @@
+"""How the coordinates of one element move it: a joint, a constant strain or a variable one.
+
+X is the fraction of an element's length. All results are in the element's base frame.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox.geometry._screw import Screw
+from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, bracket
+from soromox.native._loops import map_over
+
+__all__ = [
+    "ConstantStrain",
+    "Joint",
+    "Motion",
+    "Rod",
+    "Shape",
+    "State",
+    "VariableStrain",
+    "gauss_legendre",
+    "last",
+]
+
+Basis = Float[Array, "6 k"]
+_MAGNUS_POINTS = 0.5 + np.array([-1, 1]) * np.sqrt(3) / 6
+
+
+class State(NamedTuple):
+    """Coordinates and their rates: of a whole chain, or of one element."""
+
+    q: Float[Array, " k"]
+    qd: Float[Array, " k"]
+    qdd: Float[Array, " k"]
+
+    @staticmethod
+    def at_rest(q: Float[Array, " k"]) -> "State":
+        return State(q, jnp.zeros_like(q), jnp.zeros_like(q))
+
+
+class Motion(NamedTuple):
+    """A moving frame g, seen from a base: ġ g⁻¹ = twist = jacobian q̇, and the rate of that."""
+
+    pose: Pose
+    jacobian: Basis
+    twist: Twist
+    acceleration: Twist
+
+    def carried(self, twist: Twist, acceleration: Twist) -> "Motion":
+        """The absolute motion, when the base itself moves so."""
+        return self._replace(
+            twist=twist + self.twist,
+            acceleration=acceleration + self.acceleration + bracket(twist, self.twist),
+        )
+
+    def then(self, step: "Motion") -> "Motion":
+        g = self.pose
+        return Motion(
+            g @ step.pose,
+            self.jacobian + g.twist_to_parent(step.jacobian),
+            g.twist_to_parent(step.twist),
+            g.twist_to_parent(step.acceleration),
+        ).carried(self.twist, self.acceleration)
+
+
+def last(motions: Motion) -> Motion:
+    return jax.tree.map(lambda leaf: leaf[-1], motions)
+
+
+@jax.jit
+def _screw_motion(xi: Twist, Z: Basis, xid: Twist, xidd: Twist, h: ArrayLike) -> Motion:
+    """Of exp(h ξ̂), where Z = ∂ξ/∂q."""
+    screw = Screw.along(xi, h)
+    T = screw.tangent()
+    pose = Pose(screw.rotation(), screw.position())
+    return Motion(pose, T @ Z, T @ xid, T @ xidd + screw.tangent_drift(xid))
+
+
+class Shape(eqx.Module):
+    @abc.abstractmethod
+    def motions(self, state: State) -> Motion:
+        """Stacked: at each Gauss node, and last at the element's end."""
+
+    @abc.abstractmethod
+    def motion_at(self, state: State, X: Scalar) -> Motion:
+        """Of the backbone at X."""
+
+    @abc.abstractmethod
+    def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
+        """The angle about z at X, not wrapped. Meaningful in a planar chain."""
+
+    @abc.abstractmethod
+    def end_pose(self, tip: Pose) -> Pose:
+        """The end frame, from the pose of the backbone at X = 1."""
+
+
+@final
+class Joint(Shape):
+    """exp(S q), and behind it a rigid link that reaches to `tip`. Its end frame is exp(S q)."""
+
+    screws: Basis
+    tip: Vector
+
+    def motions(self, state: State) -> Motion:
+        return jax.tree.map(lambda leaf: leaf[None], self._motion(state))
+
+    def motion_at(self, state: State, X: Scalar) -> Motion:
+        motion = self._motion(state)
+        return motion._replace(pose=motion.pose @ Pose.shift(X * self.tip))
+
+    def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
+        return self.screws[2] @ q
+
+    def end_pose(self, tip: Pose) -> Pose:
+        return tip @ Pose.shift(-self.tip)
+
+    def _motion(self, state: State) -> Motion:
+        S = self.screws
+        xi, xid, xidd = (S @ x for x in state)
+        if S.shape[1] > 1:
+            return _screw_motion(xi, S, xid, xidd, 1.0)
+        screw = Screw.along(xi)  # a single axis does not move itself
+        return Motion(Pose(screw.rotation(), screw.position()), S, xid, xidd)
+
+
+class Rod(Shape):
+    """A piece of rod with the strain ξ(X) = Φ(X) q + reference."""
+
+    length: eqx.AbstractVar[Scalar]
+    reference: eqx.AbstractVar[Twist]
+    num_nodes: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def basis(self, X: ArrayLike) -> Basis:
+        """Φ(X)."""
+
+    def strain(self, q: Float[Array, " k"], X: ArrayLike) -> Twist:
+        return self.basis(X) @ q + self.reference
+
+    def end_pose(self, tip: Pose) -> Pose:
+        return tip
+
+    def cuts(self) -> Float[np.ndarray, " nodes+1"]:
+        return np.append(gauss_legendre(self.num_nodes)[0], 1.0)
+
+
+def gauss_legendre(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes on [0, 1], ascending, and weights that sum to 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+@final
+class ConstantStrain(Rod):
+    length: Scalar
+    reference: Twist
+    matrix: Basis
+    num_nodes: int = eqx.field(static=True)
+
+    def basis(self, X: ArrayLike) -> Basis:
+        return self.matrix
+
+    def motions(self, state: State) -> Motion:
+        return map_over(lambda X: self.motion_at(state, X), self.cuts())
+
+    def motion_at(self, state: State, X: Scalar) -> Motion:
+        B, (q, qd, qdd) = self.matrix, state
+        return _screw_motion(self.strain(q, X), B, B @ qd, B @ qdd, X * self.length)
+
+    def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
+        return X * self.length * self.strain(q, X)[2]
+
+
+@final
+class VariableStrain(Rod):
+    """Advanced by one fourth-order Magnus step between neighbouring nodes (Zanna 1999)."""
+
+    length: Scalar
+    reference: Twist
+    scale: Twist  # multiplies the rows of `functions`
+    functions: Callable[[ArrayLike], Basis] = eqx.field(static=True)
+    num_nodes: int = eqx.field(static=True)
+
+    def basis(self, X: ArrayLike) -> Basis:
+        return self.scale[:, None] * self.functions(X)
+
+    def motions(self, state: State) -> Motion:
+        return self._march(state, jnp.asarray(self.cuts()))
+
+    def motion_at(self, state: State, X: Scalar) -> Motion:
+        # Cells beyond X shrink to nothing.
+        return last(
+            self._march(state, jnp.append(jnp.where(X <= self.cuts(), X, self.cuts())[:-1], X))
+        )
+
+    def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
+        nodes, weights = gauss_legendre(self.num_nodes)
+        return X * self.length * weights @ jax.vmap(lambda x: self.strain(q, x)[2])(X * nodes)
+
+    def _march(self, state: State, ends: Float[Array, " cells"]) -> Motion:
+        starts = jnp.append(0.0, ends[:-1])
+        widths = ends - starts
+        # Outside the loop, where the values at constant X fold.
+        values = jax.vmap(jax.vmap(self.functions))(
+            starts[:, None] + widths[:, None] * _MAGNUS_POINTS
+        )
+        steps = map_over(lambda cell: self._magnus_step(state, *cell), (widths, values))
+
+        def join(motion: Motion, step: Motion) -> tuple[Motion, Motion]:
+            return (motion.then(step),) * 2
+
+        still = jax.tree.map(jnp.zeros_like, last(steps))._replace(pose=Pose.identity())
+        return jax.lax.scan(join, still, steps)[1]
+
+    def _magnus_step(self, state: State, width: Scalar, values: Float[Array, "2 6 k"]) -> Motion:
+        h, (q, qd, qdd) = width * self.length, state
+        B1, B2 = self.scale[:, None] * values
+        xi1, xi2, c = B1 @ q + self.reference, B2 @ q + self.reference, np.sqrt(3) / 12 * h
+        xi = (xi1 + xi2) / 2 + c * bracket(xi1, xi2)
+        Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)
+        return _screw_motion(xi, Z, Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd), h)

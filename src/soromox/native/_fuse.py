@@ -1,0 +1,2 @@
+def fuse(f):
+    return f

@@ -1,0 +1,5 @@
+"""States, the stiff solver and rollouts."""
+
+from soromox.simulation._state import EnvironmentState, SystemState
+
+__all__ = ["EnvironmentState", "SystemState"]

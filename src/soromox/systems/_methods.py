@@ -1,0 +1,63 @@
+"""The boundary between users' arguments and a robot's kernels."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from soromox._checks import as_float, check_shape
+from soromox.native._kernel import kernel
+
+__all__ = ["checked", "numerical"]
+
+Method = TypeVar("Method", bound=Callable)
+
+# An argument's name, the attribute of the robot that gives its length, and what it holds.
+_VECTORS = {
+    "q": ("num_dofs", "one entry per coordinate"),
+    "qd": ("num_dofs", "one entry per coordinate"),
+    "tau_ext": ("num_dofs", "one entry per coordinate"),
+    "u": ("num_actuators", "one entry per actuator channel"),
+    "phi": ("num_actuators", "one entry per actuator channel"),
+    "y": ("state_size", "the coordinates, their rates and any further states"),
+}
+_ARC_LENGTHS = {
+    "s": ((), "one arc length (for several, use the `_batched` method)"),
+    "s_ps": (("points",), "one arc length per point"),
+}
+
+
+def checked(robot: Any, name: str, value: Any) -> Any:
+    """The argument of that name as an array of the right shape. Other names pass."""
+    if name in _VECTORS:
+        size, meaning = _VECTORS[name]
+        shape: tuple = (getattr(robot, size),)
+    elif name in _ARC_LENGTHS:
+        shape, meaning = _ARC_LENGTHS[name]
+    else:
+        return value
+    array = as_float(name, value)
+    if array.shape != shape:
+        hint = " (for a batch, use `jax.vmap`)" if name in _VECTORS and array.ndim > 1 else ""
+        check_shape(name, array, shape, meaning + hint)
+    return array
+
+
+def numerical(method: Method) -> Method:
+    """Run a method of a robot as a kernel, its arguments converted and checked by their names."""
+    compiled = kernel(method)
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    names = [parameter.name for parameter in parameters]
+    optional = {parameter.name for parameter in parameters if parameter.default is None}
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def convert(name: str, value: Any) -> Any:
+            return None if value is None and name in optional else checked(self, name, value)
+
+        positional = (*map(convert, names, args), *args[len(names) :])
+        return compiled(
+            self, *positional, **{name: convert(name, value) for name, value in kwargs.items()}
+        )
+
+    return call  # type: ignore[return-value]

@@ -1,0 +1,186 @@
+"""What every robot offers. A family adds its parameters and describes its chain."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox._checks import as_float, check_shape, check_type
+from soromox._params import copy_with
+from soromox.mechanics import _dynamics, _springs
+from soromox.mechanics._forward_dynamics import acceleration
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._loops import map_over
+from soromox.systems._methods import numerical
+from soromox.systems._point_mass import PointMass
+from soromox.systems._robot_components import ActuatedRobot, Channels
+
+__all__ = ["SoftRobot"]
+
+Matrix = Float[Array, "dof dof"]
+Auxiliary = Float[Array, " auxiliary"]
+
+
+class SoftRobot(ActuatedRobot):
+    """M q̈ + C q̇ + G + τ_el + D q̇ = τ_u + τ_ext, with the state y = [q, q̇, auxiliary].
+
+    Robots are immutable pytrees. Every numerical method works under `jit`, `vmap` and both modes
+    of differentiation, by its arguments and by the robot's parameters.
+    """
+
+    @abc.abstractmethod
+    def with_params(self, params: Any) -> Self:
+        """The same robot with other body parameters of the same shapes."""
+
+    def update_params(self, **updates: Any) -> Self:
+        return self.with_params(self.params.replace(**updates))
+
+    def with_masses(self, *masses: PointMass) -> Self:
+        """The same robot, carrying these payloads as well."""
+        for mass in masses:
+            check_type("masses", mass, PointMass)
+            mass._check_for(self.is_planar, self.segment_length)
+        return copy_with(self, masses=self.masses + masses)
+
+    @property
+    def state_size(self) -> int:
+        return 2 * self.num_dofs + self._num_auxiliary
+
+    def pack_state(
+        self, q: ArrayLike, qd: ArrayLike, auxiliary_state: ArrayLike | None = None
+    ) -> Array:
+        """y, along the last axis. Auxiliary states default to zero."""
+        q = as_float("q", q)
+        stack = q.shape[:-1]
+        check_shape("q", q, (*stack, self.num_dofs))
+        if auxiliary_state is None:
+            auxiliary_state = np.zeros((*stack, self._num_auxiliary))
+        qd, z = as_float("qd", qd), as_float("auxiliary_state", auxiliary_state)
+        check_shape("qd", qd, q.shape)
+        check_shape("auxiliary_state", z, (*stack, self._num_auxiliary))
+        return jnp.concatenate([q, qd, z], axis=-1)
+
+    def split_state(self, y: ArrayLike) -> tuple[Array, Array, Array]:
+        """(q, q̇, auxiliary states), along the last axis."""
+        y, n = as_float("y", y), self.num_dofs
+        check_shape("y", y, (*y.shape[:-1], self.state_size))
+        return y[..., :n], y[..., n : 2 * n], y[..., 2 * n :]
+
+    @numerical
+    def inertia_matrix(self, q: Coordinates) -> Matrix:
+        return _dynamics.mass_matrix(self._chain(), self._swept(q))
+
+    @numerical
+    def coriolis_matrix(self, q: Coordinates, qd: Coordinates) -> Matrix:
+        """The Christoffel form, for which Ṁ − 2C is skew: half the derivative of C q̇ by q̇."""
+        column = lambda e: jax.jvp(lambda qd: self._inertial_force(q, qd), (qd,), (e / 2,))[1]
+        return map_over(column, jnp.eye(self.num_dofs)).T
+
+    @numerical
+    def gravitational_force(self, q: Coordinates) -> Coordinates:
+        """G = ∂U_g/∂q, which is minus the pull of gravity."""
+        return self._inertial_force(q, gravity=True)
+
+    @numerical
+    def dynamics_terms(
+        self, q: Coordinates, qd: Coordinates
+    ) -> tuple[Matrix, Coordinates, Coordinates]:
+        """(M, C q̇, G)."""
+        return self.inertia_matrix(q), self._inertial_force(q, qd), self.gravitational_force(q)
+
+    @numerical
+    def stiffness_matrix(self) -> Matrix:
+        """The constant K of the body, without passive elements."""
+        return _springs.stiffness_matrix(self._chain())
+
+    @numerical
+    def damping_matrix(self, q: Coordinates) -> Matrix:
+        return _springs.damping_matrix(self._chain()) + self.passive_damping_matrix(q)
+
+    @numerical
+    def elastic_force(self, q: Coordinates) -> Coordinates:
+        return _springs.elastic_force(self._chain(), q) + self.passive_elastic_force(q)
+
+    @numerical
+    def potential_force(self, q: Coordinates) -> Coordinates:
+        return self.gravitational_force(q) + self.elastic_force(q)
+
+    @numerical
+    def kinetic_energy(self, q: Coordinates, qd: Coordinates) -> Scalar:
+        return qd @ self._inertial_force(q, qdd=qd) / 2
+
+    @numerical
+    def gravitational_energy(self, q: Coordinates) -> Scalar:
+        """Zero at the world's origin."""
+        return _dynamics.gravitational_energy(self._chain(), self._swept(q))
+
+    @numerical
+    def elastic_energy(self, q: Coordinates) -> Scalar:
+        return _springs.elastic_energy(self._chain(), q) + self.passive_elastic_energy(q)
+
+    @numerical
+    def potential_energy(self, q: Coordinates) -> Scalar:
+        return self.gravitational_energy(q) + self.elastic_energy(q)
+
+    @numerical
+    def total_energy(self, q: Coordinates, qd: Coordinates) -> Scalar:
+        return self.kinetic_energy(q, qd) + self.potential_energy(q)
+
+    def forward_dynamics(
+        self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
+    ) -> Array:
+        """ẏ. `actuation_args` is `(u,)` or `(u, tau_ext)`; what is missing or `None` is zero."""
+        if actuation_args is None:
+            return self._rates(y)
+        if not isinstance(actuation_args, tuple | list) or len(actuation_args) not in (1, 2):
+            raise ValueError(
+                f"`actuation_args` must be None, `(u,)` or `(u, tau_ext)`; got {actuation_args!r}."
+            )
+        return self._rates(y, *actuation_args)
+
+    @numerical
+    def _rates(
+        self, y: Array, u: Channels | None = None, tau_ext: Coordinates | None = None
+    ) -> Array:
+        chain, (q, qd, z) = self._chain(), self.split_state(y)
+        force, zd = self._applied(q, qd, z, jnp.zeros(self.num_actuators) if u is None else u)
+        force += (0.0 if tau_ext is None else tau_ext) - _springs.restoring_force(chain, q, qd)
+        return jnp.concatenate([qd, acceleration(chain, q, qd, force), zd])
+
+    @property
+    def _num_auxiliary(self) -> int:
+        return 0
+
+    def _applied(
+        self, q: Coordinates, qd: Coordinates, z: Auxiliary, u: Channels
+    ) -> tuple[Coordinates, Auxiliary]:
+        """Every force on the right-hand side but the chain's own springs and dampers, and ż."""
+        passive = sum(element._force(self, q, qd) for element in self.passive_elements)
+        return self.actuation_force(q, u, qd) - passive, jnp.zeros_like(z)
+
+    @property
+    def _is_stiff(self) -> bool:
+        """Whether the derivatives of `_applied` must reach the stiff solver's matrix."""
+        stiff_actuator = any(actuator._is_stiff for actuator in self.actuators)
+        return bool(stiff_actuator or self.passive_elements or self._num_auxiliary)
+
+    def _swept(self, q: Coordinates) -> list[_dynamics.Swept]:
+        return _dynamics.sweep(self._chain(), State.at_rest(q))
+
+    def _inertial_force(
+        self,
+        q: Coordinates,
+        qd: Coordinates | None = None,
+        qdd: Coordinates | None = None,
+        gravity: bool = False,
+    ) -> Coordinates:
+        """M q̈ + C q̇, and G if asked."""
+        chain, state = (
+            self._chain(),
+            State(q, *(jnp.zeros_like(q) if x is None else x for x in (qd, qdd))),
+        )
+        return _dynamics.inverse_dynamics(chain, _dynamics.sweep(chain, state, gravity))

@@ -1,0 +1,167 @@
+"""The part of every robot that says where it is."""
+
+import abc
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+
+from soromox.geometry import poses
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._kinematics import Frame, element_frames, frame_at, frame_in
+from soromox.mechanics._rod import along_rod
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._kernel import filtered_jit
+from soromox.native._loops import map_over
+from soromox.systems._dynamical_system import DynamicalSystem
+from soromox.systems._methods import numerical
+from soromox.systems._point_mass import PointMass, stack_masses
+
+__all__ = ["CrossSectionGeometry", "KinematicRobot"]
+
+Jacobian = Float[Array, "d dof"]
+Jacobians = Float[Array, "points d dof"]
+Points = Float[ArrayLike, " points"]
+
+
+class CrossSectionGeometry(enum.IntEnum):
+    """The shape of a section. Of two dimensions, the first lies along local y."""
+
+    CIRCULAR = 0  # [radius]
+    RECTANGULAR = 1  # [height, width]
+    ELLIPTICAL = 2  # [a, b]
+
+
+class KinematicRobot(DynamicalSystem):
+    """Poses and Jacobians.
+
+    A pose is a 4×4 matrix in the world, or [θ, x, y] for a planar robot. The body Jacobian gives
+    the twist g⁻¹ġ. The inertial one gives the angular velocity and the velocity of the point itself,
+    in world axes. `s` is the distance along the undeformed backbone.
+    """
+
+    params: Any
+    masses: tuple[PointMass, ...]
+
+    @abc.abstractmethod
+    def _describe(self) -> Chain:
+        """The family's chain, from `params`, without payloads."""
+
+    @property
+    @abc.abstractmethod
+    def segment_length(self) -> Float[Array, " segments"]:
+        """The undeformed length of each segment [m]."""
+
+    @abc.abstractmethod
+    def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+        """The `CrossSectionGeometry` at `s`, and its dimensions [m]."""
+
+    @property
+    def length(self) -> Scalar:
+        return jnp.sum(self.segment_length)
+
+    @property
+    def is_planar(self) -> bool:
+        return self.params.is_planar
+
+    @property
+    def base_pose(self) -> Float[Array, "3"] | Float[Array, "7"]:
+        return self.params.base_pose
+
+    @property
+    def base_transform(self) -> Float[Array, "3 3"] | Float[Array, "4 4"]:
+        convert = (
+            poses.planar_pose_to_transform if self.is_planar else poses.quaternion_pose_to_transform
+        )
+        return convert(self.base_pose)
+
+    @numerical
+    def forward_kinematics(self, q: Coordinates, s: ArrayLike) -> Array:
+        """The pose of the backbone at `s`."""
+        return self._frame(q, s).public_pose()
+
+    @numerical
+    def forward_kinematics_batched(self, q: Coordinates, s_ps: Points) -> Array:
+        return map_over(lambda s: self.forward_kinematics(q, s), s_ps)
+
+    @numerical
+    def forward_kinematics_tips(self, q: Coordinates) -> Array:
+        """The pose at the end of each segment."""
+        return self._at_tips(q, Frame.public_pose)
+
+    @numerical
+    def jacobian_tips(self, q: Coordinates) -> Jacobians:
+        """The inertial Jacobian at the end of each segment."""
+        return self._at_tips(q, Frame.inertial_jacobian)
+
+    @numerical
+    def jacobian_inertialframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+        return self._frame(q, s).inertial_jacobian()
+
+    @numerical
+    def jacobian_bodyframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+        return self._frame(q, s).body_jacobian()
+
+    @numerical
+    def jacobian_and_time_derivative_inertialframe(
+        self, q: Coordinates, qd: Coordinates, s: ArrayLike
+    ) -> tuple[Jacobian, Jacobian]:
+        return jax.jvp(lambda q: self._frame(q, s).inertial_jacobian(), (q,), (qd,))
+
+    @numerical
+    def jacobian_and_time_derivative_bodyframe(
+        self, q: Coordinates, qd: Coordinates, s: ArrayLike
+    ) -> tuple[Jacobian, Jacobian]:
+        return jax.jvp(lambda q: self._frame(q, s).body_jacobian(), (q,), (qd,))
+
+    @numerical
+    def jacobian_inertialframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        return map_over(lambda s: self.jacobian_inertialframe(q, s), s_ps)
+
+    @numerical
+    def jacobian_bodyframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        return map_over(lambda s: self.jacobian_bodyframe(q, s), s_ps)
+
+    @numerical
+    def jacobian_and_time_derivative_inertialframe_batched(
+        self, q: Coordinates, qd: Coordinates, s_ps: Points
+    ) -> tuple[Jacobians, Jacobians]:
+        return map_over(lambda s: self.jacobian_and_time_derivative_inertialframe(q, qd, s), s_ps)
+
+    @numerical
+    def jacobian_and_time_derivative_bodyframe_batched(
+        self, q: Coordinates, qd: Coordinates, s_ps: Points
+    ) -> tuple[Jacobians, Jacobians]:
+        return map_over(lambda s: self.jacobian_and_time_derivative_bodyframe(q, qd, s), s_ps)
+
+    jacobian = jacobian_inertialframe
+    jacobian_batched = jacobian_inertialframe_batched
+    jacobian_and_time_derivative = jacobian_and_time_derivative_inertialframe
+    jacobian_and_time_derivative_batched = jacobian_and_time_derivative_inertialframe_batched
+
+    # Jitted, so that a kernel traces and evaluates it once however often it asks.
+    @filtered_jit
+    def _chain(self) -> Chain:
+        chain = self._describe()
+        return (
+            dataclasses.replace(chain, masses=stack_masses(self.masses)) if self.masses else chain
+        )
+
+    def _frame(self, q: Coordinates, s: ArrayLike) -> Frame:
+        return frame_at(self._chain(), q, jnp.asarray(s))
+
+    def _at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:
+        chain = self._chain()
+        segments = np.arange(len(chain.segment_length), dtype=np.int32)
+        return map_over(lambda segment: view(frame_in(chain, q, segment, 1.0)), segments)
+
+    def _along_rod(self, q: Coordinates, step: Callable, carry: PyTree) -> tuple[Any, Any]:
+        return along_rod(self._chain(), q, step, carry)
+
+    def _element_frames(self, q: Coordinates) -> tuple[Float[Array, "elements 4 4"], ...]:
+        return tuple(frames.pose.matrix() for frames in element_frames(self._chain(), q))
