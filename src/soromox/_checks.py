@@ -75,6 +75,14 @@ def as_indices(name: str, value: Any) -> tuple[int, ...]:
     return tuple(int(entry) for entry in array)
 
 
+def as_count(name: str, value: Any) -> int:
+    """A non-negative integer, for a static field."""
+    check_shape(name, value, (), "a single integer")
+    (count,) = as_indices(name, value)
+    check_entries(name, count, count >= 0, "non-negative")
+    return count
+
+
 def as_shaped(name: str, value: Any, shape: Sequence[int | str], meaning: str = "") -> Array:
     """`as_float`, then `check_shape`."""
     array = as_float(name, value)

@@ -17,13 +17,18 @@ __all__ = ["BaseSystemParams"]
 _Module = TypeVar("_Module", bound=eqx.Module)
 
 
-def copy_with(module: _Module, **fields: Any) -> _Module:
+def assemble(cls: type[_Module], /, **fields: Any) -> _Module:
+    """A module made of these fields, bypassing its constructor and checks."""
+    module = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(module, name, value)
+    return module
+
+
+def copy_with(module: _Module, /, **fields: Any) -> _Module:
     """A shallow copy of a module with some fields set, bypassing its constructor and checks."""
-    copy = object.__new__(type(module))
-    for field in dataclasses.fields(module):
-        value = fields[field.name] if field.name in fields else getattr(module, field.name)
-        object.__setattr__(copy, field.name, value)
-    return copy
+    kept = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
+    return assemble(type(module), **kept | fields)
 
 
 class BaseSystemParams(eqx.Module):
@@ -71,7 +76,16 @@ class BaseSystemParams(eqx.Module):
         }
         params = copy_with(self, **converted)
         params._complete()
-        params.validate_for_update()
+        try:
+            params.validate_for_update()
+        except ValueError as error:
+            if _leaf_shapes(params) == _leaf_shapes(self):
+                raise
+            raise ValueError(
+                f"{error} An update cannot change the number of segments, links, paths or "
+                "channels: to do that, reconstruct the parameters, and the robot has to be "
+                "constructed anew."
+            ) from error
         return params
 
     def validate_structure(self) -> None:
@@ -113,6 +127,10 @@ class BaseSystemParams(eqx.Module):
         else:
             with jax.ensure_compile_time_eval():
                 self.validate_against_structure(structure)
+
+
+def _leaf_shapes(params: BaseSystemParams) -> list[tuple[int, ...]]:
+    return [np.shape(leaf) for leaf in jax.tree.leaves(params)]
 
 
 def _is_real(annotation: Any) -> bool:

@@ -1,0 +1,33 @@
+"""Components that run along a continuum robot like a thread."""
+
+from soromox.actuation.threadlike._components import (
+    ThreadlikeActuator,
+    ThreadlikeActuatorParams,
+    ThreadlikeImpedance,
+    ThreadlikeImpedanceParams,
+    ThreadlikeKind,
+    ThreadlikeTransmission,
+    ThreadlikeTransmissionParams,
+)
+from soromox.actuation.threadlike._routing import (
+    BaseThreadlikeRoutingParams,
+    LinearThreadlikeRoutingParams,
+    ThreadlikeRouting,
+    linear_threadlike_routing,
+    linear_threadlike_routing_derivative,
+)
+
+__all__ = [
+    "BaseThreadlikeRoutingParams",
+    "LinearThreadlikeRoutingParams",
+    "ThreadlikeActuator",
+    "ThreadlikeActuatorParams",
+    "ThreadlikeImpedance",
+    "ThreadlikeImpedanceParams",
+    "ThreadlikeKind",
+    "ThreadlikeRouting",
+    "ThreadlikeTransmission",
+    "ThreadlikeTransmissionParams",
+    "linear_threadlike_routing",
+    "linear_threadlike_routing_derivative",
+]

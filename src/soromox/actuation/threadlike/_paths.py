@@ -1,0 +1,174 @@
+"""The geometry of routed paths on a deformed rod.
+
+With the strain (κ, ν), a path at the offset d(s) has the tangent t = ν + κ × d + d′. Its length is
+the rod's own Gauss sum of ‖t‖, and ∂ℓ/∂q is the same sum of Φᵀ[d × t̂; t̂], so one is the exact
+derivative of the other.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from soromox._checks import check_shape, is_traced
+from soromox.actuation._builtin import norm_and_inverse
+from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
+from soromox.actuation.threadlike._routing import ThreadlikeRouting
+from soromox.mechanics._rod import RodNode
+from soromox.native._kernel import kernel
+from soromox.native._loops import map_over
+
+__all__: list[str] = []
+
+_PLANARITY_SAMPLES = 17
+
+
+@kernel
+def lengths(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
+    """ℓ [m]."""
+    presence = _presence(routing, robot).astype(q.dtype)
+
+    def step(length: Channels, node: RodNode) -> tuple[Channels, None]:
+        _, t = _tangents(routing, routing.params, robot, node)
+        return length + node.weight * _row(presence, node) * norm_and_inverse(t)[0], None
+
+    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
+
+
+@kernel
+def lengths_and_gradient(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates
+) -> tuple[Channels, MomentMatrix]:
+    """ℓ and (∂ℓ/∂q)ᵀ, in one pass."""
+    presence = _presence(routing, robot).astype(q.dtype)
+
+    def step(length: Channels, node: RodNode) -> tuple[Channels, Float[Array, "6 path"]]:
+        d, t = _tangents(routing, routing.params, robot, node)
+        stretch, inverse = norm_and_inverse(t)
+        weight = node.weight * _row(presence, node)
+        return length + weight * stretch, _wrenches(d, t, weight * inverse).T
+
+    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))
+
+
+def force(routing: ThreadlikeRouting, robot: Host, q: Coordinates, thrust: Channels) -> Coordinates:
+    """(∂ℓ/∂q)ᵀ thrust, without the matrix.
+
+    A node looks only at the paths through its segment, so a rod with paths of its own in every
+    segment costs a time linear in its size.
+    """
+    present = _presence(routing, robot)
+    width = present.sum(axis=1).max()
+    # Row j lists the paths through segment j, padded with other paths, which get no thrust.
+    slots = np.sort(np.argsort(~present, axis=1, kind="stable")[:, :width], axis=1)
+    filled = np.take_along_axis(present, slots, axis=1)
+    thrusts = thrust[slots] * filled.astype(q.dtype)
+    shared, everywhere = (slots == slots[0]).all(), (present == present[0]).all()
+    table = _index(routing.params, slots[0] if shared else slots)
+
+    def step(carry: None, node: RodNode) -> tuple[None, Float[Array, "6"]]:
+        pick = lambda rows: _row(rows, node) if np.ndim(rows) else rows
+        d, t = _tangents(
+            routing, table if shared else jax.tree.map(pick, table), robot, node, width
+        )
+        scale = node.weight * (thrusts[0] if everywhere else pick(thrusts))
+        return carry, _wrenches(d, t, scale * norm_and_inverse(t)[1]).sum(axis=0)
+
+    return robot._along_rod(q, step, None)[1]
+
+
+@kernel
+def positions(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates, s: Float[Array, ""]
+) -> Float[Array, "path world"]:
+    """Where each path crosses the section at s, or else the nearer end of its span [m]."""
+    params = routing.params
+    borders = jnp.concatenate([jnp.zeros(1, q.dtype), jnp.cumsum(robot.segment_length)])
+    first, last = np.array(params.start_segment_index, int), np.array(params.end_segment_index, int)
+    start, end = borders[first], borders[last + 1]
+    stations = jnp.where(s < start, start, jnp.where(s > end, end, s))
+    d, _ = _offsets(routing, params, robot, stations)
+    poses = map_over(lambda station: robot.forward_kinematics(q, station), stations)
+    if robot.is_planar:
+        normal = jnp.stack([-jnp.sin(poses[:, 0]), jnp.cos(poses[:, 0])], axis=-1)
+        return poses[:, 1:] + normal * d[:, 1:2]
+    return poses[:, :3, 3] + jnp.einsum("pij,pj->pi", poses[:, :3, :3], d)
+
+
+def check_fit(routing: ThreadlikeRouting, robot: Host) -> None:
+    """Require spans inside the robot, and a law that gives one [x, y, z] per path."""
+    params, count = routing.params, routing.num_paths
+    params.validate_structure_for_robot(len(robot.segment_length))
+    if routing._is_linear:
+        return
+    for path, leaf in jax.tree.leaves_with_path(params):
+        if np.ndim(leaf):
+            name = jax.tree_util.keystr(path).lstrip(".")
+            check_shape(name, leaf, (count, *leaf.shape[1:]), "with a leading path axis")
+    jax.eval_shape(lambda: routing._evaluate(params, jnp.zeros(count)))
+
+
+def check_in_plane(routing: ThreadlikeRouting, robot: Host) -> None:
+    """Require paths without x and z offsets. The routing's params must be concrete."""
+    params = routing.params
+    if routing._is_linear:
+        d: Any = np.stack([params.intercept, params.slope])
+    elif is_traced(robot.segment_length):
+        return  # the stations are unknown
+    else:
+        length = np.asarray(robot.segment_length).sum()
+        stations = np.linspace(0, np.full(routing.num_paths, length), _PLANARITY_SAMPLES)
+        d = jax.vmap(lambda s: routing._evaluate(params, s)[0])(stations)
+    if not is_traced(d) and (outside := np.asarray(d)[..., [0, 2]].any(axis=(0, 2))).any():
+        raise ValueError(
+            "`routing` must stay in the plane of a planar robot, with x and z offsets of exactly "
+            f"zero; path {outside.argmax()} leaves it. Offset paths along y only."
+        )
+
+
+def _presence(routing: ThreadlikeRouting, robot: Host) -> Bool[np.ndarray, "segment path"]:
+    segment = np.arange(len(robot.segment_length))[:, None]
+    params = routing.params
+    return (segment >= params.start_segment_index) & (segment <= params.end_segment_index)
+
+
+def _index(paths: Any, index: np.ndarray) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index] if np.ndim(leaf) else leaf, paths)
+
+
+def _row(table: Any, node: RodNode) -> Array:
+    """The row of the node's segment. Constant rows that are all alike need no look-up."""
+    if isinstance(table, np.ndarray) and (table == table[0]).all():
+        return table[0]
+    return jax.lax.dynamic_index_in_dim(
+        table, node.segment, keepdims=False, allow_negative_indices=False
+    )
+
+
+def _offsets(
+    routing: ThreadlikeRouting, paths: Any, robot: Host, s: Float[Array, " path"]
+) -> tuple[Array, Array]:
+    """d and d′, with the components that have to be zero written as constants.
+
+    Their arithmetic then folds away, and their gradient is zero, so a step along it stays valid.
+    """
+    free = np.array([not (routing._is_linear or robot.is_planar), True, not robot.is_planar])
+    d, d_prime = routing._evaluate(paths, s)
+    return d * free.astype(d.dtype), d_prime * free.astype(d.dtype)
+
+
+def _tangents(
+    routing: ThreadlikeRouting, paths: Any, robot: Host, node: RodNode, count: int | None = None
+) -> tuple[Float[Array, "path 3"], Float[Array, "path 3"]]:
+    """d and t of these paths, in the frame of the node's section."""
+    s = jnp.full(routing.num_paths if count is None else count, node.s)
+    d, d_prime = _offsets(routing, paths, robot, s)
+    return d, node.strain[3:] + jnp.cross(node.strain[:3], d) + d_prime
+
+
+def _wrenches(d: Array, t: Array, scale: Channels) -> Float[Array, "path 6"]:
+    """The wrench on the section of each force scale·t, acting at d."""
+    push = scale[:, None] * t
+    return jnp.concatenate([jnp.cross(d, push), push], axis=-1)
