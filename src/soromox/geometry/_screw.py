@@ -25,7 +25,7 @@ _LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3))
 
 def skew(v: Vector) -> Float[Array, "3 3"]:
     """The matrix of x ↦ v × x."""
-    return v @ -_LEVI_CIVITA
+    return v @ _LEVI_CIVITA
 
 
 def cross(a: Vector, b: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
