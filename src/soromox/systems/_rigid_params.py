@@ -1,7 +1,7 @@
 """The checks that the params of planar and spatial rigid chains share."""
 
 from soromox._checks import check_finite, check_nonnegative, check_symmetric
-from soromox.systems._fields import check_each, check_shapes, count_of
+from soromox.systems._fields import check_each, check_num_dofs, check_shapes, count_of
 from soromox.systems.params import BaseArticulatedSoftRobotParams
 
 __all__: list[str] = []
@@ -13,6 +13,7 @@ class RigidChainParams(BaseArticulatedSoftRobotParams):
     def validate_structure(self) -> None:
         super().validate_structure()
         N = count_of(self, "mass", "link")
+        check_num_dofs(N)
         check_shapes(self, "joint_stiffness joint_damping", (N, N), "one row per link of `mass`")
         check_shapes(self, "joint_rest_configuration", (N,), "one entry per link of `mass`")
 

@@ -1,0 +1,113 @@
+"""Cross-sections, and the inertia, stiffness and damping that they give a rod.
+
+The backbone runs along x. Every function broadcasts over its arguments, and six-vectors
+`[twist, bending about y, bending about z, stretch, shear along y, shear along z]` lie on a new
+last axis.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+__all__ = ["Section", "circle", "circular_pattern", "ellipse", "rectangle"]
+
+Values = Float[Array, "..."]
+Diagonal = Float[Array, "... 6"]
+
+
+def _six(*entries: Values) -> Diagonal:
+    return jnp.stack(jnp.broadcast_arrays(*entries), axis=-1)
+
+
+class Section(NamedTuple):
+    """An area [m²], its second moments about y and z, and its torsion constant [m⁴].
+
+    Without a torsion constant, the polar moment stands in for it.
+    """
+
+    area: Values
+    I_y: Values
+    I_z: Values
+    torsion_constant: Values | None = None
+
+    def inertia(self, density: Values) -> Diagonal:
+        """ρ (J, I_y, I_z, A, A, A), per unit length."""
+        I_y, I_z, mass = density * self.I_y, density * self.I_z, density * self.area
+        return _six(I_y + I_z, I_y, I_z, mass, mass, mass)
+
+    def stiffness(self, E: Values, G: Values) -> Diagonal:
+        """(GJ, EI_y, EI_z, EA, GA, GA), without a shear correction factor."""
+        A, I_y, I_z, J = self
+        J = I_y + I_z if J is None else J
+        return _six(G * J, E * I_y, E * I_z, E * A, G * A, G * A)
+
+    def damping(self, viscosity: Values) -> Diagonal:
+        """η (J, 3I_y, 3I_z, 3A, A, A): an incompressible Kelvin–Voigt material."""
+        return self._replace(torsion_constant=None).stiffness(3 * viscosity, viscosity)
+
+
+def circle(radius: Values, inner_radius: Values | float = 0.0) -> Section:
+    """A disc or a ring. Its polar moment is its torsion constant."""
+    area = np.pi * (radius - inner_radius) * (radius + inner_radius)
+    I = area * (radius**2 + inner_radius**2) / 4
+    return Section(area, I, I)
+
+
+def ellipse(a: Values, b: Values, *, saint_venant: bool = False) -> Section:
+    """An ellipse with the semi-axis `a` along y and `b` along z."""
+    area = np.pi * a * b
+    torsion_constant = area * (a * b) ** 2 / (a**2 + b**2) if saint_venant else None
+    return Section(area, area * b**2 / 4, area * a**2 / 4, torsion_constant)
+
+
+def rectangle(
+    h: Values, w: Values, wall: Values | None = None, *, saint_venant: bool = False
+) -> Section:
+    """A rectangle of extent `h` along y and `w` along z, hollow if it has a `wall` thickness."""
+    solid = Section(h * w, h * w**3 / 12, w * h**3 / 12)
+    if wall is None:
+        return solid._replace(torsion_constant=_bar_torsion(h, w)) if saint_venant else solid
+    hole = rectangle(h - 2 * wall, w - 2 * wall)
+    torsion_constant = _box_torsion(h, w, wall) if saint_venant else None
+    return Section(
+        solid.area - hole.area, solid.I_y - hole.I_y, solid.I_z - hole.I_z, torsion_constant
+    )
+
+
+def circular_pattern(tube: Section, distance: Values, azimuths: Float[Array, "... c"]) -> Section:
+    """Copies of a round section at `distance` from the backbone, by the parallel-axis theorem.
+
+    Azimuths run from +y toward +z. The product of area is dropped: it vanishes for three or more
+    evenly spread copies.
+    """
+    count, moment = azimuths.shape[-1], tube.area * distance**2
+    return Section(
+        count * tube.area,
+        count * tube.I_y + moment * jnp.sum(jnp.sin(azimuths) ** 2, axis=-1),
+        count * tube.I_z + moment * jnp.sum(jnp.cos(azimuths) ** 2, axis=-1),
+    )
+
+
+def _bar_torsion(h: Values, w: Values) -> Values:
+    """Saint-Venant's series for a solid rectangle with sides a ≥ b, exact to rounding."""
+    a, b = jnp.where(h >= w, h, w), jnp.where(h >= w, w, h)
+    # Σ tanh(nπa/2b)/n⁵ over odd n is Σ 1/n⁵ less a remainder that falls exponentially.
+    series: Values | float = 1.0045237627951396
+    for n in (1, 3, 5, 7):
+        decay = jnp.exp(-n * np.pi * a / b)
+        series = series - 2 * decay / (1 + decay) / n**5
+    return a * b**3 / 3 * (1 - 192 / np.pi**5 * b / a * series)
+
+
+def _box_torsion(h: Values, w: Values, t: Values) -> Values:
+    """Bredt's formula for a rectangular tube, plus the torsion of its walls as open strips.
+
+    The shear flow cuts the four corners, which shortens its path and the area inside it. With
+    these two corrections the result is within 0.5 % of Prandtl's stress function for walls up to a
+    tenth of the shorter side, and within 2.5 % for any wall.
+    """
+    enclosed, perimeter = (h - t) * (w - t), 2 * (h + w) - 4 * t
+    closed = 4 * (enclosed - 0.3 * t**2) ** 2 * t / (perimeter - 1.764 * t)
+    return closed + perimeter * t**3 / 3

@@ -1,0 +1,91 @@
+"""The robot families, with their parameters and structures."""
+
+from soromox.simulation import EnvironmentState, SystemState
+from soromox.systems._dynamical_system import DynamicalSystem
+from soromox.systems._point_mass import PointMass
+from soromox.systems._robot import SoftRobot
+from soromox.systems._robot_kinematics import CrossSectionGeometry
+from soromox.systems.articulated import (
+    ArticulatedSoftRobot,
+    ArticulatedSoftRobotParams,
+    McKibbenActuatedUMArm,
+    McKibbenActuatedUMArmParams,
+)
+from soromox.systems.gvs import (
+    GVS,
+    GVSJointStructure,
+    GVSLinkParams,
+    GVSLinkStructure,
+    GVSParams,
+    GVSSegment,
+    GVSSegmentStructure,
+    GVSStrainBasisStructure,
+    GVSStructure,
+    JointSpec,
+    LinkSpec,
+    StrainBasisSpec,
+)
+from soromox.systems.hsa import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
+from soromox.systems.params import (
+    DEFAULT_GRAVITY_MAGNITUDE,
+    BaseArticulatedSoftRobotParams,
+    BaseContinuumSoftRobotParams,
+    BaseSoftRobotParams,
+    BaseSystemParams,
+)
+from soromox.systems.pcs import (
+    PCS,
+    ISupport,
+    ISupportParams,
+    ISupportStructure,
+    PCSParams,
+    PCSStructure,
+    PlanarPCS,
+    PlanarPCSParams,
+    PlanarPCSStructure,
+)
+from soromox.systems.pendulum import Pendulum, PendulumParams
+
+__all__ = [
+    "DEFAULT_GRAVITY_MAGNITUDE",
+    "GVS",
+    "PCS",
+    "ArticulatedSoftRobot",
+    "ArticulatedSoftRobotParams",
+    "BaseArticulatedSoftRobotParams",
+    "BaseContinuumSoftRobotParams",
+    "BaseSoftRobotParams",
+    "BaseSystemParams",
+    "CrossSectionGeometry",
+    "DynamicalSystem",
+    "EnvironmentState",
+    "GVSJointStructure",
+    "GVSLinkParams",
+    "GVSLinkStructure",
+    "GVSParams",
+    "GVSSegment",
+    "GVSSegmentStructure",
+    "GVSStrainBasisStructure",
+    "GVSStructure",
+    "ISupport",
+    "ISupportParams",
+    "ISupportStructure",
+    "JointSpec",
+    "LinkSpec",
+    "McKibbenActuatedUMArm",
+    "McKibbenActuatedUMArmParams",
+    "PCSParams",
+    "PCSStructure",
+    "Pendulum",
+    "PendulumParams",
+    "PlanarHSA",
+    "PlanarHSAParams",
+    "PlanarHSAStructure",
+    "PlanarPCS",
+    "PlanarPCSParams",
+    "PlanarPCSStructure",
+    "PointMass",
+    "SoftRobot",
+    "StrainBasisSpec",
+    "SystemState",
+]

@@ -1,0 +1,246 @@
+"""Chains of joints and soft links whose strain varies along them."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from soromox._checks import is_traced, to_device
+from soromox.mechanics import _sections
+from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._rod import strain_at
+from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
+from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
+from soromox.systems._family import Family, replaced, rotational_scale
+from soromox.systems._methods import numerical
+from soromox.systems._robot_kinematics import CrossSectionGeometry
+from soromox.systems.gvs.params import DIMENSIONS, GVSParams
+from soromox.systems.gvs.specs import GVSSegment, split_segments
+from soromox.systems.gvs.structures import GVSStructure
+
+__all__ = ["GVS"]
+
+
+class GVS(Family):
+    """A spatial chain of segments, each a joint and then a link with strain Φ(X) q + ξ_ref.
+
+    q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on. `from_segments` is the
+    easiest way to build one.
+    """
+
+    structure: GVSStructure = eqx.field(static=True)
+
+    _params_class: ClassVar[type] = GVSParams
+    _supports_threadlike: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        params: GVSParams,
+        structure: GVSStructure,
+        actuators: Any = None,
+        passive_elements: Any = (),
+    ) -> None:
+        self.structure = structure
+        self._check(params)
+        structure._warn_if_underintegrated()
+        self._install(params, int(structure._dofs.sum()), actuators, passive_elements)
+
+    @staticmethod
+    def params_from_segments(
+        segments: Sequence[GVSSegment],
+        *,
+        gravity: ArrayLike | None = None,
+        base_pose: ArrayLike | None = None,
+        max_dof: int | None = None,
+        max_num_gauss_points: int | None = None,
+        scale_rotational_basis_by_length: bool = False,
+    ) -> tuple[GVSParams, GVSStructure]:
+        """Split segments into their numbers and their structure."""
+        return split_segments(
+            segments,
+            gravity,
+            base_pose,
+            max_dof=max_dof,
+            max_num_gauss_points=max_num_gauss_points,
+            scale_rotational_basis_by_length=scale_rotational_basis_by_length,
+        )
+
+    @classmethod
+    def from_segments(
+        cls,
+        segments: Sequence[GVSSegment],
+        *,
+        gravity: ArrayLike | None = None,
+        base_pose: ArrayLike | None = None,
+        max_dof: int | None = None,
+        max_num_gauss_points: int | None = None,
+        scale_rotational_basis_by_length: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """A robot of these segments. `kwargs`, such as `actuators`, go to the constructor."""
+        params, structure = cls.params_from_segments(
+            segments,
+            gravity=gravity,
+            base_pose=base_pose,
+            max_dof=max_dof,
+            max_num_gauss_points=max_num_gauss_points,
+            scale_rotational_basis_by_length=scale_rotational_basis_by_length,
+        )
+        return cls(params, structure, **kwargs)
+
+    def update_link_params(self, **updates: Any) -> Self:
+        """The same robot with these fields of `params.link` changed."""
+        return self.update_params(link=replaced(self.params.link, updates))
+
+    @property
+    def num_segments(self) -> int:
+        return len(self.structure.segments)
+
+    @property
+    def max_dof(self) -> int:
+        return self.structure._padding
+
+    @property
+    def max_num_gauss_points(self) -> int:
+        counts = (segment.num_gauss_points for segment in self.structure.segments)
+        return self.structure.max_num_gauss_points or max(counts)
+
+    @property
+    def dofs_per_segment(self) -> Int[Array, "segment 2"]:
+        """The number of coordinates of each joint and of each link."""
+        return to_device(self.structure._dofs)
+
+    @property
+    def segment_length(self) -> Float[Array, " segment"]:
+        return self.params.link.length
+
+    @property
+    def segment_end_positions(self) -> Float[Array, " segment+1"]:
+        """The arc length at each segment boundary, from 0."""
+        return jnp.cumsum(jnp.append(0.0, self.segment_length))
+
+    @numerical
+    def strain(self, q: Coordinates, s: Scalar) -> Twist:
+        """`[κx, κy, κz, σx, σy, σz]` at `s`, the reference included."""
+        return strain_at(self._chain(), q, s)
+
+    def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+        """The shape at `s` and its outer dimensions.
+
+        Under tracing, a robot that mixes circles with other shapes gives a radius twice.
+        """
+        tag, dimensions = self._outline(q, s)
+        if (
+            len(dimensions) == 2
+            and not is_traced(tag)
+            and tag.item() == CrossSectionGeometry.CIRCULAR
+        ):
+            return tag, dimensions[:1]
+        return tag, dimensions
+
+    @numerical
+    def _outline(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+        segment, X = self._chain().place(s)
+        shapes = [segment.link.cross_section_geometry for segment in self.structure.segments]
+        width = max(len(DIMENSIONS[shape]) for shape in shapes)
+        dimensions = jnp.zeros(width)
+        for shape in sorted(set(shapes)):
+            sizes = jnp.stack(self._dimensions(shape, segment, X))
+            dimensions = jnp.where(jnp.asarray(shapes)[segment] == shape, sizes, dimensions)
+        return jnp.asarray(shapes, np.int32)[segment], dimensions
+
+    def _sizes(self, params: GVSParams) -> dict[str, int]:
+        padding = params.joint_stiffness.shape[-1]
+        return {"segments": len(params.link.length), "rows of `joint_stiffness`": padding}
+
+    def _describe(self) -> Chain:
+        return self._mounted(*self._runs(), clamps=True)
+
+    def _runs(self) -> Iterator[Run]:
+        """Each movable joint, and each stretch of like links that are welded together."""
+        segments, dofs = self.structure.segments, self.structure._dofs
+        starts = (np.cumsum(dofs) - dofs.ravel()).reshape(dofs.shape)
+        slots = lambda i, part: tuple(range(starts[i, part], starts[i, part] + dofs[i, part]))
+        joints_so_far = np.cumsum(dofs[:, 0])
+        kind = lambda i: (
+            joints_so_far[i],
+            segments[i].basis._functions,
+            segments[i].num_gauss_points,
+        )
+        for _, group in itertools.groupby(range(len(segments)), kind):
+            links = list(group)
+            if dofs[links[0], 0]:
+                yield self._joint(links[0], slots(links[0], 0))
+            yield self._links(links, tuple(slots(i, 1) for i in links))
+
+    def _joint(self, index: int, coordinates: tuple[int, ...]) -> Run:
+        screws, k = self.structure.segments[index].joint._screws, len(coordinates)
+        return Run(
+            Joint(jnp.asarray(screws[None]), jnp.zeros((1, 3))),
+            Pose.shift(np.zeros((1, 3))),
+            inertia=None,
+            stiffness=self.params.joint_stiffness[index, None, :k, :k],
+            damping=jnp.zeros((1, k, k)),
+            coordinates=(coordinates,),
+            segments=(index,),
+            spans_segment=False,
+        )
+
+    def _links(self, links: list[int], coordinates: tuple[tuple[int, ...], ...]) -> Run:
+        first, own = self.structure.segments[links[0]], slice(links[0], links[-1] + 1)
+        basis, nodes = first.basis._functions, first.num_gauss_points
+        L, reference = self.segment_length[own], self.params.reference_strain[own]
+        scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
+        shape: Shape
+        if any(basis.orders):
+            shape = VariableStrain(L, reference, scale, basis, nodes)
+        else:  # one exponential then equals all the Magnus steps
+            shape = ConstantStrain(L, reference, scale[:, :, None] * basis(0.0), nodes)
+        X, weights = gauss_legendre(nodes)
+        alike = itertools.groupby(links, lambda i: self.structure.segments[i].link)
+        diagonals = [self._diagonals(np.array(list(group)), X) for _, group in alike]
+        inertia, stiffness, damping = (
+            jnp.concatenate(parts) * (L[:, None] * weights)[:, :, None]
+            for parts in zip(*diagonals, strict=True)
+        )
+        return Run(
+            shape,
+            Pose.shift(np.zeros((len(links), 3))),
+            Inertia.of_sections(inertia),
+            basis.gram(X, stiffness * scale[:, None] ** 2),
+            basis.gram(X, damping * scale[:, None] ** 2),
+            coordinates=coordinates,
+            segments=tuple(links),
+        )
+
+    def _diagonals(self, links: np.ndarray, X: np.ndarray) -> tuple[Float[Array, "link X 6"], ...]:
+        """Inertia, stiffness and damping per length, of links with one kind of section."""
+        p, kind, own = self.params.link, self.structure.segments[links[0]].link, links[:, None]
+        shape, true_torsion = kind.cross_section_geometry, kind.torsion == "saint_venant"
+        sizes = self._dimensions(shape, own, X)
+        wall = p.wall_thickness[own] if kind.hollow else None
+        if shape == CrossSectionGeometry.CIRCULAR:
+            section = _sections.circle(sizes[0], 0.0 if wall is None else sizes[0] - wall)
+        elif shape == CrossSectionGeometry.RECTANGULAR:
+            section = _sections.rectangle(sizes[0], sizes[1], wall, saint_venant=true_torsion)
+        else:
+            section = _sections.ellipse(sizes[0], sizes[1], saint_venant=true_torsion)
+        E = p.young_modulus[own]
+        return (
+            section.inertia(p.density[own]),
+            section.stiffness(E, E / (2 * (1 + p.poisson_ratio[own]))),
+            section.damping(p.damping_coefficient[own]),
+        )
+
+    def _dimensions(
+        self, shape: CrossSectionGeometry, link: ArrayLike, X: ArrayLike
+    ) -> list[Array]:
+        end = lambda name: getattr(self.params.link, name)[link]
+        return [
+            end(f"{name}_initial") + X * (end(f"{name}_final") - end(f"{name}_initial"))
+            for name in DIMENSIONS[shape]
+        ]

@@ -1,0 +1,257 @@
+"""Descriptions of single segments, from which `GVS.from_segments` builds a robot."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+
+from soromox._checks import as_numbers, check_shape, check_type, is_traced
+from soromox.systems._robot_kinematics import CrossSectionGeometry
+from soromox.systems.gvs.params import GVSLinkParams, GVSParams
+from soromox.systems.gvs.structures import (
+    GVSJointStructure,
+    GVSLinkStructure,
+    GVSSegmentStructure,
+    GVSStrainBasisStructure,
+    GVSStructure,
+)
+
+__all__ = ["GVSSegment", "JointSpec", "LinkSpec", "StrainBasisSpec"]
+
+# The numbers of a `LinkSpec`, in the order of the fields of `GVSLinkParams`.
+_LINK_NUMBERS = ("L", "E", "nu", "rho", "eta", *(d + end for d in "rhwab" for end in ("_i", "_f")))
+
+Size = ArrayLike | None
+
+
+@dataclass
+class LinkSpec:
+    """A soft link; build one with `circular`, `rectangular` or `elliptical`.
+
+    Attributes:
+        E, nu, rho, eta, L: Young's modulus [Pa], Poisson's ratio, density [kg/m³], damping
+            coefficient [Pa·s] and length [m].
+        r_i, r_f: The radius at the start and the end [m]. Likewise the height `h` along y and the
+            width `w` along z of a rectangle, and the semi-axes `a` along y and `b` along z.
+        wall_thickness: Makes a circular or rectangular link hollow [m].
+        torsion: The constant in the torsional stiffness: `"polar"` for the polar moment, which is
+            too stiff unless the section is round, or `"saint_venant"` for the true one.
+    """
+
+    cross_section_geometry: CrossSectionGeometry
+    E: ArrayLike
+    nu: ArrayLike
+    rho: ArrayLike
+    eta: ArrayLike
+    L: ArrayLike
+    r_i: ArrayLike = 0.0
+    r_f: ArrayLike = 0.0
+    h_i: ArrayLike = 0.0
+    h_f: ArrayLike = 0.0
+    w_i: ArrayLike = 0.0
+    w_f: ArrayLike = 0.0
+    a_i: ArrayLike = 0.0
+    a_f: ArrayLike = 0.0
+    b_i: ArrayLike = 0.0
+    b_f: ArrayLike = 0.0
+    _: KW_ONLY
+    wall_thickness: Size = None
+    torsion: str = "polar"
+
+    def __post_init__(self) -> None:
+        self.cross_section_geometry = self._structure().cross_section_geometry
+
+    # fmt: off
+    @classmethod
+    def circular(
+        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
+        r: Size = None, r_i: Size = None, r_f: Size = None,
+        wall_thickness: Size = None, torsion: str = "polar",
+    ) -> Self:
+        """A round link. `r` stands for whichever of `r_i` and `r_f` is not given."""
+        return cls(
+            CrossSectionGeometry.CIRCULAR, E, nu, rho, eta, L, **_ends("r", r, r_i, r_f),
+            wall_thickness=wall_thickness, torsion=torsion,
+        )
+
+    @classmethod
+    def rectangular(
+        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
+        h: Size = None, w: Size = None,
+        h_i: Size = None, h_f: Size = None, w_i: Size = None, w_f: Size = None,
+        wall_thickness: Size = None, torsion: str = "polar",
+    ) -> Self:
+        """A bar of height `h` along y and width `w` along z, which stand for ends not given."""
+        return cls(
+            CrossSectionGeometry.RECTANGULAR, E, nu, rho, eta, L,
+            **_ends("h", h, h_i, h_f), **_ends("w", w, w_i, w_f),
+            wall_thickness=wall_thickness, torsion=torsion,
+        )
+
+    @classmethod
+    def elliptical(
+        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
+        a: Size = None, b: Size = None,
+        a_i: Size = None, a_f: Size = None, b_i: Size = None, b_f: Size = None,
+        wall_thickness: Size = None, torsion: str = "polar",
+    ) -> Self:
+        """A solid link of semi-axes `a` along y and `b` along z, which stand for missing ends."""
+        return cls(
+            CrossSectionGeometry.ELLIPTICAL, E, nu, rho, eta, L,
+            **_ends("a", a, a_i, a_f), **_ends("b", b, b_i, b_f),
+            wall_thickness=wall_thickness, torsion=torsion,
+        )
+    # fmt: on
+
+    def _structure(self) -> GVSLinkStructure:
+        hollow = self.wall_thickness is not None
+        return GVSLinkStructure(self.cross_section_geometry, hollow=hollow, torsion=self.torsion)
+
+
+def _ends(name: str, both: Size, initial: Size, final: Size) -> dict[str, Any]:
+    ends = {f"{name}_i": initial, f"{name}_f": final}
+    for end, value in ends.items():
+        if value is None and both is None:
+            raise ValueError(f"`{end}` is missing: give `{name}`, or `{name}_i` and `{name}_f`.")
+    return {end: both if value is None else value for end, value in ends.items()}
+
+
+@dataclass
+class JointSpec:
+    """The joint before a link, with a `stiffness` that is empty or (dof, dof)."""
+
+    type: str
+    axis: str = "x"
+    plane: str = "xy"
+    pitch: float = 0.0
+    stiffness: Any = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.type = self._structure().type
+        self.stiffness = [] if self.stiffness is None else self.stiffness
+
+    @classmethod
+    def fixed(cls) -> Self:
+        """A weld."""
+        return cls("fixed")
+
+    @classmethod
+    def revolute(cls, axis: str = "x", stiffness: Any = None) -> Self:
+        """A turn about `axis`."""
+        return cls("revolute", axis, stiffness=stiffness)
+
+    @classmethod
+    def prismatic(cls, axis: str = "x", stiffness: Any = None) -> Self:
+        """A slide along `axis`."""
+        return cls("prismatic", axis, stiffness=stiffness)
+
+    @classmethod
+    def cylindrical(cls, axis: str = "x", stiffness: Any = None) -> Self:
+        """A turn about `axis` and a slide along it."""
+        return cls("cylindrical", axis, stiffness=stiffness)
+
+    @classmethod
+    def helical(cls, axis: str = "x", pitch: float = 0.0, stiffness: Any = None) -> Self:
+        """A screw along `axis` that advances by `pitch` [m/rad]."""
+        return cls("helical", axis, pitch=pitch, stiffness=stiffness)
+
+    @classmethod
+    def planar(cls, plane: str = "xy", stiffness: Any = None) -> Self:
+        """A turn and two slides in `plane`, as exponential coordinates."""
+        return cls("planar", plane=plane, stiffness=stiffness)
+
+    @classmethod
+    def spherical(cls, stiffness: Any = None) -> Self:
+        """A ball joint, whose coordinates are a rotation vector."""
+        return cls("spherical", stiffness=stiffness)
+
+    @classmethod
+    def free(cls, stiffness: Any = None) -> Self:
+        """Any rigid motion, as six exponential coordinates."""
+        return cls("free", stiffness=stiffness)
+
+    def _structure(self) -> GVSJointStructure:
+        return GVSJointStructure(self.type, self.axis, self.plane, self.pitch)
+
+    def _padded_stiffness(self, size: int) -> Any:
+        K, dof = as_numbers("stiffness", self.stiffness), self._structure()._num_dofs
+        if K.size == 0:
+            return np.zeros((size, size))
+        check_shape("stiffness", K, (dof, dof), f"or be empty, for a {self.type} joint")
+        return (jnp if is_traced(K) else np).pad(K, (0, size - dof))
+
+
+@dataclass
+class StrainBasisSpec:
+    """How the strain may vary along a link.
+
+    Attributes:
+        type: `monomial`, `legendre`, `chebyshev`, `fourier`, `gaussian` or `imq`.
+        active: Six flags, or names out of `kappa_x`, `kappa_y`, `kappa_z`, `sigma_x`, `sigma_y`
+            and `sigma_z`. With none, the link is rigid.
+        orders: Six orders, or one for all strains.
+        xi_ref: The unloaded strain.
+    """
+
+    type: str
+    active: Any
+    orders: Any
+    xi_ref: Any = field(default_factory=lambda: [0.0, 0.0, 0.0, 1.0, 0.0, 0.0])
+
+    def __post_init__(self) -> None:
+        basis = self._structure()
+        self.type, self.active, self.orders = basis.type, list(basis.active), list(basis.orders)
+        check_shape("xi_ref", as_numbers("xi_ref", self.xi_ref), (6,), "angular part first")
+
+    def _structure(self) -> GVSStrainBasisStructure:
+        return GVSStrainBasisStructure(self.type, self.active, self.orders)
+
+
+@dataclass
+class GVSSegment:
+    """A joint and the link after it, integrated with at least five Gauss points."""
+
+    link: LinkSpec
+    joint: JointSpec
+    basis: StrainBasisSpec
+    num_gauss_points: int
+
+    def _structure(self) -> GVSSegmentStructure:
+        check_type("link", self.link, LinkSpec)
+        check_type("joint", self.joint, JointSpec)
+        check_type("basis", self.basis, StrainBasisSpec)
+        parts = self.link._structure(), self.joint._structure(), self.basis._structure()
+        return GVSSegmentStructure(*parts, self.num_gauss_points)
+
+
+def split_segments(
+    segments: Sequence[GVSSegment], gravity: Any, base_pose: Any, **options: Any
+) -> tuple[GVSParams, GVSStructure]:
+    """The numbers and the structure of a chain of segments; `options` go to the structure."""
+    if isinstance(segments, GVSSegment):
+        raise TypeError("`segments` must be a sequence; got one GVSSegment. Put it in a list.")
+    segments = list(segments)
+    for i, segment in enumerate(segments):
+        check_type(f"segments[{i}]", segment, GVSSegment)
+    structure = GVSStructure(tuple(segment._structure() for segment in segments), **options)
+    structure = dataclasses.replace(structure, max_dof=structure._padding)
+
+    def column(name: str) -> Any:
+        values = [getattr(segment.link, name) for segment in segments]
+        numbers = [as_numbers(name, 0.0 if value is None else value) for value in values]
+        for number in numbers:
+            check_shape(name, number, (), "a single number")
+        return numbers
+
+    hollow = any(segment.link.hollow for segment in structure.segments)
+    wall_thickness = column("wall_thickness") if hollow else None
+    strains: Any = [segment.basis.xi_ref for segment in segments]
+    springs: Any = [segment.joint._padded_stiffness(structure._padding) for segment in segments]
+    link = GVSLinkParams(*map(column, _LINK_NUMBERS), wall_thickness=wall_thickness)
+    params = GVSParams(link, strains, springs, base_pose=base_pose, gravity=gravity)
+    params.validate_for_update_against_structure(structure)
+    return params, structure

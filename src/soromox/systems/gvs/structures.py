@@ -1,0 +1,214 @@
+"""The choices that fix the compiled program of a geometric variable strain robot."""
+
+import warnings
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from soromox._checks import as_indices, as_numbers, check_entries, check_shape, check_type
+from soromox.mechanics._bases import BASES, StrainBasis
+from soromox.systems._fields import as_count, as_gauss_count, as_switch, check_num_dofs, static
+from soromox.systems._robot_kinematics import CrossSectionGeometry
+
+__all__ = [
+    "GVSJointStructure",
+    "GVSLinkStructure",
+    "GVSSegmentStructure",
+    "GVSStrainBasisStructure",
+    "GVSStructure",
+]
+
+MAX_BASIS_ORDER = 32
+
+_STRAINS = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
+_AXES = ("x", "y", "z")
+_PLANES = {"xy": [2, 3, 4], "yz": [0, 4, 5], "xz": [1, 3, 5]}
+# The unit twists of each joint, given the index of its axis and the twists of its plane.
+_JOINTS = {
+    "fixed": lambda axis, plane: [],
+    "revolute": lambda axis, plane: [axis],
+    "prismatic": lambda axis, plane: [axis + 3],
+    "helical": lambda axis, plane: [axis],
+    "cylindrical": lambda axis, plane: [axis, axis + 3],
+    "planar": lambda axis, plane: plane,
+    "spherical": lambda axis, plane: [0, 1, 2],
+    "free": lambda axis, plane: [0, 1, 2, 3, 4, 5],
+}
+
+
+def _as_choice(choices: Collection[str], name: str, value: Any) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value.lower()
+
+
+def _as_geometry(name: str, value: Any) -> CrossSectionGeometry:
+    try:
+        return CrossSectionGeometry(value)
+    except ValueError:
+        members = ", ".join(member.name for member in CrossSectionGeometry)
+        raise ValueError(
+            f"`{name}` must be a `CrossSectionGeometry` ({members}); got {value!r}."
+        ) from None
+
+
+def _as_pitch(name: str, value: Any) -> float:
+    pitch = as_numbers(name, value)
+    if not isinstance(pitch, np.ndarray):
+        raise TypeError(f"`{name}` is structural and cannot be traced; pass a Python number.")
+    check_shape(name, pitch, ())
+    check_entries(name, pitch, np.isfinite(pitch), "finite")
+    return float(pitch)
+
+
+def _as_flags(name: str, value: Any) -> tuple[int, ...]:
+    entries = [value] if isinstance(value, str) else value
+    if isinstance(entries, Collection) and all(isinstance(entry, str) for entry in entries):
+        names = [_as_choice(_STRAINS, name, entry) for entry in entries]
+        return tuple(int(strain in names) for strain in _STRAINS)
+    flags = as_numbers(name, value)
+    check_shape(name, flags, (6,), "one flag per strain, or be a list of strain names")
+    check_entries(name, flags, np.isin(flags, (0, 1)), "0 or 1")
+    return tuple(int(flag) for flag in flags)
+
+
+def _as_orders(name: str, value: Any) -> tuple[int, ...]:
+    orders = np.array(as_indices(name, value) * (6 if np.ndim(value) == 0 else 1))
+    check_shape(name, orders, (6,), "one order per strain, or be a single integer")
+    valid = (orders >= 0) & (orders <= MAX_BASIS_ORDER)
+    check_entries(name, orders, valid, f"between 0 and {MAX_BASIS_ORDER}")
+    return tuple(orders.tolist())
+
+
+def _as_padding(name: str, value: Any) -> int | None:
+    return None if value is None else as_count(name, value)
+
+
+class GVSLinkStructure(eqx.Module):
+    """The kind of a link's section.
+
+    `torsion` names the constant in its torsional stiffness: `"polar"` for the polar moment, or
+    `"saint_venant"`. A `hollow` link takes its wall from `GVSLinkParams.wall_thickness`.
+    """
+
+    cross_section_geometry: CrossSectionGeometry = static(_as_geometry, "cross_section_geometry")
+    hollow: bool = static(as_switch, "hollow", default=False, kw_only=True)
+    torsion: str = static(
+        partial(_as_choice, ("polar", "saint_venant")), "torsion", default="polar", kw_only=True
+    )
+
+    def __check_init__(self) -> None:
+        if self.hollow and self.cross_section_geometry == CrossSectionGeometry.ELLIPTICAL:
+            raise ValueError(
+                "Only a circular or rectangular link can be hollow; got an elliptical one. "
+                "Leave out `wall_thickness`."
+            )
+
+
+class GVSJointStructure(eqx.Module):
+    """The kind of a joint, with its `axis`, `plane` and `pitch` [m/rad] where it has them."""
+
+    type: str = static(partial(_as_choice, _JOINTS), "type")
+    axis: str = static(partial(_as_choice, _AXES), "axis", default="x")
+    plane: str = static(partial(_as_choice, _PLANES), "plane", default="xy")
+    pitch: float = static(_as_pitch, "pitch", default=0.0)
+
+    @property
+    def _screws(self) -> np.ndarray:
+        """S, (6, dof): the joint's transform is the exponential of the twist S q."""
+        axis = _AXES.index(self.axis)
+        S = np.eye(6)[:, _JOINTS[self.type](axis, _PLANES[self.plane])]
+        if self.type == "helical":
+            S[axis + 3] = self.pitch
+        return S
+
+    @property
+    def _num_dofs(self) -> int:
+        return self._screws.shape[1]
+
+
+class GVSStrainBasisStructure(eqx.Module):
+    """The family of functions along a link, and for each of six strains a flag and an order."""
+
+    type: str = static(partial(_as_choice, BASES), "type")
+    active: tuple[int, ...] = static(_as_flags, "active")
+    orders: tuple[int, ...] = static(_as_orders, "orders")
+
+    @property
+    def _functions(self) -> StrainBasis:
+        pairs = zip(self.active, self.orders, strict=True)
+        orders = tuple(order if flag else None for flag, order in pairs)
+        # Constant strains are the same in every family, so such links are alike.
+        return StrainBasis(self.type if any(orders) else "monomial", orders)
+
+
+class GVSSegmentStructure(eqx.Module):
+    """A joint, the link after it, and that link's discretisation."""
+
+    link: GVSLinkStructure = eqx.field(static=True)
+    joint: GVSJointStructure = eqx.field(static=True)
+    basis: GVSStrainBasisStructure = eqx.field(static=True)
+    num_gauss_points: int = static(partial(as_gauss_count, minimum=5), "num_gauss_points")
+
+    def __check_init__(self) -> None:
+        check_type("link", self.link, GVSLinkStructure)
+        check_type("joint", self.joint, GVSJointStructure)
+        check_type("basis", self.basis, GVSStrainBasisStructure)
+
+
+class GVSStructure(eqx.Module):
+    """The segments of a robot from base to tip.
+
+    Attributes:
+        max_dof: The padded size of `GVSParams.joint_stiffness`, by default the largest number of
+            coordinates of one joint or link.
+        max_num_gauss_points: A bound on the segments' node counts. Like `max_dof`, it affects
+            neither results nor cost.
+        scale_rotational_basis_by_length: Whether a link's rotational coordinates are angles over
+            its length instead of curvatures.
+    """
+
+    segments: tuple[GVSSegmentStructure, ...] = eqx.field(static=True, converter=tuple)
+    max_dof: int | None = static(_as_padding, "max_dof", default=None)
+    max_num_gauss_points: int | None = static(_as_padding, "max_num_gauss_points", default=None)
+    scale_rotational_basis_by_length: bool = static(
+        as_switch, "scale_rotational_basis_by_length", default=False
+    )
+
+    def __check_init__(self) -> None:
+        if not self.segments:
+            raise ValueError("`segments` must hold at least one segment; got none.")
+        for i, segment in enumerate(self.segments):
+            check_type(f"segments[{i}]", segment, GVSSegmentStructure)
+        check_num_dofs(self._dofs.sum())
+        check_num_dofs(self.max_dof or 0, "`max_dof`")
+        nodes = max(segment.num_gauss_points for segment in self.segments)
+        for name, needed in (("max_dof", self._dofs.max()), ("max_num_gauss_points", nodes)):
+            if (given := getattr(self, name)) is not None and given < needed:
+                raise ValueError(
+                    f"`{name}` must be at least {needed} for these segments; got {given}. "
+                    "Leave it out to have it chosen."
+                )
+
+    @property
+    def _dofs(self) -> np.ndarray:
+        """The number of coordinates of each joint and link, (N, 2)."""
+        return np.array([(s.joint._num_dofs, sum(s.basis._functions.sizes)) for s in self.segments])
+
+    @property
+    def _padding(self) -> int:
+        return int(self._dofs.max()) if self.max_dof is None else self.max_dof
+
+    def _warn_if_underintegrated(self) -> None:
+        for i, segment in enumerate(self.segments):
+            if (size := max(segment.basis._functions.sizes)) > segment.num_gauss_points:
+                warnings.warn(
+                    f"Segment {i} has {size} basis functions for one strain but only "
+                    f"{segment.num_gauss_points} Gauss points, so its stiffness matrix is "
+                    f"singular. Raise `num_gauss_points` to at least {size}.",
+                    UserWarning,
+                    stacklevel=4,
+                )

@@ -1,0 +1,27 @@
+"""The choices that fix the compiled program of a planar HSA robot."""
+
+import os
+
+import equinox as eqx
+
+from soromox.systems._fields import as_gauss_count, as_selector, as_switch, static
+
+__all__ = ["PlanarHSAStructure"]
+
+
+class PlanarHSAStructure(eqx.Module):
+    """The discretisation and the modelled effects of a planar HSA robot.
+
+    Attributes:
+        symbolic_expression_path: Stored and never opened; the model is purely numerical.
+        strain_selector: Which of the 3N strains are coordinates, by default all.
+        consider_underactuation: Whether the input is the motor angles, not a generalized force.
+        consider_hysteresis: Whether the state ends with the Bouc–Wen variables.
+        num_gauss_points: Quadrature nodes per segment.
+    """
+
+    symbolic_expression_path: str | os.PathLike[str] | None = eqx.field(static=True, default=None)
+    strain_selector: tuple[bool, ...] | None = static(as_selector, "strain_selector", default=None)
+    consider_underactuation: bool = static(as_switch, "consider_underactuation", default=True)
+    consider_hysteresis: bool = static(as_switch, "consider_hysteresis", default=False)
+    num_gauss_points: int = static(as_gauss_count, "num_gauss_points", default=5)

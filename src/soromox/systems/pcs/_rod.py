@@ -1,0 +1,193 @@
+"""Rods of piecewise constant strain, in space and in a plane."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from soromox._checks import as_shaped
+from soromox.geometry import se2, se3
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._sections import Section, circle
+from soromox.mechanics._shapes import gauss_legendre
+from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
+from soromox.systems._family import Family, constant_strain_run, rotational_scale, scatter, spatial
+from soromox.systems._fields import check_num_dofs, selection
+from soromox.systems._methods import numerical
+from soromox.systems.pcs.params import PCSParams, PlanarPCSParams
+from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
+
+__all__ = ["PCS", "PlanarPCS"]
+
+Blocks = Float[Array, "segment 6 6"]
+
+
+class _ConstantStrainRod(Family):
+    """Segments with the strains ξ = B q + ξ_ref, where B selects and scales the active ones."""
+
+    structure: Any = eqx.field(static=True)
+
+    _supports_threadlike: ClassVar[bool] = True
+
+    def _build(self, params: Any, structure: Any, actuators: Any, passive_elements: Any) -> None:
+        self.structure = structure
+        self._check(params)
+        self.params = params
+        num_dofs = int(self._active.sum())
+        check_num_dofs(num_dofs)
+        self._install(params, num_dofs, actuators, passive_elements)
+
+    @property
+    def segment_length(self) -> Float[Array, " segment"]:
+        return self._segments.length
+
+    @property
+    def L(self) -> Float[Array, " segment"]:
+        """`segment_length`."""
+        return self.segment_length
+
+    @property
+    def L_cum(self) -> Float[Array, " segment+1"]:
+        """The arc length at each segment boundary, from 0."""
+        return jnp.cumsum(jnp.append(0.0, self.segment_length))
+
+    @property
+    def num_segments(self) -> int:
+        return self.params.length.shape[-1]
+
+    @property
+    def num_strains(self) -> int:
+        return self._active.size
+
+    @property
+    def num_active_strains(self) -> int:
+        return self.num_dofs
+
+    @numerical
+    def strain(self, q: Coordinates) -> Float[Array, " strain"]:
+        """All strains, active or not, from base to tip."""
+        return (self._scale() * scatter(q, self._active) + self._reference()).ravel()
+
+    @numerical
+    def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+        return self._circle_at(s, self._segments.radius)
+
+    @property
+    def _segments(self) -> Any:
+        """Params with one entry per constant-strain segment."""
+        return self.params
+
+    @property
+    def _active(self) -> Bool[np.ndarray, "segment d"]:
+        d = self.params._strains_per_segment
+        return selection(self.structure.strain_selector, self.num_segments, d)
+
+    def _sizes(self, params: Any) -> dict[str, int]:
+        return {"segments": len(params.length)}
+
+    def _section(self) -> Section:
+        return circle(self._segments.radius)
+
+    def _reference(self) -> Float[Array, "segment d"]:
+        return self._segments.reference_strain.reshape(self._active.shape)
+
+    def _scale(self) -> Float[Array, "segment d"]:
+        scale = rotational_scale(self.L, self.structure.scale_rotational_basis_by_length)
+        return scale[:, PLANAR] if self.is_planar else scale
+
+    def _coordinates_of(self, twists: Float[Array, "segment d"]) -> Coordinates:
+        """B⁺ (ξ − ξ_ref), from each segment's ξ L."""
+        return ((twists / self.L[:, None] - self._reference()) / self._scale())[self._active]
+
+    def _matrix_damping(self) -> tuple[Blocks, Float[Array, "dof dof"] | None]:
+        """`damping_matrix`, as blocks on each segment's strains and a rest that couples them."""
+        index, scale = np.flatnonzero(self._active), self._scale()[self._active]
+        D = self.params.damping_matrix[index][:, index] * jnp.outer(scale, scale)
+        return jnp.zeros((self.num_segments, 6, 6)), D
+
+    def _describe(self) -> Chain:
+        p, section, structure = self._segments, self._section(), self.structure
+        L, active, reference = p.length, self._active, self._reference()
+        if self.is_planar:
+            active, reference = np.pad(active, ((0, 0), (2, 1))), spatial(reference)
+        blocks = lambda diagonal: (L[:, None] * diagonal)[:, :, None] * np.eye(6)
+        if p.damping_matrix is None:
+            damping, coupled = blocks(section.damping(p.material_damping_coefficient)), None
+        else:
+            damping, coupled = self._matrix_damping()
+        weights = gauss_legendre(structure.num_gauss_points)[1]
+        run = constant_strain_run(
+            active,
+            length=L,
+            reference=reference,
+            scale=rotational_scale(L, structure.scale_rotational_basis_by_length),
+            num_nodes=structure.num_gauss_points,
+            inertia=Inertia.of_sections(section.inertia(p.density * L)[:, None] * weights[:, None]),
+            stiffness=blocks(section.stiffness(p.young_modulus, p.shear_modulus)),
+            damping=damping,
+        )
+        return self._mounted(run, coupled_damping=coupled)
+
+
+class PCS(_ConstantStrainRod):
+    """A spatial rod whose segments each have the constant strain `[κx, κy, κz, σx, σy, σz]`.
+
+    q is the deviation of the active strains from their reference. Without `actuators`, the input is
+    the generalized force itself.
+    """
+
+    _params_class: ClassVar[type] = PCSParams
+
+    def __init__(
+        self,
+        params: PCSParams,
+        structure: PCSStructure | None = None,
+        actuators: Any = None,
+        passive_elements: Any = (),
+    ) -> None:
+        if isinstance(structure, ISupportStructure):
+            raise TypeError(
+                "`structure` must be a PCSStructure; an ISupportStructure is for `ISupport`."
+            )
+        self._build(
+            params, PCSStructure() if structure is None else structure, actuators, passive_elements
+        )
+
+    @numerical
+    def inverse_kinematics(self, g_tips: Float[ArrayLike, "segment 4 4"]) -> Coordinates:
+        """q from the world poses of the segment ends. Each segment must turn by less than π."""
+        tips = as_shaped("g_tips", g_tips, (self.num_segments, 4, 4), "one pose per segment")
+        starts = jnp.concatenate([self.base_transform[None], tips[:-1]])
+        return self._coordinates_of(
+            jax.vmap(lambda a, b: se3.log(se3.inverse(a) @ b))(starts, tips)
+        )
+
+
+class PlanarPCS(_ConstantStrainRod):
+    """A rod in the xy plane whose segments each have the constant strain `[κz, σx, σy]`.
+
+    q is the deviation of the active strains from their reference. Without `actuators`, the input is
+    the generalized force itself.
+    """
+
+    _params_class: ClassVar[type] = PlanarPCSParams
+
+    def __init__(
+        self,
+        params: PlanarPCSParams,
+        structure: PlanarPCSStructure | None = None,
+        actuators: Any = None,
+        passive_elements: Any = (),
+    ) -> None:
+        structure = PlanarPCSStructure() if structure is None else structure
+        self._build(params, structure, actuators, passive_elements)
+
+    @numerical
+    def inverse_kinematics(self, chi_tips: Float[ArrayLike, "segment 3"]) -> Coordinates:
+        """q from `[θ, x, y]` of the segment ends. Each segment must turn by less than 2π."""
+        tips = as_shaped("chi_tips", chi_tips, (self.num_segments, 3), "one pose per segment")
+        starts = jnp.vstack([self.base_pose, tips[:-1]])
+        return self._coordinates_of(jax.vmap(se2._twist_between)(starts, tips))

@@ -1,0 +1,45 @@
+"""A planar chain of rigid links on elastic revolute joints."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._kinematics import Frame, element_frames
+from soromox.mechanics._spatial import Coordinates, Pose
+from soromox.systems._rigid_chain import RigidChain, Vectors
+from soromox.systems.pendulum.params import PendulumParams
+
+__all__ = ["Pendulum"]
+
+_X = np.eye(3)[0]
+
+
+class Pendulum(RigidChain):
+    """q holds relative angles, so link i points along `base_pose[0]` + q₀ + … + qᵢ.
+
+    Every pose on a link, that of its joint included, has the angle of that link.
+    """
+
+    _params_class: ClassVar[type] = PendulumParams
+
+    @property
+    def segment_length(self) -> Float[Array, " link"]:
+        return self.params.length
+
+    def _centers(self) -> Vectors:
+        return self.params.center_of_mass_length[:, None] * _X
+
+    def _joint_frames(self, q: Coordinates) -> Frame:
+        return element_frames(self._chain(), q)[1]
+
+    def _describe(self) -> Chain:
+        p, N = self.params, self.num_dofs
+        return self._links(
+            screws=jnp.broadcast_to(np.eye(6)[2], (N, 6)),
+            tips=p.length[:, None] * _X,
+            rotational_inertia=p.moment_inertia[:, None, None] * np.diag([0.0, 0.0, 1.0]),
+            joints=Pose.shift(np.zeros((N, 3))),
+        )
