@@ -178,6 +178,14 @@ class ThreadlikeRouting(Parameterized):
                     f"`{name}` must be a function of (path_params, s); "
                     f"got {type(function).__name__}."
                 )
+        linear = offset_fn is linear_threadlike_routing or (
+            derivative_fn is linear_threadlike_routing_derivative
+        )
+        if linear and not hasattr(params, "slope"):
+            raise TypeError(
+                f"The default, linear law does not fit `params` of type {type(params).__name__}; "
+                "pass both `offset_fn` and `derivative_fn`."
+            )
         self.offset_fn, self.derivative_fn = offset_fn, derivative_fn
 
     @classmethod
