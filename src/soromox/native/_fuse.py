@@ -1,2 +1,105 @@
-def fuse(f):
-    return f
+"""The transformation itself."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from soromox.native._primitive import fused_p
+from soromox.native._program import Program, merge, pick, trace
+
+__all__ = ["Closure", "call_fused", "filtered_jit", "fuse", "fuse_with_reverse"]
+
+Function = TypeVar("Function", bound=Callable)
+_ARRAYS = (jax.Array, np.ndarray, np.generic, float)
+
+
+def fuse(f: Function) -> Function:
+    """Like `jax.jit`, but on a CPU `f` becomes one native kernel.
+
+    `jit`, `vmap` and both modes of differentiation work through it, and give kernels again. Arrays
+    and floats among the arguments are traced; all other leaves are static. JAX arrays that `f`
+    closes over are read at run time, while NumPy constants are folded in. A product with a constant
+    zero is zero, and so is x − x, even for infinite or NaN x.
+
+    Where no kernel can be built, `f` runs through XLA, and the fused functions that it calls still
+    get their own. `explain` tells which path runs, and why.
+    """
+    return filtered_jit(functools.wraps(f)(lambda *args, **kwargs: call_fused(f, args, kwargs)))  # type: ignore[return-value]
+
+
+def fuse_with_reverse(f: Function, reverse: Callable) -> Function:
+    """`fuse(f)`, for an `f` with while loops. Reverse mode differentiates its twin `reverse`.
+
+    Neither may close over a tracer.
+    """
+    return filtered_jit(functools.wraps(f)(lambda *args: call_fused(f, args, {}, reverse)))  # type: ignore[return-value]
+
+
+def filtered_jit(f: Function) -> Function:
+    """`jax.jit` with arrays and floats traced and all other leaves static.
+
+    A call costs a fraction of what one through `equinox.filter_jit` does.
+    """
+
+    def traced(static: tuple, arrays: list) -> Any:
+        args, kwargs = _join(static, arrays)
+        return f(*args, **kwargs)
+
+    traced.__name__ = _name(f)
+    jitted = jax.jit(traced, static_argnums=0)
+    return functools.wraps(f)(lambda *args, **kwargs: jitted(*_split((args, kwargs))))  # type: ignore[return-value]
+
+
+def call_fused(f: Callable, args: tuple, kwargs: dict, reverse: Callable | None = None) -> Any:
+    """Trace `f` now, and call it as a kernel."""
+    static, arrays = _split((args, kwargs))
+
+    def on_arrays(function: Callable, *arrays: Any) -> Any:
+        args, kwargs = _join(static, list(arrays))
+        return function(*args, **kwargs)
+
+    jaxpr, closed_over, tree = trace(functools.partial(on_arrays, f), *arrays)
+    operands, skip = [*closed_over, *arrays], len(closed_over)
+    if jaxpr.effects or not jaxpr.out_avals:
+        return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
+    twin = reverse and (lambda *operands: jax.tree.leaves(on_arrays(reverse, *operands[skip:])))
+    program = Program(_name(f), jaxpr, twin)
+    return tree.unflatten(
+        fused_p.bind(*operands, program=program, batched=(False,) * len(operands))
+    )
+
+
+class Closure(eqx.Module):
+    """A function traced once, as a pytree of the arrays that it closes over."""
+
+    arrays: list
+    jaxpr: ClosedJaxpr = eqx.field(static=True)
+    tree: Any = eqx.field(static=True)
+
+    def __init__(self, f: Callable, *example: Any) -> None:
+        self.jaxpr, self.arrays, self.tree = trace(f, *example)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.tree.unflatten(jaxpr_as_fun(self.jaxpr)(*self.arrays, *jax.tree.leaves(args)))
+
+
+def _name(f: Callable) -> str:
+    return getattr(f, "__name__", type(f).__name__)
+
+
+def _split(tree: Any) -> tuple[tuple, list]:
+    leaves, structure = jax.tree.flatten(tree)
+    mask = tuple([isinstance(leaf, _ARRAYS) for leaf in leaves])
+    if all(mask):
+        return (structure, None, None), leaves
+    return (structure, mask, tuple(merge([None] * len(leaves), leaves, mask))), pick(leaves, mask)
+
+
+def _join(static: tuple, arrays: list) -> Any:
+    structure, mask, others = static
+    return structure.unflatten(arrays if mask is None else merge(arrays, others, mask))

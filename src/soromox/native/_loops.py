@@ -1,18 +1,18 @@
-"""Independent repetitions, in the form that suits the backend."""
+"""Independent repetitions: a loop over SIMD lanes in a kernel, array operations under XLA."""
 
 from collections.abc import Callable
 
 import jax
 from jaxtyping import PyTree
 
-from soromox.native._switch import compiles_natively
+from soromox.native._fuse import call_fused
 
 __all__ = ["map_over", "sum_over"]
 
 
 def map_over(f: Callable, xs: PyTree) -> PyTree:
-    """`f` on each row of `xs`: a real loop in a native kernel, array operations under XLA."""
-    return jax.lax.map(f, xs) if compiles_natively() else jax.vmap(f)(xs)
+    """`f` on each row of `xs`."""
+    return jax.vmap(lambda x: call_fused(f, (x,), {}))(xs)
 
 
 def sum_over(f: Callable, xs: PyTree) -> PyTree:

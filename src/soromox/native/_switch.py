@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 import jax
 
-__all__ = ["compiles_natively", "use_xla", "xla_is_forced"]
+__all__ = ["use_xla", "xla_is_forced"]
 
 # Part of JAX's cache keys, so that jitted functions are traced anew when it changes.
 _forced = jax.make_user_context(False)
@@ -17,7 +17,3 @@ def use_xla() -> AbstractContextManager:
 
 def xla_is_forced() -> bool:
     return _forced.value
-
-
-def compiles_natively() -> bool:
-    return not xla_is_forced() and jax.default_backend() == "cpu"

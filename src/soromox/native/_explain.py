@@ -1,0 +1,60 @@
+"""Which path a function takes, and why."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import jaxprs_in_params
+
+from soromox.native._operations import Unsupported
+from soromox.native._primitive import batch_size, fused_p
+from soromox.native._switch import xla_is_forced
+
+__all__ = ["Report", "explain"]
+
+
+class Report(NamedTuple):
+    """How one fused call runs.
+
+    `reason` says why it is not native. `operations` counts the floating-point operations of a
+    native one, per member of a batch, with every branch taken and one round of each while loop.
+    """
+
+    name: str
+    native: bool
+    reason: str | None
+    operations: int | None
+
+
+def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
+    """A report on each outermost fused call in `f(*args, **kwargs)`, and on those inside any that is not native.
+
+    Nothing is compiled or run. A function that prints or has another side effect is never fused,
+    so only the fused calls inside it are listed.
+    """
+    traced = jax.make_jaxpr(lambda: jax.tree.leaves(f(*args, **kwargs)))()
+    return list(_reports(traced.jaxpr, set()))
+
+
+def _reports(jaxpr: Any, seen: set) -> Iterator[Report]:
+    for eqn in jaxpr.eqns:
+        if eqn.primitive is not fused_p:
+            for inner in jaxprs_in_params(eqn.params):
+                yield from _reports(inner, seen)
+            continue
+        program, size = (
+            eqn.params["program"],
+            batch_size([x.aval for x in eqn.invars], eqn.params["batched"]),
+        )
+        if program in seen:
+            continue
+        seen.add(program)
+        if xla_is_forced() or jax.default_backend() != "cpu":
+            reason = "`use_xla` is in force" if xla_is_forced() else "the backend is not a CPU"
+            yield Report(program.name, False, reason, None)
+            continue
+        try:
+            yield Report(program.name, True, None, program.kernel(program.lanes(size)).operations)
+        except Unsupported as error:
+            yield Report(program.name, False, str(error), None)
+            yield from _reports(program.jaxpr.jaxpr, seen)

@@ -1,0 +1,220 @@
+"""A graph of scalar operations, in nested regions.
+
+A JAX array becomes a NumPy array of *ids*. An id names a node, or an element of a buffer, which
+costs nothing until something reads it. Equal nodes are one node, constants fold, and each node lives
+in the outermost region that knows its operands, so whatever a loop does not change leaves the loop.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from soromox.native._operations import OPERATIONS, Unsupported
+
+__all__ = ["BOOL", "ELEMENT", "INDEX", "Buffer", "Graph", "Ids", "Region"]
+
+Ids = np.ndarray
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+ELEMENT = 1 << 32  # element i of the buffer with node id b has the id (b + 1) · ELEMENT + i
+_NODE_LIMIT = 200_000  # LLVM would take minutes for more
+
+
+@dataclasses.dataclass(eq=False)
+class Region:
+    """Code that runs once ("root"), `length` times ("for"), or "while" or "when" a predicate holds.
+
+    Each value in it is a vector of `lanes`: the members of a batch, or the iterations of a loop that
+    is spread over SIMD lanes.
+    """
+
+    kind: str
+    parent: "Region | None"
+    lanes: int
+    length: int = 1
+    reverse: bool = False
+    control: int = -1  # the counter or the predicate
+    node: int = -1  # its place in the parent
+    # Values handed from one iteration to the next: node → (first, next).
+    carries: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)
+    # The buffers that it writes: stacked outputs, and carries too large for registers.
+    buffers: list[int] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.depth: int = 0 if self.parent is None else self.parent.depth + 1
+        self.is_spread: bool = self.parent is not None and self.lanes != self.parent.lanes
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer:
+    """Memory. What `content` is depends on the kind:
+
+    - "input": nothing; "constant": the numbers;
+    - "table": runs of (first place, step, ids) to be copied into it;
+    - "stack": the ids that each iteration of `loop` appends, `strides` apart (iteration, column);
+    - "carry": the buffers of the first and the next value; "final": the carry after its loop.
+    """
+
+    kind: str
+    size: int
+    content: Any = None
+    loop: Region | None = None
+    strides: tuple[int, int] = (0, 0)
+
+
+class Graph:
+    def __init__(self, lanes: int, width: int) -> None:
+        self.root = Region("root", None, lanes)
+        self.width = width  # of the machine's vectors
+        self.ops: list[str] = []
+        self.args: list[Any] = []
+        self.dtypes: list[np.dtype] = []
+        self.regions: list[Region] = []
+        self.values: dict[int, Any] = {}  # of the constants
+        self.memo: dict[Any, Any] = {}
+
+    def new(self, op: str, args: Any, dtype: np.dtype, region: Region) -> int:
+        if len(self.ops) > _NODE_LIMIT:
+            raise Unsupported(f"it has more than {_NODE_LIMIT} scalar operations")
+        self.ops.append(op)
+        self.args.append(args)
+        self.dtypes.append(dtype)
+        self.regions.append(region)
+        return len(self.ops) - 1
+
+    def shared(self, op: str, args: tuple, dtype: np.dtype, region: Region) -> int:
+        key = (op, args, dtype)
+        node = self.memo.get(key)
+        if node is None:
+            node = self.memo[key] = self.new(op, args, dtype, region)
+        return node
+
+    def constant(self, value: Any, dtype: np.dtype) -> int:
+        value = dtype.type(value).item()
+        node = self.shared("constant", (repr(value),), dtype, self.root)
+        self.values[node] = value
+        return node
+
+    def dtype(self, x: int) -> np.dtype:
+        return self.dtypes[x if x < ELEMENT else x // ELEMENT - 1]
+
+    def innermost(self, *nodes: int) -> Region:
+        region = self.root
+        for x in nodes:
+            other = self.regions[x if x < ELEMENT else x // ELEMENT - 1]
+            if other.depth > region.depth:
+                region = other
+        return region
+
+    def scalar(self, x: int) -> int:
+        """The node of an id."""
+        return x if x < ELEMENT else self.load(x, 0, 1, self.constant(0, INDEX))
+
+    def load(self, first: int, stride: int, count: int, index: int) -> int:
+        """The element `stride · index` places after `first`, where 0 ≤ index < count."""
+        args = (first // ELEMENT - 1, first % ELEMENT, stride, count, index)
+        return self.shared("load", args, self.dtype(first), self.innermost(first, index))
+
+    def apply(self, op: str, *operands: int) -> int:
+        """One of `OPERATIONS`."""
+        dtype, compares = self.dtype(operands[0]), OPERATIONS[op].compares
+        result = BOOL if compares else dtype
+        if all(x in self.values for x in operands):
+            with np.errstate(all="ignore"):
+                return self.constant(
+                    OPERATIONS[op].fold(*(dtype.type(self.values[x]) for x in operands)), result
+                )
+        return self.shared(op, tuple(map(self.scalar, operands)), result, self.innermost(*operands))
+
+    def neg(self, a: int) -> int:
+        if self._is_negation(a):
+            return self.args[a][0]
+        if self.dtype(a).kind != "f":
+            return self.apply("sub", self.constant(0, self.dtype(a)), a)
+        return a if self.values.get(a) == 0 else self.apply("neg", a)
+
+    def add(self, a: int, b: int) -> int:
+        if self.values.get(a) == 0:
+            return b
+        if self.values.get(b) == 0:
+            return a
+        if self._is_negation(b):
+            return self.sub(a, self.args[b][0])
+        if self._is_negation(a):
+            return self.sub(b, self.args[a][0])
+        return self.apply("add", *sorted((a, b)))
+
+    def sub(self, a: int, b: int) -> int:
+        if self.values.get(b) == 0:
+            return a
+        if self.values.get(a) == 0:
+            return self.neg(b)
+        if a == b:
+            return self.constant(0, self.dtype(a))
+        if self._is_negation(b):
+            return self.add(a, self.args[b][0])
+        if self._is_negation(a):
+            return self.neg(self.add(self.args[a][0], b))
+        return self.apply("sub", a, b)
+
+    def mul(self, a: int, b: int) -> int:
+        x, y = self.values.get(a), self.values.get(b)
+        if x == 0 or y == 1:
+            return a
+        if y == 0 or x == 1:
+            return b
+        if x == -1 or y == -1:
+            return self.neg(b if x == -1 else a)
+        if self._is_negation(a):
+            return self.neg(self.mul(self.args[a][0], b))
+        if self._is_negation(b):
+            return self.neg(self.mul(a, self.args[b][0]))
+        return self.apply("mul", *sorted((a, b)))
+
+    def div(self, a: int, b: int) -> int:
+        if self.dtype(a).kind != "f":
+            return self._integer_division("div", a, b)
+        if self.values.get(b, 0) != 0:  # as XLA does
+            return self.mul(a, self.constant(1 / self.values[b], self.dtype(a)))
+        return a if self.values.get(a) == 0 and b not in self.values else self.apply("div", a, b)
+
+    def rem(self, a: int, b: int) -> int:
+        return (
+            self.apply("rem", a, b)
+            if self.dtype(a).kind == "f"
+            else self._integer_division("rem", a, b)
+        )
+
+    def select(self, predicate: int, yes: int, no: int) -> int:
+        if predicate in self.values or yes == no:
+            return yes if self.values.get(predicate, True) else no
+        operands = tuple(map(self.scalar, (predicate, yes, no)))
+        return self.shared("select", operands, self.dtype(yes), self.innermost(*operands))
+
+    def convert(self, a: int, dtype: np.dtype) -> int:
+        if self.dtype(a) == dtype:
+            return a
+        if dtype == BOOL:
+            return self.apply("ne", a, self.constant(0, self.dtype(a)))
+        if a in self.values and (dtype.kind == "f" or abs(self.values[a]) < 2**31):
+            return self.constant(np.array(self.values[a]).astype(dtype), dtype)
+        return self.shared("convert", (self.scalar(a),), dtype, self.innermost(a))
+
+    def _is_negation(self, a: int) -> bool:
+        return a < ELEMENT and self.ops[a] == "neg"
+
+    def _integer_division(self, op: str, a: int, b: int) -> int:
+        """With XLA's results for the divisors 0 and −1, on which the processor may trap."""
+        zero, one, minus_one = (
+            self.constant(np.array(x).astype(self.dtype(a)), self.dtype(a)) for x in (0, 1, -1)
+        )
+        special = [(zero, minus_one if op == "div" else a)]
+        if self.dtype(a).kind == "i":
+            special.append((minus_one, self.neg(a) if op == "div" else zero))
+        safe = b
+        for divisor, _ in special:
+            safe = self.select(self.apply("eq", b, divisor), one, safe)
+        result = self.apply(op, a, safe)
+        for divisor, value in special:
+            result = self.select(self.apply("eq", b, divisor), value, result)
+        return result

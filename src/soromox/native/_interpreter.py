@@ -1,0 +1,197 @@
+"""Evaluate a jaxpr on arrays of ids."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from soromox.native import _regions
+from soromox.native._graph import BOOL, Graph, Ids
+from soromox.native._memory import constants
+from soromox.native._operations import Unsupported
+from soromox.native._recipes import RECIPES
+from soromox.native._regions import Arrays, elementwise
+from soromox.native._rules import RULES
+
+__all__ = ["dtype_of", "evaluate"]
+
+_DTYPES = {np.dtype(code) for code in "?bhilqBHILQfd"}
+
+
+def dtype_of(aval: Any) -> np.dtype:
+    dtype = getattr(aval, "dtype", None)
+    if dtype == jax.dtypes.float0:
+        return BOOL
+    if not isinstance(dtype, np.dtype) or dtype not in _DTYPES:
+        raise Unsupported(f"it works on values of type {aval}")
+    return dtype
+
+
+def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
+    """The outputs of a jaxpr, open or closed. A repeated call gives the same nodes, loops included."""
+    key = (jaxpr, *(x.tobytes() for x in args))
+    if key in g.memo:
+        return g.memo[key]
+    consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
+    env = dict(zip(jaxpr.invars, args, strict=True))
+    env.update(
+        (var, constants(g, value, dtype_of(var.aval)))
+        for var, value in zip(jaxpr.constvars, consts, strict=True)
+    )
+
+    def read(atom: Any) -> Ids:
+        return (
+            constants(g, atom.val, dtype_of(atom.aval)) if isinstance(atom, Literal) else env[atom]
+        )
+
+    for eqn in jaxpr.eqns:
+        results = _apply(g, eqn, [read(atom) for atom in eqn.invars])
+        env.update(zip(eqn.outvars, map(np.asarray, results), strict=True))
+    g.memo[key] = [read(atom) for atom in jaxpr.outvars]
+    return g.memo[key]
+
+
+def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
+    name, params, avals = eqn.primitive.name, eqn.params, [var.aval for var in eqn.outvars]
+    dtypes = [dtype_of(aval) for aval in avals]
+    if all(aval.size == 0 for aval in avals):
+        return [np.zeros(aval.shape, np.int64) for aval in avals]
+    if name in RULES:
+        result = RULES[name](g, dtypes[0], *args, **params)
+        return result if eqn.primitive.multiple_results else [result]
+    if name in _CALLS:
+        return evaluate(g, params.get("jaxpr") or params["call_jaxpr"], args)
+    if name in _CONTROL:
+        return _CONTROL[name](g, args, avals, **params)
+    if name in RECIPES or name == "call_hi_primitive":  # the latter knows how to expand itself
+        shapes = tuple((atom.aval.shape, atom.aval.dtype) for atom in eqn.invars)
+        recipe = RECIPES.get(name) or eqn.primitive.to_lojax
+        return evaluate(
+            g, _trace(recipe, shapes, tuple(params.items()), jax.config.jax_enable_x64), args
+        )
+    raise Unsupported(f"it uses the primitive `{name}`")
+
+
+@functools.lru_cache(maxsize=256)
+def _trace(recipe: Callable, shapes: tuple, params: tuple, x64: bool) -> Any:
+    return jax.make_jaxpr(functools.partial(recipe, **dict(params)))(
+        *(jax.ShapeDtypeStruct(*s) for s in shapes)
+    )
+
+
+def _scan(
+    g: Graph, args: Arrays, avals: list, *, jaxpr: Any, length: int, reverse: bool, **params: Any
+) -> Arrays:
+    if "ft_in" in params:  # JAX 0.11 and later
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
+    consts, carry, xs = (
+        args[:num_consts],
+        args[num_consts:][:num_carry],
+        args[num_consts + num_carry :],
+    )
+
+    def body(carry: Arrays, x: Arrays) -> tuple[Arrays, Arrays]:
+        outputs = evaluate(g, jaxpr, [*consts, *carry, *x])
+        return outputs[:num_carry], outputs[num_carry:]
+
+    if 0 < params["unroll"] < length:
+        carry, ys = _regions.scan(g, body, consts, carry, xs, length, reverse=reverse)
+        return [*carry, *ys]
+    ys = [np.zeros(aval.shape, np.int64) for aval in avals[num_carry:]]
+    for i in reversed(range(length)) if reverse else range(length):
+        carry, rows = body(carry, [np.asarray(x[i]) for x in xs])
+        for y, row in zip(ys, rows, strict=True):
+            y[i] = row
+    return [*carry, *ys]
+
+
+def _while(
+    g: Graph,
+    args: Arrays,
+    avals: list,
+    *,
+    cond_jaxpr: Any,
+    body_jaxpr: Any,
+    cond_nconsts: int,
+    body_nconsts: int,
+) -> Arrays:
+    consts, first = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
+    going = lambda carry: evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *carry])[0]
+
+    def body(carry: Arrays) -> Arrays:
+        following = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *carry])
+        if cond_jaxpr.out_avals[0].ndim == 0:
+            return following
+        mask = going(carry)  # `vmap` has made one loop of several
+        widened = lambda x: mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        return [
+            elementwise(g, g.select, widened(new), new, old)
+            for new, old in zip(following, carry, strict=True)
+        ]
+
+    holds = lambda carry: RULES["reduce_or"](g, BOOL, going(carry).ravel(), axes=(0,))
+    return _regions.repeat(g, holds, body, consts, first)
+
+
+def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **params: Any) -> Arrays:
+    which, operands = int(args[0]), args[1:]
+    if params.get("branches_platforms"):
+        raise Unsupported("it depends on the platform")
+    if which in g.values:
+        return evaluate(g, branches[g.values[which]], operands)
+    results: Arrays = []
+    for k, branch in enumerate(branches):
+        taken = g.apply("eq", which, g.constant(k, g.dtype(which)))
+        outputs = _regions.when(g, taken, functools.partial(evaluate, g, branch), operands)
+        pairs = zip(outputs, results or outputs, strict=True)
+        results = [elementwise(g, g.select, np.array(taken), new, old) for new, old in pairs]
+    return results
+
+
+def _fused(
+    g: Graph, args: Arrays, avals: list, *, program: Any, batched: tuple[bool, ...]
+) -> Arrays:
+    if not any(batched):
+        return evaluate(g, program.jaxpr, args)
+
+    def body(_: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
+        row = iter(rows)
+        return [], evaluate(
+            g, program.jaxpr, [next(row) if b else x for x, b in zip(args, batched, strict=True)]
+        )
+
+    xs = [x for x, b in zip(args, batched, strict=True) if b]
+    return _regions.scan(g, body, args, [], xs, len(xs[0]), spread=True)[1]
+
+
+def _linear_solve(
+    g: Graph, args: Arrays, avals: list, *, const_lengths: Any, jaxprs: Any
+) -> Arrays:
+    start = const_lengths.matvec + const_lengths.vecmat
+    return evaluate(
+        g, jaxprs.solve, [*args[start : start + const_lengths.solve], *args[sum(const_lengths) :]]
+    )
+
+
+_CALLS = {
+    "jit",
+    "closed_call",
+    "core_call",
+    "eval_jaxpr",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "remat2",
+    "checkpoint",
+}
+_CONTROL: dict[str, Callable] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "fused": _fused,
+    "custom_linear_solve": _linear_solve,
+}

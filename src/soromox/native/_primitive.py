@@ -1,0 +1,138 @@
+"""The JAX primitive that runs a program. Its derivatives and its batches are programs again.
+
+Arguments marked in `batched` have a leading batch axis, and then all results have one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from soromox.native._program import Mask, Program, merge, pick
+from soromox.native._switch import xla_is_forced
+
+__all__ = ["batch_size", "fused_p"]
+
+fused_p = Primitive("fused")
+fused_p.multiple_results = True
+
+
+def batch_size(args: Any, batched: Mask) -> int:
+    return pick(args, batched)[0].shape[0] if any(batched) else 1
+
+
+def _mapped(f: Callable, batched: Mask) -> Callable:
+    return jax.vmap(f, [0 if b else None for b in batched]) if any(batched) else f
+
+
+def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
+    return _mapped(program.run, batched)(*args)
+
+
+def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
+    if not any(batched):
+        return list(program.jaxpr.out_avals)
+    size = batch_size(avals, batched)
+    return [
+        jax.core.ShapedArray((size, *a.shape), a.dtype, a.weak_type)
+        for a in program.jaxpr.out_avals
+    ]
+
+
+def _on_cpu(ctx: Any, *args: Any, program: Program, batched: Mask) -> Any:
+    target = (
+        None
+        if xla_is_forced()
+        else program.target(program.lanes(batch_size(ctx.avals_in, batched)))
+    )
+    if target is None:
+        return mlir.lower_fun(_through_xla)(ctx, *args, program=program, batched=batched)
+    name, reads = target
+    return jax.ffi.ffi_lowering(name)(
+        ctx.replace(avals_in=pick(ctx.avals_in, reads)), *pick(args, reads)
+    )
+
+
+def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[list, list]:
+    outer = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
+    args = [
+        x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)
+    ]
+    mapped = tuple(axis is not None for axis in axes)
+    if not any(batched):
+        results = fused_p.bind(*args, program=program, batched=mapped)
+        return results, [0] * len(results)
+    # Nested batches become one.
+    inner = next(x.shape[m] for x, m, b in zip(args, mapped, batched, strict=True) if b)
+
+    def flatten(x: Any, is_outer: bool, is_inner: bool) -> Any:
+        if not (is_outer or is_inner):
+            return x
+        x = jnp.expand_dims(x, [axis for axis, has in enumerate((is_outer, is_inner)) if not has])
+        return jnp.broadcast_to(x, (outer, inner, *x.shape[2:])).reshape(
+            outer * inner, *x.shape[2:]
+        )
+
+    either = tuple(m or b for m, b in zip(mapped, batched, strict=True))
+    results = fused_p.bind(*map(flatten, args, mapped, batched), program=program, batched=either)
+    return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
+
+
+def _is_given(tangent: Any) -> bool:
+    return type(tangent) is not ad.Zero and jax.typeof(tangent).dtype != jax.dtypes.float0
+
+
+def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> tuple[list, list]:
+    results = fused_p.bind(*primals, program=program, batched=batched)
+    zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
+    perturbed = tuple(map(_is_given, tangents))
+    linear = program.tangent(perturbed)
+    assert linear.origin is not None
+    if not any(reached := linear.origin[2]):
+        return results, zeros
+    mask = (*batched, *pick(batched, perturbed))
+    return results, merge(
+        fused_p.bind(*primals, *pick(tangents, perturbed), program=linear, batched=mask),
+        zeros,
+        reached,
+    )
+
+
+def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) -> list:
+    """The transpose of a linear map is its vector–Jacobian product, at any point."""
+    linear, given = tuple(map(ad.is_undefined_primal, args)), tuple(map(_is_given, cotangents))
+    if not any(given):
+        return [None] * len(args)
+    seeds, wanted, mask = pick(cotangents, given), linear, batched
+    primals = [
+        jnp.zeros(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else x for x in args
+    ]
+    if program.origin is not None and not any(linear[: len(program.origin[1])]):
+        # That of a tangent program is simply the product of the program that it came from.
+        program, perturbed, reached = program.origin
+        count = len(perturbed)
+        wanted, given = (
+            tuple(merge(linear[count:], perturbed, perturbed)),
+            tuple(merge(given, reached, reached)),
+        )
+        primals, mask = primals[:count], batched[:count]
+    pullback, mask = program.pullback(wanted, given), (*mask, *[any(batched)] * len(seeds))
+    run = fused_p.bind if program.reverse is None else _through_xla
+    results = run(*primals, *seeds, program=pullback, batched=mask)
+    shared = [any(batched) and not b for b in pick(batched, linear)]
+    results = [
+        x.sum(axis=0) if is_shared else x for x, is_shared in zip(results, shared, strict=True)
+    ]
+    return merge(results, [None] * len(args), linear)
+
+
+fused_p.def_impl(_through_xla)
+fused_p.def_abstract_eval(_abstract)
+mlir.register_lowering(fused_p, mlir.lower_fun(_through_xla))
+mlir.register_lowering(fused_p, _on_cpu, platform="cpu")
+batching.primitive_batchers[fused_p] = _batch
+ad.primitive_jvps[fused_p] = _jvp
+ad.primitive_transposes[fused_p] = _transpose

@@ -1,0 +1,303 @@
+; The one handler behind every kernel. It reads XLA's call frame, moves the arguments into a kernel's
+; scratch memory and the results out of it, and hands the chunks of a batch to XLA's threads.
+; Each name after a dollar sign is an offset into a struct of xla/ffi/api/c_api.h; see _runtime.py.
+
+; Where an argument or a result lies in the scratch memory.
+%Port = type { i64, i64, i64, i64 } ; offset, count, item size, rank without the batch axis
+; kernel, scratch bytes, lanes, chunks worth a thread, arguments, results, their ports
+%Plan = type { ptr, i64, i64, i64, i64, i64, ptr }
+; frame, plan, batch size, chunks, chunks claimed, chunks done, owners, out of memory
+%Job = type { ptr, ptr, i64, i64, i64, i64, i64, i64 }
+
+@out_of_memory = private constant [35 x i8] c"soromox: no memory for this kernel\00"
+
+declare ptr @malloc(i64)
+declare void @free(ptr)
+declare i32 @sched_yield()
+declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
+declare i64 @llvm.smin.i64(i64, i64)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
+; Strides are in bytes.
+define internal void @copy(ptr %to, i64 %to_stride, ptr %from, i64 %from_stride, i64 %count, i64 %size) {
+entry:
+  br label %head
+head:
+  %i = phi i64 [0, %entry], [%next, %step]
+  %more = icmp ult i64 %i, %count
+  br i1 %more, label %body, label %end
+body:
+  %to_offset = mul i64 %i, %to_stride
+  %from_offset = mul i64 %i, %from_stride
+  %target = getelementptr i8, ptr %to, i64 %to_offset
+  %source = getelementptr i8, ptr %from, i64 %from_offset
+  switch i64 %size, label %any [i64 8, label %eight  i64 4, label %four]
+eight:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 8, i1 0)
+  br label %step
+four:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 4, i1 0)
+  br label %step
+any:
+  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %size, i1 0)
+  br label %step
+step:
+  %next = add i64 %i, 1
+  br label %head
+end:
+  ret void
+}
+
+; Between XLA's buffers and the lanes of one chunk. Spare lanes repeat the last member of the batch.
+; An argument without a batch axis is the same for all chunks, so only a thread's first one reads it.
+define internal void @exchange(ptr %buffers, ptr %ports, i64 %num_ports, ptr %scratch, i64 %lanes,
+                               i64 %start, i64 %batch, i1 %inward, i1 %first) {
+entry:
+  %last = sub i64 %batch, 1
+  br label %head
+head:
+  %k = phi i64 [0, %entry], [%next_k, %step]
+  %more = icmp ult i64 %k, %num_ports
+  br i1 %more, label %body, label %end
+body:
+  %port_at = getelementptr %Port, ptr %ports, i64 %k
+  %port = load %Port, ptr %port_at
+  %offset = extractvalue %Port %port, 0
+  %count = extractvalue %Port %port, 1
+  %size = extractvalue %Port %port, 2
+  %plain_rank = extractvalue %Port %port, 3
+  %buffer_at = getelementptr ptr, ptr %buffers, i64 %k
+  %buffer = load ptr, ptr %buffer_at
+  %data_at = getelementptr i8, ptr %buffer, i64 $BUFFER_DATA
+  %data = load ptr, ptr %data_at
+  %rank_at = getelementptr i8, ptr %buffer, i64 $BUFFER_RANK
+  %rank = load i64, ptr %rank_at
+  %batched = icmp ugt i64 %rank, %plain_rank
+  %bytes = mul i64 %count, %size
+  %row_bytes = select i1 %batched, i64 %bytes, i64 0
+  %slot = mul i64 %size, %lanes
+  %needed = or i1 %batched, %first
+  br i1 %needed, label %each_lane, label %step
+each_lane:
+  %lane = phi i64 [0, %body], [%next_lane, %lane_done]
+  %unclamped = add i64 %start, %lane
+  %member = call i64 @llvm.smin.i64(i64 %unclamped, i64 %last)
+  %row_offset = mul i64 %member, %row_bytes
+  %row = getelementptr i8, ptr %data, i64 %row_offset
+  %lane_offset = mul i64 %lane, %size
+  %column_offset = add i64 %offset, %lane_offset
+  %column = getelementptr i8, ptr %scratch, i64 %column_offset
+  br i1 %inward, label %read, label %write
+read:
+  call void @copy(ptr %column, i64 %slot, ptr %row, i64 %size, i64 %count, i64 %size)
+  br label %lane_done
+write:
+  call void @copy(ptr %row, i64 %size, ptr %column, i64 %slot, i64 %count, i64 %size)
+  br label %lane_done
+lane_done:
+  %next_lane = add i64 %lane, 1
+  %more_lanes = icmp ult i64 %next_lane, %lanes
+  br i1 %more_lanes, label %each_lane, label %step
+step:
+  %next_k = add i64 %k, 1
+  br label %head
+end:
+  ret void
+}
+
+; Claim chunks until none is left. The frame is valid only while a claimed chunk is not done.
+define internal void @work(ptr %job) {
+entry:
+  %plan_at = getelementptr %Job, ptr %job, i64 0, i32 1
+  %batch_at = getelementptr %Job, ptr %job, i64 0, i32 2
+  %chunks_at = getelementptr %Job, ptr %job, i64 0, i32 3
+  %claimed = getelementptr %Job, ptr %job, i64 0, i32 4
+  %done = getelementptr %Job, ptr %job, i64 0, i32 5
+  %failed = getelementptr %Job, ptr %job, i64 0, i32 7
+  %frame = load ptr, ptr %job
+  %plan_address = load ptr, ptr %plan_at
+  %batch = load i64, ptr %batch_at
+  %chunks = load i64, ptr %chunks_at
+  %plan = load %Plan, ptr %plan_address
+  %kernel = extractvalue %Plan %plan, 0
+  %bytes = extractvalue %Plan %plan, 1
+  %lanes = extractvalue %Plan %plan, 2
+  %num_args = extractvalue %Plan %plan, 4
+  %num_results = extractvalue %Plan %plan, 5
+  %ports = extractvalue %Plan %plan, 6
+  %result_ports = getelementptr %Port, ptr %ports, i64 %num_args
+  %padded = add i64 %bytes, 192
+  %memory = call ptr @malloc(i64 %padded)
+  %inside = getelementptr i8, ptr %memory, i64 63
+  %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %inside, i64 -64)
+  %no_memory = icmp eq ptr %memory, null
+  br label %claim
+claim:
+  %first = phi i1 [1, %entry], [0, %finish]
+  %chunk = atomicrmw add ptr %claimed, i64 1 monotonic
+  %more = icmp ult i64 %chunk, %chunks
+  br i1 %more, label %check, label %end
+check:
+  br i1 %no_memory, label %fail, label %compute
+fail:
+  store atomic i64 1, ptr %failed monotonic, align 8
+  br label %finish
+compute:
+  %args_at = getelementptr i8, ptr %frame, i64 $FRAME_ARGS
+  %args = load ptr, ptr %args_at
+  %results_at = getelementptr i8, ptr %frame, i64 $FRAME_RESULTS
+  %results = load ptr, ptr %results_at
+  %start = mul i64 %chunk, %lanes
+  call void @exchange(ptr %args, ptr %ports, i64 %num_args, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 1, i1 %first)
+  call void %kernel(ptr %scratch)
+  call void @exchange(ptr %results, ptr %result_ports, i64 %num_results, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 0, i1 1)
+  br label %finish
+finish:
+  %ignored = atomicrmw add ptr %done, i64 1 release
+  br label %claim
+end:
+  call void @free(ptr %memory)
+  ret void
+}
+
+; A thread may start after the call has returned, so the last owner frees the job.
+define internal void @release(ptr %job) {
+  %owners_at = getelementptr %Job, ptr %job, i64 0, i32 6
+  %owners = atomicrmw sub ptr %owners_at, i64 1 acq_rel
+  %is_last = icmp eq i64 %owners, 1
+  %garbage = select i1 %is_last, ptr %job, ptr null
+  call void @free(ptr %garbage)
+  ret void
+}
+
+define internal void @help(ptr %job) {
+  call void @work(ptr %job)
+  call void @release(ptr %job)
+  ret void
+}
+
+; Call XLA with a struct of its size, no extension, and up to three fields. Gives its error.
+define internal ptr @ask(ptr %frame, i64 %function, i64 %size, ptr %a, ptr %b, ptr %c) {
+  %args = alloca { i64, ptr, ptr, ptr, ptr }
+  %with_size = insertvalue { i64, ptr, ptr, ptr, ptr } zeroinitializer, i64 %size, 0
+  %with_a = insertvalue { i64, ptr, ptr, ptr, ptr } %with_size, ptr %a, 2
+  %with_b = insertvalue { i64, ptr, ptr, ptr, ptr } %with_a, ptr %b, 3
+  %with_c = insertvalue { i64, ptr, ptr, ptr, ptr } %with_b, ptr %c, 4
+  store { i64, ptr, ptr, ptr, ptr } %with_c, ptr %args
+  %api_at = getelementptr i8, ptr %frame, i64 $FRAME_API
+  %api = load ptr, ptr %api_at
+  %callee_at = getelementptr i8, ptr %api, i64 %function
+  %callee = load ptr, ptr %callee_at
+  %error = call ptr %callee(ptr %args)
+  ret ptr %error
+}
+
+; Invite up to `wanted` threads, this one included. The caller never waits for one to start.
+define internal void @invite(ptr %frame, ptr %job, i64 %wanted) {
+entry:
+  %threads_at = alloca i64
+  %context_at = getelementptr i8, ptr %frame, i64 $FRAME_CONTEXT
+  %context = load ptr, ptr %context_at
+  %owners = getelementptr %Job, ptr %job, i64 0, i32 6
+  %no_pool = call ptr @ask(ptr %frame, i64 $API_NUM_THREADS, i64 32, ptr %context, ptr %threads_at, ptr null)
+  %has_pool = icmp eq ptr %no_pool, null
+  br i1 %has_pool, label %head, label %alone
+alone:
+  %nothing = call ptr @ask(ptr %frame, i64 $API_ERROR_DESTROY, i64 24, ptr %no_pool, ptr null, ptr null)
+  ret void
+head:
+  %invited = phi i64 [1, %entry], [%next, %body]
+  %threads = load i64, ptr %threads_at
+  %limit = call i64 @llvm.smin.i64(i64 %threads, i64 %wanted)
+  %more = icmp slt i64 %invited, %limit
+  br i1 %more, label %body, label %end
+body:
+  %before = atomicrmw add ptr %owners, i64 1 monotonic
+  %never = call ptr @ask(ptr %frame, i64 $API_SCHEDULE, i64 40, ptr %context, ptr @help, ptr %job)
+  %next = add i64 %invited, 1
+  br label %head
+end:
+  ret void
+}
+
+define ptr @soromox_run(ptr %frame, ptr %plan_address) {
+entry:
+  %extension_at = getelementptr i8, ptr %frame, i64 $FRAME_EXTENSION
+  %extension = load ptr, ptr %extension_at
+  %plain = icmp eq ptr %extension, null
+  br i1 %plain, label %call, label %extended
+extended:
+  %kind_at = getelementptr i8, ptr %extension, i64 $EXTENSION_TYPE
+  %kind = load i32, ptr %kind_at
+  %asks_metadata = icmp eq i32 %kind, 1
+  br i1 %asks_metadata, label %metadata, label %call
+metadata:
+  %answer_at = getelementptr i8, ptr %extension, i64 $EXTENSION_METADATA
+  %answer = load ptr, ptr %answer_at
+  %version = getelementptr i8, ptr %answer, i64 $METADATA_VERSION
+  store { i64, ptr, i32, i32 } { i64 24, ptr null, i32 0, i32 3 }, ptr %version
+  %traits = getelementptr i8, ptr %answer, i64 $METADATA_TRAITS
+  store i32 0, ptr %traits
+  ret ptr null
+call:
+  %plan = load %Plan, ptr %plan_address
+  %lanes = extractvalue %Plan %plan, 2
+  %grain = extractvalue %Plan %plan, 3
+  %num_args = extractvalue %Plan %plan, 4
+  %ports = extractvalue %Plan %plan, 6
+  %plain_rank_at = getelementptr %Port, ptr %ports, i64 %num_args, i32 3
+  %plain_rank = load i64, ptr %plain_rank_at
+  %results_at = getelementptr i8, ptr %frame, i64 $FRAME_RESULTS
+  %results = load ptr, ptr %results_at
+  %result = load ptr, ptr %results
+  %rank_at = getelementptr i8, ptr %result, i64 $BUFFER_RANK
+  %rank = load i64, ptr %rank_at
+  %batched = icmp ugt i64 %rank, %plain_rank
+  br i1 %batched, label %measure, label %prepare
+measure:
+  %dims_at = getelementptr i8, ptr %result, i64 $BUFFER_DIMS
+  %dims = load ptr, ptr %dims_at
+  %members = load i64, ptr %dims
+  %spare = sub i64 %lanes, 1
+  %rounded = add i64 %members, %spare
+  %pieces = udiv i64 %rounded, %lanes
+  %useful = udiv i64 %pieces, %grain
+  br label %prepare
+prepare:
+  %batch = phi i64 [1, %call], [%members, %measure]
+  %chunks = phi i64 [1, %call], [%pieces, %measure]
+  %wanted = phi i64 [1, %call], [%useful, %measure]
+  %job = call ptr @malloc(i64 64)
+  %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0 }, ptr %frame, 0
+  %with_plan = insertvalue %Job %with_frame, ptr %plan_address, 1
+  %with_batch = insertvalue %Job %with_plan, i64 %batch, 2
+  %with_chunks = insertvalue %Job %with_batch, i64 %chunks, 3
+  store %Job %with_chunks, ptr %job
+  %parallel = icmp ugt i64 %wanted, 1
+  br i1 %parallel, label %share, label %start
+share:
+  call void @invite(ptr %frame, ptr %job, i64 %wanted)
+  br label %start
+start:
+  call void @work(ptr %job)
+  %done_at = getelementptr %Job, ptr %job, i64 0, i32 5
+  br label %wait
+wait:
+  %done = load atomic i64, ptr %done_at acquire, align 8
+  %finished = icmp eq i64 %done, %chunks
+  br i1 %finished, label %report, label %yield
+yield:
+  %yielded = call i32 @sched_yield()
+  br label %wait
+report:
+  %failed_at = getelementptr %Job, ptr %job, i64 0, i32 7
+  %failed = load i64, ptr %failed_at
+  call void @release(ptr %job)
+  %succeeded = icmp eq i64 %failed, 0
+  br i1 %succeeded, label %success, label %failure
+success:
+  ret ptr null
+failure: ; 8 is the code for an exhausted resource
+  %error = call ptr @ask(ptr %frame, i64 $API_ERROR_CREATE, i64 28, ptr @out_of_memory, ptr inttoptr (i64 8 to ptr), ptr null)
+  ret ptr %error
+}
