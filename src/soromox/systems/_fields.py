@@ -1,6 +1,6 @@
 """Converters and checks for the fields that several families have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -23,16 +23,30 @@ def static(converter: Callable[[str, Any], Any], name: str, **options: Any) -> A
     return eqx.field(static=True, converter=lambda value: converter(name, value), **options)
 
 
-def as_count(name: str, value: Any) -> int:
+def as_integer(name: str, value: Any) -> int:
     """A Python or NumPy integer as an `int`."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"`{name}` must be an int; got {type(value).__name__} {value!r}.")
     return int(value)
 
 
+def as_number_of(name: str, value: Any) -> int:
+    """How many there are of something that a robot has at least one of."""
+    if not 1 <= as_integer(name, value) <= MAX_DOFS:
+        raise ValueError(f"`{name}` must be between 1 and {MAX_DOFS}; got {value}.")
+    return int(value)
+
+
+def as_choice(choices: Collection[str], name: str, value: Any) -> str:
+    """One of several names, in lower case."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value.lower()
+
+
 def as_gauss_count(name: str, value: Any, minimum: int = 1) -> int:
     """The number of quadrature nodes of one segment."""
-    if not minimum <= as_count(name, value) <= MAX_GAUSS_POINTS:
+    if not minimum <= as_integer(name, value) <= MAX_GAUSS_POINTS:
         raise ValueError(
             f"`{name}` must be between {minimum} and {MAX_GAUSS_POINTS}; got {value}. "
             "For a finer rule than that allows, use more segments."
@@ -109,7 +123,7 @@ def as_index(name: str, value: Any, count: int) -> Any:
     """An index into `count` items, checked unless traced. Negative ones count from the end."""
     if is_traced(value):
         return value
-    index = as_count(name, np.asarray(value)[()])
+    index = as_integer(name, np.asarray(value)[()])
     if not -count <= index < count:
         raise IndexError(f"`{name}` must be between 0 and {count - 1}; got {index}.")
     return np.int32(index % count)

@@ -10,7 +10,14 @@ import numpy as np
 
 from soromox._checks import as_indices, as_numbers, check_entries, check_shape, check_type
 from soromox.mechanics._bases import BASES, StrainBasis
-from soromox.systems._fields import as_count, as_gauss_count, as_switch, check_num_dofs, static
+from soromox.systems._fields import (
+    as_choice,
+    as_gauss_count,
+    as_integer,
+    as_switch,
+    check_num_dofs,
+    static,
+)
 from soromox.systems._robot_kinematics import CrossSectionGeometry
 
 __all__ = [
@@ -39,12 +46,6 @@ _JOINTS = {
 }
 
 
-def _as_choice(choices: Collection[str], name: str, value: Any) -> str:
-    if not isinstance(value, str) or value.lower() not in choices:
-        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}; got {value!r}.")
-    return value.lower()
-
-
 def _as_geometry(name: str, value: Any) -> CrossSectionGeometry:
     try:
         return CrossSectionGeometry(value)
@@ -67,7 +68,7 @@ def _as_pitch(name: str, value: Any) -> float:
 def _as_flags(name: str, value: Any) -> tuple[int, ...]:
     entries = [value] if isinstance(value, str) else value
     if isinstance(entries, Collection) and all(isinstance(entry, str) for entry in entries):
-        names = [_as_choice(_STRAINS, name, entry) for entry in entries]
+        names = [as_choice(_STRAINS, name, entry) for entry in entries]
         return tuple(int(strain in names) for strain in _STRAINS)
     flags = as_numbers(name, value)
     check_shape(name, flags, (6,), "one flag per strain, or be a list of strain names")
@@ -84,7 +85,7 @@ def _as_orders(name: str, value: Any) -> tuple[int, ...]:
 
 
 def _as_padding(name: str, value: Any) -> int | None:
-    return None if value is None else as_count(name, value)
+    return None if value is None else as_integer(name, value)
 
 
 class GVSLinkStructure(eqx.Module):
@@ -97,7 +98,7 @@ class GVSLinkStructure(eqx.Module):
     cross_section_geometry: CrossSectionGeometry = static(_as_geometry, "cross_section_geometry")
     hollow: bool = static(as_switch, "hollow", default=False, kw_only=True)
     torsion: str = static(
-        partial(_as_choice, ("polar", "saint_venant")), "torsion", default="polar", kw_only=True
+        partial(as_choice, ("polar", "saint_venant")), "torsion", default="polar", kw_only=True
     )
 
     def __check_init__(self) -> None:
@@ -111,9 +112,9 @@ class GVSLinkStructure(eqx.Module):
 class GVSJointStructure(eqx.Module):
     """The kind of a joint, with its `axis`, `plane` and `pitch` [m/rad] where it has them."""
 
-    type: str = static(partial(_as_choice, _JOINTS), "type")
-    axis: str = static(partial(_as_choice, _AXES), "axis", default="x")
-    plane: str = static(partial(_as_choice, _PLANES), "plane", default="xy")
+    type: str = static(partial(as_choice, _JOINTS), "type")
+    axis: str = static(partial(as_choice, _AXES), "axis", default="x")
+    plane: str = static(partial(as_choice, _PLANES), "plane", default="xy")
     pitch: float = static(_as_pitch, "pitch", default=0.0)
 
     @property
@@ -133,7 +134,7 @@ class GVSJointStructure(eqx.Module):
 class GVSStrainBasisStructure(eqx.Module):
     """The family of functions along a link, and for each of six strains a flag and an order."""
 
-    type: str = static(partial(_as_choice, BASES), "type")
+    type: str = static(partial(as_choice, BASES), "type")
     active: tuple[int, ...] = static(_as_flags, "active")
     orders: tuple[int, ...] = static(_as_orders, "orders")
 

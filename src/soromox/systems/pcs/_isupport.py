@@ -48,6 +48,10 @@ class ISupport(PCS):
         return robot.update_actuator_params(0, transmission=robot._chambers().params.transmission)
 
     @property
+    def segment_length(self) -> Float[Array, " piece"]:
+        return as_float("length", self._piece_lengths())
+
+    @property
     def num_segments(self) -> int:
         return len(self._pieces[0])
 

@@ -42,7 +42,7 @@ class _ConstantStrainRod(Family):
 
     @property
     def segment_length(self) -> Float[Array, " segment"]:
-        return self._segments.length
+        return self.params.length
 
     @property
     def L(self) -> Float[Array, " segment"]:
