@@ -46,7 +46,7 @@ def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
     """The rotation of a quaternion of any norm. A zero quaternion gives the identity."""
     q = as_shaped("quaternion", quaternion, (4,), "[w, x, y, z]")
     K, norm_sq = skew(q[1:]), q @ q
-    return np.eye(3) + 2 / jnp.where(norm_sq > 0, norm_sq, 1.0) * (q[0] * K + K @ K)
+    return jnp.eye(3) + 2 / jnp.where(norm_sq > 0, norm_sq, 1.0) * (q[0] * K + K @ K)
 
 
 @jax.jit

@@ -16,8 +16,7 @@ __all__ = ["adjoint", "coadjoint", "exp", "hat", "inverse", "log", "small_adjoin
 Twist = Float[Array, "3"]
 Matrix = Float[Array, "3 3"]
 
-_TWISTS = np.eye(6)[:, 2:5]  # planar twists among the spatial ones
-_POINTS = np.eye(4)[:, [0, 1, 3]]  # likewise for homogeneous points
+_POINTS = np.eye(4)[:, [0, 1, 3]]  # planar homogeneous points among the spatial ones
 
 
 @jax.jit
@@ -70,7 +69,7 @@ def tangent(twist: Twist) -> Matrix:
 
 def _twist_to(pose: Float[Array, "3"]) -> Twist:
     """The twist that leads to [θ, x, y] with a turn of θ itself, which may be anything under 2π."""
-    spatial = _TWISTS @ pose
+    spatial = jnp.pad(pose, (2, 1))
     return se3._twist_to(spatial[:3], spatial[3:])[2:5]
 
 
@@ -81,9 +80,9 @@ def _twist_between(start: Float[Array, "3"], end: Float[Array, "3"]) -> Twist:
 
 
 def _spatial_twist(twist: Twist) -> Float[Array, "6"]:
-    return _TWISTS @ as_shaped("twist", twist, (3,), "[omega, v_x, v_y]")
+    return jnp.pad(as_shaped("twist", twist, (3,), "[omega, v_x, v_y]"), (2, 1))
 
 
 def _spatial_transform(transform: Matrix) -> Float[Array, "4 4"]:
     g = as_shaped("transform", transform, (3, 3))
-    return _POINTS @ g @ _POINTS.T + jnp.diag(np.eye(4)[2])
+    return jnp.diag(np.eye(4)[2]) + _POINTS @ g @ _POINTS.T

@@ -70,14 +70,17 @@ class StrainBasis:
         per_order = 2 if self.kind == "fourier" else 1
         return tuple(0 if order is None else per_order * order + 1 for order in self.orders)
 
+    @property
+    def active(self) -> list[int]:
+        return [strain for strain, order in enumerate(self.orders) if order is not None]
+
     def functions(self, strain: int, X: ArrayLike) -> Float[Array, " size"]:
         """The functions of one active strain. Order 0 is the constant 1 in every basis."""
         X, order = jnp.asarray(X, float), self.orders[strain]
         return jnp.stack(BASES[self.kind](X, order) if order else [jnp.ones_like(X)])
 
     def __call__(self, X: ArrayLike) -> Float[Array, "6 k"]:
-        active = np.flatnonzero(self.sizes)
-        blocks = [np.eye(6)[:, [strain]] * self.functions(strain, X) for strain in active]
+        blocks = [np.eye(6)[:, [strain]] * self.functions(strain, X) for strain in self.active]
         return jnp.hstack([np.zeros((6, 0)), *blocks])
 
     def gram(
@@ -86,7 +89,7 @@ class StrainBasis:
         """Σ Φᵀ diag(weights) Φ over the nodes X: one block per strain."""
         stack, k = weights.shape[:-2], sum(self.sizes)
         rows = [jnp.zeros((*stack, 0, k))]
-        for strain in np.flatnonzero(self.sizes):
+        for strain in self.active:
             F = jax.vmap(partial(self.functions, strain))(X)
             block = jnp.tensordot(weights[..., strain], F[:, :, None] * F[:, None, :], 1)
             before, after = sum(self.sizes[:strain]), sum(self.sizes[strain + 1 :])

@@ -118,9 +118,10 @@ def constant_strain_run(
     """
     slots, count = np.flatnonzero(active.any(axis=0)), len(active)
     coordinates = np.where(active, np.cumsum(active).reshape(active.shape) - 1, ABSENT)[:, slots]
+    matrix = scale[:, :, None] * np.eye(6)[:, slots]
     project = lambda A: (A * scale[:, :, None] * scale[:, None, :])[:, slots][:, :, slots]
     return Run(
-        ConstantStrain(length, reference, scale[:, :, None] * np.eye(6)[:, slots], num_nodes),
+        ConstantStrain(length, reference, matrix=matrix, num_nodes=num_nodes),
         Pose.shift(np.zeros((count, 3)) if exit_shift is None else exit_shift),
         inertia,
         project(stiffness),

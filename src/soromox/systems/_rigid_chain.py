@@ -25,7 +25,7 @@ class RigidChain(Family):
 
     supports_articulated_tendon_routing: ClassVar[bool] = True
 
-    def __init__(self, params: Any, *, actuators: Any = None, passive_elements: Any = ()) -> None:
+    def _build(self, params: Any, actuators: Any, passive_elements: Any) -> None:
         self._check(params)
         self._install(params, len(params.mass), actuators, passive_elements)
 

@@ -30,6 +30,15 @@ class ArticulatedSoftRobot(RigidChain):
     _params_class: ClassVar[type] = ArticulatedSoftRobotParams
     _supports_mckibben: ClassVar[bool] = True
 
+    def __init__(
+        self,
+        params: ArticulatedSoftRobotParams,
+        *,
+        actuators: Any = None,
+        passive_elements: Any = (),
+    ) -> None:
+        self._build(params, actuators, passive_elements)
+
     @property
     def segment_length(self) -> Float[Array, " link"]:
         xp, tips = with_array_module(self.params.tip_position)
@@ -66,7 +75,7 @@ class McKibbenActuatedUMArm(ArticulatedSoftRobot):
         passive_elements: Any = (),
     ) -> None:
         check_type("actuator", actuator, ArticulatedMcKibbenActuator)
-        super().__init__(params, actuators=actuator, passive_elements=passive_elements)
+        self._build(params, actuator, passive_elements)
 
     @classmethod
     def from_cached_parameters(cls, path: str | os.PathLike[str], **kwargs: Any) -> Self:

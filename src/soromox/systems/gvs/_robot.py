@@ -197,9 +197,10 @@ class GVS(Family):
         scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
         shape: Shape
         if any(basis.orders):
-            shape = VariableStrain(L, reference, scale, basis, nodes)
+            shape = VariableStrain(L, reference, scale=scale, functions=basis, num_nodes=nodes)
         else:  # one exponential then equals all the Magnus steps
-            shape = ConstantStrain(L, reference, scale[:, :, None] * basis(0.0), nodes)
+            matrix = scale[:, :, None] * basis(0.0)
+            shape = ConstantStrain(L, reference, matrix=matrix, num_nodes=nodes)
         X, weights = gauss_legendre(nodes)
         alike = itertools.groupby(links, lambda i: self.structure.segments[i].link)
         diagonals = [self._diagonals(np.array(list(group)), X) for _, group in alike]

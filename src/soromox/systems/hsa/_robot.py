@@ -181,8 +181,8 @@ class PlanarHSA(Family):
         return self._hysteresis_force(z)[self._active]
 
     @numerical
-    def _rod_pose(self, q: Coordinates, s: Scalar, rod: Int[Array, ""]) -> PlanarPose:
-        offset = self.params.rod_offset[self._chain().place(s)[0], rod]
+    def _rod_pose(self, q: Coordinates, s: ArrayLike, rod: Int[Array, ""]) -> PlanarPose:
+        offset = self.params.rod_offset[self._chain().place(jnp.asarray(s))[0], rod]
         return self._frame(q, s).shifted(Pose.shift(offset * SIDEWAYS)).public_pose()
 
     @numerical

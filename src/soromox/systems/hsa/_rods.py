@@ -133,7 +133,7 @@ def _bodies(mass: Float[Array, "segment body"], center: Array, own: Array | floa
 
 
 def _transmission(p: PlanarHSAParams) -> RodMatrices:
-    return np.eye(3) + p.rod_offset[..., None, None] * np.eye(3, k=-2)
+    return p.rod_offset[..., None, None] * np.eye(3, k=-2) + np.eye(3)
 
 
 def _diagonal(*entries: Array) -> RodMatrices:

@@ -1,6 +1,6 @@
 """A planar chain of rigid links on elastic revolute joints."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +24,11 @@ class Pendulum(RigidChain):
     """
 
     _params_class: ClassVar[type] = PendulumParams
+
+    def __init__(
+        self, params: PendulumParams, *, actuators: Any = None, passive_elements: Any = ()
+    ) -> None:
+        self._build(params, actuators, passive_elements)
 
     @property
     def segment_length(self) -> Float[Array, " link"]:
