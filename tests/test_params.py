@@ -93,7 +93,7 @@ def test_replace_copies():
         ({"preload": object()}, TypeError, "`preload`"),
         ({"stiffness": [[1], [1, 2]]}, ValueError, "`stiffness`.*rectangular"),
         ({"stiffness": [-1]}, ValueError, r"positive\.$"),
-        ({"stiffness": [[1]]}, ValueError, "vector.*reconstruct.*constructed anew"),
+        ({"stiffness": [[1, 2]]}, ValueError, "vector.*reconstruct.*constructed anew"),
     ],
 )
 def test_replace_refuses(updates, error, message):

@@ -42,18 +42,24 @@ def as_numbers(name: str, value: Any) -> Any:
     return array
 
 
-def as_float(name: str, value: Any) -> Float[Array, "..."]:
-    """`value` as a JAX array of the default float type.
-
-    The result is never weakly typed, so swapping it for another never causes a retrace.
-    """
+def as_argument(name: str, value: Any) -> Any:
+    """Like `as_float`, but what needs converting stays in NumPy, which `jit` takes more quickly."""
     dtype = jax.dtypes.canonicalize_dtype(np.float64)
     if isinstance(value, jax.Array) and value.dtype == dtype and not value.weak_type:
         return value
     array = as_numbers(name, value)
     if isinstance(array, np.ndarray):
-        return to_device(array.astype(dtype))
+        return array.astype(dtype)
     return jax.lax.convert_element_type(array, dtype)
+
+
+def as_float(name: str, value: Any) -> Float[Array, "..."]:
+    """`value` as a JAX array of the default float type.
+
+    The result is never weakly typed, so swapping it for another never causes a retrace.
+    """
+    array = as_argument(name, value)
+    return to_device(array) if isinstance(array, np.ndarray) else array
 
 
 def as_int(name: str, value: Any) -> Int[Array, "..."]:

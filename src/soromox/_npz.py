@@ -1,5 +1,6 @@
 """The one reader of `.npz` files: no pickles, bounded memory, and errors that name the file."""
 
+import io
 import math
 import os
 import tokenize
@@ -65,17 +66,7 @@ class NpzFile(Mapping[str, np.ndarray]):
         self.require(key)
         member = self._members[key]
         with self._archive(f"has an unreadable `{key}`") as archive, archive.open(member) as stream:
-            npy = np.lib.format
-            old = npy.read_magic(stream) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                stream
-            )
-            if dtype.hasobject:
-                raise ValueError("it holds pickled objects, which are never loaded")
-            if math.prod(shape) * dtype.itemsize > member.file_size:
-                raise ValueError(f"it is too short for its shape {shape}")
-            stream.seek(0)
-            return npy.read_array(stream, allow_pickle=False)
+            return _parse(stream.read(member.file_size))  # reading to the end tests the checksum
 
     def require(self, *keys: str) -> None:
         """Raise a `KeyError` that lists those of `keys` that the file lacks."""
@@ -126,3 +117,16 @@ class NpzFile(Mapping[str, np.ndarray]):
                     yield archive
             except _DAMAGE as error:
                 raise ValueError(f"'{self.path}' {fault}: {error}.") from error
+
+
+def _parse(content: bytes) -> np.ndarray:
+    """The array of a `.npy` file. NumPy allocates what the header says, so check that first."""
+    npy, stream = np.lib.format, io.BytesIO(content)
+    first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    if math.prod(shape) * dtype.itemsize > len(content):
+        raise ValueError(f"it is too short for its shape {shape}")
+    return npy.read_array(io.BytesIO(content), allow_pickle=False)

@@ -79,7 +79,7 @@ class BaseSystemParams(eqx.Module):
         try:
             params.validate_for_update()
         except ValueError as error:
-            if _leaf_shapes(params) == _leaf_shapes(self):
+            if not any(_resized(getattr(self, name), getattr(params, name)) for name in updates):
                 raise
             raise ValueError(
                 f"{error} An update cannot change the number of segments, links, paths or "
@@ -129,8 +129,9 @@ class BaseSystemParams(eqx.Module):
                 self.validate_against_structure(structure)
 
 
-def _leaf_shapes(params: BaseSystemParams) -> list[tuple[int, ...]]:
-    return [np.shape(leaf) for leaf in jax.tree.leaves(params)]
+def _resized(old: Any, new: Any) -> bool:
+    before, after = ([np.size(leaf) for leaf in jax.tree.leaves(tree)] for tree in (old, new))
+    return old is not None and new is not None and before != after
 
 
 def _is_real(annotation: Any) -> bool:

@@ -293,7 +293,8 @@ def test_a_routing_lends_its_law_and_no_numbers():
 def test_a_custom_validate_is_heard():
     negative = jax.tree.map(np.negative, HELICES.params)
     for action in (
-        lambda: Helix([-1, 1], [0, 0]),
+        lambda: ThreadlikeRouting(negative, helix_offset, helix_derivative),
+        lambda: HELICES.update_params(radius=[-1, 1]),
         lambda: HELICES.with_params(negative),
         lambda: impedance(HELICES).update_params(routing=negative),
     ):

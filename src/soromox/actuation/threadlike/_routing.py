@@ -37,6 +37,9 @@ class BaseThreadlikeRoutingParams(ComponentParams):
     static tuples `start_segment_index` and `end_segment_index`: each path's first and last segment.
     """
 
+    # A subclass is checked once a routing is made of it, so it can also describe a single path.
+    _validates_on_construction: ClassVar[bool] = False
+
     if TYPE_CHECKING:
 
         @property
@@ -103,6 +106,8 @@ class LinearThreadlikeRoutingParams(BaseThreadlikeRoutingParams):
 
     The x components, which point along the backbone, must be zero. Shape (3,) means one path.
     """
+
+    _validates_on_construction: ClassVar[bool] = True
 
     intercept: Float[Array, "path 3"]
     slope: Float[Array, "path 3"]
