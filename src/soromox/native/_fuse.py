@@ -35,9 +35,9 @@ def fuse(f: Function) -> Function:
 def fuse_with_reverse(f: Function, reverse: Callable) -> Function:
     """`fuse(f)`, for an `f` with while loops. Reverse mode differentiates its twin `reverse`.
 
-    Neither may close over a tracer.
+    Neither may close over a tracer. Call it from a jitted function: it is traced on each call.
     """
-    return filtered_jit(functools.wraps(f)(lambda *args: call_fused(f, args, {}, reverse)))  # type: ignore[return-value]
+    return functools.wraps(f)(lambda *args: call_fused(f, args, {}, reverse))  # type: ignore[return-value]
 
 
 def filtered_jit(f: Function) -> Function:
@@ -57,10 +57,15 @@ def filtered_jit(f: Function) -> Function:
 
 def call_fused(f: Callable, args: tuple, kwargs: dict, reverse: Callable | None = None) -> Any:
     """Trace `f` now, and call it as a kernel."""
-    static, arrays = _split((args, kwargs))
+    static, leaves = _split((args, kwargs))
+    # A value that is passed twice is one argument, so that work on it is shared.
+    keys = [id(x) if isinstance(x, jax.core.Tracer) else (k,) for k, x in enumerate(leaves)]
+    distinct = dict(zip(keys, leaves, strict=True))
+    order, arrays = list(distinct), list(distinct.values())
 
     def on_arrays(function: Callable, *arrays: Any) -> Any:
-        args, kwargs = _join(static, list(arrays))
+        by_key = dict(zip(order, arrays, strict=True))
+        args, kwargs = _join(static, [by_key[key] for key in keys])
         return function(*args, **kwargs)
 
     jaxpr, closed_over, tree = trace(functools.partial(on_arrays, f), *arrays)

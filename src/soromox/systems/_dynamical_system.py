@@ -1,13 +1,243 @@
+"""Anything with a state that can be rolled out."""
+
 import abc
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
 import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, PyTree
+
+from soromox import _checks
+from soromox.simulation import _rollouts
+from soromox.simulation._options import choose_stepper, finite, sampling, save_times
+from soromox.simulation._reporting import raise_on_failure
+from soromox.simulation._state import SystemState
+from soromox.simulation._wiring import Wiring
+
+__all__ = ["DynamicalSystem"]
 
 
 class DynamicalSystem(eqx.Module):
+    """A subclass gives its two sizes and `forward_dynamics`, and gets the three rollouts."""
+
     num_dofs: int = eqx.field(static=True)
     num_actuators: int = eqx.field(static=True)
 
-    @abc.abstractmethod
-    def forward_dynamics(self, t, y, actuation_args=None): ...
+    _has_chain: ClassVar[bool] = False
 
-    def __hash__(self):
+    @abc.abstractmethod
+    def forward_dynamics(
+        self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
+    ) -> Array:
+        """ẏ. Rollouts pass `actuation_args = (u, tau_ext)`."""
+
+    def __hash__(self) -> int:
+        # Arrays have no hash, and `jax.jit(robot.method)` needs one.
         return id(self)
+
+    def rollout_to(
+        self,
+        initial_state: SystemState,
+        u: ArrayLike | Callable | None = None,
+        tau_ext: ArrayLike | None = None,
+        environment_model: Callable | None = None,
+        t1: float = 10.0,
+        solver_dt: float | None = None,
+        save_dt: float | None = 0.01,
+        save_ts: ArrayLike | None = None,
+        solver: Any = None,
+        stepsize_controller: Any = None,
+        max_steps: int | None = None,
+        *,
+        loads: Sequence[Callable] | Callable = (),
+        tolerance: float | None = None,
+        jump_ts: ArrayLike | None = None,
+        progress: bool = False,
+        throw: bool = True,
+    ) -> SystemState:
+        """Simulate from `initial_state` to `t1`; give the trajectory.
+
+        Args:
+            u: A constant input, or a function of time. By default `initial_state.u`, or zero.
+            tau_ext: A constant generalized force.
+            environment_model: `state -> (generalized force, rate of environment_state)`.
+                Either may be None.
+            solver_dt: Constant steps of this size, or the first under a `stepsize_controller`.
+                By default the steps follow `tolerance` and land on the multiples of `save_dt`.
+            save_dt: The time between rows. The last row is at `t1`.
+            save_ts: The times of the rows, in place of `save_dt` and `t1`.
+            solver: A Diffrax solver, in place of the built-in stiff one.
+            stepsize_controller: A Diffrax controller.
+            max_steps: The steps after which to give up; by default a million more than planned.
+            loads: Forces from outside, as in `soromox.environment`.
+            tolerance: The error of a step, relative to the size of the motion; by default 1e-4.
+            jump_ts: The times at which the input or a load jumps.
+            progress: Whether to show a bar.
+            throw: Whether a failure raises `RuntimeError`, or fills the remaining rows with NaN.
+        """
+        wiring = self._wire(initial_state, tau_ext, environment_model, loads, u)
+        if initial_state.control_state is not None:
+            warnings.warn(
+                "`rollout_to` has no controller, so `control_state` is dropped.",
+                UserWarning,
+                stacklevel=2,
+            )
+            wiring = _without_control_state(wiring)
+        stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
+        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+
+    def rollout_closed_loop_to(
+        self,
+        initial_state: SystemState,
+        controller: Callable,
+        tau_ext: ArrayLike | None = None,
+        environment_model: Callable | None = None,
+        t1: float = 10.0,
+        solver_dt: float | None = None,
+        save_dt: float | None = 0.01,
+        save_ts: ArrayLike | None = None,
+        solver: Any = None,
+        stepsize_controller: Any = None,
+        max_steps: int | None = None,
+        *,
+        loads: Sequence[Callable] | Callable = (),
+        tolerance: float | None = None,
+        jump_ts: ArrayLike | None = None,
+        progress: bool = False,
+        throw: bool = True,
+    ) -> SystemState:
+        """Like `rollout_to`, under a controller that acts continuously.
+
+        `controller(state)` gives an input, which adds to the feed-forward `initial_state.u`, and
+        the rate of `control_state` or None.
+        """
+        wiring = self._wire(initial_state, tau_ext, environment_model, loads)
+        wiring = dataclasses.replace(wiring, controller=_function("controller", controller))
+        stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
+        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+
+    def rollout_discrete_closed_loop_to(
+        self,
+        initial_state: SystemState,
+        controller: Callable,
+        tau_ext: ArrayLike | None = None,
+        environment_model: Callable | None = None,
+        duration: float = 10.0,
+        solver_dt: float | None = None,
+        control_dt: float = 0.01,
+        save_dt: float = 0.01,
+        solver: Any = None,
+        stepsize_controller: Any = None,
+        max_steps: int | None = None,
+        *,
+        loads: Sequence[Callable] | Callable = (),
+        tolerance: float | None = None,
+        jump_ts: ArrayLike | None = None,
+        progress: bool = False,
+        throw: bool = True,
+    ) -> SystemState:
+        """Like `rollout_closed_loop_to`, with the controller sampled every `control_dt` and held.
+
+        Its state takes one Euler step a period. The row at a period's end has that period's input
+        and the advanced state. `control_dt` is a multiple of `save_dt`, and `duration` of `control_dt`.
+        """
+        wiring = self._wire(initial_state, tau_ext, environment_model, loads)
+        periods, rows = sampling(duration, control_dt, save_dt, _row_size(wiring))
+        stepper = choose_stepper(
+            duration, save_dt, solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
+        )
+        control = _function("controller", controller), wiring.initial.control_state
+        outcome = _rollouts.sampled(
+            _without_control_state(wiring),
+            stepper,
+            *control,
+            float(save_dt),
+            periods,
+            rows,
+            bool(progress),
+        )
+        return _finish(outcome, throw)
+
+    def _wire(
+        self, state: SystemState, tau_ext: Any, environment: Any, loads: Any, u: Any = None
+    ) -> Wiring:
+        _checks.check_type("initial_state", state, SystemState)
+        schedule = u if callable(u) else None
+        if schedule is not None or (u is None and state.u is None):
+            u = np.zeros(self.num_actuators)
+        initial = SystemState(
+            finite("initial_state.t", state.t, ()),
+            finite("initial_state.y", state.y, (getattr(self, "state_size", "size"),)),
+            finite(
+                "u",
+                state.u if u is None else u,
+                (self.num_actuators,),
+                "one entry per actuator channel",
+            ),
+            _finite_tree("initial_state.control_state", state.control_state),
+            _finite_tree("initial_state.environment_state", state.environment_state),
+        )
+        return Wiring(
+            self,
+            initial,
+            None
+            if tau_ext is None
+            else finite("tau_ext", tau_ext, (self.num_dofs,), "one entry per coordinate"),
+            tuple(
+                _function("loads", load)
+                for load in (loads if isinstance(loads, Sequence) else [loads])
+            ),
+            None if environment is None else _function("environment_model", environment),
+            schedule,
+        )
+
+
+def _continuous(
+    wiring: Wiring,
+    t1: Any,
+    save_dt: Any,
+    save_ts: Any,
+    stepping: tuple,
+    progress: bool,
+    throw: bool,
+) -> SystemState:
+    t0 = wiring.initial.t
+    ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
+    duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
+    stepper = choose_stepper(duration, save_dt, *stepping)
+    return _finish(_rollouts.continuous(wiring, stepper, ts, bool(progress)), throw)
+
+
+def _finish(outcome: _rollouts.Outcome, throw: bool) -> SystemState:
+    trajectory, status, t = outcome
+    return (
+        dataclasses.replace(trajectory, y=raise_on_failure(trajectory.y, status, t))
+        if throw
+        else trajectory
+    )
+
+
+def _without_control_state(wiring: Wiring) -> Wiring:
+    return dataclasses.replace(
+        wiring, initial=dataclasses.replace(wiring.initial, control_state=None)
+    )
+
+
+def _row_size(wiring: Wiring) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(wiring.initial))
+
+
+def _finite_tree(name: str, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: finite(name, leaf, np.shape(leaf)), tree)
+
+
+def _function(name: str, value: Any) -> Callable:
+    if not callable(value):
+        raise (ValueError if value is None else TypeError)(
+            f"`{name}` must be callable; got {type(value).__name__}."
+        )
+    return value

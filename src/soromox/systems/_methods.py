@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from soromox._checks import as_float, check_shape
-from soromox.native._kernel import kernel
+from soromox.native._fuse import fuse
 
 __all__ = ["checked", "numerical"]
 
@@ -45,7 +45,7 @@ def checked(robot: Any, name: str, value: Any) -> Any:
 
 def numerical(method: Method) -> Method:
     """Run a method of a robot as a kernel, its arguments converted and checked by their names."""
-    compiled = kernel(method)
+    compiled = fuse(method)
     parameters = list(inspect.signature(method).parameters.values())[1:]
     names = [parameter.name for parameter in parameters]
     optional = {parameter.name for parameter in parameters if parameter.default is None}

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._kinematics import Frame, element_frames, frame_at, frame_in
 from soromox.mechanics._rod import along_rod
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._kernel import filtered_jit
+from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._methods import numerical
@@ -47,6 +47,8 @@ class KinematicRobot(DynamicalSystem):
 
     params: Any
     masses: tuple[PointMass, ...]
+
+    _has_chain: ClassVar[bool] = True
 
     @abc.abstractmethod
     def _describe(self) -> Chain:

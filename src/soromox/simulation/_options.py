@@ -1,0 +1,132 @@
+"""The checks on a rollout's arguments, and the times and the stepper that they ask for."""
+
+import math
+import numbers
+import os
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox import _checks
+from soromox.simulation._stepping import DEFAULT_TOLERANCE, StiffStepper
+
+__all__ = ["choose_stepper", "finite", "sampling", "save_times"]
+
+_SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
+
+
+def finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
+    array = _checks.as_shaped(name, value, shape, meaning)
+    _checks.check_finite(name, array)
+    return array
+
+
+def save_times(
+    t0: Any, t1: Any, save_dt: Any, save_ts: Any, row_size: int
+) -> Float[Array, " times"]:
+    if save_ts is not None:
+        ts = finite("save_ts", save_ts, ("times",))
+        if not len(ts):
+            raise ValueError("`save_ts` must hold at least one time; got none.")
+        if not _checks.is_traced(ts):
+            first = -np.inf if _checks.is_traced(t0) else np.asarray(t0)
+            ascending = np.diff(np.asarray(ts), prepend=first) >= 0
+            _checks.check_entries(
+                "save_ts", ts, ascending, "ascending, and not before `initial_state.t`"
+            )
+        return ts
+    if _checks.is_traced(t0, t1, save_dt):
+        raise TypeError(
+            "`initial_state.t`, `t1` and `save_dt` set the trajectory's length, so they cannot be "
+            "traced. Pass Python numbers, or give `save_ts`."
+        )
+    if save_dt is None:
+        raise ValueError("`save_dt` must be positive, unless `save_ts` is given; got None.")
+    _positive("save_dt", save_dt)
+    rounding = np.finfo(finite("t1", t1, ()).dtype).eps
+    start, end, spacing = float(t0), float(t1), float(save_dt)
+    slack = 1e-9 * spacing + 4 * rounding * max(abs(start), abs(end))
+    if end < start - slack:
+        raise ValueError(
+            f"`t1` must not lie before `initial_state.t`, which is {start}; got {end}."
+        )
+    count = max((end - start - slack) / spacing, 0)
+    _check_fits(count + 1, row_size)
+    return _checks.as_float(
+        "save_ts", np.append(start + spacing * np.arange(math.ceil(count)), end)
+    )
+
+
+def sampling(duration: Any, control_dt: Any, save_dt: Any, row_size: int) -> tuple[int, int]:
+    """The number of periods, and of saved rows in each."""
+    for name, value in {"duration": duration, "control_dt": control_dt, "save_dt": save_dt}.items():
+        if not isinstance(value, numbers.Real):
+            raise TypeError(
+                f"`{name}` sets the trajectory's length, so it must be a Python number; got {type(value).__name__}."
+            )
+        _positive(name, value)
+    _check_fits(duration / save_dt + 1, row_size)
+
+    def multiple(name: str, value: float, unit_name: str, unit: float) -> int:
+        count = round(value / unit)
+        if count < 1 or abs(count * unit - value) > 1e-12 * max(value, 1):
+            raise ValueError(
+                f"`{name}` must be a whole multiple of `{unit_name}`, which is {unit}; got {value}."
+            )
+        return count
+
+    return multiple("duration", duration, "control_dt", control_dt), multiple(
+        "control_dt", control_dt, "save_dt", save_dt
+    )
+
+
+def choose_stepper(
+    duration: float | None,
+    save_dt: Any,
+    solver_dt: Any,
+    solver: Any,
+    stepsize_controller: Any,
+    max_steps: int | None,
+    tolerance: Any,
+    jump_ts: Any,
+) -> Any:
+    """`duration` is None if it is not known yet."""
+    if tolerance is not None and stepsize_controller is not None:
+        raise ValueError(
+            "`tolerance` would be ignored, since `stepsize_controller` has its own. Pass one of them."
+        )
+    dt = None if solver_dt is None else _positive("solver_dt", solver_dt)
+    spacing = dt if dt is not None else None if save_dt is None else _positive("save_dt", save_dt)
+    tolerance = _positive("tolerance", DEFAULT_TOLERANCE if tolerance is None else tolerance)
+    jumps = finite("jump_ts", () if jump_ts is None else jump_ts, ("jumps",))
+    if max_steps is None:
+        known = duration is not None and spacing is not None and not _checks.is_traced(spacing)
+        max_steps = min(
+            _SPARE_STEPS + (4 * math.ceil(duration / float(spacing)) if known else 0), 2**31 - 2
+        )  # type: ignore[operator, arg-type]
+    elif not isinstance(max_steps, numbers.Integral) or not 0 < max_steps < 2**31 - 1:
+        raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
+    if solver is None and stepsize_controller is None:
+        spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
+        return StiffStepper(spacing, jumps, tolerance, np.int32(max_steps), np.bool_(dt is None))
+    from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
+
+    return DiffraxStepper(
+        solver, stepsize_controller, dt, spacing, jumps, tolerance, int(max_steps)
+    )
+
+
+def _positive(name: str, value: Any) -> Array:
+    array = _checks.as_shaped(name, value, ())
+    _checks.check_positive(name, array)
+    return array
+
+
+def _check_fits(rows: float, row_size: int) -> None:
+    needed, memory = 8 * rows * row_size, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise ValueError(
+            f"A trajectory of {rows:.3g} rows needs {needed / 1e9:.3g} GB, and this machine has "
+            f"{memory / 1e9:.3g} GB. Raise `save_dt`, or simulate a shorter time."
+        )

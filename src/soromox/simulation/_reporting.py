@@ -1,0 +1,76 @@
+"""What a running rollout tells its user: progress and failure."""
+
+from typing import Any
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from soromox._checks import is_traced
+from soromox.simulation._stepping import Status
+
+__all__ = ["ProgressBar", "raise_on_failure"]
+
+_CAUSES = {
+    Status.DIVERGED: (
+        "left the finite numbers, or could take no further step,",
+        "Check the inputs, loads and gains at that time, and the units of the parameters. "
+        "An explicit `solver` needs a far smaller `solver_dt`; the default solver needs none.",
+    ),
+    Status.OUT_OF_STEPS: (
+        "ran out of steps",
+        "Raise `max_steps` or `tolerance`, add damping, or name the input's jumps in `jump_ts`.",
+    ),
+}
+
+
+class ProgressBar:
+    """Driven from inside a jitted loop of `total` rounds."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.bar: Any = None
+
+    def finish(self, index: Array) -> None:
+        jax.debug.callback(self._show, index + 1)
+
+    def _show(self, done: ArrayLike) -> None:
+        from tqdm import tqdm
+
+        if self.bar is None:
+            self.bar = tqdm(
+                total=self.total,
+                desc="Simulating",
+                bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+            )
+        self.bar.update(int(done) - self.bar.n)  # type: ignore[arg-type]
+        if self.bar.n == self.total:
+            self.bar.close()
+            self.bar = None
+
+
+def raise_on_failure(y: Array, status: Array, t: Array) -> Array:
+    """Gives `y` back, so that under `jit` the check cannot be dropped while `y` is in use."""
+    if not is_traced(status, t):
+        _raise(status, t)
+        return y
+    nothing = jnp.zeros((), y.dtype)
+    check = lambda: jax.pure_callback(
+        _raise, jax.typeof(nothing), status, t, vmap_method="broadcast_all"
+    )
+    t = jax.lax.stop_gradient(t)
+    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), check, lambda: nothing)
+
+
+def _raise(status: ArrayLike, t: ArrayLike) -> np.ndarray:
+    status, t = np.asarray(status), np.asarray(t)
+    for member in np.argwhere(status != Status.RUNNING)[:1]:
+        what, cure = _CAUSES[Status(status[tuple(member)])]
+        which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
+        raise RuntimeError(
+            f"{which} {what} at t = {t[tuple(member)]:.6g} s. {cure} "
+            "With `throw=False` it returns, with NaN from that time on."
+        )
+    return np.zeros_like(t)
