@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from soromox._checks import as_float, check_shape
+from soromox._checks import as_argument, check_shape
 from soromox.native._fuse import fuse
 
 __all__ = ["checked", "numerical"]
@@ -36,7 +36,7 @@ def checked(robot: Any, name: str, value: Any) -> Any:
         shape, meaning = _ARC_LENGTHS[name]
     else:
         return value
-    array = as_float(name, value)
+    array = as_argument(name, value)
     if array.shape != shape:
         hint = " (for a batch, use `jax.vmap`)" if name in _VECTORS and array.ndim > 1 else ""
         check_shape(name, array, shape, meaning + hint)
