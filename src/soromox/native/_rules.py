@@ -163,7 +163,7 @@ def _along_rows(g: Graph, f: Callable[[list[int]], Any], x: Ids, axes: tuple) ->
         math.prod(shape), math.prod(x.shape[axis] for axis in axes)
     )
     of_row = lambda row: np.array(f(row.tolist()), np.int64)
-    if is_large(x.size, len(rows)) and len(rows) >= rows.shape[1] // 4:
+    if is_large(x.size // 8, len(rows)) and len(rows) >= rows.shape[1] // 4:
         results = scan(g, lambda _, row: ([], [of_row(*row)]), [], [], [rows], len(rows))[1][0]
     else:
         results = np.array([of_row(row) for row in rows])
@@ -259,6 +259,10 @@ def _iota(
     )
 
 
+def _empty(g: Graph, dtype: np.dtype, /, shape: tuple = (), **_: Any) -> Ids:
+    return np.full(shape, g.constant(0, dtype))
+
+
 def _move(f: Callable) -> Callable:
     return lambda g, dtype, /, *arrays, **params: f(*arrays, **params)
 
@@ -281,7 +285,7 @@ RULES: dict[str, Callable] = {
     "argmin": _extremum("le"),
     "dot_general": _dot_general,
     "iota": _iota,
-    "empty": lambda g, _, /, dtype, shape, **__: np.full(shape, g.constant(0, np.dtype(dtype))),
+    **dict.fromkeys(("empty", "empty2"), _empty),
     "dynamic_slice": _indexing.dynamic_slice,
     "dynamic_update_slice": _indexing.dynamic_update_slice,
     "gather": _indexing.gather,
