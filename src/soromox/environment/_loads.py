@@ -36,6 +36,10 @@ class Load(eqx.Module):
     def _check_for(self, robot: Any) -> None:
         """Refuse a robot that the load does not suit."""
 
+    def _stride(self, robot: Any, t: Scalar, q: Coordinates) -> ArrayLike:
+        """How far [m] the body may move in one static step without passing through something."""
+        return np.inf
+
 
 @final
 class PointLoad(Load):
