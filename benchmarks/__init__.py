@@ -1,0 +1,1 @@
+"""Benchmarks against other simulators. `python -m benchmarks --help` lists the options."""

@@ -1,0 +1,127 @@
+"""Measure both sides, one process at a time, and print the tables of docs/performance.md."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+from . import report
+from .workloads import WORKLOADS
+
+ROOT = Path(__file__).resolve().parents[1]
+OUTPUT = ROOT / "output" / "benchmarks"
+PLOT = ROOT / "docs" / "images" / "error-against-time.png"
+PEER_PACKAGES = ["soromox==0.5.0", "mujoco==4.*", "pyelastica==1.0.*", "pin"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "-k",
+        metavar="REGEX",
+        type=re.compile,
+        default="",
+        help=f"run the cases whose name WORKLOAD/ROBOT matches; workloads: {', '.join(WORKLOADS)}",
+    )
+    parser.add_argument(
+        "--only",
+        choices=["ours", "peers", "report"],
+        help="measure one side, or neither, and take the rest from the stored results",
+    )
+    parser.add_argument(
+        "--peer-python",
+        metavar="PATH",
+        help=f"an interpreter that has {' '.join(PEER_PACKAGES)} (default: create one)",
+    )
+    parser.add_argument(
+        "--search",
+        action="store_true",
+        help="search for upstream's best rollout settings and print them; takes about half an hour",
+    )
+    return parser.parse_args()
+
+
+def peer_python() -> Path:
+    """The peers have their own environment, since upstream has our import name."""
+    folder = ROOT / ".venv-peers"
+    python = folder / "bin" / "python"
+    if not python.exists():
+        venv.create(folder, with_pip=True, symlinks=True)
+    # The same JAX on both sides.
+    packages = [*PEER_PACKAGES, f"jax=={version('jax')}"]
+    subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True, stdout=sys.stderr)
+    return python
+
+
+def measure(python: str | Path, cases: list[tuple[str, str]]) -> Iterator[dict]:
+    """Run (workload, robot) cases and yield each process's measurements."""
+    # A first import compiles bytecode and reads the libraries from disk, which is not start-up.
+    warm_up = "import benchmarks.worker, diffrax, soromox.actuation, soromox.systems"
+    subprocess.run([python, "-c", warm_up], cwd=ROOT, check=True)
+    for robot in dict.fromkeys(robot for _, robot in cases):
+        names = [name for name, other in cases if other == robot]
+        shared = [name for name in names if not WORKLOADS[name].alone]
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder) / "measurements.json"
+            for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
+                environment = os.environ | {
+                    "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
+                    "JAX_ENABLE_COMPILATION_CACHE": "false",
+                    "JAX_PLATFORMS": "cpu",
+                    "BENCHMARK_START_TIME": str(time.time()),
+                }
+                command = [python, "-m", "benchmarks.worker", output, robot, *group]
+                subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)
+                yield json.loads(output.read_text())
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    cases = [(name, robot) for name, workload in WORKLOADS.items() for robot in workload.robots]
+    chosen = {case for case in cases if arguments.k.search("/".join(case))}
+    if not chosen:
+        sys.exit(f"-k {arguments.k.pattern} matches no case; a case's name is like one/pcs2.")
+    if arguments.search:
+        searches = [case for case in cases if case in chosen and case[0] == "search"]
+        for found in measure(arguments.peer_python or peer_python(), searches):
+            for measurement in found.values():
+                print(json.dumps(measurement.get("settings")))
+        return 0
+
+    chosen |= {(WORKLOADS[name].baseline or name, robot) for name, robot in chosen}
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for side in ("peers", "ours"):
+        store = OUTPUT / f"{side}.json"
+        results[side] = json.loads(store.read_text()) if store.exists() else {}
+        todo = [case for case in cases if case in chosen and side in WORKLOADS[case[0]].sides]
+        if todo and arguments.only in (None, side):
+            print(f"Measuring {side}", file=sys.stderr)
+            python = sys.executable if side == "ours" else arguments.peer_python or peer_python()
+            for measurements in measure(python, todo):
+                results[side] |= measurements
+                store.write_text(json.dumps(results[side]))
+
+    names = {f"{name}/{robot}" for name, robot in chosen}
+    ours, peers = (
+        {k: v for k, v in results[side].items() if k in names} for side in ("ours", "peers")
+    )
+    text, faults = report.write(ours, peers, PLOT)
+    print(text)
+    if arguments.only:
+        print("\nSome of these figures are stored ones, not measured side by side in this run.")
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

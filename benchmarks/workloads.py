@@ -1,0 +1,290 @@
+"""What is measured. A workload is one decorated function that runs unchanged on both sides.
+
+It takes a `Robot` and returns a dict with "seconds" and a "result" on which the sides must agree.
+`timing.measure` makes such a dict, and the report gives the workload a row for each robot.
+"""
+
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from . import peers, rollouts
+from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
+from .rollouts import TIP_ERROR, UPSTREAM_BEST, OurSetting, from_rest, rms_distance, trial
+from .timing import best_time, measure
+
+BATCH = 256
+MEMORY_BATCH = 4096
+OURS, PEERS, BOTH = ("ours",), ("peers",), ("ours", "peers")
+
+
+def relative_deviation(result, expected) -> float:
+    return float(np.max(np.abs(np.subtract(result, expected))) / np.max(np.abs(expected)))
+
+
+@dataclass(frozen=True)
+class Workload:
+    """
+    Attributes:
+        title: Its label in the table of ratios; without one the report treats it separately.
+        goal: The least ratio of the peer's time to ours.
+        baseline: The workload whose peer measurement stands in where this one has none.
+        alone: Whether it needs a process of its own. That follows the robot's shared process,
+            and finds the cache as it was left.
+        deviation, bound: The sides agree if `deviation(peer's result, ours) <= bound`. Upstream's
+            Gauss rule is good to 1e-7, and solving with the inertia matrix amplifies that.
+    """
+
+    run: Callable[..., dict]
+    title: str | None = None
+    goal: float | None = None
+    robots: tuple[str, ...] = tuple(ROBOTS)
+    sides: tuple[str, ...] = BOTH
+    baseline: str | None = None
+    alone: bool = False
+    deviation: Callable = relative_deviation
+    bound: float = 1e-5
+
+
+WORKLOADS: dict[str, Workload] = {}
+
+
+def workload(*args, **options) -> Callable:
+    """Register a function under its name. A process runs workloads in the order of this file."""
+
+    def register(run):
+        WORKLOADS[run.__name__] = Workload(run, *args, **options)
+        return run
+
+    return register
+
+
+# Rollouts
+
+_PATHS_AGREE = {"deviation": rms_distance, "bound": 2 * TIP_ERROR}
+
+
+@workload("Process start to first trajectory, empty cache", 1, **_PATHS_AGREE)
+def start(robot):
+    """Upstream takes its quickest way to an accurate trajectory; we take the default arguments."""
+    if UPSTREAM:
+        _, y = rollouts.run_once(robot, UPSTREAM_BEST[robot.name][1], 1.0)
+    else:
+        y = from_rest(robot, robot.u)
+    jax.block_until_ready(y)
+    seconds = time.time() - float(os.environ["BENCHMARK_START_TIME"])
+    return {"seconds": seconds, "result": robot.tip_path(y)}
+
+
+@workload("The same, second run", 3, sides=OURS, baseline="start", alone=True, **_PATHS_AGREE)
+def restart(robot):
+    """Neither side has JAX's persistent cache, so upstream's second run repeats its first."""
+    return start(robot)
+
+
+@workload("3 s rollout to 0.1 mm", 100, deviation=rms_distance, bound=TIP_ERROR)
+def rollout(robot):
+    """Our result is the converged path, so that agreement also checks upstream's accuracy."""
+    if UPSTREAM:
+        return trial(robot, UPSTREAM_BEST[robot.name][0])
+    converged = rollouts.converged_path(robot)
+    trials = rollouts.search(robot, rollouts.our_ladders(), converged, budget=0.03)
+    best = trial(robot, min(trials, key=lambda t: t["seconds"])["setting"])
+    return best | {"result": converged, "error": rms_distance(best["result"], converged)}
+
+
+# Forward dynamics
+
+
+def _state(robot, *batch):
+    """A bent, moving state."""
+    return np.random.default_rng(0).uniform(-0.1, 0.1, (*batch, 2 * robot.dofs))
+
+
+def _scan(model, y, u, steps):
+    """The mean of ẏ over Euler steps that are small enough to be stable on every robot."""
+
+    def step(carry, _):
+        y, total = carry
+        yd = model.forward_dynamics(0.0, y, None if u is None else (u,))
+        return (y + 1e-8 * yd, total + yd), None
+
+    return jax.lax.scan(step, (y, jnp.zeros_like(y)), length=steps)[0][1] / steps
+
+
+def _one(robot):
+    steps = 2000 // robot.segments
+    scan = lambda y, u: _scan(robot.model, y, u, steps)
+    return measure(scan, _state(robot), robot.u, evaluations=steps)
+
+
+@workload("One robot, per evaluation", 15)
+def one(robot):
+    if UPSTREAM:
+        return _one(robot)
+    from soromox.native import explain
+
+    measured = _one(robot)
+    dynamics = lambda y, u: robot.model.forward_dynamics(0.0, y, (u,))
+    reports = explain(dynamics, _state(robot), robot.u)
+    if not all(report.native for report in reports):
+        raise RuntimeError(f"The dynamics of {robot.name} fell back to XLA: {reports}")
+    return measured | {"operations": sum(report.operations for report in reports)}
+
+
+@workload(f"{BATCH} robots, per evaluation", 30)
+def batch(robot):
+    steps = 40 // robot.segments
+    scan = jax.vmap(lambda y, u: _scan(robot.model, y, u, steps))
+    inputs = np.tile(robot.u, (BATCH, 1))
+    return measure(scan, _state(robot, BATCH), inputs, evaluations=BATCH * steps)
+
+
+@workload(f"{BATCH} robots with different params", 30)
+def batch_params(robot):
+    """The densities differ, but every array of the model has a batch axis."""
+    steps = 40 // robot.segments
+    models = eqx.filter_jit(eqx.filter_vmap(robot.scaled))(np.linspace(0.8, 1.2, BATCH))
+    arrays, rest = eqx.partition(models, eqx.is_array)
+    scan = jax.vmap(lambda arrays, y, u: _scan(eqx.combine(arrays, rest), y, u, steps))
+    inputs = np.tile(robot.u, (BATCH, 1))
+    return measure(scan, arrays, _state(robot, BATCH), inputs, evaluations=BATCH * steps)
+
+
+@workload("Reverse gradient, per step", 12)
+def gradient(robot):
+    """With respect to the initial state and the input."""
+    steps = 400 // robot.segments
+    loss = lambda y, u: jnp.sum(_scan(robot.model, y, u, steps) ** 2)
+    slope = lambda y, u: jnp.concatenate(jax.grad(loss, argnums=(0, 1))(y, u))
+    return measure(slope, _state(robot), robot.u, evaluations=steps)
+
+
+@workload("Rigid chain, against Pinocchio's `aba`", 1, robots=("umarm",), bound=1e-9)
+def chain(robot):
+    """Without input, as Pinocchio has no muscles."""
+    y, steps = _state(robot), 1000
+    if UPSTREAM:
+        return peers.pinocchio_chain(y)
+    measured = measure(lambda y: _scan(robot.model, y, None, steps), y, evaluations=steps)
+    return measured | {"result": robot.model.forward_dynamics(0.0, y)[robot.dofs :]}
+
+
+_XLA = {"robots": ("pcs2", "gvs2"), "sides": OURS}
+
+
+@workload("Forced XLA, one robot", 1, baseline="one", **_XLA)
+def xla_one(robot):
+    from soromox.native import use_xla
+
+    with use_xla():
+        return _one(robot)
+
+
+@workload(f"Forced XLA, {BATCH} robots", 1, baseline="batch", **_XLA)
+def xla_batch(robot):
+    from soromox.native import use_xla
+
+    with use_xla():
+        return batch(robot)
+
+
+# Eager calls
+
+
+def _eager(method, *args):
+    args, calls = jax.device_put(args), 100
+    call = lambda: jax.block_until_ready(method(*args))
+    result = call()
+    seconds, _ = best_time(lambda: [call() for _ in range(calls)], budget=0.2)
+    return {"seconds": seconds / calls, "result": result}
+
+
+@workload("Eager `forward_kinematics`", 2, robots=("pcs2", "gvs2"))
+def eager_pose(robot):
+    return _eager(robot.model.forward_kinematics, _state(robot)[: robot.dofs], 0.45)
+
+
+@workload("Eager `inertia_matrix`", 2, robots=("pcs2", "gvs2"))
+def eager_inertia(robot):
+    return _eager(robot.model.inertia_matrix, _state(robot)[: robot.dofs])
+
+
+# Error against time, for the rod falling under its own weight
+
+
+@workload(robots=("pcs2", "pcs8", "gvs2"), sides=PEERS)
+def fall_upstream(robot):
+    setting = UPSTREAM_BEST[robot.name][0]
+    return {"trials": [trial(robot, setting, pull=0.0, budget=0.2)]}
+
+
+@workload(robots=("pcs2", "pcs8", "pcs20", "gvs1", "gvs2"), sides=OURS)
+def fall(robot):
+    settings = [OurSetting("solver_dt", step) for step in (0.1, 0.05, 0.03, 0.02, 0.01)]
+    return {"trials": [trial(robot, s, pull=0.0, budget=0.05) for s in settings]}
+
+
+@workload(robots=("pcs80", "gvs8"), sides=OURS)
+def fall_converged(robot):
+    fall = lambda dt, duration: from_rest(robot, 0 * robot.u, duration, solver_dt=dt)
+    path = robot.tip_path(fall(0.005, DURATION))
+    if robot.family == "GVS":
+        return {"converged": path}
+    return {"converged": path, "sag": robot.tip_path(fall(0.05, 10 * DURATION))[-1]}
+
+
+@workload(robots=("rod",), sides=PEERS)
+def fall_mujoco(_):
+    return peers.mujoco_trials()
+
+
+@workload(robots=("rod",), sides=PEERS)
+def fall_pyelastica(_):
+    return peers.elastica_trials()
+
+
+# Limits of the machine
+
+
+def _peak_memory(result) -> dict:
+    if not np.all(np.isfinite(result)):
+        raise RuntimeError("The result is not finite.")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"bytes": peak if sys.platform == "darwin" else 1024 * peak}
+
+
+@workload(robots=("pcs2",), sides=OURS, alone=True)
+def memory_batch(robot):
+    inputs = np.outer(np.linspace(0.5, 1.0, MEMORY_BATCH), robot.u)
+    return _peak_memory(jax.jit(jax.vmap(lambda u: from_rest(robot, u)))(inputs))
+
+
+@workload(robots=("pcs2",), sides=OURS, alone=True)
+def memory_gradient(robot):
+    loss = lambda u: jnp.sum(from_rest(robot, u, duration=10.0) ** 2) * SAVE_DT
+    return _peak_memory(jax.jit(jax.grad(loss))(robot.u))
+
+
+@workload(robots=("pcs2",), sides=OURS)
+def peak(_):
+    """The rate [1/s] of floating-point operations in a large matrix product, on all cores."""
+    n = 2000
+    matrix = np.ones((n, n))
+    return {"rate": 2 * n**3 / best_time(lambda: matrix @ matrix)[0]}
+
+
+# Runs only under `--search`
+
+
+@workload(sides=())
+def search(robot):
+    return {"settings": rollouts.search_upstream(robot)}
