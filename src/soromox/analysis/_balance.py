@@ -1,0 +1,173 @@
+"""The forces on a robot at rest, their derivatives, and the scales that they are judged by."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import lineax as lx
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from soromox._checks import check_finite, check_type
+from soromox.environment._loads import as_loads, total_force
+from soromox.mechanics import _dynamics, _springs
+from soromox.mechanics._chain import Run
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
+from soromox.native._fuse import fuse
+from soromox.systems import SoftRobot
+from soromox.systems._methods import checked
+
+__all__: list[str] = []
+
+Matrix = Float[Array, "dof dof"]
+Channels = Float[Array, " channels"]
+
+
+def precision(power: float) -> float:
+    """A power of the rounding error, so that one tolerance serves 32 and 64 bits."""
+    return float(jnp.finfo(jnp.result_type(float)).eps) ** power
+
+
+def diagonal(matrix: Matrix) -> Coordinates:
+    return matrix[np.diag_indices(len(matrix))]
+
+
+def frozen(tree: Any) -> Any:
+    """Without derivatives. Leaves that are not arrays stay as they are."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.Array) else x, tree)
+
+
+def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) -> Array:
+    """A finite `q`, `qd` or `u`, or an argument `like` one. `None` is zero."""
+    size = robot.num_actuators if (like or name) == "u" else robot.num_dofs
+    if value is None:
+        return np.zeros(size, jnp.result_type(float))  # type: ignore[return-value]
+    try:
+        vector = checked(robot, like or name, value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace(f"`{like}`", f"`{name}`")) from None
+    check_finite(name, vector)
+    return vector
+
+
+class Balance(NamedTuple):
+    """A robot under a constant input, with its loads as they are at t = 0."""
+
+    robot: Any
+    u: Channels
+    loads: tuple
+
+    @staticmethod
+    def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
+        check_type("robot", robot, SoftRobot)
+        return Balance(robot, as_vector(robot, "u", u), as_loads(loads, robot))
+
+    def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
+        """The states beyond q and q̇, once they have settled."""
+        if hasattr(self.robot, "_steady_auxiliary"):
+            return self.robot._steady_auxiliary(q, self.u)
+        return jnp.zeros(self.robot._num_auxiliary)
+
+    def load(self, q: Coordinates, qd: Coordinates) -> Coordinates:
+        return total_force(self.loads, self.robot, jnp.zeros(()), q, qd)
+
+    def resistance(self, q: Coordinates, qd: Coordinates, z: Array) -> tuple[Coordinates, Array]:
+        """τ_el + D q̇ − τ_u − τ_ext, and ż."""
+        applied, zd = self.robot._applied(q, qd, z, self.u)
+        return _springs.restoring_force(self.robot._chain(), q, qd) - applied - self.load(q, qd), zd
+
+
+@fuse
+def imbalance(balance: Balance, q: Coordinates) -> Coordinates:
+    """r = G + τ_el − τ_u − τ_ext, which vanishes at an equilibrium."""
+    resistance, _ = balance.resistance(q, jnp.zeros_like(q), balance.steady(q))
+    return balance.robot.gravitational_force(q) + resistance
+
+
+class Tangent(NamedTuple):
+    """The imbalance near one configuration."""
+
+    force: Coordinates
+    stiffness: Matrix  # ∂r/∂q, which is not symmetric under follower loads or friction
+    stride: Scalar  # the longest step that the loads allow, in lengths of the robot
+
+
+def tangent(balance: Balance, q: Coordinates, needed: Any = True) -> Tangent:
+    """One kernel for every analysis. Members of a batch that are not `needed` cost nothing."""
+    return _tangent(balance, q, jnp.asarray(needed, bool))
+
+
+@fuse
+def _tangent(balance: Balance, q: Coordinates, needed: Array) -> Tangent:
+    def evaluate(q: Coordinates) -> Tangent:
+        stiffness, force = jax.jacfwd(lambda q: (imbalance(balance, q),) * 2, has_aux=True)(q)
+        return Tangent(force, stiffness, _stride(*frozen((balance, q))))
+
+    skip = lambda q: Tangent(jnp.zeros_like(q), jnp.zeros(2 * q.shape), jnp.ones(()))
+    return jax.lax.cond(needed, evaluate, skip, q)
+
+
+def _stride(balance: Balance, q: Coordinates) -> Scalar:
+    robot, loads = balance.robot, [load for load in balance.loads if hasattr(load, "_stride")]
+    strides = [load._stride(robot, jnp.zeros(()), q) for load in loads]
+    return jnp.min(jnp.array([np.inf, *strides])) / robot.length
+
+
+class Scales(NamedTuple):
+    """Coordinates x, with q = B x, in which the body's own stiffness is the identity."""
+
+    basis: Matrix  # B, upper triangular
+    motion: Matrix  # xᵀ motion x is the mean square of rotation and of displacement / length
+
+    def size(self, x: Coordinates) -> Scalar:
+        """How far x moves the body: about 1 for a turn by a radian."""
+        return jnp.sqrt(jnp.abs(x @ self.motion @ x))
+
+    def reduced(self, matrix: Matrix) -> Matrix:
+        return self.basis.T @ matrix @ self.basis
+
+    def solve(self, stiffness: Matrix, force: Coordinates) -> Coordinates:
+        """The deflection under a force. It stays finite along a neutral direction."""
+        matrix = self.reduced(stiffness) + precision(0.85) * np.eye(len(force))
+        return self.basis @ solve(matrix, self.basis.T @ force)
+
+
+def solve(matrix: Matrix, vector: Coordinates) -> Coordinates:
+    return lx.linear_solve(lx.MatrixLinearOperator(matrix), vector, lx.LU(), throw=False).value
+
+
+def scales(robot: SoftRobot) -> Scales:
+    """They change no result, so they carry no derivative."""
+    return _scales(frozen(robot))
+
+
+@fuse
+def _scales(robot: SoftRobot) -> Scales:
+    chain, L, eye = robot._chain(), robot.length, np.eye(robot.num_dofs)
+    inertias = [run.inertia for run in chain.runs if run.inertia is not None]
+    count = sum(inertia.mass.size for inertia in inertias)
+
+    def even(run: Run) -> Run:
+        """With like balls for masses, so that the mass matrix measures geometry alone."""
+        if run.inertia is None:
+            return run
+        ball = jnp.concatenate([jnp.ones(3), jnp.ones(3) / L**2]) / count
+        balls = Inertia.of_sections(jnp.broadcast_to(ball, (*run.inertia.mass.shape, 6)))
+        return dataclasses.replace(run, inertia=balls, armature=None)
+
+    bare = dataclasses.replace(chain, runs=tuple(map(even, chain.runs)), masses=None)
+    rest = State.at_rest(jnp.zeros(robot.num_dofs))
+    motion = _dynamics.mass_matrix(bare, _dynamics.sweep(bare, rest))
+
+    # Where the body has no stiffness of its own, a share of its weight stands in.
+    weight = sum(inertia.mass.sum() for inertia in inertias) * (1 + jnp.abs(chain.gravity).sum())
+    K, stand_in = _springs.stiffness_matrix(chain), 0.1 * weight * L * diagonal(motion)
+    own = diagonal(K)
+    root = jnp.linalg.cholesky(K + jnp.where(own > 0, 0.0, stand_in) * eye)
+    definite = jnp.all(diagonal(root) ** 2 > 10 * precision(1) * own)
+    root = jnp.where(definite, root, jnp.sqrt(jnp.abs(own) + stand_in) * eye)
+    basis = solve_triangular(root, eye, lower=True).T
+    return Scales(basis, basis.T @ motion @ basis)

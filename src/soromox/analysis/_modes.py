@@ -1,0 +1,134 @@
+"""Natural frequencies, damping ratios and mode shapes."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float
+
+from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced
+from soromox.analysis._balance import Balance, Matrix, as_vector, precision, scales, tangent
+from soromox.analysis._stability import dissipation, is_symmetric
+from soromox.analysis._statics import require, static_equilibrium
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import filtered_jit
+from soromox.systems import GVS, PCS, PlanarPCS, SoftRobot
+
+__all__ = ["VibrationModes", "damping_for_ratio", "vibration_modes"]
+
+Spectrum = tuple[Complex[Array, " dof"], Complex[Array, "dof dof"]]
+
+
+class VibrationModes(eqx.Module):
+    """The solutions of K φ = ω² M φ, where K is the tangent stiffness.
+
+    Attributes:
+        frequencies: ω / 2π [Hz], ascending. A mode that buckles (ω² < 0) has minus |ω| / 2π, and
+            two that flutter (ω² complex) share the real part.
+        damping_ratios: Each mode's own damping over its critical damping; −1 if it buckles.
+        shapes: In columns, with φᵀ M φ = 1. Two modes that flutter hold the real and the imaginary
+            part of their shape.
+        stable: False for a mode that buckles, flutters or has negative damping.
+    """
+
+    frequencies: Float[Array, " dof"]
+    damping_ratios: Float[Array, " dof"]
+    shapes: Matrix
+    stable: Bool[Array, " dof"]
+
+
+def vibration_modes(
+    robot: SoftRobot, q: ArrayLike | None = None, u: ArrayLike | None = None, *, loads: Any = ()
+) -> VibrationModes:
+    """The modes about `q`, by default the equilibrium, stiffened by gravity, `u` and `loads`."""
+    balance = Balance.of(robot, u, loads)
+    q = static_equilibrium(robot, u, loads=balance.loads).q if q is None else q
+    return _decomposed(*_matrices(balance, as_vector(robot, "q", q)))
+
+
+def damping_for_ratio(robot: SoftRobot, ratio: ArrayLike) -> Scalar:
+    """The material damping coefficient [Pa·s] that gives the first mode this damping ratio.
+
+    The mode is that of the robot at rest without input. Passive dampers count toward the ratio.
+    """
+    check_type("robot", robot, SoftRobot)
+    ratio = as_shaped("ratio", ratio, ())
+    check_nonnegative("ratio", ratio)
+    bare = vibration_modes(_with_material_damping(robot, 0.0))
+    unit = vibration_modes(_with_material_damping(robot, 1.0))
+    given, gain = bare.damping_ratios[0], unit.damping_ratios[0] - bare.damping_ratios[0]
+    if not is_traced(ratio, given) and ratio < given < np.inf:
+        raise ValueError(
+            f"`ratio` must be at least {given:.4g}, which the robot's dampers already give its "
+            f"first mode; got {ratio}."
+        )
+    message = (
+        "No material damping gives the first mode this ratio: the robot buckles, the mode does not "
+        "deform the material, or passive dampers already give more. See `vibration_modes(robot)`."
+    )
+    return require((ratio - given) / gain, bare.stable[0] & (gain > 0) & (ratio >= given), message)
+
+
+def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
+    if isinstance(robot, GVS):
+        return robot.update_link_params(damping_coefficient=np.full(robot.num_segments, value))
+    if isinstance(robot, PCS | PlanarPCS):
+        return robot.update_params(material_damping_coefficient=value, damping_matrix=None)
+    raise TypeError(
+        "`robot` must have a material damping coefficient, as PCS, PlanarPCS, ISupport and GVS do; "
+        f"got {type(robot).__name__}. Scale its dampers instead: the ratios of `vibration_modes` "
+        "are proportional to them."
+    )
+
+
+@filtered_jit
+def _matrices(balance: Balance, q: Coordinates) -> tuple[Matrix, ...]:
+    units, mass = scales(balance.robot), balance.robot.inertia_matrix(q)
+    matrices = mass, dissipation(balance, q).damping, tangent(balance, q).stiffness
+    return units.basis, *map(units.reduced, matrices)
+
+
+@jax.jit
+def _decomposed(basis: Matrix, M: Matrix, D: Matrix, K: Matrix) -> VibrationModes:
+    S = jnp.linalg.cholesky(M).T
+    to_x = solve_triangular(S, np.eye(len(S)))
+    # Inverting about the middle of the spectrum keeps both its ends accurate.
+    slowest = 1 / jax.lax.stop_gradient(jnp.sum(S**2))
+    middle = jax.lax.stop_gradient(jnp.sqrt(slowest * jnp.sum(to_x**2)))
+    inverses, V = _eigen(S @ jnp.linalg.solve(K + middle * M, S.T), is_symmetric(K))
+    squares = 1 / inverses - middle
+    V = V / jnp.take_along_axis(V, jnp.argmax(jnp.abs(V), axis=0)[None], axis=0)
+    rates = jnp.diag(jnp.linalg.solve(V, to_x.T @ D @ to_x @ V)).real
+
+    noise = precision(1 / 2) * (slowest + jnp.abs(squares))
+    neutral, flutters = jnp.abs(squares) < noise, jnp.abs(squares.imag) > noise
+    buckles = ~flutters & (squares.real < -noise)
+    omega = jnp.sqrt(jnp.where(neutral, 1.0, jnp.where(buckles, -squares, squares)))
+    ratios = (rates / 2 + jnp.where(flutters, omega.imag, 0.0)) / jnp.abs(omega)
+    ratios = jnp.where(buckles, -1.0, jnp.where(neutral & (rates > 0), np.inf, ratios))
+    frequencies = jnp.where(neutral, 0.0, jnp.where(buckles, -1, 1) * omega.real / (2 * np.pi))
+
+    shapes = jnp.where(inverses.imag < 0, V.imag, V.real)
+    shapes = basis @ to_x @ (shapes / jnp.linalg.norm(shapes, axis=0))
+    stable, order = ~buckles & ~flutters & (ratios > -precision(1 / 2)), jnp.argsort(frequencies)
+    return VibrationModes(frequencies[order], ratios[order], shapes[:, order], stable[order])
+
+
+@jax.custom_jvp
+def _eigen(A: Matrix, symmetric: Bool[Array, ""]) -> Spectrum:
+    """Eigenvalues and vectors, with derivatives that stay finite where a round rod has twins."""
+    kind = jnp.result_type(A, 1j)
+    orthogonal = lambda: tuple(x.astype(kind) for x in jnp.linalg.eigh(A))
+    return jax.lax.cond(symmetric, orthogonal, lambda: tuple(jnp.linalg.eig(A)))
+
+
+@_eigen.defjvp
+def _eigen_jvp(primals: tuple, tangents: tuple) -> tuple[Spectrum, Spectrum]:
+    values, V = _eigen(*primals)
+    change, gaps = jnp.linalg.inv(V) @ (tangents[0].astype(V.dtype) @ V), values - values[:, None]
+    apart = jnp.abs(gaps) > precision(7 / 8) * jnp.abs(values).max()
+    mixing = jnp.where(apart, 1 / jnp.where(apart, gaps, 1.0), 0.0)
+    return (values, V), (jnp.diag(change), V @ (mixing * change))

@@ -1,0 +1,141 @@
+"""An Optimistix root finder that follows a robot to the equilibrium that it would settle into.
+
+With the imbalance r and its derivative J in the coordinates of `Scales`, each step solves
+
+    (J + σ I) δ = −(r + min(σ, ν) x)
+
+for about the least shift σ ≥ 0 that keeps δ inside a trust region and leading downhill. Since
+r + ν x = 0 is the equilibrium under the share 1 / (1 + ν) of all loads, a shift below ν raises the
+load, and becomes the next ν. A shift above ν is an implicit Euler step of creep under the present
+load, which carries the robot through buckling and snapping. With σ = 0 it is Newton's method.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+from jaxtyping import Array, Bool, Float
+
+from soromox.analysis._balance import Balance, Matrix, Scales, Tangent, diagonal, precision, tangent
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import fuse
+
+__all__: list[str] = []
+
+_LONGEST_STEP = 0.5  # by `Scales.size`
+_TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per unit of that size
+
+
+class _Path(NamedTuple):
+    x: Coordinates  # from the start
+    step: Coordinates  # the last one
+    withheld: Scalar  # ν
+    shift: Scalar  # the last σ above zero
+    radius: Scalar
+    converged: Bool[Array, ""]
+    stuck: Bool[Array, ""]
+
+
+class Settling(optx.AbstractRootFinder):
+    """For `args` a `Balance`. Options: its `scales`, and whether the loads are to be `ramped`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    norm: Any = optx.max_norm
+
+    def init(self, fn: Any, q: Coordinates, args: Balance, options: dict, *_: Any) -> _Path:
+        numbers = jnp.where(options["ramped"], np.inf, 0.0), 0.1, _LONGEST_STEP
+        zero, no = jnp.zeros_like(q), jnp.array(False)
+        return _Path(zero, zero, *(jnp.asarray(x, q.dtype) for x in numbers), no, no)
+
+    def step(  # type: ignore[override]
+        self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
+    ) -> tuple[Coordinates, _Path, None]:
+        local = tangent(args, q, ~(path.converged | path.stuck))
+        return *_advance(options["scales"], local, q, path), None
+
+    def terminate(  # type: ignore[override]
+        self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
+    ) -> tuple[Array, optx.RESULTS]:
+        return path.converged | path.stuck, optx.RESULTS.successful
+
+    def postprocess(self, fn: Any, q: Coordinates, aux: None, *_: Any) -> tuple:  # type: ignore[override]
+        return q, aux, {}
+
+
+@fuse
+def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tuple:
+    def advance(local: Tangent) -> tuple[Coordinates, _Path]:
+        r, J = scales.basis.T @ local.force, scales.reduced(local.stiffness)
+        radius = jnp.minimum(path.radius, local.stride / _TIP_OVER_MEAN)
+        step, shift = _least_shift(scales, r, J, path, radius)
+        size, last = scales.size(step), scales.size(path.step)
+        settled = (size < precision(1 / 2)) | (scales.size(r) < precision(3 / 4))
+        # A step that undoes the last one has overshot. One that carries on may be longer.
+        turned = step @ scales.motion @ path.step < -0.3 * size * last
+        onward = _Path(
+            path.x + step,
+            step,
+            jnp.minimum(shift, path.withheld),
+            jnp.where(shift > 0, shift, path.shift),
+            jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, _LONGEST_STEP)),
+            (shift == 0) & settled,
+            jnp.array(False),
+        )
+        # Where the forces are not finite, go back half way.
+        back = path._replace(x=path.x - path.step / 2, step=path.step / 2, radius=last / 4)
+        back = back._replace(stuck=~(last > precision(1 / 2)))
+        new = jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(size), a, b), onward, back)
+        return q + scales.basis @ jnp.where(jnp.isfinite(size), step, -path.step / 2), new
+
+    return jax.lax.cond(path.converged | path.stuck, lambda _: (q, path), advance, local)
+
+
+def _least_shift(
+    scales: Scales, r: Coordinates, J: Matrix, path: _Path, radius: Scalar
+) -> tuple[Coordinates, Scalar]:
+    """The step and its shift, by bisection. The step is NaN if no shift serves."""
+    eye = np.eye(len(r))
+    conservative = jnp.sum((J - J.T) ** 2) <= 0.04 * jnp.sum((J - eye) ** 2)
+
+    def attempt(search: tuple) -> tuple:
+        low, high, shift, best, _, count = search
+        # The floor keeps neutral directions, as round a buckled rod, from blowing up the step.
+        matrix = J + (shift + precision(3 / 8)) * eye
+        step, pivots, parts = _eliminate(matrix, -r - jnp.minimum(shift, path.withheld) * path.x)
+        # A negative pivot sends the step uphill, unless symmetry leaves it without a force. Other
+        # loads than conservative ones make pairs of such pivots that mean nothing.
+        excited = parts**2 * diagonal(scales.motion) > precision(3 / 2)
+        uphill = jnp.sum((pivots < 0) & excited)
+        size = scales.size(step)
+        good = (size <= radius) & (jnp.where(conservative, uphill, uphill % 2) == 0)
+        low, high = jnp.where(good, low, shift), jnp.where(good, shift, high)
+        enough = (shift == 0) | (size > radius / 2) | (shift < precision(3 / 8))
+        done = (good & enough) | (high < 1.01 * low)
+        between = jnp.where(low > 0, jnp.sqrt(low * high), high / 4)
+        following = jnp.where(high < np.inf, between, jnp.where(low > 0, 4 * low, path.shift))
+        return low, high, following, jnp.where(good, step, best), done, count + 1
+
+    zero = jnp.zeros_like(radius)
+    start = zero, zero + np.inf, zero, jnp.full_like(r, np.nan), False, 0
+    _, shift, _, step, _, _ = jax.lax.while_loop(lambda s: ~s[4] & (s[5] < 60), attempt, start)
+    return step, shift
+
+
+def _eliminate(A: Matrix, b: Coordinates) -> tuple[Coordinates, Coordinates, Coordinates]:
+    """A⁻¹ b by Gauss–Jordan without row swaps; the pivots; and the part of b that each one takes.
+
+    A symmetric A has as many negative pivots as negative eigenvalues.
+    """
+
+    def step(rows: Float[Array, "dof dof+1"], k: Array) -> tuple:
+        pivot = rows[k, k]
+        row = rows[k] * (1 / pivot)
+        reduce = lambda _, x: (None, jnp.where(x[1] == k, row, x[0] - x[0][k] * row))
+        return jax.lax.scan(reduce, None, (rows, index), unroll=small)[1], (pivot, row[-1])
+
+    index, small = np.arange(len(b), dtype=np.int32), len(b) <= 16
+    rows, (pivots, parts) = jax.lax.scan(step, jnp.column_stack([A, b]), index, unroll=small)
+    return rows[:, -1], pivots, parts

@@ -1,0 +1,110 @@
+"""Small motions about a configuration: their equations, and whether they grow."""
+
+from typing import Any, NamedTuple
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from soromox.analysis._balance import (
+    Balance,
+    Matrix,
+    Scales,
+    as_vector,
+    diagonal,
+    precision,
+    scales,
+)
+from soromox.mechanics._spatial import Coordinates
+from soromox.native._fuse import fuse
+from soromox.systems import SoftRobot
+
+__all__ = ["linearize"]
+
+
+def linearize(
+    robot: SoftRobot,
+    q: ArrayLike,
+    qd: ArrayLike | None = None,
+    u: ArrayLike | None = None,
+    *,
+    loads: Any = (),
+) -> tuple[Float[Array, "state state"], Float[Array, "state channels"]]:
+    """(A, B) of δẏ = A δy + B δu. States beyond q and q̇ are taken at their steady values."""
+    balance = Balance.of(robot, u, loads)
+    return _linearize(balance, as_vector(robot, "q", q), as_vector(robot, "qd", qd))
+
+
+@fuse
+def _linearize(balance: Balance, q: Coordinates, qd: Coordinates) -> tuple[Array, Array]:
+    robot, y = balance.robot, jnp.concatenate([q, qd, balance.steady(q)])
+    rates = lambda y, u: robot._rates(y, u, balance.load(*robot.split_state(y)[:2]))
+    return jax.jacfwd(rates, (0, 1))(y, balance.u)
+
+
+class Dissipation(NamedTuple):
+    """What moves the forces apart from q, at rest. z are the states beyond q and q̇."""
+
+    damping: Matrix  # ∂r/∂q̇
+    coupling: Float[Array, "dof z"]  # ∂r/∂z
+    steady: Float[Array, "z dof"]  # ∂z/∂q, once settled
+    rates: tuple[Array, Array, Array]  # ∂ż/∂q, ∂ż/∂q̇, ∂ż/∂z
+
+
+@fuse
+def dissipation(balance: Balance, q: Coordinates) -> Dissipation:
+    at = q, jnp.zeros_like(q), balance.steady(q)
+    by = lambda i: jax.jacfwd(lambda *x: fuse(Balance.resistance)(balance, *x), i)(*at)
+    (_, by_q), (damping, by_qd), (coupling, by_z) = map(by, range(3))
+    return Dissipation(damping, coupling, jax.jacfwd(balance.steady)(q), (by_q, by_qd, by_z))
+
+
+def is_stable(
+    balance: Balance, q: Coordinates, stiffness: Matrix, converged: Bool[Array, ""]
+) -> Bool[Array, ""]:
+    """Whether q is an equilibrium about which no small motion grows."""
+    units, parts = scales(balance.robot), dissipation(balance, q)
+    decided, stable = _by_energy(units, stiffness, parts.damping)
+    decided = ~converged | (decided & (balance.robot._num_auxiliary == 0))
+    spectrum = lambda: _by_spectrum(units, balance.robot.inertia_matrix(q), stiffness, parts)
+    # A batch skips the eigenvalues too, unless one of its members needs them.
+    otherwise = jax.lax.cond(eqxi.unvmap_all(decided), lambda: stable, spectrum)
+    return converged & jnp.where(decided, stable, otherwise)
+
+
+def is_symmetric(matrix: Matrix) -> Bool[Array, ""]:
+    return jnp.sum((matrix - matrix.T) ** 2) <= precision(3 / 2) * jnp.sum(matrix**2)
+
+
+@fuse
+def _by_energy(units: Scales, stiffness: Matrix, damping: Matrix) -> tuple[Array, Array]:
+    """Whether energy decides, as under conservative forces and true damping; and its verdict."""
+    J, D, eye = units.reduced(stiffness), units.reduced(damping), np.eye(len(damping))
+    definite = lambda A: jnp.all(diagonal(jnp.linalg.cholesky(A)) > 0)
+    passive = (jnp.sum(D**2) == 0) | definite(D + precision(3 / 4) * diagonal(D).sum() * eye)
+    return is_symmetric(J) & is_symmetric(D) & passive, definite(J + precision(1 / 2) * eye)
+
+
+def _by_spectrum(units: Scales, mass: Matrix, stiffness: Matrix, parts: Dissipation) -> Array:
+    """The Cayley transform of E ẏ = F y takes its decaying eigenvalues into the unit disc.
+
+    Unlike E⁻¹F, it keeps the slow modes accurate beside shear waves that are 10⁶ times as fast.
+    """
+    B, (by_q, by_qd, by_z), eye = units.basis, parts.rates, np.eye(len(mass))
+    S = jnp.linalg.cholesky(units.reduced(mass)).T  # y = [x, S ẋ, z]
+    J = units.reduced(stiffness - parts.coupling @ parts.steady) + precision(1 / 2) * eye
+    none, wide = np.zeros_like(eye), np.zeros(by_q.shape)
+    E = jnp.block(
+        [
+            [S, none, wide.T],
+            [units.reduced(parts.damping), S.T, wide.T],
+            [-by_qd @ B, wide, np.eye(len(by_z))],
+        ]
+    )
+    F = jnp.block([[none, eye, wide.T], [-J, none, -B.T @ parts.coupling], [by_q @ B, wide, by_z]])
+    E = E / jnp.linalg.norm(S)  # time in periods of about the slowest mode
+    cayley = jnp.linalg.solve(F - E, F + E)
+    largest = jnp.abs(jnp.linalg.eigvals(jnp.nan_to_num(cayley))).max()
+    return jnp.isfinite(cayley).all() & (largest <= 1 + precision(1 / 2))
