@@ -1,0 +1,164 @@
+"""The laws of mechanics, for every family: straight, nearly straight and bent."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from robots import ROBOTS, random_state
+from scipy.integrate import simpson
+
+from soromox import native, presets
+from soromox.systems import SystemState
+
+families = pytest.mark.parametrize("name", ROBOTS)
+
+
+@pytest.fixture(params=[0.0, 1e-9, 1.0], ids=["straight", "nearly straight", "bent"])
+def bend(request):
+    return request.param
+
+
+@pytest.fixture(params=ROBOTS)
+def case(request, bend):
+    q, qd, u = random_state(request.param)
+    return ROBOTS[request.param](), bend * q, qd, u
+
+
+def rate(f, q, qd, h=1e-4):
+    """d f(q)/dt, by differences of fourth order."""
+    at = lambda k: np.asarray(f(q + k * h * qd))
+    return (8 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12 * h)
+
+
+def assert_close(actual, expected, tolerance=1e-9, floor=0.0):
+    expected = np.asarray(expected)
+    assert_allclose(actual, expected, rtol=0, atol=tolerance * max(np.abs(expected).max(), floor))
+
+
+def arc_lengths(robot):
+    return np.sum(np.asarray(robot.segment_length)) * np.array([0.0, 0.31, 0.83, 1.0])
+
+
+def twists(robot, pose, change):
+    """The inertial and the body twist of a pose that changes at this rate."""
+    if robot.is_planar:
+        c, s = np.cos(pose[0]), np.sin(pose[0])
+        return change, np.array([[1, 0, 0], [0, c, s], [0, -s, c]]) @ change
+    R, v = pose[:3, :3], change[:3, 3]
+    w = (change[:3, :3] @ R.T)[[2, 0, 1], [1, 2, 0]]
+    return np.concatenate([w, v]), np.concatenate([R.T @ w, R.T @ v])
+
+
+def test_jacobians_are_the_rates_of_poses(case):
+    robot, q, qd, _ = case
+    for s in arc_lengths(robot):
+        pose = lambda q, s=s: np.asarray(robot.forward_kinematics(q, s))
+        inertial, body = twists(robot, pose(q), rate(pose, q, qd))
+        assert_close(np.asarray(robot.jacobian(q, s)) @ qd, inertial, floor=1)
+        assert_close(np.asarray(robot.jacobian_bodyframe(q, s)) @ qd, body, floor=1)
+
+
+def test_the_jacobian_derivative_is_the_rate_of_the_jacobian(case):
+    robot, q, qd, _ = case
+    s = arc_lengths(robot)[2]
+    J, Jd = robot.jacobian_and_time_derivative(q, qd, s)
+    assert_close(J, robot.jacobian(q, s), 1e-14)
+    assert_close(Jd, rate(lambda q: robot.jacobian(q, s), q, qd))
+
+
+def test_tips_are_the_poses_at_segment_ends(case):
+    robot, q, _, _ = case
+    ends = np.cumsum(np.asarray(robot.segment_length)) * (1 - 1e-14)
+    assert_close(
+        robot.forward_kinematics_tips(q), [robot.forward_kinematics(q, s) for s in ends], 1e-12
+    )
+
+
+def test_forces_are_the_slopes_of_energies(case):
+    robot, q, qd, _ = case
+    assert_close(qd @ robot.gravitational_force(q), rate(robot.gravitational_energy, q, qd))
+    assert_close(qd @ robot.elastic_force(q), rate(robot.elastic_energy, q, qd), floor=1e-3)
+
+
+def test_the_mass_matrix_is_positive_definite_and_gives_the_kinetic_energy(case):
+    robot, q, qd, _ = case
+    M = np.asarray(robot.inertia_matrix(q))
+    assert_close(M, M.T, 1e-15)
+    assert np.linalg.eigvalsh(M).min() > 0
+    assert_close(robot.kinetic_energy(q, qd), qd @ M @ qd / 2, 1e-13)
+
+
+def test_the_coriolis_matrix_is_the_christoffel_form(case):
+    robot, q, qd, _ = case
+    dM = np.stack([rate(robot.inertia_matrix, q, e, h=1e-3) for e in np.eye(len(q))], axis=-1)
+    C, Md = np.asarray(robot.coriolis_matrix(q, qd)), dM @ qd
+    floor = np.abs(np.asarray(robot.inertia_matrix(q))).max()
+    assert_close(C, (dM + dM.transpose(0, 2, 1) - dM.transpose(2, 0, 1)) @ qd / 2, floor=floor)
+    assert_close(C + C.T, Md, floor=floor)  # Ṁ − 2C is skew
+
+
+def test_forward_dynamics_solves_the_equation_of_motion(case):
+    robot, q, qd, u = case
+    tau = 1e-3 * np.cos(np.arange(len(q)))
+    yd = np.asarray(robot.forward_dynamics(0.0, np.concatenate([q, qd]), (u, tau)))
+    damping = np.asarray(robot.coriolis_matrix(q, qd)) + np.asarray(robot.damping_matrix(q))
+    forces = robot.actuation_force(q, u), robot.gravitational_force(q), robot.elastic_force(q)
+    drive, G, spring = map(np.asarray, forces)
+    assert_close(yd[: len(q)], qd, 0)
+    assert_close(
+        np.asarray(robot.inertia_matrix(q)) @ yd[len(q) :],
+        drive + tau - damping @ qd - G - spring,
+        1e-11,
+    )
+
+
+def test_actuators_put_in_the_power_that_their_coordinates_show(case):
+    robot, q, qd, u = case
+    velocities = rate(robot.actuator_coordinates, q, qd)
+    assert_close(qd @ robot.actuation_matrix(q), velocities)
+    # The HSA's force is quadratic in u, and the identity holds for its odd part.
+    force = (np.asarray(robot.actuation_force(q, u)) - np.asarray(robot.actuation_force(q, -u))) / 2
+    assert_close(qd @ force, velocities @ u)
+
+
+@families
+def test_energy_changes_by_the_work_done_less_the_work_damped(name):
+    robot, (q, qd, u) = ROBOTS[name](), random_state(name)
+    start = SystemState(t=0.0, y=np.concatenate([0.3 * q, 0 * qd]))
+    times = 0.05 * np.linspace(0, 1, 401) ** 3  # dense at first, while shear and stretch relax
+    ys = np.asarray(robot.rollout_to(start, u=u, t1=0.05, save_ts=times, tolerance=1e-8).y)
+    states = [np.split(y, 2) for y in ys]
+    D = np.asarray(robot.damping_matrix(q))
+    power = [qd @ (np.asarray(robot.actuation_force(q, u)) - D @ qd) for q, qd in states]
+    first, last = (
+        sum(
+            map(
+                float,
+                (
+                    robot.kinetic_energy(q, qd),
+                    robot.gravitational_energy(q),
+                    robot.elastic_energy(q),
+                ),
+            )
+        )
+        for q, qd in (states[0], states[-1])
+    )
+    assert_close(simpson(power, x=times), last - first, 1e-4)
+
+
+@pytest.mark.parametrize("name", [*ROBOTS, *presets.__all__])
+def test_no_robot_falls_back_to_xla(name):
+    robot = ROBOTS[name]() if name in ROBOTS else getattr(presets, name)()
+    q, u = np.zeros(robot.num_dofs), np.zeros(robot.num_actuators)
+
+    def calls():
+        return (
+            robot.forward_dynamics(0.0, np.zeros(robot.state_size), (u, q)),
+            robot.forward_kinematics(q, 0.1),
+            robot.jacobian(q, 0.1),
+            robot.inertia_matrix(q),
+            robot.actuation_matrix(q),
+        )
+
+    reports = native.explain(calls)
+    assert len(reports) == 5
+    assert [report for report in reports if not report.native] == []
