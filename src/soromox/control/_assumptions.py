@@ -1,0 +1,62 @@
+"""Refusals and warnings, where a robot does not meet what a controller's theory assumes."""
+
+import sys
+import warnings
+from typing import Any
+
+from soromox._checks import check_type
+from soromox.actuation import DirectEffort
+from soromox.coordinate_transformations._common import check_lossless
+from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.systems import SoftRobot
+
+__all__: list[str] = []
+
+CONSTANT_ACTUATION = "has a stability proof only for a constant actuation matrix."
+CHRISTOFFEL_FORM = (
+    "has a stability proof only for a Coriolis matrix in Christoffel form, with Ṁ − 2C skew. "
+    "That of every built-in robot is."
+)
+
+
+def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajectory) -> None:
+    """Require τ = A(q) u, without losses."""
+    check_type("robot", robot, SoftRobot)
+    check_type("reference_trajectory", reference, ReferenceTrajectory)
+    check_lossless(controller, robot)
+    for index, actuator in enumerate(robot.actuators):
+        if not isinstance(actuator.effort_model, DirectEffort):
+            raise ValueError(
+                f"{type(controller).__name__} assumes that effort equals control, but "
+                f"`robot.actuators[{index}]` has the effort model "
+                f"{type(actuator.effort_model).__name__}. Build it on a model of the robot whose "
+                "actuators have DirectEffort."
+            )
+
+
+def check_reaches_all(controller: object, robot: SoftRobot, rank: int | None) -> None:
+    """Require an actuation matrix of rank n, as far as that is known."""
+    n, m = robot.num_dofs, robot.num_actuators
+    if m < n or rank not in (n, None):
+        fault = "underactuated" if m < n else f"singular, of rank {rank} at q = 0"
+        raise ValueError(
+            f"{type(controller).__name__} needs an actuation matrix of full rank {n}, but that of "
+            f"`robot` is {fault}, with {m} inputs for {n} coordinates. Add independent actuators, "
+            "or switch off the strains that they cannot reach."
+        )
+
+
+def underactuated(robot: SoftRobot) -> str:
+    return (
+        f"drives an underactuated robot, with {robot.num_actuators} inputs for {robot.num_dofs} "
+        "coordinates: it can follow only references that those inputs can produce."
+    )
+
+
+def warn(controller: object, message: str) -> None:
+    """A `UserWarning`, attributed to the line that constructs the controller."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("soromox.", "equinox.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"{type(controller).__name__} {message}", UserWarning, stacklevel=level)

@@ -1,0 +1,90 @@
+"""The model-based laws, each written once for configuration space and actuation space.
+
+A law gives generalized forces, and the controller's space turns them into inputs. Actuation space
+transforms a force by the Jacobian of the configuration at which it was evaluated, so a law keeps
+those at the measured q apart from those at the desired one.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import jax
+
+from soromox.control._base import Channels, Output, control_law
+from soromox.control._pid import PIDBasedController
+from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.simulation import SystemState
+from soromox.systems import SoftRobot
+
+__all__: list[str] = []
+
+
+class Forces(NamedTuple):
+    measured: Coordinates | None = None
+    desired: Coordinates | None = None
+
+
+class Space(PIDBasedController):
+    """A controller whose model-based term is one of the laws below."""
+
+    _law: ClassVar[Callable[..., Forces] | None] = None
+
+    @control_law
+    def model_based_term(self, system_state: SystemState) -> Output:
+        if (law := type(self)._law) is None:
+            return super().model_based_term(system_state)
+        t, q, qd = self._measured(system_state)
+        return self._inputs(t, q, law(self, t, q, qd)), None
+
+    @property
+    @abc.abstractmethod
+    def _goal(self) -> ReferenceTrajectory:
+        """The reference for q."""
+
+    @abc.abstractmethod
+    def _inputs(self, t: Scalar, q: Coordinates, forces: Forces) -> Channels:
+        """The u that supplies these forces."""
+
+    @abc.abstractmethod
+    def _desired_rates(
+        self, t: Scalar, q: Coordinates, qd: Coordinates
+    ) -> tuple[Coordinates, Coordinates]:
+        """The q̇ and q̈ that give the space's coordinates their desired rates, in this state."""
+
+
+def potential_compensation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+    return Forces(desired=space.robot.potential_force(space._goal._at(0, t)))
+
+
+def potential_cancellation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+    return Forces(measured=space.robot.potential_force(q))
+
+
+def gravity_cancellation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+    robot = space.robot
+    return Forces(robot.gravitational_force(q), robot.elastic_force(space._goal._at(0, t)))
+
+
+def feedforward_compensation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+    motion = (space._goal._at(order, t) for order in range(3))
+    return Forces(desired=inverse_dynamics(space.robot, *motion))
+
+
+def mixed_state_feedback(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+    """M a + C(q, q̇) v + G + D v, for the desired rates v and a, and the springs at q_d."""
+    robot, (v, a) = space.robot, space._desired_rates(t, q, qd)
+    # In the Christoffel form, C is half the derivative of C q̇ by q̇.
+    rigid = lambda qd: robot._inertial_force(q, qd, a, gravity=True)
+    force, correction = jax.jvp(rigid, (qd,), ((v - qd) / 2,))
+    measured = force + correction + robot.damping_matrix(q) @ v
+    return Forces(measured, robot.elastic_force(space._goal._at(0, t)))
+
+
+def inverse_dynamics(
+    robot: SoftRobot, q: Coordinates, qd: Coordinates, qdd: Coordinates
+) -> Coordinates:
+    """M q̈ + C q̇ + G + τ_el + D q̇, without forming M."""
+    passive = robot.elastic_force(q) + robot.damping_matrix(q) @ qd
+    return robot._inertial_force(q, qd, qdd, gravity=True) + passive

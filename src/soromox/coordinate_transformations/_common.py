@@ -1,0 +1,71 @@
+"""What the transformed dynamics and the controllers share."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from soromox._checks import check_finite, is_traced
+from soromox.systems import SoftRobot
+
+__all__: list[str] = []
+
+
+class Module(eqx.Module):
+    """Hashed by identity, as robots are, so that `jax.jit` takes it and its bound methods."""
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    value: Any
+
+
+def hold(value: Any) -> PyTree:
+    """A name or a plain function as a pytree without leaves. A pytree keeps its own."""
+    return _Static(value) if jax.tree_util.all_leaves([value]) else value
+
+
+def release(held: PyTree) -> Any:
+    """Undoes `hold`."""
+    return held.value if isinstance(held, _Static) else held
+
+
+def actuation_at_rest(robot: SoftRobot) -> Float[Array, "dof channels"]:
+    """A(0). It is concrete whenever the robot is, also inside `jax.jit`."""
+    q = np.zeros(robot.num_dofs)
+    if is_traced(robot):
+        return robot.actuation_matrix(q)
+    with jax.core.eval_context():
+        A = robot.actuation_matrix(q)
+    check_finite("robot.actuation_matrix(0)", A)
+    return A
+
+
+def rank_of(matrix: Any) -> int | None:
+    """The numerical rank, or None for a traced matrix."""
+    if is_traced(matrix):
+        return None
+    return int(np.linalg.matrix_rank(np.asarray(matrix))) if np.size(matrix) else 0
+
+
+def check_lossless(user: object, robot: SoftRobot) -> None:
+    """Require that A(q) be the gradient of the actuators' coordinates."""
+    for index, actuator in enumerate(robot.actuators):
+        if not getattr(actuator.transmission, "_is_lossless", True):
+            raise ValueError(
+                f"{type(user).__name__} assumes lossless transmissions, but that of "
+                f"`robot.actuators[{index}]` has friction. Build it on a model of the robot "
+                "without friction."
+            )
+
+
+def solve_spd(M: Float[Array, "n n"], b: Float[Array, "n ..."]) -> Float[Array, "n ..."]:
+    """M⁻¹ b for a symmetric positive definite M, by Cholesky's factorisation."""
+    return jax.scipy.linalg.solve(M, b, assume_a="pos")
