@@ -25,7 +25,7 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
     t0: Scalar
     t1: Scalar
     y1: StateVector
-    polynomial: Float[Array, "3 state"]
+    polynomial: Float[Array, "4 state"]
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> StateVector:
         if t1 is not None:

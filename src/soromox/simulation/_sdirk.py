@@ -33,36 +33,36 @@ _FULL = _A + _GAMMA * np.eye(5)
 _B, _C = _FULL[-1], _FULL.sum(axis=1)
 _ERROR = _B - np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
 _MAX_ITERATIONS = 12
-
-
-def _dense_output() -> Float[np.ndarray, "3 5"]:
-    """The weights b(θ) = Σ θᵏ bₖ of least norm that meet the conditions of order 3, with b(1) = b."""
-    conditions = np.stack([np.ones(5), _C, _C**2, _FULL @ _C])
-    wanted = np.array([[1, 0, 0], [0, 1 / 2, 0], [0, 0, 1 / 3], [0, 0, 1 / 6]])
-    weights = (np.linalg.pinv(conditions) @ wanted).T
-    weights[-1] += _B - weights.sum(axis=0)
-    return weights
+# The continuous extension, of order 3: rows for θ, θ², θ³ and θ⁴.
+_DENSE = np.array(
+    [
+        [11 / 3, 11 / 2, -125 / 18, 0, -11 / 9],
+        [-463 / 72, -385 / 16, 20125 / 432, -85 / 4, 557 / 108],
+        [217 / 36, 661 / 24, -8875 / 216, 85 / 6, -359 / 54],
+        [-20 / 9, -10, 250 / 27, 0, 80 / 27],
+    ]
+)
+# What Newton's method leaves in a stage reaches the result in proportion to that stage's weight.
+_INFLUENCE = np.abs(_B) / np.abs(_B).max()
 
 
 def _predictors() -> Float[np.ndarray, "5 6"]:
-    """Each stage's guess, from the step's start and the stages before: through the nearest three."""
-    times, weights = np.append(0.0, _C), np.zeros((5, 6))
-    for stage, time in enumerate(_C):
-        known = np.argsort(np.abs(times[: stage + 1] - time))[:3]
-        weights[stage, known] = np.linalg.solve(
-            np.vander(times[known] - time, increasing=True).T, np.eye(len(known))[0]
-        )
+    """Each stage's guess, from the step's start and the stages before, to the highest order."""
+    terms = np.column_stack([np.eye(4)[0], np.stack([np.ones(5), _C, _C**2, _FULL @ _C])])
+    weights = np.zeros((5, 6))
+    for known in range(1, 6):
+        weights[known - 1, :known] = np.linalg.pinv(terms[:known, :known]) @ terms[:known, known]
     return weights
 
 
-_DENSE, _PREDICT = _dense_output(), _predictors()
+_PREDICT = _predictors()
 
 
 class Step(NamedTuple):
     y: StateVector
     x: Unknowns  # at its end
     error: StateVector
-    polynomial: Float[Array, "3 state"]  # for `interpolate`
+    polynomial: Float[Array, "4 state"]  # for `interpolate`
     converged: Bool[Array, ""]
 
 
@@ -71,10 +71,10 @@ def norm(x: Array) -> Scalar:
 
 
 def interpolate(
-    y_end: StateVector, polynomial: Float[Array, "3 state"], theta: Scalar
+    y_end: StateVector, polynomial: Float[Array, "4 state"], theta: Scalar
 ) -> StateVector:
     """The state at the fraction θ of a step."""
-    return y_end + jnp.stack([theta - 1, theta**2 - 1, theta**3 - 1]) @ polynomial
+    return y_end + jnp.stack([theta**k - 1 for k in (1, 2, 3, 4)]) @ polynomial
 
 
 def step(
@@ -94,10 +94,10 @@ def step(
 
     def stage(carry: tuple, row: tuple) -> tuple:
         rates, contraction, converged = carry
-        index, time, a, predict = row
+        index, time, a, predict, influence = row
         base = y + h * (a @ rates)
         start = frozen(predict[0] * guess + predict[1:] @ rates[:, n:])
-        hints = _Hints(factors, start, weights, contraction, converged)
+        hints = _Hints(factors, start, influence * weights, contraction, converged)
         x, contraction, converged = _solve_stage((equations, time, base, gh), hints)
         rates = jnp.where(
             index == np.arange(5)[:, None], equations.implicit_rate(base, gh, x), rates
@@ -105,7 +105,9 @@ def step(
         return (rates, frozen(contraction), converged), None
 
     first = jnp.zeros((5, len(y)), y.dtype), jnp.ones((), y.dtype), jnp.array(True)
-    (rates, _, converged), _ = jax.lax.scan(stage, first, (np.arange(5), times, _A, _PREDICT))
+    (rates, _, converged), _ = jax.lax.scan(
+        stage, first, (np.arange(5), times, _A, _PREDICT, _INFLUENCE)
+    )
     return Step(
         y + h * (_B @ rates), rates[-1, n:], h * (_ERROR @ rates), h * (_DENSE @ rates), converged
     )
@@ -126,6 +128,8 @@ class _Hints(NamedTuple):
 @eqx.filter_custom_jvp
 def _solve_stage(problem: tuple, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[Array, ""]]:
     equations = problem[0]
+    # Stiff forces can switch on between two stages, so the last rate says less about the next.
+    optimism = 0.05 if equations.is_stiff else 1e-3
 
     def iterate(state: tuple) -> tuple:
         x, last, contraction, count, _, _ = state
@@ -135,7 +139,7 @@ def _solve_stage(problem: tuple, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[
         contraction = jnp.where(
             count > 0, jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0), contraction
         )
-        solved = size * jnp.maximum(contraction, 1e-3) <= 1
+        solved = size * jnp.maximum(contraction, optimism) <= 1
         going = (
             ~solved
             & jnp.isfinite(size)

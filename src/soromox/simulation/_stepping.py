@@ -23,7 +23,7 @@ from soromox.simulation._sdirk import interpolate, norm, step
 __all__ = ["DEFAULT_TOLERANCE", "Scale", "Status", "StiffStepper"]
 
 DEFAULT_TOLERANCE = 1e-4
-_NEWTON_SHARE = 0.01  # of the error that a step may make
+_NEWTON_SHARE = 0.003  # of the error that a step may make
 _CHECKPOINTS = 16  # between two saved times, in reverse mode
 
 
@@ -76,7 +76,7 @@ class _March(NamedTuple):
     x: Unknowns
     proposal: Scalar  # for the next step
     last: Scalar  # the last step's size
-    polynomial: Float[Array, "3 state"]
+    polynomial: Float[Array, "4 state"]
     scale: Scale
     steps: Int[Array, ""]
     status: Int[Array, ""]
@@ -101,7 +101,7 @@ class StiffStepper(eqx.Module):
 
     def start(self, equations: Equations, t: Scalar, y: StateVector) -> _March:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), jnp.int32)
-        scale, polynomial = Scale.at(equations, y), jnp.zeros((3, len(y)), y.dtype)
+        scale, polynomial = Scale.at(equations, y), jnp.zeros((4, len(y)), y.dtype)
         return _March(
             t,
             zero,
