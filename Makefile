@@ -1,0 +1,33 @@
+# Every target sets up its own virtual environment on first use. Only Python 3.11+ and make are needed.
+PYTHON ?= python3
+WORKERS ?= 2
+DEMO := .venv-demo
+DEV := .venv
+
+.PHONY: demo test test-docs lint clean
+
+demo: $(DEMO)/installed
+	$(DEMO)/bin/python examples/demo.py
+
+test: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses $(WORKERS) --dist loadfile
+
+# The Python blocks of the README and of docs/, and every example.
+test-docs: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses $(WORKERS) -m docs tests/test_docs.py
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+clean:
+	rm -rf $(DEMO) $(DEV) output
+
+$(DEMO)/installed: EXTRA := plot
+$(DEV)/installed: EXTRA := dev
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"
+	touch $@
