@@ -1,0 +1,140 @@
+"""Shapes on Matplotlib axes. Matplotlib has no depth buffer, so they are painted back to front."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.ticker import MaxNLocator
+
+from soromox.rendering._colors import gradient
+from soromox.rendering._config import CameraConfig
+from soromox.rendering._shapes import Line, Shape, unit
+from soromox.rendering._stage import Stage, channel_names, with_unit
+
+__all__: list[str] = []
+
+_POINTS_PER_PIXEL = 0.72  # at 100 dots per inch
+_SEAM = 0.5  # [pt] an edge of a face's own colour closes the hairlines between faces
+_LIGHT = unit(np.array([-0.35, 0.6, 0.72]))  # to the right, upward and toward the viewer
+
+
+class Painter(PolyCollection):
+    """All faces and line pieces of a scene in one collection, so that they sort together."""
+
+    def __init__(self) -> None:
+        super().__init__([], joinstyle="round", capstyle="round", clip_on=False, zorder=3)
+        self.set_in_layout(False)
+
+    def set_shapes(self, shapes: list[Shape]) -> None:
+        def polygons(shape: Shape) -> tuple[np.ndarray, ...]:
+            count = len(shape.colors)
+            if isinstance(shape, Line):
+                faces, width = np.arange(count)[:, None] + [0, 1, 1, 0], shape.width
+            else:
+                faces, width = shape.faces, 0.0
+            lift = np.broadcast_to(shape.lift, count)
+            return shape.vertices[faces], shape.colors, np.full(count, width), lift
+
+        self._scene = [np.concatenate(x) for x in zip(*map(polygons, shapes), strict=True)]
+        if self.axes is not None and self.axes.name != "3d":
+            self._paint(self._scene[0][..., :2], np.eye(3))
+        self.stale = True
+
+    def do_3d_projection(self) -> float:
+        """3-D axes call this before they draw. Their projection is orthographic."""
+        M = self.axes.M  # type: ignore[union-attr]
+        right, up = unit(M[:2, :3])
+        flat = (self._scene[0] @ M[:2, :3].T + M[:2, 3]) / M[3, 3]
+        self._paint(flat, np.stack([right, up, np.cross(right, up)]))
+        return 0.0
+
+    def _paint(self, flat: np.ndarray, camera: np.ndarray) -> None:
+        corners, colors, widths, lifts = self._scene
+        diagonals = corners[:, 2:] - corners[:, :2]
+        normals = unit(np.cross(diagonals[:, 0], diagonals[:, 1])) @ camera.T
+        is_line = widths > 0
+        shown = np.flatnonzero(is_line | (normals[:, 2] > 1e-6))
+        order = shown[np.argsort((corners.mean(axis=1) @ camera[2] + lifts)[shown], kind="stable")]
+
+        lit = np.maximum(normals @ _LIGHT, 0)[:, None]
+        shaded = np.minimum(colors[:, :3] * (0.56 + 0.48 * lit) + 0.1 * lit**12, 1)
+        colors = np.column_stack([np.where(is_line[:, None], colors[:, :3], shaded), colors[:, 3]])
+        is_opaque = colors[:, 3] == 1
+        self.set_verts(flat[order])
+        self.set_facecolor(colors[order])
+        self.set_edgecolor(colors[order])
+        self.set_linewidth(np.where(is_line, widths * _POINTS_PER_PIXEL, _SEAM * is_opaque)[order])
+        self.set_antialiased((is_line | is_opaque)[order])
+
+
+class Picture:
+    """Axes that hold a whole sequence in metres, and show one of its frames at a time."""
+
+    def __init__(self, stage: Stage, ax: Any) -> None:
+        self.stage, self.ax, self.painter = stage, ax, Painter()
+        is_planar = stage.body.robot.is_planar
+        if (ax.name == "3d") == is_planar:
+            wanted = (
+                "2-D axes for a planar"
+                if is_planar
+                else 'axes with `projection="3d"` for a spatial'
+            )
+            raise ValueError(f"`ax` must be {wanted} robot; got {ax.name} axes.")
+        view = stage.view(CameraConfig())
+        half = np.abs(stage.cloud - view.look_at).max(axis=0)
+        half = (np.maximum(half, 0.3 * half.max()) + 0.06 * half.max()) / view.zoom
+        limits = np.column_stack([view.look_at - half, view.look_at + half])
+        for name, limit, extent in zip("xy" if is_planar else "xyz", limits, half, strict=False):
+            ax.set(**{f"{name}lim": limit, f"{name}label": f"{name} [m]"})
+            ticks = MaxNLocator(max(3, round(6 * extent / half.max())), steps=[1, 2, 5, 10])
+            getattr(ax, f"{name}axis").set_major_locator(ticks)
+        ax.tick_params(labelsize=9)
+        if is_planar:
+            ax.set_aspect("equal")
+            ax.grid(True)
+            ax.set_axisbelow(True)
+            ax.add_collection(self.painter, autolim=False)
+        else:
+            self._aim(view.direction, view.up, limits)
+            ax.add_artist(self.painter)
+        self.show(0)
+
+    def show(self, k: int) -> None:
+        self.painter.set_shapes(self.stage.frame(k))
+
+    def _aim(self, direction: np.ndarray, up: np.ndarray, limits: np.ndarray) -> None:
+        ax, vertical = self.ax, int(np.abs(up).argmax())
+        x, y, z = np.roll(direction, 2 - vertical)
+        angles = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
+        ax.view_init(*angles, roll=180 * (up[vertical] < 0), vertical_axis="xyz"[vertical])
+        ax.set_proj_type("ortho")
+        ax.patch.set_visible(False)
+        for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+            axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
+            axis.labelpad = 10 if axis is ax.zaxis else 4
+            axis.line.set_color("0.4")
+
+        # 3-D axes keep to a square. Zoom until the box fills all the room that they were given.
+        extents = np.ptp(limits, axis=1)
+        ax.set_box_aspect(extents)
+        ax.apply_aspect()
+        M, corners = ax.get_proj(), np.stack(np.meshgrid(*limits), axis=-1).reshape(-1, 3)
+        pixels = ax.transData.transform((corners @ M[:2, :3].T + M[:2, 3]) / M[3, 3])
+        room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size
+        ax.set_box_aspect(extents, zoom=float(np.min(room / np.ptp(pixels, axis=0))))
+
+
+def color_scales(stage: Stage) -> dict[str, ScalarMappable]:
+    """The scale of each unit among the inputs that colour something."""
+    if stage.ranges is None or not stage.paints[0].actuators:
+        return {}
+    colors = gradient("scalar_colormap", stage.style.scalar_colormap, np.linspace(0, 1, 256))
+    units = channel_names(stage.body.robot)[1]
+    return {
+        with_unit("input", units[i]): ScalarMappable(
+            Normalize(*stage.ranges[:, i]), ListedColormap(colors)
+        )
+        for i in stage.body.drawn_channels
+    }

@@ -1,0 +1,256 @@
+"""The arguments of a drawing call, checked, and the shapes of each of its frames."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from soromox import _checks
+from soromox.rendering import _shapes as shapes
+from soromox.rendering._body import Body, Paint, tip_path
+from soromox.rendering._colors import Colors, backbone_colors, gradient, rgba
+from soromox.rendering._config import CameraConfig, RendererColorConfig
+from soromox.rendering._shapes import Point, Points, Shape, Surface
+from soromox.rendering._surroundings import Surroundings
+
+__all__: list[str] = []
+
+_FRAMING_SAMPLES = 120
+_TRACE = np.array([0.25, 0.25, 0.25, 1.0])
+_SPHERE = (0.0, 0.62, 0.45)
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every drawing call."""
+
+    base_offsets: ArrayLike | None
+    color_config: RendererColorConfig | None
+    camera_config: CameraConfig | None
+    render_actuators: bool
+    actuator_inputs: ArrayLike | None
+    loads: Any
+    static_spheres_positions: ArrayLike | None
+    static_spheres_radii: ArrayLike | None
+    static_spheres_colors: Any
+
+
+class SequenceOptions(Options, total=False):
+    """The keywords of every call that plays a sequence."""
+
+    trace_tip: bool
+    dynamic_spheres_positions: ArrayLike | None
+    dynamic_spheres_radii: ArrayLike | None
+    dynamic_spheres_colors: Any
+
+
+class View(NamedTuple):
+    """A checked `CameraConfig`."""
+
+    fov: float  # [rad]
+    direction: Point  # toward the camera
+    up: Point
+    position: Point | None
+    look_at: Point
+    zoom: float
+
+
+class Stage:
+    """N robots in T frames."""
+
+    def __init__(
+        self,
+        body: Body,
+        ts: Float[np.ndarray, " T"],
+        q: Float[np.ndarray, "N T n"],
+        grid_spacing: np.ndarray,
+        options: Any,
+    ) -> None:
+        self.body, self.ts, self.q, self.options = body, ts, q, options
+        self.offsets = _offsets(options.get("base_offsets"), len(q), grid_spacing)
+        self.u = self._inputs(options.get("actuator_inputs"))
+        self.ranges: Float[np.ndarray, "2 m"] | None = None
+        if self.u is not None:
+            self.color_by(self.u)
+        self.surroundings = Surroundings(body, options.get("loads"))
+        self.spheres = [*self._spheres("static"), *self._spheres("dynamic")]
+        self.traces = []
+        if options.get("trace_tip"):
+            self.traces = [shapes.in_space(tip_path(body.robot, q_ts)) for q_ts in q]
+
+        config = options["color_config"]
+        _checks.check_type("color_config", config, RendererColorConfig)
+        sizes = len(q), len(body.robot.segment_length), body.detail.num_points
+        self.style = style = config.actuators
+        own = {kind: rgba("kind_colors", color) for kind, color in style.kind_colors.items()}
+        radii = {kind: positive("kind_radii", r) for kind, r in style.kind_radii.items()}
+        radius = style.default_radius
+        radius = None if radius is None else positive("default_radius", radius)
+        kinds = {kind: (own.get(kind), radii.get(kind, radius)) for _, kind, _ in body.strands}
+        base, path = (
+            rgba("base_plate_color", config.base_plate_color),
+            rgba("default_color", style.default_color),
+        )
+        self.paints = [
+            Paint(colors, base, path, kinds, None, bool(options.get("render_actuators", True)))
+            for colors in backbone_colors(config.backbone, sizes, body.segment, body.point)
+        ]
+
+    def frame(self, k: int) -> list[Shape]:
+        """All that is drawn at `ts[k]`."""
+        parts = self.robots(self.ts[k], self.q[:, k], None if self.u is None else self.u[:, k], k)
+        for trace, offset in zip(self.traces, self.offsets, strict=False):
+            parts.append(shapes.line(trace[: k + 1] + offset, _TRACE, 1.5))
+        return parts
+
+    def robots(self, t: float, q: np.ndarray, u: np.ndarray | None, k: int = 0) -> list[Shape]:
+        """The robots in any state, with their loads, among the spheres of frame k."""
+        parts: list[Shape] = []
+        for i, (offset, paint) in enumerate(zip(self.offsets, self.paints, strict=True)):
+            if u is not None:
+                paint = paint._replace(channels=self._channel_colors(u[i]))
+            own = [*self.body.shapes(q[i], paint), *self.surroundings.arrows(t, q[i])]
+            parts += [shape._replace(vertices=shape.vertices + offset) for shape in own]
+        return parts + [
+            ball._replace(vertices=ball.vertices + path[k]) for ball, path in self.spheres
+        ]
+
+    @functools.cached_property
+    def cloud(self) -> Points:
+        """Points that a view must hold to show the whole sequence."""
+        frames = np.unique(np.linspace(0, len(self.ts) - 1, _FRAMING_SAMPLES).astype(int))
+        for k in frames:  # sets the scale of the arrows
+            for q in self.q[:, k]:
+                self.surroundings.forces(self.ts[k], q)
+        directions = np.mgrid[-2:3, -2:3, -2:3].reshape(3, -1)
+
+        def extremes(k: int) -> Points:
+            points = np.concatenate([shape.vertices for shape in self.frame(k)])
+            return points[np.unique((directions.T @ points.T).argmax(axis=1))]
+
+        return np.concatenate([extremes(k) for k in frames])
+
+    def view(self, default: CameraConfig) -> View:
+        camera = self.options.get("camera_config") or default
+        _checks.check_type("camera_config", camera, CameraConfig)
+        vector = lambda name: finite(name, getattr(camera, name), (3,))
+        center = (self.cloud.min(axis=0) + self.cloud.max(axis=0)) / 2
+        look_at = center if camera.look_at is None else vector("look_at")
+        position = None if camera.position is None else vector("position")
+        direction = vector("position_offset") if position is None else position - look_at
+        up, fov = shapes.unit(vector("up")), positive("fov", camera.fov)
+        if not (direction.any() and up.any() and fov < 180):
+            raise ValueError(
+                "`camera_config` must have a `fov` below 180°, a non-zero `up` and a camera away "
+                f"from `look_at`; got {camera}."
+            )
+        zoom = 10 / positive("distance_factor", camera.distance_factor)
+        return View(np.radians(fov), shapes.unit(direction), up, position, look_at, zoom)
+
+    def _inputs(self, given: ArrayLike | None) -> Float[np.ndarray, "N T m"] | None:
+        if given is None:
+            return None
+        (N, T, _), m = self.q.shape, self.body.robot.num_actuators
+        u = finite("actuator_inputs", given)
+        accepted = [(m,), (T, m), (N, m), (N, T, m)]
+        if u.shape not in accepted:
+            raise ValueError(
+                f"`actuator_inputs` must have shape ({m},), one entry per channel, after optional "
+                f"axes for the {N} robots and the {T} times; got {u.shape}."
+            )
+        return np.broadcast_to(u[:, None] if accepted.index(u.shape) == 2 else u, (N, T, m))
+
+    def color_by(self, u: Float[np.ndarray, "*stack m"]) -> None:
+        """Fit the colour scales to these inputs. The drawn channels of one unit share a scale."""
+        units, drawn = np.array(channel_names(self.body.robot)[1]), self.body.drawn_channels
+        ranges = np.repeat([[0.0], [1.0]], len(units), axis=1)
+        for unit in set(units[drawn]):
+            alike = drawn[units[drawn] == unit]
+            if u[..., alike].any():
+                ranges[:, alike] = [[min(u[..., alike].min(), 0)], [max(u[..., alike].max(), 0)]]
+        self.ranges = ranges
+
+    def _channel_colors(self, u: np.ndarray) -> Colors:
+        assert self.ranges is not None
+        low, high = self.ranges
+        return gradient("scalar_colormap", self.style.scalar_colormap, (u - low) / (high - low))
+
+    def _spheres(self, kind: str) -> Iterator[tuple[Surface, Points]]:
+        """Each sphere about the origin, and its centre in every frame."""
+        names = [f"{kind}_spheres_{part}" for part in ("positions", "radii", "colors")]
+        positions, radii, colors = map(self.options.get, names)
+        if positions is None:
+            if radii is not None or colors is not None:
+                raise ValueError(f"`{names[1]}` and `{names[2]}` need `{names[0]}`; got None.")
+            return
+        T = len(self.ts)
+        centers = finite(names[0], positions, ("K", 3) if kind == "static" else ("K", T, 3))
+        K = len(centers)
+        radii = _checks.broadcast(
+            names[1], self.body.size / 40 if radii is None else radii, K, "sphere"
+        )
+        _checks.check_positive(names[1], radii)
+        colors = _SPHERE if colors is None else colors
+        is_one = isinstance(colors, str) or (
+            len(colors) and np.ndim(colors[0]) == 0 and not isinstance(colors[0], str)
+        )
+        colors = np.broadcast_to(rgba(names[2], colors, () if is_one else (K,)), (K, 4))
+        for center, radius, color in zip(centers, np.asarray(radii), colors, strict=True):
+            ball = shapes.ball(np.zeros(3), radius, color, self.body.detail.ball_sides)
+            yield ball, np.broadcast_to(center, (T, 3))
+
+
+def channel_names(robot: Any) -> tuple[list[str], list[str]]:
+    """The label and the unit of each entry of u."""
+    metadata, m = robot.actuator_input_metadata, robot.num_actuators
+    if metadata or not m:
+        return [x for a in metadata for x in a.labels], [x for a in metadata for x in a.units]
+    has_motors = robot.structure.consider_underactuation  # only the HSA has channels of its own
+    label, unit = ("motor_angle", "rad") if has_motors else ("generalized_force", "")
+    return [f"{label}_{i}" for i in range(m)], [unit] * m
+
+
+def with_unit(label: str, unit: str) -> str:
+    return f"{label} [{unit}]" if unit else label
+
+
+def finite(name: str, value: Any, shape: tuple | None = None) -> np.ndarray:
+    array = np.array(_checks.as_numbers(name, value), float)
+    if shape is not None:
+        _checks.check_shape(name, array, shape)
+    _checks.check_finite(name, array)
+    return array
+
+
+def positive(name: str, value: Any) -> float:
+    _checks.check_positive(name, finite(name, value, ()))
+    return float(value)
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    count = _checks.as_count(name, value)
+    _checks.check_entries(name, count, count >= least, f"at least {least}")
+    return count
+
+
+def one_of(name: str, value: Any, *choices: str) -> Any:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {list(choices)}; got {value!r}.")
+    return value
+
+
+def _offsets(given: ArrayLike | None, count: int, spacing: np.ndarray) -> Points:
+    if given is None:
+        row, column = np.divmod(np.arange(count), math.isqrt(count - 1) + 1)
+        return shapes.in_space(
+            np.column_stack([column - column.max() / 2, row - row.max() / 2]) * spacing
+        )
+    offsets = finite("base_offsets", given)
+    if offsets.shape not in ((count, 2), (count, 3)):
+        raise ValueError(
+            f"`base_offsets` must have shape ({count}, 2) or ({count}, 3), one row per robot; "
+            f"got {offsets.shape}."
+        )
+    return shapes.in_space(offsets)

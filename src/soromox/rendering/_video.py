@@ -1,0 +1,85 @@
+"""Videos and GIFs, through the ffmpeg that `imageio-ffmpeg` ships."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from soromox._checks import check_type
+from soromox.rendering._base import Image, require
+from soromox.rendering._config import VideoEncodingConfig
+
+__all__: list[str] = []
+
+_SUFFIXES = (".gif", ".mp4", ".mov", ".mkv", ".webm", ".avi")
+# One palette for the whole GIF, without dithering, so that only what moves is stored again.
+_GIF = (
+    "split[a][b];[a]palettegen=max_colors=128[p];[b][p]paletteuse=dither=none:diff_mode=rectangle"
+)
+_GIF_RATE = 50  # players slow down GIFs that are any faster
+_EVEN_SIZE = "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white"
+
+
+class Video:
+    """A file to be written. Making one checks its arguments, before any frame is drawn."""
+
+    def __init__(self, path: str | os.PathLike[str], config: VideoEncodingConfig) -> None:
+        check_type("video_config", config, VideoEncodingConfig)
+        if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in _SUFFIXES:
+            raise ValueError(
+                f"`record_path` must be a path that ends in one of {_SUFFIXES}; got {path!r}."
+            )
+        require("plot", "imageio_ffmpeg")
+        self.path, self.config = Path(path).resolve(), config
+
+    def record(self, draw: Callable[[int], Image], count: int, fps: float) -> None:
+        """Encode `draw(k)` for k up to `count`. A failure leaves any older file as it was."""
+        from imageio_ffmpeg import get_ffmpeg_exe
+        from tqdm.auto import tqdm
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        first = draw(0)
+        source = (
+            f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {fps:.6g} -i -"
+        )
+        with (
+            tempfile.TemporaryDirectory(dir=self.path.parent) as folder,
+            tempfile.TemporaryFile() as log,
+        ):
+            draft = Path(folder, "draft" + self.path.suffix)
+            command = [
+                get_ffmpeg_exe(),
+                "-v",
+                "error",
+                *source.split(),
+                *self._encoding(fps),
+                draft,
+            ]
+            with (
+                contextlib.suppress(BrokenPipeError),  # ffmpeg gave up, and its log says why
+                subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg,
+            ):
+                assert ffmpeg.stdin is not None
+                for k in tqdm(range(count), desc=self.path.name, unit="frame"):
+                    ffmpeg.stdin.write((draw(k) if k else first).tobytes())
+            if ffmpeg.wait():
+                log.seek(0)
+                raise RuntimeError(
+                    f"ffmpeg could not write {self.path}: {log.read().decode(errors='replace')}"
+                )
+            draft.replace(self.path)
+
+    def _encoding(self, fps: float) -> list[str]:
+        if self.path.suffix.lower() == ".gif":
+            return ["-vf", f"fps={min(fps, _GIF_RATE):.6g},{_GIF}"]
+        c = self.config
+        options = {
+            "-vf": _EVEN_SIZE,
+            "-c:v": c.codec,
+            "-pix_fmt": c.pix_fmt,
+            "-preset": c.preset,
+            "-crf": c.crf,
+        }
+        return [str(word) for option in options.items() if option[1] is not None for word in option]

@@ -1,0 +1,395 @@
+"""The interactive viewer, in a web browser."""
+
+import contextlib
+import os
+import threading
+import time
+import webbrowser
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from soromox import _checks
+from soromox.rendering import _viser_activities as activities
+from soromox.rendering._base import BaseSoftRobotRenderer, Image, require
+from soromox.rendering._body import Detail
+from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._stage import (
+    Options,
+    SequenceOptions,
+    Stage,
+    channel_names,
+    finite,
+    one_of,
+    positive,
+    whole,
+)
+from soromox.rendering._video import Video
+from soromox.rendering._viser_scene import Nodes, to_bytes
+from soromox.systems import SoftRobot, SystemState
+
+__all__ = ["ViserRenderer"]
+
+_CAPTURE_TIMEOUT = 60.0
+# Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
+_SPATIAL_CAMERA = CameraConfig(fov=35.0)
+_PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
+
+
+class ViserRenderer(BaseSoftRobotRenderer):
+    """Serves a 3-D scene to web browsers. Each drawing call replaces what the last one drew.
+
+    `width` and `height` are those of captured images. The server has no password, so any `host`
+    but the default lets others on the network in.
+    """
+
+    def __init__(
+        self,
+        robot: SoftRobot,
+        width: int = 1920,
+        height: int = 1200,
+        num_points: int = 80,
+        background_color: Color = (1.0, 1.0, 1.0),
+        color_config: RendererColorConfig | None = None,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8080,
+        backbone_style: str = "swept",
+        grid_spacing: ArrayLike | tuple[float, float] = (0.5, 0.5),
+        base_offsets: ArrayLike | None = None,
+        actuator_line_width: float = 3.0,
+        auto_start: bool = True,
+        open_browser: bool = True,
+        sphere_resolution: int = 3,
+        cylinder_sections: int = 48,
+        directional_light_intensity: float = 0.8,
+        ambient_light_intensity: float = 0.4,
+        cast_shadows: bool = True,
+        material: str = "standard",
+        flat_shading: bool = False,
+        wireframe: bool = False,
+    ) -> None:
+        require("viewer", "viser", "matplotlib")
+        common = robot, width, height, num_points, background_color, color_config
+        super().__init__(*common, grid_spacing=grid_spacing, base_offsets=base_offsets)
+        _checks.check_type("host", host, str)
+        self.host, self.port, self.open_browser = host, whole("port", port, 0), open_browser
+        _checks.check_entries("port", port, port < 2**16, "below 65536")
+        self.backbone_style = one_of("backbone_style", backbone_style, "swept", "discrete")
+        self.actuator_line_width = positive("actuator_line_width", actuator_line_width)
+        self.sphere_resolution = whole("sphere_resolution", sphere_resolution, 1)
+        self.cylinder_sections = whole("cylinder_sections", cylinder_sections, 3)
+        self._lights = dict(
+            directional=directional_light_intensity, ambient=ambient_light_intensity
+        )
+        for light, intensity in self._lights.items():
+            name = f"{light}_light_intensity"
+            _checks.check_nonnegative(name, finite(name, intensity, ()))
+        self._look = dict(
+            material=one_of("material", material, "standard", "toon3", "toon5"),
+            flat_shading=bool(flat_shading),
+            wireframe=bool(wireframe),
+            cast_shadow=bool(cast_shadows),
+            receive_shadow=False,  # a thin body would only speckle itself
+        )
+        self._server: Any = None
+        self._panel: Any = None
+        self._activity: activities.Activity | None = None
+        self._stopped = threading.Event()
+        if auto_start:
+            self.start()
+
+    @property
+    def server(self) -> Any:
+        """The `viser.ViserServer`, for additions of your own; `None` while stopped."""
+        return self._server
+
+    @property
+    def url(self) -> str:
+        """The viewer's address. If `port` is taken or 0, a running server has found another."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        port = self.port if self._server is None else self._server.get_port()
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    def start(self) -> None:
+        """Start the server, unless it runs."""
+        import viser
+
+        if self._server is not None:
+            return
+        self._stopped = threading.Event()
+        self._server = server = viser.ViserServer(self.host, self.port, "soromox", verbose=False)
+        server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
+        self._nodes = Nodes(server, self._look, self._lights)
+        server.scene.set_background_image(
+            np.tile(to_bytes(self.background_color), (2, 2, 1)), "png"
+        )
+        if self.open_browser:
+            webbrowser.open(self.url)
+
+    def stop(self) -> None:
+        """Stop the server, if it runs, and end any call that blocks."""
+        server, activity = self._server, self._activity
+        self._server = self._panel = self._activity = None
+        try:
+            if activity is not None:
+                activity.stop()
+        finally:
+            if server is not None:
+                server.stop()
+            self._stopped.set()
+
+    def show(self, q: ArrayLike, *, blocking: bool = True, **options: Unpack[Options]) -> None:
+        """A still scene. With `blocking`, wait for Ctrl+C or `stop()`."""
+        self._present(self._still(q, options))
+        self._wait(blocking)
+
+    def render_frame(
+        self, q: ArrayLike, *, capture_client_idx: int = 0, **options: Unpack[Options]
+    ) -> Image:
+        """A picture taken by a connected browser, counted in the order of their arrival."""
+        index = whole("capture_client_idx", capture_client_idx, 0)
+        self._present(self._still(q, options))
+        return self._capture(self._client(index, timeout=0.0))
+
+    def render_sequence(
+        self,
+        ts: ArrayLike,
+        q_ts: ArrayLike,
+        *,
+        playback_speed: float = 1.0,
+        autoplay: bool = True,
+        loop: bool = False,
+        record_path: str | os.PathLike[str] | None = None,
+        record_every_n: int = 1,
+        record_client_timeout: float = 10.0,
+        video_config: VideoEncodingConfig | None = None,
+        stop_when_recording_done: bool = False,
+        multi_robot_layout: str = "grid",
+        blocking: bool = True,
+        plot_configurations: bool = False,
+        plot_actuator_positions: bool = False,
+        custom_plots: Mapping[str, tuple[Any, float]] | None = None,
+        robot_name: str = "Robot",
+        **options: Unpack[SequenceOptions],
+    ) -> None:
+        """Play a motion at the pace of `ts`. A recording is made first, by the first browser.
+
+        Several robots stand on a `"grid"`, or share one base in an `"overlay"`. `custom_plots` maps
+        a title to a Plotly figure and its aspect ratio.
+        """
+        speed, every = (
+            positive("playback_speed", playback_speed),
+            whole("record_every_n", record_every_n, 1),
+        )
+        timeout = positive("record_client_timeout", record_client_timeout)
+        _checks.check_type("robot_name", robot_name, str)
+        stage = self._sequence(ts, q_ts, options)
+        is_overlay = (
+            one_of("multi_robot_layout", multi_robot_layout, "grid", "overlay") == "overlay"
+        )
+        if is_overlay and options.get("base_offsets") is None:
+            stage.offsets = np.zeros_like(stage.offsets)
+        plots = _plots(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
+        video = (
+            None
+            if record_path is None
+            else Video(record_path, video_config or VideoEncodingConfig())
+        )
+
+        nodes = self._present(stage)
+        if video is not None:
+            self._record(video, stage, nodes, self._client(0, timeout), speed, every)
+            if stop_when_recording_done:
+                return
+            nodes.show(stage.frame(0))
+        with self._folder(robot_name):
+            playback = activities.Playback(stage, nodes, speed, autoplay, loop)
+            for title, (figure, aspect) in plots:
+                with self._server.gui.add_folder(title):
+                    self._server.gui.add_plotly(figure, aspect=aspect)
+        self._run(playback, blocking)
+
+    def start_live_mode(
+        self,
+        callback: Callable[[float], ArrayLike] | None = None,
+        dt: float = 0.033,
+        **options: Unpack[Options],
+    ) -> activities.LiveStream:
+        """Show states as they come: through the result's `push_state(q)`, until its `stop()`.
+
+        A `callback(t)` is asked for q every `dt` seconds, in the background.
+        """
+        if callback is not None and not callable(callback):
+            raise TypeError(
+                f"`callback` must be a function from t to q; got {type(callback).__name__}."
+            )
+        dt, stage = positive("dt", dt), None
+        self._clear()
+        self._nodes.show([])
+
+        def draw(t: float, q: ArrayLike) -> None:
+            nonlocal stage
+            copies = self._copies("q", q)
+            if stage is None or len(copies) != len(stage.q):
+                stage = self._still(copies, options)
+                self._frame(stage, leeway=True)
+            self._nodes.show(stage.robots(t, copies, None if stage.u is None else stage.u[:, 0]))
+
+        stream = activities.LiveStream(draw, callback, dt)
+        self._run(stream, blocking=False)
+        return stream
+
+    def start_live_simulation(
+        self,
+        initial_state: SystemState | None = None,
+        *,
+        input_ranges: ArrayLike | None = None,
+        dt: float = 0.033,
+        blocking: bool = True,
+        **options: Unpack[Options],
+    ) -> activities.LiveSimulation:
+        """Simulate the robot in real time, under `loads`, with a slider for each actuator channel.
+
+        It starts at rest and unloaded by default. `input_ranges` is (low, high), or a row of that
+        per channel; by default the actuators' bounds, or where there are none, inputs that bend
+        the robot well. The result has the latest `state`, and `stop()`.
+        """
+        robot, dt = self.robot, positive("dt", dt)
+        state = (
+            SystemState(0.0, np.zeros(robot.state_size)) if initial_state is None else initial_state
+        )
+        _checks.check_type("initial_state", state, SystemState)
+        y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
+        q = y[: robot.num_dofs]
+        ranges = activities.slider_ranges(robot, q, input_ranges)
+        u = np.clip(0, *ranges.T) if state.u is None else finite("initial_state.u", state.u, (m,))
+        ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
+        state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
+
+        stage = self._still(q, options)
+        stage.color_by(ranges.T)
+        nodes = self._present(stage, leeway=True)
+        with self._folder("Inputs"):
+            simulation = activities.LiveSimulation(stage, nodes, state, ranges, dt)
+        self._run(simulation, blocking)
+        return simulation
+
+    def _detail(self) -> Detail:
+        sides = self.cylinder_sections, 8 * self.sphere_resolution
+        return Detail(
+            self.num_points,
+            2.0,
+            self.actuator_line_width,
+            *sides,
+            self.backbone_style == "discrete",
+        )
+
+    def _clear(self) -> None:
+        """Start the server, and end what the last call began."""
+        self.start()
+        activity, panel = self._activity, self._panel
+        self._activity = self._panel = None
+        try:
+            if activity is not None:
+                activity.stop()
+        finally:
+            if panel is not None:
+                panel.remove()
+
+    def _present(self, stage: Stage, leeway: bool = False) -> Nodes:
+        self._clear()
+        self._frame(stage, leeway)
+        self._nodes.show(stage.frame(0))
+        return self._nodes
+
+    def _frame(self, stage: Stage, leeway: bool) -> None:
+        """With `leeway`, leave room for a motion that is not known yet."""
+        is_planar, cloud = self.robot.is_planar, stage.cloud
+        if leeway:
+            axes = 0.4 * stage.body.size * np.eye(3)[: 2 if is_planar else 3]
+            cloud = (cloud[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
+        view = stage.view(_PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA)
+        self._nodes.set_up(cloud, view, self.width / self.height)
+
+    def _folder(self, label: str) -> Any:
+        self._panel = self._server.gui.add_folder(label)
+        return self._panel
+
+    def _run(self, activity: activities.Activity, blocking: bool) -> None:
+        self._activity = activity
+        activity._thread.start()
+        self._wait(blocking)
+
+    def _wait(self, blocking: bool) -> None:
+        stopped, activity = self._stopped, self._activity
+        if blocking:
+            with contextlib.suppress(KeyboardInterrupt):
+                while not stopped.wait(0.1) and (activity is None or activity.is_running):
+                    pass
+            if activity is not None:
+                activity.stop()
+
+    def _client(self, index: int, timeout: float) -> Any:
+        deadline = time.monotonic() + timeout
+        while len(clients := list(self._server.get_clients().values())) <= index:
+            if time.monotonic() >= deadline:
+                raise RuntimeError(
+                    f"Pictures are taken by a browser, and this needs {index + 1}; {len(clients)} "
+                    f"connected. Open {self.url} first, or use `MatplotlibRenderer`."
+                )
+            time.sleep(0.05)
+        return clients[index]
+
+    def _capture(self, client: Any) -> Image:
+        # A request can overtake the scene's updates. After one round trip they have arrived.
+        client.get_render(1, 1, timeout=_CAPTURE_TIMEOUT)
+        image = client.get_render(
+            self.height, self.width, transport_format="png", timeout=_CAPTURE_TIMEOUT
+        )
+        opacity = image[..., 3:] / 255
+        return np.round(
+            opacity * image[..., :3] + (1 - opacity) * to_bytes(self.background_color)
+        ).astype(np.uint8)
+
+    def _record(
+        self, video: Video, stage: Stage, nodes: Nodes, client: Any, speed: float, every: int
+    ) -> None:
+        """Frames are evenly spaced in time, even if the samples are not."""
+        ts = stage.ts
+        step = np.ptp(ts) / max(len(ts) - 1, 1) or 1.0
+        samples = np.interp(ts[0] + step * np.arange(0, len(ts), every), ts, np.arange(len(ts)))
+
+        def draw(k: int) -> Image:
+            nodes.show(stage.frame(round(samples[k])))
+            return self._capture(client)
+
+        video.record(draw, len(samples), speed / (step * every))
+
+
+def _plots(
+    stage: Stage, configurations: bool, actuators: bool, custom: Mapping
+) -> list[tuple[str, Any]]:
+    plots, robot, q = [], stage.body.robot, stage.q[0]
+    if configurations or actuators or custom:
+        require("viewer", "plotly")
+    if (configurations or actuators) and len(stage.q) > 1:
+        raise ValueError(
+            "`plot_configurations` and `plot_actuator_positions` need a single robot; `q_ts` has "
+            f"{len(stage.q)}. Use `custom_plots`."
+        )
+    if configurations:
+        labels = [f"q{i}" for i in range(robot.num_dofs)]
+        plots.append(("Configurations", (activities.time_plot(stage.ts, q, labels), 1.5)))
+    if actuators:
+        y, labels = activities.actuator_positions(robot, q), channel_names(robot)[0]
+        plots.append(("Actuator positions", (activities.time_plot(stage.ts, y, labels), 1.5)))
+    for title, plot in custom.items():
+        if not (isinstance(plot, tuple | list) and len(plot) == 2 and hasattr(plot[0], "to_json")):
+            raise TypeError(
+                f"`custom_plots` must map each title to `(plotly_figure, aspect)`; got {type(plot).__name__} for {title!r}."
+            )
+        plots.append((str(title), (plot[0], positive("aspect", plot[1]))))
+    return plots

@@ -1,0 +1,135 @@
+"""Shapes, lights and cameras on a Viser server."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from soromox.rendering._shapes import Line, Points, Shape, axes_about, unit
+from soromox.rendering._stage import View
+
+__all__: list[str] = []
+
+_SLEEVE_OPACITY = 0.5
+_MARGIN = 1.15
+
+
+class Nodes:
+    """The server's scene nodes for a list of shapes. A new list updates them in place."""
+
+    def __init__(self, server: Any, look: dict[str, Any], lights: dict[str, float]) -> None:
+        self.server, self.look, self.lock = server, look, threading.Lock()
+        self.handles: dict[str, Any] = {}
+        scene = server.scene
+        scene.configure_default_lights(enabled=False)
+        scene.configure_environment_map(None)
+        # In three.js, an intensity of π lights a surface to its own colour.
+        scene.add_light_ambient("/soromox/ambient", intensity=np.pi * lights["ambient"])
+        sun, shadows = np.pi * lights["directional"], look["cast_shadow"]
+        self.sun = scene.add_light_directional(
+            "/soromox/sun", intensity=0.65 * sun, cast_shadow=shadows
+        )
+        self.fill = scene.add_light_directional("/soromox/fill", intensity=0.35 * sun)
+
+    def show(self, shapes: list[Shape]) -> None:
+        meshes = {f"/soromox/mesh_{i}": mesh for i, mesh in enumerate(_meshes(shapes))}
+        lines = {f"/soromox/line_{i}": line for i, line in enumerate(_lines(shapes))}
+        scene = self.server.scene
+        with self.lock, self.server.atomic():
+            for name in self.handles.keys() - meshes.keys() - lines.keys():
+                self.handles.pop(name).remove()
+            for name, properties in (meshes | lines).items():
+                if name in self.handles:
+                    for key, value in properties.items():
+                        setattr(self.handles[name], key, value)
+                elif name in meshes:
+                    self.handles[name] = scene.add_mesh_simple(name, **properties, **self.look)
+                else:
+                    self.handles[name] = scene.add_line_segments(
+                        name, **properties, thickness_units="screen"
+                    )
+
+    def set_up(self, cloud: Points, view: View, aspect: float) -> None:
+        """Lay a grid under the cloud, and aim the lights and every camera at it."""
+        scene, size = self.server.scene, np.ptp(cloud, axis=0).max()
+        cell = 10 ** np.round(np.log10(size / 6))
+        center = np.round(cloud.mean(axis=0)[:2] / cell) * cell
+        span = 2 * cell * np.ceil(1.5 * size / cell)
+        scene.add_grid(
+            "/soromox/grid",
+            span,
+            span,
+            position=(*center, cloud[:, 2].min() - 0.005 * size),
+            cell_size=cell,
+            section_size=10 * cell,
+            cell_color=(205, 205, 205),
+            section_color=(175, 175, 175),
+        )
+        right, up = _screen_axes(view)
+        self.sun.position = unit(view.direction + 0.7 * up - 0.5 * right)
+        self.fill.position = unit(view.direction - 0.2 * up + 0.4 * right)
+        position = _fitted(cloud, view, aspect) if view.position is None else view.position
+        for camera in [
+            self.server.initial_camera,
+            *(c.camera for c in self.server.get_clients().values()),
+        ]:
+            camera.position, camera.look_at = position, view.look_at
+            camera.fov, camera.near = view.fov, size / 100
+            setattr(
+                camera, "up" if camera is self.server.initial_camera else "up_direction", view.up
+            )
+
+
+def to_bytes(color: Any) -> np.ndarray:
+    return np.round(255 * np.asarray(color)[..., :3]).astype(np.uint8)
+
+
+def _meshes(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
+    """A Viser mesh has one colour, so a surface is split wherever its colour changes."""
+    for shape in shapes:
+        if isinstance(shape, Line):
+            continue
+        starts = np.flatnonzero(np.diff(shape.colors, axis=0, prepend=-1).any(axis=1))
+        for color, quads in zip(
+            shape.colors[starts], np.split(shape.faces, starts[1:]), strict=True
+        ):
+            first, opacity = (
+                quads.min(),
+                float(color[3]) * (_SLEEVE_OPACITY if shape.encloses else 1),
+            )
+            yield dict(
+                vertices=shape.vertices[first : quads.max() + 1].astype(np.float32),
+                faces=(quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3) - first).astype(np.uint32),
+                color=tuple(to_bytes(color).tolist()),
+                opacity=None if opacity == 1 else opacity,
+            )
+
+
+def _lines(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
+    """All lines of one width are one node."""
+    lines = [shape for shape in shapes if isinstance(shape, Line) and len(shape.colors)]
+    for width in sorted({line.width for line in lines}):
+        alike = [line for line in lines if line.width == width]
+        ends = [np.stack([line.vertices[:-1], line.vertices[1:]], axis=1) for line in alike]
+        colors = to_bytes(np.concatenate([line.colors for line in alike]) ** 2.2)  # read as linear
+        yield dict(
+            points=np.concatenate(ends).astype(np.float32),
+            colors=np.stack([colors, colors], axis=1),
+            thickness=width,
+        )
+
+
+def _screen_axes(view: View) -> tuple[np.ndarray, np.ndarray]:
+    right = np.cross(view.up, view.direction)
+    right = unit(right) if right.any() else axes_about(view.direction)[1]
+    return right, np.cross(view.direction, right)
+
+
+def _fitted(cloud: Points, view: View, aspect: float) -> np.ndarray:
+    """The nearest place along the view's direction from which the whole cloud is seen."""
+    x, y, z = np.stack([*_screen_axes(view), view.direction]) @ (cloud - view.look_at).T
+    distance = np.max(
+        z + _MARGIN * np.maximum(np.abs(x) / aspect, np.abs(y)) / np.tan(view.fov / 2)
+    )
+    return view.look_at + distance / view.zoom * view.direction
