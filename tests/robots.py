@@ -7,7 +7,6 @@ so that no term of the dynamics vanishes by symmetry.
 from functools import cache
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from soromox import presets
 from soromox.actuation import (
@@ -18,6 +17,7 @@ from soromox.actuation import (
     ThreadlikeActuator,
     ThreadlikeRouting,
 )
+from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import (
     GVS,
     PCS,
@@ -172,9 +172,8 @@ def pendulum():
 def _spatial_links():
     """A revolute, a prismatic and a helical joint, with offsets between them."""
     joints = np.tile(np.eye(4), (3, 1, 1))
-    joints[:, :3, :3] = Rotation.from_rotvec(
-        [[0.2, 0, 0.1], [0, 0.5, 0], [0.3, -0.2, 0.4]]
-    ).as_matrix()
+    turns = np.array([[0.2, 0, 0.1], [0, 0.5, 0], [0.3, -0.2, 0.4]])
+    joints[:, :3, :3] = [rotation_vector_to_matrix(turn) for turn in turns]
     joints[:, :3, 3] = [[0.01, 0, 0.02], [0, 0.02, 0], [0.01, -0.01, 0]]
     inertia = np.array([[2.0, 0.2, 0.1], [0.2, 4.0, 0.3], [0.1, 0.3, 5.0]])
     return dict(
