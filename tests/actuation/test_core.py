@@ -25,6 +25,7 @@ from soromox.actuation import (
     PassiveElement,
     Transmission,
     core,
+    effort,
     joint,
     mckibben,
     threadlike,
@@ -86,9 +87,10 @@ class Dashpot(PassiveElement):
 
 
 def test_the_package_exports_every_public_name():
-    names = {name for module in (core, joint, mckibben, threadlike) for name in module.__all__}
+    modules = core, effort, joint, mckibben, threadlike
+    names = {name for module in modules for name in module.__all__}
     assert set(soromox.actuation.__all__) == names - {"ThreadlikeKind"}
-    assert len(names) == 34
+    assert len(names) == 38
 
 
 def test_metadata_defaults():

@@ -12,6 +12,7 @@ from soromox.actuation.core import (
     PassiveElement,
     Transmission,
 )
+from soromox.actuation.effort import EffortChain, FirstOrderLag, Saturation, StatefulEffortModel
 from soromox.actuation.joint import (
     AffineGeneralizedCoordinateActuator,
     AffineGeneralizedCoordinateActuatorParams,
@@ -60,12 +61,16 @@ __all__ = [
     "ArticulatedTendonImpedanceParams",
     "BaseThreadlikeRoutingParams",
     "DirectEffort",
+    "EffortChain",
     "EffortModel",
+    "FirstOrderLag",
     "IdentityActuator",
     "IdentityActuatorParams",
     "IdentityTransmission",
     "LinearThreadlikeRoutingParams",
     "PassiveElement",
+    "Saturation",
+    "StatefulEffortModel",
     "ThreadlikeActuator",
     "ThreadlikeActuatorParams",
     "ThreadlikeImpedance",

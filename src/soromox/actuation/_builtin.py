@@ -11,16 +11,8 @@ from jaxtyping import Array, Float
 from soromox._checks import broadcast, check_nonnegative, check_shape, check_type
 from soromox._params import BaseSystemParams, copy_with
 from soromox.actuation._host import Channels
-from soromox.actuation.core import (
-    _PER_CHANNEL,
-    Actuator,
-    ActuatorKind,
-    ActuatorMetadata,
-    DirectEffort,
-    EffortModel,
-    _as_strings,
-    _check_bounds,
-)
+from soromox.actuation._metadata import ActuatorKind, ActuatorMetadata, as_strings, check_bounds
+from soromox.actuation.core import _PER_CHANNEL, _AnyLawActuator
 
 __all__: list[str] = []
 
@@ -65,7 +57,7 @@ class ActuatorParams(TransmissionOwnerParams):
 
     def validate_values(self) -> None:
         super().validate_values()
-        _check_bounds(self.lower_bounds, self.upper_bounds)
+        check_bounds(self.lower_bounds, self.upper_bounds)
 
     @classmethod
     def _bounded(cls, transmission: Any, lower: Any = 0.0, upper: Any = None) -> Self:
@@ -106,7 +98,7 @@ class Parameterized(eqx.Module):
         return params
 
 
-class BuiltinActuator(Parameterized, Actuator):
+class BuiltinActuator(Parameterized, _AnyLawActuator):
     """An actuator that derives its transmission and metadata from `params`, so none goes stale."""
 
     name: str = eqx.field(static=True)
@@ -127,18 +119,14 @@ class BuiltinActuator(Parameterized, Actuator):
         self.params = self._checked(params)
         count = params.transmission.num_channels
         default = (f"{prefix}_{index}" for index in range(count))
-        self._labels = _as_strings("labels", default if labels is None else labels)
+        self._labels = as_strings("labels", default if labels is None else labels)
         if len(self._labels) != count:
             raise ValueError(
                 f"`labels` must have {count} entries, one per channel; got {len(self._labels)}."
             )
         self._units = ActuatorMetadata(labels=self._labels, units=units, kind=kind).units
         check_type("name", name, str)
-        self.name, self._kind = name, kind
-
-    @property
-    def effort_model(self) -> EffortModel:
-        return DirectEffort()
+        self.name, self._kind, self._law = name, kind, None
 
     @property
     def metadata(self) -> ActuatorMetadata:

@@ -11,6 +11,7 @@ __all__: list[str] = []
 
 Coordinates = Float[Array, " dof"]
 Channels = Float[Array, " channel"]
+States = Float[Array, " state"]
 MomentMatrix = Float[Array, "dof channel"]
 
 _Carry = TypeVar("_Carry")
@@ -44,7 +45,12 @@ class Host(Protocol):
     ) -> tuple[_Carry, Any]:
         """Run `step(carry, node) -> (carry, wrench)` from base to tip; give Σ Φᵀ wrench too."""
 
-    def _element_frames(self, q: Coordinates) -> tuple[Array, Array]:
+    def _along_segments(
+        self, q: Coordinates, step: Callable[[_Carry, Any], tuple[_Carry, Any]], carry: _Carry
+    ) -> tuple[_Carry, Any]:
+        """The same with `step(carry, segment)`, which gives the wrenches at all its nodes."""
+
+    def _element_frames(self, q: Coordinates) -> tuple[Array, ...]:
         """The world frame of every joint, before and after its own motion."""
 
 

@@ -5,26 +5,24 @@ a control u into an effort e. An actuator joins the two: ẏ = Aᵀq̇ and τ = 
 """
 
 import abc
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
-    as_count,
-    as_float,
-    as_shaped,
-    check_entries,
-    check_shape,
-    check_type,
-    is_traced,
+from soromox._checks import as_count, as_float, as_shaped, check_shape, check_type, is_traced
+from soromox._params import BaseSystemParams, copy_with
+from soromox.actuation._host import (
+    Channels,
+    Coordinates,
+    Host,
+    MomentMatrix,
+    States,
+    as_coordinates,
 )
-from soromox._params import BaseSystemParams
-from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, as_coordinates
+from soromox.actuation._metadata import ActuatorKind, ActuatorMetadata
 
 __all__ = [
     "Actuator",
@@ -39,8 +37,6 @@ __all__ = [
     "Transmission",
 ]
 
-ActuatorKind = Literal["identity", "tendon", "push_rod", "muscle", "pneumatic", "generic"]
-
 _PER_CHANNEL = "one entry per channel"
 
 
@@ -49,41 +45,6 @@ def _drop_shortcuts(cls: type, base: type, methods: set[str], *shortcuts: str) -
     if methods & vars(cls).keys():
         for name in set(shortcuts) - vars(cls).keys():
             setattr(cls, name, getattr(base, name))
-
-
-class ActuatorMetadata(eqx.Module):
-    """Names, units and bounds of an actuator's channels. The bounds describe; they never clip."""
-
-    labels: tuple[str, ...] = eqx.field(static=True)
-    units: tuple[str, ...] = eqx.field(static=True)
-    kind: ActuatorKind = eqx.field(static=True)
-    lower_bounds: Channels
-    upper_bounds: Channels
-
-    def __init__(
-        self,
-        *,
-        labels: Iterable[str],
-        units: str | Iterable[str],
-        kind: ActuatorKind = "generic",
-        lower_bounds: Any = None,
-        upper_bounds: Any = None,
-    ) -> None:
-        self.labels = _as_strings("labels", labels)
-        count = len(self.labels)
-        self.units = _as_strings("units", (units,) * count if isinstance(units, str) else units)
-        if len(self.units) != count:
-            raise ValueError(
-                f"`units` must be one string, or {count} of them, one per label; "
-                f"got {len(self.units)}."
-            )
-        _check_kind(kind, ActuatorKind)
-        self.kind = kind
-        lower = np.full(count, -np.inf) if lower_bounds is None else lower_bounds
-        upper = np.full(count, np.inf) if upper_bounds is None else upper_bounds
-        self.lower_bounds = as_shaped("lower_bounds", lower, (count,), "one entry per label")
-        self.upper_bounds = as_shaped("upper_bounds", upper, (count,), "one entry per label")
-        _check_bounds(self.lower_bounds, self.upper_bounds)
 
 
 class Transmission(eqx.Module):
@@ -121,6 +82,25 @@ class Transmission(eqx.Module):
         """A e. A built-in transmission finds it without forming A."""
         return _moment_matrix(self, robot, q) @ effort
 
+    @property
+    def _is_lossless(self) -> bool:
+        """False if friction makes `moment_matrix`, which maps forces, differ from (∂y/∂q)ᵀ."""
+        return True
+
+    @property
+    def _num_states(self) -> int:
+        """Its friction's memories of the direction of sliding, each 1 in statics."""
+        return 0
+
+    def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
+        return _moment_matrix(self, robot, q).T
+
+    def _applied(
+        self, robot: Host, q: Coordinates, qd: Coordinates, effort: Channels, state: States
+    ) -> tuple[Coordinates, States]:
+        """The force in this state, and the state's rate."""
+        return self._force(robot, q, effort), state
+
 
 class EffortModel(eqx.Module):
     """The law from control to effort. What a flag turns off is not computed, and passed as None."""
@@ -133,6 +113,23 @@ class EffortModel(eqx.Module):
         self, control: Channels, coordinate: Channels | None, velocity: Channels | None
     ) -> Channels:
         """e(u, y, ẏ)."""
+
+    def _for(self, actuator: "Actuator") -> Self:
+        """The law with what it takes from its actuator; `ValueError` if the two do not fit."""
+        return self
+
+    def _num_states(self, channels: int) -> int:
+        return 0
+
+    def _respond(self, u: Channels, y: Any, yd: Any, state: States) -> tuple[Channels, States]:
+        """The effort in this state, and the state's rate."""
+        return _as_result(self, "effort", self.effort(u, *self._wanted(y, yd)), u.shape), state
+
+    def _settled(self, u: Channels, y: Any) -> States:
+        return u[:0]
+
+    def _wanted(self, y: Any, yd: Any) -> tuple[Channels | None, Channels | None]:
+        return y if self.requires_coordinate else None, yd if self.requires_velocity else None
 
 
 class DirectEffort(EffortModel):
@@ -233,22 +230,40 @@ class Actuator(_Component):
         *,
         transmission_matrix: MomentMatrix | None = None,
     ) -> Channels:
-        """e(u, y, ẏ), at rest if `qd` is missing. A `transmission_matrix` stands in for A in ẏ."""
-        model, count, A = self.effort_model, self.num_channels, transmission_matrix
+        """e(u, y, ẏ), at rest if `qd` is missing, and with the law's states at their steady values.
+
+        A `transmission_matrix` stands in for A in ẏ, unless friction makes the two differ.
+        """
+        count, A = self.num_channels, transmission_matrix
         q = as_coordinates("q", q, robot)
         qd = None if qd is None else as_shaped("qd", qd, q.shape, "like `q`")
         control = as_shaped("control", control, (count,), _PER_CHANNEL)
         if A is not None:
             A = as_shaped("transmission_matrix", A, (len(q), count), "coordinates by channels")
+        model = self.effort_model._for(self)
+        effort = model.effort(control, *self._feedback(robot, q, qd, A))
+        return _as_result(model, "effort", effort, (count,))
 
-        coordinate = self.coordinates(robot, q) if model.requires_coordinate else None
+    def _feedback(
+        self, robot: Host, q: Coordinates, qd: Coordinates | None, A: MomentMatrix | None = None
+    ) -> tuple[Channels | None, Channels | None]:
+        """y and ẏ, as far as the law asks for them."""
+        model = self.effort_model
+        y = self._law_coordinates(robot, q) if model.requires_coordinate else None
         if not model.requires_velocity:
-            velocity = None
-        elif qd is None:
-            velocity = jnp.zeros_like(control)
-        else:
-            velocity = self.velocities(robot, q, qd) if A is None else qd @ A
-        return _as_result(model, "effort", model.effort(control, coordinate, velocity), (count,))
+            return y, None
+        if qd is None:
+            return y, jnp.zeros(self.num_channels)
+        known = A is not None and self.transmission._is_lossless
+        return y, qd @ A if known else self.velocities(robot, q, qd)
+
+    def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
+        return self.coordinates(robot, q)
+
+    def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
+        if self.transmission._is_lossless:
+            return self.moment_matrix(robot, q).T
+        return self.transmission._coordinate_jacobian(robot, q)
 
     def _force(
         self, robot: Host, q: Coordinates, control: Channels, qd: Coordinates | None
@@ -260,6 +275,41 @@ class Actuator(_Component):
         return self.transmission._force(robot, q, self.efforts(robot, q, control, qd))
 
     @property
+    def _num_states(self) -> int:
+        """Those of the law, and then those of the transmission."""
+        return self.effort_model._num_states(self.num_channels) + self.transmission._num_states
+
+    def _steady_state(self, robot: Host, q: Coordinates, control: Channels) -> States:
+        settled = self.effort_model._for(self)._settled(control, self._feedback(robot, q, None)[0])
+        return jnp.concatenate([settled, jnp.ones(self.transmission._num_states)])
+
+    def _respond(
+        self, robot: Host, q: Coordinates, control: Channels, qd: Coordinates | None, state: States
+    ) -> tuple[Channels, States]:
+        """The effort in this state, and the rate of the law's part of the state."""
+        own = state[: self.effort_model._num_states(self.num_channels)]
+        if not len(own):
+            return self.efforts(robot, q, control, qd), own
+        if self._overrides("efforts"):
+            raise TypeError(
+                f"{type(self).__name__} overrides `efforts`, which cannot see the states of its "
+                "`effort_model`. Move that code into a law, and join the two in an EffortChain."
+            )
+        return self.effort_model._for(self)._respond(control, *self._feedback(robot, q, qd), own)
+
+    def _applied(
+        self, robot: Host, q: Coordinates, control: Channels, qd: Coordinates, state: States
+    ) -> tuple[Coordinates, States]:
+        """τ in this state, and the state's rate."""
+        if not self._num_states:
+            return self._force(robot, q, control, qd), state
+        effort, rate = self._respond(robot, q, control, qd, state)
+        force, slip = self.transmission._applied(robot, q, qd, effort, state[len(rate) :])
+        if self._overrides("moment_matrix"):
+            force = self.moment_matrix(robot, q) @ effort
+        return force, jnp.concatenate([rate, slip])
+
+    @property
     def _is_stiff(self) -> bool:
         """Whether the derivative of `_force` by q or q̇ has to reach the stiff solver's matrix."""
         model = self.effort_model
@@ -269,6 +319,22 @@ class Actuator(_Component):
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Actuator, method)
+
+
+class _AnyLawActuator(Actuator):
+    """An actuator whose effort law is for the user to choose."""
+
+    _law: EffortModel | None  # None stands for `DirectEffort`, and is quicker to flatten
+
+    @property
+    def effort_model(self) -> EffortModel:
+        return DirectEffort() if self._law is None else self._law
+
+    def with_effort_model(self, model: EffortModel) -> Self:
+        """The same actuator with this law in place of its own. An `EffortChain` joins several."""
+        check_type("model", model, EffortModel)
+        model._for(self)
+        return copy_with(self, _law=None if type(model) is DirectEffort else model)
 
 
 class PassiveElement(_Component):
@@ -324,21 +390,17 @@ class IdentityActuatorParams(BaseSystemParams):
     """The identity actuator has no numbers."""
 
 
-class IdentityActuator(Actuator):
+class IdentityActuator(_AnyLawActuator):
     """τ = u: every coordinate has an input of its own."""
 
     _num_channels: int = eqx.field(static=True)
 
     def __init__(self, num_channels: int) -> None:
-        self._num_channels = as_count("num_channels", num_channels)
+        self._num_channels, self._law = as_count("num_channels", num_channels), None
 
     @property
     def transmission(self) -> IdentityTransmission:
         return IdentityTransmission(self._num_channels)
-
-    @property
-    def effort_model(self) -> EffortModel:
-        return DirectEffort()
 
     @property
     def params(self) -> IdentityActuatorParams:
@@ -362,33 +424,14 @@ class IdentityActuator(Actuator):
             )
 
 
-def _as_result(owner: object, method: str, value: Any, shape: tuple[int, ...]) -> Array:
+def _as_result(
+    owner: object, method: str, value: Any, shape: tuple[int, ...], meaning: str = ""
+) -> Array:
     """What a user's method returned. A wrong shape would otherwise broadcast without a word."""
-    return as_shaped(f"{type(owner).__name__}.{method}(...)", value, shape)
+    return as_shaped(f"{type(owner).__name__}.{method}(...)", value, shape, meaning)
 
 
 def _moment_matrix(transmission: Transmission, robot: Host, q: Coordinates) -> MomentMatrix:
     check_shape("q", q, ("n",))
     A = transmission.moment_matrix(robot, q)
     return _as_result(transmission, "moment_matrix", A, (len(q), transmission.num_channels))
-
-
-def _as_strings(name: str, value: Any) -> tuple[str, ...]:
-    lone = isinstance(value, str) or not isinstance(value, Iterable)
-    strings = (value,) if lone else tuple(value)
-    if not all(isinstance(string, str) for string in strings):
-        raise TypeError(f"`{name}` must be strings, one per channel; got {value!r}.")
-    return tuple(map(str, strings))
-
-
-def _check_kind(kind: str, kinds: Any) -> None:
-    if kind not in get_args(kinds):
-        raise ValueError(f"`kind` must be one of {get_args(kinds)}; got {kind!r}.")
-
-
-def _check_bounds(lower: Channels, upper: Channels) -> None:
-    for name, bounds in (("lower_bounds", lower), ("upper_bounds", upper)):
-        if not is_traced(bounds):
-            check_entries(name, bounds, ~np.isnan(bounds), "a number or infinite, not NaN")
-    if not is_traced(lower, upper):
-        check_entries("lower_bounds", lower, np.less_equal(lower, upper), "at most `upper_bounds`")

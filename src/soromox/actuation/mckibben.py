@@ -45,7 +45,7 @@ from soromox.actuation._host import (
     check_host,
 )
 from soromox.actuation.core import Transmission
-from soromox.native._kernel import kernel
+from soromox.native._fuse import fuse
 from soromox.native._loops import map_over, sum_over
 
 __all__ = [
@@ -191,13 +191,13 @@ class _Group:
         return jnp.where(first, pair[0], jnp.where(second, pair[1], 0.0))
 
 
-@kernel
+@fuse
 def _measure(params: _MuscleParams, q: Coordinates, quantity: str) -> Array:
     """One attribute of `_Group`, for all groups."""
     return map_over(lambda group: getattr(_Group(group, q), quantity), params)
 
 
-@kernel
+@fuse
 def _moment_matrix(params: _MuscleParams, q: Coordinates) -> MomentMatrix:
     def columns(group_params: _MuscleParams) -> Float[Array, "muscle dof"]:
         group = _Group(group_params, q)
@@ -206,7 +206,7 @@ def _moment_matrix(params: _MuscleParams, q: Coordinates) -> MomentMatrix:
     return map_over(columns, params).reshape(params.num_channels, len(q)).T
 
 
-@kernel
+@fuse
 def _world_segments(params: _MuscleParams, robot: Host, q: Coordinates) -> Array:
     before, after = robot._element_frames(q)
     i = params.joint_pair_indices[:, 0]

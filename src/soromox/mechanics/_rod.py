@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._shapes import Rod, gauss_legendre
+from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
 from soromox.mechanics._spatial import Coordinates, Scalar, Twist
 from soromox.native._loops import map_over
 
-__all__ = ["RodNode", "along_rod", "strain_at"]
+__all__ = ["RodNode", "RodSegment", "along_rod", "along_segments", "strain_at"]
 
 
 class RodNode(NamedTuple):
@@ -22,6 +22,19 @@ class RodNode(NamedTuple):
     s: Scalar  # from the robot's base
     weight: Scalar  # its share of the arc length [m]
     strain: Twist  # the reference included
+    deformation: Twist  # the strain less the reference
+
+
+class RodSegment(NamedTuple):
+    """A soft segment."""
+
+    index: Int[Array, ""]  # type: ignore[assignment]
+    start: Scalar  # from the robot's base
+    length: Scalar
+    num_nodes: int
+    at: Callable[[Scalar], RodNode]  # the section at a fraction of its length, without weight
+    # Its first section in the frame of the last one before it. None if the chain has no joints.
+    turn: Float[Array, "3 3"] | None
 
 
 def along_rod(
@@ -31,7 +44,6 @@ def along_rod(
 
     A wrench is (6,), (6, m) or None.
     """
-    starts = jnp.cumsum(chain.segment_length) - chain.segment_length
 
     def visit(carry: PyTree, element: Run, q: Array, segment: Array, start: Scalar) -> tuple:
         rod = element.shape
@@ -40,10 +52,7 @@ def along_rod(
 
         def at_node(carry: PyTree, node: tuple) -> tuple:
             X, weight, basis = node
-            strain = basis @ q + rod.reference
-            carry, wrench = step(
-                carry, RodNode(segment, start + X * rod.length, weight * rod.length, strain)
-            )
+            carry, wrench = step(carry, _node(rod, segment, start, X, weight, basis @ q))
             return carry, None if wrench is None else basis.T @ wrench
 
         X, weights = gauss_legendre(rod.num_nodes)
@@ -54,6 +63,36 @@ def along_rod(
             forces = map_over(lambda node: at_node(carry, node)[1], nodes)
         return carry, None if forces is None else forces.sum(axis=0)
 
+    return _walk(chain, q, visit, carry)
+
+
+def along_segments(
+    chain: Chain, q: Coordinates, step: Callable, carry: PyTree
+) -> tuple[Any, Float[Array, "dof ..."] | None]:
+    """Like `along_rod`, with a `step(carry, segment)` that gives the wrenches at all its nodes."""
+    welded = None if all(isinstance(run.shape, Rod) for run in chain.runs) else jnp.eye(3)
+
+    def visit(carries: tuple, element: Run, q: Array, index: Array, start: Scalar) -> tuple:
+        (carry, turn), rod = carries, element.shape
+        if not isinstance(rod, Rod):
+            return (carry, turn @ last(rod.motions(State.at_rest(q))).pose.rotation), None
+        at = lambda X: _node(rod, index, start, X, 0.0, rod.basis(X) @ q)
+        carry, wrenches = step(carry, RodSegment(index, start, rod.length, rod.num_nodes, at, turn))
+        bases = jax.vmap(rod.basis)(gauss_legendre(rod.num_nodes)[0])
+        return (carry, welded), jnp.tensordot(bases, wrenches, ((0, 1), (0, 1)))
+
+    (carry, _), force = _walk(chain, q, visit, (carry, welded))
+    return carry, force
+
+
+def _node(rod: Rod, index: Array, start: Scalar, X: Any, weight: Any, change: Twist) -> RodNode:
+    s = start + X * rod.length
+    return RodNode(index, s, weight * rod.length, change + rod.reference, change)
+
+
+def _walk(chain: Chain, q: Coordinates, visit: Callable, carry: PyTree) -> tuple[Any, Any]:
+    """Run `visit(carry, element, q, segment, start) -> (carry, force)`, and join the forces."""
+    starts = jnp.cumsum(chain.segment_length) - chain.segment_length
     qs, segments = chain.split(q), chain.segment_indices()
     carry, forces = chain.walk(visit, carry, qs, segments, [starts[i] for i in segments])
     given = [force for force in forces if force is not None]

@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -18,8 +17,6 @@ from soromox.systems._robot import SoftRobot
 from soromox.systems._robot_kinematics import CrossSectionGeometry
 
 __all__: list[str] = []
-
-_ANEW = "The robot has to be constructed anew: reconstruct it from the new params."
 
 
 class Family(SoftRobot):
@@ -39,13 +36,10 @@ class Family(SoftRobot):
             if size != old[name]:
                 raise ValueError(
                     f"An update cannot change the number of {name} from {old[name]} to {size}. "
-                    + _ANEW
+                    "The robot has to be constructed anew: reconstruct it from the new params."
                 )
         self._check(params)
         return copy_with(self, params=params)
-
-    def update_params(self, **updates: Any) -> Self:
-        return self.with_params(replaced(self.params, updates))
 
     def _check(self, params: Any) -> None:
         check_type("params", params, self._params_class)
@@ -73,20 +67,6 @@ class Family(SoftRobot):
     ) -> tuple[Int[Array, ""], Array]:
         segment, _ = self._chain().place(s)
         return jnp.asarray(CrossSectionGeometry.CIRCULAR.value, np.int32), radii[segment][None]
-
-
-def replaced(params: Any, updates: dict[str, Any]) -> Any:
-    """`params.replace`. If a field of another size is refused, the error says what to do."""
-    try:
-        return params.replace(**updates)
-    except ValueError as error:
-        size = lambda tree: sum(map(np.size, jax.tree.leaves(tree)))
-        old = {name: getattr(params, name) for name in updates}
-        if all(
-            old[name] is None or size(new) in (0, size(old[name])) for name, new in updates.items()
-        ):
-            raise
-        raise ValueError(f"{error} An update cannot change the robot's size. {_ANEW}") from None
 
 
 def spatial(planar: Float[Array, "*stack 3"]) -> Float[Array, "*stack 6"]:

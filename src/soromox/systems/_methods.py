@@ -19,6 +19,7 @@ _VECTORS = {
     "tau_ext": ("num_dofs", "one entry per coordinate"),
     "u": ("num_actuators", "one entry per actuator channel"),
     "phi": ("num_actuators", "one entry per actuator channel"),
+    "auxiliary_state": ("_num_auxiliary", "the entries of y after the coordinates and their rates"),
     "y": ("state_size", "the coordinates, their rates and any further states"),
 }
 _ARC_LENGTHS = {

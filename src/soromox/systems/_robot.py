@@ -17,12 +17,11 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._loops import map_over
 from soromox.systems._methods import numerical
 from soromox.systems._point_mass import PointMass
-from soromox.systems._robot_components import ActuatedRobot, Channels
+from soromox.systems._robot_components import ActuatedRobot, Auxiliary, Channels
 
 __all__ = ["SoftRobot"]
 
 Matrix = Float[Array, "dof dof"]
-Auxiliary = Float[Array, " auxiliary"]
 
 
 class SoftRobot(ActuatedRobot):
@@ -144,23 +143,22 @@ class SoftRobot(ActuatedRobot):
 
     @numerical
     def _rates(
-        self, y: Array, u: Channels | None = None, tau_ext: Coordinates | None = None
+        self, y: ArrayLike, u: Channels | None = None, tau_ext: Coordinates | None = None
     ) -> Array:
         chain, (q, qd, z) = self._chain(), self.split_state(y)
         force, zd = self._applied(q, qd, z, jnp.zeros(self.num_actuators) if u is None else u)
         force += (0.0 if tau_ext is None else tau_ext) - _springs.restoring_force(chain, q, qd)
         return jnp.concatenate([qd, acceleration(chain, q, qd, force), zd])
 
-    @property
-    def _num_auxiliary(self) -> int:
-        return 0
-
     def _applied(
         self, q: Coordinates, qd: Coordinates, z: Auxiliary, u: Channels
     ) -> tuple[Coordinates, Auxiliary]:
         """Every force on the right-hand side but the chain's own springs and dampers, and ż."""
-        passive = sum(element._force(self, q, qd) for element in self.passive_elements)
-        return self.actuation_force(q, u, qd) - passive, jnp.zeros_like(z)
+        passive = sum((e._force(self, q, qd) for e in self.passive_elements), jnp.zeros_like(q))
+        if not self._num_auxiliary:  # a subclass may have an `actuation_force` of its own
+            return self.actuation_force(q, u, qd) - passive, jnp.zeros_like(z)
+        force, rate = self._actuation(q, qd, z, u)
+        return force - passive, rate
 
     @property
     def _is_stiff(self) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -10,7 +10,14 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox._params import copy_with
-from soromox.actuation.core import Actuator, ActuatorMetadata, IdentityActuator, PassiveElement
+from soromox.actuation.core import (
+    Actuator,
+    ActuatorMetadata,
+    EffortModel,
+    IdentityActuator,
+    PassiveElement,
+    _as_result,
+)
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.systems._methods import numerical
 from soromox.systems._robot_kinematics import KinematicRobot
@@ -18,6 +25,7 @@ from soromox.systems._robot_kinematics import KinematicRobot
 __all__ = ["ActuatedRobot"]
 
 Channels = Float[Array, " channels"]
+Auxiliary = Float[Array, " auxiliary"]
 
 
 class ActuatedRobot(KinematicRobot):
@@ -55,6 +63,13 @@ class ActuatedRobot(KinematicRobot):
         return jnp.concatenate([jnp.zeros(0), *(a.velocities(self, q, qd) for a in self.actuators)])
 
     @numerical
+    def actuator_coordinate_jacobian(self, q: Coordinates) -> Float[Array, "channels dof"]:
+        """∂y/∂q. Without friction, it is the transpose of `actuation_matrix`."""
+        if not self.actuators:
+            return self.actuation_matrix(q).T
+        return jnp.vstack([a._coordinate_jacobian(self, q) for a in self.actuators])
+
+    @numerical
     def actuation_matrix(self, q: Coordinates) -> Float[Array, "dof channels"]:
         """A(q), which takes efforts to generalized forces."""
         none = jnp.zeros((self.num_dofs, 0))
@@ -68,76 +83,131 @@ class ActuatedRobot(KinematicRobot):
         qd: Coordinates | None = None,
         *,
         actuation_matrix: Float[Array, "dof channels"] | None = None,
+        auxiliary_state: Auxiliary | None = None,
     ) -> Channels:
-        """What the effort models make of `u`. A known `actuation_matrix` saves computing it."""
-        A = actuation_matrix
+        """What the effort models make of `u`. A known `actuation_matrix` saves computing it.
+
+        `auxiliary_state` is the end of y. Without it, the actuators' states are steady.
+        """
+        A, efforts = actuation_matrix, []
         if A is not None:
             A = as_shaped("actuation_matrix", A, (self.num_dofs, self.num_actuators))
-        efforts = [
-            actuator.efforts(
-                self, q, u[own], qd, transmission_matrix=None if A is None else A[:, own]
-            )
-            for actuator, own in self._channels()
-        ]
+        for index, (actuator, own) in enumerate(self._channels()):
+            if auxiliary_state is not None and actuator._num_states:
+                state = self._states(auxiliary_state)[index]
+                efforts.append(actuator._respond(self, q, u[own], qd, state)[0])
+            else:
+                columns = None if A is None else A[:, own]
+                efforts.append(actuator.efforts(self, q, u[own], qd, transmission_matrix=columns))
         return jnp.concatenate([jnp.zeros(0), *efforts])
 
     @numerical
     def actuation_force(
-        self, q: Coordinates, u: Channels, qd: Coordinates | None = None
+        self,
+        q: Coordinates,
+        u: Channels,
+        qd: Coordinates | None = None,
+        *,
+        auxiliary_state: Auxiliary | None = None,
     ) -> Coordinates:
-        """τ_u = A(q) · efforts."""
+        """τ_u = A(q) · efforts, with steady states unless `auxiliary_state` is given."""
         qd = jnp.zeros_like(q) if qd is None else qd
-        return sum(
-            (a._force(self, q, u[own], qd) for a, own in self._channels()), jnp.zeros_like(q)
-        )
+        if auxiliary_state is not None:
+            return self._actuation(q, qd, auxiliary_state, u)[0]
+        forces = (a._force(self, q, u[own], qd) for a, own in self._channels())
+        return sum(forces, jnp.zeros_like(q))
 
     @numerical
     def passive_elastic_force(self, q: Coordinates) -> Coordinates:
-        return sum((e.elastic_force(self, q) for e in self.passive_elements), jnp.zeros_like(q))
+        return self._passive_sum("elastic_force", q, q.shape)
 
     @numerical
     def passive_damping_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
-        return sum(
-            (e.damping_matrix(self, q) for e in self.passive_elements), jnp.zeros(2 * q.shape)
-        )
+        return self._passive_sum("damping_matrix", q, 2 * q.shape)
 
     @numerical
     def passive_elastic_energy(self, q: Coordinates) -> Scalar:
-        return sum((e.elastic_energy(self, q) for e in self.passive_elements), jnp.zeros(()))
+        return self._passive_sum("elastic_energy", q, ())
+
+    def with_effort_model(self, index: int, model: EffortModel) -> Self:
+        """The same robot, with another effort law in one of its built-in actuators."""
+        actuator = self._component("actuators", index)
+        if not hasattr(actuator, "with_effort_model"):
+            raise TypeError(
+                f"Actuator {index}, a {type(actuator).__name__}, has no `with_effort_model`. "
+                "Return the law from its `effort_model` instead."
+            )
+        return self._with_component("actuators", index, actuator.with_effort_model(model))
 
     def with_actuator_params(self, index: int, params: Any) -> Self:
-        return self._with_component("actuators", index, params)
+        actuator = self._component("actuators", index).with_params(params)
+        return self._with_component("actuators", index, actuator)
 
     def update_actuator_params(self, index: int, **updates: Any) -> Self:
         params = self._component("actuators", index).params
         return self.with_actuator_params(index, params.replace(**updates))
 
     def with_passive_element_params(self, index: int, params: Any) -> Self:
-        return self._with_component("passive_elements", index, params)
+        element = self._component("passive_elements", index).with_params(params)
+        return self._with_component("passive_elements", index, element)
 
     def update_passive_element_params(self, index: int, **updates: Any) -> Self:
         params = self._component("passive_elements", index).params
         return self.with_passive_element_params(index, params.replace(**updates))
 
+    @property
+    def _num_auxiliary(self) -> int:
+        return sum(actuator._num_states for actuator in self.actuators)
+
+    @numerical
+    def _steady_auxiliary(self, q: Coordinates, u: Channels) -> Auxiliary:
+        """The auxiliary states of statics. Those of a family's own come last, and are zero."""
+        steady = [a._steady_state(self, q, u[own]) for a, own in self._channels()]
+        z = jnp.concatenate([jnp.zeros(0), *steady])
+        return jnp.pad(z, (0, self._num_auxiliary - len(z)))
+
+    def _actuation(
+        self, q: Coordinates, qd: Coordinates, z: Auxiliary, u: Channels
+    ) -> tuple[Coordinates, Auxiliary]:
+        """τ_u in the state z, and ż."""
+        parts = zip(self._channels(), self._states(z), strict=True)
+        results = [a._applied(self, q, u[own], qd, state) for (a, own), state in parts]
+        force = sum((force for force, _ in results), jnp.zeros_like(q))
+        return force, jnp.concatenate([z[:0], *(rate for _, rate in results)])
+
+    def _passive_sum(self, method: str, q: Coordinates, shape: tuple[int, ...]) -> Array:
+        terms = (
+            _as_result(element, method, getattr(element, method)(self, q), shape)
+            for element in self.passive_elements
+        )
+        return sum(terms, jnp.zeros(shape))
+
     def _channels(self) -> Iterator[tuple[Actuator, slice]]:
         """Each actuator with its slice of `u`."""
-        ends = itertools.accumulate(actuator.num_channels for actuator in self.actuators)
-        for actuator, end in zip(self.actuators, ends, strict=True):
-            yield actuator, slice(end - actuator.num_channels, end)
+        return zip(self.actuators, _slices(a.num_channels for a in self.actuators), strict=True)
+
+    def _states(self, z: Auxiliary) -> list[Auxiliary]:
+        """Each actuator's part of z."""
+        return [z[own] for own in _slices(a._num_states for a in self.actuators)]
 
     def _component(self, field: str, index: int) -> Any:
         components = getattr(self, field)
         if not 0 <= operator.index(index) < len(components):
             raise IndexError(
-                f"`index` counts components from 0, and this robot has {len(components)} in `{field}`; got {index}."
+                f"`index` counts components from 0, and this robot has {len(components)} in "
+                f"`{field}`; got {index}."
             )
         return components[index]
 
-    def _with_component(self, field: str, index: int, params: Any) -> Self:
-        component, old = self._component(field, index).with_params(params), getattr(self, field)
+    def _with_component(self, field: str, index: int, component: Any) -> Self:
+        old = getattr(self, field)
         robot = copy_with(self, **{field: (*old[:index], component, *old[index + 1 :])})
         component.validate_for_robot(robot)
         return robot
+
+
+def _slices(sizes: Iterable[int]) -> Iterator[slice]:
+    return itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
 def _components(name: str, given: Any, kind: type) -> tuple:
@@ -145,6 +215,7 @@ def _components(name: str, given: Any, kind: type) -> tuple:
     for component in components:
         if not isinstance(component, kind):
             raise TypeError(
-                f"`{name}` must be one {kind.__name__} or a sequence of them; got {type(component).__name__}."
+                f"`{name}` must be one {kind.__name__} or a sequence of them; "
+                f"got {type(component).__name__}."
             )
     return components

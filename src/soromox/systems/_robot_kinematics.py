@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from soromox.geometry import poses
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._kinematics import Frame, element_frames, frame_at, frame_in
-from soromox.mechanics._rod import along_rod
+from soromox.mechanics._rod import along_rod, along_segments
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
@@ -41,8 +41,8 @@ class KinematicRobot(DynamicalSystem):
     """Poses and Jacobians.
 
     A pose is a 4×4 matrix in the world, or [θ, x, y] for a planar robot. The body Jacobian gives
-    the twist g⁻¹ġ. The inertial one gives the angular velocity and the velocity of the point itself,
-    in world axes. `s` is the distance along the undeformed backbone.
+    the twist g⁻¹ġ. The inertial one gives the angular velocity and the velocity of the point
+    itself, in world axes. `s` is the distance along the undeformed backbone.
     """
 
     params: Any
@@ -164,6 +164,9 @@ class KinematicRobot(DynamicalSystem):
 
     def _along_rod(self, q: Coordinates, step: Callable, carry: PyTree) -> tuple[Any, Any]:
         return along_rod(self._chain(), q, step, carry)
+
+    def _along_segments(self, q: Coordinates, step: Callable, carry: PyTree) -> tuple[Any, Any]:
+        return along_segments(self._chain(), q, step, carry)
 
     def _element_frames(self, q: Coordinates) -> tuple[Float[Array, "elements 4 4"], ...]:
         return tuple(frames.pose.matrix() for frames in element_frames(self._chain(), q))

@@ -6,8 +6,6 @@ from soromox.actuation.threadlike._components import (
     ThreadlikeImpedance,
     ThreadlikeImpedanceParams,
     ThreadlikeKind,
-    ThreadlikeTransmission,
-    ThreadlikeTransmissionParams,
 )
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
@@ -15,6 +13,10 @@ from soromox.actuation.threadlike._routing import (
     ThreadlikeRouting,
     linear_threadlike_routing,
     linear_threadlike_routing_derivative,
+)
+from soromox.actuation.threadlike._transmission import (
+    ThreadlikeTransmission,
+    ThreadlikeTransmissionParams,
 )
 
 __all__ = [

@@ -8,9 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from soromox._checks import (
-    as_shaped,
     broadcast,
-    check_finite,
     check_nonnegative,
     check_positive,
     check_type,
@@ -19,8 +17,6 @@ from soromox._params import assemble
 from soromox.actuation._builtin import (
     ActuatorParams,
     BuiltinActuator,
-    ComponentParams,
-    Parameterized,
     check_channels,
     check_impedance,
 )
@@ -28,17 +24,21 @@ from soromox.actuation._host import (
     Channels,
     Coordinates,
     Host,
-    MomentMatrix,
-    as_coordinates,
-    check_host,
 )
-from soromox.actuation.core import PassiveElement, Transmission, _check_kind
-from soromox.actuation.threadlike import _paths
+from soromox.actuation._metadata import check_kind
+from soromox.actuation.core import EffortModel, PassiveElement
+from soromox.actuation.threadlike import _paths, _winch
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
-    Law,
-    ThreadlikeRouting,
     as_routing,
+)
+from soromox.actuation.threadlike._transmission import (
+    Routed,
+    RoutedParams,
+    ThreadlikeTransmission,
+    ThreadlikeTransmissionParams,
+    check_same_option,
+    transmission_params,
 )
 
 __all__: list[str] = []
@@ -54,49 +54,32 @@ _PRESETS = {
 }
 
 
-class _RoutedParams(ComponentParams):
-    """Params that hold those of a routing."""
-
-    routing: BaseThreadlikeRoutingParams
-
-    def validate_structure(self) -> None:
-        check_type("routing", self.routing, BaseThreadlikeRoutingParams)
-        self.routing.validate_structure()
-        self.routing._check_spans()
-
-    def validate_values(self) -> None:
-        self.routing.validate()
-
-    def _succeeded_by(self, other: Any) -> Any:
-        self.routing.assert_same_topology(other.routing)
-        return other
-
-
-class ThreadlikeTransmissionParams(_RoutedParams):
-    """A routing's params, and the factor σ from each path's length to its work coordinate."""
-
-    coordinate_scale: Channels
-
-    @property
-    def num_channels(self) -> int:
-        return self.routing.num_paths
-
-    def validate_structure(self) -> None:
-        super().validate_structure()
-        check_channels(self, self.num_channels, "coordinate_scale")
-
-    def validate_values(self) -> None:
-        super().validate_values()
-        check_finite("coordinate_scale", self.coordinate_scale)
-
-
 class ThreadlikeActuatorParams(ActuatorParams):
-    """A threadlike transmission's params, and the bounds of each control."""
+    """A threadlike transmission's params, and the bounds of each control.
+
+    Position tendons, and only they, have a `stiffness` [N/m].
+    """
 
     _transmission_class: ClassVar[type] = ThreadlikeTransmissionParams
 
+    stiffness: Channels | None = None
 
-class ThreadlikeImpedanceParams(_RoutedParams):
+    def validate_structure(self) -> None:
+        super().validate_structure()
+        if self.stiffness is not None:
+            check_channels(self, self.transmission.num_channels, "stiffness")
+
+    def validate_values(self) -> None:
+        super().validate_values()
+        if self.stiffness is not None:
+            check_nonnegative("stiffness", self.stiffness)
+
+    def _succeeded_by(self, other: Any) -> Any:
+        check_same_option("stiffness", self, other)
+        return super()._succeeded_by(other)
+
+
+class ThreadlikeImpedanceParams(RoutedParams):
     """A routing's params; each path's `stiffness` [N/m], `damping` [N·s/m], `rest_length` [m]."""
 
     stiffness: Channels
@@ -113,95 +96,7 @@ class ThreadlikeImpedanceParams(_RoutedParams):
         check_nonnegative("rest_length", self.rest_length)
 
 
-class _Routed(Parameterized):
-    """The path queries and robot checks of everything threadlike.
-
-    Only the routing's two functions are stored; its numbers live in `params` alone.
-    """
-
-    _offset_fn: Law = eqx.field(static=True)
-    _derivative_fn: Law = eqx.field(static=True)
-
-    @property
-    def routing(self) -> ThreadlikeRouting:
-        return assemble(
-            ThreadlikeRouting,
-            params=self._routing_params(),
-            offset_fn=self._offset_fn,
-            derivative_fn=self._derivative_fn,
-        )
-
-    def path_lengths(self, robot: Host, q: Coordinates) -> Channels:
-        """ℓ [m], without sign or scale."""
-        return _paths.lengths(self.routing, robot, self._configuration(robot, q))
-
-    def path_velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
-        """dℓ/dt [m/s], without sign or scale."""
-        return as_coordinates("qd", qd, robot) @ self._lengths_and_gradient(robot, q)[1]
-
-    def path_poses(self, robot: Host, q: Coordinates, s: Any) -> Float[Array, "path world"]:
-        """The world position of each path at the arc length s, clamped to that path's span."""
-        q, s = self._configuration(robot, q), as_shaped("s", s, (), "a scalar")
-        return _paths.positions(self.routing, robot, q, s)
-
-    def validate_structure_for_robot(self, robot: Host) -> None:
-        self._check_rod(robot)
-        _paths.check_fit(self.routing, robot)
-
-    def validate_values_for_robot(self, robot: Host) -> None:
-        if robot.is_planar:
-            _paths.check_in_plane(self.routing, robot)
-
-    def _values_under_test(self) -> Any:
-        return self._routing_params()
-
-    def _routing_params(self) -> BaseThreadlikeRoutingParams:
-        return self.params.routing
-
-    def _borrow_law(self, routing: Any) -> None:
-        """Take the functions of `routing`, which linear params can do without."""
-        params = self._routing_params()
-        routing = as_routing("routing", params if routing is None else routing)
-        routing.params.assert_same_topology(params)
-        self._offset_fn, self._derivative_fn = routing.offset_fn, routing.derivative_fn
-
-    def _lengths_and_gradient(self, robot: Host, q: Coordinates) -> tuple[Channels, MomentMatrix]:
-        return _paths.lengths_and_gradient(self.routing, robot, self._configuration(robot, q))
-
-    def _configuration(self, robot: Host, q: Any) -> Coordinates:
-        self._check_rod(robot)  # a component can be queried without having been installed
-        return as_coordinates("q", q, robot)
-
-    def _check_rod(self, robot: Host) -> None:
-        check_host(self, robot, "_supports_threadlike", "a continuum robot (PCS, PlanarPCS, GVS)")
-        self._routing_params().validate_structure_for_robot(len(robot.segment_length))
-
-
-class ThreadlikeTransmission(_Routed, Transmission):
-    """y = σ ℓ. The numbers come from `params`; `routing` only lends its functions."""
-
-    _params_class: ClassVar[type] = ThreadlikeTransmissionParams
-    _is_stiff: ClassVar[bool] = False
-
-    def __init__(self, params: ThreadlikeTransmissionParams, *, routing: Any = None) -> None:
-        self.params = self._checked(params)
-        self._borrow_law(routing)
-
-    @property
-    def num_channels(self) -> int:
-        return self.params.num_channels
-
-    def coordinates(self, robot: Host, q: Coordinates) -> Channels:
-        return self.params.coordinate_scale * self.path_lengths(robot, q)
-
-    def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
-        return self.params.coordinate_scale * self._lengths_and_gradient(robot, q)[1]
-
-    def _force(self, robot: Host, q: Coordinates, effort: Channels) -> Coordinates:
-        return _paths.force(self.routing, robot, q, self.params.coordinate_scale * effort)
-
-
-class ThreadlikeActuator(_Routed, BuiltinActuator):
+class ThreadlikeActuator(Routed, BuiltinActuator):
     """Forces along routed paths. The classmethods build the usual kinds from a routing."""
 
     _params_class: ClassVar[type] = ThreadlikeActuatorParams
@@ -216,17 +111,58 @@ class ThreadlikeActuator(_Routed, BuiltinActuator):
         name: str,
         kind: ThreadlikeKind,
     ) -> None:
-        _check_kind(kind, ThreadlikeKind)
+        check_kind(kind, ThreadlikeKind)
         prefix = _PRESETS[kind][1] if kind in _PRESETS else name
+        if getattr(params, "stiffness", None) is not None:
+            prefix = "tendon_winding"
         BuiltinActuator.__init__(
             self, params, labels=labels, prefix=prefix, units=units, name=name, kind=kind
         )
         self._borrow_law(routing)
 
     @classmethod
-    def tendons(cls, routings: Any, *, labels: Iterable[str] | None = None) -> Self:
-        """Tendons; the control is their tension [N]."""
-        return cls._preset("tendon", routings, -1.0, labels)
+    def tendons(
+        cls,
+        routings: Any,
+        *,
+        friction: Any = 0.0,
+        hysteresis_length: Any = None,
+        labels: Iterable[str] | None = None,
+    ) -> Self:
+        """Tendons; the control is the tension [N] at their start.
+
+        Further along it is less by exp(−`friction`·θ), where θ is the angle that the path has
+        turned through. With a `hysteresis_length` [m], each tendon has a Dahl state z in [−1, 1]
+        that multiplies the exponent, and follows the direction of sliding over that distance.
+        """
+        return cls._preset("tendon", routings, -1.0, labels, friction, hysteresis_length)
+
+    @classmethod
+    def position_tendons(
+        cls,
+        routing: Any,
+        *,
+        stiffness: Any,
+        friction: Any = 0.0,
+        hysteresis_length: Any = None,
+        labels: Iterable[str] | None = None,
+    ) -> Self:
+        """Tendons on winches; the control u is the length taken in [m], or let out if negative.
+
+        The tension is `stiffness` [N/m] · max(ℓ(q) − ℓ(0) + u, 0). Friction is as in `tendons`.
+        """
+        routing = as_routing("routing", routing)
+        params = ThreadlikeActuatorParams._bounded(
+            transmission_params(routing, -1.0, friction, hysteresis_length), lower=None
+        ).replace(stiffness=broadcast("stiffness", stiffness, routing.num_paths))
+        return cls(
+            params=params,
+            routing=routing,
+            labels=labels,
+            units="m",
+            name="position_tendons",
+            kind="tendon",
+        )
 
     @classmethod
     def muscles(cls, routings: Any, *, labels: Iterable[str] | None = None) -> Self:
@@ -249,11 +185,11 @@ class ThreadlikeActuator(_Routed, BuiltinActuator):
         return cls._preset("pneumatic", routings, areas, labels)
 
     @classmethod
-    def _preset(cls, kind: ThreadlikeKind, routings: Any, scale: Any, labels: Any) -> Self:
+    def _preset(
+        cls, kind: ThreadlikeKind, routings: Any, scale: Any, labels: Any, *friction: Any
+    ) -> Self:
         routing = as_routing("routings", routings)
-        scale = broadcast("coordinate_scale", scale, routing.num_paths)
-        transmission = ThreadlikeTransmissionParams(routing.params, scale)
-        params = ThreadlikeActuatorParams._bounded(transmission)
+        params = ThreadlikeActuatorParams._bounded(transmission_params(routing, scale, *friction))
         name, _, units = _PRESETS[kind]
         return cls(params=params, routing=routing, labels=labels, units=units, name=name, kind=kind)
 
@@ -270,11 +206,27 @@ class ThreadlikeActuator(_Routed, BuiltinActuator):
             _derivative_fn=self._derivative_fn,
         )
 
+    @property
+    def effort_model(self) -> EffortModel:
+        law, stiffness = super().effort_model, self.params.stiffness
+        return law if stiffness is None else _winch.through_spring(self._law, stiffness)
+
+    def with_effort_model(self, model: EffortModel) -> Self:
+        """The same actuator with another law. That of position tendons sets the length taken in."""
+        winds = self.params.stiffness is not None
+        return super().with_effort_model(_winch.before_spring(model) if winds else model)
+
+    def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
+        if self.params.stiffness is None:
+            return self.coordinates(robot, q)
+        elongation = _paths.elongations(self.routing, robot, self._configuration(robot, q))
+        return self.params.transmission.coordinate_scale * elongation
+
     def _routing_params(self) -> BaseThreadlikeRoutingParams:
         return self.params.transmission.routing
 
 
-class ThreadlikeImpedance(_Routed, PassiveElement):
+class ThreadlikeImpedance(Routed, PassiveElement):
     """Springs and dampers along routed paths, with energy ½ Σ k (ℓ − ℓ₀)². They never go slack."""
 
     _params_class: ClassVar[type] = ThreadlikeImpedanceParams

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from soromox._checks import check_shape, is_traced
 from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
 from soromox.mechanics._rod import RodNode
-from soromox.native._kernel import kernel
+from soromox.native._fuse import fuse
 from soromox.native._loops import map_over
 
 __all__: list[str] = []
@@ -25,30 +25,45 @@ __all__: list[str] = []
 _PLANARITY_SAMPLES = 17
 
 
-@kernel
+@fuse
 def lengths(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
     """ℓ [m]."""
-    presence = _presence(routing, robot).astype(q.dtype)
+    inside = presence(routing, robot).astype(q.dtype)
 
     def step(length: Channels, node: RodNode) -> tuple[Channels, None]:
-        _, t = _tangents(routing, routing.params, robot, node)
-        return length + node.weight * _row(presence, node) * norm_and_inverse(t)[0], None
+        _, t = tangents(routing, routing.params, robot, node)
+        return length + node.weight * row(inside, node.segment) * norm_and_inverse(t)[0], None
 
     return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
 
 
-@kernel
+@fuse
+def elongations(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
+    """ℓ(q) − ℓ(0) [m], without the cancellation that a steel tendon would turn into noise."""
+    inside = presence(routing, robot).astype(q.dtype)
+
+    def step(total: Channels, node: RodNode) -> tuple[Channels, None]:
+        d, t = tangents(routing, routing.params, robot, node)
+        change = node.deformation[3:] + jnp.cross(node.deformation[:3], d)
+        both = norm_and_inverse(t)[0] + norm_and_inverse(t - change)[0]
+        growth = jnp.sum(change * (2 * t - change), axis=-1) / jnp.where(both > 0, both, 1.0)
+        return total + node.weight * row(inside, node.segment) * growth, None
+
+    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
+
+
+@fuse
 def lengths_and_gradient(
     routing: ThreadlikeRouting, robot: Host, q: Coordinates
 ) -> tuple[Channels, MomentMatrix]:
     """ℓ and (∂ℓ/∂q)ᵀ, in one pass."""
-    presence = _presence(routing, robot).astype(q.dtype)
+    inside = presence(routing, robot).astype(q.dtype)
 
     def step(length: Channels, node: RodNode) -> tuple[Channels, Float[Array, "6 path"]]:
-        d, t = _tangents(routing, routing.params, robot, node)
+        d, t = tangents(routing, routing.params, robot, node)
         stretch, inverse = norm_and_inverse(t)
-        weight = node.weight * _row(presence, node)
-        return length + weight * stretch, _wrenches(d, t, weight * inverse).T
+        weight = node.weight * row(inside, node.segment)
+        return length + weight * stretch, wrenches(d, t, weight * inverse).T
 
     return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))
 
@@ -59,7 +74,7 @@ def force(routing: ThreadlikeRouting, robot: Host, q: Coordinates, thrust: Chann
     A node looks only at the paths through its segment, so a rod with paths of its own in every
     segment costs a time linear in its size.
     """
-    present = _presence(routing, robot)
+    present = presence(routing, robot)
     width = present.sum(axis=1).max()
     # Row j lists the paths through segment j, padded with other paths, which get no thrust.
     slots = np.sort(np.argsort(~present, axis=1, kind="stable")[:, :width], axis=1)
@@ -69,17 +84,15 @@ def force(routing: ThreadlikeRouting, robot: Host, q: Coordinates, thrust: Chann
     table = _index(routing.params, slots[0] if shared else slots)
 
     def step(carry: None, node: RodNode) -> tuple[None, Float[Array, "6"]]:
-        pick = lambda rows: _row(rows, node) if np.ndim(rows) else rows
-        d, t = _tangents(
-            routing, table if shared else jax.tree.map(pick, table), robot, node, width
-        )
+        pick = lambda rows: row(rows, node.segment) if np.ndim(rows) else rows
+        d, t = tangents(routing, table if shared else jax.tree.map(pick, table), robot, node, width)
         scale = node.weight * (thrusts[0] if everywhere else pick(thrusts))
-        return carry, _wrenches(d, t, scale * norm_and_inverse(t)[1]).sum(axis=0)
+        return carry, wrenches(d, t, scale * norm_and_inverse(t)[1]).sum(axis=0)
 
     return robot._along_rod(q, step, None)[1]
 
 
-@kernel
+@fuse
 def positions(
     routing: ThreadlikeRouting, robot: Host, q: Coordinates, s: Float[Array, ""]
 ) -> Float[Array, "path world"]:
@@ -128,7 +141,7 @@ def check_in_plane(routing: ThreadlikeRouting, robot: Host) -> None:
         )
 
 
-def _presence(routing: ThreadlikeRouting, robot: Host) -> Bool[np.ndarray, "segment path"]:
+def presence(routing: ThreadlikeRouting, robot: Host) -> Bool[np.ndarray, "segment path"]:
     segment = np.arange(len(robot.segment_length))[:, None]
     params = routing.params
     return (segment >= params.start_segment_index) & (segment <= params.end_segment_index)
@@ -138,12 +151,12 @@ def _index(paths: Any, index: np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[index] if np.ndim(leaf) else leaf, paths)
 
 
-def _row(table: Any, node: RodNode) -> Array:
-    """The row of the node's segment. Constant rows that are all alike need no look-up."""
+def row(table: Any, segment: Int[Array, ""]) -> Array:
+    """The row of a segment. Constant rows that are all alike need no look-up."""
     if isinstance(table, np.ndarray) and (table == table[0]).all():
         return table[0]
     return jax.lax.dynamic_index_in_dim(
-        table, node.segment, keepdims=False, allow_negative_indices=False
+        table, segment, keepdims=False, allow_negative_indices=False
     )
 
 
@@ -159,7 +172,7 @@ def _offsets(
     return d * free.astype(d.dtype), d_prime * free.astype(d.dtype)
 
 
-def _tangents(
+def tangents(
     routing: ThreadlikeRouting, paths: Any, robot: Host, node: RodNode, count: int | None = None
 ) -> tuple[Float[Array, "path 3"], Float[Array, "path 3"]]:
     """d and t of these paths, in the frame of the node's section."""
@@ -168,7 +181,7 @@ def _tangents(
     return d, node.strain[3:] + jnp.cross(node.strain[:3], d) + d_prime
 
 
-def _wrenches(d: Array, t: Array, scale: Channels) -> Float[Array, "path 6"]:
+def wrenches(d: Array, t: Array, scale: Channels) -> Float[Array, "path 6"]:
     """The wrench on the section of each force scale·t, acting at d."""
     push = scale[:, None] * t
     return jnp.concatenate([jnp.cross(d, push), push], axis=-1)

@@ -15,7 +15,7 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
-from soromox.systems._family import Family, replaced, rotational_scale
+from soromox.systems._family import Family, rotational_scale
 from soromox.systems._methods import numerical
 from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs.params import DIMENSIONS, GVSParams
@@ -94,7 +94,7 @@ class GVS(Family):
 
     def update_link_params(self, **updates: Any) -> Self:
         """The same robot with these fields of `params.link` changed."""
-        return self.update_params(link=replaced(self.params.link, updates))
+        return self.update_params(link=self.params.link.replace(**updates))
 
     @property
     def num_segments(self) -> int:

@@ -142,7 +142,12 @@ class PlanarHSA(Family):
 
     @numerical
     def actuation_force(
-        self, q: Coordinates, phi: Channels, qd: Coordinates | None = None
+        self,
+        q: Coordinates,
+        phi: Channels,
+        qd: Coordinates | None = None,
+        *,
+        auxiliary_state: Array | None = None,
     ) -> Coordinates:
         """τ_u, which is quadratic in the motor angles `phi`."""
         return jax.grad(lambda q: self._work(q, phi).sum())(q)
@@ -169,6 +174,7 @@ class PlanarHSA(Family):
         qd: Coordinates | None = None,
         *,
         actuation_matrix: Float[Array, "dof channels"] | None = None,
+        auxiliary_state: Array | None = None,
     ) -> Channels:
         """`u` itself."""
         super().actuator_efforts(q, u, qd, actuation_matrix=actuation_matrix)  # checks the shapes

@@ -1,0 +1,245 @@
+"""Routed paths as a transmission, and the queries that everything threadlike answers."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox._checks import (
+    as_shaped,
+    broadcast,
+    check_finite,
+    check_nonnegative,
+    check_positive,
+    check_type,
+    is_traced,
+)
+from soromox._params import assemble
+from soromox.actuation._builtin import (
+    ComponentParams,
+    Parameterized,
+    check_channels,
+    check_unchanged,
+)
+from soromox.actuation._host import (
+    Channels,
+    Coordinates,
+    Host,
+    MomentMatrix,
+    States,
+    as_coordinates,
+    check_host,
+)
+from soromox.actuation.core import Transmission
+from soromox.actuation.threadlike import _capstan, _paths
+from soromox.actuation.threadlike._routing import (
+    BaseThreadlikeRoutingParams,
+    Law,
+    ThreadlikeRouting,
+    as_routing,
+)
+
+__all__: list[str] = []
+
+
+class RoutedParams(ComponentParams):
+    """Params that hold those of a routing."""
+
+    routing: BaseThreadlikeRoutingParams
+
+    def validate_structure(self) -> None:
+        check_type("routing", self.routing, BaseThreadlikeRoutingParams)
+        self.routing.validate_structure()
+        self.routing._check_spans()
+
+    def validate_values(self) -> None:
+        self.routing.validate()
+
+    def _succeeded_by(self, other: Any) -> Any:
+        self.routing.assert_same_topology(other.routing)
+        return other
+
+
+class ThreadlikeTransmissionParams(RoutedParams):
+    """A routing's params, and the factor σ from each path's length to its work coordinate.
+
+    `friction` is the capstan coefficient μ. With a `hysteresis_length` [m], friction turns round
+    over about that much sliding.
+    """
+
+    coordinate_scale: Channels
+    friction: Channels | None = None
+    hysteresis_length: Channels | None = None
+
+    @property
+    def num_channels(self) -> int:
+        return self.routing.num_paths
+
+    def validate_structure(self) -> None:
+        super().validate_structure()
+        check_channels(self, self.num_channels, "coordinate_scale")
+        if self.hysteresis_length is not None:
+            check_channels(self, self.num_channels, "friction", "hysteresis_length")
+        elif self.friction is not None:
+            check_channels(self, self.num_channels, "friction")
+
+    def validate_values(self) -> None:
+        super().validate_values()
+        check_finite("coordinate_scale", self.coordinate_scale)
+        if self.friction is not None:
+            check_nonnegative("friction", self.friction)
+        if self.hysteresis_length is not None:
+            check_positive("hysteresis_length", self.hysteresis_length)
+
+    def _succeeded_by(self, other: Any) -> Any:
+        check_same_option("hysteresis_length", self, other)
+        return super()._succeeded_by(other)
+
+
+class Routed(Parameterized):
+    """The path queries and robot checks of everything threadlike.
+
+    Only the routing's two functions are stored; its numbers live in `params` alone.
+    """
+
+    _offset_fn: Law = eqx.field(static=True)
+    _derivative_fn: Law = eqx.field(static=True)
+
+    @property
+    def routing(self) -> ThreadlikeRouting:
+        return assemble(
+            ThreadlikeRouting,
+            params=self._routing_params(),
+            offset_fn=self._offset_fn,
+            derivative_fn=self._derivative_fn,
+        )
+
+    def path_lengths(self, robot: Host, q: Coordinates) -> Channels:
+        """ℓ [m], without sign or scale."""
+        return _paths.lengths(self.routing, robot, self._configuration(robot, q))
+
+    def path_velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
+        """dℓ/dt [m/s], without sign or scale."""
+        return as_coordinates("qd", qd, robot) @ self._lengths_and_gradient(robot, q)[1]
+
+    def path_poses(self, robot: Host, q: Coordinates, s: Any) -> Float[Array, "path world"]:
+        """The world position of each path at the arc length s, clamped to that path's span."""
+        q, s = self._configuration(robot, q), as_shaped("s", s, (), "a scalar")
+        return _paths.positions(self.routing, robot, q, s)
+
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        self._check_rod(robot)
+        _paths.check_fit(self.routing, robot)
+
+    def validate_values_for_robot(self, robot: Host) -> None:
+        if robot.is_planar:
+            _paths.check_in_plane(self.routing, robot)
+
+    def _values_under_test(self) -> Any:
+        return self._routing_params()
+
+    def _routing_params(self) -> BaseThreadlikeRoutingParams:
+        return self.params.routing
+
+    def _borrow_law(self, routing: Any) -> None:
+        """Take the functions of `routing`, which linear params can do without."""
+        params = self._routing_params()
+        routing = as_routing("routing", params if routing is None else routing)
+        routing.params.assert_same_topology(params)
+        self._offset_fn, self._derivative_fn = routing.offset_fn, routing.derivative_fn
+
+    def _lengths_and_gradient(self, robot: Host, q: Coordinates) -> tuple[Channels, MomentMatrix]:
+        return _paths.lengths_and_gradient(self.routing, robot, self._configuration(robot, q))
+
+    def _configuration(self, robot: Host, q: Any) -> Coordinates:
+        self._check_rod(robot)  # a component can be queried without having been installed
+        return as_coordinates("q", q, robot)
+
+    def _check_rod(self, robot: Host) -> None:
+        check_host(self, robot, "_supports_threadlike", "a continuum robot (PCS, PlanarPCS, GVS)")
+        self._routing_params().validate_structure_for_robot(len(robot.segment_length))
+
+
+class ThreadlikeTransmission(Routed, Transmission):
+    """y = σ ℓ. The numbers come from `params`; `routing` only lends its functions."""
+
+    _params_class: ClassVar[type] = ThreadlikeTransmissionParams
+    _is_stiff: ClassVar[bool] = False
+
+    def __init__(self, params: ThreadlikeTransmissionParams, *, routing: Any = None) -> None:
+        self.params = self._checked(params)
+        self._borrow_law(routing)
+
+    @property
+    def num_channels(self) -> int:
+        return self.params.num_channels
+
+    def coordinates(self, robot: Host, q: Coordinates) -> Channels:
+        return self.params.coordinate_scale * self.path_lengths(robot, q)
+
+    def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
+        """The generalized force per unit effort. With friction, that of pulling in."""
+        if self._is_lossless:
+            return self._coordinate_jacobian(robot, q).T
+        p, q = self.params, self._configuration(robot, q)
+        return _capstan.force(self.routing, robot, q, p.coordinate_scale, p.friction, by_path=True)
+
+    def velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
+        """ẏ, on which friction has no bearing."""
+        if self._is_lossless:
+            return super().velocities(robot, q, qd)
+        return self.params.coordinate_scale * self.path_velocities(robot, q, qd)
+
+    @property
+    def _is_lossless(self) -> bool:
+        return self.params.friction is None
+
+    @property
+    def _num_states(self) -> int:
+        return 0 if self.params.hysteresis_length is None else self.num_channels
+
+    def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
+        return (self.params.coordinate_scale * self._lengths_and_gradient(robot, q)[1]).T
+
+    def _force(self, robot: Host, q: Coordinates, effort: Channels) -> Coordinates:
+        thrust = self.params.coordinate_scale * effort
+        if self._is_lossless:
+            return _paths.force(self.routing, robot, q, thrust)
+        return _capstan.force(self.routing, robot, q, thrust, self.params.friction)
+
+    def _applied(
+        self, robot: Host, q: Coordinates, qd: Coordinates, effort: Channels, state: States
+    ) -> tuple[Coordinates, States]:
+        if not self._num_states:
+            return super()._applied(robot, q, qd, effort, state)
+        p, routing = self.params, self.routing
+        lengthening = jax.jvp(lambda q: _paths.lengths(routing, robot, q), (q,), (qd,))[1]
+        sliding = jnp.sign(p.coordinate_scale) * lengthening
+        force = _capstan.force(routing, robot, q, p.coordinate_scale * effort, p.friction * state)
+        return force, _capstan.dahl_rate(state, sliding, p.hysteresis_length)
+
+
+def transmission_params(
+    routing: ThreadlikeRouting, scale: Any, friction: Any = 0.0, length: Any = None
+) -> ThreadlikeTransmissionParams:
+    """From per-channel values. Friction that is known to be zero is left out, and costs nothing."""
+    count = routing.num_paths
+    friction = broadcast("friction", friction, count)
+    if isinstance(length, bool | np.bool_):
+        raise TypeError(
+            f"`hysteresis_length` must be a distance such as 1e-4 [m], or None; got {length}."
+        )
+    if length is not None:
+        length = broadcast("hysteresis_length", length, count)
+    elif not is_traced(friction) and not np.asarray(friction).any():
+        friction = None
+    scale = broadcast("coordinate_scale", scale, count)
+    return ThreadlikeTransmissionParams(routing.params, scale, friction, length)
+
+
+def check_same_option(name: str, old: Any, new: Any) -> None:
+    before, after = ("None" if getattr(p, name) is None else "an array" for p in (old, new))
+    check_unchanged(f"`{name}`", before, after)
