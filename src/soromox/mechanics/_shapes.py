@@ -60,27 +60,25 @@ class Motion(NamedTuple):
             acceleration=acceleration + self.acceleration + bracket(twist, self.twist),
         )
 
-    def then(self, step: "Motion") -> "Motion":
-        g = self.pose
-        return Motion(
-            g @ step.pose,
-            self.jacobian + g.twist_to_parent(step.jacobian),
-            g.twist_to_parent(step.twist),
-            g.twist_to_parent(step.acceleration),
-        ).carried(self.twist, self.acceleration)
-
 
 def last(motions: Motion) -> Motion:
     return jax.tree.map(lambda leaf: leaf[-1], motions)
 
 
 @jax.jit
-def _screw_motion(xi: Twist, Z: Basis, xid: Twist, xidd: Twist, h: ArrayLike) -> Motion:
-    """Of exp(h ξ̂), where Z = ∂ξ/∂q."""
+def _screw_motion(
+    xi: Twist, Z: Basis, xid: Twist, xidd: Twist, h: ArrayLike, start: Pose | None = None
+) -> Motion:
+    """Of exp(h ξ̂), where Z = ∂ξ/∂q; or of that behind a fixed `start`."""
     screw = Screw.along(xi, h)
-    T = screw.tangent()
-    pose = Pose(screw.rotation(), screw.position())
-    return Motion(pose, T @ Z, T @ xid, T @ xidd + screw.tangent_drift(xid))
+    pose, T, drift = (
+        Pose(screw.rotation(), screw.position()),
+        screw.tangent(),
+        screw.tangent_drift(xid),
+    )
+    if start is not None:
+        pose, T, drift = start @ pose, start.twist_to_parent(T), start.twist_to_parent(drift)
+    return Motion(pose, T @ Z, T @ xid, T @ xidd + drift)
 
 
 class Shape(eqx.Module):
@@ -211,18 +209,26 @@ class VariableStrain(Rod):
         values = jax.vmap(jax.vmap(self.functions))(
             starts[:, None] + widths[:, None] * _MAGNUS_POINTS
         )
-        steps = map_over(lambda cell: self._magnus_step(state, *cell), (widths, values))
+        steps = map_over(lambda cell: self._magnus_step(state, *cell).pose, (widths, values))
+        _, (before, after) = jax.lax.scan(
+            lambda g, step: (g @ step, (g, g @ step)), Pose.identity(), steps
+        )
+        # With the poses known, the cells are independent again, and their motions add up.
+        own = map_over(lambda cell: self._magnus_step(state, *cell), (widths, values, before))
+        twists = jnp.cumsum(own.twist, axis=0)
+        accelerations = map_over(
+            lambda x: x[0] + bracket(*x[1:]), (own.acceleration, twists, own.twist)
+        )
+        return Motion(
+            after, jnp.cumsum(own.jacobian, axis=0), twists, jnp.cumsum(accelerations, axis=0)
+        )
 
-        def join(motion: Motion, step: Motion) -> tuple[Motion, Motion]:
-            return (motion.then(step),) * 2
-
-        still = jax.tree.map(jnp.zeros_like, last(steps))._replace(pose=Pose.identity())
-        return jax.lax.scan(join, still, steps)[1]
-
-    def _magnus_step(self, state: State, width: Scalar, values: Float[Array, "2 6 k"]) -> Motion:
+    def _magnus_step(
+        self, state: State, width: Scalar, values: Float[Array, "2 6 k"], start: Pose | None = None
+    ) -> Motion:
         h, (q, qd, qdd) = width * self.length, state
         B1, B2 = self.scale[:, None] * values
         xi1, xi2, c = B1 @ q + self.reference, B2 @ q + self.reference, np.sqrt(3) / 12 * h
         xi = (xi1 + xi2) / 2 + c * bracket(xi1, xi2)
         Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)
-        return _screw_motion(xi, Z, Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd), h)
+        return _screw_motion(xi, Z, Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd), h, start)

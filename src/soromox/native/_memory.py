@@ -110,7 +110,7 @@ def _runs(g: Graph, ids: Ids) -> list[tuple[int, int, Ids]]:
             run = line[start:end]
             repeats, strided = (
                 run[0] == run[-1],
-                ELEMENT <= run[0] and run[0] // ELEMENT == run[-1] // ELEMENT,
+                run[0] >= ELEMENT and run[0] // ELEMENT == run[-1] // ELEMENT,
             )
             if len(run) >= _SHORTEST_RUN and (repeats or strided):
                 runs.append(

@@ -7,7 +7,7 @@ import numpy as np
 from soromox.native._graph import BOOL, ELEMENT, INDEX, Buffer, Graph, Ids, Region
 from soromox.native._memory import allocate, dense, elements, index, innermost
 
-__all__ = ["each", "elementwise", "is_large", "repeat", "scan", "when"]
+__all__ = ["each", "elementwise", "is_large", "repeat", "scan", "stack", "when"]
 
 Arrays = list[Ids]
 _REGISTERS = 96  # a larger array stays in memory, and is worked on by loops
@@ -83,7 +83,7 @@ def scan(
         for row, array in zip(rows, xs, strict=True)
         for x, column in zip(row.ravel().tolist(), array.reshape(length, row.size).T, strict=True)
     }
-    return final, [_stack(g, region, y, given) for y in ys]
+    return final, [stack(g, region, y, given) for y in ys]
 
 
 def repeat(
@@ -174,7 +174,7 @@ def _close(g: Graph, region: Region, first: Arrays, carry: Arrays, following: Ar
     return [final(ids) for ids in carry]
 
 
-def _stack(g: Graph, region: Region, y: Ids, given: dict[int, Ids]) -> Ids:
+def stack(g: Graph, region: Region, y: Ids, given: dict[int, Ids]) -> Ids:
     """The values of `y` in all iterations. Only those that are new and change take memory."""
     flat, length = y.ravel().tolist(), region.length
     stored = list(dict.fromkeys(x for x in flat if x not in given and g.innermost(x) is region))

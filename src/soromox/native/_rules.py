@@ -1,17 +1,19 @@
 """What each of JAX's array primitives does to arrays of ids."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from soromox.native import _indexing
+from soromox.native import _indexing, _sums
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._memory import constants
 from soromox.native._operations import OPERATIONS
-from soromox.native._regions import each, elementwise, is_large, scan
+from soromox.native._regions import elementwise, is_large, scan
+from soromox.native._trigonometry import sine
 
 __all__ = ["RULES"]
 
@@ -85,6 +87,8 @@ _SCALAR: dict[str, Callable] = {
     "not": _not,
     "add_any": lambda g, a, b: g.add(a, b),
     "abs": lambda g, x: g.apply("abs", x) if g.dtype(x).kind == "f" else g.mul(_sign(g, x), x),
+    "sin": lambda g, x, **_: sine(g, x, "sin"),
+    "cos": lambda g, x, **_: sine(g, x, "cos"),
     "sign": _sign,
     "round": _round,
     "select_n": _select_n,
@@ -172,20 +176,26 @@ def _along_rows(g: Graph, f: Callable[[list[int]], Any], x: Ids, axes: tuple) ->
 
 def _reduction(op: str, neutral: float) -> Callable:
     def rule(g: Graph, dtype: np.dtype, x: Ids, axes: tuple, **_: Any) -> Ids:
-        combine = functools.partial(_SCALAR[op], g)
-        total = lambda row: functools.reduce(combine, row) if row else g.constant(neutral, dtype)
-        return _along_rows(g, total, x, axes)
+        def reduce(row: list[int]) -> int:
+            if op == "add" and (in_loop := _sums.total(g, row)) is not None:
+                return in_loop
+            combine = functools.partial(_SCALAR[op], g)
+            return functools.reduce(combine, row) if row else g.constant(neutral, dtype)
+
+        return _along_rows(g, reduce, x, axes)
 
     return rule
 
 
 def _cumulative(op: str) -> Callable:
     def rule(g: Graph, dtype: np.dtype, x: Ids, axis: int, reverse: bool) -> Ids:
-        rows = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
-        totals = [np.asarray(rows[0])]
-        for row in rows[1:]:
-            totals.append(each(functools.partial(_SCALAR[op], g), totals[-1], np.asarray(row)))
-        return np.moveaxis(np.array(totals)[:: -1 if reverse else 1], 0, axis)
+        def accumulate(row: list[int]) -> Any:
+            if op == "add" and (in_loop := _sums.running_sums(g, row, reverse)) is not None:
+                return in_loop
+            order = slice(None, None, -1 if reverse else 1)
+            return list(itertools.accumulate(row[order], functools.partial(_SCALAR[op], g)))[order]
+
+        return np.moveaxis(_along_rows(g, accumulate, x, (axis,)), -1, axis)
 
     return rule
 

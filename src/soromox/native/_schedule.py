@@ -92,7 +92,7 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
             pending.extend(g.regions[x].carries[x])
         elif op == "result":
             pending.extend((args[0], args[1].node))
-        elif op == "pin":
+        elif op in ("pin", "shuffle"):
             pending.append(args[0])
         elif op != "constant":
             pending.extend(args)
