@@ -1,5 +1,6 @@
-"""States, the stiff solver and rollouts."""
+"""States, the stiff solver, rollouts and batches of them."""
 
+from soromox.simulation._batches import run_batch
 from soromox.simulation._state import EnvironmentState, SystemState
 
-__all__ = ["EnvironmentState", "SystemState"]
+__all__ = ["EnvironmentState", "SystemState", "run_batch"]

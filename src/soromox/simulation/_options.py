@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from soromox import _checks
 from soromox.simulation._stepping import DEFAULT_TOLERANCE, StiffStepper
 
-__all__ = ["choose_stepper", "finite", "sampling", "save_times"]
+__all__ = ["check_fits", "choose_stepper", "finite", "sampling", "save_times"]
 
 _SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
 
@@ -52,7 +52,7 @@ def save_times(
             f"`t1` must not lie before `initial_state.t`, which is {start}; got {end}."
         )
     count = max((end - start - slack) / spacing, 0)
-    _check_fits(count + 1, row_size)
+    _check_rows(count + 1, row_size)
     return _checks.as_float(
         "save_ts", np.append(start + spacing * np.arange(math.ceil(count)), end)
     )
@@ -66,7 +66,7 @@ def sampling(duration: Any, control_dt: Any, save_dt: Any, row_size: int) -> tup
                 f"`{name}` sets the trajectory's length, so it must be a Python number; got {type(value).__name__}."
             )
         _positive(name, value)
-    _check_fits(duration / save_dt + 1, row_size)
+    _check_rows(duration / save_dt + 1, row_size)
 
     def multiple(name: str, value: float, unit_name: str, unit: float) -> int:
         count = round(value / unit)
@@ -101,10 +101,10 @@ def choose_stepper(
     tolerance = _positive("tolerance", DEFAULT_TOLERANCE if tolerance is None else tolerance)
     jumps = finite("jump_ts", () if jump_ts is None else jump_ts, ("jumps",))
     if max_steps is None:
-        known = duration is not None and spacing is not None and not _checks.is_traced(spacing)
-        max_steps = min(
-            _SPARE_STEPS + (4 * math.ceil(duration / float(spacing)) if known else 0), 2**31 - 2
-        )  # type: ignore[operator, arg-type]
+        planned = 0
+        if duration is not None and spacing is not None and not _checks.is_traced(spacing):
+            planned = math.ceil(duration / float(spacing))
+        max_steps = min(_SPARE_STEPS + 4 * planned, 2**31 - 2)
     elif not isinstance(max_steps, numbers.Integral) or not 0 < max_steps < 2**31 - 1:
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
@@ -123,10 +123,15 @@ def _positive(name: str, value: Any) -> Array:
     return array
 
 
-def _check_fits(rows: float, row_size: int) -> None:
-    needed, memory = 8 * rows * row_size, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def _check_rows(rows: float, row_size: int) -> None:
+    cure = "Raise `save_dt`, or simulate a shorter time."
+    check_fits(8 * rows * row_size, f"A trajectory of {rows:.3g} rows", cure)
+
+
+def check_fits(needed: float, what: str, cure: str) -> None:
+    """Refuse a result of more bytes than the machine has."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory:
         raise ValueError(
-            f"A trajectory of {rows:.3g} rows needs {needed / 1e9:.3g} GB, and this machine has "
-            f"{memory / 1e9:.3g} GB. Raise `save_dt`, or simulate a shorter time."
+            f"{what} needs {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. {cure}"
         )

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from soromox import _checks
+from soromox.environment._loads import as_loads
 from soromox.simulation import _rollouts
 from soromox.simulation._options import choose_stepper, finite, sampling, save_times
 from soromox.simulation._reporting import raise_on_failure
@@ -187,10 +188,7 @@ class DynamicalSystem(eqx.Module):
             None
             if tau_ext is None
             else finite("tau_ext", tau_ext, (self.num_dofs,), "one entry per coordinate"),
-            tuple(
-                _function("loads", load)
-                for load in (loads if isinstance(loads, Sequence) else [loads])
-            ),
+            as_loads(loads, self),
             None if environment is None else _function("environment_model", environment),
             schedule,
         )

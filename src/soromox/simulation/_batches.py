@@ -1,0 +1,88 @@
+"""Batches too large for one `vmap`: in chunks, over all devices."""
+
+import numbers
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from soromox.simulation._options import check_fits
+
+__all__ = ["run_batch"]
+
+_CHUNK_BYTES = 2**26  # of results on one device
+_CHUNK_MEMBERS = 1024  # on one device: enough to fill the lanes of a hundred cores
+
+
+def run_batch(
+    f: Callable, *batches: PyTree, chunk_size: int | None = None, progress: bool = True
+) -> PyTree:
+    """`jax.vmap(f)(*batches)` in chunks, shared among all devices, with NumPy arrays as results.
+
+    Every leaf of `batches` has a leading axis over the members: states, inputs, params or whole
+    robots. What `f` does not return is never stored, so let it reduce a trajectory to what you need.
+    Under `jax.distributed`, all processes make the same call, and each gets all the results.
+
+    Args:
+        chunk_size: The members that one device takes at once. By default 1024, or as many as give
+            64 MB of results.
+        progress: Whether to show a bar.
+    """
+    from tqdm import tqdm
+
+    batches = tuple(np.asarray(x) if isinstance(x, list) else x for x in batches)
+    batches = jax.tree.map(np.asarray, batches)
+    size = _common_size(batches)
+    member = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
+    f = jax.jit(f)  # so that it is traced once
+    shapes = jax.eval_shape(f, *member)
+    member_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+    check_fits(size * member_bytes, f"The result of {size} members", "Let `f` return less.")
+    if chunk_size is None:
+        chunk_size = int(np.clip(_CHUNK_BYTES // max(member_bytes, 1), 1, _CHUNK_MEMBERS))
+    elif not isinstance(chunk_size, numbers.Integral) or chunk_size < 1:
+        raise ValueError(f"`chunk_size` must be a positive integer; got {chunk_size!r}.")
+
+    mesh, spread = Mesh(np.array(jax.devices()), "members"), PartitionSpec("members")
+    run = jax.jit(
+        jax.shard_map(jax.vmap(f), mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)
+    )
+    # All chunks have one size, so that one compilation serves them.
+    rounds = max(-(-size // (chunk_size * mesh.size)), 1)
+    width = max(-(-size // (rounds * mesh.size)), 1) * mesh.size
+    results = jax.tree.map(lambda x: np.empty((size, *x.shape), x.dtype), shapes)
+    with tqdm(total=size, disable=not progress or jax.process_index() > 0) as bar:
+        for start in range(0, size, width):
+            members = np.minimum(start + np.arange(width), size - 1)
+            count = min(width, size - start)
+            chunk = run(*_distribute(batches, members, NamedSharding(mesh, spread)))
+            chunk = multihost_utils.process_allgather(chunk, tiled=True)
+            for whole, part in zip(*map(jax.tree.leaves, (results, chunk)), strict=True):
+                whole[start : start + count] = part[:count]
+            bar.update(count)
+    return results
+
+
+def _common_size(batches: tuple) -> int:
+    sizes = {
+        f"batches{jax.tree_util.keystr(path)}": leaf.shape[:1]
+        for path, leaf in jax.tree.leaves_with_path(batches)
+    }
+    if len(set(sizes.values())) != 1 or () in sizes.values():
+        examples = {size: f"{name} has {size or 'no axis'}" for name, size in sizes.items()}
+        raise ValueError(
+            "All arrays in `batches` need a leading axis of one size; "
+            f"{', '.join(examples.values()) or 'got none'}. Let `f` close over what is shared."
+        )
+    return next(iter(sizes.values()))[0]
+
+
+def _distribute(batches: tuple, members: np.ndarray, sharding: NamedSharding) -> tuple:
+    def place(leaf: np.ndarray) -> jax.Array:
+        shape = len(members), *leaf.shape[1:]
+        return jax.make_array_from_callback(shape, sharding, lambda part: leaf[members[part[0]]])
+
+    return jax.tree.map(place, batches)
