@@ -20,7 +20,7 @@ Twist = Float[Array, "6"]
 
 _SERIES_LIMIT = 10.0  # of θ², a little beyond half a turn
 _SERIES_TERMS = 12  # the first dropped term is under 3e-18 of the sum
-_LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3))
+_LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3)).astype(np.int8)  # suits any precision
 
 
 def skew(v: Vector) -> Float[Array, "3 3"]:

@@ -16,7 +16,7 @@ __all__ = ["adjoint", "coadjoint", "exp", "hat", "inverse", "log", "small_adjoin
 Twist = Float[Array, "3"]
 Matrix = Float[Array, "3 3"]
 
-_POINTS = np.eye(4)[:, [0, 1, 3]]  # planar homogeneous points among the spatial ones
+_POINTS = np.eye(4, dtype=np.int8)[:, [0, 1, 3]]  # planar homogeneous points among spatial ones
 
 
 @jax.jit

@@ -30,7 +30,6 @@ __all__ = [
 ]
 
 Basis = Float[Array, "6 k"]
-_MAGNUS_POINTS = 0.5 + np.array([-1, 1]) * np.sqrt(3) / 6
 
 
 class State(NamedTuple):
@@ -207,7 +206,7 @@ class VariableStrain(Rod):
         widths = ends - starts
         # Outside the loop, where the values at constant X fold.
         values = jax.vmap(jax.vmap(self.functions))(
-            starts[:, None] + widths[:, None] * _MAGNUS_POINTS
+            starts[:, None] + widths[:, None] * gauss_legendre(2)[0]
         )
         steps = map_over(lambda cell: self._magnus_step(state, *cell).pose, (widths, values))
         _, (before, after) = jax.lax.scan(

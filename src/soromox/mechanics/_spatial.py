@@ -25,7 +25,7 @@ Wrench = Float[Array, "6"]
 Columns = Float[Array, "6 ..."]  # one six-vector, or several side by side
 Coordinates = Float[Array, " dof"]
 
-PLANAR = np.array([2, 3, 4])  # the entries of a six-vector that lie in the xy plane
+PLANAR = np.array([2, 3, 4], np.int32)  # the entries of a six-vector that lie in the xy plane
 
 
 def symmetric(A: Float[Array, "n n"]) -> Float[Array, "n n"]:

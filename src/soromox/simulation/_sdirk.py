@@ -1,8 +1,7 @@
 """One step of the stiff solver.
 
-The method is the L-stable SDIRK of order 4, with an embedded one of order 3, of Hairer and Wanner
-(Solving Ordinary Differential Equations II, table IV.6.5). Each stage is solved by Newton's method,
-with one matrix for the whole step, and is differentiated by the implicit function theorem.
+Each stage is solved by Newton's method, with one matrix for the whole step, and is differentiated
+by the implicit function theorem.
 """
 
 import functools
@@ -16,46 +15,11 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations, StateVector, Unknowns
+from soromox.simulation._tableau import GAMMA, tableau
 
 __all__ = ["Step", "interpolate", "norm", "step"]
 
-_GAMMA = 1 / 4
-_A = np.array(
-    [
-        [0, 0, 0, 0, 0],
-        [1 / 2, 0, 0, 0, 0],
-        [17 / 50, -1 / 25, 0, 0, 0],
-        [371 / 1360, -137 / 2720, 15 / 544, 0, 0],
-        [25 / 24, -49 / 48, 125 / 16, -85 / 12, 0],
-    ]
-)
-_FULL = _A + _GAMMA * np.eye(5)
-_B, _C = _FULL[-1], _FULL.sum(axis=1)
-_ERROR = _B - np.array([59 / 48, -17 / 96, 225 / 32, -85 / 12, 0])
 _MAX_ITERATIONS = 12
-# The continuous extension, of order 3: rows for θ, θ², θ³ and θ⁴.
-_DENSE = np.array(
-    [
-        [11 / 3, 11 / 2, -125 / 18, 0, -11 / 9],
-        [-463 / 72, -385 / 16, 20125 / 432, -85 / 4, 557 / 108],
-        [217 / 36, 661 / 24, -8875 / 216, 85 / 6, -359 / 54],
-        [-20 / 9, -10, 250 / 27, 0, 80 / 27],
-    ]
-)
-# What Newton's method leaves in a stage reaches the result in proportion to that stage's weight.
-_INFLUENCE = np.abs(_B) / np.abs(_B).max()
-
-
-def _predictors() -> Float[np.ndarray, "5 6"]:
-    """Each stage's guess, from the step's start and the stages before, to the highest order."""
-    terms = np.column_stack([np.eye(4)[0], np.stack([np.ones(5), _C, _C**2, _FULL @ _C])])
-    weights = np.zeros((5, 6))
-    for known in range(1, 6):
-        weights[known - 1, :known] = np.linalg.pinv(terms[:known, :known]) @ terms[:known, known]
-    return weights
-
-
-_PREDICT = _predictors()
 
 
 class Step(NamedTuple):
@@ -81,11 +45,11 @@ def step(
     equations: Equations, t: Scalar, y: StateVector, h: Scalar, guess: Unknowns, weights: Unknowns
 ) -> Step:
     """From t to t + h. A stage is solved once the `norm` of `weights` × the error in [q, z] is under 1."""
-    n, gh = equations.n, _GAMMA * h
+    n, gh, method = equations.n, GAMMA * h, tableau()
     frozen = jax.lax.stop_gradient
     fixed = jax.tree.map(lambda x: frozen(x) if eqx.is_array(x) else x, equations)
     # The last stage stays just short of the step's end, where an input may jump.
-    times = t + _C * h - (_C == _C[-1]) * (1e-9 * h + 4 * jnp.finfo(y.dtype).eps * jnp.abs(t + h))
+    times = t + method.c * h - (np.arange(5) == 4) * (1e-9 * h + 4 * jnp.finfo(y.dtype).eps * jnp.abs(t + h))
     halfway = y.at[:n].add(h / 2 * y[n : 2 * n])
     factors = fixed.factorize(frozen(times[3]), frozen(halfway), frozen(gh))
     weights = frozen(
@@ -104,12 +68,14 @@ def step(
         )
         return (rates, frozen(contraction), converged), None
 
+    # What Newton's method leaves in a stage reaches the result in proportion to that stage's weight.
+    influences = np.abs(method.b) / np.abs(method.b).max()
     first = jnp.zeros((5, len(y)), y.dtype), jnp.ones((), y.dtype), jnp.array(True)
     (rates, _, converged), _ = jax.lax.scan(
-        stage, first, (np.arange(5), times, _A, _PREDICT, _INFLUENCE)
+        stage, first, (np.arange(5), times, method.a, method.predict, influences)
     )
     return Step(
-        y + h * (_B @ rates), rates[-1, n:], h * (_ERROR @ rates), h * (_DENSE @ rates), converged
+        y + h * (method.b @ rates), rates[-1, n:], h * (method.error @ rates), h * (method.dense @ rates), converged
     )
 
 

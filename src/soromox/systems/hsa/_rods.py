@@ -19,7 +19,7 @@ Strains = Float[Array, "segment 3"]  # or the forces that work on them
 RodStrains = Float[Array, "segment rod 3"]
 RodMatrices = Float[Array, "segment rod 3 3"]
 
-ALONG, SIDEWAYS = np.eye(3)[1], np.eye(3)[0]
+SIDEWAYS, ALONG, _ = np.eye(3, dtype=np.int8)
 
 
 def to_rods(p: PlanarHSAParams, xi: Strains) -> RodStrains:

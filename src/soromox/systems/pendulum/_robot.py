@@ -14,7 +14,7 @@ from soromox.systems.pendulum.params import PendulumParams
 
 __all__ = ["Pendulum"]
 
-_X = np.eye(3)[0]
+_X = np.eye(3, dtype=np.int8)[0]
 
 
 class Pendulum(RigidChain):
