@@ -55,6 +55,12 @@ class Robot:
     def dofs(self) -> int:
         return self.model.state_size // 2
 
+    def rollout(self, u, **options):
+        """The trajectory from rest in the unloaded shape."""
+        from soromox.systems import SystemState
+
+        return self.model.rollout_to(SystemState(t=0.0, y=np.zeros(2 * self.dofs)), u=u, **options)
+
     def scaled(self, factor):
         """The model made `factor` times as heavy."""
         params = self.model.params

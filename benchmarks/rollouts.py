@@ -80,10 +80,7 @@ def our_ladders() -> Iterator[list[Setting]]:
 
 def from_rest(robot: Robot, u, duration: float = DURATION, **options):
     """The saved states of a rollout from the unloaded shape."""
-    from soromox.systems import SystemState
-
-    start = SystemState(t=0.0, y=np.zeros(2 * robot.dofs))
-    return robot.model.rollout_to(start, u=u, t1=duration, save_dt=SAVE_DT, **options).y
+    return robot.rollout(u, t1=duration, save_dt=SAVE_DT, **options).y
 
 
 @cache

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import peers, rollouts
+from . import closed_loop, peers, rollouts
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
 from .rollouts import TIP_ERROR, UPSTREAM_BEST, OurSetting, from_rest, rms_distance, trial
 from .timing import best_time, measure
@@ -99,6 +99,20 @@ def rollout(robot):
     trials = rollouts.search(robot, rollouts.our_ladders(), converged, budget=0.03)
     best = trial(robot, min(trials, key=lambda t: t["seconds"])["setting"])
     return best | {"result": converged, "error": rms_distance(best["result"], converged)}
+
+
+@workload(
+    "3 s closed loop to 0.1 mm",
+    30,
+    robots=tuple(closed_loop.UPSTREAM_BEST),
+    deviation=rms_distance,
+    bound=TIP_ERROR,
+)
+def control(robot):
+    controlled = closed_loop.Controlled.of(robot)
+    if UPSTREAM:
+        return trial(controlled, closed_loop.UPSTREAM_BEST[robot.name])
+    return rollout(controlled)
 
 
 # Forward dynamics
@@ -287,4 +301,9 @@ def peak(_):
 
 @workload(sides=())
 def search(robot):
-    return {"settings": rollouts.search_upstream(robot)}
+    settings = [rollouts.search_upstream(robot)]
+    if robot.name in closed_loop.UPSTREAM_BEST:
+        settings.append(
+            ("closed loop", rollouts.search_upstream(closed_loop.Controlled.of(robot))[1])
+        )
+    return {"settings": settings}
