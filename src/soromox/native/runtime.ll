@@ -21,7 +21,12 @@ declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 ; Strides are in bytes.
 define internal void @copy(ptr %to, i64 %to_stride, ptr %from, i64 %from_stride, i64 %count, i64 %size) {
 entry:
-  br label %head
+  %contiguous = icmp eq i64 %to_stride, %from_stride ; one of them is always the item size
+  br i1 %contiguous, label %whole, label %head
+whole:
+  %bytes = mul i64 %count, %size
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 0)
+  ret void
 head:
   %i = phi i64 [0, %entry], [%next, %step]
   %more = icmp ult i64 %i, %count
