@@ -1,5 +1,8 @@
 """Controllers in rollouts with the default solver."""
 
+import dataclasses
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,10 +11,11 @@ import robots
 from numpy.testing import assert_allclose
 
 from soromox import control
+from soromox.actuation import FirstOrderLag
 from soromox.control import PIDControl, PIDControllerState, ReferenceTrajectory
 from soromox.coordinate_transformations import ActuationSpaceDynamics, OperationalSpaceDynamics
 from soromox.native import explain
-from soromox.systems import SystemState
+from soromox.systems import Pendulum, SystemState
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(proof|actuated)")
 
@@ -39,7 +43,7 @@ def pendulum_error(index, swing, Ki):
     pid = PIDControl(1e5, Ki, 1e4)  # per metre of tendon
     controllers = [getattr(control.configuration_space, n)(robot, reference, pid) for n in NAMES]
     controllers += [getattr(control.actuation_space, n)(space, reference, pid) for n in NAMES]
-    chosen = lambda state: jax.lax.switch(index, controllers, state)
+    chosen = lambda state: jax.lax.switch(index, [partial(c) for c in controllers], state)
     start = SystemState(0.0, np.zeros(4), control_state=PIDControllerState.zero(2))
     run = robot.rollout_closed_loop_to(start, chosen, t1=8.0)
     return jnp.abs(run.y[:, :2] - jax.vmap(path)(run.t))[-100:].max()
@@ -93,15 +97,30 @@ def test_stiff_collocated_feedback_sets_the_tendon_lengths_of_a_soft_arm():
 
 
 def test_sampled_synergistic_control_brings_the_tip_to_a_point():
-    robot, goal = robots.planar_pcs(), [0.0, 0.19, -0.1]
+    tendons, goal = robots.tendons((0.008, 0), (-0.008, 0)), [0.0, 0.19, 0.03]
+    robot = robots.rod_a(planar=True, actuators=tendons, gravity=[0, -9.81])
     space = OperationalSpaceDynamics(robot, 0.2, [False, True, True])
     controller = control.OperationalSpaceSynergisticController(
-        space, ReferenceTrajectory([0], [goal]), PIDControl(5, 60, 0.1)
+        space, ReferenceTrajectory([0], [goal]), PIDControl(1e3, 2e4, 2)
     )
-    start = SystemState(0.0, np.zeros(12), control_state=PIDControllerState.zero(2))
-    run = lambda: robot.rollout_discrete_closed_loop_to(start, controller, duration=10.0)
+    start = SystemState(0.0, np.zeros(6), control_state=PIDControllerState.zero(2))
+    timing = dict(duration=3.0, control_dt=1e-3, save_dt=1e-3)
+    run = lambda: robot.rollout_discrete_closed_loop_to(start, controller, **timing)
     assert_native(run)
-    assert_allclose(robot.forward_kinematics(run().y[-1, :6], 0.2)[1:], goal[1:], atol=1e-5)
+    assert_allclose(robot.forward_kinematics(run().y[-1, :3], 0.2)[1:], goal[1:], atol=1e-5)
+
+
+def test_a_controller_built_on_an_ideal_model_drives_a_robot_with_lagging_motors():
+    model = robots.pendulum()
+    plant = Pendulum(
+        model.params, actuators=model.actuators[0].with_effort_model(FirstOrderLag(0.005))
+    )
+    regulator = control.ConfigurationSpacePotentialCompensationRegulator(
+        model, ReferenceTrajectory([0], [GOAL]), PIDControl(1e4, 0, 1e3)
+    )
+    measuring = lambda state: regulator(dataclasses.replace(state, y=state.y[:4]))
+    run = plant.rollout_closed_loop_to(SystemState(0.0, np.zeros(6)), measuring, t1=10.0)
+    assert_allclose(run.y[-1, :2], GOAL, atol=1e-6)
 
 
 @pytest.mark.parametrize("sampled", [False, True])
@@ -124,6 +143,7 @@ def test_a_closed_loop_is_differentiable_by_its_gains(sampled):
         return jnp.sum((run.y[:, :2] - GOAL) ** 2)
 
     h, gains = 1e-4, np.log([2e3, 1e4, 100.0])
+    assert_native(jax.grad(cost), gains)
     costs, slopes = jax.jit(jax.vmap(jax.value_and_grad(cost)))(
         gains + h * np.vstack([np.eye(3), -np.eye(3)])
     )

@@ -4,7 +4,6 @@ import re
 import warnings
 from functools import cache
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,10 +14,10 @@ from numpy.testing import assert_allclose
 from soromox import control
 from soromox.actuation import (
     AffineGeneralizedCoordinateActuator,
-    DirectEffort,
-    EffortModel,
-    IdentityActuator,
-    IdentityTransmission,
+    FirstOrderLag,
+    Saturation,
+    ThreadlikeActuator,
+    ThreadlikeRouting,
 )
 from soromox.control import PIDControl, PIDControllerState, ReferenceTrajectory
 from soromox.control.actuation_matrix_utils import ActuationScenario, analyze_actuation_matrix
@@ -269,35 +268,30 @@ def test_the_actuation_matrix_is_analysed_inside_jit_too():
         jax.jit(lambda: control.ConfigurationSpaceComputedTorqueTracker(robot, hold_zero(2), PID))()
 
 
-class Doubling(EffortModel):
-    def effort(self, control, coordinate, velocity):
-        return 2 * control
+ROUTING = ThreadlikeRouting.linear(intercept=[[0, 0.005, 0], [0, -0.005, 0]])
+TENDONS = ThreadlikeActuator.tendons(ROUTING)
 
 
-class Lossy(IdentityTransmission):
-    _is_lossless = False
-
-
-class Unusual(IdentityActuator):
-    lossy: bool = eqx.field(static=True)
-
-    def __init__(self, lossy):
-        self._num_channels, self.lossy = 2, lossy
-
-    effort_model = property(lambda self: DirectEffort() if self.lossy else Doubling())
-    transmission = property(lambda self: (Lossy if self.lossy else IdentityTransmission)(2))
-
-
-@pytest.mark.parametrize("lossy, message", [(False, "effort equals control"), (True, "lossless")])
-def test_every_space_refuses_inputs_that_it_cannot_model(lossy, message):
-    robot = Pendulum(robots.pendulum().params, actuators=Unusual(lossy))
-    task = OperationalSpaceDynamics(robot, 0.5, [False, True, True])
+@pytest.mark.parametrize(
+    "actuator, message",
+    [
+        (lambda: ThreadlikeActuator.tendons(ROUTING, friction=0.2), "lossless"),
+        (lambda: ThreadlikeActuator.position_tendons(ROUTING, stiffness=1e4), "equals control"),
+        (lambda: TENDONS.with_effort_model(Saturation()), "equals control"),
+        (lambda: TENDONS.with_effort_model(FirstOrderLag(0.1)), "equals control"),
+    ],
+    ids=["friction", "winch", "saturation", "lag"],
+)
+def test_every_space_refuses_inputs_that_it_cannot_model(actuator, message):
+    robot = robots.rod_a(planar=True, actuators=actuator())
+    task = OperationalSpaceDynamics(robot, 0.2, [False, True, True])
     for build in (
-        lambda: control.ConfigurationSpacePIDController(robot, hold_zero(2), PID),
+        lambda: control.ConfigurationSpacePIDController(robot, hold_zero(3), PID),
         lambda: control.ActuationSpacePIDController(
-            ActuationSpaceDynamics(robot), hold_zero(2), PID
+            ActuationSpaceDynamics(robot), hold_zero(3), PID
         ),
         lambda: control.OperationalSpaceImpedanceControlTracker(task, hold_zero(3), 1, 1),
+        lambda: control.OperationalSpaceSynergisticController(task, hold_zero(3), PID),
     ):
         with pytest.raises(ValueError, match=message):
             build()

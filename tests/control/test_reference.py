@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.spatial.transform import Rotation
 
 from soromox.control import BaseController, PIDControl, PIDControllerState, ReferenceTrajectory
+from soromox.geometry import rotations
 from soromox.native import explain, fuse
 
 TS = [0.0, 1.0, 3.0]
@@ -75,12 +75,13 @@ def test_samples_are_leaves_of_a_native_kernel():
 @pytest.mark.parametrize("form", ["rotation_vector", "quaternion", "rotation_matrix_6d"])
 def test_the_velocity_of_a_pose_is_in_world_axes(form):
     write = {
-        "rotation_vector": Rotation.as_rotvec,
-        "quaternion": lambda turn: turn.as_quat(scalar_first=True),
-        "rotation_matrix_6d": lambda turn: turn.as_matrix().T[:2].ravel(),
+        "rotation_vector": rotations.matrix_to_rotation_vector,
+        "quaternion": rotations.matrix_to_quaternion,
+        "rotation_matrix_6d": lambda turn: turn.T[:2].ravel(),
     }[form]
     omega, v, tilt = np.array([0.3, -1.0, 0.5]), np.array([1.0, 2, 3]), np.array([0.9, 0.2, -0.4])
-    pose = lambda t, k: [*write(Rotation.from_rotvec(k * t * omega) * Rotation.from_rotvec(tilt))]
+    turn = lambda vector: np.asarray(rotations.rotation_vector_to_matrix(vector))
+    pose = lambda t, k: np.asarray(write(turn(k * t * omega) @ turn(tilt)))
     ts = [-1e-6, 1e-6]
     poses = [[*pose(t, 1), *(t * v), *pose(t, 2), *(-t * v)] for t in ts]
     reference = ReferenceTrajectory(ts, poses, rotation_representation=form, n_points=2)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import robots
 from numpy.testing import assert_allclose
-from scipy.spatial.transform import Rotation
 
 from soromox.control import ReferenceTrajectory
 from soromox.coordinate_transformations import ActuationSpaceDynamics, OperationalSpaceDynamics
+from soromox.geometry.rotations import matrix_to_rotation_vector
 
 POSITION = [False] * 3 + [True] * 3
 
@@ -128,7 +128,7 @@ def test_the_pose_error_is_the_same_in_every_representation(form, size):
     space = OperationalSpaceDynamics(robot, s_ps, [POSITION, [True] * 3 + [False] * 3], form)
     q, other = robots.random_state("articulated")[0], robots.random_state("articulated", 1)[0]
     g, goal = (np.asarray(robot.forward_kinematics_batched(x, s_ps)) for x in (q, other))
-    turn = Rotation.from_matrix(goal[:, :3, :3] @ g[:, :3, :3].mT).as_rotvec()
+    turn = [matrix_to_rotation_vector(R) for R in goal[:, :3, :3] @ g[:, :3, :3].mT]
     error = np.hstack([turn, goal[:, :3, 3] - g[:, :3, 3]]).ravel()
     current, desired = space.operational_space_poses(q), space.operational_space_poses(other)
     assert_close(space.compute_pose_error(current, desired), error)
