@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from soromox._checks import as_argument, check_shape
+from soromox._checks import as_argument, check_finite, check_shape
 from soromox.native._fuse import fuse
 
 __all__ = ["checked", "numerical"]
@@ -29,7 +29,7 @@ _ARC_LENGTHS = {
 
 
 def checked(robot: Any, name: str, value: Any) -> Any:
-    """The argument of that name as an array of the right shape. Other names pass."""
+    """The argument of that name as a finite array of the right shape. Other names pass."""
     if name in _VECTORS:
         size, meaning = _VECTORS[name]
         shape: tuple = (getattr(robot, size),)
@@ -41,6 +41,7 @@ def checked(robot: Any, name: str, value: Any) -> Any:
     if array.shape != shape:
         hint = " (for a batch, use `jax.vmap`)" if name in _VECTORS and array.ndim > 1 else ""
         check_shape(name, array, shape, meaning + hint)
+    check_finite(name, array)
     return array
 
 
