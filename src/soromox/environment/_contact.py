@@ -1,0 +1,186 @@
+"""Contact as a load."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.environment._loads import Load
+from soromox.environment._obstacles import Obstacle, SignedDistance
+from soromox.environment._patches import Law, Solid, Touch, touches
+from soromox.environment._self_contact import Body, reactions
+from soromox.environment._surface import Cell, Surface
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import fuse
+from soromox.native._loops import map_over
+
+__all__ = ["Contact", "ContactForces"]
+
+_DAMPING = 5.0  # s/m
+_MAX_RESOLUTION = 256
+
+
+class ContactForces(NamedTuple):
+    """Forces on the robot's surface, in the world. Rows where nothing touches are zero."""
+
+    points: Float[Array, "K d"]
+    forces: Float[Array, "K d"]
+    depths: Float[Array, " K"]
+
+
+@final
+class Contact(Load):
+    """The push and the friction of obstacles on the robot, and of the robot on itself.
+
+    Where the body is δ deep in something, it feels `stiffness` · δ · max(1 + `damping` · δ̇, 0) per
+    length. Friction is `friction` times that, times v / √(v² + `creep_speed`²) at the sliding speed
+    v. It vanishes at rest, so statics is frictionless.
+
+    Args:
+        obstacles: One or a sequence of `Obstacle`s and signed-distance functions.
+        stiffness: [N/m²]. By default it follows from the robot's elasticity, size and weight.
+        damping: [s/m], by default 5.
+        creep_speed: [m/s].
+        resolution: The cells into which each segment is cut; by default from 4 to 16.
+    """
+
+    obstacles: tuple[Obstacle, ...]
+    friction: Scalar
+    stiffness: Scalar | None
+    damping: Scalar
+    creep_speed: Scalar
+    self_contact: bool = eqx.field(static=True)
+    resolution: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        obstacles: Obstacle | Callable | Sequence[Obstacle | Callable] = (),
+        *,
+        friction: ArrayLike = 0.0,
+        self_contact: bool = False,
+        stiffness: ArrayLike | None = None,
+        damping: ArrayLike | None = None,
+        creep_speed: ArrayLike = 1e-3,
+        resolution: int | None = None,
+    ) -> None:
+        given = obstacles if isinstance(obstacles, Sequence) else (obstacles,)
+        self.obstacles = tuple(o if isinstance(o, Obstacle) else SignedDistance(o) for o in given)
+        self.friction = _scalar("friction", friction, _checks.check_nonnegative)
+        self.stiffness = None if stiffness is None else _scalar("stiffness", stiffness)
+        damping = _DAMPING if damping is None else damping
+        self.damping = _scalar("damping", damping, _checks.check_nonnegative)
+        self.creep_speed = _scalar("creep_speed", creep_speed)
+        _checks.check_type("self_contact", self_contact, bool)
+        if resolution is not None:
+            resolution = _checks.as_count("resolution", resolution)
+            within = 1 <= resolution <= _MAX_RESOLUTION
+            _checks.check_entries("resolution", resolution, within, f"from 1 to {_MAX_RESOLUTION}")
+        self.self_contact, self.resolution = self_contact, resolution
+
+    def __call__(self, robot: Any, t: ArrayLike, q: ArrayLike, qd: Any = None) -> Coordinates:
+        return self._force(robot, *self._state(robot, t, q, qd))
+
+    def forces(
+        self, robot: Any, q: ArrayLike, qd: ArrayLike | None = None, t: ArrayLike = 0.0
+    ) -> ContactForces:
+        """Where the robot is pushed, how hard [N], and how deep it is there [m].
+
+        The number of rows does not depend on the state. A planar robot's have two components.
+        """
+        return self._forces(robot, *self._state(robot, t, q, qd))
+
+    def _check_for(self, robot: Any) -> None:
+        if not getattr(robot, "_has_chain", False):
+            raise TypeError(
+                f"Contact needs a `robot` with a body, such as a PCS; got {type(robot).__name__}."
+            )
+
+    def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
+        self._check_for(robot)
+        shape, meaning = (robot.num_dofs,), "one entry per coordinate"
+        return (
+            _checks.as_shaped("t", t, ()),
+            _checks.as_shaped("q", q, shape, meaning),
+            _checks.as_shaped("qd", np.zeros(shape) if qd is None else qd, shape, meaning),
+        )
+
+    @fuse
+    def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
+        surface = Surface(robot, self.resolution)
+        placed, cells = surface.place(q, qd)
+        return surface.generalized(placed, self._meet(surface, cells, t)[2])
+
+    @fuse
+    def _forces(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
+        surface = Surface(robot, self.resolution)
+        found, own, _ = self._meet(surface, surface.place(q, qd)[1], t)
+        found += [] if own is None else [own, own._replace(force=-own.force)]
+        d = 2 if robot.is_planar else 3
+        rows = [(x.point.reshape(-1, 3), x.force.reshape(-1, 3), x.depth.ravel()) for x in found]
+        none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0)
+        points, forces, depths = map(jnp.concatenate, zip(none, *rows, strict=True))
+        return ContactForces(points[:, :d], forces[:, :d], depths)
+
+    def _law(self, surface: Surface) -> Law:
+        stiffness = surface.stiffness() if self.stiffness is None else self.stiffness
+        return Law(stiffness, self.damping, self.friction, self.creep_speed)
+
+    def _meet(
+        self, surface: Surface, cells: Cell, t: Scalar
+    ) -> tuple[list[Touch], Touch | None, Float[Array, "cell 3 6"]]:
+        """The touches of each stack of obstacles and of the body itself, and all their wrenches."""
+        law, found, own = self._law(surface), [], None
+        total = jnp.zeros((len(surface.samples), 3, 6))
+
+        def meet(obstacle: Obstacle) -> tuple[Touch, Array]:
+            solid = Solid(obstacle, t, surface.chain.is_planar)
+            return map_over(lambda cell: touches(cell, solid, law), cells)
+
+        for points, wrenches in _each(meet, self.obstacles):
+            found.append(points)
+            total += wrenches.sum(axis=0)
+        if self.self_contact:
+            backbone = jax.tree.map(lambda x: x[: surface.count], cells)
+            own, wrenches = map_over(lambda cell: touches(cell, Body(backbone, cell), law), cells)
+            total += wrenches.at[: surface.count].add(reactions(own, surface.count))
+        return found, own, total
+
+    def _stride(self, robot: Any, t: Scalar, q: Coordinates) -> ArrayLike:
+        surface = Surface(robot, self.resolution)
+        cells = surface.place(q, jnp.zeros_like(q))[1]
+        backbone = jax.tree.map(lambda x: x[: surface.count], cells)
+
+        def gaps(obstacle: Obstacle) -> Array:
+            distance = obstacle.at(t)._distance
+            return map_over(
+                lambda c: distance(c.position[1]) - c.length / 2 - c.radius[1], backbone
+            )
+
+        found = list(_each(gaps, [o for o in self.obstacles if o._is_bounded]))
+        if self.self_contact:
+            found.append(map_over(lambda cell: Body(backbone, cell).clearance(), backbone)[None])
+        strides = [jnp.min(jnp.maximum(gap, 0) + backbone.radius[:, 1] / 2) for gap in found]
+        return jnp.min(jnp.array([np.inf, *strides]))
+
+
+def _each(f: Callable, obstacles: Sequence[Obstacle]) -> Iterator[Any]:
+    """`f` of each obstacle, stacked by kind. Like obstacles share one loop, and so one compilation."""
+    kinds: dict[Any, list[Obstacle]] = {}
+    for obstacle in obstacles:
+        if isinstance(obstacle, SignedDistance) or any(map(callable, vars(obstacle).values())):
+            yield jax.tree.map(lambda x: x[None], f(obstacle))
+        else:
+            kinds.setdefault(type(obstacle), []).append(obstacle)
+    for alike in kinds.values():
+        yield jax.lax.map(f, jax.tree.map(lambda *leaves: jnp.stack(leaves), *alike))
+
+
+def _scalar(name: str, value: Any, check: Callable = _checks.check_positive) -> Scalar:
+    array = _checks.as_shaped(name, value, (), "a single number")
+    check(name, array)
+    return array

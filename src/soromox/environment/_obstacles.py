@@ -1,0 +1,282 @@
+"""Rigid solids, each given by its signed distance."""
+
+import abc
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from soromox import _checks
+from soromox._params import copy_with
+from soromox.environment._loads import Signal, _as_pytree
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+
+__all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube", "norm"]
+
+_SLICE_STEPS = 5
+
+
+def norm(x: Array) -> Scalar:
+    """With a zero gradient at zero."""
+    square = jnp.sum(x * x)
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
+
+
+class Obstacle(eqx.Module):
+    """A solid that the robot cannot move. Each of its fields may be a function of time.
+
+    A point or direction of two entries lies in the plane z = 0.
+    """
+
+    # Whether a long step could carry the robot out on its other side.
+    _is_bounded: ClassVar[bool] = True
+
+    def at(self, t: ArrayLike) -> Self:
+        """The obstacle as it stands at that time, with arrays in all its fields."""
+        fields = {name: getattr(self, name) for name in self._fields()}
+        moving = {name: _READERS[name](name, f(t)) for name, f in fields.items() if callable(f)}
+        return copy_with(self, **moving)
+
+    def distance(self, point: ArrayLike, t: ArrayLike = 0.0) -> Scalar:
+        """From a point to the surface [m]; negative inside the solid."""
+        return self.at(t)._distance(_vector("point", point))
+
+    @abc.abstractmethod
+    def _distance(self, x: Vector) -> Scalar: ...
+
+    @abc.abstractmethod
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        """Where the piece of surface is that was at x. Only motion along the surface counts."""
+
+    def _distance_in_plane(self, x: Vector) -> Scalar:
+        """To the slice by z = 0, along the path of steepest descent in that plane."""
+
+        def descend(carry: tuple[Vector, Scalar], _: None) -> tuple:
+            x, travelled = carry
+            distance, gradient = jax.value_and_grad(self._distance)(x)
+            gradient *= np.array([1, 1, 0], x.dtype)
+            slope = jnp.maximum(norm(gradient), 1e-3)
+            return (x - distance / slope**2 * gradient, travelled + distance / slope), distance
+
+        (_, travelled), left = jax.lax.scan(
+            descend, (x, jnp.zeros((), x.dtype)), None, _SLICE_STEPS
+        )
+        # A path that does not arrive shows that the solid misses the plane.
+        return travelled + 1e3 * jnp.maximum(left[-1] - 1e-2 * jnp.abs(left[0]), 0.0)
+
+    def _fields(self) -> list[str]:
+        return [field.name for field in dataclasses.fields(self)]
+
+    def _read(self, *values: Any) -> None:
+        for name, value in zip(self._fields(), values, strict=True):
+            setattr(
+                self, name, _as_pytree(value) if callable(value) else _READERS[name](name, value)
+            )
+
+
+@final
+class Plane(Obstacle):
+    """The half-space behind a plane. The `normal` points to where the robot is free."""
+
+    point: Any
+    normal: Any
+
+    _is_bounded: ClassVar[bool] = False
+
+    def __init__(self, point: Signal, normal: Signal) -> None:
+        self._read(point, normal)
+
+    def _distance(self, x: Vector) -> Scalar:
+        return self.normal @ (x - self.point)
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        return x + self.point - before.point
+
+
+@final
+class Sphere(Obstacle):
+    """A ball."""
+
+    center: Any
+    radius: Any
+
+    def __init__(self, center: Signal, radius: Signal) -> None:
+        self._read(center, radius)
+
+    def _distance(self, x: Vector) -> Scalar:
+        return norm(x - self.center) - self.radius
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        return x + self.center - before.center
+
+
+class _Round(Obstacle):
+    """A solid of revolution about the line from `start` to `end`."""
+
+    start: Any
+    end: Any
+    radius: Any
+
+    def __init__(self, start: Signal, end: Signal, radius: Signal) -> None:
+        self._read(start, end, radius)
+
+    def _fraction(self, x: Vector) -> Scalar:
+        axis = self.end - self.start
+        return (x - self.start) @ (axis / jnp.where(axis @ axis > 0, axis @ axis, 1.0))
+
+    def _on_axis(self, fraction: Scalar) -> Vector:
+        return self.start + fraction * (self.end - self.start)
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        fraction = before._fraction(x)
+        arm = x - before._on_axis(fraction)
+        return self._on_axis(fraction - self._fraction(self.start + arm)) + arm
+
+
+@final
+class Capsule(_Round):
+    """A cylinder with round ends, which are centred on `start` and `end`."""
+
+    def _distance(self, x: Vector) -> Scalar:
+        return norm(x - self._on_axis(jnp.clip(self._fraction(x), 0, 1))) - self.radius
+
+
+@final
+class Tube(_Round):
+    """A straight bore through an endless wall, for a robot inside. Both its ends are open."""
+
+    _is_bounded: ClassVar[bool] = False
+
+    def __check_init__(self) -> None:
+        ends = self.start, self.end
+        if not any(map(callable, ends)) and not _checks.is_traced(ends) and np.array_equal(*ends):
+            raise ValueError(f"`end` of a Tube must differ from its `start`; both are {self.end}.")
+
+    def _distance(self, x: Vector) -> Scalar:
+        fraction = self._fraction(x)
+        beyond = (jnp.abs(fraction - 0.5) - 0.5) * norm(self.end - self.start)
+        return _corner(jnp.stack([self.radius - norm(x - self._on_axis(fraction)), beyond]))
+
+
+@final
+class Box(Obstacle):
+    """A cuboid. `rotation` has its axes as columns, or is an angle about z [rad]."""
+
+    center: Any
+    half_extents: Any
+    rotation: Any
+
+    def __init__(self, center: Signal, half_extents: Signal, rotation: Any = None) -> None:
+        self._read(center, half_extents, np.eye(3) if rotation is None else rotation)
+
+    def _distance(self, x: Vector) -> Scalar:
+        return _corner(jnp.abs((x - self.center) @ self.rotation) - self.half_extents)
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        return self.center + self.rotation @ ((x - before.center) @ before.rotation)
+
+
+@final
+class SignedDistance(Obstacle):
+    """The solid where `function(point)`, or `function(point, t)`, is negative.
+
+    The point has three entries. Near the surface, the result should be the distance to it [m].
+    """
+
+    function: Callable
+    _time: Scalar | None  # None if the function does not take it
+
+    def __init__(self, function: Callable) -> None:
+        if not callable(function) or isinstance(function, type):
+            raise TypeError(
+                "An obstacle must be an instance such as `Sphere(center, radius)`, or a `function` "
+                f"of `(point)` or `(point, t)`; got {function!r}."
+            )
+        self.function = _as_pytree(function)
+        self._time = _checks.as_float("t", 0.0) if _takes_time(function) else None
+
+    def at(self, t: ArrayLike) -> Self:
+        return self if self._time is None else copy_with(self, _time=_checks.as_float("t", t))
+
+    def _distance(self, x: Vector) -> Scalar:
+        value = self.function(x) if self._time is None else self.function(x, self._time)
+        return _checks.as_shaped("function(point)", value, (), "one signed distance")
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        return x
+
+
+def _takes_time(function: Callable) -> bool:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:2]
+    except ValueError:
+        return False
+    return any(
+        p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        and (p.name == "t" or p.default is p.empty)
+        for p in parameters
+    )
+
+
+def _corner(distances: Array) -> Scalar:
+    """To the intersection of half-spaces at right angles, from the distance to each."""
+    nearest = distances.max()
+    return jnp.where(nearest > 0, norm(jnp.where(distances > 0, distances, 0.0)), nearest)
+
+
+def _finite(name: str, value: Any, *shapes: tuple) -> tuple[Any, Any]:
+    """The numbers, and the module that works on them without compiling anything."""
+    array = _checks.as_numbers(name, value)
+    if array.shape not in shapes:
+        raise ValueError(
+            f"`{name}` must have shape {' or '.join(map(str, shapes))}; got {array.shape}."
+        )
+    _checks.check_finite(name, array)
+    return array, np if isinstance(array, np.ndarray) else jnp
+
+
+def _vector(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    return _checks.as_float(name, xp.pad(array, (0, 3 - len(array))))
+
+
+def _direction(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    if xp is np and not array.any():
+        raise ValueError(f"`{name}` must be a direction, of any length but zero; got {array}.")
+    return _vector(name, array / xp.linalg.norm(array))
+
+
+def _length(name: str, value: Any) -> Scalar:
+    _checks.check_positive(name, _finite(name, value, ())[0])
+    return _checks.as_float(name, value)
+
+
+def _extents(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    _checks.check_positive(name, array)
+    return _checks.as_float(name, xp.append(array, array.max())[:3])
+
+
+def _rotation(name: str, value: Any) -> Array:
+    array, xp = _finite(name, value, (3, 3), ())
+    if not array.ndim:
+        return Pose.from_planar(_vector(name, [array, 0])).rotation
+    if xp is np and not (np.allclose(array.T @ array, np.eye(3), atol=1e-5)):
+        raise ValueError(f"`{name}` must have orthonormal columns; got {array.tolist()}.")
+    return _checks.as_float(name, array)
+
+
+_READERS: dict[str, Callable[[str, Any], Array]] = {
+    **dict.fromkeys(("point", "center", "start", "end"), _vector),
+    "normal": _direction,
+    "radius": _length,
+    "half_extents": _extents,
+    "rotation": _rotation,
+}

@@ -1,0 +1,174 @@
+"""Where a cell touches something, and with what force.
+
+The force is an integral along the backbone. Each cell first finds the stretch of itself that
+overlaps, however short, and puts its Gauss points there. The integrand vanishes at the ends of that
+stretch, so derivatives need not follow the search.
+"""
+
+import abc
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from soromox.environment._obstacles import Obstacle, norm
+from soromox.environment._surface import Cell, parabola, shares
+from soromox.geometry._screw import cross
+from soromox.mechanics._shapes import gauss_legendre
+from soromox.mechanics._spatial import Scalar, Vector, Wrench
+
+__all__ = ["Counterpart", "Law", "Near", "Solid", "Touch", "frozen", "touches", "wrench_at"]
+
+_NODES, _WEIGHTS = gauss_legendre(3)
+_MAX_SEARCHES = 20
+
+
+def frozen(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
+
+
+class Law(NamedTuple):
+    stiffness: Scalar
+    damping: Scalar
+    friction: Scalar
+    creep_speed: Scalar
+
+    def force(self, length: Scalar, depth: Scalar, normal: Vector, velocity: Vector) -> Vector:
+        """Hunt and Crossley's pressure over a length, and Coulomb's friction made smooth."""
+        parting = normal @ velocity
+        push = self.stiffness * length * depth * jnp.maximum(1 - self.damping * parting, 0.0)
+        slip = velocity - parting * normal
+        drag = self.friction * jax.lax.rsqrt(slip @ slip + self.creep_speed**2)
+        return push * (normal - drag * slip)
+
+
+class Near(NamedTuple):
+    """A point's signed distance from a counterpart, its gradient, and what else that one needs."""
+
+    distance: Scalar
+    gradient: Vector
+    place: Any = None
+
+
+class Counterpart(eqx.Module):
+    """What a cell can touch."""
+
+    @abc.abstractmethod
+    def near(self, x: Vector) -> Near: ...
+
+    @abc.abstractmethod
+    def velocity(self, near: Near, x: Vector) -> Vector:
+        """Of its surface at x."""
+
+    @abc.abstractmethod
+    def is_in_reach(self) -> Any:
+        """False only if the cell cannot be touching it."""
+
+
+@final
+class Solid(Counterpart):
+    obstacle: Obstacle
+    t: Scalar
+    is_planar: bool = eqx.field(static=True)
+
+    def near(self, x: Vector) -> Near:
+        distance, gradient = jax.value_and_grad(self._distance)(x, self.t)
+        return Near(distance, self._in_space(gradient), x)
+
+    def velocity(self, near: Near, x: Vector) -> Vector:
+        def moved(t: Scalar) -> tuple[Scalar, Vector]:
+            before = self.obstacle.at(self.t)
+            return self._distance(near.place, t), self.obstacle.at(t)._follow(before, x)
+
+        receding, along = jax.jvp(moved, (self.t,), (jnp.ones_like(self.t),))[1]
+        g, along = near.gradient, self._in_space(along)
+        return along - (receding + g @ along) * g / jnp.maximum(g @ g, 1e-6)
+
+    def is_in_reach(self) -> Any:
+        return True
+
+    def _distance(self, x: Vector, t: Scalar) -> Scalar:
+        now = self.obstacle.at(t)
+        return now._distance_in_plane(self._in_space(x)) if self.is_planar else now._distance(x)
+
+    def _in_space(self, x: Vector) -> Vector:
+        return x * np.array([1, 1, not self.is_planar], x.dtype)
+
+
+class Touch(NamedTuple):
+    """A Gauss point of a cell. Where nothing touches, all is zero."""
+
+    u: Scalar
+    length: Scalar
+    depth: Scalar
+    normal: Vector
+    lever: Vector  # from the backbone to the surface
+    point: Vector
+    velocity: Vector  # of the surface, relative to the counterpart's
+    force: Vector
+    place: Any  # on the counterpart
+
+
+def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
+    """A force on a cell, as wrenches on its three samples."""
+    wrench: Wrench = jnp.concatenate([cross(lever, force), force])
+    return shares(u)[:, None] * wrench
+
+
+def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Array, "3 6"]]:
+    """The cell's Gauss points, stacked, and the wrenches on its samples."""
+    start, end = _overlap(*frozen((cell, other)))
+
+    def touch(total: Array, node: tuple[Scalar, Scalar]) -> tuple[Array, Touch]:
+        u = start + (end - start) * node[0]
+        center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
+        near, twist = other.near(center), shares(u) @ cell.twist
+        slope = norm(near.gradient)
+        normal = near.gradient * (1 / jnp.where(slope > 0, slope, 1.0))
+        depth = jnp.where(near.distance <= radius, radius - near.distance, 0.0)
+        lever, length = -radius * normal, slope * cell.length * (end - start) * node[1]
+        point = center + lever
+        velocity = twist[3:] + cross(twist[:3], lever) - other.velocity(near, point)
+        force = law.force(length, depth, normal, velocity)
+        result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place)
+        return total + wrench_at(u, lever, force), result
+
+    def integrate(_: Scalar) -> tuple[Touch, Array]:
+        return jax.lax.scan(touch, jnp.zeros((3, 6)), (_NODES, _WEIGHTS))[::-1]
+
+    integrate = jax.jit(integrate)
+    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(integrate, start))
+    return jax.lax.cond(end > start, integrate, lambda _: nothing, start)
+
+
+def _overlap(cell: Cell, other: Counterpart) -> Float[Array, "2"]:
+    """The values of u between which the cell overlaps; equal if it does not.
+
+    Each end advances as far as the cell stays clear of the counterpart's tangent plane, behind
+    which a convex solid lies. Inside a hollow one, the chord of the depth bounds it instead.
+    """
+    inward = np.array([1, -1], cell.first.dtype)
+
+    def probe(u: Scalar) -> tuple[Scalar, ...]:
+        (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
+        near = other.near(x)
+        rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
+        return radius[0] - near.distance, *rates
+
+    def narrow(state: tuple[Array, Bool[Array, ""], Any]) -> tuple:
+        ends, _, count = state
+        (depth, slope, bend), width = jax.lax.map(probe, ends), ends[1] - ends[0]
+        gap, slope, bend = jnp.maximum(-depth, 0), inward * width * slope, width**2 * bend
+        rise = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
+        rise = jnp.maximum(rise, depth[::-1] - depth)
+        share = jnp.where(rise > gap, gap / rise, gap > 0)
+        left = share.sum() < 1
+        ends = jnp.where(left, ends + inward * width * share, ends[0])
+        return ends, left & (share.sum() > 1e-3) & (count < _MAX_SEARCHES), count + 1
+
+    possible = (cell.first < 1) & (cell.length > 0) & other.is_in_reach()
+    ends = jnp.stack([cell.first, jnp.where(possible, 1.0, cell.first)])
+    return jax.lax.while_loop(lambda state: state[1], narrow, (ends, possible, 0))[0]
