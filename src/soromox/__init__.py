@@ -1,3 +1,36 @@
 """Soft-robot models in JAX, compiled to native kernels."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from soromox._saving import load, save
+
+__all__ = ["load", "save"]
+
+_MODULES = (
+    "actuation",
+    "analysis",
+    "control",
+    "coordinate_transformations",
+    "environment",
+    "geometry",
+    "native",
+    "presets",
+    "rendering",
+    "simulation",
+    "systems",
+)
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `import soromox` does not load JAX."""
+    if name in __all__:
+        return getattr(importlib.import_module("soromox._saving"), name)
+    if name in _MODULES:
+        return importlib.import_module(f"soromox.{name}")
+    raise AttributeError(f"module 'soromox' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -78,10 +78,11 @@ def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tup
         onward = _Path(
             path.x + step,
             step,
-            jnp.minimum(shift, path.withheld),
+            # A short step was held back by a loss of stability, which more load must overcome.
+            jnp.minimum(shift, path.withheld) * jnp.where(size < radius / 2, 0.75, 1.0),
             jnp.where(shift > 0, shift, path.shift),
             jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, _LONGEST_STEP)),
-            (shift == 0) & settled,
+            (shift == 0) & settled & ((last > 0) | (size == 0)),
             jnp.array(False),
         )
         # Where the forces are not finite, go back half way.

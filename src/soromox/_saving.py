@@ -1,0 +1,195 @@
+"""Robots in files.
+
+A file is an `.npz` archive of a `format` name, a `version`, a JSON description `robot`, and the
+arrays that it refers to. The description holds only public class and argument names, and is read
+by calling the public constructors, so that every check runs and private fields are free to change.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+
+import equinox as eqx
+import numpy as np
+
+from soromox import actuation, systems
+from soromox._checks import check_type, is_traced
+from soromox._npz import NpzFile
+from soromox._params import copy_with
+from soromox.systems import SoftRobot
+
+__all__ = ["load", "save"]
+
+_FORMAT, _VERSION = "soromox robot", 1
+
+_CLASSES = {
+    name: value
+    for module in (systems, actuation)
+    for name in module.__all__
+    if isinstance(value := getattr(module, name), type) and issubclass(value, eqx.Module)
+}
+
+# The constructor's arguments, beside `params`, of each component that is not made of its fields.
+_COMPONENTS = {
+    "AffineGeneralizedCoordinateActuator": ("labels", "units", "name"),
+    "ArticulatedTendonActuator": ("labels", "name"),
+    "ArticulatedMcKibbenActuator": ("labels", "name"),
+    "ThreadlikeActuator": ("labels", "units", "name", "kind"),
+    "ArticulatedTendonImpedance": ("name",),
+    "ThreadlikeImpedance": ("name",),
+}
+
+
+def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
+    """Write a robot, with its built-in components and payloads, to exactly this path.
+
+    If writing fails, a file that was there before is left as it was.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"`path` must be a str or a Path; got {type(path).__name__}. It is `save(path, robot)`."
+        )
+    check_type("robot", robot, SoftRobot)
+    if is_traced(robot):
+        raise TypeError("`robot` is traced. Call `save` outside `jit`, `vmap` and `grad`.")
+    arrays: dict[str, Any] = {}
+    description = json.dumps(_describe(robot, "robot", arrays), indent=1)
+    try:
+        _build(json.loads(description), arrays)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"`robot` must be one valid robot, not a batch or a gradient, to be saved: {error}"
+        ) from error
+    arrays |= dict(format=_FORMAT, version=_VERSION, robot=description)
+    _write_atomically(os.path.realpath(path), lambda file: np.savez_compressed(file, **arrays))
+
+
+def load(path: str | os.PathLike[str]) -> SoftRobot:
+    """The robot that `save` wrote. A damaged, foreign or newer file raises `ValueError`."""
+    file = NpzFile(path)
+    if "format" not in file or file["format"].tolist() != _FORMAT:
+        raise ValueError(
+            f"'{file.path}' was not written by `soromox.save`. For a file of parameters, see "
+            "`PlanarHSAParams.from_npz` and `McKibbenActuatedUMArm.from_cached_parameters`."
+        )
+    version = file["version"].tolist() if "version" in file else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError(f"'{file.path}' is damaged: its format version is {version!r}.")
+    if version > _VERSION:
+        raise ValueError(
+            f"'{file.path}' has format version {version}, newer than the {_VERSION} that this "
+            "release reads. Upgrade faster-soromox."
+        )
+    try:
+        robot = _build(json.loads(file.text("robot") or ""), file)
+        check_type("robot", robot, SoftRobot)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error
+    return robot
+
+
+def _describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
+    """`value` as JSON. Its arrays go into `arrays`, under their paths."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if eqx.is_array(value):
+        arrays[where] = np.asarray(value)
+        return {"array": where}
+    if isinstance(value, tuple | list):
+        return [_describe(item, f"{where}.{i}", arrays) for i, item in enumerate(value)]
+    name = type(value).__name__
+    if _CLASSES.get(name) is not type(value):
+        raise _user_defined(where, name)
+    parts = _parts(value, where).items()
+    return {"class": name, "fields": {k: _describe(v, f"{where}.{k}", arrays) for k, v in parts}}
+
+
+def _parts(value: Any, where: str) -> dict[str, Any]:
+    """What `_construct` needs to make `value` again."""
+    name = type(value).__name__
+    if isinstance(value, SoftRobot):
+        names = "params", "structure", "actuators", "passive_elements", "masses"
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    if isinstance(value, actuation.IdentityActuator):
+        return dict(num_channels=value.num_channels, effort_model=value._law)
+    if name not in _COMPONENTS:
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "routing") and not value.routing._is_linear:
+        raise _user_defined(where, "routing law")
+    parts = dict(params=value.params, name=value.name)
+    if isinstance(value, actuation.Actuator):
+        described = set(_COMPONENTS[name]) - {"name"}
+        parts |= {key: getattr(value.metadata, key) for key in sorted(described)}
+        parts["effort_model"] = value._law  # type: ignore[attr-defined]
+    return parts
+
+
+def _user_defined(where: str, what: str) -> TypeError:
+    return TypeError(
+        f"`{where}` has a user-defined {what}, and a file holds no code. Save the robot without "
+        "it, or keep the numbers alone with `equinox.tree_serialise_leaves`."
+    )
+
+
+def _build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return tuple(_build(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    if node["class"] not in _CLASSES:
+        raise ValueError(f"this release has no class {node['class']!r}.")
+    fields = {name: _build(value, arrays) for name, value in node["fields"].items()}
+    return _construct(_CLASSES[node["class"]], fields)
+
+
+def _construct(cls: Any, fields: dict[str, Any]) -> Any:
+    if issubclass(cls, SoftRobot):
+        masses = fields.pop("masses")
+        return _construct_robot(cls, fields).with_masses(*masses)
+    if issubclass(cls, actuation.Actuator):
+        law = fields.pop("effort_model")
+        return cls(**fields) if law is None else cls(**fields).with_effort_model(law)
+    if cls is actuation.EffortChain:
+        return cls(*fields["models"])
+    if cls is actuation.ThreadlikeImpedance:
+        return cls(**vars(fields.pop("params")), **fields)
+    return cls(**fields)
+
+
+def _construct_robot(cls: Any, fields: dict[str, Any]) -> SoftRobot:
+    if cls is systems.McKibbenActuatedUMArm:
+        (fields["actuator"],) = fields.pop("actuators")
+    if cls not in (systems.ISupport, systems.PlanarHSA):
+        return cls(**fields)
+    # These make their own actuators, whose bounds and laws may have been changed since.
+    robot = cls(fields["params"], fields["structure"])
+    for own, saved in zip(robot.actuators, fields["actuators"], strict=True):
+        own.with_params(saved.params)
+        saved.validate_for_robot(robot)
+    return copy_with(robot, actuators=fields["actuators"])
+
+
+def _write_atomically(path: str, write: Callable[[BinaryIO], None]) -> None:
+    draft = os.path.join(os.path.dirname(path), f".soromox-{uuid.uuid4().hex}")
+    try:
+        with open(draft, "xb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), path) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)

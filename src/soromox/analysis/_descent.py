@@ -1,0 +1,130 @@
+"""Levenberg–Marquardt within bounds, as an Optimistix minimiser. Optimistix's own has no bounds."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+from jaxtyping import Array, Bool, Float, PyTree
+
+from soromox.analysis._balance import diagonal, precision, solve
+from soromox.mechanics._spatial import Scalar
+
+__all__: list[str] = []
+
+Vector = Float[Array, " n"]
+Square = Float[Array, "n n"]
+
+
+class Quadratic(NamedTuple):
+    """The Gauss–Newton model of a cost ½‖r‖² near one point."""
+
+    gradient: Vector  # Jᵀr
+    hessian: Square  # JᵀJ
+    weights: Vector  # the square of the effect of each unknown, which scales its damping
+    carry: PyTree  # kept with the best point, and given to the next evaluation
+
+    @staticmethod
+    def of(r: Any, J: Any, weights: Any, carry: PyTree = None) -> tuple[Scalar, "Quadratic"]:
+        return r @ r / 2, Quadratic(r @ J, J.T @ J, weights, carry)
+
+
+class Search(NamedTuple):
+    best: Vector
+    cost: Scalar
+    model: Quadratic
+    promised: Scalar  # the fall in cost that the model predicts for the trial
+    damping: Scalar
+    growth: Scalar  # of the damping, at the next failure
+    done: Bool[Array, ""]
+
+
+class BoundedDescent(optx.AbstractMinimiser):
+    """For `fn(y, carry) -> (cost, Quadratic)`. A cost that is not finite rejects the trial.
+
+    Options: the bounds `lower` and `upper`, and the `reach` that limits each step's entries. It
+    stops when the model promises less than `rtol` of the cost plus `atol`.
+    """
+
+    rtol: float
+    atol: float
+    norm: Any = optx.max_norm
+
+    def init(self, fn: Any, y: Vector, carry: PyTree, options: dict, *_: Any) -> Search:
+        number = lambda x: jnp.asarray(x, y.dtype)
+        zero = jnp.zeros_like(y)
+        model = Quadratic(zero, jnp.zeros(2 * y.shape), zero, carry)
+        return Search(y, number(np.inf), model, *map(number, (1, 1e-3, 2)), jnp.array(False))
+
+    def step(  # type: ignore[override]
+        self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
+    ) -> tuple[Vector, Search, Quadratic]:
+        cost, model = fn(y, search.model.carry)
+        return *_advance(search, y, cost, model, options, self.rtol, self.atol), model
+
+    def terminate(  # type: ignore[override]
+        self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
+    ) -> tuple[Array, optx.RESULTS]:
+        return search.done, optx.RESULTS.successful
+
+    def postprocess(  # type: ignore[override]
+        self, fn: Any, y: Vector, aux: Any, carry: PyTree, options: dict, search: Search, *_: Any
+    ) -> tuple:
+        return search.best, search.model, {}
+
+
+@jax.jit
+def _advance(
+    old: Search, y: Vector, cost: Scalar, model: Quadratic, options: dict, rtol: float, atol: float
+) -> tuple[Vector, Search]:
+    """Judge the trial y, with the damping rule of Nielsen (1999), and propose the next."""
+    better = (cost <= old.cost) & jnp.isfinite(cost + model.hessian.sum())
+    gain = jnp.minimum((old.cost - cost) / old.promised, 1.0)
+    damping = old.damping * jnp.where(better, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), old.growth)
+    damping = jnp.maximum(damping, 10 * precision(1))
+    model = model._replace(weights=jnp.maximum(model.weights, old.model.weights))
+    keep = lambda new, old: jnp.where(better, new, old)
+    y, cost, model = jax.tree.map(keep, (y, cost, model), (old.best, old.cost, old.model))
+
+    lower, upper, reach = options["lower"], options["upper"], options["reach"]
+    damped = model.hessian + damping * jnp.diag(model.weights)
+    box = jnp.maximum(lower - y, -reach), jnp.minimum(upper - y, reach)
+    step = _least_in_box(damped, model.gradient, *box)
+    promised = -step @ (model.gradient + model.hessian @ step / 2)
+    # A small promise ends the search only if less damping would not make it larger.
+    held_back = better & (gain > 0.75) & (damping * model.weights @ step**2 > promised / 4)
+    done = ~(promised > rtol * cost + atol) & ~held_back
+    growth = jnp.where(better, 2.0, 2 * old.growth)
+    return jnp.clip(y + step, lower, upper), Search(y, cost, model, promised, damping, growth, done)
+
+
+def solve_free(H: Square, b: Vector, free: Bool[Array, " n"]) -> Vector:
+    """H⁻¹ b among the `free` unknowns that have any effect, and zero for the others."""
+    size = jnp.abs(diagonal(H))
+    free = free & (size > 0)
+    scale = jnp.where(free, jax.lax.rsqrt(jnp.where(free, size, 1.0)), 0.0)
+    matrix = scale[:, None] * H * scale + jnp.diag(jnp.where(free, precision(1), 1.0))
+    return scale * solve(matrix, scale * b)
+
+
+def _least_in_box(H: Square, g: Vector, lower: Vector, upper: Vector) -> Vector:
+    """The minimum of gᵀd + ½ dᵀH d in a box about d = 0, by the primal active-set method."""
+    index = np.arange(len(g))
+
+    def improve(state: tuple) -> tuple:
+        d, free, _, count = state
+        move = -solve_free(H, g + H @ d, free)
+        wall = jnp.where(move > 0, upper, lower)
+        room = jnp.where(move == 0, np.inf, (wall - d) / move)
+        blocked = (index == jnp.argmin(room)) & (room < 1)
+        d = jnp.where(blocked, wall, d + jnp.minimum(room.min(), 1.0) * move)
+        slope = g + H @ d
+        inward = ~free & jnp.where(slope < 0, d < upper, d > lower) & ~blocked.any()
+        pull = jnp.where(inward & (diagonal(H) > 0), slope**2 / diagonal(H), 0.0)
+        released = (index == jnp.argmax(pull)) & (pull > 0)
+        return d, (free & ~blocked) | released, (blocked | released).any(), count + 1
+
+    free = jnp.where(g < 0, upper > 0, lower < 0)
+    start = jnp.zeros_like(g), free, jnp.array(True), 0
+    return jax.lax.while_loop(lambda s: s[2] & (s[3] < 4 * len(g) + 4), improve, start)[0]

@@ -1,0 +1,225 @@
+"""Markers on a robot, and their positions as measured and as predicted."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.analysis._balance import Balance, as_vector
+from soromox.analysis._statics import settle
+from soromox.environment._loads import _as_pytree, as_loads, check_on_backbone
+from soromox.geometry import poses
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import filtered_jit, fuse
+from soromox.systems import SoftRobot, SystemState
+
+__all__ = ["Markers", "MeasuredMotion", "MeasuredPoses"]
+
+Samples = Float[Array, "sample marker world"]
+
+
+@final
+class Markers(eqx.Module):
+    """Points fixed to the sections at the arc lengths `s` [m].
+
+    `offset` [m] has a row for each, in the frame of its section: (3,), or (2,) on a planar robot.
+    """
+
+    s: Float[Array, " marker"]
+    offset: Float[Array, "marker world"] | None
+
+    def __init__(self, s: ArrayLike, offset: ArrayLike | None = None) -> None:
+        self.s = _checks.as_shaped("s", s, ("markers",), "one arc length per marker")
+        _checks.check_nonnegative("s", self.s)
+        self.offset = None if offset is None else _checks.as_float("offset", offset)
+        if self.offset is not None:
+            _checks.check_finite("offset", self.offset)
+
+    def positions(self, robot: SoftRobot, q: ArrayLike) -> Float[Array, "marker world"]:
+        """Where they are in the world."""
+        return _positions(self._on(robot), robot, as_vector(robot, "q", q))
+
+    def _on(self, robot: SoftRobot) -> "Markers":
+        """Checked against a robot, and with an `offset`."""
+        _checks.check_type("robot", robot, SoftRobot)
+        check_on_backbone("markers.s", self.s, robot.segment_length)
+        shape = len(self.s), 2 if robot.is_planar else 3
+        if self.offset is None:
+            return Markers(self.s, np.zeros(shape))
+        _checks.check_shape("markers.offset", self.offset, shape, "one row per marker")
+        return self
+
+
+@fuse
+def _positions(markers: Any, robot: SoftRobot, q: Coordinates) -> Float[Array, "marker world"]:
+    g = robot.forward_kinematics_batched(q, markers.s)
+    g = jax.vmap(poses.planar_pose_to_transform)(g) if robot.is_planar else g
+    return g[:, :-1, -1] + jnp.sum(g[:, :-1, :-1] * markers.offset[:, None], axis=-1)
+
+
+class Measurements(eqx.Module):
+    """World positions of markers [m]. One with a NaN coordinate is missing, and is skipped."""
+
+    positions: Samples
+    loads: Any
+
+    @abc.abstractmethod
+    def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
+        """NaN where the solver fails."""
+
+    @abc.abstractmethod
+    def _check_inputs(self, robot: SoftRobot) -> None: ...
+
+    def predict(self, robot: SoftRobot, markers: Markers) -> Samples:
+        """The `positions` according to a model; NaN where its solver fails."""
+        return predict(self, robot, self._check_for(robot, markers))
+
+    def rmse(self, robot: SoftRobot, markers: Markers) -> Scalar:
+        """The root mean square distance [m] between the measured and the predicted markers."""
+        seen = ~jnp.isnan(self.positions).any(axis=-1, keepdims=True)
+        misses = jnp.where(seen, self.predict(robot, markers) - self.positions, 0.0)
+        return jnp.sqrt(jnp.sum(misses**2) / seen.sum())
+
+    def _check_for(self, robot: SoftRobot, markers: Markers) -> Markers:
+        _checks.check_type("markers", markers, Markers)
+        markers = markers._on(robot)
+        shape = len(self.positions), len(markers.s), 2 if robot.is_planar else 3
+        _checks.check_shape("positions", self.positions, shape, "samples by markers by axes")
+        self._check_inputs(robot)
+        as_loads(self.loads, robot)
+        return markers
+
+
+@filtered_jit
+def predict(data: Measurements, robot: SoftRobot, markers: Markers) -> Samples:
+    return jax.vmap(lambda q: _positions(markers, robot, q))(data._configurations(robot))
+
+
+@final
+class MeasuredPoses(Measurements):
+    """The `positions` of markers on a robot at rest, under each row of `u` and the `loads`."""
+
+    u: Float[Array, "sample channels"]
+
+    def __init__(self, u: ArrayLike, positions: ArrayLike, *, loads: Any = ()) -> None:
+        self.positions, self.loads = _as_positions(positions), _as_loads(loads)
+        self.u = _as_finite("u", u, (len(self.positions), "channels"), "one row per pose")
+
+    def _check_inputs(self, robot: SoftRobot) -> None:
+        shape = len(self.u), robot.num_actuators
+        _checks.check_shape("u", self.u, shape, "poses by actuator channels")
+
+    def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
+        return jax.vmap(lambda u: _at_rest(Balance.of(robot, u, self.loads)))(self.u)
+
+
+@final
+class MeasuredMotion(Measurements):
+    """The `positions` of markers on a moving robot at the rising times `t` [s].
+
+    Args:
+        u: A constant input, a function of time, or one row per time, joined by straight lines.
+        y0: The state at the first time. By default the robot is at rest then, in its equilibrium
+            under `u0` and `loads0`, which act only until that time.
+        solver_dt, tolerance, jump_ts: As in `rollout_to`, but `tolerance` defaults to 1e-6.
+    """
+
+    t: Float[Array, " sample"]
+    u: Any
+    y0: Any
+    u0: Any
+    loads0: Any
+    _stepping: tuple = eqx.field(static=True)
+
+    def __init__(
+        self,
+        t: ArrayLike,
+        positions: ArrayLike,
+        u: ArrayLike | Callable | None = None,
+        *,
+        loads: Any = (),
+        y0: ArrayLike | None = None,
+        u0: ArrayLike | None = None,
+        loads0: Any = (),
+        solver_dt: float | None = None,
+        tolerance: float | None = None,
+        jump_ts: ArrayLike | None = None,
+    ) -> None:
+        self.positions = _as_positions(positions)
+        self.t = _as_finite("t", t, self.positions.shape[:1], "one time per row of `positions`")
+        if not _checks.is_traced(self.t):
+            rising = np.diff(np.asarray(self.t), prepend=-np.inf) > 0
+            _checks.check_entries("t", self.t, rising, "rising")
+        self.loads, self.loads0 = _as_loads(loads), _as_loads(loads0)
+        if y0 is not None and (u0 is not None or self.loads0):
+            raise ValueError("Give the first state as `y0`, or by `u0` and `loads0`; got both.")
+        optional = lambda name, value: None if value is None else _as_finite(name, value)
+        self.u = _as_pytree(u) if callable(u) else optional("u", u)
+        self.y0, self.u0 = optional("y0", y0), optional("u0", u0)
+        jumps = None if jump_ts is None else tuple(np.ravel(jump_ts).tolist())
+        tolerance = 1e-6 if tolerance is None and solver_dt is None else tolerance
+        self._stepping = ("solver_dt", solver_dt), ("tolerance", tolerance), ("jump_ts", jumps)
+
+    def _check_inputs(self, robot: SoftRobot) -> None:
+        if self.u is not None and not callable(self.u):
+            shape = (len(self.t), robot.num_actuators)[-max(self.u.ndim, 1) :]
+            _checks.check_shape("u", self.u, shape, "one entry per actuator channel")
+        if self.y0 is not None:
+            _checks.check_shape("y0", self.y0, (robot.state_size,), "the robot's whole state")
+        as_vector(robot, "u0", self.u0, "u")
+        as_loads(self.loads0, robot)
+
+    def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
+        y0, u = self.y0, self.u
+        if y0 is None:
+            before = Balance.of(robot, self.u0, self.loads0)
+            q = _at_rest(before)
+            y0 = robot.pack_state(q, jnp.zeros_like(q), before.steady(q))
+        if not callable(u) and np.ndim(u) == 2:
+            u = jax.tree_util.Partial(_interpolate, self.t, u)
+        options: Any = dict(self._stepping, save_ts=self.t, loads=self.loads, throw=False)
+        return robot.rollout_to(SystemState(self.t[0], y0), u, **options).y[:, : robot.num_dofs]
+
+
+def _at_rest(balance: Balance) -> Coordinates:
+    q, found = settle(balance, jnp.zeros(balance.robot.num_dofs), np.True_)
+    return jnp.where(found, q, np.nan)
+
+
+def _interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t: Scalar) -> Array:
+    def halve(_: Any, ends: tuple) -> tuple:
+        low, high = ends
+        middle = jnp.floor((low + high) / 2)
+        past = ts[middle.astype(np.int32)] <= t
+        return jnp.where(past, middle, low), jnp.where(past, high, middle)
+
+    ends = jnp.zeros(()), jnp.zeros(()) + len(ts) - 1
+    k = jax.lax.fori_loop(0, len(ts).bit_length(), halve, ends)[0].astype(np.int32)
+    return rows[k] + (t - ts[k]) / (ts[k + 1] - ts[k]) * (rows[k + 1] - rows[k])
+
+
+def _as_finite(name: str, value: Any, shape: tuple | None = None, meaning: str = "") -> Array:
+    array = _checks.as_float(name, value)
+    _checks.check_shape(name, array, array.shape if shape is None else shape, meaning)
+    _checks.check_finite(name, array)
+    return array
+
+
+def _as_positions(value: Any) -> Samples:
+    positions = _checks.as_shaped("positions", value, ("samples", "markers", "axes"))
+    if not _checks.is_traced(positions):
+        valid = ~np.isinf(np.asarray(positions))
+        _checks.check_entries("positions", positions, valid, "finite, or NaN where missing")
+    return positions
+
+
+def _as_loads(loads: Any) -> tuple:
+    """As a pytree of arrays. They are checked once the robot is known."""
+    loads = tuple(loads) if isinstance(loads, tuple | list) else (loads,)
+    return tuple(_as_pytree(load) if callable(load) else load for load in loads if load is not None)

@@ -1,0 +1,282 @@
+"""From the names of parameters to a vector θ, and from θ back to a robot with markers.
+
+θ is zero at the start. An entry that has to stay positive is its first value times exp θ, and any
+other is its first value plus θ.
+"""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from soromox import _checks
+from soromox._params import copy_with
+from soromox.analysis._measurements import Markers
+from soromox.systems import SoftRobot
+
+__all__ = ["Parameter"]
+
+# Fields by how their names end. Of a matrix, only the diagonal is positive.
+_POSITIVE = re.compile(
+    r"(?<!center_of_mass_)(length|radius|density|modulus|mass|(?<!bending_shear_)stiffness|damping"
+    r"|damping_coefficient|damping_matrix|time_constant|thickness|area|inertia|armature|num_turns"
+    r"|distance|dimension|_initial|_final)$|center_of_mass_inertia$"
+)
+_SYMMETRIC = re.compile(r"(joint_stiffness|joint_damping|damping_matrix|inertia)$")
+_ACROSS = ("intercept", "slope")  # their x entries are always zero
+_LIMITS = {"poisson_ratio": (-0.999, 0.5), "friction": (0.0, np.inf)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A parameter to fit, with more to say about it than its name.
+
+    Attributes:
+        name: A field, with enough of its path to be unique, and perhaps an index:
+            `"young_modulus"`, `"reference_strain[0, 1:3]"`, `"actuators[0].intercept"`.
+        shared: Whether its entries change together: positive ones by a factor, others by a shift.
+        bounds: The least and the greatest value. Either may be None.
+        spread: The standard deviation of what is known beforehand about the starting value.
+    """
+
+    name: str
+    _: dataclasses.KW_ONLY
+    shared: bool = False
+    bounds: tuple[ArrayLike | None, ArrayLike | None] = (None, None)
+    spread: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        _checks.check_type("name", self.name, str)
+        _checks.check_type("shared", self.shared, bool)
+        if not isinstance(self.bounds, tuple | list) or len(self.bounds) != 2:
+            raise ValueError(f"`bounds` must be a pair (least, greatest); got {self.bounds!r}.")
+        if self.spread is not None:
+            _checks.check_positive("spread", _checks.as_numbers("spread", self.spread))
+
+
+class Model(NamedTuple):
+    """Everything that can be fitted. The mounting is a position, and a turn from the first one."""
+
+    robot: Any
+    markers: Any
+    base_position: Float[Array, " world"]
+    base_rotation: Float[Array, "..."]
+
+    @staticmethod
+    def of(robot: SoftRobot, markers: Markers) -> "Model":
+        position = np.asarray(robot.base_pose)[1 if robot.is_planar else 4 :]
+        return Model(robot, markers, position, np.zeros(() if robot.is_planar else 3))  # type: ignore[arg-type]
+
+
+class Change(eqx.Module):
+    """How the entries of one leaf of a `Model` follow θ."""
+
+    leaf: int = eqx.field(static=True)
+    source: Any  # for each entry, its place in θ, or −1
+    logarithmic: Bool[Array, "..."]
+
+
+def changed(model: Model, changes: tuple[Change, ...], theta: Any) -> tuple[SoftRobot, Markers]:
+    """The robot and its markers at θ. If θ is concrete, an invalid robot raises `ValueError`."""
+    xp: Any = jnp if _checks.is_traced(model, theta) else np
+    leaves, structure = jax.tree.flatten(model)
+    new = {c.leaf: _checks.as_float("θ", value(leaves[c.leaf], c, theta, xp)) for c in changes}
+    put = lambda tree: structure.unflatten(
+        [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))]
+    )
+    moved = put(model)
+    params = moved.robot.params
+    if max(new) >= len(leaves) - 2:
+        params = copy_with(params, base_pose=_checks.as_float("base_pose", _mounting(moved, xp)))
+    # A family may derive its actuators from its body, so the body goes first.
+    robot, markers, _, _ = put(model._replace(robot=model.robot.with_params(params)))
+    for component in (*robot.actuators, *robot.passive_elements):
+        component.params.validate_for_update()
+
+    def carried(part: Any, first: Any) -> Any:
+        """What sat at the tip stays there if the length changes, and nothing falls off."""
+        at_tip = first.s >= model.robot.length * (1 - 1e-6)
+        s = jnp.where(at_tip, part.s * (robot.length / model.robot.length), part.s)
+        return copy_with(part, s=jnp.where(s > robot.length * (1 + 1e-6), robot.length, s))
+
+    masses = tuple(map(carried, robot.masses, model.robot.masses))
+    return copy_with(robot, masses=masses), carried(markers, model.markers)
+
+
+def value(start: Any, change: Change, theta: Any, xp: Any = np) -> Any:
+    start, step = xp.asarray(start), xp.append(theta, 0.0)[change.source]
+    exponent = xp.where(change.logarithmic, step, 0.0)
+    return start * xp.exp(exponent) + (step - exponent)
+
+
+def _mounting(model: Model, xp: Any) -> Any:
+    pose, turn = xp.asarray(model.robot.base_pose), xp.asarray(model.base_rotation)
+    if model.robot.is_planar:
+        return xp.concatenate([pose[:1] + turn, model.base_position])
+    square = turn @ turn
+    half = xp.sqrt(xp.where(square > 0, square, 1.0)) / 2
+    w = xp.where(square > 0, xp.cos(half), 1.0)
+    v = turn / 2 * xp.where(square > 0, xp.sin(half) / half, 1.0)
+    vector = w * pose[1:4] + pose[0] * v + xp.cross(v, pose[1:4])
+    return xp.concatenate([(w * pose[0] - v @ pose[1:4])[None], vector, model.base_position])
+
+
+class Unknown(NamedTuple):
+    """One entry of θ."""
+
+    label: str
+    lower: float
+    upper: float
+    spread: float
+    logarithmic: bool
+
+
+class Unknowns:
+    """The `entries` of θ, the `changes` that they make, and for each name its leaf and index."""
+
+    def __init__(self, model: Model, parameters: Any) -> None:
+        self.model, self.leaves = model, jax.tree.leaves(model)
+        self.entries: list[Unknown] = []
+        self.changes: dict[int, Change] = {}
+        self.named: dict[str, tuple[int, Any]] = {}
+        for parameter in _as_parameters(parameters):
+            self._add(parameter)
+
+    def column(self, field: str) -> np.ndarray:
+        return np.array([getattr(entry, field) for entry in self.entries])
+
+    def _add(self, parameter: Parameter) -> None:
+        name = parameter.name
+        path, index = _split(name)
+        leaf, field = _find(self.model, path)
+        start = np.asarray(self.leaves[leaf], float)
+        try:
+            places = np.arange(start.size).reshape(start.shape)[index]
+        except IndexError as error:
+            raise IndexError(f"In {name!r}, `{path}` has shape {start.shape}: {error}.") from None
+        self.named[name] = leaf, index
+
+        square = start.ndim >= 2 and _SYMMETRIC.search(field) is not None
+        on_diagonal = np.eye(start.shape[-1], dtype=bool) if square else True
+        positive = (start >= 0) & on_diagonal & (_POSITIVE.search(field) is not None)
+        change = Change(leaf, np.full(start.shape, -1, np.int32), positive & (start > 0))
+        change = self.changes.setdefault(leaf, change)
+        low, high, spread = self._ranges(parameter, field, start, positive, places)
+        if parameter.shared and positive.any():  # a common factor, which leaves zeros as they are
+            np.put(change.logarithmic, places, np.take(change.logarithmic, places).any())
+
+        groups: dict[tuple, list] = {}
+        for place in np.ravel(places):
+            at = tuple(map(int, np.unravel_index(place, start.shape)))
+            twins = sorted({at, (*at[:-2], at[-1], at[-2])}) if square else [at]
+            if field not in _ACROSS or at[-1] > 0:
+                groups.setdefault(() if parameter.shared else twins[0], []).extend(twins)
+                for twin in twins:
+                    low[twin], high[twin], spread[twin] = low[at], high[at], spread[at]
+        if not groups:
+            raise ValueError(f"{name!r} selects no entry that can change.")
+        for key, members in groups.items():
+            if any(change.source[at] >= 0 for at in members):
+                raise ValueError(f"`parameters` names an entry twice, again in {name!r}.")
+            ranges = []
+            for at in members:
+                change.source[at], log = len(self.entries), bool(change.logarithmic[at])
+                if not log:
+                    ranges.append((low[at] - start[at], high[at] - start[at], spread[at]))
+                elif start[at] > 0:
+                    with np.errstate(divide="ignore"):
+                        ends = np.log(np.array([low[at], high[at]]) / start[at])
+                    ranges.append((*ends, spread[at] / start[at]))
+            lows, highs, spreads = zip(*ranges, strict=True)
+            label = f"{path}{list(key)}" if key else name
+            self.entries.append(Unknown(label, max(lows), min(highs), min(spreads), log))
+
+    def _ranges(
+        self, parameter: Parameter, field: str, start: Any, positive: Any, places: Any
+    ) -> list[np.ndarray]:
+        """The least value, the greatest value and the spread of each entry of a leaf."""
+
+        def spread_out(name: str, given: Any, default: float) -> np.ndarray:
+            full = np.full(start.shape, default)
+            if given is not None:
+                numbers = _checks.as_numbers(name, given)
+                if numbers.ndim:
+                    each = f"like {parameter.name!r}, or be a scalar"
+                    _checks.check_shape(name, numbers, np.shape(places), each)
+                np.put(full, places, numbers)
+            return full
+
+        limits = _LIMITS | {"s": (0.0, float(self.model.robot.length) * (1 + 1e-6))}
+        least, greatest = limits.get(field, (-np.inf, np.inf))
+        low = spread_out("bounds", parameter.bounds[0], -np.inf)
+        low = np.maximum(low, np.where(positive, 0.0, least))
+        high = np.minimum(spread_out("bounds", parameter.bounds[1], np.inf), greatest)
+        within = np.isfinite(start) & (low <= start) & (start <= high)
+        chosen = np.take(start, places), np.take(within, places)
+        _checks.check_entries(parameter.name, *chosen, "finite and within its bounds at the start")
+        return [np.array(low), np.array(high), spread_out("spread", parameter.spread, np.inf)]
+
+
+def _as_parameters(given: Any) -> list[Parameter]:
+    items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if not items:
+        raise ValueError("`parameters` must name at least one parameter; got none.")
+    parameters = []
+    for item in items:
+        if not isinstance(item, str | Parameter):
+            raise TypeError(
+                f"`parameters` must hold names or `Parameter`s; got {type(item).__name__}."
+            )
+        item = Parameter(item) if isinstance(item, str) else item
+        names = ("base_position", "base_rotation") if item.name == "base_pose" else (item.name,)
+        parameters += [dataclasses.replace(item, name=name) for name in names]
+    return parameters
+
+
+def _split(name: str) -> tuple[str, Any]:
+    """A name's path, and its index of integers and slices."""
+    match = re.fullmatch(r"(.*)\[([^\[]*)\]", name)
+    if match is None:
+        return name, ()
+    try:
+        parts = [[int(x) if x.strip() else None for x in p.split(":")] for p in match[2].split(",")]
+        return match[1], tuple(slice(*p) if len(p) > 1 else int(p[0]) for p in parts)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(f"The index in {name!r} must be made of integers and slices.") from None
+
+
+def _find(model: Model, path: str) -> tuple[int, str]:
+    """The leaf that a path means, and its field's name. Steps on the way may be left out."""
+
+    def steps(text: str) -> list[str]:
+        parts = text.replace("_law", "effort_model").split(".")
+        return [part for part in parts if part not in ("", "robot", "params")]
+
+    def names(**options: Any) -> dict[str, tuple[int, Any]]:
+        flat = jax.tree.flatten_with_path(model, **options)[0]
+        return {".".join(steps(jax.tree_util.keystr(p))): (k, x) for k, (p, x) in enumerate(flat)}
+
+    def fits(name: str) -> bool:
+        rest = iter(name.split("."))
+        return [name.split(".")[-1]] == steps(path)[-1:] and all(s in rest for s in steps(path))
+
+    known = {name: k for name, (k, x) in names().items() if eqx.is_inexact_array(x)}
+    del known["base_pose"]
+    exact = ".".join(steps(path))
+    found = [exact] if exact in known else list(filter(fits, known))
+    if len(found) == 1:
+        return known[found[0]], found[0].split(".")[-1]
+    if found:
+        raise ValueError(f"{path!r} is ambiguous: it could be {' or '.join(map(repr, found))}.")
+    if any(x is None and fits(n) for n, (_, x) in names(is_leaf=lambda x: x is None).items()):
+        raise ValueError(f"{path!r} is not set in this robot. Build it with a first guess, not 0.")
+    close = difflib.get_close_matches(path, {*known, *(n.split(".")[-1] for n in known)}, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise ValueError(f"There is no parameter {path!r}.{hint} There are: {', '.join(known)}.")
