@@ -35,7 +35,7 @@ def cross(a: Vector, b: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
 
 @jax.jit
 def stumpff(z: Scalar) -> list[Scalar]:
-    """c_k(z) = Σ (−z)ⁿ / (2n + k)! for k = 0..7. With z = θ²: cos θ, sin θ / θ, (1 − cos θ) / θ², …"""
+    """c_k(z) = Σ (−z)ⁿ / (2n + k)! for k = 0..7. With z = θ²: cos θ, sin θ / θ, and so on."""
     small = z < _SERIES_LIMIT
 
     def series(z: Scalar) -> list[Scalar]:

@@ -75,7 +75,7 @@ class Chain(eqx.Module):
 
     @property
     def mask(self) -> np.ndarray:
-        """1 for the entries of a six-vector that can be non-zero. Loops hide zeros; this shows them."""
+        """1 where a six-vector can be non-zero. Loops hide zeros; this shows them."""
         return np.isin(np.arange(6), PLANAR).astype(float) if self.is_planar else np.ones(6)
 
     def split(self, vector: Float[Array, "dof ..."]) -> list[Float[Array, "count k ..."]]:

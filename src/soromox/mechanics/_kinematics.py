@@ -94,6 +94,6 @@ def element_frames(chain: Chain, q: Coordinates) -> tuple[Frame, Frame]:
 
     element, index = chain.element_of_coordinate(), np.arange(len(turns))[:, None]
     return (
-        jax.vmap(frame)(bases, jnp.append(0.0, angles[:-1]), (element < index).astype(float)),
-        jax.vmap(frame)(ends, angles, (element <= index).astype(float)),
+        jax.vmap(frame)(bases, jnp.append(0.0, angles[:-1]), jnp.asarray(element < index, float)),
+        jax.vmap(frame)(ends, angles, jnp.asarray(element <= index, float)),
     )

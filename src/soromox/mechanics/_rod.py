@@ -57,6 +57,7 @@ def along_rod(
 
         X, weights = gauss_legendre(rod.num_nodes)
         nodes = (X, weights, jax.vmap(rod.basis)(X))
+        forces: Array | None
         if jax.tree.leaves(carry):
             carry, forces = jax.lax.scan(at_node, carry, nodes)
         else:

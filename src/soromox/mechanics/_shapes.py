@@ -193,9 +193,8 @@ class VariableStrain(Rod):
 
     def motion_at(self, state: State, X: Scalar) -> Motion:
         # Cells beyond X shrink to nothing.
-        return last(
-            self._march(state, jnp.append(jnp.where(X <= self.cuts(), X, self.cuts())[:-1], X))
-        )
+        cuts = self.cuts()[:-1]
+        return last(self._march(state, jnp.append(jnp.where(cuts >= X, X, cuts), X)))
 
     def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
         nodes, weights = gauss_legendre(self.num_nodes)

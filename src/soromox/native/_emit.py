@@ -81,9 +81,8 @@ class Emitter:
         if region.lanes == 1:
             return first
         steps = ", ".join(f"i64 {step}" for step in self._steps(region))
-        return self.ir.do(
-            f"add {type_name(INDEX, region.lanes)} {self.ir.splat(first, INDEX, region.lanes)}, <{steps}>"
-        )
+        firsts = self.ir.splat(first, INDEX, region.lanes)
+        return self.ir.do(f"add {type_name(INDEX, region.lanes)} {firsts}, <{steps}>")
 
     def _steps(self, region: Region) -> list[int]:
         """The iteration of each lane, from that of the first. Spare lanes repeat the last one."""
@@ -123,9 +122,8 @@ class Emitter:
         if stride and index != "0":
             key = (base, index, stride * slot)
             if key not in self.ir.local:
-                self.ir.local[key] = self.ir.do(
-                    f"getelementptr i8, ptr {base}, i64 {self.ir.do(f'mul i64 {index}, {stride * slot}')}"
-                )
+                distance = self.ir.do(f"mul i64 {index}, {stride * slot}")
+                self.ir.local[key] = self.ir.do(f"getelementptr i8, ptr {base}, i64 {distance}")
             base = self.ir.local[key]
         return self.ir.do(f"getelementptr i8, ptr {base}, i64 {start + first * slot}"), lanes
 
@@ -276,9 +274,8 @@ class Emitter:
         end = self.ir.block
         self.ir.label(after)
         for (x, _), value in zip(results, values, strict=True):
-            self.names[x] = self.ir.do(
-                f"phi {type_name(g.dtypes[x], lanes)} [zeroinitializer, %{before}], [{value}, %{end}]"
-            )
+            sources = f"[zeroinitializer, %{before}], [{value}, %{end}]"
+            self.names[x] = self.ir.do(f"phi {type_name(g.dtypes[x], lanes)} {sources}")
 
     def _results(self, region: Region) -> list[tuple[int, int]]:
         """The nodes by which the parent reads a region's values, each with the node inside."""

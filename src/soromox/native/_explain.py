@@ -27,7 +27,7 @@ class Report(NamedTuple):
 
 
 def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
-    """A report on each outermost fused call in `f(*args, **kwargs)`, and on those inside any that is not native.
+    """Reports on the outermost fused calls of `f`, and on those inside any that is not native.
 
     Nothing is compiled or run. A function that prints or has another side effect is never fused,
     so only the fused calls inside it are listed.

@@ -1,8 +1,8 @@
 """A graph of scalar operations, in nested regions.
 
 A JAX array becomes a NumPy array of *ids*. An id names a node, or an element of a buffer, which
-costs nothing until something reads it. Equal nodes are one node, constants fold, and each node lives
-in the outermost region that knows its operands, so whatever a loop does not change leaves the loop.
+costs nothing until something reads it. Equal nodes are one node, constants fold, and each node
+lives in the outermost region that knows its operands, so what a loop does not change leaves it.
 """
 
 import dataclasses
@@ -24,8 +24,8 @@ _NODE_LIMIT = 200_000  # LLVM would take minutes for more
 class Region:
     """Code that runs once ("root"), `length` times ("for"), or "while" or "when" a predicate holds.
 
-    Each value in it is a vector of `lanes`: the members of a batch, or the iterations of a loop that
-    is spread over SIMD lanes.
+    Each value in it is a vector of `lanes`: the members of a batch, or the iterations of a loop
+    that is spread over SIMD lanes.
     """
 
     kind: str

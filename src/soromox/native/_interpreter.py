@@ -31,7 +31,7 @@ def dtype_of(aval: Any) -> np.dtype:
 
 
 def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
-    """The outputs of a jaxpr, open or closed. A repeated call gives the same nodes, loops included."""
+    """The outputs of an open or closed jaxpr. A repeated call gives the same nodes and loops."""
     key = (jaxpr, *(x.tobytes() for x in args))
     if key in g.memo:
         return g.memo[key]

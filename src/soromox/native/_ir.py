@@ -71,13 +71,9 @@ class Writer:
         return vector
 
     def splat(self, scalar: str, dtype: np.dtype, lanes: int) -> str:
-        return self.shuffle(
-            self.do(
-                f"insertelement {type_name(dtype, lanes)} poison, {type_name(dtype)} {scalar}, i32 0"
-            ),
-            dtype,
-            [0] * lanes,
-        )
+        kind = type_name(dtype, lanes)
+        first = self.do(f"insertelement {kind} poison, {type_name(dtype)} {scalar}, i32 0")
+        return self.shuffle(first, dtype, [0] * lanes)
 
     def shuffle(
         self, vector: str, dtype: np.dtype, picks: Sequence[int], fill: str = "poison"
@@ -182,7 +178,7 @@ class Writer:
     def count(
         self, trips: int, body: Callable[[str], Any], phis: dict[str, tuple[str, str]]
     ) -> None:
-        """Run `body(trip)`. It gives the next values of `phis`, which are name → (type, first value)."""
+        """Run `body(trip)`, which gives the next values of `phis`: name → (type, first value)."""
         if trips == 1 and not phis:
             with self.scope():
                 body("0")

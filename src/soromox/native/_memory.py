@@ -48,7 +48,7 @@ def elements(g: Graph, buffer: int) -> Ids:
 
 
 def dense(g: Graph, ids: Ids) -> int:
-    """A buffer that holds a non-empty array in row-major order, and stays as it is in its region."""
+    """A buffer that holds a non-empty array in row-major order, unchanged within its region."""
     first, flat = int(ids.flat[0]), ids.ravel()
     if first >= ELEMENT:
         buffer = first // ELEMENT - 1
@@ -94,7 +94,7 @@ def index(g: Graph, ids: Ids, i: int) -> Ids:
 
 
 def _runs(g: Graph, ids: Ids) -> list[tuple[int, int, Ids]]:
-    """Cut an array into single nodes and evenly spaced ids, by rows or by columns: whichever gives fewer."""
+    """Cut an array into few pieces, by rows or columns: single nodes and evenly spaced ids."""
     pieces = [[(0, 1, ids.ravel())]]
     if ids.ndim > 1 and len(ids) >= _SHORTEST_RUN:
         columns = ids.reshape(len(ids), -1).T

@@ -28,10 +28,9 @@ def _libm(name: str, fold: Callable) -> Operation:
 
 
 def _comparison(fold: Callable, floating: str, integer: str) -> Operation:
-    signs = ("", "") if integer in ("eq", "ne") else ("s", "u")
-    return Operation(
-        fold, f"fcmp {floating}", *(f"icmp {sign}{integer}" for sign in signs), compares=True
-    )  # type: ignore[misc]
+    signed, unsigned = ("", "") if integer in ("eq", "ne") else ("s", "u")
+    forms = f"fcmp {floating}", f"icmp {signed}{integer}", f"icmp {unsigned}{integer}"
+    return Operation(fold, *forms, compares=True)
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:

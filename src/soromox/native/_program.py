@@ -129,7 +129,8 @@ class Program:
 
     def _tangent(self, perturbed: Mask) -> "Program":
         """(arguments, tangents of the perturbed ones) → tangents of the results that they reach."""
-        avals, reached = self.jaxpr.in_avals, []
+        avals = self.jaxpr.in_avals
+        reached: list[bool] = []
 
         def tangents(primals: list, given: list) -> list:
             function = lambda *xs: self.run(*merge(xs, primals, perturbed))

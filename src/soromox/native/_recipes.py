@@ -46,7 +46,7 @@ def _cholesky(A: Matrix) -> Matrix:
 
 
 def _lu(A: Matrix) -> tuple[Matrix, Array, Array]:
-    """With partial pivoting. Rows stay where they are until the end; `order` keeps track of them."""
+    """With partial pivoting. Rows stay where they are until the end; `order` tracks them."""
     if A.shape[0] != A.shape[1]:
         raise Unsupported("it factorises a matrix that is not square")
 

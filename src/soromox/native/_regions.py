@@ -41,7 +41,7 @@ def elementwise(g: Graph, f: Callable, *arrays: Ids) -> Ids:
         if all(x in g.values for x in rows.ravel().tolist()):
             return each(f, *rows)[inverse.ravel()].reshape(shape)
     axis = int(np.argmax(shape))
-    body = lambda _, row: ([], [elementwise(g, f, *row)])
+    body: Callable = lambda _, row: ([], [elementwise(g, f, *row)])
     xs = [np.moveaxis(array, axis, 0) for array in arrays]
     return np.moveaxis(
         scan(g, body, [], [], xs, shape[axis], spread=len(shape) == 1)[1][0], 0, axis
@@ -110,7 +110,7 @@ def repeat(
 
 
 def when(g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays) -> Arrays:
-    """`body(operands)`, skipped unless the predicate holds in some lane. Then the results mean nothing."""
+    """`body(operands)`, whose results mean nothing unless the predicate holds in some lane."""
     parent = innermost(g, [np.array(predicate), *operands])
     region = Region("when", parent, parent.lanes, control=g.scalar(predicate))
 

@@ -138,7 +138,7 @@ def _pad(x: Ids, fill: Ids, padding_config: tuple) -> Ids:
     return x
 
 
-# (*arrays, **params) -> array or list of arrays. These only move ids, so they vanish from the kernel.
+# (*arrays, **params) -> array or list of arrays. These only move ids, so they cost nothing.
 _MOVES: dict[str, Callable] = {
     **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name"), lambda x, **_: x),
     **dict.fromkeys(("optimization_barrier", "device_put"), lambda *xs, **_: list(xs)),
@@ -238,7 +238,7 @@ def _products(g: Graph, dtype: np.dtype, a: Ids, b: Ids) -> Ids:
     shape = batch, m, n = len(a), a.shape[1], b.shape[1]
     if is_large(a.size * n, max(shape)):
         if batch == max(shape):
-            body = lambda _, x: ([], [_products(g, dtype, x[0][None], x[1][None])[0]])
+            body: Callable = lambda _, x: ([], [_products(g, dtype, x[0][None], x[1][None])[0]])
             return scan(g, body, [], [], [a, b], batch)[1][0]
         if n > m:
             return _products(g, dtype, b, a).swapaxes(1, 2)

@@ -24,7 +24,7 @@ def _split(number: Fraction) -> list[float]:
 
 
 def sine(g: Graph, x: int, name: str) -> int:
-    """The "sin" or "cos" of x, as ±sin r with r = x − nπ, for whole or half n (Cody and Waite 1980)."""
+    """ "sin" or "cos" of x, as ±sin(x − nπ) for whole or half n (Cody and Waite 1980)."""
     if x in g.values:
         return g.apply(name, x)
     number = lambda value: g.constant(value, _DOUBLE)

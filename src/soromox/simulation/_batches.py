@@ -23,7 +23,7 @@ def run_batch(
     """`jax.vmap(f)(*batches)` in chunks, shared among all devices, with NumPy arrays as results.
 
     Every leaf of `batches` has a leading axis over the members: states, inputs, params or whole
-    robots. What `f` does not return is never stored, so let it reduce a trajectory to what you need.
+    robots. Only what `f` returns is stored, so let it reduce a trajectory to what you need.
     Under `jax.distributed`, all processes make the same call, and each gets all the results.
 
     Args:
@@ -83,6 +83,7 @@ def _common_size(batches: tuple) -> int:
 def _distribute(batches: tuple, members: np.ndarray, sharding: NamedSharding) -> tuple:
     def place(leaf: np.ndarray) -> jax.Array:
         shape = len(members), *leaf.shape[1:]
-        return jax.make_array_from_callback(shape, sharding, lambda part: leaf[members[part[0]]])
+        rows: Callable = lambda part: leaf[members[part[0]]]
+        return jax.make_array_from_callback(shape, sharding, rows)
 
     return jax.tree.map(place, batches)

@@ -22,8 +22,8 @@ _STAGE_TOLERANCE = 1e-9  # of the body's length, under a foreign controller
 
 
 class _Interpolation(diffrax.AbstractLocalInterpolation):
-    t0: Scalar
-    t1: Scalar
+    t0: Scalar  # type: ignore[misc]
+    t1: Scalar  # type: ignore[misc]
     y1: StateVector
     polynomial: Float[Array, "4 state"]
 
@@ -55,7 +55,7 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         result = _sdirk.step(
             args, t0, y0, t1 - t0, guess, scale.weights(y0, jnp.array(_STAGE_TOLERANCE))
         )
-        # An infinite error makes an adaptive controller try again; under any other the rollout fails.
+        # On an infinite error an adaptive controller tries again; any other fails.
         error = jnp.where(result.converged, result.error, jnp.inf)
         y1 = jnp.where(result.converged, result.y, jnp.nan)
         dense = {"y1": y1, "polynomial": result.polynomial}

@@ -63,7 +63,8 @@ def sampling(duration: Any, control_dt: Any, save_dt: Any, row_size: int) -> tup
     for name, value in {"duration": duration, "control_dt": control_dt, "save_dt": save_dt}.items():
         if not isinstance(value, numbers.Real):
             raise TypeError(
-                f"`{name}` sets the trajectory's length, so it must be a Python number; got {type(value).__name__}."
+                f"`{name}` sets the trajectory's length, so it must be a Python number; "
+                f"got {type(value).__name__}."
             )
         _positive(name, value)
     _check_rows(duration / save_dt + 1, row_size)
@@ -94,7 +95,7 @@ def choose_stepper(
     """`duration` is None if it is not known yet."""
     if tolerance is not None and stepsize_controller is not None:
         raise ValueError(
-            "`tolerance` would be ignored, since `stepsize_controller` has its own. Pass one of them."
+            "`tolerance` would be ignored, as `stepsize_controller` has its own. Pass only one."
         )
     dt = None if solver_dt is None else _positive("solver_dt", solver_dt)
     spacing = dt if dt is not None else None if save_dt is None else _positive("save_dt", save_dt)
@@ -133,5 +134,6 @@ def check_fits(needed: float, what: str, cure: str) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > memory:
         raise ValueError(
-            f"{what} needs {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. {cure}"
+            f"{what} needs {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. "
+            + cure
         )

@@ -43,7 +43,8 @@ def continuous(wiring: Wiring, stepper: Any, ts: Float[Array, " times"], progres
         ys = ys.reshape(calls * rows, ys.shape[-1])[: len(ts)]
     trajectory = jax.vmap(wiring.unpack, (0, 0, None))(ts, ys, wiring.initial.u)
     if wiring.schedule is not None or wiring.controller is not None:
-        trajectory.u = map_over(lambda row: wiring.drive(*row, wiring.initial.u)[0].u, (ts, ys))
+        applied = lambda row: wiring.drive(row[0], row[1], wiring.initial.u)[0].u
+        trajectory.u = map_over(applied, (ts, ys))
     return trajectory, march.status, march.t
 
 

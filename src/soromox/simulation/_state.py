@@ -14,7 +14,7 @@ EnvironmentState: TypeAlias = Any
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass
 class SystemState:
-    """The time `t`, the state `y` and the input `u`, with the states of a controller and an environment.
+    """The time `t`, state `y` and input `u`, with the states of a controller and an environment.
 
     A trajectory is a `SystemState` with a leading time axis on every leaf.
     """

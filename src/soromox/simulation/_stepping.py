@@ -13,7 +13,7 @@ import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import fuse, fuse_with_reverse
@@ -96,8 +96,8 @@ class StiffStepper(eqx.Module):
     spacing: Scalar
     jumps: Float[Array, " jumps"]
     tolerance: Scalar
-    max_steps: Scalar
-    adaptive: Array
+    max_steps: ArrayLike
+    adaptive: ArrayLike
 
     def start(self, equations: Equations, t: Scalar, y: StateVector) -> _March:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), jnp.int32)

@@ -144,7 +144,7 @@ class DynamicalSystem(eqx.Module):
         """Like `rollout_closed_loop_to`, with the controller sampled every `control_dt` and held.
 
         Its state takes one Euler step a period. The row at a period's end has that period's input
-        and the advanced state. `control_dt` is a multiple of `save_dt`, and `duration` of `control_dt`.
+        and the advanced state. `save_dt` must divide `control_dt`, and that `duration`.
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         periods, rows = sampling(duration, control_dt, save_dt, _row_size(wiring))
