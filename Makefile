@@ -4,7 +4,7 @@ WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test test-docs lint clean
+.PHONY: demo test test-docs lint site benchmark clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -22,8 +22,14 @@ lint: $(DEV)/installed
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
 
+site: $(DEV)/installed
+	$(DEV)/bin/mkdocs build --strict
+
+benchmark: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks
+
 clean:
-	rm -rf $(DEMO) $(DEV) output
+	rm -rf $(DEMO) $(DEV) .venv-peers output site
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev

@@ -1,0 +1,50 @@
+site_name: faster-soromox
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.indexes]
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions: [tables, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            inherited_members: false
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            show_signature_annotations: false
+            show_source: false
+            filters: ["!^_", "^__call__$"]
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - Robots:
+      - models/index.md
+      - models/pcs.md
+      - models/gvs.md
+      - models/isupport.md
+      - models/hsa.md
+      - models/articulated.md
+  - parameters.md
+  - actuation.md
+  - tendons.md
+  - simulation.md
+  - contact.md
+  - analysis.md
+  - fitting.md
+  - saving.md
+  - control.md
+  - rendering.md
+  - geometry.md
+  - performance.md
+  - validation.md
+  - limits.md
+  - coming-from-soromox.md
+  - architecture.md
+  - api.md
