@@ -1,5 +1,6 @@
 """The shapes of one robot, for every family and every renderer."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -40,9 +41,7 @@ class Paint(NamedTuple):
     stations: Colors
     base: Colors
     path: Colors
-    kinds: dict[
-        str, tuple[Colors | None, float | None]
-    ]  # each kind of path's own colour and radius
+    kinds: dict[str, tuple[Colors | None, float | None]]  # each one's own colour and radius
     channels: Colors | None  # by their inputs
     actuators: bool
 
@@ -94,13 +93,25 @@ class Body:
         own = [every[strands.channels] for strands in self.strands if strands.channels]
         return np.concatenate([every[:0], *own])
 
+    @functools.cached_property
+    def axis(self) -> Point:
+        """The direction in which the robot leaves its base."""
+        if self.robot.is_planar:
+            return shapes.as_matrices(self.robot.base_pose, True)[:3, 0]
+        return np.asarray(self.robot.base_transform, float)[:3, 0]
+
+    def backbone(self, q: np.ndarray) -> Points:
+        poses = _measure(self.robot, q, self.s)[0]
+        return shapes.as_matrices(poses, self.robot.is_planar)[:, :3, 3]
+
     def shapes(self, q: np.ndarray, paint: Paint) -> list[Shape]:
+        """All but the base plate."""
         robot = self.robot
         poses, carriers, paths = jax.device_get(_measure(robot, q, self.s))
         g, carriers = (shapes.as_matrices(x, robot.is_planar) for x in (poses, carriers))
         paths = [shapes.in_space(path) for path in paths] if paint.actuators else []
         is_rod = not isinstance(robot, PlanarHSA | RigidChain)
-        parts: list[Shape] = [self._plate(paint.base)]
+        parts: list[Shape] = []
         if self.detail.discrete:
             parts += self._markers(g, paint, bool(paths))
         elif isinstance(robot, PlanarHSA):
@@ -114,19 +125,16 @@ class Body:
             parts.append(shapes.line(g[span, :3, 3], darker, self.detail.line_width, lift))
         for strands, path in zip(self.strands, paths, strict=False):
             parts += self._paths(strands, path, paint)
+            if isinstance(strands.component, ArticulatedMcKibbenActuator):
+                parts += self._levers(g[:, :3, 3], path.reshape(-1, 3))
         return [*parts, *self._payloads(carriers)]
 
     def _base(self) -> Point:
         pose = np.asarray(self.robot.base_pose)
         return shapes.in_space(pose[1:] if self.robot.is_planar else pose[4:])
 
-    def _plate(self, color: Colors) -> Surface:
-        robot, base = self.robot, self._base()
-        pose = np.asarray(robot.base_pose)
-        if robot.is_planar:
-            axis = np.array([np.cos(pose[0]), np.sin(pose[0]), 0.0])
-        else:
-            axis = np.asarray(robot.base_transform, float)[:3, 0]
+    def plate(self, color: Colors) -> Surface:
+        robot, base, axis = self.robot, self._base(), self.axis
         radius = max(1.8 * self.radii[0], 0.04 * self.size)
         if isinstance(robot, PlanarHSA):
             radius += float(np.max(np.asarray(robot.params.rod_outer_radius)))
@@ -230,6 +238,13 @@ class Body:
             else:
                 tubes = shapes.tube(path, radius, color, self.detail.ball_sides)
                 yield from (tube._replace(lift=lift) for tube in tubes)
+
+    def _levers(self, backbone: Points, anchors: Points) -> Iterator[Surface]:
+        """A spoke out to each end of a muscle that stands clear of the body."""
+        distances = np.linalg.norm(anchors[:, None] - backbone, axis=2)
+        for anchor, k, distance in zip(anchors, distances.argmin(1), distances.min(1), strict=True):
+            if distance > 1.3 * self.radii[k]:
+                yield from shapes.bar(backbone[k], anchor, 0.15 * self.radii[k], _METAL, 8)
 
     def _payloads(self, carriers: Poses) -> Iterator[Surface]:
         robot, sides = self.robot, self.detail.ball_sides

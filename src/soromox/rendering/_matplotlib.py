@@ -53,7 +53,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         from soromox.rendering._painter import Picture
 
         stage = self._still(q, options)
-        return (self._picture(stage) if ax is None else Picture(stage, ax)).ax
+        return (self._picture(stage) if ax is None else Picture(stage, ax, fill=0.8)).ax
 
     def render_frame(self, q: ArrayLike, **options: Unpack[Options]) -> Image:
         """A picture of the robot."""

@@ -72,7 +72,8 @@ class Painter(PolyCollection):
 class Picture:
     """Axes that hold a whole sequence in metres, and show one of its frames at a time."""
 
-    def __init__(self, stage: Stage, ax: Any) -> None:
+    def __init__(self, stage: Stage, ax: Any, fill: float = 1.0) -> None:
+        """A 3-D box takes the share `fill` of the room of its axes, and its labels come on top."""
         self.stage, self.ax, self.painter = stage, ax, Painter()
         is_planar = stage.body.robot.is_planar
         if (ax.name == "3d") == is_planar:
@@ -88,23 +89,25 @@ class Picture:
         limits = np.column_stack([view.look_at - half, view.look_at + half])
         for name, limit, extent in zip("xy" if is_planar else "xyz", limits, half, strict=False):
             ax.set(**{f"{name}lim": limit, f"{name}label": f"{name} [m]"})
-            ticks = MaxNLocator(max(3, round(6 * extent / half.max())), steps=[1, 2, 5, 10])
+            bins = max(3, round(6 * extent / half.max()))
+            ticks = MaxNLocator(bins, steps=[1, 2, 5, 10] if bins > 3 else [1, 2, 3, 4, 5, 10])
             getattr(ax, f"{name}axis").set_major_locator(ticks)
         ax.tick_params(labelsize=9)
         if is_planar:
             ax.set_aspect("equal")
-            ax.grid(True)
+            ax.grid(color="0.88", linewidth=0.6)
             ax.set_axisbelow(True)
             ax.add_collection(self.painter, autolim=False)
         else:
-            self._aim(view.direction, view.up, limits)
+            stage.toward_viewer = view.direction
+            self._aim(view.direction, view.up, limits, fill)
             ax.add_artist(self.painter)
         self.show(0)
 
     def show(self, k: int) -> None:
         self.painter.set_shapes(self.stage.frame(k))
 
-    def _aim(self, direction: np.ndarray, up: np.ndarray, limits: np.ndarray) -> None:
+    def _aim(self, direction: np.ndarray, up: np.ndarray, limits: np.ndarray, fill: float) -> None:
         ax, vertical = self.ax, int(np.abs(up).argmax())
         x, y, z = np.roll(direction, 2 - vertical)
         angles = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
@@ -123,7 +126,7 @@ class Picture:
         M, corners = ax.get_proj(), np.stack(np.meshgrid(*limits), axis=-1).reshape(-1, 3)
         pixels = ax.transData.transform((corners @ M[:2, :3].T + M[:2, 3]) / M[3, 3])
         room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size
-        ax.set_box_aspect(extents, zoom=float(np.min(room / np.ptp(pixels, axis=0))))
+        ax.set_box_aspect(extents, zoom=fill * float(np.min(room / np.ptp(pixels, axis=0))))
 
 
 def color_scales(stage: Stage) -> dict[str, ScalarMappable]:

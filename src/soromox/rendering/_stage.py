@@ -18,7 +18,7 @@ from soromox.rendering._surroundings import Surroundings
 
 __all__: list[str] = []
 
-_FRAMING_SAMPLES = 120
+_FRAMING_SAMPLES = 80
 _TRACE = np.array([0.25, 0.25, 0.25, 1.0])
 _SPHERE = (0.0, 0.62, 0.45)
 
@@ -74,7 +74,9 @@ class Stage:
         self.ranges: Float[np.ndarray, "2 m"] | None = None
         if self.u is not None:
             self.color_by(self.u)
-        self.surroundings = Surroundings(body, options.get("loads"))
+        self.toward_viewer = np.zeros(3)  # a renderer without a depth buffer sets it
+        self._samples = some = np.unique(np.linspace(0, len(ts) - 1, _FRAMING_SAMPLES).astype(int))
+        self.surroundings = Surroundings(body, options.get("loads"), ts[some], q[:, some])
         self.spheres = [*self._spheres("static"), *self._spheres("dynamic")]
         self.traces = []
         if options.get("trace_tip"):
@@ -102,35 +104,42 @@ class Stage:
         """All that is drawn at `ts[k]`."""
         parts = self.robots(self.ts[k], self.q[:, k], None if self.u is None else self.u[:, k], k)
         for trace, offset in zip(self.traces, self.offsets, strict=False):
-            parts.append(shapes.line(trace[: k + 1] + offset, _TRACE, 1.5))
+            parts.append(shapes.line(trace[: k + 1] + offset, _TRACE, 1.5, self.body.lift / 3))
         return parts
 
     def robots(self, t: float, q: np.ndarray, u: np.ndarray | None, k: int = 0) -> list[Shape]:
         """The robots in any state, with their loads, among the spheres of frame k."""
-        parts: list[Shape] = []
+        parts, layers = [], self._layers(q)
         for i, (offset, paint) in enumerate(zip(self.offsets, self.paints, strict=True)):
             if u is not None:
                 paint = paint._replace(channels=self._channel_colors(u[i]))
             own = [*self.body.shapes(q[i], paint), *self.surroundings.arrows(t, q[i])]
-            parts += [shape._replace(vertices=shape.vertices + offset) for shape in own]
-        return parts + [
-            ball._replace(vertices=ball.vertices + path[k]) for ball, path in self.spheres
-        ]
+            parts += [_moved(shape, offset, layers[i]) for shape in own]
+        plate_layer = layers.max() if self.toward_viewer @ self.body.axis < 0 else 0.0
+        plate, obstacles = self.body.plate(self.paints[0].base), [*self.surroundings.obstacles(t)]
+        for offset in np.unique(self.offsets, axis=0):
+            parts += [_moved(plate, offset, plate_layer), *(_moved(x, offset) for x in obstacles)]
+        return parts + [_moved(ball, path[k]) for ball, path in self.spheres]
+
+    def _layers(self, q: np.ndarray) -> Float[np.ndarray, " N"]:
+        """Copies on one base cut through one another, so a painter takes them one at a time."""
+        is_planar = self.body.robot.is_planar
+        has_company = not is_planar and (self.spheres or self.surroundings.has_obstacles)
+        if len(q) == 1 or np.ptp(self.offsets, axis=0).any() or has_company:
+            return np.zeros(len(q))
+        nearness = [self.body.backbone(state).mean(axis=0) @ self.toward_viewer for state in q]
+        return 3 * self.body.lift * np.argsort(np.argsort(nearness, kind="stable"))
 
     @functools.cached_property
     def cloud(self) -> Points:
         """Points that a view must hold to show the whole sequence."""
-        frames = np.unique(np.linspace(0, len(self.ts) - 1, _FRAMING_SAMPLES).astype(int))
-        for k in frames:  # sets the scale of the arrows
-            for q in self.q[:, k]:
-                self.surroundings.forces(self.ts[k], q)
         directions = np.mgrid[-2:3, -2:3, -2:3].reshape(3, -1)
 
         def extremes(k: int) -> Points:
             points = np.concatenate([shape.vertices for shape in self.frame(k)])
             return points[np.unique((directions.T @ points.T).argmax(axis=1))]
 
-        return np.concatenate([extremes(k) for k in frames])
+        return np.concatenate([extremes(k) for k in self._samples])
 
     def view(self, default: CameraConfig) -> View:
         camera = self.options.get("camera_config") or default
@@ -239,6 +248,10 @@ def one_of(name: str, value: Any, *choices: str) -> Any:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"`{name}` must be one of {list(choices)}; got {value!r}.")
     return value
+
+
+def _moved(shape: Shape, offset: Point, lift: float = 0.0) -> Shape:
+    return shape._replace(vertices=shape.vertices + offset, lift=shape.lift + lift)
 
 
 def _offsets(given: ArrayLike | None, count: int, spacing: np.ndarray) -> Points:

@@ -5,68 +5,113 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from soromox.environment import PointLoad
+from soromox.environment import Contact, PointLoad
 from soromox.environment._loads import as_loads
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import Body
-from soromox.rendering._shapes import Point, Points, Surface
+from soromox.rendering._obstacles import obstacle_shapes
+from soromox.rendering._shapes import Point, Points, Shape, Surface
 
 __all__: list[str] = []
 
 _LOAD = np.array([0.0, 0.62, 0.45, 1.0])
+_CONTACT = np.array([0.5, 0.2, 0.62, 1.0])
 _LONGEST_ARROW = 0.25  # of the robot's size
+_CONTACT_SPACING = 0.05  # likewise, within which contact forces share an arrow
+_MARGIN = 0.15  # likewise, by which unbounded obstacles reach past the robot
 
 
-class Force(NamedTuple):
+class Vector(NamedTuple):
+    kind: str  # "force", "moment" or "contact"
     point: Point
-    force: Point
-    moment: Point
-    color: np.ndarray
+    value: Point
 
 
 class Surroundings:
-    """Draws the loads that have a place; a user's own generalized force has none."""
+    """Draws obstacles and the loads that have a place; a user's own generalized force has none.
 
-    def __init__(self, body: Body, loads: Any) -> None:
+    The motion `q` at `ts` sets the scale of each kind of arrow, and the region that matters.
+    """
+
+    def __init__(
+        self, body: Body, loads: Any, ts: Float[np.ndarray, " T"], q: Float[np.ndarray, "N T n"]
+    ) -> None:
         self.body, self.loads = body, as_loads(loads, body.robot)
-        self.largest = np.zeros(2)  # force and moment so far, which set the scale of the arrows
+        self._obstacles = [o for x in self.loads if isinstance(x, Contact) for o in x.obstacles]
+        self._largest = dict(force=0.0, moment=0.0, contact=0.0)
+        for motion in q:
+            for t, state in zip(ts, motion, strict=True):
+                self._vectors(t, state)
+        self._region = np.zeros((2, 3))
+        if self._obstacles:
+            points = np.concatenate([body.backbone(state) for motion in q for state in motion])
+            self._region += [points.min(axis=0), points.max(axis=0)]
+            self.widen(_MARGIN * body.size + body.radii.max())
 
-    def forces(self, t: float, q: np.ndarray) -> list[Force]:
-        robot, forces = self.body.robot, []
+    @property
+    def has_obstacles(self) -> bool:
+        return bool(self._obstacles)
+
+    def widen(self, margin: float) -> None:
+        """Draw more of the unbounded obstacles."""
+        self._region += [[-margin], [margin]] * np.array([1, 1, not self.body.robot.is_planar])
+
+    def obstacles(self, t: float) -> Iterator[Shape]:
+        for obstacle in self._obstacles:
+            yield from obstacle_shapes(obstacle, float(t), self._region, self.body.robot.is_planar)
+
+    def arrows(self, t: float, q: np.ndarray) -> Iterator[Surface]:
+        size, lift = self.body.size, 1.3 * self.body.lift
+        for kind, point, value in self._vectors(t, q):
+            share = np.linalg.norm(value) / self._largest[kind]
+            if share < 1e-3:
+                continue
+            if kind == "moment":
+                arc = point + max(0.07 * size, 1.8 * self.body.radii.max()) * _arc(value, share)
+                head = shapes.unit(arc[-1] - arc[-2]) * size / 18
+                yield from shapes.tube(arc, size / 160, _LOAD, 12)
+                yield shapes.arrow(arc[-1], head, size / 160, _LOAD)
+            else:
+                vector = shapes.unit(value) * share * _LONGEST_ARROW * size
+                color = _LOAD if kind == "force" else _CONTACT
+                yield shapes.arrow(point, vector, size / 160, color)._replace(lift=lift)
+
+    def _vectors(self, t: float, q: np.ndarray) -> list[Vector]:
+        """Those that are not zero, in the world. The scales grow to hold them."""
+        robot, vectors = self.body.robot, []
         for load in self.loads:
             if isinstance(load, PointLoad):
                 pose, wrench = jax.device_get(_point_load(load, robot, float(t), q))
                 g = shapes.as_matrices(pose, robot.is_planar)
-                wrench = np.pad(wrench, (2, 1)) if robot.is_planar else wrench
-                moment, force = wrench.reshape(2, 3) @ (
-                    g[:3, :3].T if load.frame == "body" else np.eye(3)
-                )
-                forces.append(Force(g[:3, 3], force, moment, _LOAD))
-        for force in forces:
-            self.largest = np.fmax(
-                self.largest, np.linalg.norm([force.force, force.moment], axis=1)
-            )
-        return forces
-
-    def arrows(self, t: float, q: np.ndarray) -> Iterator[Surface]:
-        size, lift = self.body.size, 1.3 * self.body.lift
-        for point, force, moment, color in self.forces(t, q):
-            if np.linalg.norm(force) > 1e-3 * self.largest[0]:
-                vector = force / self.largest[0] * _LONGEST_ARROW * size
-                yield shapes.arrow(point, vector, size / 160, color)._replace(lift=lift)
-            if np.linalg.norm(moment) > 1e-3 * self.largest[1]:
-                radius = max(0.07 * size, 1.8 * self.body.radii.max())
-                arc = point + radius * _arc(moment, np.linalg.norm(moment) / self.largest[1])
-                yield from shapes.tube(arc, size / 160, color, 12)
-                yield shapes.arrow(
-                    arc[-1], shapes.unit(arc[-1] - arc[-2]) * size / 18, size / 160, color
-                )
+                wrench = (np.pad(wrench, (2, 1)) if robot.is_planar else wrench).reshape(2, 3)
+                moment, force = wrench @ g[:3, :3].T if load.frame == "body" else wrench
+                vectors += [Vector("force", g[:3, 3], force), Vector("moment", g[:3, 3], moment)]
+            elif isinstance(load, Contact):
+                points, forces = map(shapes.in_space, _contact(load, robot, float(t), q))
+                vectors += _resultants(points, forces, _CONTACT_SPACING * self.body.size)
+        vectors = [vector for vector in vectors if np.linalg.norm(vector.value) > 0]
+        for kind, _, value in vectors:
+            self._largest[kind] = max(self._largest[kind], float(np.linalg.norm(value)))
+        return vectors
 
 
-def _arc(axis: Point, share: float) -> Points:
+def _resultants(points: Points, forces: Points, reach: float) -> Iterator[Vector]:
+    """Each force, largest first, takes in those near it that push the same way."""
+    sizes = np.linalg.norm(forces, axis=1)
+    while (left := sizes > 0).any():
+        i = np.where(left, sizes, 0).argmax()
+        near = left & (np.linalg.norm(points - points[i], axis=1) < reach)
+        near &= shapes.unit(forces) @ shapes.unit(forces[i]) > 0.5
+        near[i] = True  # even if its length underflows
+        center = np.average(points[near], axis=0, weights=sizes[near])
+        yield Vector("contact", center, forces[near].sum(axis=0))
+        sizes[near] = 0
+
+
+def _arc(axis: Point, share: Any) -> Points:
     """Up to three quarters of a unit circle, right-handed about the axis."""
     angle = np.linspace(0, 1.5 * np.pi * share, 24)
     return np.column_stack([np.cos(angle), np.sin(angle)]) @ shapes.axes_about(axis)[1:]
@@ -75,3 +120,9 @@ def _arc(axis: Point, share: float) -> Points:
 @filtered_jit
 def _point_load(load: PointLoad, robot: Any, t: Array, q: Array) -> tuple[Array, Array]:
     return robot.forward_kinematics(q, load.s), load._wrench(robot, t)
+
+
+@filtered_jit
+def _contact(contact: Contact, robot: Any, t: Array, q: Array) -> tuple[Array, Array]:
+    touch = contact.forces(robot, q, t=t)
+    return touch.points, touch.forces

@@ -13,7 +13,7 @@ from soromox.rendering._config import VideoEncodingConfig
 
 __all__: list[str] = []
 
-_SUFFIXES = (".gif", ".mp4", ".mov", ".mkv", ".webm", ".avi")
+_SUFFIXES = (".gif", ".mp4", ".mov", ".mkv", ".avi")
 # One palette for the whole GIF, without dithering, so that only what moves is stored again.
 _GIF = (
     "split[a][b];[a]palettegen=max_colors=128[p];[b][p]paletteuse=dither=none:diff_mode=rectangle"

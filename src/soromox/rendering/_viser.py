@@ -307,10 +307,11 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def _frame(self, stage: Stage, leeway: bool) -> None:
         """With `leeway`, leave room for a motion that is not known yet."""
-        is_planar, cloud = self.robot.is_planar, stage.cloud
+        is_planar, cloud, margin = self.robot.is_planar, stage.cloud, 0.4 * stage.body.size
         if leeway:
-            axes = 0.4 * stage.body.size * np.eye(3)[: 2 if is_planar else 3]
+            axes = margin * np.eye(3)[: 2 if is_planar else 3]
             cloud = (cloud[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
+            stage.surroundings.widen(margin)
         view = stage.view(_PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA)
         self._nodes.set_up(cloud, view, self.width / self.height)
 
@@ -345,7 +346,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def _capture(self, client: Any) -> Image:
         # A request can overtake the scene's updates. After one round trip they have arrived.
-        client.get_render(1, 1, timeout=_CAPTURE_TIMEOUT)
+        # A slow browser scales its canvas down, and would round a single pixel to none.
+        client.get_render(16, 16, timeout=_CAPTURE_TIMEOUT)
         image = client.get_render(
             self.height, self.width, transport_format="png", timeout=_CAPTURE_TIMEOUT
         )
@@ -389,7 +391,8 @@ def _plots(
     for title, plot in custom.items():
         if not (isinstance(plot, tuple | list) and len(plot) == 2 and hasattr(plot[0], "to_json")):
             raise TypeError(
-                f"`custom_plots` must map each title to `(plotly_figure, aspect)`; got {type(plot).__name__} for {title!r}."
+                f"`custom_plots` must map each title to `(plotly_figure, aspect)`; got "
+                f"{type(plot).__name__} for {title!r}."
             )
         plots.append((str(title), (plot[0], positive("aspect", plot[1]))))
     return plots

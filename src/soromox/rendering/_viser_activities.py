@@ -119,7 +119,7 @@ class LiveStream(Activity):
 
 
 class LiveSimulation(Activity):
-    """Simulates a robot against the clock, with the inputs of its sliders. `state` is the latest."""
+    """Simulates a robot against the clock, with its sliders' inputs. `state` is the latest."""
 
     def __init__(
         self, stage: Stage, nodes: Nodes, state: SystemState, ranges: np.ndarray, dt: float

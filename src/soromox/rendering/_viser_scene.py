@@ -11,7 +11,7 @@ from soromox.rendering._stage import View
 
 __all__: list[str] = []
 
-_SLEEVE_OPACITY = 0.5
+_SLEEVE_OPACITY = 0.62
 _MARGIN = 1.15
 
 
