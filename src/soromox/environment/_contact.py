@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox import _checks
 from soromox.environment._loads import Load
 from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._patches import Law, Solid, Touch, touches
+from soromox.environment._patches import Law, Solid, Touch, touches, velocity_at, wrench_at
 from soromox.environment._self_contact import Body, reactions
 from soromox.environment._surface import Cell, Surface
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -126,6 +126,30 @@ class Contact(Load):
         points, forces, depths = map(jnp.concatenate, zip(none, *rows, strict=True))
         return ContactForces(points[:, :d], forces[:, :d], depths)
 
+    @fuse
+    def _slope(
+        self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates, lead: Scalar
+    ) -> Float[Array, "dof dof"]:
+        """∂τ/∂q̇ + `lead` ∂τ/∂q for the stiff solver, with the points and normals held fixed."""
+        surface = Surface(robot, self.resolution)
+        (placed, cells), law = surface.place(q, qd), self._law(surface)
+        found, own, _ = self._meet(surface, cells, t)
+        found += [] if own is None else [jax.tree.map(lambda x: x[None], own)]
+
+        def slopes(points: Touch) -> Array:
+            return jax.lax.map(lambda touch: touch.slope(law, lead), points)
+
+        stacks = [(x, jax.lax.map(lambda row: map_over(slopes, row), x)) for x in found]
+
+        def column(change: Coordinates) -> Coordinates:
+            twists = surface.twists(placed, change)
+            wrenches = sum(_respond(*stack, twists) for stack in stacks)
+            return surface.generalized(placed, jnp.zeros_like(twists) + wrenches)
+
+        touching = jnp.any(jnp.array([jnp.any(x.length[..., 0] > 0) for x in found]))
+        skipping = lambda change: jax.lax.cond(touching, column, jnp.zeros_like, change)
+        return map_over(skipping, jnp.eye(len(q))).T
+
     def _law(self, surface: Surface) -> Law:
         stiffness = surface.stiffness() if self.stiffness is None else self.stiffness
         return Law(stiffness, self.damping, self.friction, self.creep_speed)
@@ -147,7 +171,7 @@ class Contact(Load):
         if self.self_contact:
             backbone = jax.tree.map(lambda x: x[: surface.count], cells)
             own, wrenches = map_over(lambda cell: touches(cell, Body(backbone, cell), law), cells)
-            total += wrenches.at[: surface.count].add(reactions(own, surface.count))
+            total += wrenches + reactions(own)
         return found, own, total
 
     def _stride(self, robot: Any, t: Scalar, q: Coordinates) -> ArrayLike:
@@ -166,6 +190,30 @@ class Contact(Load):
             found.append(map_over(lambda cell: Body(backbone, cell).clearance(), backbone)[None])
         strides = [jnp.min(jnp.maximum(gap, 0) + backbone.radius[:, 1] / 2) for gap in found]
         return jnp.min(jnp.array([np.inf, *strides]))
+
+
+def _respond(found: Touch, slopes: Array, twists: Array) -> Float[Array, "cell 3 6"]:
+    """The change of the wrenches of a stack of touches, for a change of the cells' twists."""
+
+    def of_cell(row: tuple[Touch, Array, Array]) -> tuple[Array, Array]:
+        def add(total: Array, point: tuple[Touch, Array]) -> tuple[Array, Array]:
+            touch, slope = point
+            velocity = velocity_at(touch.u, touch.lever, row[2])
+            if touch.place is not None:
+                velocity -= touch.place.velocity(twists, touch.point)
+            return total + wrench_at(touch.u, touch.lever, slope @ velocity), slope @ velocity
+
+        none = jnp.zeros((3, 6)), jnp.zeros_like(row[0].force)
+        respond = lambda points: jax.lax.scan(add, none[0], points)
+        return jax.lax.cond(row[0].length[0] > 0, respond, lambda _: none, row[:2])
+
+    def of_counterpart(stack: tuple[Touch, Array]) -> Array:
+        wrenches, forces = jax.lax.map(of_cell, (*stack, twists))
+        if found.place is None:
+            return wrenches
+        return wrenches + reactions(stack[0]._replace(force=forces))
+
+    return jax.lax.map(of_counterpart, (found, slopes)).sum(axis=0)
 
 
 def _each(f: Callable, obstacles: Sequence[Obstacle]) -> Iterator[Any]:

@@ -20,7 +20,17 @@ from soromox.geometry._screw import cross
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Scalar, Vector, Wrench
 
-__all__ = ["Counterpart", "Law", "Near", "Solid", "Touch", "frozen", "touches", "wrench_at"]
+__all__ = [
+    "Counterpart",
+    "Law",
+    "Near",
+    "Solid",
+    "Touch",
+    "frozen",
+    "touches",
+    "velocity_at",
+    "wrench_at",
+]
 
 _NODES, _WEIGHTS = gauss_legendre(3)
 _MAX_SEARCHES = 20
@@ -48,6 +58,7 @@ class Law(NamedTuple):
 class Near(NamedTuple):
     """A point's signed distance from a counterpart, its gradient, and what else that one needs."""
 
+    origin: Vector
     distance: Scalar
     gradient: Vector
     place: Any = None
@@ -76,12 +87,12 @@ class Solid(Counterpart):
 
     def near(self, x: Vector) -> Near:
         distance, gradient = jax.value_and_grad(self._distance)(x, self.t)
-        return Near(distance, self._in_space(gradient), x)
+        return Near(x, distance, self._in_space(gradient))
 
     def velocity(self, near: Near, x: Vector) -> Vector:
         def moved(t: Scalar) -> tuple[Scalar, Vector]:
             before = self.obstacle.at(self.t)
-            return self._distance(near.place, t), self.obstacle.at(t)._follow(before, x)
+            return self._distance(near.origin, t), self.obstacle.at(t)._follow(before, x)
 
         receding, along = jax.jvp(moved, (self.t,), (jnp.ones_like(self.t),))[1]
         g, along = near.gradient, self._in_space(along)
@@ -111,6 +122,21 @@ class Touch(NamedTuple):
     force: Vector
     place: Any  # on the counterpart
 
+    def slope(self, law: Law, lead: Scalar) -> Float[Array, "3 3"]:
+        """∂force/∂velocity, if a change of velocity also moves the point for the time `lead`."""
+
+        def force(change: Vector) -> Vector:
+            depth = self.depth - lead * (self.depth > 0) * self.normal @ change
+            return law.force(self.length, depth, self.normal, self.velocity + change)
+
+        return jax.jacfwd(force)(jnp.zeros(3))
+
+
+def velocity_at(u: Scalar, lever: Vector, twists: Float[Array, "3 6"]) -> Vector:
+    """Of a point that is fixed to a cell."""
+    twist = shares(u) @ twists
+    return twist[3:] + cross(twist[:3], lever)
+
 
 def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
     """A force on a cell, as wrenches on its three samples."""
@@ -125,13 +151,13 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
     def touch(total: Array, node: tuple[Scalar, Scalar]) -> tuple[Array, Touch]:
         u = start + (end - start) * node[0]
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
-        near, twist = other.near(center), shares(u) @ cell.twist
+        near = other.near(center)
         slope = norm(near.gradient)
         normal = near.gradient * (1 / jnp.where(slope > 0, slope, 1.0))
         depth = jnp.where(near.distance <= radius, radius - near.distance, 0.0)
         lever, length = -radius * normal, slope * cell.length * (end - start) * node[1]
         point = center + lever
-        velocity = twist[3:] + cross(twist[:3], lever) - other.velocity(near, point)
+        velocity = velocity_at(u, lever, cell.twist) - other.velocity(near, point)
         force = law.force(length, depth, normal, velocity)
         result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place)
         return total + wrench_at(u, lever, force), result

@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._obstacles import norm
-from soromox.environment._patches import Counterpart, Near, Touch, frozen, wrench_at
-from soromox.environment._surface import Cell, parabola, shares
-from soromox.geometry._screw import cross
+from soromox.environment._patches import Counterpart, Near, Touch, frozen, velocity_at, wrench_at
+from soromox.environment._surface import Cell, parabola, row
 from soromox.mechanics._spatial import Scalar, Vector
 from soromox.native._loops import map_over
 
@@ -24,6 +23,10 @@ class Place(NamedTuple):
     u: Scalar
     center: Vector
 
+    def velocity(self, twists: Float[Array, "cell 3 6"], x: Vector) -> Vector:
+        """Of the point x, if it is fixed to the section here."""
+        return velocity_at(self.u, x - self.center, row(twists, self.cell))
+
 
 @final
 class Body(Counterpart):
@@ -36,18 +39,17 @@ class Body(Counterpart):
         index = frozen(self)._nearest_cell(frozen(x))
         place, distance = self._nearest_on(index, x)
         offset = x - place.center
-        return Near(distance, offset * (1 / jnp.maximum(norm(offset), 1e-12)), place)
+        return Near(x, distance, offset * (1 / jnp.maximum(norm(offset), 1e-12)), place)
 
     def velocity(self, near: Near, x: Vector) -> Vector:
-        twist = shares(near.place.u) @ _row(self.cells.twist, near.place.cell)
-        return twist[3:] + cross(twist[:3], x - near.place.center)
+        return near.place.velocity(self.cells.twist, x)
 
     def is_in_reach(self) -> Any:
         center, size = _ball(self.own)
 
-        def check(found: Array, row: tuple[Cell, tuple]) -> tuple[Array, None]:
-            offset, reach = row[1][0] - center, row[1][1] + size
-            return found | (self._is_apart(row[0]) & (offset @ offset < reach**2)), None
+        def check(found: Array, item: tuple[Cell, tuple]) -> tuple[Array, None]:
+            offset, reach = item[1][0] - center, item[1][1] + size
+            return found | (self._is_apart(item[0]) & (offset @ offset < reach**2)), None
 
         return jax.lax.scan(check, jnp.array(False), (self.cells, map_over(_ball, self.cells)))[0]
 
@@ -67,8 +69,8 @@ class Body(Counterpart):
         return self.own.arc[0] - cell.arc[2] > np.pi / 2 * (self.own.radius[0] + cell.radius[2])
 
     def _nearest_cell(self, x: Vector) -> Int[Array, ""]:
-        def compare(best: tuple, row: tuple[Cell, Array]) -> tuple:
-            cell, index = row
+        def compare(best: tuple, item: tuple[Cell, Array]) -> tuple:
+            cell, index = item
             offset = x - parabola(cell.position, _along_chord(cell.position, x))[0]
             power = offset @ offset - (self.own.radius[0] + cell.radius[1]) ** 2
             apart = self._is_apart(cell)
@@ -89,7 +91,7 @@ class Body(Counterpart):
         return jnp.where(self._nearest_on(neighbour, x)[1] < distance, neighbour, index)
 
     def _nearest_on(self, index: Int[Array, ""], x: Vector) -> tuple[Place, Scalar]:
-        position, radius = _row(self.cells.position, index), _row(self.cells.radius, index)
+        position, radius = row(self.cells.position, index), row(self.cells.radius, index)
 
         def newton(u: Scalar, _: None) -> tuple[Scalar, None]:
             center, tangent, bend = parabola(position, u)
@@ -103,8 +105,8 @@ class Body(Counterpart):
         return Place(index, u, center), norm(x - center) - parabola(radius, u)[0]
 
 
-def reactions(touches: Touch, count: int) -> Float[Array, "cell 3 6"]:
-    """The wrenches on the `count` cells that have been touched."""
+def reactions(touches: Touch) -> Float[Array, "cell 3 6"]:
+    """The wrenches on the cells that have been touched."""
 
     def on_cell(index: Int[Array, ""]) -> Array:
         def add_point(total: Array, touch: Touch) -> tuple[Array, None]:
@@ -117,11 +119,7 @@ def reactions(touches: Touch, count: int) -> Float[Array, "cell 3 6"]:
 
         return jax.lax.scan(add_cell, jnp.zeros((3, 6)), touches)[0]
 
-    return map_over(on_cell, np.arange(count, dtype=np.int32))
-
-
-def _row(table: Array, index: Int[Array, ""]) -> Array:
-    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+    return map_over(on_cell, np.arange(len(touches.u), dtype=np.int32))
 
 
 def _along_chord(position: Float[Array, "3 3"], x: Vector) -> Scalar:

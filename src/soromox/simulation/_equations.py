@@ -18,7 +18,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import Closure, fuse
 from soromox.native._loops import map_over
 
-__all__ = ["Equations", "StateVector", "Unknowns"]
+__all__ = ["Equations", "Linearized", "StateVector", "Unknowns"]
 
 StateVector = Float[Array, " state"]
 Unknowns = Float[Array, " unknowns"]
@@ -29,8 +29,15 @@ class _Dense(NamedTuple):
     order: Array
 
 
+class Linearized(NamedTuple):
+    """A stiff force that knows its own derivative, which is far cheaper than differentiating it."""
+
+    force: Closure  # of (t, q, v)
+    slope: Closure  # of (t, q, v, gh): ∂force/∂v + gh ∂force/∂q, or its stiff part
+
+
 class Equations(eqx.Module):
-    """M v̇ + C v + G + τ_el + D v = force and ż = rate, where `applied(t, y, held)` gives (force, rate).
+    """M v̇ + C v + G + τ_el + D v = force and ż = rate, with force, rate = `applied(t, y, held)`.
 
     `robot` has the chain, or is None if there are no second-order coordinates. `held` is whatever
     stays constant during a call of the solver.
@@ -40,7 +47,12 @@ class Equations(eqx.Module):
     applied: Closure
     held: PyTree
     # Whether `applied` changes so fast with y that Newton's method must know its derivative.
-    is_stiff: bool = eqx.field(static=True)
+    reacts: bool = eqx.field(static=True)
+    linearized: tuple[Linearized, ...] = ()  # further forces
+
+    @property
+    def is_stiff(self) -> bool:
+        return self.reacts or bool(self.linearized)
 
     @property
     def n(self) -> int:
@@ -85,12 +97,14 @@ class Equations(eqx.Module):
 
         def column(e: Unknowns) -> Unknowns:
             change = gh * self.implicit_rate(jnp.zeros_like(y), gh, e)
-            force, rate = jax.jvp(lambda y: self._unbalanced(t, y), (y,), (change,))[1]
+            force, rate = jax.jvp(lambda y: self._differentiated(t, y), (y,), (change,))[1]
             return jnp.concatenate([-force, e[self.n :] - rate])
 
         matrix = map_over(column, jnp.eye(len(y) - self.n)).T
         if self.robot is not None:
-            matrix += jnp.pad(_dynamics.mass_matrix(chain, swept), (0, len(matrix) - self.n))
+            q, v, known = y[: self.n], y[self.n : 2 * self.n], _dynamics.mass_matrix(chain, swept)
+            known -= gh * sum(load.slope(t, q, v, gh) for load in self.linearized)
+            matrix += jnp.pad(known, (0, len(matrix) - self.n))
         # A kink such as |z|ⁿ at zero has no finite slope; Newton's method does without it.
         lu, _, order = jax.lax.linalg.lu(
             jnp.where(jnp.isfinite(matrix), matrix, jnp.eye(len(matrix)))
@@ -123,6 +137,11 @@ class Equations(eqx.Module):
         return reach, jnp.where(length > 0, length, 1.0)
 
     def _unbalanced(self, t: Scalar, y: StateVector) -> tuple[Coordinates, Array]:
+        (force, rate), n = self._differentiated(t, y), self.n
+        return sum((load.force(t, y[:n], y[n : 2 * n]) for load in self.linearized), force), rate
+
+    def _differentiated(self, t: Scalar, y: StateVector) -> tuple[Coordinates, Array]:
+        """All but the `linearized` forces."""
         force, rate = self.applied(t, y, self.held)
         if self.robot is not None:
             force -= _springs.restoring_force(

@@ -1,6 +1,7 @@
 """How inputs, controllers, loads and an environment are connected to a system."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 from soromox._checks import as_shaped
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
-from soromox.simulation._equations import Equations, StateVector
+from soromox.simulation._equations import Equations, Linearized, StateVector
 from soromox.simulation._state import SystemState
 
 __all__ = ["Wiring", "rate_of"]
@@ -63,7 +64,9 @@ class Wiring(eqx.Module):
 
     def equations(self) -> Equations:
         robot = self.system if self.system._has_chain else None
-        stiff_load = any(getattr(load, "_is_stiff", True) for load in self.loads)
+        knows_slope = lambda load: robot is not None and hasattr(load, "_slope")
+        others = tuple(load for load in self.loads if not knows_slope(load))
+        stiff_load = any(getattr(load, "_is_stiff", True) for load in others)
         reacts = self.controller is not None or self.environment is not None
         y = self.pack()
         is_stiff = (
@@ -71,15 +74,21 @@ class Wiring(eqx.Module):
         )
         return Equations(
             robot,
-            Closure(self._applied, self.initial.t, y, self.initial.u),
+            Closure(functools.partial(self._applied, others), self.initial.t, y, self.initial.u),
             self.initial.u,
             is_stiff,
+            tuple(self._linearized(load) for load in self.loads if knows_slope(load)),
         )
+
+    def _linearized(self, load: Any) -> Linearized:
+        t, q = self.initial.t, self.initial.y[: self.system.num_dofs]
+        force, slope = (functools.partial(f, self.system) for f in (load, load._slope))
+        return Linearized(Closure(force, t, q, q), Closure(slope, t, q, q, t))
 
     def _parts(self) -> tuple:
         return self.initial.y, self.initial.control_state, self.initial.environment_state
 
-    def _applied(self, t: Scalar, y: StateVector, u: Input) -> tuple[Array, Array]:
+    def _applied(self, loads: tuple, t: Scalar, y: StateVector, u: Input) -> tuple[Array, Array]:
         system, n = self.system, self.system.num_dofs
         state, control_rate = self.drive(t, y, u)
         forces, environment_rate = [] if self.tau_ext is None else [self.tau_ext], None
@@ -88,7 +97,7 @@ class Wiring(eqx.Module):
             forces += [] if tau is None else [as_shaped("environment_model(state)[0]", tau, (n,))]
         q, qd, z = state.y[:n], state.y[n : 2 * n], state.y[2 * n :]
         forces += [
-            as_shaped("load(robot, t, q, qd)", load(system, t, q, qd), (n,)) for load in self.loads
+            as_shaped("load(robot, t, q, qd)", load(system, t, q, qd), (n,)) for load in loads
         ]
         external = sum(forces, jnp.zeros(n))
         if system._has_chain:
@@ -109,7 +118,8 @@ def rate_of(name: str, state: PyTree, rate: PyTree) -> PyTree:
     """A derivative in the form of its state, with zeros for `None`."""
     if state is None and jax.tree.leaves(rate):
         raise ValueError(
-            f"A derivative of `{name}` was returned, but `initial_state.{name}` is None. Give it a value to start from."
+            f"A derivative of `{name}` was returned, but `initial_state.{name}` is None. "
+            "Give it a value to start from."
         )
 
     def complete(rate: Any, state: PyTree) -> PyTree:
@@ -128,6 +138,7 @@ def rate_of(name: str, state: PyTree, rate: PyTree) -> PyTree:
 def _pair(name: str, result: Any) -> tuple:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError(
-            f"`{name}` must return a pair, its output and the derivative of its state or None; got {type(result).__name__}."
+            f"`{name}` must return a pair, its output and the derivative of its state or None; "
+            f"got {type(result).__name__}."
         )
     return tuple(result)
