@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
+from soromox.rendering._viser_activities import slider_ranges
 
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LABEL = "<b>left</b> *one*"
@@ -121,6 +122,15 @@ def test_a_sequence_plays_to_its_end_and_live_states_are_shown(viewer):
         broken._thread.join()
     with pytest.raises(ValueError, match="`q`"):
         broken.stop()
+
+
+def test_a_slider_reaches_a_strong_bend_whether_it_sets_a_force_or_a_length():
+    routing = ThreadlikeRouting.linear(intercept=[[0, 0.005, 0]])
+    winch = ThreadlikeActuator.position_tendons(routing, stiffness=1e5)
+    for actuator in (ThreadlikeActuator.tendons(routing), winch):
+        robot = robots.rod_a(planar=True, actuators=actuator)
+        high = slider_ranges(robot, np.zeros(3), None)[:, 1]
+        assert 0.5 < 0.2 * static_equilibrium(robot, high).q[0] < 1.5
 
 
 def test_what_the_viewer_cannot_do_is_refused(viewer, tmp_path):

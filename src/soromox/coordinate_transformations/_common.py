@@ -39,7 +39,7 @@ def release(held: PyTree) -> Any:
 
 def actuation_at_rest(robot: SoftRobot) -> Float[Array, "dof channels"]:
     """A(0). It is concrete whenever the robot is, also inside `jax.jit`."""
-    q = np.zeros(robot.num_dofs)
+    q: Any = np.zeros(robot.num_dofs)
     if is_traced(robot):
         return robot.actuation_matrix(q)
     with jax.core.eval_context():

@@ -180,7 +180,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
     @numerical
     def null_space_projector(self, q: Coordinates) -> Float[Array, "dof dof"]:
         """N = I − J̄ J."""
-        return np.eye(len(q)) - self.dynamically_consistent_pseudoinverse(q) @ self.jacobian(q)
+        return jnp.eye(len(q)) - self.dynamically_consistent_pseudoinverse(q) @ self.jacobian(q)
 
     @numerical
     def mu_x(self, q: Coordinates, qd: Coordinates) -> Jacobian:
@@ -224,7 +224,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
 
     def _placements(self, poses: Poses) -> Placements:
         orientations, positions = jnp.hsplit(
-            poses.reshape(self.n_points, -1), [self.n_orientation_dim]
+            poses.reshape(self.n_points, -1), np.array([self.n_orientation_dim])
         )
         if not self.is_planar:
             to_matrix = ORIENTATIONS[self.rotation_representation].to_matrix

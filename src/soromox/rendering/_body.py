@@ -64,7 +64,7 @@ class Body:
         points = np.linspace(0, borders[-1], detail.num_points)
         hair = 64 * np.finfo(lengths.dtype).eps * borders[-1]  # a border belongs to one side only
         stations = {}
-        for i in np.flatnonzero(lengths > 4 * hair):
+        for i in np.flatnonzero(lengths > 4 * hair).tolist():
             start, end, gap = borders[i] + hair, borders[i + 1] - hair, points[1] / 100
             stations[i] = [start, *points[(points > start + gap) & (points < end - gap)], end]
         stations = stations or {0: [0.0, 0.0]}
@@ -292,12 +292,12 @@ def _outlines(tag: int, dimensions: np.ndarray, sides: int) -> Float[np.ndarray,
 
 
 @filtered_jit
-def _sections(robot: SoftRobot, q: Array, s: Array) -> tuple[Array, Array]:
+def _sections(robot: SoftRobot, q: Any, s: Any) -> tuple[Array, Array]:
     return jax.vmap(lambda s: robot.cross_section_geometry(q, s))(s)
 
 
 @filtered_jit
-def _measure(robot: SoftRobot, q: Array, s: Array) -> tuple[Array, Array, list[Array]]:
+def _measure(robot: SoftRobot, q: Any, s: Any) -> tuple[Array, Array, list[Array]]:
     """The poses of the stations and of the payloads, and each component's (path, point, world)."""
 
     def paths(component: Any) -> Array:

@@ -36,7 +36,8 @@ def rgba(name: str, value: Any, shape: tuple[int, ...] | None = ()) -> Colors:
     def convert(item: Any, depth: int) -> Any:
         if depth:
             return [convert(entry, depth - 1) for entry in item]
-        return to_rgba(item if isinstance(item, str) else tuple(map(float, item)))
+        color: Any = item if isinstance(item, str) else tuple(map(float, item))
+        return to_rgba(color)
 
     try:
         colors = np.array(convert(value, 1 if shape is None else len(shape)))
@@ -77,7 +78,7 @@ def backbone_colors(
     """The colour of each station, given its segment and its nearest point."""
     N, S, P = sizes
     robot = np.arange(N)[:, None]
-    listed = {
+    listed: dict[str, Any] = {
         "robot_point_colors": ((N, P), (robot, point)),
         "point_colors": ((P,), point),
         "robot_segment_colors": ((N, S), (robot, segment)),
@@ -85,7 +86,7 @@ def backbone_colors(
         "robot_colors": ((N,), robot),
     }
     given = [
-        rgba(name, value, shape)[index]  # type: ignore[index]
+        rgba(name, value, shape)[index]
         for name, (shape, index) in listed.items()
         if (value := getattr(config, name)) is not None
     ]

@@ -27,7 +27,7 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
     """What has no bounds of its own is drawn as far as it meets the region."""
     now, behind = obstacle.at(t), -100 * np.ptp(region, axis=0).max()
     if isinstance(now, Plane):
-        return _plane(*jax.device_get((now.point, now.normal)), region, is_planar, behind)
+        return _plane(np.asarray(now.point), np.asarray(now.normal), region, is_planar, behind)
     if not isinstance(now, Sphere | Capsule | Box | Tube):
         return _level_set(obstacle, t, region, is_planar, behind)
     solid = _solid(jax.device_get(now))
@@ -129,5 +129,5 @@ def _level_set(
 
 
 @filtered_jit
-def _distances(obstacle: Any, points: Array, t: Array) -> Array:
+def _distances(obstacle: Any, points: Any, t: Any) -> Array:
     return jax.vmap(lambda point: obstacle.distance(point, t))(points)

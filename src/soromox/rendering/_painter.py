@@ -31,7 +31,7 @@ class Painter(PolyCollection):
         def polygons(shape: Shape) -> tuple[np.ndarray, ...]:
             count = len(shape.colors)
             if isinstance(shape, Line):
-                faces, width = np.arange(count)[:, None] + [0, 1, 1, 0], shape.width
+                faces, width = np.arange(count)[:, None] + np.array([0, 1, 1, 0]), shape.width
             else:
                 faces, width = shape.faces, 0.0
             lift = np.broadcast_to(shape.lift, count)
@@ -114,13 +114,13 @@ class Picture:
         ax.view_init(*angles, roll=180 * (up[vertical] < 0), vertical_axis="xyz"[vertical])
         ax.set_proj_type("ortho")
         ax.patch.set_visible(False)
-        for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        extents = np.ptp(limits, axis=1)
+        for axis, extent in zip((ax.xaxis, ax.yaxis, ax.zaxis), extents, strict=True):
             axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
-            axis.labelpad = 10 if axis is ax.zaxis else 4
+            axis.labelpad = 10 if axis is ax.zaxis else max(4, 15 * extent / extents.mean() - 11)
             axis.line.set_color("0.4")
 
         # 3-D axes keep to a square. Zoom until the box fills all the room that they were given.
-        extents = np.ptp(limits, axis=1)
         ax.set_box_aspect(extents)
         ax.apply_aspect()
         M, corners = ax.get_proj(), np.stack(np.meshgrid(*limits), axis=-1).reshape(-1, 3)

@@ -34,7 +34,7 @@ def plot_trajectory(robot: SoftRobot, trajectory: SystemState, figure: Any = Non
     _checks.check_shape("trajectory.y", trajectory.y, (len(t), robot.state_size))
     q, qd, _ = robot.split_state(trajectory.y)
     axes = "xy" if robot.is_planar else "xyz"
-    panels = [
+    panels: list[tuple[str, Any, list[str]]] = [
         ("tip position [m]", tip_path(robot, q), list(axes)),
         ("coordinates", q, [f"q{i}" for i in range(robot.num_dofs)]),
     ]

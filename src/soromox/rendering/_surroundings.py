@@ -20,7 +20,7 @@ __all__: list[str] = []
 _LOAD = np.array([0.0, 0.62, 0.45, 1.0])
 _CONTACT = np.array([0.5, 0.2, 0.62, 1.0])
 _LONGEST_ARROW = 0.25  # of the robot's size
-_CONTACT_SPACING = 0.05  # likewise, within which contact forces share an arrow
+_CONTACT_SPACING = 0.08  # likewise, within which contact forces share an arrow
 _MARGIN = 0.15  # likewise, by which unbounded obstacles reach past the robot
 
 
@@ -99,10 +99,10 @@ class Surroundings:
 
 
 def _resultants(points: Points, forces: Points, reach: float) -> Iterator[Vector]:
-    """Each force, largest first, takes in those near it that push the same way."""
+    """Each force in turn takes in those near it that push the same way."""
     sizes = np.linalg.norm(forces, axis=1)
     while (left := sizes > 0).any():
-        i = np.where(left, sizes, 0).argmax()
+        i = left.argmax()
         near = left & (np.linalg.norm(points - points[i], axis=1) < reach)
         near &= shapes.unit(forces) @ shapes.unit(forces[i]) > 0.5
         near[i] = True  # even if its length underflows
@@ -118,11 +118,11 @@ def _arc(axis: Point, share: Any) -> Points:
 
 
 @filtered_jit
-def _point_load(load: PointLoad, robot: Any, t: Array, q: Array) -> tuple[Array, Array]:
+def _point_load(load: PointLoad, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
     return robot.forward_kinematics(q, load.s), load._wrench(robot, t)
 
 
 @filtered_jit
-def _contact(contact: Contact, robot: Any, t: Array, q: Array) -> tuple[Array, Array]:
+def _contact(contact: Contact, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
     touch = contact.forces(robot, q, t=t)
     return touch.points, touch.forces

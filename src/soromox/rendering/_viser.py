@@ -269,7 +269,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
         ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
         state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
 
-        stage = self._still(q, options)
+        q_ts = activities.preview(robot, state, options.get("loads"))
+        stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
         stage.color_by(ranges.T)
         nodes = self._present(stage, leeway=True)
         with self._folder("Inputs"):
@@ -307,7 +308,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def _frame(self, stage: Stage, leeway: bool) -> None:
         """With `leeway`, leave room for a motion that is not known yet."""
-        is_planar, cloud, margin = self.robot.is_planar, stage.cloud, 0.4 * stage.body.size
+        is_planar, cloud, margin = self.robot.is_planar, stage.cloud, 0.3 * stage.body.size
         if leeway:
             axes = margin * np.eye(3)[: 2 if is_planar else 3]
             cloud = (cloud[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from soromox.environment._loads import as_loads
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage, channel_names, finite, with_unit
 from soromox.rendering._viser_scene import Nodes
@@ -20,6 +21,7 @@ from soromox.systems import PlanarHSA, SoftRobot, SystemState
 __all__: list[str] = []
 
 _LONGEST_TICK = 0.1  # [s] a simulation that falls further behind the clock slows down instead
+_MOST_STEPS = 5000  # in one tick, after which it has failed
 
 
 class Activity:
@@ -126,7 +128,6 @@ class LiveSimulation(Activity):
     ) -> None:
         super().__init__(dt)
         self._stage, self._nodes, self._initial, self.state = stage, nodes, state, state
-        self._advance(state, dt)  # compiles before the clock starts
         gui, names = nodes.server.gui, channel_names(stage.body.robot)
         self._clock = gui.add_text("Time [s]", "0.00", disabled=True)
         self._sliders = [
@@ -186,30 +187,47 @@ def slider_ranges(
     return np.column_stack([low, np.where(high > low, high, low + strong)])
 
 
-def _strong_inputs(robot: SoftRobot, q: np.ndarray) -> Float[np.ndarray, " m"]:
+def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """Round inputs that, to first order, move a segment's end by 40 % of the length or 1.5 rad."""
     L, gravity = np.asarray(robot.segment_length).sum() or 1.0, np.linalg.norm(robot.params.gravity)
     # Swinging like a pendulum stands in for the stiffness that gravity gives.
     stiffness = np.asarray(robot.stiffness_matrix()) + (gravity or 1.0) / L * np.asarray(
         robot.inertia_matrix(q)
     )
-    deflection = np.linalg.lstsq(stiffness, np.asarray(robot.actuation_matrix(q)))[0]
+    A = np.asarray(robot.actuation_matrix(q))
+    deflection = np.linalg.lstsq(stiffness, A)[0]
     motion = np.abs(np.asarray(robot.jacobian_tips(q)) @ deflection)
     turns = 1 if robot.is_planar else 3
     share = np.maximum(
         motion[:, :turns].max(axis=(0, 1)) / 1.5, motion[:, turns:].max(axis=(0, 1)) / (0.4 * L)
     )
     strong = 1 / np.where(share > 1e-12, share, 1.0)
+    is_winch = np.array(channel_names(robot)[1]) == "m"  # its input is the travel under that effort
+    strong = np.where(is_winch, strong * np.sum(A * deflection, axis=0), strong)
     for actuator, own in robot._channels():
         if actuator.metadata.kind != "generic" and actuator.num_channels:
-            strong[own] = np.median(strong[own])  # like channels get like sliders
+            strong[own] = strong[own].max()  # like channels get like sliders
     return np.array([float(f"{u:.0e}") for u in strong])
 
 
 @filtered_jit
-def _simulate(robot: SoftRobot, state: SystemState, duration: Array, loads: tuple) -> Array:
+def _simulate(robot: SoftRobot, state: SystemState, duration: Any, loads: tuple) -> Array:
     end = jnp.reshape(state.t + duration, 1)
-    return robot.rollout_to(state, save_ts=end, loads=loads, throw=False).y[0]
+    return robot.rollout_to(state, save_ts=end, max_steps=_MOST_STEPS, loads=loads, throw=False).y[
+        0
+    ]
+
+
+def preview(robot: SoftRobot, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
+    """Shapes of the first second, for the camera to hold. This also compiles the simulation."""
+    loads, states = as_loads(loads, robot), [state.y]
+    for k in range(10):
+        now = SystemState(state.t + k * _LONGEST_TICK, states[-1], state.u)
+        y = np.asarray(_simulate(robot, now, _LONGEST_TICK, loads))
+        if not np.isfinite(y).all():
+            break
+        states.append(y)
+    return np.array(states)[:, : robot.num_dofs]
 
 
 def time_plot(ts: np.ndarray, values: Any, labels: list[str]) -> Any:
