@@ -21,7 +21,8 @@ from soromox.native._loops import map_over
 
 __all__ = ["Contact", "ContactForces"]
 
-_DAMPING = 5.0  # s/m
+# [s/m]. A resting body sinks in by microns; with much less, friction would make it chatter.
+_DAMPING = 300.0
 _MAX_RESOLUTION = 256
 
 
@@ -44,7 +45,7 @@ class Contact(Load):
     Args:
         obstacles: One or a sequence of `Obstacle`s and signed-distance functions.
         stiffness: [N/m²]. By default it follows from the robot's elasticity, size and weight.
-        damping: [s/m], by default 5.
+        damping: [s/m], by default 300, at which nothing bounces.
         creep_speed: [m/s].
         resolution: The cells into which each segment is cut; by default from 4 to 16.
     """
@@ -121,7 +122,9 @@ class Contact(Load):
         found, own, _ = self._meet(surface, surface.place(q, qd)[1], t)
         found += [] if own is None else [own, own._replace(force=-own.force)]
         d = 2 if robot.is_planar else 3
-        rows = [(x.point.reshape(-1, 3), x.force.reshape(-1, 3), x.depth.ravel()) for x in found]
+        # With the cells innermost, a kernel copies the rows in long runs.
+        flat = lambda x: x.swapaxes(-2, -3).reshape(-1, x.shape[-1])
+        rows = [(flat(x.point), flat(x.force), x.depth.mT.ravel()) for x in found]
         none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0)
         points, forces, depths = map(jnp.concatenate, zip(none, *rows, strict=True))
         return ContactForces(points[:, :d], forces[:, :d], depths)
@@ -159,7 +162,7 @@ class Contact(Load):
     ) -> tuple[list[Touch], Touch | None, Float[Array, "cell 3 6"]]:
         """The touches of each stack of obstacles and of the body itself, and all their wrenches."""
         law, found, own = self._law(surface), [], None
-        total = jnp.zeros((len(surface.samples), 3, 6))
+        total = jnp.zeros_like(cells.twist)
 
         def meet(obstacle: Obstacle) -> tuple[Touch, Array]:
             solid = Solid(obstacle, t, surface.chain.is_planar)
@@ -169,26 +172,22 @@ class Contact(Load):
             found.append(points)
             total += wrenches.sum(axis=0)
         if self.self_contact:
-            backbone = jax.tree.map(lambda x: x[: surface.count], cells)
-            own, wrenches = map_over(lambda cell: touches(cell, Body(backbone, cell), law), cells)
+            own, wrenches = map_over(lambda cell: touches(cell, Body(cells, cell), law), cells)
             total += wrenches + reactions(own)
         return found, own, total
 
     def _stride(self, robot: Any, t: Scalar, q: Coordinates) -> ArrayLike:
         surface = Surface(robot, self.resolution)
         cells = surface.place(q, jnp.zeros_like(q))[1]
-        backbone = jax.tree.map(lambda x: x[: surface.count], cells)
 
         def gaps(obstacle: Obstacle) -> Array:
             distance = obstacle.at(t)._distance
-            return map_over(
-                lambda c: distance(c.position[1]) - c.length / 2 - c.radius[1], backbone
-            )
+            return map_over(lambda c: distance(c.position[1]) - c.length / 2 - c.radius[1], cells)
 
         found = list(_each(gaps, [o for o in self.obstacles if o._is_bounded]))
         if self.self_contact:
-            found.append(map_over(lambda cell: Body(backbone, cell).clearance(), backbone)[None])
-        strides = [jnp.min(jnp.maximum(gap, 0) + backbone.radius[:, 1] / 2) for gap in found]
+            found.append(map_over(lambda cell: Body(cells, cell).clearance(), cells)[None])
+        strides = [jnp.min(jnp.maximum(gap, 0) + cells.radius[:, 1] / 2) for gap in found]
         return jnp.min(jnp.array([np.inf, *strides]))
 
 

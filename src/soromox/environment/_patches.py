@@ -32,7 +32,6 @@ __all__ = [
     "wrench_at",
 ]
 
-_NODES, _WEIGHTS = gauss_legendre(3)
 _MAX_SEARCHES = 20
 
 
@@ -163,7 +162,7 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
         return total + wrench_at(u, lever, force), result
 
     def integrate(_: Scalar) -> tuple[Touch, Array]:
-        return jax.lax.scan(touch, jnp.zeros((3, 6)), (_NODES, _WEIGHTS))[::-1]
+        return jax.lax.scan(touch, jnp.zeros((3, 6)), gauss_legendre(3))[::-1]
 
     integrate = jax.jit(integrate)
     nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(integrate, start))

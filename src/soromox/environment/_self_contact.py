@@ -117,7 +117,8 @@ def reactions(touches: Touch) -> Float[Array, "cell 3 6"]:
             add = lambda total: jax.lax.scan(add_point, total, points)[0]
             return jax.lax.cond(points.length[0] > 0, add, lambda total: total, total), None
 
-        return jax.lax.scan(add_cell, jnp.zeros((3, 6)), touches)[0]
+        collect = lambda none: jax.lax.scan(add_cell, none, touches)[0]
+        return jax.lax.cond(jnp.any(touches.length[:, 0] > 0), collect, jnp.copy, jnp.zeros((3, 6)))
 
     return map_over(on_cell, np.arange(len(touches.u), dtype=np.int32))
 

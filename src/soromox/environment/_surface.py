@@ -5,20 +5,26 @@ the samples by the same weights, so they do exactly the work of the motion that 
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from soromox.environment._obstacles import norm
-from soromox.geometry._screw import cross
 from soromox.mechanics import _springs
 from soromox.mechanics._chain import Run
-from soromox.mechanics._shapes import Joint, Rod, State, VariableStrain, last
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Vector, Wrench
+from soromox.mechanics._shapes import (
+    ConstantStrain,
+    Joint,
+    Motion,
+    State,
+    VariableStrain,
+    gauss_legendre,
+    last,
+)
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench
 from soromox.native._loops import map_over
 
 __all__ = ["Cell", "Surface", "coefficients", "parabola", "row", "shares"]
@@ -27,15 +33,16 @@ _CELLS = 32  # along a rod by default, or about
 _RECTANGULAR = 1  # of `CrossSectionGeometry`
 # A round end is a cell that stays in place while its radius falls as the depth of a ball does,
 # which gives it the force of a ball.
-_CAP = np.array([1, 7 / 8, 1 / 2])
+_CAP = (1, 7 / 8, 1 / 2)
 _DESIGN_DEPTH = 0.02  # of the radius, under the forces of `Surface.stiffness`
 
 
-class Sample(NamedTuple):
-    """A section of the backbone, in the base frame of its element."""
+class Samples(NamedTuple):
+    """A cell's three sections, in the base frame of its element."""
 
-    position: Vector
-    jacobian: Float[Array, "6 k"]
+    position: Float[Array, "3 3"]
+    jacobian: Float[Array, "3 6 k"]
+    axes: Float[Array, "3 3"]  # of that frame, in the world
 
 
 class Cell(NamedTuple):
@@ -50,12 +57,18 @@ class Cell(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """An element in one configuration."""
+    """A run of elements in one configuration."""
 
-    base: Pose  # in the world
-    child: Pose
-    jacobian: Float[Array, "6 k"]  # of its end
-    samples: Sample | None  # stacked; None for a joint without a link
+    child: Pose  # of each element
+    jacobian: Float[Array, "count 6 k"]  # of each element's end
+    samples: Samples | None  # of each cell; None for joints without links
+
+
+class _Cuts(NamedTuple):
+    """The cells of a run."""
+
+    element: Int[np.ndarray, " cell"]
+    fractions: Float[np.ndarray, "cell 3"]  # of that element's length
 
 
 def shares(u: Scalar) -> Float[Array, "3"]:
@@ -76,73 +89,78 @@ def parabola(values: Float[Array, "3 ..."], u: Scalar) -> tuple[Array, Array, Ar
 
 
 class Surface:
-    """A robot's cells: first those along its backbone, in order, and then the round ends."""
+    """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code."""
 
     def __init__(self, robot: Any, resolution: int | None) -> None:
         self.robot, self.chain = robot, robot._chain()
         segments = len(self.chain.segment_length)
-        self.resolution = resolution or min(4 * math.ceil(_CELLS / 4 / segments), _CELLS // 2)
-        self.fractions = np.linspace(0, 1, 2 * self.resolution + 1)
-        rows = np.arange(segments * len(self.fractions)).reshape(segments, -1)
-        along = np.stack([rows[:, :-1:2], rows[:, 1::2], rows[:, 2::2]], axis=-1).reshape(-1, 3)
+        self.resolution = resolution or min(max(math.ceil(_CELLS / segments), 4), _CELLS // 2)
+        along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
         # Only where a path could run from one segment into the next is the backbone unbroken.
         breaks = np.append(True, np.full(segments, not robot._supports_threadlike))
         breaks[[-1, *(run.segments[0] for run in self.chain.runs if not run.spans_segment)]] = True
-        ends = np.concatenate([rows[breaks[:-1], 0], rows[breaks[1:], -1]])
-        self.count = len(along)
-        self.samples = np.vstack([along, np.tile(ends[:, None], 3)]).astype(np.int32)
+
+        def cut(run: Run) -> _Cuts:
+            parts = [
+                np.vstack([np.zeros((int(breaks[i]), 3)), along, np.ones((int(breaks[i + 1]), 3))])
+                for i in run.segments
+            ]
+            elements = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
+            return _Cuts(elements, np.vstack(parts))
+
+        self.cuts = [cut(run) if run.spans_segment else None for run in self.chain.runs]
 
     def place(self, q: Coordinates, qd: Coordinates) -> tuple[list[Placed], Cell]:
-        """The elements, by run, and the stacked cells."""
-        placed, positions = self._sweep(q)
-        outline = self._outline()
-        return placed, Cell(self._by_cell(positions), self.twists(placed, qd), *outline)
+        """The runs, and the stacked cells."""
+        placed, positions = [], []
+        by_run = zip(self.chain.runs, self.cuts, self.chain.split(q), self._ends(q), strict=True)
+        for run, cuts, own, (bases, child, motions) in by_run:
+            samples, position = _sample(run, cuts, own, bases, motions) if cuts else (None, None)
+            placed.append(Placed(child, motions.jacobian[:, -1], samples))
+            positions += [position] if cuts else []
+        return placed, Cell(jnp.concatenate(positions), self.twists(placed, qd), *self._outline())
 
     def twists(self, placed: list[Placed], qd: Coordinates) -> Float[Array, "cell 3 6"]:
         """`Cell.twist`, which is linear in q̇."""
-        chain = self.chain
+        mask, qds = self.chain.mask, self.chain.split(qd)
 
-        def visit(carried: Twist, _: Run, element: Placed, qd: Array) -> tuple[Twist, Array | None]:
-            carried *= chain.mask
+        def visit(carried: Twist, _: Run, link: tuple[Pose, Array], qd: Array) -> tuple:
+            return link[0].twist_to_child(mask * carried + link[1] @ qd), mask * carried
 
-            def in_world(sample: Sample) -> Twist:
-                spin, speed = (carried + sample.jacobian @ qd).reshape(2, 3)
-                twist = jnp.stack([spin, speed + cross(spin, sample.position)])
-                return chain.mask * (twist @ element.base.rotation.T).ravel()
+        def of_run(samples: Samples, cuts: _Cuts, carried: Array, qd: Array) -> Array:
+            def in_world(cell: tuple[Samples, Array]) -> Array:
+                (position, jacobian, axes), element = cell
+                spin, speed = jnp.split(row(carried, element) + jacobian @ row(qd, element), 2, 1)
+                speed += jnp.cross(spin, position)
+                return mask * jnp.hstack([spin @ axes.T, speed @ axes.T])
 
-            twists = element.samples and _map_samples(in_world, element.samples)
-            return element.child.twist_to_child(carried + element.jacobian @ qd), twists
+            return map_over(in_world, (samples, cuts.element))
 
-        return self._by_cell(chain.walk(visit, jnp.zeros(6), placed, chain.split(qd))[1])
+        _, carried = self.chain.walk(visit, jnp.zeros(6), [run[:2] for run in placed], qds)
+        by_run = zip(placed, self.cuts, carried, qds, strict=True)
+        return jnp.concatenate([of_run(p.samples, c, *x) for p, c, *x in by_run if p.samples and c])
 
     def generalized(self, placed: list[Placed], wrenches: Float[Array, "cell 3 6"]) -> Coordinates:
         """The force of wrenches on the cells' samples, each about its sample and in world axes."""
-        chain = self.chain
-        owners = self.samples.ravel()
-        uses = [np.flatnonzero(owners == sample) for sample in range(owners.max() + 1)]
-        slots = np.array([np.resize(use, 4) for use in uses], np.int32)
-        weights = np.array([np.arange(4) < len(use) for use in uses], wrenches.dtype)
-        table = wrenches.reshape(-1, 6)
-        rows = map_over(lambda x: x[1] @ _rows(table, x[0]), (slots, weights))
+        mask, sums = self.chain.mask, []
 
-        def visit(beyond: Wrench, _: Run, element: Placed, wrenches: Array | None) -> tuple:
-            beyond, R = element.child.wrench_to_parent(chain.mask * beyond), element.base.rotation
-            force = element.jacobian.T @ beyond
+        def pull(cell: tuple[Samples, Array]) -> Float[Array, " 6+k"]:
+            (position, jacobian, axes), wrenches = cell
+            moment, push = (part @ axes for part in jnp.split(mask * wrenches, 2, 1))
+            local = jnp.hstack([moment + jnp.cross(position, push), push])
+            return jnp.concatenate([local.sum(axis=0), jnp.tensordot(local, jacobian)])
 
-            def pull(pair: tuple[Sample, Wrench]) -> tuple[Wrench, Array]:
-                moment, push = (chain.mask * pair[1]).reshape(2, 3) @ R
-                wrench = jnp.concatenate([moment + cross(pair[0].position, push), push])
-                return wrench, pair[0].jacobian.T @ wrench
+        for run, cuts in zip(placed, self.cuts, strict=True):
+            own, wrenches = jnp.split(wrenches, [len(cuts.element) if cuts else 0])
+            sums.append(cuts and _sum_by(cuts.element, map_over(pull, (run.samples, own))))
 
-            if wrenches is None:
-                return beyond, force
-            wrenches, forces = _map_samples(pull, (element.samples, wrenches))
-            return beyond + wrenches.sum(axis=0), force + forces.sum(axis=0)
+        def visit(beyond: Wrench, _: Run, link: tuple[Pose, Array], own: Array | None) -> tuple:
+            beyond = link[0].wrench_to_parent(mask * beyond)
+            force = link[1].T @ beyond
+            return (beyond, force) if own is None else (beyond + own[:6], force + own[6:])
 
-        rows = rows.reshape(-1, len(self.fractions), 6)
-        own = lambda run: rows[run.segments[0] : run.segments[-1] + 1]
-        by_run = [own(run) if run.spans_segment else None for run in chain.runs]
-        return chain.join(chain.walk(visit, jnp.zeros(6), placed, by_run, reverse=True)[1])
+        links = [run[:2] for run in placed]
+        return self.chain.join(self.chain.walk(visit, jnp.zeros(6), links, sums, reverse=True)[1])
 
     def stiffness(self) -> Scalar:
         """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
@@ -153,11 +171,11 @@ class Surface:
         springs = chain.split(
             _springs.stiffness_matrix(chain)[np.diag_indices(self.robot.num_dofs)]
         )
-        at_rest, turns = self._sweep(jnp.zeros(self.robot.num_dofs))[0], []
-        for run, element, K in zip(chain.runs, at_rest, springs, strict=True):
+        at_rest, turns = self._ends(jnp.zeros(self.robot.num_dofs)), []
+        for run, (_, _, motions), K in zip(chain.runs, at_rest, springs, strict=True):
             if run.spans_segment:  # the angle per unit moment, about the weakest axis
                 give = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
-                turns.append(jnp.matvec(element.jacobian[:, :3] ** 2, give).max(axis=1))
+                turns.append(jnp.matvec(motions.jacobian[:, -1, :3] ** 2, give).max(axis=1))
         turn = jnp.concatenate(turns)
         EI = jnp.where(turn > 0, chain.segment_length / jnp.where(turn > 0, turn, 1.0), 0.0)
         parts = [*chain.runs, chain.masses]
@@ -169,30 +187,19 @@ class Surface:
         )
         return jnp.max(jnp.where(area > 0, force / jnp.where(area > 0, area, 1.0), 0.0))
 
-    def _sweep(self, q: Coordinates) -> tuple[list[Placed], list[Array | None]]:
-        """By run: the elements, and the world positions of their samples."""
+    def _ends(self, q: Coordinates) -> list[tuple[Pose, Pose, Motion]]:
+        """Of each element: its base in the world, its child, and its `motions`."""
 
         def visit(base: Pose, element: Run, q: Array) -> tuple[Pose, tuple]:
-            shape, state, X = element.shape, State.at_rest(q), jnp.asarray(self.fractions)
-            if isinstance(shape, VariableStrain):
-                motions = shape._march(state, X)
+            shape, state = element.shape, State.at_rest(q)
+            if isinstance(shape, ConstantStrain):  # its nodes are of no use here
+                motions = jax.tree.map(lambda x: x[None], shape.motion_at(state, jnp.ones(())))
             else:
-                motions = _map_samples(lambda X: shape.motion_at(state, X), X)
-            end = last(motions if isinstance(shape, Rod) else shape.motions(state))
-            placed = Placed(base, end.pose @ element.exit, end.jacobian, None)
-            if not element.spans_segment:
-                return base @ placed.child, (placed, None)
-            samples = Sample(motions.pose.position, motions.jacobian)
-            positions = _map_samples(base.point, samples.position)
-            return base @ placed.child, (placed._replace(samples=samples), positions)
+                motions = shape.motions(state)
+            child = last(motions).pose @ element.exit
+            return base @ child, (base, child, motions)
 
-        _, results = self.chain.walk(visit, self.chain.base, self.chain.split(q))
-        return [placed for placed, _ in results], [positions for _, positions in results]
-
-    def _by_cell(self, by_run: list[Array | None]) -> Float[Array, "cell 3 d"]:
-        flat = [x.reshape(-1, x.shape[-1]) for x in by_run if x is not None]
-        table = jnp.concatenate(flat)
-        return map_over(lambda samples: _rows(table, samples), self.samples)
+        return self.chain.walk(visit, self.chain.base, self.chain.split(q))[1]
 
     def _outline(self) -> tuple[Array, Array, Array, Array]:
         """The fields of the cells that do not change with the state."""
@@ -202,18 +209,19 @@ class Surface:
         sliding = isinstance(joint, Joint) and jnp.any(joint.screws[0, 3:] != 0)
         hidden = jnp.where(sliding, 0.0, radii[0, 0])
 
-        def outline(cell: tuple[Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            segment, X, is_cap = cell
+        def outline(cell: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+            segment, X = cell
+            is_cap = X[0] == X[2]
             (near, far), span = row(radii, segment), row(lengths, segment)
             radius, arc = near + X * (far - near), row(starts, segment) + X * span
             length = jnp.where(is_cap, radius[0], span / self.resolution)
             first = (hidden - arc[0]) / jnp.where(length > 0, length, 1.0)
             first = jnp.where(is_cap, first > 0, jnp.clip(first, 0, 1))
-            return jnp.where(is_cap, radius * _CAP, radius), arc, length, first
+            return jnp.where(is_cap, radius * np.array(_CAP), radius), arc, length, first
 
-        segments, within = np.divmod(self.samples, len(self.fractions))
-        is_cap = np.arange(len(segments)) >= self.count
-        return map_over(outline, (segments[:, 0], self.fractions[within], is_cap))
+        by_run = zip(self.chain.runs, self.cuts, strict=True)
+        cells = [(cuts.element + run.segments[0], cuts.fractions) for run, cuts in by_run if cuts]
+        return map_over(outline, tuple(map(np.concatenate, zip(*cells, strict=True))))
 
     def _starts(self) -> Float[Array, " segment"]:
         return jnp.cumsum(self.chain.segment_length) - self.chain.segment_length
@@ -234,13 +242,46 @@ def row(table: Array, index: Int[Array, ""]) -> Array:
     return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
 
 
-def _rows(table: Array, indices: Int[Array, " few"]) -> Array:
-    """Looked up in a loop, a table costs no code. Constant indices would unroll it."""
-    return jnp.stack([row(table, index) for index in indices])
+def _sample(
+    run: Run, cuts: _Cuts, q: Array, bases: Pose, motions: Motion
+) -> tuple[Samples, Float[Array, "cell 3 3"]]:
+    """The samples of a run's cells, and their positions in the world."""
+    nodes = jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), motions)
+    pick = lambda tree, index: jax.tree.map(lambda x: row(x, index), tree)
+
+    def of_cell(cell: tuple[Array, Array]) -> tuple[Samples, Array]:
+        element, fractions = cell
+        shape, base, own = pick((run.shape, bases, q), element)
+        state = State.at_rest(own)
+
+        def at(X: Scalar) -> tuple[Array, Array]:
+            if isinstance(shape, VariableStrain):  # as `motion_at` does, but from the last node
+                passed = jnp.sum(X > shape.cuts()[:-1], dtype=np.int32)
+                start = row(jnp.append(0.0, shape.cuts()), passed)
+                values = jax.vmap(shape.functions)(start + (X - start) * gauss_legendre(2)[0])
+                node = pick(nodes, element * len(shape.cuts()) + passed - 1)
+                pose, jacobian = jax.tree.map(
+                    lambda a, b: jnp.where(passed > 0, a, b), node[:2], (Pose.identity(), 0.0)
+                )
+                step = shape._magnus_step(state, X - start, values, pose)
+                return step.pose.position, jacobian + step.jacobian
+            motion = shape.motion_at(state, X)
+            return motion.pose.position, motion.jacobian
+
+        position, jacobian = jax.lax.map(at, fractions)
+        return Samples(position, jacobian, base.rotation), jax.vmap(base.point)(position)
+
+    return map_over(of_cell, tuple(cuts))
 
 
-def _map_samples(f: Callable, samples: PyTree) -> PyTree:
-    """The first sample of an element is taken apart, so that the others fill the SIMD lanes."""
-    first = f(jax.tree.map(lambda x: x[0], samples))
-    rest = map_over(f, jax.tree.map(lambda x: x[1:], samples))
-    return jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, rest)
+def _sum_by(owners: Int[np.ndarray, " cell"], terms: Float[Array, "cell d"]) -> Array:
+    """The sum for each owner, where they ascend."""
+    counts = np.bincount(owners).astype(np.int32)
+
+    def total(span: tuple[Array, Array]) -> Array:
+        add = lambda total, i: (total + jnp.where(i < span[1], row(terms, span[0] + i), 0.0), None)
+        return jax.lax.scan(add, jnp.zeros_like(terms[0]), np.arange(counts.max(), dtype=np.int32))[
+            0
+        ]
+
+    return jax.lax.map(total, (np.cumsum(counts, dtype=np.int32) - counts, counts))
