@@ -33,6 +33,7 @@ from soromox.systems import SoftRobot, SystemState
 __all__ = ["ViserRenderer"]
 
 _CAPTURE_TIMEOUT = 60.0
+_PLOT_ASPECT = 0.7  # height over width
 # Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
 _SPATIAL_CAMERA = CameraConfig(fov=35.0)
 _PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
@@ -385,10 +386,12 @@ def _plots(
         )
     if configurations:
         labels = [f"q{i}" for i in range(robot.num_dofs)]
-        plots.append(("Configurations", (activities.time_plot(stage.ts, q, labels), 1.5)))
+        plots.append(("Configurations", (activities.time_plot(stage.ts, q, labels), _PLOT_ASPECT)))
     if actuators:
         y, labels = activities.actuator_positions(robot, q), channel_names(robot)[0]
-        plots.append(("Actuator positions", (activities.time_plot(stage.ts, y, labels), 1.5)))
+        plots.append(
+            ("Actuator positions", (activities.time_plot(stage.ts, y, labels), _PLOT_ASPECT))
+        )
     for title, plot in custom.items():
         if not (isinstance(plot, tuple | list) and len(plot) == 2 and hasattr(plot[0], "to_json")):
             raise TypeError(
