@@ -58,10 +58,10 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
     if is_traced(robot):
         raise TypeError("`robot` is traced. Call `save` outside `jit`, `vmap` and `grad`.")
     arrays: dict[str, Any] = {}
-    description = json.dumps(_describe(robot, "robot", arrays), indent=1)
     try:
+        description = json.dumps(_describe(robot, "robot", arrays), indent=1)
         _build(json.loads(description), arrays)
-    except (TypeError, ValueError) as error:
+    except ValueError as error:
         raise ValueError(
             f"`robot` must be one valid robot, not a batch or a gradient, to be saved: {error}"
         ) from error

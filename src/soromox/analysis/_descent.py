@@ -49,13 +49,15 @@ class BoundedDescent(optx.AbstractMinimiser):
 
     rtol: float
     atol: float
+    first_damping: float = 1e-3
     norm: Any = optx.max_norm
 
     def init(self, fn: Any, y: Vector, carry: PyTree, options: dict, *_: Any) -> Search:
         number = lambda x: jnp.asarray(x, y.dtype)
         zero = jnp.zeros_like(y)
         model = Quadratic(zero, jnp.zeros(2 * y.shape), zero, carry)
-        return Search(y, number(np.inf), model, *map(number, (1, 1e-3, 2)), jnp.array(False))
+        numbers = map(number, (1, self.first_damping, 2))
+        return Search(y, number(np.inf), model, *numbers, jnp.array(False))
 
     def step(  # type: ignore[override]
         self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
@@ -79,8 +81,9 @@ def _advance(
     old: Search, y: Vector, cost: Scalar, model: Quadratic, options: dict, rtol: float, atol: float
 ) -> tuple[Vector, Search]:
     """Judge the trial y, with the damping rule of Nielsen (1999), and propose the next."""
-    better = (cost <= old.cost) & jnp.isfinite(cost + model.hessian.sum())
     gain = jnp.minimum((old.cost - cost) / old.promised, 1.0)
+    # Far less than was promised may mean that the robot has snapped to another equilibrium.
+    better = (gain > 0.1) & jnp.isfinite(cost + model.hessian.sum())
     damping = old.damping * jnp.where(better, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), old.growth)
     damping = jnp.maximum(damping, 10 * precision(1))
     model = model._replace(weights=jnp.maximum(model.weights, old.model.weights))

@@ -46,7 +46,7 @@ class Fit:
 
     def __str__(self) -> str:
         rows = [
-            (f"{name}{list(at) or ''}", f"{number:12.5g} ± {self.standard_errors[name][at]:.2g}")
+            (f"{name}{' ' * name.endswith(']')}{list(at) or ''}", f"{number:12.5g} ± {self.standard_errors[name][at]:.2g}")
             for name, numbers in self.values.items()
             for at, number in np.ndenumerate(numbers)
             if self.standard_errors[name][at] != 0 or number != 0
@@ -159,7 +159,8 @@ def _minimise(
     prior, size = 1 / unknowns.column("spread"), float(model.robot.length)
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
-    solver = BoundedDescent(precision(1 / 2), len(start[0]) * (size * precision(3 / 4)) ** 2)
+    rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
+    solver = BoundedDescent(precision(1 / 2), rounding, first_damping=1.0)
     theta, best = np.zeros(len(prior), jnp.result_type(float)), start
     sigma = np.sqrt(np.mean(start[0] ** 2)) / 10 if noise is None else float(noise)
 

@@ -192,7 +192,7 @@ class Unknowns:
                     ranges.append((low[at] - start[at], high[at] - start[at], spread[at]))
                 elif start[at] > 0:
                     with np.errstate(divide="ignore"):
-                        ends = np.log(np.array([low[at], high[at]]) / start[at])
+                        ends = np.log(np.maximum([low[at], high[at]], 0) / start[at])
                     ranges.append((*ends, spread[at] / start[at]))
             lows, highs, spreads = zip(*ranges, strict=True)
             label = f"{path}{list(key)}" if key else name

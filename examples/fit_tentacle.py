@@ -1,0 +1,188 @@
+"""Fit the model of a tendon-driven tentacle to motion capture, and test it on other poses.
+
+    python examples/fit_tentacle.py [FOLDER] [--friction] [--choose]
+
+FOLDER holds the 22 recordings that the SoRoMoX authors published with their release 0.2.1. Without
+it, the poses are generated from a tentacle with other parameters, plus noise.
+"""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+
+from soromox import presets
+from soromox.analysis import Markers, MeasuredPoses, Parameter, fit
+
+jax.config.update("jax_enable_x64", True)
+
+# For each file: the two motor commands, and the slots of the base marker and of the other four.
+TRAINING = {
+    "m1_u01": (0.10, 0, "40312"),
+    "m1_u015": (0.15, 0, "32410"),
+    "m1_u02": (0.20, 0, "32410"),
+    "m1_u025": (0.25, 0, "43021"),
+    "m2_u01": (0, 0.10, "20431"),
+    "m2_u015": (0, 0.15, "32410"),
+    "m2_u02": (0, 0.20, "32410"),
+    "m2_u025": (0, 0.25, "21304"),
+}
+HELD_OUT = {
+    "m1_u005": (0.05, 0, "31240"),
+    "m1_u012": (0.12, 0, "32410"),
+    "m1_u018": (0.18, 0, "21304"),
+    "m2_u005": (0, 0.05, "21304"),
+    "m2_u012": (0, 0.12, "21340"),
+    "m2_u018": (0, 0.18, "10234"),
+    "m12_u001": (0.10, 0.10, "24301"),
+    "m12_u002": (0.20, 0.20, "32410"),
+    "m12_u001002": (0.10, 0.20, "32104"),
+    "m12_u0015002": (0.15, 0.20, "41320"),
+    "m12_u002001": (0.20, 0.10, "42310"),
+    "m12_u0020015": (0.20, 0.15, "31204"),
+    "m12_u00100005": (0.10, 0.05, "32410"),
+    "m12_u00050010": (0.05, 0.10, "32410"),
+}
+PULLEY_RADIUS = 0.0325  # m
+MARKERS = Markers(
+    s=[0.1291, 0.2195, 0.28, 0.36],
+    offset=[[0, 0, 0.025], [0, 0, -0.021], [0, 0, 0.02], [0.008, 0, 0]],
+)
+
+# What may be fitted. Each spread says how far off the first guess could plausibly be.
+GROUPS = {
+    "material": [
+        Parameter("young_modulus", shared=True, spread=2.5e5),
+        Parameter("density", shared=True, spread=300.0),
+    ],
+    "mounting": [Parameter("base_position", spread=0.01), Parameter("base_rotation", spread=0.1)],
+    "rest curvature": [Parameter("reference_strain[:, :3]", spread=1.0)],
+    "tendon placement": [Parameter("intercept", spread=0.002), Parameter("slope", spread=0.007)],
+    "marker placement": [
+        Parameter("markers.s[:3]", spread=0.005),
+        Parameter("markers.offset", spread=0.005),
+    ],
+    "tension scale": [Parameter("coordinate_scale", spread=0.2)],
+    "friction": [Parameter("friction", spread=0.3)],
+}
+CHOSEN = {False: list(GROUPS)[:-1], True: list(GROUPS)}
+
+
+def first_guess(friction):
+    robot = presets.tentacle().update_link_params(young_modulus=[5.05e5] * 2, density=[1500] * 2)
+    if not friction:
+        return robot
+    transmission = robot.actuators[0].params.transmission.replace(friction=[0.1, 0.1])
+    return robot.update_actuator_params(0, transmission=transmission)
+
+
+def tensions(files):
+    return np.array([row[:2] for row in files.values()]) / PULLEY_RADIUS
+
+
+def recorded(folder, files):
+    """The mean of each recording, from the capture's frame to the model's."""
+    poses = []
+    for name, (*_, slots) in files.items():
+        table = np.genfromtxt(folder / f"{name}.csv", delimiter=",")
+        base, *markers = np.nanmean(table[:, 2:17], axis=0).reshape(5, 3)[list(map(int, slots))]
+        x, y, z = (markers - base + [0.03, 0.013, 0]).T
+        poses.append(np.column_stack([x, z, -y]))
+    return MeasuredPoses(tensions(files), poses)
+
+
+def generated(rng, files):
+    """Poses of a softer, lighter, slightly curved tentacle, with 1 mm of noise."""
+    curved = np.array([[0, 0.5, -0.3, 1, 0, 0], [0, 0, 0, 1, 0, 0]])
+    truth = presets.tentacle().update_params(reference_strain=curved)
+    blank = MeasuredPoses(tensions(files), np.zeros((len(files), 4, 3)))
+    exact = blank.predict(truth, MARKERS)
+    return MeasuredPoses(blank.u, exact + rng.normal(0, 1e-3, exact.shape))
+
+
+def cross_validate(robot, data, groups, pinned):
+    """The RMSE of the poses, each when it is left out of the fit.
+
+    NaN hides a pose and a tiny spread pins a group, so all these fits share one compilation.
+    """
+    parameters = [
+        dataclasses.replace(parameter, spread=parameter.spread * (1e-6 if group in pinned else 1))
+        for group in groups
+        for parameter in GROUPS[group]
+    ]
+    squares = []
+    for left_out in np.eye(len(data.u), dtype=bool)[:, :, None, None]:
+        rest = MeasuredPoses(data.u, np.where(left_out, np.nan, data.positions))
+        alone = MeasuredPoses(data.u, np.where(left_out, data.positions, np.nan))
+        result = fit(robot, MARKERS, rest, parameters, progress=False)
+        squares.append(alone.rmse(result.robot, result.markers) ** 2)
+    error = np.sqrt(np.mean(squares))
+    print(f"{1e3 * error:5.2f} mm without {', '.join(pinned) or 'nothing'}", flush=True)
+    return error
+
+
+def choose(robot, data, friction):
+    """Drop one group after another, for as long as that lowers the cross-validated error."""
+    groups, pinned = [group for group in GROUPS if friction or group != "friction"], []
+    best = cross_validate(robot, data, groups, pinned)
+    while True:
+        optional = [group for group in groups if group not in ("material", "friction", *pinned)]
+        errors = {g: cross_validate(robot, data, groups, [*pinned, g]) for g in optional}
+        if min(errors.values(), default=np.inf) >= best:
+            return [group for group in groups if group not in pinned]
+        pinned.append(min(errors, key=errors.get))
+        best = errors[pinned[-1]]
+
+
+def draw(robot, result, data):
+    """The held-out poses from two sides: the fitted model's backbones, and the markers."""
+    backbone = Markers(np.linspace(0, float(robot.length), 40))
+    blank = MeasuredPoses(data.u, np.zeros((len(data.u), 40, 3)))
+    curves = 1e3 * np.asarray(blank.predict(result.robot, backbone))
+    points = {
+        "measured": (data.positions, dict(color="k", marker="o", s=14)),
+        "first guess": (data.predict(robot, MARKERS), dict(color="C1", marker="+", s=22, lw=0.8)),
+        "fitted": (data.predict(result.robot, result.markers), dict(color="C0", marker="x", s=22)),
+    }
+    figure, axes = plt.subplots(1, 2, figsize=(9, 5), sharey=True, layout="constrained")
+    for k, ax in enumerate(axes):
+        ax.plot(curves[..., k].T, curves[..., 2].T, color="C0", alpha=0.3)
+        for label, (positions, style) in points.items():
+            ax.scatter(1e3 * positions[..., k], 1e3 * positions[..., 2], label=label, **style)
+        ax.set(xlabel=f"{'xy'[k]} [mm]", aspect="equal", adjustable="datalim")
+    axes[0].set_ylabel("z [mm]")
+    axes[0].legend()
+    figure.suptitle(f"{len(data.u)} poses that the fit has not seen")
+    Path("output").mkdir(exist_ok=True)
+    figure.savefig("output/fit_tentacle.png", dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--friction", action="store_true", help="fit the tendons' friction too")
+    parser.add_argument("--choose", action="store_true", help="repeat the cross-validation")
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    poses = lambda files: (
+        recorded(options.folder, files) if options.folder else generated(rng, files)
+    )
+
+    robot, training = first_guess(options.friction), poses(TRAINING)
+    groups = CHOSEN[options.friction]
+    if options.choose:
+        groups = choose(robot, training, options.friction)
+    print("Fitting:", ", ".join(groups))
+    result = fit(robot, MARKERS, training, [p for group in groups for p in GROUPS[group]])
+    print(result)
+
+    held_out = poses(HELD_OUT)
+    before, after = held_out.rmse(robot, MARKERS), held_out.rmse(result.robot, result.markers)
+    print(f"On the other poses: RMSE {1e3 * before:.1f} mm before, {1e3 * after:.1f} mm after")
+    draw(robot, result, held_out)
+
+
+if __name__ == "__main__":
+    main()
