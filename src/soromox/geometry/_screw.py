@@ -76,7 +76,9 @@ class Screw(NamedTuple):
     def along(xi: Twist, h: ArrayLike = 1.0) -> "Screw":
         kappa, h = xi[:3], jnp.asarray(h, xi.dtype)
         c = stumpff(h**2 * (kappa @ kappa))
-        return Screw(kappa, xi[3:], h, [h**k * c_k for k, c_k in enumerate(c)])
+        a = [h**k * c_k for k, c_k in enumerate(c)]
+        # XLA would compute the series anew for each entry of a matrix.
+        return Screw(kappa, xi[3:], h, jax.lax.optimization_barrier(a))
 
     def rotation(self) -> Float[Array, "3 3"]:
         K = skew(self.kappa)

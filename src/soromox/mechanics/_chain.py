@@ -68,6 +68,8 @@ class Chain(eqx.Module):
     preload: Coordinates | None = None
     rest_energy: Scalar | None = None
     masses: Masses | None = None
+    # Whether short runs are written out. That compiles for longer, but the zeros at both ends fold.
+    unrolls: bool = eqx.field(static=True, default=False)
 
     @property
     def is_planar(self) -> bool:
@@ -123,12 +125,15 @@ class Chain(eqx.Module):
         outputs = []
         runs = list(zip(self.runs, *inputs, strict=True))
         for xs in reversed(runs) if reverse else runs:
-            count = len(xs[0].segments)
-            carry, output = jax.lax.scan(
-                lambda c, x: step(c, *x), carry, xs, count, reverse=reverse
-            )
+            carry, output = self.scan(lambda c, x: step(c, *x), carry, xs, reverse)
             outputs.append(output)
         return carry, outputs[::-1] if reverse else outputs
+
+    def scan(self, step: Callable, carry: PyTree, xs: tuple, reverse: bool = False) -> tuple:
+        """`lax.scan` over the elements of the run `xs[0]`."""
+        count, k = self._slots(xs[0]).shape
+        unroll = self.unrolls and count <= 4 and count * k <= 24
+        return jax.lax.scan(step, carry, xs, count, reverse=reverse, unroll=unroll)
 
     def segment_indices(self) -> list[np.ndarray]:
         """An input for `walk`."""

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._shapes import Motion, State, last
+from soromox.mechanics._shapes import Joint, Motion, State, last
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist, Wrench, symmetric
-from soromox.native._loops import sum_over
+from soromox.native._loops import map_over, sum_over
 
 __all__ = [
     "Body",
@@ -26,6 +26,8 @@ __all__ = [
     "reach",
     "sweep",
 ]
+
+Rates = tuple[Twist, Twist]  # the twist of a frame, and its acceleration
 
 
 class Body(NamedTuple):
@@ -50,12 +52,20 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> list[Swept]:
     """Carry twists and accelerations from the base to the tip."""
     places = None if chain.masses is None else jax.vmap(chain.place)(chain.masses.s)
 
-    def visit(carry: tuple[Twist, Twist], element: Run, state: State, segment: Array) -> tuple:
-        base = tuple(chain.mask * x for x in carry)
+    def move(element: Run, state: State) -> tuple[Motion, Pose]:
         motions = element.shape.motions(state)
-        body = _massless(len(state.q))
+        return motions, last(motions).pose @ element.exit
+
+    def hand_on(carry: Rates, moved: tuple[Motion, Pose]) -> tuple[Rates, Rates]:
+        (motions, child), base = moved, (chain.mask * carry[0], chain.mask * carry[1])
+        end = last(motions).carried(*base)
+        return (child.twist_to_child(end.twist), child.twist_to_child(end.acceleration)), base
+
+    def weigh(element: Run, state: State, segment: Array, moved: tuple, base: Rates) -> Swept:
+        (motions, child), body = moved, _massless(len(state.q))
         if element.inertia is not None:
-            nodes = jax.tree.map(lambda x: x[: len(element.inertia.mass)], motions)  # type: ignore[union-attr]
+            count = len(element.inertia.mass)
+            nodes = jax.tree.map(lambda x: x[:count], motions)
             body = sum_over(lambda n: _body(n[0].carried(*base), n[1]), (nodes, element.inertia))
         if chain.masses is not None and element.spans_segment:
 
@@ -68,16 +78,26 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> list[Swept]:
         if element.armature is not None:
             mass = body.mass + element.armature * np.eye(len(state.q))
             body = body._replace(force=body.force + element.armature * state.qdd, mass=mass)
-        end = last(motions).carried(*base)
-        child = end.pose @ element.exit
-        carry = child.twist_to_child(end.twist), child.twist_to_child(end.acceleration)
-        return carry, Swept(child, end.jacobian, body)
+        return Swept(child, last(motions).jacobian, body)
+
+    def visit(carry: Rates, inputs: tuple) -> tuple[Rates, Swept]:
+        moved = move(*inputs[:2])
+        carry, base = hand_on(carry, moved)
+        return carry, weigh(*inputs, moved, base)
 
     # Gravity acts as an upward acceleration of the base.
     lift = -chain.base.rotation.T @ chain.gravity if gravity else jnp.zeros(3)
     states = [State(*parts) for parts in zip(*map(chain.split, state), strict=True)]
-    start = jnp.zeros(6), jnp.concatenate([jnp.zeros(3), lift])
-    return chain.walk(visit, start, states, chain.segment_indices())[1]
+    carry, swept = (jnp.zeros(6), jnp.concatenate([jnp.zeros(3), lift])), []
+    for inputs in zip(chain.runs, states, chain.segment_indices(), strict=True):
+        if isinstance(inputs[0].shape, Joint):  # SIMD lanes go to a rod's nodes, or else to joints
+            moved = map_over(lambda x: move(*x), inputs[:2])
+            carry, bases = jax.lax.scan(hand_on, carry, moved)
+            swept.append(map_over(lambda x: weigh(*x), (*inputs, moved, bases)))
+        else:
+            carry, elements = chain.scan(visit, carry, inputs)
+            swept.append(elements)
+    return swept
 
 
 def inverse_dynamics(chain: Chain, swept: list[Swept]) -> Coordinates:

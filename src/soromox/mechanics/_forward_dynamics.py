@@ -1,5 +1,7 @@
 """Accelerations from forces."""
 
+import dataclasses
+
 import equinox as eqx
 import jax.numpy as jnp
 
@@ -23,7 +25,7 @@ def _solved(
 @eqx.filter_custom_jvp
 def acceleration(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
     """The q̈ of M q̈ + C q̇ + G = force."""
-    return _solved(chain, q, qd, force)[0]
+    return _solved(dataclasses.replace(chain, unrolls=True), q, qd, force)[0]
 
 
 @acceleration.def_jvp

@@ -132,7 +132,12 @@ entry:
   %ports = extractvalue %Plan %plan, 6
   %result_ports = getelementptr %Port, ptr %ports, i64 %num_args
   %padded = add i64 %bytes, 192
-  %memory = call ptr @malloc(i64 %padded)
+  %small = icmp ule i64 %padded, 32768 ; anything larger stays off a worker's stack
+  %stack_bytes = select i1 %small, i64 %padded, i64 0
+  %heap_bytes = sub i64 %padded, %stack_bytes
+  %stack = alloca i8, i64 %stack_bytes
+  %heap = call ptr @malloc(i64 %heap_bytes)
+  %memory = select i1 %small, ptr %stack, ptr %heap
   %inside = getelementptr i8, ptr %memory, i64 63
   %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %inside, i64 -64)
   %no_memory = icmp eq ptr %memory, null
@@ -161,7 +166,7 @@ finish:
   %ignored = atomicrmw add ptr %done, i64 1 release
   br label %claim
 end:
-  call void @free(ptr %memory)
+  call void @free(ptr %heap)
   ret void
 }
 

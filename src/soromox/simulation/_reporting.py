@@ -21,7 +21,8 @@ _CAUSES = {
     ),
     Status.OUT_OF_STEPS: (
         "ran out of steps",
-        "Raise `max_steps` or `tolerance`, add damping, or name the input's jumps in `jump_ts`.",
+        "If the motion was growing, the robot or its controller is unstable. Otherwise raise "
+        "`max_steps` or `tolerance`, add damping, or name the input's jumps in `jump_ts`.",
     ),
 }
 
