@@ -4,7 +4,8 @@ import abc
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from types import MethodType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -18,6 +19,7 @@ from soromox.simulation._options import choose_stepper, finite, sampling, save_t
 from soromox.simulation._reporting import raise_on_failure
 from soromox.simulation._state import SystemState
 from soromox.simulation._wiring import Wiring
+from soromox.systems._methods import bind
 
 __all__ = ["DynamicalSystem"]
 
@@ -39,6 +41,13 @@ class DynamicalSystem(eqx.Module):
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(robot.method)` needs one.
         return id(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            value = object.__getattribute__(self, name)
+            is_method = type(value) is MethodType and value.__self__ is self and name[:2] != "__"
+            return bind(value.__func__, self) if is_method else value
 
     def rollout_to(
         self,

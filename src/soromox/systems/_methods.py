@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
+
 from soromox._checks import as_argument, check_finite, check_shape
+from soromox._params import assemble
 from soromox.native._fuse import fuse
 
-__all__ = ["checked", "numerical"]
+__all__ = ["bind", "checked", "numerical"]
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -26,6 +29,20 @@ _ARC_LENGTHS = {
     "s": ((), "one arc length (for several, use the `_batched` method)"),
     "s_ps": (("points",), "one arc length per point"),
 }
+
+
+def bind(function: Callable, module: eqx.Module) -> Any:
+    """Equinox's bound method, copied from a template: making one takes longer than most kernels."""
+    template = _template(function)
+    return assemble(type(template), **vars(template) | {"__self__": module})
+
+
+@functools.cache
+def _template(function: Callable) -> Any:
+    class Holder(eqx.Module):
+        method = function
+
+    return Holder().method
 
 
 def checked(robot: Any, name: str, value: Any) -> Any:
