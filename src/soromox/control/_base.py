@@ -52,9 +52,11 @@ class ClosedFormModelBasedController(BaseController):
     """The sum of a model-based term and a feedback term. Each is zero unless overridden."""
 
     def model_based_term(self, system_state: SystemState) -> Output:
+        """The part of the input that the model predicts."""
         return jnp.zeros(self.robot.num_actuators), None
 
     def error_based_feedback_term(self, system_state: SystemState) -> Output:
+        """The part of the input that answers the error, and the rate of the controller's state."""
         return jnp.zeros(self.robot.num_actuators), None
 
     def __call__(self, system_state: SystemState) -> Output:

@@ -68,10 +68,12 @@ class ActuationSpaceDynamics(TransformedDynamics):
 
     @numerical
     def actuated_coordinates(self, q: Coordinates) -> Float[Array, " channels"]:
+        """The actuators' own coordinates."""
         return self.robot.actuator_coordinates(q)
 
     @numerical
     def unactuated_coordinates(self, q: Coordinates) -> Float[Array, " unactuated"]:
+        """H q."""
         return self.H_unactuated @ q
 
     @numerical

@@ -36,6 +36,7 @@ class SoftRobot(ActuatedRobot):
         """The same robot with other body parameters of the same shapes."""
 
     def update_params(self, **updates: Any) -> Self:
+        """The same robot with these fields of its params changed."""
         return self.with_params(self.params.replace(**updates))
 
     def with_masses(self, *masses: PointMass) -> Self:
@@ -71,6 +72,7 @@ class SoftRobot(ActuatedRobot):
 
     @numerical
     def inertia_matrix(self, q: Coordinates) -> Matrix:
+        """M, payloads included."""
         return _dynamics.mass_matrix(self._chain(), self._swept(q))
 
     @numerical
@@ -98,18 +100,22 @@ class SoftRobot(ActuatedRobot):
 
     @numerical
     def damping_matrix(self, q: Coordinates) -> Matrix:
+        """D, of the body and the passive elements."""
         return _springs.damping_matrix(self._chain()) + self.passive_damping_matrix(q)
 
     @numerical
     def elastic_force(self, q: Coordinates) -> Coordinates:
+        """τ_el = ∂U_el/∂q."""
         return _springs.elastic_force(self._chain(), q) + self.passive_elastic_force(q)
 
     @numerical
     def potential_force(self, q: Coordinates) -> Coordinates:
+        """G + τ_el."""
         return self.gravitational_force(q) + self.elastic_force(q)
 
     @numerical
     def kinetic_energy(self, q: Coordinates, qd: Coordinates) -> Scalar:
+        """½ q̇ᵀ M q̇ [J]."""
         return qd @ self._inertial_force(q, qdd=qd) / 2
 
     @numerical
@@ -119,14 +125,17 @@ class SoftRobot(ActuatedRobot):
 
     @numerical
     def elastic_energy(self, q: Coordinates) -> Scalar:
+        """U_el [J], of the body and the passive elements."""
         return _springs.elastic_energy(self._chain(), q) + self.passive_elastic_energy(q)
 
     @numerical
     def potential_energy(self, q: Coordinates) -> Scalar:
+        """U_g + U_el [J]."""
         return self.gravitational_energy(q) + self.elastic_energy(q)
 
     @numerical
     def total_energy(self, q: Coordinates, qd: Coordinates) -> Scalar:
+        """Kinetic plus potential [J]."""
         return self.kinetic_energy(q, qd) + self.potential_energy(q)
 
     def forward_dynamics(

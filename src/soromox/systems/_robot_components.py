@@ -56,10 +56,12 @@ class ActuatedRobot(KinematicRobot):
 
     @numerical
     def actuator_coordinates(self, q: Coordinates) -> Channels:
+        """What each channel's effort works on, such as a length or a volume."""
         return jnp.concatenate([jnp.zeros(0), *(a.coordinates(self, q) for a in self.actuators)])
 
     @numerical
     def actuator_velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
+        """The rates of `actuator_coordinates`."""
         return jnp.concatenate([jnp.zeros(0), *(a.velocities(self, q, qd) for a in self.actuators)])
 
     @numerical
@@ -119,14 +121,17 @@ class ActuatedRobot(KinematicRobot):
 
     @numerical
     def passive_elastic_force(self, q: Coordinates) -> Coordinates:
+        """The passive elements' share of τ_el."""
         return self._passive_sum("elastic_force", q, q.shape)
 
     @numerical
     def passive_damping_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
+        """The passive elements' share of D."""
         return self._passive_sum("damping_matrix", q, 2 * q.shape)
 
     @numerical
     def passive_elastic_energy(self, q: Coordinates) -> Scalar:
+        """The passive elements' share of U_el."""
         return self._passive_sum("elastic_energy", q, ())
 
     def with_effort_model(self, index: int, model: EffortModel) -> Self:
@@ -140,18 +145,22 @@ class ActuatedRobot(KinematicRobot):
         return self._with_component("actuators", index, actuator.with_effort_model(model))
 
     def with_actuator_params(self, index: int, params: Any) -> Self:
+        """The same robot with other params for one actuator."""
         actuator = self._component("actuators", index).with_params(params)
         return self._with_component("actuators", index, actuator)
 
     def update_actuator_params(self, index: int, **updates: Any) -> Self:
+        """The same robot with these fields of one actuator's params changed."""
         params = self._component("actuators", index).params
         return self.with_actuator_params(index, params.replace(**updates))
 
     def with_passive_element_params(self, index: int, params: Any) -> Self:
+        """The same robot with other params for one passive element."""
         element = self._component("passive_elements", index).with_params(params)
         return self._with_component("passive_elements", index, element)
 
     def update_passive_element_params(self, index: int, **updates: Any) -> Self:
+        """The same robot with these fields of one passive element's params changed."""
         params = self._component("passive_elements", index).params
         return self.with_passive_element_params(index, params.replace(**updates))
 

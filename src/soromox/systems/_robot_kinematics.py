@@ -89,6 +89,7 @@ class KinematicRobot(DynamicalSystem):
 
     @numerical
     def forward_kinematics_batched(self, q: Coordinates, s_ps: Points) -> Array:
+        """The pose at each of the arc lengths `s_ps`."""
         return map_over(lambda s: self.forward_kinematics(q, s), s_ps)
 
     @numerical
@@ -103,42 +104,50 @@ class KinematicRobot(DynamicalSystem):
 
     @numerical
     def jacobian_inertialframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+        """From q̇ to the angular velocity and the velocity of the point at `s`, in world axes."""
         return self._frame(q, s).inertial_jacobian()
 
     @numerical
     def jacobian_bodyframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+        """From q̇ to the twist g⁻¹ġ of the section at `s`."""
         return self._frame(q, s).body_jacobian()
 
     @numerical
     def jacobian_and_time_derivative_inertialframe(
         self, q: Coordinates, qd: Coordinates, s: ArrayLike
     ) -> tuple[Jacobian, Jacobian]:
+        """(J, J̇) of the inertial Jacobian."""
         return jax.jvp(lambda q: self._frame(q, s).inertial_jacobian(), (q,), (qd,))
 
     @numerical
     def jacobian_and_time_derivative_bodyframe(
         self, q: Coordinates, qd: Coordinates, s: ArrayLike
     ) -> tuple[Jacobian, Jacobian]:
+        """(J, J̇) of the body Jacobian."""
         return jax.jvp(lambda q: self._frame(q, s).body_jacobian(), (q,), (qd,))
 
     @numerical
     def jacobian_inertialframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        """The inertial Jacobian at each of `s_ps`."""
         return map_over(lambda s: self.jacobian_inertialframe(q, s), s_ps)
 
     @numerical
     def jacobian_bodyframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        """The body Jacobian at each of `s_ps`."""
         return map_over(lambda s: self.jacobian_bodyframe(q, s), s_ps)
 
     @numerical
     def jacobian_and_time_derivative_inertialframe_batched(
         self, q: Coordinates, qd: Coordinates, s_ps: Points
     ) -> tuple[Jacobians, Jacobians]:
+        """The inertial (J, J̇) at each of `s_ps`."""
         return map_over(lambda s: self.jacobian_and_time_derivative_inertialframe(q, qd, s), s_ps)
 
     @numerical
     def jacobian_and_time_derivative_bodyframe_batched(
         self, q: Coordinates, qd: Coordinates, s_ps: Points
     ) -> tuple[Jacobians, Jacobians]:
+        """The body (J, J̇) at each of `s_ps`."""
         return map_over(lambda s: self.jacobian_and_time_derivative_bodyframe(q, qd, s), s_ps)
 
     jacobian = jacobian_inertialframe
