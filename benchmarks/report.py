@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from . import accuracy
+from . import accuracy, contact
 from .robots import LENGTH, ROBOTS
 from .rollouts import UpstreamSetting
+from .statics import WORKSPACE
 from .workloads import MEMORY_BATCH, WORKLOADS
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -38,15 +39,22 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
             "Workload | Robot | Peer | Ours | Ratio | Goal | Deviation",
             _ratios(ours, peers, faults),
         ),
-        _table("Robot | Upstream's best setting | Ours | Our tip error", _settings(ours, peers)),
+        _table(
+            "Robot | Upstream's best setting | Ours | Our tip error | With default arguments",
+            _settings(ours, peers),
+        ),
         _table("Limit | Measured | At most", _limits(ours)),
         _table(
             "Robot | Operations per evaluation | One robot, of one core's peak | Batch, of all",
             _efficiency(ours),
         ),
         _table(
-            "Falling rod | Time to 10 mm | To 3 mm | To 1 mm | To 0.1 mm | Sag, from ours",
+            "Falling rod | Time to 10 mm | To 3 mm | To 1 mm | Sag, from ours",
             _falls(curves, ours, peers, faults),
+        ),
+        _table(
+            "Tentacle wrapping a cylinder | Time for 3 s | Times real time | Goal | Tip error, RMS",
+            _wraps(ours, peers),
         ),
     ]
     return "\n\n".join(filter(None, sections)), faults
@@ -117,18 +125,32 @@ def _settings(ours: dict, peers: dict):
         if (our := ours.get(f"rollout/{robot}")) and (peer := peers.get(f"rollout/{robot}")):
             knob, value = our["setting"]
             upstream = UpstreamSetting(*peer["setting"]).describe()
-            yield [robot, upstream, f"`{knob}={value:.3g}`", f"{1e3 * our['error']:.2g} mm"]
+            row = [robot, upstream, f"`{knob}={value:.3g}`", f"{1e3 * our['error']:.2g} mm"]
+            plain = ours.get(f"default/{robot}")
+            text = plain and f"{_time(plain['seconds'])}, {1e3 * plain['error']:.1g} mm"
+            yield [*row, text or ""]
 
 
 def _limits(ours: dict):
-    for name, label in (("one", "forward dynamics"), ("rollout", "rollout")):
+    for name, key, label, limit in (
+        ("one", "seconds", "forward dynamics", 13),
+        ("default", "seconds", "rollout with default arguments", 13),
+        ("rollout", "seconds", "rollout at the best setting", 13),
+        ("one", "compile", "compiling forward dynamics", 2),
+        ("start", "seconds", "process start to first trajectory", 2),
+    ):
         small, large = (ours.get(f"{name}/{robot}") for robot in ("pcs2", "pcs20"))
-        for key, kind, limit in (("seconds", "run", 13), ("compile", "compile", 2)):
-            if small and large:
-                growth = large[key] / small[key]
-                text = f"{_time(small[key])} to {_time(large[key])}: {_number(growth)}×"
-                title = f"2 to 20 segments, {label}, {kind} time"
-                yield [title, _marked(text, growth <= limit), f"{limit}×"]
+        if small and large:
+            growth = large[key] / small[key]
+            text = f"{_time(small[key])} to {_time(large[key])}: {_number(growth)}×"
+            yield [f"2 to 20 segments, {label}", _marked(text, growth <= limit), f"{limit}×"]
+    if solve := ours.get("equilibrium/pcs2"):
+        steps = solve["seconds"] / solve["step"]
+        text = _marked(f"{_time(solve['seconds'])}: {_number(steps)} time steps", steps <= 50)
+        yield ["Static solve from straight, 2 segments", text, "50 time steps"]
+    if sweep := ours.get("workspace/pcs2"):
+        text = _marked(_time(sweep["seconds"]), sweep["seconds"] <= 10)
+        yield [f"Workspace of {WORKSPACE:,} equilibria", text, "10 s"]
     for case, title in (
         ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
         ("memory_gradient/pcs2", "Peak memory, gradient of a 10 s rollout"),
@@ -157,11 +179,24 @@ def _falls(curves: dict, ours: dict, peers: dict, faults: list[str]):
     our_sag = ours.get("fall_converged/pcs80", {}).get("sag")
     for label, points in curves.items():
         row = [label]
-        for level in (1e-2, 3e-3, 1e-3, 1e-4):
+        for level in (1e-2, 3e-3, 1e-3):
             times = [seconds for seconds, error in points if error <= level]
-            row.append(_time(min(times)) if times else "not run")
+            row.append(_time(min(times)) if times else "not reached")
         sag = peers.get(accuracy.CODES[label].converged, {}).get("sag")
         distance = np.linalg.norm(np.subtract(sag, our_sag)) if sag and our_sag else None
         if distance is not None and not distance <= SAG_BOUND:
             faults.append(f"{label}: the static sag differs from ours by {distance:.2g} m.")
         yield [*row, "" if distance is None else f"{1e3 * distance:.1f} mm"]
+
+
+def _wraps(ours: dict, peers: dict):
+    for side, goal in ((ours, contact.GOAL), (peers, 0)):
+        for trial in side.get("wrap/tentacle", {}).get("trials", ()):
+            pace = contact.DURATION / trial["seconds"]
+            speed = _marked(f"{_number(pace)}×", pace >= goal), f"{goal}×" if goal else ""
+            yield [
+                trial["label"],
+                _time(trial["seconds"]),
+                *speed,
+                f"{1e3 * trial['error']:.2g} mm",
+            ]

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import closed_loop, peers, rollouts
+from . import closed_loop, contact, peers, rollouts, statics
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
 from .rollouts import TIP_ERROR, UPSTREAM_BEST, OurSetting, from_rest, rms_distance, trial
 from .timing import best_time, measure
@@ -99,6 +99,13 @@ def rollout(robot):
     trials = rollouts.search(robot, rollouts.our_ladders(), converged, budget=0.03)
     best = trial(robot, min(trials, key=lambda t: t["seconds"])["setting"])
     return best | {"result": converged, "error": rms_distance(best["result"], converged)}
+
+
+@workload(sides=OURS)
+def default(robot):
+    measured = measure(lambda u: from_rest(robot, u), robot.u)
+    error = rms_distance(robot.tip_path(measured.pop("result")), rollouts.converged_path(robot))
+    return measured | {"error": error}
 
 
 @workload(
@@ -264,6 +271,27 @@ def fall_mujoco(_):
 @workload(robots=("rod",), sides=PEERS)
 def fall_pyelastica(_):
     return peers.elastica_trials()
+
+
+# Statics, which upstream lacks
+
+
+@workload(robots=("pcs2",), sides=OURS)
+def equilibrium(robot):
+    return statics.one(robot)
+
+
+@workload(robots=("pcs2",), sides=OURS)
+def workspace(robot):
+    return statics.workspace(robot)
+
+
+# Contact
+
+
+@workload(robots=("tentacle",))
+def wrap(_):
+    return {"trials": contact.mujoco_trials() if UPSTREAM else contact.our_trials()}
 
 
 # Limits of the machine
