@@ -165,7 +165,7 @@ class Surface:
     def stiffness(self) -> Scalar:
         """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
 
-        Those are 20 EI/L², with the EI of each segment, and three times the body's weight.
+        It is sized for 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest.
         """
         chain, L = self.chain, self.robot.length
         springs = chain.split(
@@ -180,12 +180,11 @@ class Surface:
         EI = jnp.where(turn > 0, chain.segment_length / jnp.where(turn > 0, turn, 1.0), 0.0)
         parts = [*chain.runs, chain.masses]
         mass = sum(p.inertia.mass.sum() for p in parts if p is not None and p.inertia is not None)
-        force = 20 * EI / L**2 + 3 * mass * jnp.maximum(norm(chain.gravity), 9.81)
+        force = 50 * EI.max() / L**2 + 3 * mass * jnp.maximum(norm(chain.gravity), 9.81)
         # A point that is δ deep in a rod of radius r meets the force k · 4/3 · δ √(2 r δ).
-        area = (
-            4 / 3 * _DESIGN_DEPTH * math.sqrt(2 * _DESIGN_DEPTH) * self._radii().mean(axis=1) ** 2
-        )
-        return jnp.max(jnp.where(area > 0, force / jnp.where(area > 0, area, 1.0), 0.0))
+        r = self._radii().mean(axis=1)
+        depth = _DESIGN_DEPTH * jnp.min(jnp.where(r > 0, r, L))
+        return force / (4 / 3 * math.sqrt(2 / _DESIGN_DEPTH) * depth**2)
 
     def _ends(self, q: Coordinates) -> list[tuple[Pose, Pose, Motion]]:
         """Of each element: its base in the world, its child, and its `motions`."""

@@ -1,0 +1,131 @@
+"""A hanging tentacle that a tendon wraps round a cylinder, until its tip presses on its own body.
+
+MuJoCo's rod has no tendons. It gets the moment that a tendon applies at the tip, which bends it
+alike but does not shorten it, so the two motions resemble each other without being equal. Under
+that moment it flutters out of its plane, so it is put back there between steps.
+"""
+
+import time
+
+import numpy as np
+
+from .rollouts import rms_distance
+from .timing import measure
+
+DURATION, SAVE_DT = 3.0, 0.01  # s
+SEGMENTS, LENGTH, RADIUS, OFFSET = 8, 0.4, 0.008, 0.006  # lengths in m
+YOUNG_MODULUS, DENSITY, DAMPING, FRICTION = 1e6, 1000.0, 1e4, 0.5
+CENTER, CYLINDER_RADIUS = (0.18, 0.036), 0.025  # m; gravity is along x, and the tendon at +y
+TENSION = 30.0  # N
+ELEMENTS = 24  # of MuJoCo's rod
+GOAL = 10  # times real time
+
+
+def tension(t, xp=np):
+    return TENSION * xp.tanh(t / 1.5) ** 2
+
+
+def scene(resolution: int | None = None):
+    from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
+    from soromox.environment import Capsule, Contact
+    from soromox.systems import PCS, PCSParams
+
+    ones = np.ones(SEGMENTS)
+    params = PCSParams(
+        length=LENGTH / SEGMENTS * ones,
+        radius=RADIUS * ones,
+        density=DENSITY * ones,
+        young_modulus=YOUNG_MODULUS * ones,
+        shear_modulus=YOUNG_MODULUS / 3 * ones,
+        material_damping_coefficient=DAMPING,
+        reference_strain=[0, 0, 0, 1, 0, 0] * SEGMENTS,
+        base_pose=[1, 0, 0, 0, 0, 0, 0],
+        gravity=[9.81, 0, 0],
+    )
+    routing = ThreadlikeRouting.linear(intercept=[0, OFFSET, 0], end_segment_index=SEGMENTS - 1)
+    cylinder = Capsule([*CENTER, -0.1], [*CENTER, 0.1], CYLINDER_RADIUS)
+    robot = PCS(params, actuators=ThreadlikeActuator.tendons(routing))
+    return robot, Contact(cylinder, friction=FRICTION, self_contact=True, resolution=resolution)
+
+
+def our_trials() -> list[dict]:
+    """With every default. The error is against three times the cells, at a tight tolerance."""
+    import jax
+    import jax.numpy as jnp
+
+    from soromox.systems import SystemState
+
+    def tip_path(y, resolution=None, tolerance=None):
+        robot, contact = scene(resolution)
+        options = dict(t1=DURATION, save_dt=SAVE_DT, loads=contact, tolerance=tolerance)
+        path = robot.rollout_to(SystemState(0.0, y), lambda t: tension(t[None], jnp), **options)
+        q = path.y[:, : robot.num_dofs]
+        return jax.vmap(robot.forward_kinematics_tips)(q)[:, -1, :3, 3]
+
+    at_rest = np.zeros(12 * SEGMENTS)
+    measured = measure(tip_path, at_rest)
+    error = rms_distance(measured["result"], tip_path(at_rest, 12, 1e-6))
+    return [measured | {"error": error, "label": f"Ours, {SEGMENTS} segments, default settings"}]
+
+
+def mujoco_trials() -> list[dict]:
+    """The error is against much shorter steps. With more elements, neighbours would collide."""
+    converged = mujoco_wrap(ELEMENTS, 100, repeats=1)["result"]
+    trials = {substeps: mujoco_wrap(ELEMENTS, substeps) for substeps in (1, 5, 20)}
+    return [
+        trial
+        | {
+            "error": rms_distance(trial["result"], converged),
+            "label": f"MuJoCo, {ELEMENTS} elements, steps of {1e3 * SAVE_DT / substeps:g} ms",
+        }
+        for substeps, trial in trials.items()
+    ]
+
+
+def mujoco_wrap(elements: int, substeps: int, repeats: int = 3) -> dict:
+    """The result is the tip path. Only the time inside `mj_step` counts."""
+    import mujoco
+
+    x = (np.arange(elements + 1) - 0.5) * LENGTH / (elements - 0.5)
+    mass = DENSITY * np.pi * RADIUS**2 * (x[1] - x[0]) * x.size
+    model = mujoco.MjModel.from_xml_string(f"""
+        <mujoco>
+          <option timestep="{SAVE_DT / substeps}" integrator="discrete" tolerance="1e-6"
+                  gravity="9.81 0 0"/>
+          <worldbody>
+            <geom type="capsule" size="{CYLINDER_RADIUS} 0.1" pos="{CENTER[0]} {CENTER[1]} 0"
+                  friction="{FRICTION}" solref="0.002 1" solimp="0.99 0.999 0.001"/>
+            <flexcomp name="rod" type="direct" dim="1" radius="{RADIUS}" mass="{mass}"
+                      point="{" ".join(f"{position} 0 0" for position in x)}">
+              <pin id="0 1"/>
+              <edge equality="true" solref="0.001 1" solimp="0.99 0.999 0.001"/>
+              <elasticity young="{YOUNG_MODULUS}" shear="{YOUNG_MODULUS / 3}"
+                          damping="{3 * DAMPING / YOUNG_MODULUS}" section="circle"/>
+              <contact selfcollide="auto" friction="{FRICTION}" solref="0.002 1"
+                       solimp="0.99 0.999 0.001"/>
+            </flexcomp>
+          </worldbody>
+        </mujoco>""")
+    data = mujoco.MjData(model)
+    slides = model.jnt_dofadr[model.body_jntadr[model.flex_vertbodyid[2:]]][:, None] + np.arange(3)
+    places = model.jnt_qposadr[model.body_jntadr[model.flex_vertbodyid[2:]]][:, None] + np.arange(3)
+
+    steps = round(DURATION / SAVE_DT) * substeps
+    path = np.zeros((steps + 1, 3))
+
+    def run() -> float:
+        mujoco.mj_resetData(model, data)
+        seconds = 0.0
+        for row in path[1:]:
+            edge = np.diff(data.qpos[places[-2:]], axis=0)[0] + [x[1] - x[0], 0, 0]
+            push = tension(data.time) * OFFSET * np.array([-edge[1], edge[0], 0]) / (edge @ edge)
+            data.qfrc_applied[slides[-2:]] = [-push, push]
+            data.qvel[slides[:, 2]] = data.qpos[places[:, 2]] = 0
+            start = time.perf_counter()
+            mujoco.mj_step(model, data)
+            seconds += time.perf_counter() - start
+            row[:] = data.qpos[places[-1]]
+        return seconds
+
+    seconds = min(run() for _ in range(repeats))
+    return {"seconds": seconds, "result": path[::substeps] + [LENGTH, 0, 0]}
