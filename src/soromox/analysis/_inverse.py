@@ -65,7 +65,15 @@ def inverse_statics(
     goal = _Goal(balance, target, robot.length if s is None else as_arc_length(robot, s))
     if u0 is None and any(map(_is_wound, robot.actuators)):
         u0 = _taut_start(frozen(goal))
-    return _reach(goal, as_vector(robot, "u0", u0, "u"), np.bool_(u0 is not None))
+    start = _rest(robot) if u0 is None else as_vector(robot, "u0", u0, "u")
+    return _reach(goal, start, np.bool_(u0 is not None))
+
+
+def _rest(robot: SoftRobot) -> Channels:
+    """No input; but half the range for an HSA, whose rods may have no stiffness until twisted."""
+    if isinstance(robot, PlanarHSA) and robot.structure.consider_underactuation:
+        return (robot.params.rod_height * robot.params.phi_max).ravel() / 2
+    return as_vector(robot, "u", None)
 
 
 class _Goal(NamedTuple):
@@ -98,7 +106,8 @@ class _Point(NamedTuple):
     q: Coordinates
     ramped: Bool[Array, ""]
     distance: Scalar
-    unit: Scalar  # ε over the stage's number: 1 for efforts that turn the body by about a radian
+    effort: Scalar  # its square
+    unit: Scalar  # ε over the stage's number: the square of the point's motion per effort, at first
     sway: Channels  # how far a unit of each input moves the body
 
 
@@ -150,8 +159,9 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
 
         (J, E, Q), ((miss, effort, q), found) = jax.jacfwd(outcome, has_aux=True)(u)
         weights = jnp.sum(Q * (motion @ Q), axis=0)
-        unit = jnp.where(last.unit > 0, last.unit, jnp.nan_to_num(weights.sum() / jnp.sum(E**2)))
-        point = _Point(q, jnp.array(False), jnp.linalg.norm(miss), unit, jnp.sqrt(weights))
+        unit = jnp.nan_to_num((jnp.sum(J**2) + _tolerance() * weights.sum()) / jnp.sum(E**2))
+        unit, distance = jnp.where(last.unit > 0, last.unit, unit), jnp.linalg.norm(miss)
+        point = _Point(q, jnp.array(False), distance, effort @ effort, unit, jnp.sqrt(weights))
         root = jnp.sqrt(stage * unit)
         r, J = jnp.concatenate([miss, root * effort]), jnp.vstack([J, root * E])
         cost, model = Quadratic.of(r, J, weights, point)
@@ -170,7 +180,8 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
 
     def unfinished(state: tuple) -> Array:
         _, point, stage = state
-        return (point.distance > precision(9 / 16)) & (stage > precision(7 / 8))
+        penalty = stage * jnp.clip(point.unit * point.effort, 1.0, 1 / precision(1))
+        return (point.distance > precision(9 / 16)) & (penalty > precision(7 / 8))
 
     def attempt(state: tuple) -> tuple:
         count, best = state
@@ -190,7 +201,7 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
         count, (_, point, _) = state
         return (count == 0) | (~given & (count <= _RESTARTS) & (point.distance > _tolerance()))
 
-    rest = _Point(jnp.zeros(robot.num_dofs), jnp.array(True), zero + np.inf, zero, 0 * u0)
+    rest = _Point(jnp.zeros(robot.num_dofs), jnp.array(True), zero + np.inf, zero, zero, 0 * u0)
     return jax.lax.while_loop(missed, attempt, (0, (u0, rest, zero)))[1]
 
 
