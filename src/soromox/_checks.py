@@ -89,10 +89,24 @@ def as_count(name: str, value: Any) -> int:
     return count
 
 
+def as_switch(name: str, value: Any) -> bool:
+    """A yes or a no. A string such as "false" is refused rather than read as true."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise TypeError(f"`{name}` must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def as_shaped(name: str, value: Any, shape: Sequence[int | str], meaning: str = "") -> Array:
     """`as_float`, then `check_shape`."""
     array = as_float(name, value)
     check_shape(name, array, shape, meaning)
+    return array
+
+
+def as_finite(name: str, value: Any, shape: Sequence[int | str], meaning: str = "") -> Array:
+    """`as_shaped`, then `check_finite`."""
+    array = as_shaped(name, value, shape, meaning)
+    check_finite(name, array)
     return array
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox._checks import (
     as_count,
+    as_finite,
     as_float,
     as_numbers,
     as_shaped,
@@ -41,6 +42,7 @@ class PIDControllerState(eqx.Module):
 
     def __init__(self, integral_error: ArrayLike) -> None:
         self.integral_error = as_float("integral_error", integral_error)
+        check_finite("integral_error", self.integral_error)
 
     @classmethod
     def zero(cls, num_dofs: int) -> Self:
@@ -70,7 +72,12 @@ class PIDControl(Module):
     ) -> None:
         self.Kp, self.Ki, self.Kd = map(as_gain, _GAINS, (Kp, Ki, Kd))
         self.gamma, self._saturation = as_gain("gamma", gamma), hold(saturation_fn)
-        if not callable(saturation_fn) and saturation_fn not in (None, "identity", "tanh"):
+        is_known = isinstance(saturation_fn, str | None) and saturation_fn in (
+            None,
+            "identity",
+            "tanh",
+        )
+        if not (is_known or callable(saturation_fn)):
             raise ValueError(
                 "`saturation_fn` must be None, 'identity', 'tanh' or a function of the error; "
                 f"got {saturation_fn!r}."
@@ -85,9 +92,9 @@ class PIDControl(Module):
     def __call__(
         self, e: ArrayLike, ed: ArrayLike, integral_error: ArrayLike
     ) -> tuple[Error, Error]:
-        e = as_shaped("e", e, ("size",))
-        ed = as_shaped("ed", ed, e.shape, "like `e`")
-        integral = as_shaped("integral_error", integral_error, e.shape, "like `e`")
+        e = as_finite("e", e, ("size",))
+        ed = as_finite("ed", ed, e.shape, "like `e`")
+        integral = as_finite("integral_error", integral_error, e.shape, "like `e`")
         self._check_size(len(e))
         terms = map(apply_gain, _GAINS, (self.Kp, self.Ki, self.Kd), (e, integral, ed))
         return sum(terms, jnp.zeros_like(e)), self._saturated(e)

@@ -2,6 +2,7 @@
 
 import enum
 
+from soromox._checks import check_type
 from soromox.coordinate_transformations._common import actuation_at_rest, rank_of
 from soromox.systems import SoftRobot
 
@@ -20,6 +21,7 @@ def analyze_actuation_matrix(
     robot: SoftRobot,
 ) -> tuple[ActuationScenario, tuple[int, int], int | None]:
     """`(scenario, (n, m), rank)` of A(0). The rank is None if the robot's parameters are traced."""
+    check_type("robot", robot, SoftRobot)
     A = actuation_at_rest(robot)
     n, m = A.shape
     if m == n:

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from soromox._checks import check_type
+from soromox._checks import as_switch, check_type
 from soromox.control import _assumptions, _laws
 from soromox.control._base import BaseController, Channels
 from soromox.control._pid import PIDControl
@@ -61,7 +61,7 @@ class PIDController(ActuationSpaceBaseController, _laws.Space):
             space,
             pid_control,
         )
-        if reference_in_configuration_space:
+        if as_switch("reference_in_configuration_space", reference_in_configuration_space):
             self.reference_trajectory = space.convert_reference_trajectory(reference)
             self.reference_trajectory_config_space = reference
         elif self._needs_desired_configuration:

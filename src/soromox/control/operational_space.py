@@ -77,7 +77,8 @@ class ImpedanceControlTracker(OperationalSpaceBaseController):
         D_x: ArrayLike,
         feedback_linearization: FeedbackLinearizationMode = "full",
     ) -> None:
-        if feedback_linearization not in (modes := get_args(FeedbackLinearizationMode)):
+        modes = get_args(FeedbackLinearizationMode)
+        if not isinstance(feedback_linearization, str) or feedback_linearization not in modes:
             raise ValueError(
                 f"`feedback_linearization` must be one of {modes}; got {feedback_linearization!r}."
             )

@@ -13,7 +13,9 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from soromox._checks import (
     as_argument,
     as_count,
+    as_finite,
     as_shaped,
+    as_switch,
     check_entries,
     check_finite,
     check_shape,
@@ -23,7 +25,7 @@ from soromox._params import copy_with
 from soromox.coordinate_transformations._common import Module, hold, release
 from soromox.coordinate_transformations._orientations import ORIENTATIONS, as_representation
 from soromox.geometry import so3
-from soromox.geometry.rotations import RotationRepresentation
+from soromox.geometry.rotations import RotationRepresentation, _check_independent
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit
 
@@ -86,7 +88,8 @@ class ReferenceTrajectory(Module):
         if x_des_ts is None and x_des_fn is None:
             raise ValueError("Give the samples `x_des_ts` or the function `x_des_fn`; got neither.")
         self.ts = _as_times(ts)
-        self.n_points, self.is_planar = as_count("n_points", n_points), bool(is_planar)
+        self.n_points = as_count("n_points", n_points)
+        self.is_planar = as_switch("is_planar", is_planar)
         check_entries("n_points", self.n_points, self.n_points > 0, "positive")
         self.rotation_representation = (
             None if rotation_representation is None else as_representation(rotation_representation)
@@ -104,6 +107,10 @@ class ReferenceTrajectory(Module):
             if function is not None:
                 sizes[f"{name}_fn"] = _size_of(f"{name}_fn", function)
         self._sizes = self._agreed(sizes)
+        is_6d = self.rotation_representation is RotationRepresentation.ROTATION_MATRIX_6D
+        if is_6d and self._holds_rotations and x_des_ts is not None and not is_traced(x_des_ts):
+            poses = np.asarray(self._samples[0]).reshape(len(self.ts), self.n_points, -1)
+            _check_independent("x_des_ts", poses[..., :6])
 
     x_des_fn, xd_des_fn, xdd_des_fn = map(_function_property, range(3))
     x_des_ts, xd_des_ts, xdd_des_ts = map(_samples_property, range(3))
@@ -164,6 +171,7 @@ class ReferenceTrajectory(Module):
 def as_time(t: Any) -> Scalar:
     t = as_argument("t", t)
     check_shape("t", t, (), "one time (for several, use `jax.vmap`)")
+    check_finite("t", t)
     return t
 
 
@@ -201,9 +209,7 @@ def _as_times(ts: Any) -> Float[Array, " time"]:
 
 
 def _as_samples(name: str, value: Any, count: int) -> Samples:
-    samples = as_shaped(name, value, (count, "dim"), "one row for each of `ts`")
-    check_finite(name, samples)
-    return samples
+    return as_finite(name, value, (count, "dim"), "one row for each of `ts`")
 
 
 def _size_of(name: str, function: Any) -> int:
@@ -212,4 +218,11 @@ def _size_of(name: str, function: Any) -> int:
             f"`{name}` must be a function of time; got {type(function).__name__}. Samples go to "
             f"`{name.removesuffix('fn')}ts`."
         )
-    return jax.eval_shape(lambda t: as_shaped(f"{name}(t)", function(t), ("dim",)), 0.0).size
+    try:
+        return jax.eval_shape(lambda t: as_shaped(f"{name}(t)", function(t), ("dim",)), 0.0).size
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise TypeError(
+            f"`{name}` must be traceable by JAX, but it needs the value of t. Use `jax.numpy` in "
+            f"place of `numpy` and `math`, and `jnp.where` in place of `if`; or give samples as "
+            f"`{name.removesuffix('fn')}ts`."
+        ) from error

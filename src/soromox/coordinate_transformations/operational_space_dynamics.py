@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import (
+    as_finite,
     as_float,
     as_numbers,
-    as_shaped,
     check_finite,
     check_type,
     is_traced,
@@ -142,8 +142,8 @@ class OperationalSpaceDynamics(TransformedDynamics):
         """`[log(R_d Rᵀ), p_d − p]` of every point, from whole poses. A planar angle is wrapped."""
         shape, meaning = (self.n_points * self.n_pose_dim,), "the full pose of every point, flat"
         return self._pose_error(
-            as_shaped("pose_current", pose_current, shape, meaning),
-            as_shaped("pose_desired", pose_desired, shape, meaning),
+            as_finite("pose_current", pose_current, shape, meaning),
+            as_finite("pose_desired", pose_desired, shape, meaning),
         )
 
     def compute_task_pose_error(self, pose_current: ArrayLike, pose_desired: ArrayLike) -> Vector:

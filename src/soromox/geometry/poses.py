@@ -1,11 +1,11 @@
 """Poses as vectors, `[θ, x, y]` and `[qw, qx, qy, qz, x, y, z]`, and as homogeneous matrices."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox.geometry import rotations, se3
+from soromox.geometry._boundary import checked_jit
 
 __all__ = [
     "planar_pose_to_transform",
@@ -15,7 +15,7 @@ __all__ = [
 ]
 
 
-@jax.jit
+@checked_jit
 def planar_pose_to_transform(pose: Float[Array, "3"]) -> Float[Array, "3 3"]:
     """From `[θ, x, y]`."""
     theta, x, y = as_shaped("pose", pose, (3,), "[theta, x, y]")
@@ -23,21 +23,21 @@ def planar_pose_to_transform(pose: Float[Array, "3"]) -> Float[Array, "3 3"]:
     return jnp.array([[c, -s, x], [s, c, y], [0, 0, 1]])
 
 
-@jax.jit
+@checked_jit
 def transform_to_planar_pose(transform: Float[Array, "3 3"]) -> Float[Array, "3"]:
     """To `[θ, x, y]`, with θ in [−π, π]."""
     g = as_shaped("transform", transform, (3, 3))
     return jnp.append(jnp.arctan2(g[1, 0], g[0, 0]), g[:2, 2])
 
 
-@jax.jit
+@checked_jit
 def quaternion_pose_to_transform(pose: Float[Array, "7"]) -> Float[Array, "4 4"]:
     """From `[qw, qx, qy, qz, x, y, z]`. The quaternion is normalised; zero means no rotation."""
     pose = as_shaped("pose", pose, (7,), "[qw, qx, qy, qz, x, y, z]")
     return se3._transform(rotations.quaternion_to_matrix(pose[:4]), pose[4:])
 
 
-@jax.jit
+@checked_jit
 def transform_to_quaternion_pose(transform: Float[Array, "4 4"]) -> Float[Array, "7"]:
     """To `[qw, qx, qy, qz, x, y, z]`, with qw ≥ 0."""
     R, p = se3._parts(transform)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox._checks import as_float, as_shaped
+from soromox._checks import as_finite, as_float, as_shaped, check_entries, is_traced
+from soromox.geometry._boundary import checked_jit
 from soromox.geometry._screw import Screw, cross, skew, stumpff
 
 __all__ = [
@@ -41,7 +42,7 @@ class RotationRepresentation(enum.Enum):
     ROTATION_MATRIX_6D = "rotation_matrix_6d"
 
 
-@jax.jit
+@checked_jit
 def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
     """The rotation of a quaternion of any norm. A zero quaternion gives the identity."""
     q = as_shaped("quaternion", quaternion, (4,), "[w, x, y, z]")
@@ -49,7 +50,7 @@ def quaternion_to_matrix(quaternion: Quaternion) -> Matrix:
     return jnp.eye(3) + 2 / jnp.where(norm_sq > 0, norm_sq, 1.0) * (q[0] * K + K @ K)
 
 
-@jax.jit
+@checked_jit
 def matrix_to_quaternion(matrix: Matrix) -> Quaternion:
     """From the largest row of 4 q qᵀ, which is linear in the matrix (Shepperd's method)."""
     R = as_shaped("matrix", matrix, (3, 3))
@@ -62,7 +63,7 @@ def matrix_to_quaternion(matrix: Matrix) -> Quaternion:
     return _with_positive_scalar(row / jnp.sqrt(row @ row))
 
 
-@jax.jit
+@checked_jit
 def quaternion_to_rotation_vector(quaternion: Quaternion) -> Vector:
     """The rotation vector, of norm at most π."""
     q = _with_positive_scalar(as_shaped("quaternion", quaternion, (4,), "[w, x, y, z]"))
@@ -77,7 +78,7 @@ def quaternion_to_rotation_vector(quaternion: Quaternion) -> Vector:
     return 2 * jnp.where(small, series / w_small, jnp.arctan2(norm, w) / norm) * v
 
 
-@jax.jit
+@checked_jit
 def rotation_vector_to_quaternion(rotation_vector: Vector) -> Quaternion:
     """[cos θ/2, axis · sin θ/2], or its negative."""
     half = as_shaped("rotation_vector", rotation_vector, (3,)) / 2
@@ -85,43 +86,58 @@ def rotation_vector_to_quaternion(rotation_vector: Vector) -> Quaternion:
     return _with_positive_scalar(jnp.append(cos, sinc * half))
 
 
-@jax.jit
+@checked_jit
 def rotation_vector_to_matrix(rotation_vector: Vector) -> Matrix:
     """Rodrigues' formula."""
     omega = as_shaped("rotation_vector", rotation_vector, (3,))
     return Screw.along(jnp.append(omega, np.zeros(3))).rotation()
 
 
-@jax.jit
+@checked_jit
 def matrix_to_rotation_vector(matrix: Matrix) -> Vector:
     """The rotation vector, of norm at most π, and accurate up to a half turn."""
     return quaternion_to_rotation_vector(matrix_to_quaternion(matrix))
 
 
-@jax.jit
+@checked_jit
 def matrix_to_rotation_6d(matrix: Matrix) -> Float[Array, "6"]:
     """Column 0, then column 1."""
     return as_shaped("matrix", matrix, (3, 3)).T[:2].ravel()
 
 
-@jax.jit
 def rotation_6d_to_matrix(rotation_6d: Float[Array, "6"]) -> Matrix:
     """Gram–Schmidt on two independent columns; the first keeps its direction."""
-    x, y = as_shaped("rotation_6d", rotation_6d, (6,), "two columns").reshape(2, 3)
+    columns = as_finite("rotation_6d", rotation_6d, (6,), "two columns")
+    _check_independent("rotation_6d", columns)
+    return _orthonormalized(columns)
+
+
+def _check_independent(name: str, rotation_6d: Float[ArrayLike, "*stack 6"]) -> None:
+    if not is_traced(rotation_6d):
+        columns = np.asarray(rotation_6d)
+        x, y = columns[..., :3], columns[..., 3:]
+        area, *sides = (np.linalg.norm(v, axis=-1) for v in (np.cross(x, y), x, y))
+        valid = area > 4 * np.finfo(columns.dtype).eps * sides[0] * sides[1]
+        check_entries(name, columns, valid, "a 6D rotation of two independent columns")
+
+
+@jax.jit
+def _orthonormalized(columns: Float[Array, "6"]) -> Matrix:
+    x, y = columns.reshape(2, 3)
     x = x / jnp.sqrt(x @ x)
     y = y - (x @ y) * x
     y = y / jnp.sqrt(y @ y)
     return jnp.stack([x, y, cross(x, y)], axis=1)
 
 
-@jax.jit
+@checked_jit
 def geodesic_error(desired: Matrix, current: Matrix) -> Vector:
     """log(R_desired R_currentᵀ): the shortest turn from `current` to `desired`, in world axes."""
     R_desired = as_shaped("desired", desired, (3, 3))
     return matrix_to_rotation_vector(R_desired @ as_shaped("current", current, (3, 3)).T)
 
 
-@jax.jit
+@checked_jit
 def wrap_angle(angle: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
     """The same angle in [−π, π). One that is already there keeps every digit."""
     angle = as_float("angle", angle)

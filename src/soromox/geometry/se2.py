@@ -3,65 +3,68 @@
 Each formula is the spatial one, restricted to the xy plane.
 """
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox.geometry import poses, se3
+from soromox.geometry._boundary import checked_jit
 
 __all__ = ["adjoint", "coadjoint", "exp", "hat", "inverse", "log", "small_adjoint", "tangent"]
 
 Twist = Float[Array, "3"]
 Matrix = Float[Array, "3 3"]
 
-_POINTS = np.eye(4, dtype=np.int8)[:, [0, 1, 3]]  # planar homogeneous points among spatial ones
+# Planar homogeneous points among spatial ones.
+_POINTS: Any = np.eye(4, dtype=np.int8)[:, [0, 1, 3]]
 
 
-@jax.jit
+@checked_jit
 def hat(twist: Twist) -> Matrix:
     """[[0, −ω, v_x], [ω, 0, v_y], [0, 0, 0]]."""
     return _POINTS.T @ se3.hat(_spatial_twist(twist)) @ _POINTS
 
 
-@jax.jit
+@checked_jit
 def exp(twist: Twist) -> Matrix:
     """The motion along a twist for unit time."""
     return _POINTS.T @ se3.exp(_spatial_twist(twist)) @ _POINTS
 
 
-@jax.jit
+@checked_jit
 def log(transform: Matrix) -> Twist:
     """The twist that leads to a transform with a turn of at most π."""
     return _twist_to(poses.transform_to_planar_pose(transform))
 
 
-@jax.jit
+@checked_jit
 def inverse(transform: Matrix) -> Matrix:
     """[[Rᵀ, −Rᵀp], [0, 1]]."""
     return _POINTS.T @ se3.inverse(_spatial_transform(transform)) @ _POINTS
 
 
-@jax.jit
+@checked_jit
 def adjoint(transform: Matrix) -> Matrix:
     """Ad(g), which takes twists from the frame g to its parent."""
     return se3.adjoint(_spatial_transform(transform))[2:5, 2:5]
 
 
-@jax.jit
+@checked_jit
 def small_adjoint(twist: Twist) -> Matrix:
     """ad(ξ), the matrix of the Lie bracket."""
     return se3.small_adjoint(_spatial_twist(twist))[2:5, 2:5]
 
 
-@jax.jit
+@checked_jit
 def coadjoint(twist: Twist) -> Matrix:
     """−ad(ξ)ᵀ, which acts on wrenches and momenta."""
     return -small_adjoint(twist).T
 
 
-@jax.jit
+@checked_jit
 def tangent(twist: Twist) -> Matrix:
     """∫₀¹ exp(σ ad ξ) dσ, which takes ξ̇ to the twist ġ g⁻¹ of g = exp(ξ̂)."""
     return se3.tangent(_spatial_twist(twist))[2:5, 2:5]

@@ -1,11 +1,11 @@
 """The group of rotations in space."""
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox.geometry import _screw, rotations
+from soromox.geometry._boundary import checked_jit
 
 __all__ = ["exp", "log", "skew", "vee"]
 
@@ -13,13 +13,13 @@ Matrix = Float[Array, "3 3"]
 Vector = Float[Array, "3"]
 
 
-@jax.jit
+@checked_jit
 def skew(vector: Vector) -> Matrix:
     """The matrix of x ↦ vector × x."""
     return _screw.skew(as_shaped("vector", vector, (3,)))
 
 
-@jax.jit
+@checked_jit
 def vee(matrix: Matrix) -> Vector:
     """The vector of a skew-symmetric matrix."""
     return as_shaped("matrix", matrix, (3, 3))[np.array([2, 0, 1]), np.array([1, 2, 0])]

@@ -19,6 +19,9 @@ __all__ = ["BaseSoftRobotRenderer"]
 
 Image = UInt8[np.ndarray, "height width 3"]
 
+_MAX_PIXELS = 2**14  # along one side
+_MAX_POINTS = 10_000
+
 
 class BaseSoftRobotRenderer(abc.ABC):
     """A subclass supplies `render_frame`, and can take the geometry from `meshes`.
@@ -41,8 +44,9 @@ class BaseSoftRobotRenderer(abc.ABC):
     ) -> None:
         require("plot", "matplotlib")
         _checks.check_type("robot", robot, SoftRobot)
-        self.robot, self.num_points = robot, whole("num_points", num_points, 2)
-        self.width, self.height = whole("width", width, 1), whole("height", height, 1)
+        self.robot, self.num_points = robot, whole("num_points", num_points, 2, _MAX_POINTS)
+        self.width = whole("width", width, 1, _MAX_PIXELS)
+        self.height = whole("height", height, 1, _MAX_PIXELS)
         self.background_color = tuple(rgba("background_color", background_color)[:3].tolist())
         self.color_config = RendererColorConfig() if color_config is None else color_config
         _checks.check_type("color_config", self.color_config, RendererColorConfig)
@@ -85,14 +89,19 @@ class BaseSoftRobotRenderer(abc.ABC):
         return copies
 
     def _stage(self, ts: np.ndarray, q: np.ndarray, options: Any, accepted: Any) -> Stage:
-        if unknown := options.keys() - accepted.__optional_keys__:
-            raise TypeError(
-                f"Unexpected keyword `{min(unknown)}`. Beside those of its signature, this call "
-                f"takes {', '.join(sorted(accepted.__optional_keys__))}."
-            )
+        check_keywords(options, accepted)
         own = {"base_offsets": self.base_offsets, "color_config": self.color_config}
         given = {name: value for name, value in options.items() if value is not None}
         return Stage(Body(self.robot, self._detail()), ts, q, self.grid_spacing, own | given)
+
+
+def check_keywords(options: Any, accepted: Any) -> None:
+    """Refuse options that the `TypedDict` `accepted` does not have."""
+    if unknown := options.keys() - accepted.__optional_keys__:
+        raise TypeError(
+            f"Unexpected keyword `{min(unknown)}`. Beside those of its signature, this call "
+            f"takes {', '.join(sorted(accepted.__optional_keys__))}."
+        )
 
 
 def require(extra: str, *modules: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from soromox._checks import as_numbers
 from soromox.rendering._config import BackboneColorConfig, Palette
 
 __all__ = ["list_builtin_palettes"]
@@ -36,7 +37,7 @@ def rgba(name: str, value: Any, shape: tuple[int, ...] | None = ()) -> Colors:
     def convert(item: Any, depth: int) -> Any:
         if depth:
             return [convert(entry, depth - 1) for entry in item]
-        color: Any = item if isinstance(item, str) else tuple(map(float, item))
+        color: Any = item if isinstance(item, str) else tuple(map(float, as_numbers(name, item)))
         return to_rgba(color)
 
     try:

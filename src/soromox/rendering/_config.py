@@ -105,7 +105,7 @@ def list_builtin_themes() -> list[str]:
 
 def get_color_theme(name: str) -> RendererColorConfig:
     """A fresh copy of a built-in set of colours."""
-    if name not in _THEMES:
+    if not isinstance(name, str) or name not in _THEMES:
         raise KeyError(f"`name` must be one of {list_builtin_themes()}; got {name!r}.")
     robots, segments, base, actuators = _THEMES[name]
     backbone = BackboneColorConfig(robot_palette=robots, segment_palette=segments)

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from jaxtyping import ArrayLike
 
+from soromox._checks import as_switch, check_type
 from soromox.rendering._base import BaseSoftRobotRenderer, Image
 from soromox.rendering._body import Detail
 from soromox.rendering._config import Color, RendererColorConfig, VideoEncodingConfig
@@ -50,8 +51,12 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
 
         Add to them as to any axes, and save with `ax.figure.savefig`, as PDF or SVG too.
         """
+        from matplotlib.axes import Axes
+
         from soromox.rendering._painter import Picture
 
+        if ax is not None:
+            check_type("ax", ax, Axes)
         stage = self._still(q, options)
         return (self._picture(stage) if ax is None else Picture(stage, ax, fill=0.8)).ax
 
@@ -91,6 +96,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
             raise ValueError(
                 '`record_path` needs `mode="animation"`; got "slider". Or call `render_sequence`.'
             )
+        show = as_switch("show", show)
         stage, period = self._sequence(ts, q_ts, options), _period(interval, playback_speed)
         self._record(stage, record_path, video_config, period)
         figure, player = self._player(stage, mode, period, show)
@@ -113,6 +119,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         **options: Unpack[SequenceOptions],
     ) -> None:
         """Record a motion, as a GIF or a video by the suffix of `record_path`, or `show` it."""
+        show = as_switch("show", show)
         stage, period = self._sequence(ts, q_ts, options), _period(interval, playback_speed)
         self._record(stage, record_path, video_config, period)
         if show:
@@ -150,9 +157,11 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         return Picture(stage, ax)
 
     def _record(self, stage: Stage, path: Any, config: Any, period: float) -> None:
+        config = _PORTABLE if config is None else config
+        check_type("video_config", config, VideoEncodingConfig)
         if path is None:
             return
-        video, picture = Video(path, config or _PORTABLE), self._picture(stage)
+        video, picture = Video(path, config), self._picture(stage)
         figure, painter = picture.ax.figure, picture.painter
         painter.set_visible(False)
         figure.canvas.draw()

@@ -25,9 +25,11 @@ def plot_trajectory(robot: SoftRobot, trajectory: SystemState, figure: Any = Non
     A new figure has no window; for one, pass `figure=plt.figure(layout="constrained")`.
     """
     require("plot", "matplotlib")
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, FigureBase
 
     _checks.check_type("robot", robot, SoftRobot)
+    if figure is not None:
+        _checks.check_type("figure", figure, FigureBase)
     _checks.check_type("trajectory", trajectory, SystemState)
     _checks.check_shape("trajectory.t", trajectory.t, ("T",), "the times of a single rollout")
     t = np.asarray(trajectory.t)

@@ -2,23 +2,30 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict, get_args
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from soromox import _checks
+from soromox.actuation import ActuatorKind
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import Body, Paint, tip_path
 from soromox.rendering._colors import Colors, backbone_colors, gradient, rgba
-from soromox.rendering._config import CameraConfig, RendererColorConfig
+from soromox.rendering._config import (
+    ActuatorStyleConfig,
+    BackboneColorConfig,
+    CameraConfig,
+    RendererColorConfig,
+)
 from soromox.rendering._shapes import Point, Points, Shape, Surface
 from soromox.rendering._surroundings import Surroundings
 
 __all__: list[str] = []
 
 _FRAMING_SAMPLES = 80
+_KINDS = (*get_args(ActuatorKind), "passive")
 _TRACE = np.array([0.25, 0.25, 0.25, 1.0])
 _SPHERE = (0.0, 0.62, 0.45)
 
@@ -79,11 +86,13 @@ class Stage:
         self.surroundings = Surroundings(body, options.get("loads"), ts[some], q[:, some])
         self.spheres = [*self._spheres("static"), *self._spheres("dynamic")]
         self.traces = []
-        if options.get("trace_tip"):
+        if _checks.as_switch("trace_tip", options.get("trace_tip", False)):
             self.traces = [shapes.in_space(tip_path(body.robot, q_ts)) for q_ts in q]
 
         config = options["color_config"]
-        _checks.check_type("color_config", config, RendererColorConfig)
+        _check_colors(config)
+        if "camera_config" in options:
+            _check_camera(options["camera_config"])
         sizes = len(q), len(body.robot.segment_length), body.detail.num_points
         self.style = style = config.actuators
         own = {kind: rgba("kind_colors", color) for kind, color in style.kind_colors.items()}
@@ -95,8 +104,11 @@ class Stage:
             rgba("base_plate_color", config.base_plate_color),
             rgba("default_color", style.default_color),
         )
+        with_actuators = _checks.as_switch(
+            "render_actuators", options.get("render_actuators", True)
+        )
         self.paints = [
-            Paint(colors, base, path, kinds, None, bool(options.get("render_actuators", True)))
+            Paint(colors, base, path, kinds, None, with_actuators)
             for colors in backbone_colors(config.backbone, sizes, body.segment, body.point)
         ]
 
@@ -142,20 +154,19 @@ class Stage:
         return np.concatenate([extremes(k) for k in self._samples])
 
     def view(self, default: CameraConfig) -> View:
-        camera = self.options.get("camera_config") or default
-        _checks.check_type("camera_config", camera, CameraConfig)
+        camera = self.options.get("camera_config", default)
         vector = lambda name: finite(name, getattr(camera, name), (3,))
         center = (self.cloud.min(axis=0) + self.cloud.max(axis=0)) / 2
         look_at = center if camera.look_at is None else vector("look_at")
         position = None if camera.position is None else vector("position")
         direction = vector("position_offset") if position is None else position - look_at
-        up, fov = shapes.unit(vector("up")), positive("fov", camera.fov)
+        up, fov = shapes.unit(vector("up")), float(camera.fov)
         if not (direction.any() and up.any() and fov < 180):
             raise ValueError(
                 "`camera_config` must have a `fov` below 180°, a non-zero `up` and a camera away "
                 f"from `look_at`; got {camera}."
             )
-        zoom = 10 / positive("distance_factor", camera.distance_factor)
+        zoom = 10 / float(camera.distance_factor)
         return View(np.radians(fov), shapes.unit(direction), up, position, look_at, zoom)
 
     def _inputs(self, given: ArrayLike | None) -> Float[np.ndarray, "N T m"] | None:
@@ -202,9 +213,7 @@ class Stage:
         )
         _checks.check_positive(names[1], radii)
         colors = _SPHERE if colors is None else colors
-        is_one = isinstance(colors, str) or (
-            len(colors) and np.ndim(colors[0]) == 0 and not isinstance(colors[0], str)
-        )
+        is_one = not np.iterable(colors) or isinstance(colors, str) or _starts_with_number(colors)
         colors = np.broadcast_to(rgba(names[2], colors, () if is_one else (K,)), (K, 4))
         for center, radius, color in zip(centers, np.asarray(radii), colors, strict=True):
             ball = shapes.ball(np.zeros(3), radius, color, self.body.detail.ball_sides)
@@ -238,9 +247,10 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
     count = _checks.as_count(name, value)
     _checks.check_entries(name, count, count >= least, f"at least {least}")
+    _checks.check_entries(name, count, count <= most, f"at most {most}")
     return count
 
 
@@ -248,6 +258,34 @@ def one_of(name: str, value: Any, *choices: str) -> Any:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"`{name}` must be one of {list(choices)}; got {value!r}.")
     return value
+
+
+def _check_camera(camera: CameraConfig) -> None:
+    _checks.check_type("camera_config", camera, CameraConfig)
+    for name in ("fov", "distance_factor"):
+        positive(name, getattr(camera, name))
+    for name in ("up", "position_offset", "position", "look_at"):
+        if (vector := getattr(camera, name)) is not None or name in ("up", "position_offset"):
+            finite(name, vector, (3,))
+
+
+def _check_colors(config: RendererColorConfig) -> None:
+    """Also those settings that this picture will not use."""
+    _checks.check_type("color_config", config, RendererColorConfig)
+    _checks.check_type("color_config.backbone", config.backbone, BackboneColorConfig)
+    _checks.check_type("color_config.actuators", config.actuators, ActuatorStyleConfig)
+    for name in ("robot_palette", "segment_palette", "point_palette"):
+        if (palette := getattr(config.backbone, name)) is not None:
+            gradient(name, palette, np.zeros(0))
+    gradient("scalar_colormap", config.actuators.scalar_colormap, np.zeros(0))
+    for name in ("kind_colors", "kind_radii"):
+        _checks.check_type(name, by_kind := getattr(config.actuators, name), Mapping)
+        if unknown := [kind for kind in by_kind if kind not in _KINDS]:
+            raise ValueError(f"`{name}` may have the keys {list(_KINDS)}; got {unknown}.")
+
+
+def _starts_with_number(items: Any) -> bool:
+    return len(items) > 0 and np.ndim(items[0]) == 0 and not isinstance(items[0], str)
 
 
 def _moved(shape: Shape, offset: Point, lift: float = 0.0) -> Shape:

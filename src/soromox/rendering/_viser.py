@@ -13,7 +13,7 @@ from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox.rendering import _viser_activities as activities
-from soromox.rendering._base import BaseSoftRobotRenderer, Image, require
+from soromox.rendering._base import BaseSoftRobotRenderer, Image, check_keywords, require
 from soromox.rendering._body import Detail
 from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
 from soromox.rendering._stage import (
@@ -76,12 +76,12 @@ class ViserRenderer(BaseSoftRobotRenderer):
         common = robot, width, height, num_points, background_color, color_config
         super().__init__(*common, grid_spacing=grid_spacing, base_offsets=base_offsets)
         _checks.check_type("host", host, str)
-        self.host, self.port, self.open_browser = host, whole("port", port, 0), open_browser
-        _checks.check_entries("port", port, port < 2**16, "below 65536")
+        self.host, self.port = host, whole("port", port, 0, 2**16 - 1)
+        self.open_browser = _checks.as_switch("open_browser", open_browser)
         self.backbone_style = one_of("backbone_style", backbone_style, "swept", "discrete")
         self.actuator_line_width = positive("actuator_line_width", actuator_line_width)
-        self.sphere_resolution = whole("sphere_resolution", sphere_resolution, 1)
-        self.cylinder_sections = whole("cylinder_sections", cylinder_sections, 3)
+        self.sphere_resolution = whole("sphere_resolution", sphere_resolution, 1, 128)
+        self.cylinder_sections = whole("cylinder_sections", cylinder_sections, 3, 1024)
         self._lights = dict(
             directional=directional_light_intensity, ambient=ambient_light_intensity
         )
@@ -90,16 +90,16 @@ class ViserRenderer(BaseSoftRobotRenderer):
             _checks.check_nonnegative(name, finite(name, intensity, ()))
         self._look = dict(
             material=one_of("material", material, "standard", "toon3", "toon5"),
-            flat_shading=bool(flat_shading),
-            wireframe=bool(wireframe),
-            cast_shadow=bool(cast_shadows),
+            flat_shading=_checks.as_switch("flat_shading", flat_shading),
+            wireframe=_checks.as_switch("wireframe", wireframe),
+            cast_shadow=_checks.as_switch("cast_shadows", cast_shadows),
             receive_shadow=False,  # a thin body would only speckle itself
         )
         self._server: Any = None
         self._panel: Any = None
         self._activity: activities.Activity | None = None
         self._stopped = threading.Event()
-        if auto_start:
+        if _checks.as_switch("auto_start", auto_start):
             self.start()
 
     @property
@@ -144,6 +144,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def show(self, q: ArrayLike, *, blocking: bool = True, **options: Unpack[Options]) -> None:
         """A still scene. With `blocking`, wait for Ctrl+C or `stop()`."""
+        _check_switches(blocking=blocking)
         self._present(self._still(q, options))
         self._wait(blocking)
 
@@ -186,6 +187,14 @@ class ViserRenderer(BaseSoftRobotRenderer):
             whole("record_every_n", record_every_n, 1),
         )
         timeout = positive("record_client_timeout", record_client_timeout)
+        _check_switches(
+            autoplay=autoplay,
+            loop=loop,
+            blocking=blocking,
+            stop_when_recording_done=stop_when_recording_done,
+            plot_configurations=plot_configurations,
+            plot_actuator_positions=plot_actuator_positions,
+        )
         _checks.check_type("robot_name", robot_name, str)
         stage = self._sequence(ts, q_ts, options)
         is_overlay = (
@@ -228,6 +237,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
                 f"`callback` must be a function from t to q; got {type(callback).__name__}."
             )
         dt, stage = positive("dt", dt), None
+        check_keywords(options, Options)
         self._clear()
         self._nodes.show([])
 
@@ -259,6 +269,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         the robot well. The result has the latest `state`, and `stop()`.
         """
         robot, dt = self.robot, positive("dt", dt)
+        _check_switches(blocking=blocking)
         state = (
             SystemState(0.0, np.zeros(robot.state_size)) if initial_state is None else initial_state
         )
@@ -371,6 +382,11 @@ class ViserRenderer(BaseSoftRobotRenderer):
             return self._capture(client)
 
         video.record(draw, len(samples), speed / (step * every))
+
+
+def _check_switches(**switches: Any) -> None:
+    for name, value in switches.items():
+        _checks.as_switch(name, value)
 
 
 def _plots(

@@ -160,6 +160,7 @@ class DynamicalSystem(eqx.Module):
         stepper = choose_stepper(
             duration, save_dt, solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
         )
+        progress, throw = _switches(progress, throw)
         control = _function("controller", controller), wiring.initial.control_state
         outcome = _rollouts.sampled(
             _without_control_state(wiring),
@@ -168,7 +169,7 @@ class DynamicalSystem(eqx.Module):
             float(save_dt),
             periods,
             rows,
-            bool(progress),
+            progress,
         )
         return _finish(outcome, throw)
 
@@ -212,11 +213,15 @@ def _continuous(
     progress: bool,
     throw: bool,
 ) -> SystemState:
-    t0 = wiring.initial.t
+    t0, (progress, throw) = wiring.initial.t, _switches(progress, throw)
     ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
     stepper = choose_stepper(duration, save_dt, *stepping)
-    return _finish(_rollouts.continuous(wiring, stepper, ts, bool(progress)), throw)
+    return _finish(_rollouts.continuous(wiring, stepper, ts, progress), throw)
+
+
+def _switches(progress: Any, throw: Any) -> tuple[bool, bool]:
+    return _checks.as_switch("progress", progress), _checks.as_switch("throw", throw)
 
 
 def _finish(outcome: _rollouts.Outcome, throw: bool) -> SystemState:

@@ -54,13 +54,6 @@ def as_gauss_count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
-def as_switch(name: str, value: Any) -> bool:
-    """A yes or a no. A string such as "false" is refused rather than read as true."""
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TypeError(f"`{name}` must be True or False; got {value!r}.")
-    return bool(value)
-
-
 def as_selector(name: str, value: Any) -> tuple[bool, ...] | None:
     """Booleans in any shape as a flat tuple; `None` stays."""
     if value is None:

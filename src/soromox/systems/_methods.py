@@ -29,6 +29,8 @@ _ARC_LENGTHS = {
     "s": ((), "one arc length (for several, use the `_batched` method)"),
     "s_ps": (("points",), "one arc length per point"),
 }
+# Arrays whose shapes their methods check.
+_OTHERS = ("actuation_matrix", "chi_tips", "g_tips", "pose", "xi", "xi_rods", "z")
 
 
 def bind(function: Callable, module: eqx.Module) -> Any:
@@ -52,6 +54,9 @@ def checked(robot: Any, name: str, value: Any) -> Any:
         shape: tuple = (getattr(robot, size),)
     elif name in _ARC_LENGTHS:
         shape, meaning = _ARC_LENGTHS[name]
+    elif name in _OTHERS:
+        check_finite(name, array := as_argument(name, value))
+        return array
     else:
         return value
     array = as_argument(name, value)

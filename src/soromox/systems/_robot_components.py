@@ -1,11 +1,11 @@
 """The part of every robot that holds its actuators and passive elements."""
 
 import itertools
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
@@ -19,6 +19,7 @@ from soromox.actuation.core import (
     _as_result,
 )
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.systems._fields import as_integer
 from soromox.systems._methods import numerical
 from soromox.systems._robot_kinematics import KinematicRobot
 
@@ -201,7 +202,7 @@ class ActuatedRobot(KinematicRobot):
 
     def _component(self, field: str, index: int) -> Any:
         components = getattr(self, field)
-        if not 0 <= operator.index(index) < len(components):
+        if not 0 <= as_integer("index", np.asarray(index)[()]) < len(components):
             raise IndexError(
                 f"`index` counts components from 0, and this robot has {len(components)} in "
                 f"`{field}`; got {index}."

@@ -95,7 +95,8 @@ class GVSLinkParams(BaseSystemParams):
         if link.hollow:
             wall = np.asarray(self.wall_thickness)[i]
             circular = link.cross_section_geometry == CrossSectionGeometry.CIRCULAR
-            if not 0 < wall <= (limit := smallest if circular else smallest / 2):
+            limit = smallest if circular else smallest / 2
+            if not 0 < wall <= limit:
                 raise ValueError(
                     f"`wall_thickness` of link {i} must be positive and at most {limit}, where the "
                     f"walls meet at its narrowest; got {wall}."

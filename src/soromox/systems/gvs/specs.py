@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_numbers, check_shape, check_type, is_traced
+from soromox.systems._fields import check_num_dofs
 from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (
@@ -18,12 +19,21 @@ from soromox.systems.gvs.structures import (
     GVSSegmentStructure,
     GVSStrainBasisStructure,
     GVSStructure,
+    as_segments,
 )
 
 __all__ = ["GVSSegment", "JointSpec", "LinkSpec", "StrainBasisSpec"]
 
 # The numbers of a `LinkSpec`, in the order of the fields of `GVSLinkParams`.
 _LINK_NUMBERS = ("L", "E", "nu", "rho", "eta", *(d + end for d in "rhwab" for end in ("_i", "_f")))
+_SPEC_NAMES = {
+    **{
+        f.name: name
+        for f, name in zip(dataclasses.fields(GVSLinkParams), _LINK_NUMBERS, strict=False)
+    },
+    "reference_strain": "xi_ref",
+    "joint_stiffness": "stiffness",
+}
 
 Size = ArrayLike | None
 
@@ -232,17 +242,21 @@ def split_segments(
     segments: Sequence[GVSSegment], gravity: Any, base_pose: Any, **options: Any
 ) -> tuple[GVSParams, GVSStructure]:
     """The numbers and the structure of a chain of segments; `options` go to the structure."""
-    if isinstance(segments, GVSSegment):
-        raise TypeError("`segments` must be a sequence; got one GVSSegment. Put it in a list.")
-    segments = list(segments)
+    segments, parts, num_dofs = as_segments("segments", segments), [], 0
     for i, segment in enumerate(segments):
         check_type(f"segments[{i}]", segment, GVSSegment)
-    structure = GVSStructure(tuple(segment._structure() for segment in segments), **options)
+        parts.append(segment._structure())
+        num_dofs += sum(parts[-1]._dofs)
+        check_num_dofs(num_dofs, f"The number of coordinates up to `segments[{i}]`")
+    structure = GVSStructure(tuple(parts), **options)
     structure = dataclasses.replace(structure, max_dof=structure._padding)
 
     def column(name: str) -> Any:
         values = [getattr(segment.link, name) for segment in segments]
-        numbers = [as_numbers(name, 0.0 if value is None else value) for value in values]
+        numbers = [
+            as_numbers(name, 0.0 if value is None and name == "wall_thickness" else value)
+            for value in values
+        ]
         for number in numbers:
             check_shape(name, number, (), "a single number")
         return numbers
@@ -253,5 +267,11 @@ def split_segments(
     springs: Any = [segment.joint._padded_stiffness(structure._padding) for segment in segments]
     link = GVSLinkParams(*map(column, _LINK_NUMBERS), wall_thickness=wall_thickness)
     params = GVSParams(link, strains, springs, base_pose=base_pose, gravity=gravity)
-    params.validate_for_update_against_structure(structure)
+    try:
+        params.validate_for_update_against_structure(structure)
+    except ValueError as error:
+        given = [f"`{name}`" for kept, name in _SPEC_NAMES.items() if f"`{kept}`" in str(error)]
+        if not given:
+            raise
+        raise ValueError(f"{error} In the specs, that is {' and '.join(given)}.") from None
     return params, structure

@@ -1,20 +1,26 @@
 """The choices that fix the compiled program of a geometric variable strain robot."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
-from soromox._checks import as_indices, as_numbers, check_entries, check_shape, check_type
+from soromox._checks import (
+    as_indices,
+    as_numbers,
+    as_switch,
+    check_entries,
+    check_shape,
+    check_type,
+)
 from soromox.mechanics._bases import BASES, StrainBasis
 from soromox.systems._fields import (
     as_choice,
     as_gauss_count,
     as_integer,
-    as_switch,
     check_num_dofs,
     static,
 )
@@ -29,6 +35,7 @@ __all__ = [
 ]
 
 MAX_BASIS_ORDER = 32
+_MAX_PADDED_ENTRIES = 2**25  # of `joint_stiffness`: 256 MB
 
 _STRAINS = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
 _AXES = ("x", "y", "z")
@@ -82,6 +89,14 @@ def _as_orders(name: str, value: Any) -> tuple[int, ...]:
     valid = (orders >= 0) & (orders <= MAX_BASIS_ORDER)
     check_entries(name, orders, valid, f"between 0 and {MAX_BASIS_ORDER}")
     return tuple(orders.tolist())
+
+
+def as_segments(name: str, value: Any) -> tuple:
+    if not isinstance(value, Iterable):
+        raise TypeError(
+            f"`{name}` must be a sequence; got one {type(value).__name__}. Put segments in a list."
+        )
+    return tuple(value)
 
 
 def _as_padding(name: str, value: Any) -> int | None:
@@ -159,6 +174,10 @@ class GVSSegmentStructure(eqx.Module):
         check_type("joint", self.joint, GVSJointStructure)
         check_type("basis", self.basis, GVSStrainBasisStructure)
 
+    @property
+    def _dofs(self) -> tuple[int, int]:
+        return self.joint._num_dofs, sum(self.basis._functions.sizes)
+
 
 class GVSStructure(eqx.Module):
     """The segments of a robot from base to tip.
@@ -172,7 +191,7 @@ class GVSStructure(eqx.Module):
             its length instead of curvatures.
     """
 
-    segments: tuple[GVSSegmentStructure, ...] = eqx.field(static=True, converter=tuple)
+    segments: tuple[GVSSegmentStructure, ...] = static(as_segments, "segments")
     max_dof: int | None = static(_as_padding, "max_dof", default=None)
     max_num_gauss_points: int | None = static(_as_padding, "max_num_gauss_points", default=None)
     scale_rotational_basis_by_length: bool = static(
@@ -184,20 +203,26 @@ class GVSStructure(eqx.Module):
             raise ValueError("`segments` must hold at least one segment; got none.")
         for i, segment in enumerate(self.segments):
             check_type(f"segments[{i}]", segment, GVSSegmentStructure)
-        check_num_dofs(self._dofs.sum())
+        dofs = self._dofs
+        check_num_dofs(dofs.sum())
         check_num_dofs(self.max_dof or 0, "`max_dof`")
         nodes = max(segment.num_gauss_points for segment in self.segments)
-        for name, needed in (("max_dof", self._dofs.max()), ("max_num_gauss_points", nodes)):
+        for name, needed in (("max_dof", dofs.max()), ("max_num_gauss_points", nodes)):
             if (given := getattr(self, name)) is not None and given < needed:
                 raise ValueError(
                     f"`{name}` must be at least {needed} for these segments; got {given}. "
                     "Leave it out to have it chosen."
                 )
+        if self._padding > dofs.max() and len(dofs) * self._padding**2 > _MAX_PADDED_ENTRIES:
+            raise ValueError(
+                f"`max_dof` must not pad `joint_stiffness` beyond 256 MB; got {self.max_dof} for "
+                f"{len(dofs)} segments, where {dofs.max()} is enough. Leave it out."
+            )
 
     @property
     def _dofs(self) -> np.ndarray:
         """The number of coordinates of each joint and link, (N, 2)."""
-        return np.array([(s.joint._num_dofs, sum(s.basis._functions.sizes)) for s in self.segments])
+        return np.array([segment._dofs for segment in self.segments])
 
     @property
     def _padding(self) -> int:

@@ -4,7 +4,8 @@ import os
 
 import equinox as eqx
 
-from soromox.systems._fields import as_gauss_count, as_selector, as_switch, static
+from soromox._checks import as_switch
+from soromox.systems._fields import as_gauss_count, as_selector, static
 
 __all__ = ["PlanarHSAStructure"]
 
@@ -25,3 +26,10 @@ class PlanarHSAStructure(eqx.Module):
     consider_underactuation: bool = static(as_switch, "consider_underactuation", default=True)
     consider_hysteresis: bool = static(as_switch, "consider_hysteresis", default=False)
     num_gauss_points: int = static(as_gauss_count, "num_gauss_points", default=5)
+
+    def __check_init__(self) -> None:
+        if not isinstance(path := self.symbolic_expression_path, str | os.PathLike | None):
+            raise TypeError(
+                "`symbolic_expression_path` must be None, a str or a Path; "
+                f"got {type(path).__name__}."
+            )

@@ -17,7 +17,7 @@ from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
 from soromox.systems._family import Family, constant_strain_run, rotational_scale, scatter, spatial
 from soromox.systems._fields import check_num_dofs, selection
 from soromox.systems._methods import numerical
-from soromox.systems.pcs.params import PCSParams, PlanarPCSParams
+from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
 from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
 
 __all__ = ["PCS", "PlanarPCS"]
@@ -148,6 +148,8 @@ class PCS(_ConstantStrainRod):
         actuators: Any = None,
         passive_elements: Any = (),
     ) -> None:
+        if isinstance(params, ISupportParams):
+            raise TypeError("`params` must be PCSParams; ISupportParams are for `ISupport`.")
         if isinstance(structure, ISupportStructure):
             raise TypeError(
                 "`structure` must be a PCSStructure; an ISupportStructure is for `ISupport`."
