@@ -37,6 +37,7 @@ OFFSETS = {
     "API_NUM_THREADS": ("XLA_FFI_Api", "XLA_FFI_ThreadPool_NumThreads", 144),
 }
 
+_LONG = 30_000  # instructions
 _lock = threading.Lock()  # LLVM's context is not thread-safe
 _libraries: dict[str, Any] = {}  # XLA never forgets a target, so its code must stay
 
@@ -67,7 +68,9 @@ def with_handler(
     """A module of `@kernel`, and a `@handler` that runs it. `grain` chunks are worth a thread."""
     ports = [f"i64 {number}" for port in (*inputs, *outputs) for number in port]
     sizes = ", ".join(f"i64 {size}" for size in (scratch, lanes, grain, len(inputs), len(outputs)))
-    bits = 8 * vector_bytes()
+    widths = (f'"{name}-vector-width"="{8 * vector_bytes()}"' for name in ("min-legal", "prefer"))
+    # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
+    tuning = '"tune-cpu"="generic"' if kernel.count("\n") > _LONG else ""
     return f"""{kernel}
 @ports = private constant [{len(ports)} x i64] [{", ".join(ports)}]
 @plan = private constant {{ptr, i64, i64, i64, i64, i64, ptr}} {{ptr @kernel, {sizes}, ptr @ports}}
@@ -76,7 +79,7 @@ define ptr @handler(ptr %frame) {{
   %error = call ptr @soromox_run(ptr %frame, ptr @plan)
   ret ptr %error
 }}
-attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}
+attributes #0 = {{ nounwind {" ".join(widths)} {tuning} }}
 """
 
 
