@@ -68,7 +68,11 @@ GROUPS = {
     "tension scale": [Parameter("coordinate_scale", spread=0.2)],
     "friction": [Parameter("friction", spread=0.3)],
 }
-CHOSEN = {False: list(GROUPS)[:-1], True: list(GROUPS)}
+# What `--choose` finds on the eight recorded training poses, without and with friction.
+CHOSEN = {
+    False: [group for group in GROUPS if group != "friction"],
+    True: [group for group in GROUPS if group != "tension scale"],
+}
 
 
 def first_guess(friction):

@@ -135,6 +135,7 @@ def test_bad_parameters_are_named(parameters, error, message):
         (lambda: MeasuredPoses(INPUTS, np.full((8, 2, 2), np.inf)), "`positions` must be finite"),
         (lambda: MeasuredMotion([0, 1, 1], np.zeros((3, 2, 2))), "`t` must be rising"),
         (lambda: MeasuredMotion([0, 1], np.zeros((2, 2, 2)), y0=[0]), "`y0`"),
+        (lambda: MeasuredMotion([0, 1], np.zeros((2, 2, 2)), solver_dt=np.nan), "`solver_dt`"),
     ],
 )
 def test_bad_data_are_named(data, message):

@@ -124,6 +124,7 @@ def test_damping_for_ratio_gives_that_ratio():
     [
         (lambda r: static_equilibrium(r, [1.0]), ValueError, r"`u` must have shape \(2,\)"),
         (lambda r: static_equilibrium(r, q0=[np.nan, 0]), ValueError, "`q0` must be finite"),
+        (lambda r: static_equilibrium(r, throw="no"), TypeError, "`throw`"),
         (lambda r: static_equilibrium(r.params), TypeError, "`robot`"),
         (lambda r: static_equilibrium(r, loads=[1.0]), TypeError, "`loads`"),
         (lambda r: static_equilibrium(r, loads=PointLoad(0.1, [0, 0, 1])), ValueError, "`force`"),

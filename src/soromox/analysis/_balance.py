@@ -63,6 +63,8 @@ class Balance(NamedTuple):
     @staticmethod
     def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
         check_type("robot", robot, SoftRobot)
+        if not robot.num_dofs:
+            raise ValueError("`robot` must have at least one coordinate to be analysed; got none.")
         return Balance(robot, as_vector(robot, "u", u), as_loads(loads, robot))
 
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:

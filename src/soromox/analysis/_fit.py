@@ -46,7 +46,10 @@ class Fit:
 
     def __str__(self) -> str:
         rows = [
-            (f"{name}{' ' * name.endswith(']')}{list(at) or ''}", f"{number:12.5g} ± {self.standard_errors[name][at]:.2g}")
+            (
+                f"{name}{' ' * name.endswith(']')}{list(at) or ''}",
+                f"{number:12.5g} ± {self.standard_errors[name][at]:.2g}",
+            )
             for name, numbers in self.values.items()
             for at, number in np.ndenumerate(numbers)
             if self.standard_errors[name][at] != 0 or number != 0
@@ -94,6 +97,7 @@ def fit(
     if noise is not None:
         _checks.check_positive("noise", _checks.as_shaped("noise", noise, ()))
     max_steps = _checks.as_count("max_steps", max_steps)
+    progress = _checks.as_switch("progress", progress)
     for part in sets:
         markers = part._check_for(robot, markers)
     unknowns = Unknowns(Model.of(robot, markers), parameters)

@@ -36,6 +36,8 @@ class Markers(eqx.Module):
 
     def __init__(self, s: ArrayLike, offset: ArrayLike | None = None) -> None:
         self.s = _checks.as_shaped("s", s, ("markers",), "one arc length per marker")
+        if not len(self.s):
+            raise ValueError("`s` must hold at least one arc length; got none.")
         _checks.check_nonnegative("s", self.s)
         self.offset = None if offset is None else _checks.as_float("offset", offset)
         if self.offset is not None:
@@ -153,6 +155,8 @@ class MeasuredMotion(Measurements):
     ) -> None:
         self.positions = _as_positions(positions)
         self.t = _as_finite("t", t, self.positions.shape[:1], "one time per row of `positions`")
+        if len(self.t) < 2:
+            raise ValueError(f"`t` must hold at least two times; got {len(self.t)}.")
         if not _checks.is_traced(self.t):
             rising = np.diff(np.asarray(self.t), prepend=-np.inf) > 0
             _checks.check_entries("t", self.t, rising, "rising")
@@ -162,7 +166,10 @@ class MeasuredMotion(Measurements):
         optional = lambda name, value: None if value is None else _as_finite(name, value)
         self.u = _as_pytree(u) if callable(u) else optional("u", u)
         self.y0, self.u0 = optional("y0", y0), optional("u0", u0)
-        jumps = None if jump_ts is None else tuple(np.ravel(jump_ts).tolist())
+        jumps = (
+            None if jump_ts is None else tuple(np.ravel(_as_finite("jump_ts", jump_ts)).tolist())
+        )
+        solver_dt, tolerance = _as_step("solver_dt", solver_dt), _as_step("tolerance", tolerance)
         tolerance = 1e-6 if tolerance is None and solver_dt is None else tolerance
         self._stepping = ("solver_dt", solver_dt), ("tolerance", tolerance), ("jump_ts", jumps)
 
@@ -209,6 +216,13 @@ def _as_finite(name: str, value: Any, shape: tuple | None = None, meaning: str =
     _checks.check_shape(name, array, array.shape if shape is None else shape, meaning)
     _checks.check_finite(name, array)
     return array
+
+
+def _as_step(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    _checks.check_positive(name, _checks.as_shaped(name, value, ()))
+    return float(value)
 
 
 def _as_positions(value: Any) -> Samples:

@@ -9,7 +9,7 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox._checks import as_shaped, is_traced
+from soromox._checks import as_shaped, as_switch, is_traced
 from soromox.analysis._balance import Balance, as_vector, frozen, imbalance, scales, tangent
 from soromox.analysis._settling import Settling
 from soromox.analysis._stability import is_stable
@@ -57,6 +57,7 @@ def static_equilibrium(
     A perfectly symmetric rod stays straight past its buckling load, and is then not `stable`.
     Derivatives of `.q` come from the implicit function theorem.
     """
+    throw = as_switch("throw", throw)
     balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
     result = _equilibrium(balance, as_vector(robot, "q0", q0, "q"), ramped)
     return require(result, result.converged, _FAILURE) if throw else result
