@@ -56,8 +56,8 @@ class BoundedDescent(optx.AbstractMinimiser):
         number = lambda x: jnp.asarray(x, y.dtype)
         zero = jnp.zeros_like(y)
         model = Quadratic(zero, jnp.zeros(2 * y.shape), zero, carry)
-        numbers = map(number, (1, self.first_damping, 2))
-        return Search(y, number(np.inf), model, *numbers, jnp.array(False))
+        damping = number(self.first_damping)
+        return Search(y, number(np.inf), model, number(1), damping, number(2), jnp.array(False))
 
     def step(  # type: ignore[override]
         self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
@@ -67,7 +67,7 @@ class BoundedDescent(optx.AbstractMinimiser):
 
     def terminate(  # type: ignore[override]
         self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
-    ) -> tuple[Array, optx.RESULTS]:
+    ) -> tuple[Array, Any]:
         return search.done, optx.RESULTS.successful
 
     def postprocess(  # type: ignore[override]

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox.analysis._balance import precision
@@ -149,7 +149,7 @@ def fit(
 
 @filtered_jit
 def _linearised(
-    model: Model, changes: tuple[Change, ...], data: Measurements, theta: Float[Array, " n"]
+    model: Model, changes: tuple[Change, ...], data: Measurements, theta: Float[ArrayLike, " n"]
 ) -> tuple[Array, Array]:
     misses = lambda theta: (predict(data, *changed(model, changes, theta)) - data.positions,) * 2
     return jax.jacfwd(misses, has_aux=True)(theta)[::-1]
@@ -165,7 +165,7 @@ def _minimise(
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
     solver = BoundedDescent(precision(1 / 2), rounding, first_damping=1.0)
-    theta, best = np.zeros(len(prior), jnp.result_type(float)), start
+    theta, best, latest = np.zeros(len(prior), jnp.result_type(float)), start, start
     sigma = np.sqrt(np.mean(start[0] ** 2)) / 10 if noise is None else float(noise)
 
     def evaluate(trial: Any, _: None) -> tuple:
@@ -181,7 +181,7 @@ def _minimise(
         J = np.vstack([_alive(J, size), np.diag(sigma * prior)])
         return Quadratic.of(np.append(misses, sigma * prior * trial), J, weights)
 
-    latest, search, trial = start, solver.init(None, jnp.asarray(theta), None, options), theta
+    search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
     for _ in range(max_steps):
         proposal, search, _ = solver.step(evaluate, trial, None, options, search, None)  # type: ignore[arg-type]
         if np.array_equal(search.best, trial):

@@ -116,7 +116,7 @@ def _tolerance() -> float:
 
 
 @filtered_jit
-def _reach(goal: _Goal, u0: Channels, given: Bool[Array, ""]) -> Reach:
+def _reach(goal: _Goal, u0: Channels, given: Any) -> Reach:
     u, point, stage = _search(frozen(goal), frozen(u0), given)
     free = jnp.all(jnp.stack(frozen(goal).bounds()) != u, axis=0)
 
@@ -185,8 +185,8 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
 
     def attempt(state: tuple) -> tuple:
         count, best = state
-        turns = np.random.default_rng(0).uniform(-1, 1, (_RESTARTS // 2, len(u0)))
-        turns = jnp.asarray(np.vstack([0 * turns[0], turns, -turns]))[count]
+        drawn = np.random.default_rng(0).uniform(-1, 1, (_RESTARTS // 2, len(u0)))
+        turns = jnp.asarray(np.vstack([0 * drawn[0], drawn, -drawn]))[count]
         sway = best[1].sway
         u = jnp.clip(
             u0 + jnp.where(sway > _tolerance() * sway.max(), turns / sway, 0), lower, upper

@@ -46,19 +46,21 @@ class Settling(optx.AbstractRootFinder):
     norm: Any = optx.max_norm
 
     def init(self, fn: Any, q: Coordinates, args: Balance, options: dict, *_: Any) -> _Path:
-        numbers = jnp.where(options["ramped"], np.inf, 0.0), 0.1, _LONGEST_STEP
+        number = lambda x: jnp.asarray(x, q.dtype)
+        withheld = number(jnp.where(options["ramped"], np.inf, 0.0))
         zero, no = jnp.zeros_like(q), jnp.array(False)
-        return _Path(zero, zero, *(jnp.asarray(x, q.dtype) for x in numbers), no, no)
+        return _Path(zero, zero, withheld, number(0.1), number(_LONGEST_STEP), no, no)
 
     def step(  # type: ignore[override]
         self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
     ) -> tuple[Coordinates, _Path, None]:
         local = tangent(args, q, ~(path.converged | path.stuck))
-        return *_advance(options["scales"], local, q, path), None
+        q, path = _advance(options["scales"], local, q, path)
+        return q, path, None
 
     def terminate(  # type: ignore[override]
         self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
-    ) -> tuple[Array, optx.RESULTS]:
+    ) -> tuple[Array, Any]:
         return path.converged | path.stuck, optx.RESULTS.successful
 
     def postprocess(self, fn: Any, q: Coordinates, aux: None, *_: Any) -> tuple:  # type: ignore[override]
@@ -131,12 +133,13 @@ def _eliminate(A: Matrix, b: Coordinates) -> tuple[Coordinates, Coordinates, Coo
     A symmetric A has as many negative pivots as negative eigenvalues.
     """
 
-    def step(rows: Float[Array, "dof dof+1"], k: Array) -> tuple:
+    def step(rows: Float[Array, "dof dof+1"], k: Any) -> tuple[Array, tuple[Array, Array]]:
         pivot = rows[k, k]
         row = rows[k] * (1 / pivot)
         reduce = lambda _, x: (None, jnp.where(x[1] == k, row, x[0] - x[0][k] * row))
         return jax.lax.scan(reduce, None, (rows, index), unroll=small)[1], (pivot, row[-1])
 
-    index, small = np.arange(len(b), dtype=np.int32), len(b) <= 16
+    index: Any = np.arange(len(b), dtype=np.int32)
+    small = len(b) <= 16
     rows, (pivots, parts) = jax.lax.scan(step, jnp.column_stack([A, b]), index, unroll=small)
     return rows[:, -1], pivots, parts

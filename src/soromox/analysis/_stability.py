@@ -92,15 +92,15 @@ def _by_spectrum(units: Scales, mass: Matrix, stiffness: Matrix, parts: Dissipat
 
     Unlike E⁻¹F, it keeps the slow modes accurate beside shear waves that are 10⁶ times as fast.
     """
-    B, (by_q, by_qd, by_z), eye = units.basis, parts.rates, np.eye(len(mass))
+    B, (by_q, by_qd, by_z), eye = units.basis, parts.rates, jnp.eye(len(mass))
     S = jnp.linalg.cholesky(units.reduced(mass)).T  # y = [x, S ẋ, z]
     J = units.reduced(stiffness - parts.coupling @ parts.steady) + precision(1 / 2) * eye
-    none, wide = np.zeros_like(eye), np.zeros(by_q.shape)
+    none, wide = jnp.zeros_like(S), jnp.zeros(by_q.shape)
     E = jnp.block(
         [
             [S, none, wide.T],
             [units.reduced(parts.damping), S.T, wide.T],
-            [-by_qd @ B, wide, np.eye(len(by_z))],
+            [-by_qd @ B, wide, jnp.eye(len(by_z))],
         ]
     )
     F = jnp.block([[none, eye, wide.T], [-J, none, -B.T @ parts.coupling], [by_q @ B, wide, by_z]])

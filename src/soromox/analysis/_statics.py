@@ -92,11 +92,11 @@ def require(value: Any, holds: Any, message: str) -> Any:
 @filtered_jit
 def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates, Bool[Array, ""]]:
     """The equilibrium, and whether it was found."""
-    options = dict(scales=scales(balance.robot), ramped=jnp.asarray(ramped, bool))
+    options: dict[str, Any] = dict(scales=scales(balance.robot), ramped=jnp.asarray(ramped, bool))
 
     def search(_: Any, q0: Coordinates) -> tuple[Coordinates, Scalar]:
         residual = lambda q, balance: imbalance(balance, q)
-        found = optx.root_find(
+        found: Any = optx.root_find(
             residual, Settling(), q0, balance, options, max_steps=_MAX_STEPS, throw=False
         )
         return found.value, found.state.converged.astype(float)
@@ -111,7 +111,7 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
 
 
 @filtered_jit
-def _equilibrium(balance: Balance, q0: Coordinates, ramped: Array) -> Equilibrium:
+def _equilibrium(balance: Balance, q0: Coordinates, ramped: Any) -> Equilibrium:
     q, converged = settle(balance, q0, ramped)
     balance, at = frozen((balance, q))
     force, stiffness, _ = tangent(balance, at)

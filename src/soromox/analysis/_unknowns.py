@@ -14,7 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
@@ -80,16 +80,17 @@ class Change(eqx.Module):
 
     leaf: int = eqx.field(static=True)
     source: Any  # for each entry, its place in θ, or −1
-    logarithmic: Bool[Array, "..."]
+    logarithmic: Any  # for each entry
 
 
 def changed(model: Model, changes: tuple[Change, ...], theta: Any) -> tuple[SoftRobot, Markers]:
     """The robot and its markers at θ. If θ is concrete, an invalid robot raises `ValueError`."""
     xp: Any = jnp if _checks.is_traced(model, theta) else np
-    leaves, structure = jax.tree.flatten(model)
+    leaves = jax.tree.leaves(model)
     new = {c.leaf: _checks.as_float("θ", value(leaves[c.leaf], c, theta, xp)) for c in changes}
-    put = lambda tree: structure.unflatten(
-        [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))]
+    put = lambda tree: jax.tree.unflatten(
+        jax.tree.structure(model),
+        [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))],
     )
     moved = put(model)
     params = moved.robot.params
