@@ -77,6 +77,15 @@ def test_friction_only_removes_energy():
     assert energies[free][-1] < 0.99
 
 
+def test_a_fast_rod_does_not_jump_over_a_wire():
+    robot = rod_a(planar=True, structure=PlanarPCSStructure(strain_selector=[True, False, False]))
+    robot = robot.update_params(radius=[5e-4], young_modulus=[1e8], material_damping_coefficient=0)
+    wire = Contact(Sphere([0.1, 0.003], 1e-4), resolution=2)
+    swing = SystemState(0.0, np.array([-4.0, 400.0]))  # 2 m/s at the wire: 20 diameters a step
+    path = robot.rollout_to(swing, t1=0.05, solver_dt=0.01, loads=wire)
+    assert 0.4 < path.y[:, 0].max() < 0.5
+
+
 def test_a_prop_under_the_tip_carries_three_eighths_of_the_weight():
     length, radius, bending = 0.2, 5e-4, StrainBasisSpec("legendre", ["kappa_y"], 2)
     link = LinkSpec.circular(E=60e9, nu=0.3, rho=6450, eta=0, L=length, r=radius)
@@ -100,7 +109,7 @@ def final_strains(numbers):
     belt = Plane(lambda t: jnp.array([t, height]), [0, 1])
     contact, start = Contact(belt, friction=friction, resolution=2), SystemState(0.0, np.zeros(4))
     u = push * np.array([1, 0], push.dtype)
-    path = robot.rollout_to(start, u, t1=0.2, solver_dt=1e-3, save_dt=0.1, loads=contact)
+    path = robot.rollout_to(start, u, t1=0.2, solver_dt=1e-3, tolerance=1e-7, loads=contact)
     return path.y[-1, 0] + 100 * path.y[-1, 1]
 
 

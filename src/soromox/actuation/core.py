@@ -254,8 +254,9 @@ class Actuator(_Component):
             return y, None
         if qd is None:
             return y, jnp.zeros(self.num_channels)
-        known = A is not None and self.transmission._is_lossless
-        return y, qd @ A if known else self.velocities(robot, q, qd)
+        if A is not None and self.transmission._is_lossless:
+            return y, qd @ A
+        return y, self.velocities(robot, q, qd)
 
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         return self.coordinates(robot, q)

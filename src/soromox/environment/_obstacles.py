@@ -64,6 +64,7 @@ class Obstacle(eqx.Module):
             slope = jnp.maximum(norm(gradient), 1e-3)
             return (x - distance / slope**2 * gradient, travelled + distance / slope), distance
 
+        left: Array
         (_, travelled), left = jax.lax.scan(
             descend, (x, jnp.zeros((), x.dtype)), None, _SLICE_STEPS
         )

@@ -1,11 +1,13 @@
 """Where a cell touches something, and with what force.
 
 The force is an integral along the backbone. Each cell first finds the stretch of itself that
-overlaps, however short, and puts its Gauss points there. The integrand vanishes at the ends of that
-stretch, so derivatives need not follow the search.
+overlaps, however short, and puts its Gauss points there. Derivatives do not go through that
+search: the ends of the stretch move as the implicit function theorem says.
 """
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -77,6 +79,10 @@ class Counterpart(eqx.Module):
     def is_in_reach(self) -> Any:
         """False only if the cell cannot be touching it."""
 
+    @abc.abstractmethod
+    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+        """The least `f(gap, relative speed)` over its parts, with a lower bound on each gap."""
+
 
 @final
 class Solid(Counterpart):
@@ -99,6 +105,11 @@ class Solid(Counterpart):
 
     def is_in_reach(self) -> Any:
         return True
+
+    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+        center, size = cell.ball()
+        near = self.near(center)
+        return f(near.distance - size, norm(cell.twist[1, 3:] - self.velocity(near, center)))
 
     def _distance(self, x: Vector, t: Scalar) -> Scalar:
         now = self.obstacle.at(t)
@@ -145,9 +156,9 @@ def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
 
 def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Array, "3 6"]]:
     """The cell's Gauss points, stacked, and the wrenches on its samples."""
-    start, end = _overlap(*frozen((cell, other)))
+    found = _overlap(*frozen((cell, other)))
 
-    def touch(total: Array, node: tuple[Scalar, Scalar]) -> tuple[Array, Touch]:
+    def touch(start: Scalar, end: Scalar, total: Array, node: tuple) -> tuple[Array, Touch]:
         u = start + (end - start) * node[0]
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
         near = other.near(center)
@@ -161,12 +172,30 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
         result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place)
         return total + wrench_at(u, lever, force), result
 
-    def integrate(_: Scalar) -> tuple[Touch, Array]:
-        return jax.lax.scan(touch, jnp.zeros((3, 6)), gauss_legendre(3))[::-1]
+    @jax.jit
+    def integrate(ends: Array) -> tuple[Touch, Array]:
+        step = functools.partial(touch, *_differentiable(ends, cell, other))
+        return jax.lax.scan(step, jnp.zeros((3, 6)), gauss_legendre(3))[::-1]
 
-    integrate = jax.jit(integrate)
-    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(integrate, start))
-    return jax.lax.cond(end > start, integrate, lambda _: nothing, start)
+    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(integrate, found))
+    return jax.lax.cond(found[1] > found[0], integrate, lambda _: nothing, found)
+
+
+def _depth(cell: Cell, other: Counterpart, u: Scalar) -> tuple[Scalar, ...]:
+    """At u; and the coefficients of the parabola that it would be against the tangent plane."""
+    (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
+    near = other.near(x)
+    rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
+    return radius[0] - near.distance, *rates
+
+
+def _differentiable(ends: Float[Array, "2"], cell: Cell, other: Counterpart) -> Float[Array, "2"]:
+    """The same values. Each end follows the zero of the depth, if that is where it lies."""
+    depth, slope, _ = jax.lax.map(functools.partial(_depth, cell, other), ends)
+    at_first = jnp.stack([ends[0] <= cell.first, False])
+    inside = ~at_first & (ends < 1) & (jnp.abs(depth) < 0.1 * (ends[1] - ends[0]) * jnp.abs(slope))
+    give = frozen(jnp.where(inside, -1 / jnp.where(inside, slope, 1.0), 0.0))
+    return ends + give * (depth - frozen(depth)) + at_first * (cell.first - frozen(cell.first))
 
 
 def _overlap(cell: Cell, other: Counterpart) -> Float[Array, "2"]:
@@ -177,15 +206,12 @@ def _overlap(cell: Cell, other: Counterpart) -> Float[Array, "2"]:
     """
     inward = np.array([1, -1], cell.first.dtype)
 
-    def probe(u: Scalar) -> tuple[Scalar, ...]:
-        (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
-        near = other.near(x)
-        rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
-        return radius[0] - near.distance, *rates
+    probe = functools.partial(_depth, cell, other)
 
     def narrow(state: tuple[Array, Bool[Array, ""], Any]) -> tuple:
         ends, _, count = state
-        (depth, slope, bend), width = jax.lax.map(probe, ends), ends[1] - ends[0]
+        # Frozen again, since an obstacle's functions may close over what is being differentiated.
+        (depth, slope, bend), width = frozen(jax.lax.map(probe, ends)), ends[1] - ends[0]
         gap, slope, bend = jnp.maximum(-depth, 0), inward * width * slope, width**2 * bend
         rise = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
         rise = jnp.maximum(rise, depth[::-1] - depth)

@@ -1,5 +1,6 @@
 """The robot as its own obstacle. Each cell meets the nearest part of the body before it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import jax
@@ -45,31 +46,34 @@ class Body(Counterpart):
         return near.place.velocity(self.cells.twist, x)
 
     def is_in_reach(self) -> Any:
-        center, size = _ball(self.own)
+        center, size = self.own.ball()
 
         def check(found: Array, item: tuple[Cell, tuple]) -> tuple[Array, None]:
             offset, reach = item[1][0] - center, item[1][1] + size
             return found | (self._is_apart(item[0]) & (offset @ offset < reach**2)), None
 
-        return jax.lax.scan(check, jnp.array(False), (self.cells, map_over(_ball, self.cells)))[0]
+        return jax.lax.scan(check, jnp.array(False), self._with_balls())[0]
 
-    def clearance(self) -> Scalar:
-        """A lower bound on the gap [m]."""
-        center, size = _ball(self.own)
+    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+        center, size = cell.ball()
 
-        def gap(least: Scalar, cell: Cell) -> tuple[Scalar, None]:
-            other, reach = _ball(cell)
-            gap = jnp.where(self._is_apart(cell), norm(other - center) - size - reach, np.inf)
-            return jnp.minimum(least, gap), None
+        def compare(least: Scalar, item: tuple[Cell, tuple]) -> tuple[Scalar, None]:
+            other, (middle, reach) = item
+            speed = norm(cell.twist[1, 3:] - other.twist[1, 3:])
+            value = f(norm(middle - center) - size - reach, speed)
+            return jnp.where(self._is_apart(other) & (value < least), value, least), None
 
-        return jax.lax.scan(gap, jnp.full_like(size, np.inf), self.cells)[0]
+        return jax.lax.scan(compare, jnp.full_like(size, np.inf), self._with_balls())[0]
+
+    def _with_balls(self) -> tuple[Cell, tuple]:
+        return self.cells, map_over(Cell.ball, self.cells)
 
     def _is_apart(self, cell: Cell) -> Bool[Array, ""]:
         """Whether enough backbone lies between the two for the tightest U-turn."""
         return self.own.arc[0] - cell.arc[2] > np.pi / 2 * (self.own.radius[0] + cell.radius[2])
 
     def _nearest_cell(self, x: Vector) -> Int[Array, ""]:
-        def compare(best: tuple, item: tuple[Cell, Array]) -> tuple:
+        def compare(best: tuple, item: tuple) -> tuple:
             cell, index = item
             offset = x - parabola(cell.position, _along_chord(cell.position, x))[0]
             power = offset @ offset - (self.own.radius[0] + cell.radius[1]) ** 2
@@ -82,7 +86,7 @@ class Body(Counterpart):
                 jnp.where(apart, index, best[2]),
             ), None
 
-        first = jnp.full_like(x[0], np.inf), np.int32(0), np.int32(0)
+        first: tuple = jnp.full_like(x[0], np.inf), np.int32(0), np.int32(0)
         indices = np.arange(len(self.cells.length), dtype=np.int32)
         (_, index, final), _ = jax.lax.scan(compare, first, (self.cells, indices))
         # Outside a bend, chords cannot tell on which side of a border the nearest point is.
@@ -127,9 +131,3 @@ def _along_chord(position: Float[Array, "3 3"], x: Vector) -> Scalar:
     chord = position[2] - position[0]
     square = chord @ chord
     return jnp.clip((x - position[0]) @ (chord / jnp.where(square > 0, square, 1.0)), 0, 1)
-
-
-def _ball(cell: Cell) -> tuple[Vector, Scalar]:
-    """The centre and the radius of a ball that holds the cell."""
-    start, middle, end = cell.position
-    return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + cell.radius.max()

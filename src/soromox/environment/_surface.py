@@ -55,6 +55,11 @@ class Cell(NamedTuple):
     length: Scalar  # over which its pressure acts
     first: Scalar  # the u before which nothing touches it
 
+    def ball(self) -> tuple[Float[Array, "3"], Scalar]:
+        """The centre and the radius of a ball that holds it."""
+        start, middle, end = self.position
+        return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + self.radius.max()
+
 
 class Placed(NamedTuple):
     """A run of elements in one configuration."""
@@ -117,7 +122,7 @@ class Surface:
         for run, cuts, own, (bases, child, motions) in by_run:
             samples, position = _sample(run, cuts, own, bases, motions) if cuts else (None, None)
             placed.append(Placed(child, motions.jacobian[:, -1], samples))
-            positions += [position] if cuts else []
+            positions += [] if position is None else [position]
         return placed, Cell(jnp.concatenate(positions), self.twists(placed, qd), *self._outline())
 
     def twists(self, placed: list[Placed], qd: Coordinates) -> Float[Array, "cell 3 6"]:
@@ -165,7 +170,7 @@ class Surface:
     def stiffness(self) -> Scalar:
         """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
 
-        It is sized for 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest.
+        They are 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest.
         """
         chain, L = self.chain, self.robot.length
         springs = chain.split(
@@ -237,8 +242,10 @@ class Surface:
         return jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
 
 
-def row(table: Array, index: Int[Array, ""]) -> Array:
-    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+def row(table: Any, index: Int[Array, ""]) -> Any:
+    """Of each leaf. Looked up in a loop, a table costs no code; constant indices unroll it."""
+    options = dict(keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, 0, **options), table)
 
 
 def _sample(
@@ -246,19 +253,18 @@ def _sample(
 ) -> tuple[Samples, Float[Array, "cell 3 3"]]:
     """The samples of a run's cells, and their positions in the world."""
     nodes = jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), motions)
-    pick = lambda tree, index: jax.tree.map(lambda x: row(x, index), tree)
 
     def of_cell(cell: tuple[Array, Array]) -> tuple[Samples, Array]:
         element, fractions = cell
-        shape, base, own = pick((run.shape, bases, q), element)
+        shape, base, own = row((run.shape, bases, q), element)
         state = State.at_rest(own)
 
         def at(X: Scalar) -> tuple[Array, Array]:
             if isinstance(shape, VariableStrain):  # as `motion_at` does, but from the last node
-                passed = jnp.sum(X > shape.cuts()[:-1], dtype=np.int32)
+                passed = jnp.sum(shape.cuts()[:-1] < X, dtype=np.int32)
                 start = row(jnp.append(0.0, shape.cuts()), passed)
                 values = jax.vmap(shape.functions)(start + (X - start) * gauss_legendre(2)[0])
-                node = pick(nodes, element * len(shape.cuts()) + passed - 1)
+                node = row(nodes, element * len(shape.cuts()) + passed - 1)
                 pose, jacobian = jax.tree.map(
                     lambda a, b: jnp.where(passed > 0, a, b), node[:2], (Pose.identity(), 0.0)
                 )

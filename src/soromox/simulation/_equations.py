@@ -23,17 +23,23 @@ __all__ = ["Equations", "Linearized", "StateVector", "Unknowns"]
 StateVector = Float[Array, " state"]
 Unknowns = Float[Array, " unknowns"]
 
+_SPEED_SHARE = 0.01  # of a force's linear range, that Newton's method may leave as an error
+
 
 class _Dense(NamedTuple):
     lu: Float[Array, "unknowns unknowns"]
     order: Array
+    longest_step: Scalar
+    sharpness: Unknowns  # the least weights of Newton's errors
 
 
 class Linearized(NamedTuple):
     """A stiff force that knows its own derivative, which is far cheaper than differentiating it."""
 
     force: Closure  # of (t, q, v)
-    slope: Closure  # of (t, q, v, gh): ∂force/∂v + gh ∂force/∂q, or its stiff part
+    # Of (t, q, v, gh): ∂force/∂v + gh ∂force/∂q or its stiff part; the longest safe step; and
+    # the change of the body's speed [m/s] over which the force is about linear.
+    linearize: Closure
 
 
 class Equations(eqx.Module):
@@ -100,16 +106,32 @@ class Equations(eqx.Module):
             force, rate = jax.jvp(lambda y: self._differentiated(t, y), (y,), (change,))[1]
             return jnp.concatenate([-force, e[self.n :] - rate])
 
-        matrix = map_over(column, jnp.eye(len(y) - self.n)).T
+        matrix, longest = map_over(column, jnp.eye(len(y) - self.n)).T, jnp.full_like(gh, jnp.inf)
+        sharpness = jnp.zeros(len(matrix))
         if self.robot is not None:
             q, v, known = y[: self.n], y[self.n : 2 * self.n], _dynamics.mass_matrix(chain, swept)
-            known -= gh * sum(load.slope(t, q, v, gh) for load in self.linearized)
+            for load in self.linearized:
+                slope, limit, speed = load.linearize(t, q, v, gh)
+                known, longest = known - gh * slope, jnp.minimum(longest, limit)
+                reach = _dynamics.reach(chain, swept)
+                rounding = 50 * jnp.finfo(y.dtype).eps * jnp.linalg.norm(reach * v)
+                sharpness = sharpness.at[: self.n].max(
+                    gh * reach / (_SPEED_SHARE * speed + rounding)
+                )
             matrix += jnp.pad(known, (0, len(matrix) - self.n))
         # A kink such as |z|ⁿ at zero has no finite slope; Newton's method does without it.
         lu, _, order = jax.lax.linalg.lu(
             jnp.where(jnp.isfinite(matrix), matrix, jnp.eye(len(matrix)))
         )
-        return _Dense(lu, order)
+        return _Dense(lu, order, longest, sharpness)
+
+    def sharpened(self, factors: PyTree, weights: Unknowns) -> Unknowns:
+        """In a short step, an error that moves nothing can still turn friction round."""
+        return jnp.maximum(weights, factors.sharpness) if self.linearized else weights
+
+    def allows(self, factors: PyTree, h: Scalar) -> Array:
+        """False if the stages of so long a step could jump over a contact."""
+        return h <= factors.longest_step if self.linearized else jnp.array(True)
 
     @fuse
     def solve(self, factors: PyTree, r: Unknowns, transposed: bool = False) -> Unknowns:

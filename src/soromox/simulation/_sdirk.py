@@ -44,17 +44,22 @@ def interpolate(
 def step(
     equations: Equations, t: Scalar, y: StateVector, h: Scalar, guess: Unknowns, weights: Unknowns
 ) -> Step:
-    """From t to t + h. A stage is solved once the `norm` of `weights` × the error in [q, z] is under 1."""
+    """From t to t + h. A stage is solved once `norm(weights × error in [q, z])` is under 1."""
     n, gh, method = equations.n, GAMMA * h, tableau()
     frozen = jax.lax.stop_gradient
     fixed = jax.tree.map(lambda x: frozen(x) if eqx.is_array(x) else x, equations)
     # The last stage stays just short of the step's end, where an input may jump.
-    times = t + method.c * h - (np.arange(5) == 4) * (1e-9 * h + 4 * jnp.finfo(y.dtype).eps * jnp.abs(t + h))
+    times = (
+        t
+        + method.c * h
+        - (np.arange(5) == 4) * (1e-9 * h + 4 * jnp.finfo(y.dtype).eps * jnp.abs(t + h))
+    )
     halfway = y.at[:n].add(h / 2 * y[n : 2 * n])
     factors = fixed.factorize(frozen(times[3]), frozen(halfway), frozen(gh))
     weights = frozen(
         weights * jnp.concatenate([jnp.full(n, gh**2), jnp.full(len(weights) - n, gh)])
     )
+    weights = fixed.sharpened(factors, weights)
 
     def stage(carry: tuple, row: tuple) -> tuple:
         rates, contraction, converged = carry
@@ -62,21 +67,35 @@ def step(
         base = y + h * (a @ rates)
         start = frozen(predict[0] * guess + predict[1:] @ rates[:, n:])
         hints = _Hints(factors, start, influence * weights, contraction, converged)
-        x, contraction, converged = _solve_stage((equations, time, base, gh), hints)
+        x, contraction, converged = _solve_stage(_Stage(equations, time, base, gh), hints)
         rates = jnp.where(
             index == np.arange(5)[:, None], equations.implicit_rate(base, gh, x), rates
         )
         return (rates, frozen(contraction), converged), None
 
-    # What Newton's method leaves in a stage reaches the result in proportion to that stage's weight.
+    # What Newton's method leaves in a stage reaches the result in proportion to its weight.
     influences = np.abs(method.b) / np.abs(method.b).max()
-    first = jnp.zeros((5, len(y)), y.dtype), jnp.ones((), y.dtype), jnp.array(True)
+    first = jnp.zeros((5, len(y)), y.dtype), jnp.ones((), y.dtype), fixed.allows(factors, h)
     (rates, _, converged), _ = jax.lax.scan(
         stage, first, (np.arange(5), times, method.a, method.predict, influences)
     )
     return Step(
-        y + h * (method.b @ rates), rates[-1, n:], h * (method.error @ rates), h * (method.dense @ rates), converged
+        y + h * (method.b @ rates),
+        rates[-1, n:],
+        h * (method.error @ rates),
+        h * (method.dense @ rates),
+        converged,
     )
+
+
+class _Stage(NamedTuple):
+    equations: Equations
+    t: Scalar
+    base: StateVector
+    gh: Scalar
+
+    def residual(self, x: Unknowns) -> Unknowns:
+        return self.equations.residual(self.t, self.base, self.gh, x)
 
 
 class _Hints(NamedTuple):
@@ -85,21 +104,19 @@ class _Hints(NamedTuple):
     factors: PyTree
     start: Unknowns
     weights: Unknowns
-    contraction: (
-        Scalar  # the error left after a correction, over that correction, in the last stage
-    )
+    contraction: Scalar  # in the last stage: the error left by a correction, over that correction
     hopeful: Bool[Array, ""]  # false once a stage of this step has failed
 
 
 @eqx.filter_custom_jvp
-def _solve_stage(problem: tuple, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[Array, ""]]:
-    equations = problem[0]
+def _solve_stage(problem: _Stage, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[Array, ""]]:
+    equations = problem.equations
     # Stiff forces can switch on between two stages, so the last rate says less about the next.
     optimism = 0.05 if equations.is_stiff else 1e-3
 
     def iterate(state: tuple) -> tuple:
         x, last, contraction, count, _, _ = state
-        correction = equations.solve(hints.factors, Equations.residual(*problem, x))
+        correction = equations.solve(hints.factors, problem.residual(x))
         size = norm(hints.weights * correction)
         ratio = size / last
         contraction = jnp.where(
@@ -119,7 +136,7 @@ def _solve_stage(problem: tuple, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[
         jnp.ones_like(hints.contraction),
         hints.contraction,
         0,
-        False,
+        jnp.array(False),
         hints.hopeful,
     )
     x, _, contraction, _, solved, _ = jax.lax.while_loop(lambda state: state[-1], iterate, first)
@@ -129,12 +146,10 @@ def _solve_stage(problem: tuple, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[
 @_solve_stage.def_jvp
 def _solve_stage_jvp(primals: tuple, tangents: tuple) -> tuple:
     problem, hints = primals
-    equations, solution = problem[0], _solve_stage(problem, hints)
+    equations, solution = problem.equations, _solve_stage(problem, hints)
     x = solution[0]
-    _, change = eqx.filter_jvp(
-        lambda problem: Equations.residual(*problem, x), (problem,), tangents[:1]
-    )
-    slope = lambda dx: jax.jvp(functools.partial(Equations.residual, *problem), (x,), (dx,))[1]
+    _, change = eqx.filter_jvp(lambda problem: problem.residual(x), (problem,), tangents[:1])
+    slope = lambda dx: jax.jvp(problem.residual, (x,), (dx,))[1]
 
     def refine(transposed: bool, product: PyTree, b: Unknowns) -> Unknowns:
         """The same iteration as Newton's, on the exact linear equations."""

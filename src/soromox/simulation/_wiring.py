@@ -64,7 +64,7 @@ class Wiring(eqx.Module):
 
     def equations(self) -> Equations:
         robot = self.system if self.system._has_chain else None
-        knows_slope = lambda load: robot is not None and hasattr(load, "_slope")
+        knows_slope = lambda load: robot is not None and hasattr(load, "_linearize")
         others = tuple(load for load in self.loads if not knows_slope(load))
         stiff_load = any(getattr(load, "_is_stiff", True) for load in others)
         reacts = self.controller is not None or self.environment is not None
@@ -82,7 +82,7 @@ class Wiring(eqx.Module):
 
     def _linearized(self, load: Any) -> Linearized:
         t, q = self.initial.t, self.initial.y[: self.system.num_dofs]
-        force, slope = (functools.partial(f, self.system) for f in (load, load._slope))
+        force, slope = (functools.partial(f, self.system) for f in (load, load._linearize))
         return Linearized(Closure(force, t, q, q), Closure(slope, t, q, q, t))
 
     def _parts(self) -> tuple:
