@@ -154,6 +154,11 @@ def check_entries(name: str, value: Any, valid: Any, requirement: str) -> None:
         raise ValueError(f"`{name}` must be {requirement}; got {np.asarray(value)[index]}{where}.")
 
 
+def check_callable(name: str, value: Any) -> None:
+    if not callable(value):
+        raise TypeError(f"`{name}` must be callable; got {type(value).__name__}.")
+
+
 def check_finite(name: str, value: Any) -> None:
     """Refuse NaN and infinity. Like every check of values here, it lets a tracer pass."""
     if not is_traced(value):

@@ -59,6 +59,11 @@ def test_an_unknown_primitive_costs_only_its_own_function():
     assert_allclose(spectrum(x), np.abs(np.fft.fft(smooth(x))))
 
 
+def test_large_arrays_are_left_to_xla():
+    (report,) = explain(fuse(lambda x: jnp.outer(x, x)), np.ones(300))
+    assert not report.native and "(300, 300)" in report.reason
+
+
 def test_xla_can_be_forced():
     x = np.array([0.1, 0.2, 0.3])
     is_native = lambda: "soromox_" in jax.jit(kernel).lower(x).as_text()

@@ -81,9 +81,10 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> list[Swept]:
         return Swept(child, last(motions).jacobian, body)
 
     def visit(carry: Rates, inputs: tuple) -> tuple[Rates, Swept]:
-        moved = move(*inputs[:2])
+        element, state, segment = inputs
+        moved = move(element, state)
         carry, base = hand_on(carry, moved)
-        return carry, weigh(*inputs, moved, base)
+        return carry, weigh(element, state, segment, moved, base)
 
     # Gravity acts as an upward acceleration of the base.
     lift = -chain.base.rotation.T @ chain.gravity if gravity else jnp.zeros(3)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import jaxprs_in_params
 
+from soromox._checks import check_callable
 from soromox.native._operations import Unsupported
 from soromox.native._primitive import batch_size, fused_p
 from soromox.native._switch import xla_is_forced
@@ -32,6 +33,7 @@ def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
     Nothing is compiled or run. A function that prints or has another side effect is never fused,
     so only the fused calls inside it are listed.
     """
+    check_callable("f", f)
     traced = jax.make_jaxpr(lambda: jax.tree.leaves(f(*args, **kwargs)))()
     return list(_reports(traced.jaxpr, set()))
 

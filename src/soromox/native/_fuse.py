@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from soromox._checks import check_callable
 from soromox.native._primitive import fused_p
 from soromox.native._program import Program, merge, pick, trace
 
@@ -29,6 +30,7 @@ def fuse(f: Function) -> Function:
     Where no kernel can be built, `f` runs through XLA, and the fused functions that it calls still
     get their own. `explain` tells which path runs, and why.
     """
+    check_callable("f", f)
     return filtered_jit(functools.wraps(f)(lambda *args, **kwargs: call_fused(f, args, kwargs)))  # type: ignore[return-value]
 
 

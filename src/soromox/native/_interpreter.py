@@ -14,10 +14,11 @@ from soromox.native._memory import constants
 from soromox.native._operations import Unsupported
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
-from soromox.native._rules import RULES
+from soromox.native._rules import MOVES, RULES
 
 __all__ = ["dtype_of", "evaluate"]
 
+_LARGEST = 2**16  # entries in the result of one operation
 _DTYPES = {np.dtype(code) for code in "?bhilqBHILQfd"}
 
 
@@ -60,6 +61,8 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
     if all(aval.size == 0 for aval in avals):
         return [np.zeros(aval.shape, np.int64) for aval in avals]
     if name in RULES:
+        if name not in MOVES and avals[0].size > _LARGEST:
+            raise Unsupported(f"it computes an array of shape {avals[0].shape}, which suits XLA")
         result = RULES[name](g, dtypes[0], *args, **params)
         return result if eqn.primitive.multiple_results else [result]
     if name in _CALLS:

@@ -12,10 +12,12 @@ from soromox.native import _indexing, _sums
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._memory import constants
 from soromox.native._operations import OPERATIONS
-from soromox.native._regions import elementwise, is_large, scan
+from soromox.native._regions import each, elementwise, is_large, scan
 from soromox.native._trigonometry import sine
 
-__all__ = ["RULES"]
+__all__ = ["MOVES", "RULES"]
+
+_LONG_ROW = 100  # terms; more are reduced by a loop
 
 
 def _like(g: Graph, value: float, x: int) -> int:
@@ -139,7 +141,7 @@ def _pad(x: Ids, fill: Ids, padding_config: tuple) -> Ids:
 
 
 # (*arrays, **params) -> array or list of arrays. These only move ids, so they cost nothing.
-_MOVES: dict[str, Callable] = {
+MOVES: dict[str, Callable] = {
     **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name"), lambda x, **_: x),
     **dict.fromkeys(("optimization_barrier", "device_put"), lambda *xs, **_: list(xs)),
     "broadcast_in_dim": _broadcast_in_dim,
@@ -174,12 +176,23 @@ def _along_rows(g: Graph, f: Callable[[list[int]], Any], x: Ids, axes: tuple) ->
     return results.reshape((*shape, *results.shape[1:]))
 
 
+def _partial_results(g: Graph, combine: Callable, row: list[int]) -> list[int]:
+    """A few values that reduce to what `row` does, from a loop over eight at a time."""
+    whole = len(row) - len(row) % 8
+    pieces = np.array(row[:whole]).reshape(-1, 8)
+    step: Callable = lambda carry, x: ([each(combine, carry[0], x[0])], [])
+    (partial,), _ = scan(g, step, [], [pieces[0]], [pieces[1:]], len(pieces) - 1)
+    return [*partial.tolist(), *row[whole:]]
+
+
 def _reduction(op: str, neutral: float) -> Callable:
     def rule(g: Graph, dtype: np.dtype, x: Ids, axes: tuple, **_: Any) -> Ids:
         def reduce(row: list[int]) -> int:
             if op == "add" and (in_loop := _sums.total(g, row)) is not None:
                 return in_loop
             combine = functools.partial(_SCALAR[op], g)
+            if len(row) > _LONG_ROW:
+                row = _partial_results(g, combine, row)
             return functools.reduce(combine, row) if row else g.constant(neutral, dtype)
 
         return _along_rows(g, reduce, x, axes)
@@ -280,7 +293,7 @@ def _move(f: Callable) -> Callable:
 # (graph, dtype of the result, *arrays, **params) -> array or list of arrays
 RULES: dict[str, Callable] = {
     **{name: _elementwise(name) for name in _SCALAR},
-    **{name: _move(f) for name, f in _MOVES.items()},
+    **{name: _move(f) for name, f in MOVES.items()},
     "reduce_sum": _reduction("add", 0),
     "reduce_prod": _reduction("mul", 1),
     "reduce_max": _reduction("max", -math.inf),

@@ -9,6 +9,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from soromox._checks import as_switch, check_callable
 from soromox.simulation._options import check_fits
 
 __all__ = ["run_batch"]
@@ -33,6 +34,8 @@ def run_batch(
     """
     from tqdm import tqdm
 
+    check_callable("f", f)
+    progress = as_switch("progress", progress)
     batches = tuple(np.asarray(x) if isinstance(x, list) else x for x in batches)
     batches = jax.tree.map(np.asarray, batches)
     size = _common_size(batches)

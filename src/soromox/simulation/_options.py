@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import resource
 from typing import Any
 
 import numpy as np
@@ -130,10 +131,12 @@ def _check_rows(rows: float, row_size: int) -> None:
 
 
 def check_fits(needed: float, what: str, cure: str) -> None:
-    """Refuse a result of more bytes than the machine has."""
+    """Refuse a result of more bytes than this process may have."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        memory = min(memory, limit)
     if needed > memory:
         raise ValueError(
-            f"{what} needs {needed / 1e9:.3g} GB, and this machine has {memory / 1e9:.3g} GB. "
+            f"{what} needs {needed / 1e9:.3g} GB, and there are only {memory / 1e9:.3g} GB. "
             + cure
         )
