@@ -118,7 +118,7 @@ NUMBERS = (-1e-3, MU, -0.05)
 
 def test_gradients_through_a_rollout_match_finite_differences():
     numbers, f = np.array(NUMBERS), jax.jit(final_strains)
-    steps = np.diag(1e-3 * numbers)
+    steps = np.diag(1e-5 * numbers)
     differences = [(f(numbers + step) - f(numbers - step)) / 2 / step.sum() for step in steps]
     assert np.abs(differences).min() > 1e-4
     assert_allclose(jax.jit(jax.grad(final_strains))(numbers), differences, rtol=1e-4)
