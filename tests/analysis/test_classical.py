@@ -11,7 +11,7 @@ from soromox.systems import GVS, GVSSegment, JointSpec, LinkSpec, PointMass, Str
 RADIUS, E, DENSITY = 1e-4, 2e11, 8000.0  # a steel wire, 1 m long
 EI, MASS = E * np.pi * RADIUS**4 / 4, DENSITY * np.pi * RADIUS**2
 
-ROD = GVS.from_segments(
+BARE = GVS.from_segments(
     [
         GVSSegment(
             LinkSpec.circular(E=E, nu=0.3, rho=DENSITY, eta=0.0, L=1.0, r=RADIUS),
@@ -23,6 +23,7 @@ ROD = GVS.from_segments(
     base_pose=[1, 0, 0, 0, 0, 0, 0],
     gravity=[0, 0, 0],
 )
+ROD = BARE.with_masses(PointMass(1.0, 0.0))  # shares its compiled code with the laden rod
 STRAIGHT = np.zeros(ROD.num_dofs)
 
 
@@ -77,7 +78,7 @@ def test_frequencies_of_a_slender_cantilever():
 
 def test_tip_mass_lowers_the_frequency():
     """A mass equal to the rod's has the root 1.2479174 of the frequency equation."""
-    modes = vibration_modes(ROD.with_masses(PointMass(1.0, MASS)), STRAIGHT)
+    modes = vibration_modes(BARE.with_masses(PointMass(1.0, MASS)), STRAIGHT, loads=at_tip())
     assert_allclose(2 * np.pi * modes.frequencies[0], 1.2479174**2 * np.sqrt(EI / MASS), rtol=1e-6)
 
 

@@ -133,7 +133,7 @@ def _eliminate(A: Matrix, b: Coordinates) -> tuple[Coordinates, Coordinates, Coo
     A symmetric A has as many negative pivots as negative eigenvalues.
     """
 
-    def step(rows: Float[Array, "dof dof+1"], k: Any) -> tuple[Array, tuple[Array, Array]]:
+    def step(rows: Float[Array, "dof dof+1"], k: Any) -> tuple[Array, Any]:
         pivot = rows[k, k]
         row = rows[k] * (1 / pivot)
         reduce = lambda _, x: (None, jnp.where(x[1] == k, row, x[0] - x[0][k] * row))
