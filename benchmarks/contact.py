@@ -55,7 +55,7 @@ def our_trials() -> list[dict]:
 
     from soromox.systems import SystemState
 
-    def tip_path(y, tolerance, resolution=None):
+    def tip_path(y, tolerance=None, resolution=None):
         robot, contact = scene(resolution)
         options = dict(t1=DURATION, save_dt=SAVE_DT, loads=contact, tolerance=tolerance)
         path = robot.rollout_to(SystemState(0.0, y), lambda t: tension(t[None], jnp), **options)
@@ -63,12 +63,9 @@ def our_trials() -> list[dict]:
         return jax.vmap(robot.forward_kinematics_tips)(q)[:, -1, :3, 3]
 
     at_rest = np.zeros(12 * SEGMENTS)
-    converged, trials = tip_path(at_rest, 1e-6, resolution=12), []
-    for tolerance, setting in (1e-4, "default settings"), (1e-2, "`tolerance=0.01`"):
-        trial = measure(tip_path, at_rest, tolerance)
-        error = rms_distance(trial["result"], converged)
-        trials.append(trial | {"error": error, "label": f"Ours, {SEGMENTS} segments, {setting}"})
-    return trials
+    trial = measure(tip_path, at_rest)
+    error = rms_distance(trial["result"], tip_path(at_rest, 1e-6, resolution=12))
+    return [trial | {"error": error, "label": f"Ours, {SEGMENTS} segments, default settings"}]
 
 
 def mujoco_trials() -> list[dict]:
