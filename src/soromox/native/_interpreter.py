@@ -72,9 +72,8 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
     if name in RECIPES or name == "call_hi_primitive":  # the latter knows how to expand itself
         shapes = tuple((atom.aval.shape, atom.aval.dtype) for atom in eqn.invars)
         recipe = RECIPES.get(name) or eqn.primitive.to_lojax
-        return evaluate(
-            g, _trace(recipe, shapes, tuple(params.items()), jax.config.jax_enable_x64), args
-        )
+        x64 = jax.enable_x64.value
+        return evaluate(g, _trace(recipe, shapes, tuple(params.items()), x64), args)
     raise Unsupported(f"it uses the primitive `{name}`")
 
 

@@ -62,9 +62,7 @@ class Painter(PolyCollection):
         shaded = np.minimum(colors[:, :3] * (0.56 + 0.48 * lit) + 0.1 * lit**12, 1)
         colors = np.column_stack([np.where(is_line[:, None], colors[:, :3], shaded), colors[:, 3]])
         is_opaque = colors[:, 3] == 1
-        self.set_verts(flat[order])
-        self.set_facecolor(colors[order])
-        self.set_edgecolor(colors[order])
+        self.set(verts=flat[order], facecolor=colors[order], edgecolor=colors[order])
         self.set_linewidth(np.where(is_line, widths * _POINTS_PER_PIXEL, _SEAM * is_opaque)[order])
         self.set_antialiased((is_line | is_opaque)[order])
 

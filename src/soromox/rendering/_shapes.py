@@ -106,7 +106,7 @@ def lathe(origin: Point, axis: Point, profile: Any, color: Colors, sides: int) -
 
 
 def capsule(start: Point, end: Point, radius: float, color: Colors, sides: int) -> Surface:
-    length = np.linalg.norm(end - start)
+    length = float(np.linalg.norm(end - start))
     angle = np.linspace(0, np.pi / 2, sides // 4 + 1)
     dome = radius * np.column_stack([-np.cos(angle), np.sin(angle)])
     shaft = np.linspace([0, radius], [length, radius], 24 if length else 2)[1:-1]

@@ -137,6 +137,5 @@ def check_fits(needed: float, what: str, cure: str) -> None:
         memory = min(memory, limit)
     if needed > memory:
         raise ValueError(
-            f"{what} needs {needed / 1e9:.3g} GB, and there are only {memory / 1e9:.3g} GB. "
-            + cure
+            f"{what} needs {needed / 1e9:.3g} GB, and there are only {memory / 1e9:.3g} GB. " + cure
         )
