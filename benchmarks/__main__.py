@@ -61,26 +61,34 @@ def peer_python() -> Path:
     return python
 
 
-def measure(python: str | Path, cases: list[tuple[str, str]]) -> Iterator[dict]:
-    """Run (workload, robot) cases and yield each process's measurements."""
+def by_robot(cases: set[tuple[str, str]]) -> dict[str, list[str]]:
+    """The workloads of each robot among (workload, robot) cases, in the order of their file."""
+    names: dict[str, list[str]] = {}
+    for name, workload in WORKLOADS.items():
+        for robot in workload.robots:
+            if (name, robot) in cases:
+                names.setdefault(robot, []).append(name)
+    return names
+
+
+def measure(python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
+    """Run a robot's workloads and yield each process's measurements."""
     # A first import compiles bytecode and reads the libraries from disk, which is not start-up.
     warm_up = "import benchmarks.worker, diffrax, soromox.actuation, soromox.systems"
     subprocess.run([python, "-c", warm_up], cwd=ROOT, check=True)
-    for robot in dict.fromkeys(robot for _, robot in cases):
-        names = [name for name, other in cases if other == robot]
-        shared = [name for name in names if not WORKLOADS[name].alone]
-        with tempfile.TemporaryDirectory() as folder:
-            output = Path(folder) / "measurements.json"
-            for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
-                environment = os.environ | {
-                    "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
-                    "JAX_ENABLE_COMPILATION_CACHE": "false",
-                    "JAX_PLATFORMS": "cpu",
-                    "BENCHMARK_START_TIME": str(time.time()),
-                }
-                command = [python, "-m", "benchmarks.worker", output, robot, *group]
-                subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)
-                yield json.loads(output.read_text())
+    shared = [name for name in names if not WORKLOADS[name].alone]
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder) / "measurements.json"
+        for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
+            environment = os.environ | {
+                "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
+                "JAX_ENABLE_COMPILATION_CACHE": "false",
+                "JAX_PLATFORMS": "cpu",
+                "BENCHMARK_START_TIME": str(time.time()),
+            }
+            command = [python, "-m", "benchmarks.worker", output, robot, *group]
+            subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)
+            yield json.loads(output.read_text())
 
 
 def main() -> int:
@@ -90,25 +98,29 @@ def main() -> int:
     if not chosen:
         sys.exit(f"-k {arguments.k.pattern} matches no case; a case's name is like one/pcs2.")
     if arguments.search:
-        searches = [case for case in cases if case in chosen and case[0] == "search"]
-        for found in measure(arguments.peer_python or peer_python(), searches):
-            for measurement in found.values():
-                print(json.dumps(measurement.get("settings")))
+        python = arguments.peer_python or peer_python()
+        for robot in by_robot({case for case in chosen if case[0] == "search"}):
+            for found in measure(python, robot, ["search"]):
+                for measurement in found.values():
+                    print(json.dumps(measurement.get("settings")))
         return 0
 
     chosen |= {(WORKLOADS[name].baseline or name, robot) for name, robot in chosen}
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for side in ("peers", "ours"):
-        store = OUTPUT / f"{side}.json"
-        results[side] = json.loads(store.read_text()) if store.exists() else {}
-        todo = [case for case in cases if case in chosen and side in WORKLOADS[case[0]].sides]
-        if todo and arguments.only in (None, side):
-            print(f"Measuring {side}", file=sys.stderr)
-            python = sys.executable if side == "ours" else arguments.peer_python or peer_python()
-            for measurements in measure(python, todo):
-                results[side] |= measurements
-                store.write_text(json.dumps(results[side]))
+    stores = {side: OUTPUT / f"{side}.json" for side in ("peers", "ours")}
+    results = {side: json.loads(s.read_text()) if s.exists() else {} for side, s in stores.items()}
+    pythons = {"ours": sys.executable}
+    if arguments.only in (None, "peers"):
+        pythons["peers"] = arguments.peer_python or peer_python()
+    # The sides take turns robot by robot, so that a drift in the machine's speed meets both.
+    for robot, names in by_robot(chosen).items():
+        for side, store in stores.items():
+            todo = [name for name in names if side in WORKLOADS[name].sides]
+            if todo and arguments.only in (None, side):
+                print(f"Measuring {robot}, {side}", file=sys.stderr)
+                for measurements in measure(pythons[side], robot, todo):
+                    results[side] |= measurements
+                    store.write_text(json.dumps(results[side]))
 
     names = {f"{name}/{robot}" for name, robot in chosen}
     ours, peers = (
