@@ -31,6 +31,16 @@ def test_any_batch_size(size):
     assert_allclose(jax.vmap(kernel)(x), jax.vmap(smooth)(x), atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_batch_carries_items_of_every_size(dtype):
+    numbers = np.random.default_rng(0).integers(0, 9, (40_003, 3))  # worth several threads
+    arrays = [numbers.astype(kind) for kind in (dtype, np.int32, np.int16, bool)]
+    flipped = jax.vmap(fuse(lambda *rows: [row[::-1] for row in rows]))
+    assert all(report.native for report in explain(flipped, *arrays))
+    for result, array in zip(flipped(*arrays), arrays, strict=True):
+        np.testing.assert_array_equal(result, array[:, ::-1], strict=True)
+
+
 def test_threads_share_a_kernel():
     batches = np.random.default_rng(0).uniform(-1, 1, (16, 200, 3))
     with ThreadPoolExecutor(4) as pool:

@@ -115,7 +115,8 @@ def _machine() -> llvm.TargetMachine:
 @functools.cache
 def _engine() -> Any:
     source = string.Template(resources.files(__package__).joinpath("runtime.ll").read_text("utf-8"))
-    runtime = _object(source.substitute({name: offset for name, (_, _, offset) in OFFSETS.items()}))
+    offsets = {name: offset for name, (_, _, offset) in OFFSETS.items()}
+    runtime = _object(source.substitute(offsets, DOUBLES=vector_bytes() // 8), optimize=True)
     engine = llvm.create_lljit_compiler(use_jit_link=True)
     builder = llvm.JITLibraryBuilder().add_object_img(runtime).export_symbol("soromox_run")
     _libraries["runtime"] = builder.add_current_process().link(engine, "runtime")
@@ -127,10 +128,15 @@ def _key(module: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
-def _object(module: str) -> bytes:
+def _object(module: str, optimize: bool = False) -> bytes:
+    """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do."""
+
     def build() -> bytes:
         with llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
             parsed.verify()
+            if optimize:
+                passes = llvm.create_pass_builder(_machine(), llvm.PipelineTuningOptions(1))
+                passes.getModulePassManager().run(parsed, passes)
             return _machine().emit_object(parsed)
 
     return cached(_key(module), build)

@@ -1,6 +1,7 @@
 ; The one handler behind every kernel. It reads XLA's call frame, moves the arguments into a kernel's
 ; scratch memory and the results out of it, and hands the chunks of a batch to XLA's threads.
-; Each name after a dollar sign is an offset into a struct of xla/ffi/api/c_api.h; see _runtime.py.
+; _runtime.py fills in the names after a dollar sign: how many doubles a vector holds, and offsets
+; into the structs of xla/ffi/api/c_api.h.
 
 ; Where an argument or a result lies in the scratch memory.
 %Port = type { i64, i64, i64, i64 } ; offset, count, item size, rank without the batch axis
@@ -18,47 +19,47 @@ declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-; Strides are in bytes.
-define internal void @copy(ptr %to, i64 %to_stride, ptr %from, i64 %from_stride, i64 %count, i64 %size) {
+; Between the rows of `members` in a buffer and the lanes of the scratch memory, item by item.
+; Lanes beyond the `last` member repeat it.
+define internal void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count,
+                                i64 %size, i64 %lanes, i1 %inward) alwaysinline {
 entry:
-  %contiguous = icmp eq i64 %to_stride, %from_stride ; one of them is always the item size
-  br i1 %contiguous, label %whole, label %head
-whole:
-  %bytes = mul i64 %count, %size
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 0)
-  ret void
+  br label %head
 head:
-  %i = phi i64 [0, %entry], [%next, %step]
-  %more = icmp ult i64 %i, %count
+  %item = phi i64 [0, %entry], [%next_item, %step]
+  %more = icmp ult i64 %item, %count
   br i1 %more, label %body, label %end
 body:
-  %to_offset = mul i64 %i, %to_stride
-  %from_offset = mul i64 %i, %from_stride
-  %target = getelementptr i8, ptr %to, i64 %to_offset
-  %source = getelementptr i8, ptr %from, i64 %from_offset
-  switch i64 %size, label %any [i64 8, label %eight  i64 4, label %four]
-eight:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 8, i1 0)
-  br label %step
-four:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 4, i1 0)
-  br label %step
-any:
-  call void @llvm.memcpy.p0.p0.i64(ptr %target, ptr %source, i64 %size, i1 0)
-  br label %step
+  %lane = phi i64 [0, %head], [%next_lane, %body]
+  %member = call i64 @llvm.smin.i64(i64 %lane, i64 %last)
+  %row_offset = mul i64 %member, %row_bytes
+  %row = getelementptr i8, ptr %members, i64 %row_offset
+  %item_offset = mul i64 %item, %size
+  %outside = getelementptr i8, ptr %row, i64 %item_offset
+  %column_offset = mul i64 %item_offset, %lanes
+  %column = getelementptr i8, ptr %columns, i64 %column_offset
+  %lane_offset = mul i64 %lane, %size
+  %inside = getelementptr i8, ptr %column, i64 %lane_offset
+  %to = select i1 %inward, ptr %inside, ptr %outside
+  %from = select i1 %inward, ptr %outside, ptr %inside
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %size, i1 0)
+  %next_lane = add i64 %lane, 1
+  %more_lanes = icmp ult i64 %next_lane, %lanes
+  br i1 %more_lanes, label %body, label %step
 step:
-  %next = add i64 %i, 1
+  %next_item = add i64 %item, 1
   br label %head
 end:
   ret void
 }
 
-; Between XLA's buffers and the lanes of one chunk. Spare lanes repeat the last member of the batch.
+; Between XLA's buffers and the lanes of one chunk.
 ; An argument without a batch axis is the same for all chunks, so only a thread's first one reads it.
 define internal void @exchange(ptr %buffers, ptr %ports, i64 %num_ports, ptr %scratch, i64 %lanes,
-                               i64 %start, i64 %batch, i1 %inward, i1 %first) {
+                               i64 %start, i64 %batch, i1 %inward, i1 %first) alwaysinline {
 entry:
-  %last = sub i64 %batch, 1
+  %left = sub i64 %batch, %start
+  %last = sub i64 %left, 1
   br label %head
 head:
   %k = phi i64 [0, %entry], [%next_k, %step]
@@ -80,29 +81,31 @@ body:
   %batched = icmp ugt i64 %rank, %plain_rank
   %bytes = mul i64 %count, %size
   %row_bytes = select i1 %batched, i64 %bytes, i64 0
-  %slot = mul i64 %size, %lanes
+  %start_offset = mul i64 %start, %row_bytes
+  %members = getelementptr i8, ptr %data, i64 %start_offset
+  %columns = getelementptr i8, ptr %scratch, i64 %offset
   %needed = or i1 %batched, %first
-  br i1 %needed, label %each_lane, label %step
-each_lane:
-  %lane = phi i64 [0, %body], [%next_lane, %lane_done]
-  %unclamped = add i64 %start, %lane
-  %member = call i64 @llvm.smin.i64(i64 %unclamped, i64 %last)
-  %row_offset = mul i64 %member, %row_bytes
-  %row = getelementptr i8, ptr %data, i64 %row_offset
-  %lane_offset = mul i64 %lane, %size
-  %column_offset = add i64 %offset, %lane_offset
-  %column = getelementptr i8, ptr %scratch, i64 %column_offset
-  br i1 %inward, label %read, label %write
-read:
-  call void @copy(ptr %column, i64 %slot, ptr %row, i64 %size, i64 %count, i64 %size)
-  br label %lane_done
-write:
-  call void @copy(ptr %row, i64 %size, ptr %column, i64 %slot, i64 %count, i64 %size)
-  br label %lane_done
-lane_done:
-  %next_lane = add i64 %lane, 1
-  %more_lanes = icmp ult i64 %next_lane, %lanes
-  br i1 %more_lanes, label %each_lane, label %step
+  br i1 %needed, label %by_lanes, label %step
+by_lanes: ; the usual cases get constants, with which their loops unroll
+  switch i64 %lanes, label %by_size [i64 1, label %whole  i64 $DOUBLES, label %wide]
+whole:
+  %to = select i1 %inward, ptr %columns, ptr %members
+  %from = select i1 %inward, ptr %members, ptr %columns
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 0)
+  br label %step
+wide:
+  switch i64 %size, label %by_size [i64 8, label %doubles]
+by_size:
+  switch i64 %size, label %any [i64 4, label %singles]
+doubles:
+  call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 8, i64 $DOUBLES, i1 %inward)
+  br label %step
+singles:
+  call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 4, i64 %lanes, i1 %inward)
+  br label %step
+any:
+  call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 %size, i64 %lanes, i1 %inward)
+  br label %step
 step:
   %next_k = add i64 %k, 1
   br label %head
@@ -110,7 +113,8 @@ end:
   ret void
 }
 
-; Claim chunks until none is left. The frame is valid only while a claimed chunk is not done.
+; Claim chunks until none is left, several at a time, since the cores contend for the counters.
+; The frame is valid only while a claimed chunk is not reported done.
 define internal void @work(ptr %job) {
 entry:
   %plan_at = getelementptr %Job, ptr %job, i64 0, i32 1
@@ -127,6 +131,7 @@ entry:
   %kernel = extractvalue %Plan %plan, 0
   %bytes = extractvalue %Plan %plan, 1
   %lanes = extractvalue %Plan %plan, 2
+  %grain = extractvalue %Plan %plan, 3
   %num_args = extractvalue %Plan %plan, 4
   %num_results = extractvalue %Plan %plan, 5
   %ports = extractvalue %Plan %plan, 6
@@ -134,20 +139,28 @@ entry:
   %padded = add i64 %bytes, 192
   %small = icmp ule i64 %padded, 32768 ; anything larger stays off a worker's stack
   %stack_bytes = select i1 %small, i64 %padded, i64 0
-  %heap_bytes = sub i64 %padded, %stack_bytes
   %stack = alloca i8, i64 %stack_bytes
-  %heap = call ptr @malloc(i64 %heap_bytes)
-  %memory = select i1 %small, ptr %stack, ptr %heap
+  br i1 %small, label %align, label %allocate
+allocate:
+  %allocated = call ptr @malloc(i64 %padded)
+  br label %align
+align:
+  %memory = phi ptr [%stack, %entry], [%allocated, %allocate]
   %inside = getelementptr i8, ptr %memory, i64 63
   %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %inside, i64 -64)
   %no_memory = icmp eq ptr %memory, null
   br label %claim
 claim:
-  %first = phi i1 [1, %entry], [0, %finish]
-  %chunk = atomicrmw add ptr %claimed, i64 1 monotonic
-  %more = icmp ult i64 %chunk, %chunks
-  br i1 %more, label %check, label %end
+  %so_far = phi i64 [0, %align], [%next_count, %finish]
+  %from = atomicrmw add ptr %claimed, i64 %grain monotonic
+  %beyond = add i64 %from, %grain
+  %until = call i64 @llvm.smin.i64(i64 %beyond, i64 %chunks)
+  %more = icmp ult i64 %from, %chunks
+  br i1 %more, label %check, label %report
 check:
+  %chunk = phi i64 [%from, %claim], [%next_chunk, %finish]
+  %count = phi i64 [%so_far, %claim], [%next_count, %finish]
+  %first = icmp eq i64 %count, 0
   br i1 %no_memory, label %fail, label %compute
 fail:
   store atomic i64 1, ptr %failed monotonic, align 8
@@ -163,10 +176,17 @@ compute:
   call void @exchange(ptr %results, ptr %result_ports, i64 %num_results, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 0, i1 1)
   br label %finish
 finish:
-  %ignored = atomicrmw add ptr %done, i64 1 release
-  br label %claim
+  %next_chunk = add i64 %chunk, 1
+  %next_count = add i64 %count, 1
+  %more_claimed = icmp ult i64 %next_chunk, %until
+  br i1 %more_claimed, label %check, label %claim
+report:
+  %ignored = atomicrmw add ptr %done, i64 %so_far release
+  br i1 %small, label %end, label %deallocate
+deallocate:
+  call void @free(ptr %memory)
+  br label %end
 end:
-  call void @free(ptr %heap)
   ret void
 }
 
@@ -232,6 +252,7 @@ end:
 
 define ptr @soromox_run(ptr %frame, ptr %plan_address) {
 entry:
+  %own_job = alloca %Job
   %extension_at = getelementptr i8, ptr %frame, i64 $FRAME_EXTENSION
   %extension = load ptr, ptr %extension_at
   %plain = icmp eq ptr %extension, null
@@ -277,18 +298,22 @@ prepare:
   %batch = phi i64 [1, %call], [%members, %measure]
   %chunks = phi i64 [1, %call], [%pieces, %measure]
   %wanted = phi i64 [1, %call], [%useful, %measure]
-  %job = call ptr @malloc(i64 64)
+  %parallel = icmp ugt i64 %wanted, 1
   %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0 }, ptr %frame, 0
   %with_plan = insertvalue %Job %with_frame, ptr %plan_address, 1
   %with_batch = insertvalue %Job %with_plan, i64 %batch, 2
   %with_chunks = insertvalue %Job %with_batch, i64 %chunks, 3
-  store %Job %with_chunks, ptr %job
-  %parallel = icmp ugt i64 %wanted, 1
-  br i1 %parallel, label %share, label %start
+  br i1 %parallel, label %share, label %alone
+alone:
+  store %Job %with_chunks, ptr %own_job
+  br label %start
 share:
-  call void @invite(ptr %frame, ptr %job, i64 %wanted)
+  %shared_job = call ptr @malloc(i64 64)
+  store %Job %with_chunks, ptr %shared_job
+  call void @invite(ptr %frame, ptr %shared_job, i64 %wanted)
   br label %start
 start:
+  %job = phi ptr [%own_job, %alone], [%shared_job, %share]
   call void @work(ptr %job)
   %done_at = getelementptr %Job, ptr %job, i64 0, i32 5
   br label %wait
@@ -302,7 +327,11 @@ yield:
 report:
   %failed_at = getelementptr %Job, ptr %job, i64 0, i32 7
   %failed = load i64, ptr %failed_at
+  br i1 %parallel, label %leave, label %answer_call
+leave:
   call void @release(ptr %job)
+  br label %answer_call
+answer_call:
   %succeeded = icmp eq i64 %failed, 0
   br i1 %succeeded, label %success, label %failure
 success:
