@@ -47,6 +47,8 @@ def as_argument(name: str, value: Any) -> Any:
     dtype = jax.dtypes.canonicalize_dtype(np.float64)
     if isinstance(value, jax.Array) and value.dtype == dtype and not value.weak_type:
         return value
+    if type(value) is float:
+        return np.array(value, dtype)
     array = as_numbers(name, value)
     if isinstance(array, np.ndarray):
         return array.astype(dtype)

@@ -2,10 +2,13 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
+import numpy as np
+from jax.core import Tracer
 
 from soromox._checks import as_argument, check_finite, check_shape
 from soromox._params import assemble
@@ -63,7 +66,9 @@ def checked(robot: Any, name: str, value: Any) -> Any:
     if array.shape != shape:
         hint = " (for a batch, use `jax.vmap`)" if name in _VECTORS and array.ndim > 1 else ""
         check_shape(name, array, shape, meaning + hint)
-    check_finite(name, array)
+    # Summing a few Python floats takes a fraction of the time of NumPy's test.
+    if not (isinstance(array, Tracer) or math.isfinite(sum(np.asarray(array).ravel().tolist()))):
+        check_finite(name, array)
     return array
 
 
