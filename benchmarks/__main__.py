@@ -37,6 +37,13 @@ def parse_arguments() -> argparse.Namespace:
         help="measure one side, or neither, and take the rest from the stored results",
     )
     parser.add_argument(
+        "--rounds",
+        metavar="N",
+        type=int,
+        default=1,
+        help="measure everything N times and keep each case's quickest, for a noisy machine",
+    )
+    parser.add_argument(
         "--peer-python",
         metavar="PATH",
         help=f"an interpreter that has {' '.join(PEER_PACKAGES)} (default: create one)",
@@ -91,6 +98,16 @@ def measure(python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
             yield json.loads(output.read_text())
 
 
+def quickest(one: dict, other: dict) -> dict:
+    """Of two measurements of a case. A failure is never hidden."""
+    if "failure" in one or "failure" in other:
+        return one if "failure" in one else other
+    if "trials" in one:
+        return one | {"trials": list(map(quickest, one["trials"], other["trials"]))}
+    best = min(one, other, key=lambda m: (m.get("seconds", 0), -m.get("rate", 0)))
+    return best | {"compile": min(one["compile"], other["compile"])} if "compile" in best else best
+
+
 def main() -> int:
     arguments = parse_arguments()
     cases = [(name, robot) for name, workload in WORKLOADS.items() for robot in workload.robots]
@@ -113,18 +130,21 @@ def main() -> int:
     if arguments.only in (None, "peers"):
         pythons["peers"] = arguments.peer_python or peer_python()
     # The sides take turns robot by robot, so that a drift in the machine's speed meets both.
-    for robot, names in by_robot(chosen).items():
+    fresh: dict[str, dict] = {side: {} for side in stores}
+    for robot, names in arguments.rounds * list(by_robot(chosen).items()):
         for side, store in stores.items():
             todo = [name for name in names if side in WORKLOADS[name].sides]
             if todo and arguments.only in (None, side):
                 print(f"Measuring {robot}, {side}", file=sys.stderr)
                 for measurements in measure(pythons[side], robot, todo):
-                    results[side] |= measurements
+                    for case, new in measurements.items():
+                        fresh[side][case] = quickest(fresh[side].get(case, new), new)
+                    results[side] |= fresh[side]
                     store.write_text(json.dumps(results[side]))
 
-    names = {f"{name}/{robot}" for name, robot in chosen}
+    wanted = {f"{name}/{robot}" for name, robot in chosen}
     ours, peers = (
-        {k: v for k, v in results[side].items() if k in names} for side in ("ours", "peers")
+        {k: v for k, v in results[side].items() if k in wanted} for side in ("ours", "peers")
     )
     text, faults = report.write(ours, peers, PLOT)
     print(text)
