@@ -113,10 +113,6 @@ class Picture:
         ax.set_proj_type("ortho")
         ax.patch.set_visible(False)
         extents = np.ptp(limits, axis=1)
-        for axis, extent in zip((ax.xaxis, ax.yaxis, ax.zaxis), extents, strict=True):
-            axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
-            axis.labelpad = 10 if axis is ax.zaxis else max(4, 15 * extent / extents.mean() - 11)
-            axis.line.set_color("0.4")
 
         # 3-D axes keep to a square. Zoom until the box fills all the room that they were given.
         ax.set_box_aspect(extents)
@@ -124,7 +120,19 @@ class Picture:
         M, corners = ax.get_proj(), np.stack(np.meshgrid(*limits), axis=-1).reshape(-1, 3)
         pixels = ax.transData.transform((corners @ M[:2, :3].T + M[:2, 3]) / M[3, 3])
         room = ax.get_position(original=True).transformed(ax.figure.transSubfigure).size
-        ax.set_box_aspect(extents, zoom=fill * float(np.min(room / np.ptp(pixels, axis=0))))
+        zoom = fill * float(np.min(room / np.ptp(pixels, axis=0)))
+        ax.set_box_aspect(extents, zoom=zoom)
+
+        # Labels stand off by their pads plus 21 or 8 points, scaled by the box's height over the
+        # square's. Undo that for a box taller than the square, or they leave the picture.
+        nearer = min(1.0, room.min() / (zoom * np.ptp(pixels[:, 1])))
+        for axis, extent in zip((ax.xaxis, ax.yaxis, ax.zaxis), extents, strict=True):
+            axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
+            axis.line.set_color("0.4")
+            axis.labelpad = 10 if axis is ax.zaxis else max(4, 15 * extent / extents.mean() - 11)
+            if axis is not ax.zaxis:
+                axis.labelpad = nearer * (axis.labelpad + 21) - 21
+                axis.set_tick_params(pad=nearer * (3.5 + 8) - 8)
 
 
 def color_scales(stage: Stage) -> dict[str, ScalarMappable]:
