@@ -1,6 +1,7 @@
 """Measure both sides, one process at a time, and print the tables of docs/performance.md."""
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -53,7 +54,10 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="search for upstream's best rollout settings and print them; takes about half an hour",
     )
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error(f"--rounds must be at least 1; got {arguments.rounds}.")
+    return arguments
 
 
 def peer_python() -> Path:
@@ -98,6 +102,21 @@ def measure(python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
             yield json.loads(output.read_text())
 
 
+def take_turns(
+    pythons: dict[str, str | Path], cases: set[tuple[str, str]], rounds: int
+) -> Iterator[tuple[str, dict]]:
+    """Measure the cases with each side's interpreter; yield the side and a process's measurements.
+
+    The sides take turns robot by robot, so that a drift in the machine's speed meets both.
+    """
+    for _, (robot, names), side in itertools.product(
+        range(rounds), by_robot(cases).items(), pythons
+    ):
+        if own := [name for name in names if side in WORKLOADS[name].sides]:
+            print(f"Measuring {robot}, {side}", file=sys.stderr)
+            yield from ((side, found) for found in measure(pythons[side], robot, own))
+
+
 def quickest(one: dict, other: dict) -> dict:
     """Of two measurements of a case. A failure is never hidden."""
     if "failure" in one or "failure" in other:
@@ -126,21 +145,17 @@ def main() -> int:
     OUTPUT.mkdir(parents=True, exist_ok=True)
     stores = {side: OUTPUT / f"{side}.json" for side in ("peers", "ours")}
     results = {side: json.loads(s.read_text()) if s.exists() else {} for side, s in stores.items()}
-    pythons = {"ours": sys.executable}
+    pythons: dict[str, str | Path] = {}
     if arguments.only in (None, "peers"):
         pythons["peers"] = arguments.peer_python or peer_python()
-    # The sides take turns robot by robot, so that a drift in the machine's speed meets both.
-    fresh: dict[str, dict] = {side: {} for side in stores}
-    for robot, names in arguments.rounds * list(by_robot(chosen).items()):
-        for side, store in stores.items():
-            todo = [name for name in names if side in WORKLOADS[name].sides]
-            if todo and arguments.only in (None, side):
-                print(f"Measuring {robot}, {side}", file=sys.stderr)
-                for measurements in measure(pythons[side], robot, todo):
-                    for case, new in measurements.items():
-                        fresh[side][case] = quickest(fresh[side].get(case, new), new)
-                    results[side] |= fresh[side]
-                    store.write_text(json.dumps(results[side]))
+    if arguments.only in (None, "ours"):
+        pythons["ours"] = sys.executable
+    fresh: dict[str, dict] = {side: {} for side in pythons}  # stored results never compete
+    for side, measurements in take_turns(pythons, chosen, arguments.rounds):
+        for case, new in measurements.items():
+            fresh[side][case] = quickest(fresh[side].get(case, new), new)
+        results[side] |= fresh[side]
+        stores[side].write_text(json.dumps(results[side]))
 
     wanted = {f"{name}/{robot}" for name, robot in chosen}
     ours, peers = (
