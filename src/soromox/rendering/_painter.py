@@ -123,16 +123,17 @@ class Picture:
         zoom = fill * float(np.min(room / np.ptp(pixels, axis=0)))
         ax.set_box_aspect(extents, zoom=zoom)
 
+        for axis in ax.xaxis, ax.yaxis, ax.zaxis:
+            axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
+            axis.line.set_color("0.4")
+        ax.zaxis.labelpad = 10
         # Labels stand off by their pads plus 21 or 8 points, scaled by the box's height over the
         # square's. Undo that for a box taller than the square, or they leave the picture.
         nearer = min(1.0, room.min() / (zoom * np.ptp(pixels[:, 1])))
-        for axis, extent in zip((ax.xaxis, ax.yaxis, ax.zaxis), extents, strict=True):
-            axis.set_pane_color((0.5, 0.5, 0.5, 0.04))
-            axis.line.set_color("0.4")
-            axis.labelpad = 10 if axis is ax.zaxis else max(4, 15 * extent / extents.mean() - 11)
-            if axis is not ax.zaxis:
-                axis.labelpad = nearer * (axis.labelpad + 21) - 21
-                axis.set_tick_params(pad=nearer * (3.5 + 8) - 8)
+        for axis, extent in zip((ax.xaxis, ax.yaxis), extents[:2], strict=True):
+            pad = max(4, 15 * extent / extents.mean() - 11)
+            axis.labelpad = nearer * (pad + 21) - 21
+            axis.set_tick_params(pad=nearer * (3.5 + 8) - 8)
 
 
 def color_scales(stage: Stage) -> dict[str, ScalarMappable]:
