@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
+from soromox.native._notice import compiling
 from soromox.native._primitive import fused_p
 from soromox.native._program import Program, merge, pick, trace
 
@@ -50,7 +51,8 @@ def filtered_jit(f: Function) -> Function:
 
     def traced(static: tuple, arrays: list) -> Any:
         args, kwargs = _join(static, arrays)
-        return f(*args, **kwargs)
+        with compiling():
+            return f(*args, **kwargs)
 
     traced.__name__ = _name(f)
     jitted = jax.jit(traced, static_argnums=0)

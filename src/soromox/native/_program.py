@@ -14,6 +14,7 @@ from soromox.native._emit import Emitter
 from soromox.native._graph import Buffer, Graph
 from soromox.native._interpreter import dtype_of, evaluate
 from soromox.native._memory import allocate, dense, elements
+from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
 from soromox.native._schedule import schedule
 
@@ -35,6 +36,7 @@ def merge(chosen: Sequence, others: Sequence, mask: Sequence[bool]) -> list:
     ]
 
 
+@compiling()
 def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     """The jaxpr of `f(*args)`, the JAX arrays that `f` closes over, and the tree of its result.
 
@@ -119,6 +121,7 @@ class Program:
             order.operations(g.root),
         )
 
+    @compiling()
     def _target(self, lanes: int) -> tuple[str, Mask] | None:
         """The name under which XLA finds the kernel and the arguments it reads, if there is one."""
         try:
@@ -157,6 +160,7 @@ class Program:
         )
 
 
+@compiling()
 def _closed(f: Callable, *avals: Sequence) -> ClosedJaxpr:
     shapes = [
         [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in group]

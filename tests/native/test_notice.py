@@ -1,0 +1,95 @@
+"""A slow compilation is announced once, and only on a terminal."""
+
+import io
+import sys
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from soromox.native import _notice, _program, _runtime, fuse
+
+DELAY = 0.3
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def listen(monkeypatch):
+    """Gives a function that starts a fresh notice, with a new stream as stderr."""
+
+    def start(kind=Terminal, **timing):
+        monkeypatch.setattr(_notice, "_notice", _notice._Notice(**dict(delay=DELAY) | timing))
+        monkeypatch.setattr(sys, "stderr", kind())
+        return sys.stderr
+
+    return start
+
+
+def compile_for(seconds):
+    with _notice.compiling():
+        time.sleep(seconds)
+
+
+@pytest.mark.parametrize("stage", ["tracing", "kernel", "llvm"])
+def test_each_stage_is_announced_while_it_lasts(stage, listen, monkeypatch):
+    stream, heard = listen(), []
+
+    def slowed(function):
+        def slow(*args):
+            deadline = time.monotonic() + 10
+            while not stream.getvalue() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            heard.append(stream.getvalue())
+            return function(*args)
+
+        return slow
+
+    if stage == "kernel":
+        monkeypatch.setattr(_program.Program, "kernel", slowed(_program.Program.kernel))
+    if stage == "llvm":
+        monkeypatch.setattr(_runtime, "register", slowed(_runtime.register))
+    double = lambda x: 2 * x
+    assert fuse(slowed(double) if stage == "tracing" else double)(np.float64(2)) == 4
+    assert "soromox is compiling" in heard[0]
+
+
+def test_it_is_said_once(listen):
+    stream = listen()
+    compile_for(2 * DELAY)
+    compile_for(2 * DELAY)
+    assert stream.getvalue().count("compiling") == 1
+
+
+def test_a_pipe_hears_nothing(listen):
+    stream = listen(io.StringIO)
+    compile_for(2 * DELAY)
+    assert stream.getvalue() == ""
+
+
+@pytest.mark.parametrize("gap, announced", [(10.0, True), (0.001, False)])
+def test_short_stages_add_up_only_if_they_follow_each_other(gap, announced, listen):
+    stream = listen(gap=gap)
+    for _ in range(12):
+        compile_for(DELAY / 6)
+        time.sleep(0.01)
+    assert bool(stream.getvalue()) == announced
+
+
+def test_a_stage_that_fails_stops_the_clock(listen):
+    stream = listen()
+    with pytest.raises(ZeroDivisionError):
+        fuse(lambda x: 1 / 0)(1.0)
+    time.sleep(2 * DELAY)
+    assert stream.getvalue() == ""
+
+
+def test_a_warm_call_never_reaches_the_notice(monkeypatch):
+    sine = fuse(jnp.sin)
+    sine(1.0)
+    monkeypatch.setattr(_notice, "_notice", None)
+    assert sine(0.0) == 0
