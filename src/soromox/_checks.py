@@ -201,6 +201,16 @@ def check_symmetric(name: str, value: Any, *, semidefinite: bool = False) -> Non
             )
 
 
+def is_round_off(values: np.ndarray) -> np.ndarray:
+    """Which entries are zero but for rounding, as r cos(π/2) is beside r.
+
+    The tolerance is that of single precision, in which the numbers may have been computed. Where
+    all entries are tiny, it is that of double precision on a number of order one.
+    """
+    size = np.abs(values)
+    return size <= max(1e-6 * size.max(initial=0.0, where=np.isfinite(size)), 1e-15)
+
+
 def _check_whole(name: str, array: np.ndarray) -> None:
     whole = (array == np.round(array)) & (np.abs(array) < 2**31) if array.dtype != bool else False
     check_entries(name, array, np.broadcast_to(whole, array.shape), "an integer")

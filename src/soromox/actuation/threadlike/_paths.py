@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox._checks import check_shape, is_traced
+from soromox._checks import check_shape, is_round_off, is_traced
 from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
@@ -124,7 +124,7 @@ def check_fit(routing: ThreadlikeRouting, robot: Host) -> None:
 
 
 def check_in_plane(routing: ThreadlikeRouting, robot: Host) -> None:
-    """Require paths without x and z offsets. The routing's params must be concrete."""
+    """Require x and z offsets that are round-off at most. The routing's params must be concrete."""
     params = routing.params
     if routing._is_linear:
         d: Any = np.stack([params.intercept, params.slope])
@@ -134,10 +134,12 @@ def check_in_plane(routing: ThreadlikeRouting, robot: Host) -> None:
         length = np.asarray(robot.segment_length).sum()
         stations = np.linspace(0, np.full(routing.num_paths, length), _PLANARITY_SAMPLES)
         d = jax.vmap(lambda s: routing._evaluate(params, s)[0])(stations)
-    if not is_traced(d) and (outside := np.asarray(d)[..., [0, 2]].any(axis=(0, 2))).any():
+    if is_traced(d):
+        return
+    if (outside := ~is_round_off(np.asarray(d))[..., [0, 2]].all(axis=(0, 2))).any():
         raise ValueError(
-            "`routing` must stay in the plane of a planar robot, with x and z offsets of exactly "
-            f"zero; path {outside.argmax()} leaves it. Offset paths along y only."
+            "`routing` must stay in the plane of a planar robot, with x and z offsets of zero; "
+            f"path {outside.argmax()} leaves it. Offset paths along y only."
         )
 
 

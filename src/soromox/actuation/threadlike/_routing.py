@@ -19,6 +19,7 @@ from soromox._checks import (
     check_entries,
     check_finite,
     check_shape,
+    is_round_off,
     is_traced,
 )
 from soromox.actuation._builtin import ComponentParams, Parameterized, check_unchanged
@@ -104,7 +105,8 @@ def _span_field(name: str) -> Any:
 class LinearThreadlikeRoutingParams(BaseThreadlikeRoutingParams):
     """Paths at d(s) = `intercept` + `slope`·s, where s is measured from the robot's base.
 
-    The x components, which point along the backbone, must be zero. Shape (3,) means one path.
+    The x components, which point along the backbone, must be zero; round-off there is stored as
+    zero. Shape (3,) means one path.
     """
 
     _validates_on_construction: ClassVar[bool] = True
@@ -133,15 +135,23 @@ class LinearThreadlikeRoutingParams(BaseThreadlikeRoutingParams):
         for name in ("intercept", "slope"):
             value = np.asarray(getattr(self, name))
             check_finite(name, value)
-            check_entries(name, value, value[:, :1] == 0, "zero in x, the backbone's direction")
+            is_zero = is_round_off(value)[:, :1]
+            check_entries(name, value, is_zero, "zero in x, the backbone's direction")
 
     def _normalized(self) -> dict[str, Any]:
-        rows = {
-            name: as_float(name, as_numbers(name, getattr(self, name))[None])
-            for name in ("intercept", "slope")
-            if np.shape(getattr(self, name)) == (3,)
-        }
+        rows = {name: _as_rows(name, getattr(self, name)) for name in ("intercept", "slope")}
         return super()._normalized() | rows
+
+
+def _as_rows(name: str, value: Any) -> Any:
+    """One row per path, with round-off in x set to zero. A wrong shape is left for the checks."""
+    if np.shape(value)[-1:] != (3,):
+        return value
+    rows = as_numbers(name, value)
+    rows = rows[None] if rows.ndim == 1 else rows
+    if not is_traced(rows):
+        rows = np.where(is_round_off(rows) & np.array([True, False, False]), 0.0, rows)
+    return as_float(name, rows)
 
 
 def linear_threadlike_routing(
