@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from robots import ROBOTS, rod_a
+from robots import ROBOTS, rod_a, tendons
 
 import soromox
 from soromox import actuation, presets
@@ -17,6 +17,7 @@ from soromox.systems import (
     GVS,
     PCS,
     GVSSegment,
+    ISupport,
     JointSpec,
     LinkSpec,
     Pendulum,
@@ -66,7 +67,19 @@ def lagging_isupport():
     return arm.with_effort_model(0, actuation.FirstOrderLag(0.1))
 
 
+def sprung_isupport():
+    path = actuation.ThreadlikeRouting.linear(intercept=[0, 0.01, 0], end_segment_index=2)
+    spring = actuation.ThreadlikeImpedance(routing=path, stiffness=9, damping=1, rest_length=0.2)
+    return ISupport(presets.isupport_arm(1).params, passive_elements=spring)
+
+
+SECOND_FORMAT = {
+    "sprung isupport": sprung_isupport,
+    "row of masses": lambda: rod_a().with_masses(PointMass([0.1, 0.2], 0.01, np.eye(3)[:2])),
+    "round-off in z": lambda: rod_a(planar=True, actuators=tendons((-0.008, 1e-18))),
+}
 BUILDERS = {
+    **SECOND_FORMAT,
     **{f"small {name}": build for name, build in ROBOTS.items()},
     **{name: getattr(presets, name) for name in presets.__all__},
     **{name: lambda name=name: presets.planar_hsa(name) for name in presets._HSA_NAMES},
@@ -101,6 +114,7 @@ def test_loading_gives_back_what_was_saved(name, path):
     soromox.save(str(path), robot)
     assert_same(soromox.load(path), robot)
     assert list(path.parent.iterdir()) == [path]
+    assert np.load(path)["version"] == (2 if name in SECOND_FORMAT else 1)
 
 
 def test_a_file_of_the_first_format_still_loads():
@@ -134,7 +148,7 @@ def test_a_flipped_byte_is_refused_or_harmless(path):
     "changes, message",
     [
         (dict(format="other"), "not written by `soromox.save`"),
-        (dict(version=2), "format version 2, newer"),
+        (dict(version=3), "format version 3, newer"),
         (dict(robot="{"), "damaged"),
         (dict(robot=json.dumps({"class": "Path", "fields": {}})), "no class 'Path'"),
         (dict(robot=np.array([{}], object)), "pickled"),

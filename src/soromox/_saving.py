@@ -22,10 +22,11 @@ from soromox._checks import check_type, is_traced
 from soromox._npz import NpzFile
 from soromox._params import copy_with
 from soromox.systems import SoftRobot
+from soromox.systems._distant_paths import distant_paths_allowed
 
 __all__ = ["load", "save"]
 
-_FORMAT, _VERSION = "soromox robot", 1
+_FORMAT, _NEWEST_VERSION = "soromox robot", 2
 
 _CLASSES = {
     name: value
@@ -65,7 +66,7 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
         raise ValueError(
             f"`robot` must be one valid robot, not a batch or a gradient, to be saved: {error}"
         ) from error
-    arrays |= dict(format=_FORMAT, version=_VERSION, robot=description)
+    arrays |= dict(format=_FORMAT, version=_version_needed(robot), robot=description)
     _write_atomically(os.path.realpath(path), lambda file: np.savez_compressed(file, **arrays))
 
 
@@ -80,10 +81,10 @@ def load(path: str | os.PathLike[str]) -> SoftRobot:
     version = file["version"].tolist() if "version" in file else None
     if not isinstance(version, int) or version < 1:
         raise ValueError(f"'{file.path}' is damaged: its format version is {version!r}.")
-    if version > _VERSION:
+    if version > _NEWEST_VERSION:
         raise ValueError(
-            f"'{file.path}' has format version {version}, newer than the {_VERSION} that this "
-            "release reads. Upgrade faster-soromox."
+            f"'{file.path}' has format version {version}, newer than the {_NEWEST_VERSION} that "
+            "this release reads. Upgrade faster-soromox."
         )
     try:
         robot = _build(json.loads(file.text("robot") or ""), file)
@@ -91,6 +92,21 @@ def load(path: str | os.PathLike[str]) -> SoftRobot:
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error
     return robot
+
+
+def _version_needed(robot: SoftRobot) -> int:
+    """The oldest format that can hold the robot, so that as many releases as possible read it."""
+    threadlike = actuation.ThreadlikeActuator | actuation.ThreadlikeImpedance
+    components = (*robot.actuators, *robot.passive_elements)
+    paths = [part.routing.params for part in components if isinstance(part, threadlike)]
+    zero_axes = [0, 2] if robot.is_planar else [0]
+    new_in_version_2 = (
+        any(mass.s.ndim for mass in robot.masses),
+        isinstance(robot, systems.ISupport) and robot.passive_elements,
+        # Version 1 allows no round-off in the offsets that have to be zero.
+        any(np.array([p.intercept, p.slope])[..., zero_axes].any() for p in paths),
+    )
+    return 2 if any(new_in_version_2) else 1
 
 
 def _describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
@@ -154,7 +170,8 @@ def _build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 def _construct(cls: Any, fields: dict[str, Any]) -> Any:
     if issubclass(cls, SoftRobot):
         masses = fields.pop("masses")
-        return _construct_robot(cls, fields).with_masses(*masses)
+        with distant_paths_allowed():  # Any warning was given when the robot was first built.
+            return _construct_robot(cls, fields).with_masses(*masses)
     if issubclass(cls, actuation.Actuator):
         law = fields.pop("effort_model")
         return cls(**fields) if law is None else cls(**fields).with_effort_model(law)
@@ -171,7 +188,8 @@ def _construct_robot(cls: Any, fields: dict[str, Any]) -> SoftRobot:
     if cls not in (systems.ISupport, systems.PlanarHSA):
         return cls(**fields)
     # These make their own actuators, whose bounds and laws may have been changed since.
-    robot = cls(fields["params"], fields["structure"])
+    options = {"passive_elements": fields["passive_elements"]} if cls is systems.ISupport else {}
+    robot = cls(fields["params"], fields["structure"], **options)
     for own, saved in zip(robot.actuators, fields["actuators"], strict=True):
         own.with_params(saved.params)
         saved.validate_for_robot(robot)

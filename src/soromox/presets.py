@@ -31,6 +31,7 @@ from soromox.systems import (
     PlanarHSAStructure,
     StrainBasisSpec,
 )
+from soromox.systems._distant_paths import distant_paths_allowed
 from soromox.systems._fields import as_choice, as_number_of
 
 __all__ = ["isupport_arm", "nitinol_robot", "planar_hsa", "tendon_arm", "tentacle", "umarm"]
@@ -59,7 +60,8 @@ def nitinol_robot(num_segments: int = 2) -> PCS:
     material = dict(density=6450.0, young_modulus=60e9, shear_modulus=60e9 / 2.6)
     fields = _uniform_rod(num_segments, 0.2, radius=5e-4, **material)
     params = PCSParams.upright(material_damping_coefficient=1e6, **fields)
-    return PCS(params, actuators=_three_tendons(0.003, num_segments))
+    with distant_paths_allowed():  # Discs hold the tendons six radii out.
+        return PCS(params, actuators=_three_tendons(0.003, num_segments))
 
 
 def tentacle() -> GVS:

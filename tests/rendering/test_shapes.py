@@ -72,6 +72,14 @@ def test_a_bent_body_keeps_its_volume_and_a_payload_is_a_steel_ball():
     assert_allclose(ball[0].mean(axis=0), robot.forward_kinematics(q, 0.2)[:3, 3])
 
 
+def test_a_row_of_payloads_is_drawn_like_its_members():
+    s, masses, offset, q = [0.1, 0.2], [0.05, 0.1], [0, 0.02, 0], np.array([3.0, 5, -4, 0, 0, 0])
+    row = robots.rod_a().with_masses(PointMass(s, masses, offset))
+    members = robots.rod_a().with_masses(*map(PointMass, s, masses, [offset] * 2))
+    for mesh, expected in zip(Blind(row).meshes(q), Blind(members).meshes(q), strict=True):
+        assert_allclose(mesh[0], expected[0], atol=1e-14)
+
+
 def test_tendons_follow_their_paths_in_the_colours_of_their_inputs():
     robot, (q, _, _) = robots.pcs(), robots.random_state("pcs")
     config = RendererColorConfig()

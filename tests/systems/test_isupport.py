@@ -7,6 +7,7 @@ from robots import STRAIGHT, isupport
 from scipy.linalg import block_diag
 
 from soromox import presets
+from soromox.actuation import ThreadlikeImpedance, ThreadlikeRouting
 from soromox.systems import ISupport, ISupportStructure
 
 WALL, WALL_MOMENT = np.pi * (0.007**2 - 0.005**2), np.pi * (0.007**4 - 0.005**4) / 4
@@ -121,3 +122,11 @@ def damped(matrix):
 def test_bad_input_is_refused(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_a_passive_spring_spans_pieces_and_outlives_an_update():
+    path = ThreadlikeRouting.linear(intercept=[0, 0, 0], end_segment_index=2)
+    spring = ThreadlikeImpedance(routing=path, stiffness=100, damping=1, rest_length=0.1)
+    arm = ISupport(presets.isupport_arm(1).params, passive_elements=spring)
+    arm = arm.update_params(length=[0.01, 0.28, 0.01])
+    assert_allclose(arm.passive_elastic_energy(np.zeros(6)), 100 * (0.3 - 0.1) ** 2 / 2)

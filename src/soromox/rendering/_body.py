@@ -248,12 +248,17 @@ class Body:
 
     def _payloads(self, carriers: Poses) -> Iterator[Surface]:
         robot, sides = self.robot, self.detail.ball_sides
-        payloads = [(mass.mass, mass.offset) for mass in robot.masses]
+        payloads = []
+        for payload in robot.masses:
+            masses = np.broadcast_to(payload.mass, payload.s.size)
+            offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
+            offsets = np.broadcast_to(offset, (len(masses), offset.shape[-1]))
+            payloads += list(zip(masses, offsets, strict=True))
         if isinstance(robot, PlanarHSA):
             payloads.append((robot.params.platform_mass, robot.params.platform_center_of_gravity))
         for g, (mass, offset) in zip(carriers, payloads, strict=False):
             radius = np.cbrt(3 * float(mass) / (4 * np.pi * _PAYLOAD_DENSITY))
-            arm = np.zeros(3) if offset is None else g[:3, :3] @ shapes.in_space(offset)
+            arm = g[:3, :3] @ shapes.in_space(offset)
             if radius > 0:
                 ball = shapes.ball(g[:3, 3] + arm, radius, _PAYLOAD, sides)
                 yield ball._replace(lift=1.2 * self.lift)

@@ -1,7 +1,7 @@
 """Payloads."""
 
 from collections.abc import Sequence
-from typing import final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -22,24 +22,33 @@ class PointMass(eqx.Module):
 
     `offset` [m] is its centre and `inertia` [kg·m²] its rotational inertia about that centre, both
     in the section's frame: (3,) and (3, 3), or on a planar robot (2,) and a scalar.
+
+    Several arc lengths give a row of bodies. Each other field then holds either one value that
+    every body has, or one value per place along a leading axis.
     """
 
-    s: Float[Array, ""]
-    mass: Float[Array, ""]
-    offset: Float[Array, " axes"] | None
+    s: Float[Array, "*place"]
+    mass: Float[Array, "*place"]
+    offset: Float[Array, "*place axes"] | None
     inertia: Float[Array, "..."] | None
 
     def __init__(
         self,
-        s: ArrayLike,
-        mass: ArrayLike,
+        s: ArrayLike | Sequence[ArrayLike],
+        mass: ArrayLike | Sequence[ArrayLike],
         offset: ArrayLike | None = None,
         inertia: ArrayLike | None = None,
     ) -> None:
-        self.s = _checks.as_shaped("s", s, ())
-        self.mass = _checks.as_shaped("mass", mass, ())
+        self.s = _checks.as_float("s", s)
+        if self.s.ndim > 1 or self.s.size == 0:
+            raise ValueError(
+                "`s` must have shape () for one body, or (places,) for a row of at least one; "
+                f"got {self.s.shape}."
+            )
+        self.mass = _checks.as_float("mass", mass)
         self.offset = None if offset is None else _checks.as_float("offset", offset)
         self.inertia = None if inertia is None else _checks.as_float("inertia", inertia)
+        self._check_shape("mass", (), "for one body")
         _checks.check_nonnegative("s", self.s)
         _checks.check_nonnegative("mass", self.mass)
 
@@ -50,25 +59,47 @@ class PointMass(eqx.Module):
             within = np.asarray(self.s) <= length * (1 + 1e-6)
             _checks.check_entries("s", self.s, within, f"at most the robot's length, {length:g} m")
         if self.offset is not None:
-            _checks.check_shape("offset", self.offset, (2 if is_planar else 3,), kind)
+            self._check_shape("offset", (2 if is_planar else 3,), kind)
             _checks.check_finite("offset", self.offset)
         if self.inertia is not None:
-            _checks.check_shape("inertia", self.inertia, () if is_planar else (3, 3), kind)
+            self._check_shape("inertia", () if is_planar else (3, 3), kind)
             if is_planar:
                 _checks.check_nonnegative("inertia", self.inertia)
             else:
                 _checks.check_symmetric("inertia", self.inertia, semidefinite=True)
 
-    def _inertia(self) -> Inertia:
-        offset = (
-            jnp.zeros(3) if self.offset is None else jnp.pad(self.offset, (0, 3 - len(self.offset)))
-        )
-        inertia = jnp.zeros((3, 3)) if self.inertia is None else self.inertia
-        rotational = inertia if inertia.ndim else inertia * np.diag([0.0, 0.0, 1.0])
-        return Inertia.of_body(self.mass, offset, rotational)
+    def _check_shape(self, name: str, of_one_body: tuple[int, ...], meaning: str) -> None:
+        value, per_place = getattr(self, name), (*self.s.shape, *of_one_body)
+        if value.shape != per_place:
+            if self.s.ndim:
+                meaning += f", or {per_place} with one per place in `s`"
+            _checks.check_shape(name, value, of_one_body, meaning)
+
+
+class _Bodies(NamedTuple):
+    """The fields of a payload in three dimensions, with one row per place."""
+
+    s: Float[Array, " place"]
+    mass: Float[Array, " place"]
+    offset: Float[Array, "place 3"]
+    inertia: Float[Array, "place 3 3"]
+
+
+def _bodies_of(payload: PointMass) -> _Bodies:
+    count = payload.s.size
+    offset = jnp.zeros(3) if payload.offset is None else payload.offset
+    offset = jnp.broadcast_to(offset, (count, offset.shape[-1]))
+    inertia = jnp.zeros((3, 3)) if payload.inertia is None else payload.inertia
+    if inertia.ndim < 2:  # On a planar robot, it is the moment about z.
+        inertia = inertia[..., None, None] * np.diag([0.0, 0.0, 1.0])
+    return _Bodies(
+        payload.s.reshape(count),
+        jnp.broadcast_to(payload.mass, (count,)),
+        jnp.pad(offset, ((0, 0), (0, 3 - offset.shape[1]))),
+        jnp.broadcast_to(inertia, (count, 3, 3)),
+    )
 
 
 def stack_masses(masses: Sequence[PointMass]) -> Masses:
-    return jax.tree.map(
-        lambda *x: jnp.stack(x), *(Masses(mass.s, mass._inertia()) for mass in masses)
-    )
+    bodies = jax.tree.map(lambda *rows: jnp.concatenate(rows), *map(_bodies_of, masses))
+    return Masses(bodies.s, jax.vmap(Inertia.of_body)(bodies.mass, bodies.offset, bodies.inertia))

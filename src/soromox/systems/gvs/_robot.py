@@ -15,6 +15,7 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
+from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._family import Family, rotational_scale
 from soromox.systems._methods import numerical
 from soromox.systems._robot_kinematics import CrossSectionGeometry
@@ -48,6 +49,10 @@ class GVS(Family):
         self._check(params)
         structure._warn_if_underintegrated()
         self._install(params, int(structure._dofs.sum()), actuators, passive_elements)
+
+    def __check_init__(self) -> None:
+        if not is_traced(self.params):
+            warn_of_distant_paths(self, self._outer_radii())
 
     @staticmethod
     def params_from_segments(
@@ -152,6 +157,16 @@ class GVS(Family):
             sizes = jnp.stack(self._dimensions(shape, segment, X))
             dimensions = jnp.where(jnp.asarray(shapes)[segment] == shape, sizes, dimensions)
         return jnp.asarray(shapes, np.int32)[segment], dimensions
+
+    def _outer_radii(self) -> Float[np.ndarray, " segment"]:
+        """Half the greatest dimension of each link's section [m], from concrete params."""
+        radii = []
+        for index, segment in enumerate(self.structure.segments):
+            shape = segment.link.cross_section_geometry
+            names = [f"{name}_{end}" for name in DIMENSIONS[shape] for end in ("initial", "final")]
+            greatest = max(np.asarray(getattr(self.params.link, name))[index] for name in names)
+            radii.append(greatest / 2 if shape == CrossSectionGeometry.RECTANGULAR else greatest)
+        return np.array(radii)
 
     def _sizes(self, params: GVSParams) -> dict[str, int]:
         padding = params.joint_stiffness.shape[-1]

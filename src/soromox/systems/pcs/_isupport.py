@@ -26,12 +26,17 @@ class ISupport(PCS):
     """The `PCS` rod of a chain of pieces: one per rigid segment, and some per pneumatic one.
 
     The input is the pressure in each chamber [Pa], segment by segment. `params` describes the
-    physical segments, and `pcs_params` the pieces.
+    physical segments, and `pcs_params` the pieces. The spans of passive paths count pieces.
     """
 
     _params_class: ClassVar[type] = ISupportParams
 
-    def __init__(self, params: ISupportParams, structure: ISupportStructure | None = None) -> None:
+    def __init__(
+        self,
+        params: ISupportParams,
+        structure: ISupportStructure | None = None,
+        passive_elements: Any = (),
+    ) -> None:
         self.structure = ISupportStructure() if structure is None else structure
         self._check(params)
         rigid, counts = self.structure._layout(len(params.length), params._num_pneumatic())
@@ -39,7 +44,7 @@ class ISupport(PCS):
             self.structure, pcs_segment_counts=counts, rigid_segment_selector=rigid
         )
         self.params = _with_azimuths(params)
-        self._build(self.params, structure, self._chambers(), ())
+        self._build(self.params, structure, self._chambers(), passive_elements)
 
     def with_params(self, params: ISupportParams) -> Self:
         """The same arm with other parameters. The chambers follow them, and keep their bounds."""

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox._checks import as_shaped
+from soromox._checks import as_shaped, is_traced
 from soromox.geometry import se2, se3
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._sections import Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
+from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._family import Family, constant_strain_run, rotational_scale, scatter, spatial
 from soromox.systems._fields import check_num_dofs, selection
 from soromox.systems._methods import numerical
@@ -39,6 +40,10 @@ class _ConstantStrainRod(Family):
         num_dofs = int(self._active.sum())
         check_num_dofs(num_dofs)
         self._install(params, num_dofs, actuators, passive_elements)
+
+    def __check_init__(self) -> None:
+        if not is_traced(self.params):
+            warn_of_distant_paths(self, np.asarray(self._segments.radius))
 
     @property
     def segment_length(self) -> Float[Array, " segment"]:
