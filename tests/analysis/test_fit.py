@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from robots import ROBOTS, rod_a, tendons
 
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, fit
+from soromox.systems import PointMass
 
 NOISE = 2e-4
 MARKERS = Markers([0.1, 0.2], [[0.0, 0.01], [0.005, 0.0]])
@@ -91,6 +92,29 @@ def test_parameters_that_scale_together_are_named():
     assert "Not determined by the data: radius[0]" in str(result)
 
 
+def test_a_flat_reference_strain_and_a_row_of_masses_are_fitted_by_name():
+    guess = rod().with_masses(PointMass([0.1, 0.15, 0.2], 0.001))
+    known = {"reference_strain[:, 0:1]": [[1.5]], "masses[0].mass": 0.002}
+    exact = MeasuredPoses(INPUTS, np.zeros((8, 2, 2))).predict(guess.set(known), MARKERS)
+    result = fit(guess, MARKERS, MeasuredPoses(INPUTS, exact), list(known), progress=False)
+    for name, value in known.items():
+        assert_allclose(result.values[name], np.array(value), rtol=1e-6, strict=True)
+        assert_allclose(result.robot.get(name), result.values[name], strict=True)
+
+
+def test_many_undetermined_entries_are_counted_rather_than_listed():
+    # Poses cannot show the rotational inertia of a payload.
+    robot = ROBOTS["pendulum"]().with_masses(PointMass([0.4] * 40, 0.001, inertia=[1e-6] * 40))
+    markers = Markers([0.3, 0.5])
+    exact = MeasuredPoses(INPUTS, np.zeros((8, 2, 2))).predict(robot, markers)
+    data = MeasuredPoses(INPUTS, exact + np.random.default_rng(0).normal(0, NOISE, exact.shape))
+    with pytest.warns(UserWarning, match=r"\(40 entries of masses\[0\].inertia\)"):
+        result = fit(robot, markers, data, "masses[0].inertia", progress=False)
+    assert len(result.indistinguishable) == 40
+    assert "40 of 40 entries are not determined" in repr(result)
+    assert len(str(result).splitlines()) == 3
+
+
 def test_trajectories_give_damping_and_inertia(capsys):
     robot, markers, t = ROBOTS["pendulum"](), Markers([0.3, 0.5]), np.linspace(0, 1.5, 76)
     u = np.column_stack([10 * np.sin(4 * t) ** 2, 2 * t])
@@ -112,6 +136,7 @@ def test_trajectories_give_damping_and_inertia(capsys):
         ("youngs_modulus", ValueError, "Did you mean 'young_modulus'"),
         ("density[3]", IndexError, r"has shape \(1,\)"),
         ("density[a]", ValueError, "integers and slices"),
+        ("base_pose[0]", ValueError, "as a whole"),
         ("friction", ValueError, "not set in this robot"),
         ("intercept[:, 0]", ValueError, "no entry that can change"),
         (["density", "density[0]"], ValueError, "twice"),

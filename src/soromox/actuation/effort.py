@@ -126,6 +126,7 @@ class FirstOrderLag(StatefulEffortModel):
 
     def _for(self, actuator: Actuator) -> Self:
         time_constant = broadcast("time_constant", self.time_constant, actuator.num_channels)
+        check_positive("time_constant", time_constant)
         return copy_with(self, time_constant=time_constant)
 
 

@@ -14,9 +14,11 @@ from soromox import _checks
 from soromox.analysis._balance import precision
 from soromox.analysis._descent import BoundedDescent, Quadratic
 from soromox.analysis._measurements import Markers, Measurements, predict
-from soromox.analysis._unknowns import Change, Model, Parameter, Unknowns, changed, value
+from soromox.analysis._result_text import fit_text, undetermined
+from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, value
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
+from soromox.systems._names import Setup
 
 __all__ = ["Fit", "fit"]
 
@@ -35,8 +37,8 @@ class Fit:
         converged: False if the search ran out of steps.
     """
 
-    robot: SoftRobot = dataclasses.field(repr=False)
-    markers: Markers = dataclasses.field(repr=False)
+    robot: SoftRobot
+    markers: Markers
     values: dict[str, np.ndarray]
     standard_errors: dict[str, np.ndarray]
     indistinguishable: tuple[tuple[str, ...], ...]
@@ -44,21 +46,8 @@ class Fit:
     rmse: float
     converged: bool
 
-    def __str__(self) -> str:
-        rows = [
-            (
-                f"{name}{' ' * name.endswith(']')}{list(at) or ''}",
-                f"{number:12.5g} ± {self.standard_errors[name][at]:.2g}",
-            )
-            for name, numbers in self.values.items()
-            for at, number in np.ndenumerate(numbers)
-            if self.standard_errors[name][at] != 0 or number != 0
-        ]
-        width = max((len(label) for label, _ in rows), default=0)
-        lines = [f"RMSE {1e3 * self.rmse_before:.3g} mm before, {1e3 * self.rmse:.3g} mm after"]
-        lines += [f"{label:{width}} {text}" for label, text in rows]
-        lines += [f"Not determined by the data: {', '.join(g)}" for g in self.indistinguishable]
-        return "\n".join(lines + ["Not converged"] * (not self.converged))
+    def __repr__(self) -> str:
+        return fit_text(self)
 
 
 def fit(
@@ -100,8 +89,8 @@ def fit(
     progress = _checks.as_switch("progress", progress)
     for part in sets:
         markers = part._check_for(robot, markers)
-    unknowns = Unknowns(Model.of(robot, markers), parameters)
-    model, changes = unknowns.model, tuple(unknowns.changes.values())
+    unknowns = Unknowns(Setup.of(robot, markers), parameters)
+    setup, changes = unknowns.setup, tuple(unknowns.changes.values())
     seen = [~np.isnan(np.asarray(part.positions)).any(axis=-1) for part in sets]
     if not (count := sum(mask.sum() for mask in seen)):
         raise ValueError("`data` must hold at least one marker position that is not NaN.")
@@ -112,7 +101,7 @@ def fit(
     with tqdm(desc="Fitting", unit=" steps", disable=not progress) as bar:
 
         def misfit(theta: np.ndarray) -> Misfit:
-            parts = [_linearised(model, changes, part, theta) for part in sets]
+            parts = [_linearised(setup, changes, part, theta) for part in sets]
             pick = lambda i: [np.asarray(p[i], float)[m] for p, m in zip(parts, seen, strict=True)]
             misses, J = np.concatenate(pick(0)).ravel(), np.concatenate(pick(1))
             bar.set_postfix_str(f"RMSE {1e3 * rmse(misses):.4g} mm", refresh=False)
@@ -129,29 +118,29 @@ def fit(
 
     errors, groups = _uncertainty(end[1], unknowns, sigma)
     values, standard_errors = {}, {}
-    for name, (leaf, index) in unknowns.named.items():
+    for name, (leaf, places) in unknowns.named.items():
         change = unknowns.changes[leaf]
         numbers, error = value(unknowns.leaves[leaf], change, theta), np.append(errors, 0.0)
         slope = np.where(change.logarithmic, np.abs(numbers), 1.0)
-        values[name] = np.asarray(numbers[index])
+        values[name] = np.asarray(np.take(numbers, places))
         standard_errors[name] = np.asarray(
-            (np.where(slope > 0, error[change.source], 0) * slope)[index]
+            np.take(np.where(slope > 0, error[change.source], 0) * slope, places)
         )
     if np.isinf(errors).any():
-        lost = "; ".join(", ".join(group) for group in groups) or "there are too few samples"
+        lost = "; ".join(undetermined(groups)) or "there are too few samples"
         message = f"The data do not determine every parameter ({lost}). Fit fewer, or add data."
         warnings.warn(message, UserWarning, stacklevel=2)
     if not converged:
         warnings.warn(f"The fit has not converged in {max_steps} steps.", UserWarning, stacklevel=2)
-    fitted = changed(model, changes, theta)
+    fitted = changed(setup, changes, theta)
     return Fit(*fitted, values, standard_errors, groups, rmse(start[0]), rmse(end[0]), converged)
 
 
 @filtered_jit
 def _linearised(
-    model: Model, changes: tuple[Change, ...], data: Measurements, theta: Float[ArrayLike, " n"]
+    setup: Setup, changes: tuple[Change, ...], data: Measurements, theta: Float[ArrayLike, " n"]
 ) -> tuple[Array, Array]:
-    misses = lambda theta: (predict(data, *changed(model, changes, theta)) - data.positions,) * 2
+    misses = lambda theta: (predict(data, *changed(setup, changes, theta)) - data.positions,) * 2
     return jax.jacfwd(misses, has_aux=True)(theta)[::-1]
 
 
@@ -159,8 +148,8 @@ def _minimise(
     misfit: Callable, unknowns: Unknowns, start: Misfit, noise: float | None, max_steps: int
 ) -> tuple[np.ndarray, Misfit, float, bool]:
     """θ, its misfit, the noise, and whether it converged. Noise and θ are estimated in turn."""
-    model, changes = unknowns.model, tuple(unknowns.changes.values())
-    prior, size = 1 / unknowns.column("spread"), float(model.robot.length)
+    setup, changes = unknowns.setup, tuple(unknowns.changes.values())
+    prior, size = 1 / unknowns.column("spread"), float(setup.robot.length)
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
@@ -172,7 +161,7 @@ def _minimise(
         nonlocal latest
         trial = np.asarray(trial)
         try:
-            changed(model, changes, trial)
+            changed(setup, changes, trial)
         except ValueError:
             latest = best[0] + np.nan, best[1]
         else:
@@ -219,7 +208,7 @@ def _noise(misfit: Misfit, prior: np.ndarray, size: float) -> float:
 
 def _uncertainty(J: np.ndarray, unknowns: Unknowns, sigma: float) -> tuple[np.ndarray, tuple]:
     """The standard errors of θ, and the groups of its entries that the data cannot tell apart."""
-    J, spread = _alive(J, float(unknowns.model.robot.length)), unknowns.column("spread")
+    J, spread = _alive(J, float(unknowns.setup.robot.length)), unknowns.column("spread")
     linked = np.abs(_inverse(J)[1]) > precision(3 / 8)
     for _ in range(len(linked).bit_length()):
         linked = linked | (linked @ linked)

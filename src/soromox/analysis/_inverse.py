@@ -18,6 +18,7 @@ from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator
 from soromox.analysis._balance import Balance, Channels, as_vector, frozen, precision, scales
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
+from soromox.analysis._result_text import fields_text
 from soromox.analysis._statics import as_arc_length, settle
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
@@ -41,6 +42,9 @@ class Reach(eqx.Module):
     q: Coordinates
     error: Scalar
     reached: Bool[Array, ""]
+
+    def __repr__(self) -> str:
+        return fields_text(self, u="", q="", error="m", reached="")
 
 
 def inverse_statics(

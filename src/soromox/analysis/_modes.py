@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Complex, Float
 
 from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced
 from soromox.analysis._balance import Balance, Matrix, as_vector, precision, scales, tangent
+from soromox.analysis._result_text import modes_text
 from soromox.analysis._stability import dissipation, is_symmetric
 from soromox.analysis._statics import require, static_equilibrium
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -38,6 +39,9 @@ class VibrationModes(eqx.Module):
     damping_ratios: Float[Array, " dof"]
     shapes: Matrix
     stable: Bool[Array, " dof"]
+
+    def __repr__(self) -> str:
+        return modes_text(self)
 
 
 def vibration_modes(

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_shaped, as_switch, is_traced
 from soromox.analysis._balance import Balance, as_vector, frozen, imbalance, scales, tangent
+from soromox.analysis._result_text import fields_text
 from soromox.analysis._settling import Settling
 from soromox.analysis._stability import is_stable
 from soromox.environment._loads import check_on_backbone
@@ -41,6 +42,9 @@ class Equilibrium(eqx.Module):
     converged: Bool[Array, ""]
     residual: Scalar
     stable: Bool[Array, ""]
+
+    def __repr__(self) -> str:
+        return fields_text(self, q="", converged="", residual="", stable="")
 
 
 def static_equilibrium(

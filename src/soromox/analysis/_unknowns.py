@@ -5,7 +5,6 @@ other is its first value plus θ.
 """
 
 import dataclasses
-import difflib
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,12 +13,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.analysis._measurements import Markers
 from soromox.systems import SoftRobot
+from soromox.systems._names import Setup, locate
 
 __all__ = ["Parameter"]
 
@@ -61,72 +61,46 @@ class Parameter:
             _checks.check_positive("spread", _checks.as_numbers("spread", self.spread))
 
 
-class Model(NamedTuple):
-    """Everything that can be fitted. The mounting is a position, and a turn from the first one."""
-
-    robot: Any
-    markers: Any
-    base_position: Float[Array, " world"]
-    base_rotation: Float[Array, "..."]
-
-    @staticmethod
-    def of(robot: SoftRobot, markers: Markers) -> "Model":
-        position = np.asarray(robot.base_pose)[1 if robot.is_planar else 4 :]
-        return Model(robot, markers, position, np.zeros(() if robot.is_planar else 3))  # type: ignore[arg-type]
-
-
 class Change(eqx.Module):
-    """How the entries of one leaf of a `Model` follow θ."""
+    """How the entries of one leaf of a `Setup` follow θ."""
 
     leaf: int = eqx.field(static=True)
     source: Any  # for each entry, its place in θ, or −1
     logarithmic: Any  # for each entry
 
 
-def changed(model: Model, changes: tuple[Change, ...], theta: Any) -> tuple[SoftRobot, Markers]:
+def changed(setup: Setup, changes: tuple[Change, ...], theta: Any) -> tuple[SoftRobot, Markers]:
     """The robot and its markers at θ. If θ is concrete, an invalid robot raises `ValueError`."""
-    xp: Any = jnp if _checks.is_traced(model, theta) else np
-    leaves = jax.tree.leaves(model)
+    xp: Any = jnp if _checks.is_traced(setup, theta) else np
+    leaves = jax.tree.leaves(setup)
     new = {c.leaf: _checks.as_float("θ", value(leaves[c.leaf], c, theta, xp)) for c in changes}
     put = lambda tree: jax.tree.unflatten(
-        jax.tree.structure(model),
+        jax.tree.structure(setup),
         [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))],
     )
-    moved = put(model)
+    moved = put(setup)
     params = moved.robot.params
     if max(new) >= len(leaves) - 2:
-        params = copy_with(params, base_pose=_checks.as_float("base_pose", _mounting(moved, xp)))
+        params = copy_with(params, base_pose=_checks.as_float("base_pose", moved.base_pose()))
     # A family may derive its actuators from its body, so the body goes first.
-    robot, markers, _, _ = put(model._replace(robot=model.robot.with_params(params)))
+    robot, markers, _, _ = put(setup._replace(robot=setup.robot.with_params(params)))
     for component in (*robot.actuators, *robot.passive_elements):
         component.params.validate_for_update()
 
     def carried(part: Any, first: Any) -> Any:
         """What sat at the tip stays there if the length changes, and nothing falls off."""
-        at_tip = first.s >= model.robot.length * (1 - 1e-6)
-        s = jnp.where(at_tip, part.s * (robot.length / model.robot.length), part.s)
+        at_tip = first.s >= setup.robot.length * (1 - 1e-6)
+        s = jnp.where(at_tip, part.s * (robot.length / setup.robot.length), part.s)
         return copy_with(part, s=jnp.where(s > robot.length * (1 + 1e-6), robot.length, s))
 
-    masses = tuple(map(carried, robot.masses, model.robot.masses))
-    return copy_with(robot, masses=masses), carried(markers, model.markers)
+    masses = tuple(map(carried, robot.masses, setup.robot.masses))
+    return copy_with(robot, masses=masses), carried(markers, setup.markers)
 
 
 def value(start: Any, change: Change, theta: Any, xp: Any = np) -> Any:
     start, step = xp.asarray(start), xp.append(theta, 0.0)[change.source]
     exponent = xp.where(change.logarithmic, step, 0.0)
     return start * xp.exp(exponent) + (step - exponent)
-
-
-def _mounting(model: Model, xp: Any) -> Any:
-    pose, turn = xp.asarray(model.robot.base_pose), xp.asarray(model.base_rotation)
-    if model.robot.is_planar:
-        return xp.concatenate([pose[:1] + turn, model.base_position])
-    square = turn @ turn
-    half = xp.sqrt(xp.where(square > 0, square, 1.0)) / 2
-    w = xp.where(square > 0, xp.cos(half), 1.0)
-    v = turn / 2 * xp.where(square > 0, xp.sin(half) / half, 1.0)
-    vector = w * pose[1:4] + pose[0] * v + xp.cross(v, pose[1:4])
-    return xp.concatenate([(w * pose[0] - v @ pose[1:4])[None], vector, model.base_position])
 
 
 class Unknown(NamedTuple):
@@ -140,13 +114,13 @@ class Unknown(NamedTuple):
 
 
 class Unknowns:
-    """The `entries` of θ, the `changes` that they make, and for each name its leaf and index."""
+    """The `entries` of θ, the `changes` that they make, and for each name its leaf and places."""
 
-    def __init__(self, model: Model, parameters: Any) -> None:
-        self.model, self.leaves = model, jax.tree.leaves(model)
+    def __init__(self, setup: Setup, parameters: Any) -> None:
+        self.setup, self.leaves = setup, jax.tree.leaves(setup)
         self.entries: list[Unknown] = []
         self.changes: dict[int, Change] = {}
-        self.named: dict[str, tuple[int, Any]] = {}
+        self.named: dict[str, tuple[int, np.ndarray]] = {}
         for parameter in _as_parameters(parameters):
             self._add(parameter)
 
@@ -155,14 +129,18 @@ class Unknowns:
 
     def _add(self, parameter: Parameter) -> None:
         name = parameter.name
-        path, index = _split(name)
-        leaf, field = _find(self.model, path)
-        start = np.asarray(self.leaves[leaf], float)
-        try:
-            places = np.arange(start.size).reshape(start.shape)[index]
-        except IndexError as error:
-            raise IndexError(f"In {name!r}, `{path}` has shape {start.shape}: {error}.") from None
-        self.named[name] = leaf, index
+        location = locate(self.setup, name)
+        path, field, places = location.path, location.field, location.places
+        if location.array is None:
+            raise ValueError(f"{path!r} is not set in this robot. Give it a first guess, not 0.")
+        if field == "base_pose":
+            raise ValueError(
+                f"{name!r} cannot be fitted. Name 'base_pose' as a whole, or entries of "
+                "'base_position' and 'base_rotation'."
+            )
+        leaf = [keys for keys, _ in jax.tree.leaves_with_path(self.setup)].index(location.keys)
+        start = np.asarray(location.array, float)
+        self.named[name] = leaf, places
 
         square = start.ndim >= 2 and _SYMMETRIC.search(field) is not None
         on_diagonal = np.eye(start.shape[-1], dtype=bool) if square else True
@@ -196,7 +174,10 @@ class Unknowns:
                         ends = np.log(np.maximum([low[at], high[at]], 0) / start[at])
                     ranges.append((*ends, spread[at] / start[at]))
             lows, highs, spreads = zip(*ranges, strict=True)
-            label = f"{path}{list(key)}" if key else name
+            label = name
+            if key:
+                index = np.unravel_index(np.ravel_multi_index(key, start.shape), location.shape)
+                label = f"{path}{list(map(int, index))}"
             self.entries.append(Unknown(label, max(lows), min(highs), min(spreads), log))
 
     def _ranges(
@@ -214,7 +195,7 @@ class Unknowns:
                 np.put(full, places, numbers)
             return full
 
-        limits = _LIMITS | {"s": (0.0, float(self.model.robot.length) * (1 + 1e-6))}
+        limits = _LIMITS | {"s": (0.0, float(self.setup.robot.length) * (1 + 1e-6))}
         least, greatest = limits.get(field, (-np.inf, np.inf))
         low = spread_out("bounds", parameter.bounds[0], -np.inf)
         low = np.maximum(low, np.where(positive, 0.0, least))
@@ -239,45 +220,3 @@ def _as_parameters(given: Any) -> list[Parameter]:
         names = ("base_position", "base_rotation") if item.name == "base_pose" else (item.name,)
         parameters += [dataclasses.replace(item, name=name) for name in names]
     return parameters
-
-
-def _split(name: str) -> tuple[str, Any]:
-    """A name's path, and its index of integers and slices."""
-    match = re.fullmatch(r"(.*)\[([^\[]*)\]", name)
-    if match is None:
-        return name, ()
-    try:
-        parts = [[int(x) if x.strip() else None for x in p.split(":")] for p in match[2].split(",")]
-        return match[1], tuple(slice(*p) if len(p) > 1 else int(p[0]) for p in parts)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        raise ValueError(f"The index in {name!r} must be made of integers and slices.") from None
-
-
-def _find(model: Model, path: str) -> tuple[int, str]:
-    """The leaf that a path means, and its field's name. Steps on the way may be left out."""
-
-    def steps(text: str) -> list[str]:
-        parts = text.replace("_law", "effort_model").split(".")
-        return [part for part in parts if part not in ("", "robot", "params")]
-
-    def names(**options: Any) -> dict[str, tuple[int, Any]]:
-        flat = jax.tree.flatten_with_path(model, **options)[0]
-        return {".".join(steps(jax.tree_util.keystr(p))): (k, x) for k, (p, x) in enumerate(flat)}
-
-    def fits(name: str) -> bool:
-        rest = iter(name.split("."))
-        return [name.split(".")[-1]] == steps(path)[-1:] and all(s in rest for s in steps(path))
-
-    known = {name: k for name, (k, x) in names().items() if eqx.is_inexact_array(x)}
-    del known["base_pose"]
-    exact = ".".join(steps(path))
-    found = [exact] if exact in known else list(filter(fits, known))
-    if len(found) == 1:
-        return known[found[0]], found[0].split(".")[-1]
-    if found:
-        raise ValueError(f"{path!r} is ambiguous: it could be {' or '.join(map(repr, found))}.")
-    if any(x is None and fits(n) for n, (_, x) in names(is_leaf=lambda x: x is None).items()):
-        raise ValueError(f"{path!r} is not set in this robot. Build it with a first guess, not 0.")
-    close = difflib.get_close_matches(path, {*known, *(n.split(".")[-1] for n in known)}, 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    raise ValueError(f"There is no parameter {path!r}.{hint} There are: {', '.join(known)}.")

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import jax
 from jaxtyping import PyTree
 
+from soromox.simulation._state_text import state_text
+
 __all__ = ["EnvironmentState", "SystemState"]
 
 EnvironmentState: TypeAlias = Any
@@ -24,3 +26,6 @@ class SystemState:
     u: Any = None
     control_state: PyTree = None
     environment_state: EnvironmentState = None
+
+    def __repr__(self) -> str:
+        return state_text(self)

@@ -1,6 +1,7 @@
 """What every robot offers. A family adds its parameters and describes its chain."""
 
 import abc
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -15,9 +16,11 @@ from soromox.mechanics._forward_dynamics import acceleration
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._loops import map_over
+from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._methods import numerical
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot_components import ActuatedRobot, Auxiliary, Channels
+from soromox.systems._robot_text import robot_text
 
 __all__ = ["SoftRobot"]
 
@@ -38,6 +41,17 @@ class SoftRobot(ActuatedRobot):
     def update_params(self, **updates: Any) -> Self:
         """The same robot with these fields of its params changed."""
         return self.with_params(self.params.replace(**updates))
+
+    def get(self, name: str) -> Float[Array, "..."]:
+        """The numbers that a name selects, such as `"friction"` or `"density[0]"`, as in `fit`."""
+        return get_by_name(self, name)
+
+    def set(self, values: Mapping[str, ArrayLike]) -> Self:
+        """The same robot with these values, by the names of `get`. They may be traced."""
+        return set_by_name(self, values)
+
+    def __repr__(self) -> str:
+        return robot_text(self)
 
     def with_masses(self, *masses: PointMass) -> Self:
         """The same robot, carrying these payloads as well."""

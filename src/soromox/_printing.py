@@ -1,0 +1,68 @@
+"""Numbers as a person reads them. Nothing here compiles, or fails on a tracer or a batch."""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+__all__ = ["concrete", "counted", "show", "table"]
+
+# An array with more entries than this is summarised.
+_MOST_IN_A_VECTOR, _MOST_IN_A_MATRIX = 36, 12
+_LINE_WIDTH = 100
+
+
+def table(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    """A title, and below it each label with its text."""
+    rows = list(rows)
+    width = max((len(label) for label, _ in rows), default=0)
+    lines, indent = [title], " " * (width + 4)
+    for label, text in rows:
+        lines += textwrap.wrap(f"  {label:{width}}  {text}", _LINE_WIDTH, subsequent_indent=indent)
+    return "\n".join(lines)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """`value` as a NumPy array, or None unless it holds real numbers that can be read."""
+    if isinstance(value, jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+        if is_key or isinstance(value, jax.core.Tracer) or value.is_deleted():
+            return None
+    elif not isinstance(value, np.ndarray | np.generic | int | float):
+        return None
+    array = np.asarray(value)
+    return array if array.dtype.kind in "biuf" else None
+
+
+def show(value: Any, unit: str = "") -> str:
+    """All entries of a small array, and the shape and range of a large one."""
+    array, suffix = concrete(value), f" {unit}" if unit else ""
+    if array is None:
+        if isinstance(value, jax.core.Tracer):
+            return f"traced, shape {value.shape}"
+        return " ".join(repr(value).split())
+    is_short_vector = array.ndim < 2 and array.size <= _MOST_IN_A_VECTOR
+    if is_short_vector or 0 < array.size <= _MOST_IN_A_MATRIX:
+        return _entries(array) + suffix
+    if array.dtype == bool:
+        return f"shape {array.shape}, {array.sum()} of {array.size} True"
+    parts, finite = [f"shape {array.shape}"], array[np.isfinite(array)]
+    if finite.size:
+        least, greatest = _entries(finite.min()), _entries(finite.max())
+        parts.append((f"all {least}" if least == greatest else f"{least} to {greatest}") + suffix)
+    if finite.size < array.size:
+        parts.append(f"{array.size - finite.size} not finite")
+    return ", ".join(parts)
+
+
+def _entries(array: np.ndarray) -> str:
+    if array.ndim:
+        return f"[{', '.join(map(_entries, array))}]"
+    # Adding zero turns a negative zero into a plain one.
+    return f"{array.item() + 0.0:.4g}" if array.dtype.kind == "f" else str(array.item())

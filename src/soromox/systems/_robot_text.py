@@ -1,0 +1,69 @@
+"""What printing a robot shows. It reads only fields, so batches and gradients print too."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from soromox._printing import concrete, counted, show, table
+from soromox.actuation import Actuator, PassiveElement
+from soromox.actuation._builtin import BuiltinActuator
+from soromox.systems._names import full_name
+from soromox.systems._point_mass import PointMass
+
+if TYPE_CHECKING:
+    from soromox.systems._robot import SoftRobot
+
+__all__ = ["robot_text"]
+
+# Units by how a field's name ends. The first ending that fits counts.
+_UNITS = {
+    "m": (
+        *("length", "lengths", "radius", "distance", "thickness", "dimension", "position"),
+        *("_initial", "_final", "rod_offset", "center_of_gravity"),
+    ),
+    "m²": ("area",),
+    "m/s²": ("gravity",),
+    "kg": ("mass",),
+    "kg/m³": ("density",),
+    "kg·m²": ("inertia",),
+    "Pa": ("modulus",),
+    "Pa·s": ("damping_coefficient",),
+    "rad": ("angles", "phi_max"),
+}
+
+
+def robot_text(robot: "SoftRobot") -> str:
+    sizes = f"{counted(robot.num_dofs, 'coordinate')}, {counted(robot.num_actuators, 'input')}"
+    rows = list(_body_rows(robot))
+    for field in ("actuators", "passive_elements"):
+        rows += [(f"{field}[{i}]", _component(x)) for i, x in enumerate(getattr(robot, field))]
+    rows += [(f"masses[{i}]", _payload(mass)) for i, mass in enumerate(robot.masses)]
+    return table(f"{type(robot).__name__}: {sizes}", rows)
+
+
+def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
+    for keys, leaf in jax.tree.leaves_with_path(robot.params):
+        name, values = full_name(keys), concrete(leaf)
+        # A GVS robot stores zeros for the dimensions of the shapes that it does not have.
+        if name.endswith(("_initial", "_final")) and values is not None and not np.any(values):
+            continue
+        unit = next((unit for unit, endings in _UNITS.items() if name.endswith(endings)), "")
+        yield name, show(leaf, unit)
+
+
+def _component(component: Actuator | PassiveElement) -> str:
+    parts = [type(component).__name__]
+    if isinstance(name := getattr(component, "name", None), str):
+        parts[0] += f" {name!r}"
+    if isinstance(component, BuiltinActuator):
+        units = " and ".join(dict.fromkeys(component._units))
+        parts.append(counted(len(component._units), "input") + (f" in {units}" if units else ""))
+    if (law := getattr(component, "_law", None)) is not None:
+        parts.append(f"through {type(law).__name__}")
+    return ", ".join(parts)
+
+
+def _payload(payload: PointMass) -> str:
+    return f"{show(payload.mass, 'kg')} at s = {show(payload.s, 'm')}"
