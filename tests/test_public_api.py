@@ -12,6 +12,7 @@ import pkgutil
 from pathlib import Path
 
 import soromox
+from soromox._compat._names import ADDED_MODULES
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
@@ -19,7 +20,7 @@ RECORD = Path(__file__).with_name("public_api.txt")
 def public_modules():
     found = pkgutil.walk_packages(soromox.__path__, "soromox.")
     names = ["soromox", *(module.name for module in found if "._" not in module.name)]
-    return list(map(importlib.import_module, names))
+    return list(map(importlib.import_module, [*names, *ADDED_MODULES]))
 
 
 def signature(function):

@@ -1,5 +1,6 @@
 """Pictures of robots. Matplotlib and Viser are imported only once something is drawn."""
 
+from soromox import _compat
 from soromox.rendering._base import BaseSoftRobotRenderer
 from soromox.rendering._colors import list_builtin_palettes
 from soromox.rendering._config import (
@@ -29,3 +30,5 @@ __all__ = [
     "list_builtin_themes",
     "plot_trajectory",
 ]
+
+_compat.extend(__name__)

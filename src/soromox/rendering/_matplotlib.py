@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,6 +12,7 @@ from soromox._checks import as_switch, check_type
 from soromox.rendering._base import BaseSoftRobotRenderer, Image
 from soromox.rendering._body import Detail
 from soromox.rendering._config import Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._display import can_show_figures
 from soromox.rendering._stage import Options, SequenceOptions, Stage, one_of, positive
 from soromox.rendering._video import Video
 from soromox.systems import SoftRobot
@@ -70,8 +72,10 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         """That picture in a window, or in a notebook."""
         import matplotlib.pyplot as plt
 
-        self._picture(self._still(q, options), windowed=True)
-        plt.show()
+        stage = self._still(q, options)
+        if can_show_figures():
+            self._picture(stage, windowed=True)
+            plt.show()
 
     def animate(
         self,
@@ -99,7 +103,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         show = as_switch("show", show)
         stage, period = self._sequence(ts, q_ts, options), _period(interval, playback_speed)
         self._record(stage, record_path, video_config, period)
-        figure, player = self._player(stage, mode, period, show)
+        figure, player = self._player(stage, mode, period, show and can_show_figures())
         if mode == "animation" and importlib.util.find_spec("IPython"):
             from IPython.display import HTML
 
@@ -122,7 +126,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         show = as_switch("show", show)
         stage, period = self._sequence(ts, q_ts, options), _period(interval, playback_speed)
         self._record(stage, record_path, video_config, period)
-        if show:
+        if show and can_show_figures():
             self._player(stage, "animation", period, show)
 
     def _detail(self) -> Detail:
@@ -156,7 +160,15 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
             bar.ticklabel_format(axis="y", scilimits=(-2, 3))
         return Picture(stage, ax)
 
-    def _record(self, stage: Stage, path: Any, config: Any, period: float) -> None:
+    def _record(
+        self,
+        stage: Stage,
+        path: Any,
+        config: Any,
+        period: float,
+        samples: Sequence[int] | None = None,
+    ) -> None:
+        """Write a frame of `period` ms for each of `samples`, by default for all of them."""
         config = _PORTABLE if config is None else config
         check_type("video_config", config, VideoEncodingConfig)
         if path is None:
@@ -178,7 +190,8 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
             figure.draw_artist(clock)
             return np.asarray(figure.canvas.buffer_rgba())[..., :3]
 
-        video.record(draw, len(stage.ts), 1000 / period)
+        shown = range(len(stage.ts)) if samples is None else samples
+        video.record(lambda frame: draw(shown[frame]), len(shown), 1000 / period)
 
     def _player(self, stage: Stage, mode: str, period: float, show: bool) -> tuple[Any, Any]:
         from matplotlib.animation import FuncAnimation

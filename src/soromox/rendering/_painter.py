@@ -138,7 +138,7 @@ class Picture:
 
 def color_scales(stage: Stage) -> dict[str, ScalarMappable]:
     """The scale of each unit among the inputs that colour something."""
-    if stage.ranges is None or not stage.paints[0].actuators:
+    if stage.ranges is None or not (stage.has_color_bars and stage.paints[0].actuators):
         return {}
     colors = gradient("scalar_colormap", stage.style.scalar_colormap, np.linspace(0, 1, 256))
     units = channel_names(stage.body.robot)[1]

@@ -81,6 +81,7 @@ class Stage:
         self.ranges: Float[np.ndarray, "2 m"] | None = None
         if self.u is not None:
             self.color_by(self.u)
+        self.has_color_bars = True
         self.toward_viewer = np.zeros(3)  # a renderer without a depth buffer sets it
         self._samples = some = np.unique(np.linspace(0, len(ts) - 1, _FRAMING_SAMPLES).astype(int))
         self.surroundings = Surroundings(body, options.get("loads"), ts[some], q[:, some])
@@ -218,6 +219,13 @@ class Stage:
         for center, radius, color in zip(centers, np.asarray(radii), colors, strict=True):
             ball = shapes.ball(np.zeros(3), radius, color, self.body.detail.ball_sides)
             yield ball, np.broadcast_to(center, (T, 3))
+
+
+def evenly_spaced(ts: Float[np.ndarray, " T"], every: int) -> tuple[list[int], float]:
+    """The sample nearest to each frame of a video, and the time between frames: `every` steps."""
+    step = np.ptp(ts) / max(len(ts) - 1, 1) or 1.0
+    samples = np.interp(ts[0] + step * np.arange(0, len(ts), every), ts, np.arange(len(ts)))
+    return [round(sample) for sample in samples], float(step * every)
 
 
 def channel_names(robot: Any) -> tuple[list[str], list[str]]:

@@ -1,6 +1,7 @@
 """The interactive viewer, in a web browser."""
 
 import contextlib
+import copy
 import os
 import threading
 import time
@@ -12,15 +13,18 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox import _checks
+from soromox.rendering import _display
 from soromox.rendering import _viser_activities as activities
 from soromox.rendering._base import BaseSoftRobotRenderer, Image, check_keywords, require
-from soromox.rendering._body import Detail
+from soromox.rendering._body import Body, Detail
 from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._matplotlib import MatplotlibRenderer
 from soromox.rendering._stage import (
     Options,
     SequenceOptions,
     Stage,
     channel_names,
+    evenly_spaced,
     finite,
     one_of,
     positive,
@@ -33,6 +37,7 @@ from soromox.systems import SoftRobot, SystemState
 __all__ = ["ViserRenderer"]
 
 _CAPTURE_TIMEOUT = 60.0
+_RECONNECT_TIME = 2.0  # [s] in which a page that is open already finds a new server
 _PLOT_ASPECT = 0.7  # height over width
 # Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
 _SPATIAL_CAMERA = CameraConfig(fov=35.0)
@@ -127,7 +132,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         server.scene.set_background_image(
             np.tile(to_bytes(self.background_color), (2, 2, 1)), "png"
         )
-        if self.open_browser:
+        if self.open_browser and _display.can_open_browser():
             webbrowser.open(self.url)
 
     def stop(self) -> None:
@@ -211,7 +216,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
         nodes = self._present(stage)
         if video is not None:
-            self._record(video, stage, nodes, self._client(0, timeout), speed, every)
+            if self._is_unwatched(timeout):
+                self._record_without_browser(record_path, video_config, stage, speed, every)
+            else:
+                self._record(video, stage, nodes, self._client(0, timeout), speed, every)
             if stop_when_recording_done:
                 return
             nodes.show(stage.frame(0))
@@ -341,10 +349,26 @@ class ViserRenderer(BaseSoftRobotRenderer):
         stopped, activity = self._stopped, self._activity
         if blocking:
             with contextlib.suppress(KeyboardInterrupt):
-                while not stopped.wait(0.1) and (activity is None or activity.is_running):
-                    pass
+                if self._is_unwatched(_RECONNECT_TIME):
+                    _display.warn(
+                        "The viewer does not wait, because there is no display to open a browser "
+                        f"on. To visit {self.url} yourself, pass `open_browser=False`."
+                    )
+                else:
+                    while not stopped.wait(0.1) and (activity is None or activity.is_running):
+                        pass
             if activity is not None:
                 activity.stop()
+
+    def _is_unwatched(self, timeout: float) -> bool:
+        """Whether the browser that was asked for could not be opened, and no other comes."""
+        if not self.open_browser or _display.can_open_browser():
+            return False
+        server, deadline = self._server, time.monotonic() + timeout
+        while server is not None and not server.get_clients() and not self._stopped.wait(0.05):
+            if time.monotonic() >= deadline:
+                return True
+        return False
 
     def _client(self, index: int, timeout: float) -> Any:
         deadline = time.monotonic() + timeout
@@ -373,15 +397,27 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self, video: Video, stage: Stage, nodes: Nodes, client: Any, speed: float, every: int
     ) -> None:
         """Frames are evenly spaced in time, even if the samples are not."""
-        ts = stage.ts
-        step = np.ptp(ts) / max(len(ts) - 1, 1) or 1.0
-        samples = np.interp(ts[0] + step * np.arange(0, len(ts), every), ts, np.arange(len(ts)))
+        samples, step = evenly_spaced(stage.ts, every)
 
         def draw(k: int) -> Image:
-            nodes.show(stage.frame(round(samples[k])))
+            nodes.show(stage.frame(samples[k]))
             return self._capture(client)
 
-        video.record(draw, len(samples), speed / (step * every))
+        video.record(draw, len(samples), speed / step)
+
+    def _record_without_browser(
+        self, path: Any, config: VideoEncodingConfig | None, stage: Stage, speed: float, every: int
+    ) -> None:
+        """The same frames from Matplotlib, with the coarser meshes that it can afford."""
+        _display.warn(
+            "There is no display to open a browser on, so Matplotlib draws the video instead."
+        )
+        size = self.width, self.height, self.num_points
+        renderer = MatplotlibRenderer(self.robot, *size, self.background_color)
+        coarse = copy.copy(stage)
+        coarse.body = Body(self.robot, renderer._detail())
+        samples, step = evenly_spaced(stage.ts, every)
+        renderer._record(coarse, path, config, 1000 * step / speed, samples)
 
 
 def _check_switches(**switches: Any) -> None:

@@ -1,5 +1,6 @@
 """The robot families, with their parameters and structures."""
 
+from soromox import _compat
 from soromox.simulation import EnvironmentState, SystemState
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._point_mass import PointMass
@@ -89,3 +90,5 @@ __all__ = [
     "StrainBasisSpec",
     "SystemState",
 ]
+
+_compat.extend(__name__)

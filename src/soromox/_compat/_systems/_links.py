@@ -1,0 +1,123 @@
+"""Links as upstream 0.5 describes them, with long keywords and their own reference strain."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxtyping import ArrayLike
+
+from soromox import _checks
+from soromox.systems import CrossSectionGeometry
+
+__all__ = ["DIMENSIONS", "LinearProfile", "Link"]
+
+# The dimensions of each shape, each with its letter in our own `LinkSpec`.
+DIMENSIONS = {
+    CrossSectionGeometry.CIRCULAR: {"radius": "r"},
+    CrossSectionGeometry.RECTANGULAR: {"height": "h", "width": "w"},
+    CrossSectionGeometry.ELLIPTICAL: {"semi_major": "a", "semi_minor": "b"},
+}
+
+
+@dataclass(frozen=True)
+class LinearProfile:
+    """A dimension of a link's section that changes linearly from its `base` to its `tip` [m]."""
+
+    base: ArrayLike
+    tip: ArrayLike
+
+
+Dimension = ArrayLike | LinearProfile | None
+
+
+@dataclass(kw_only=True)
+class Link:
+    """What `LinkSpec.circular` and its siblings return when given the long keywords.
+
+    Its elasticity is `young_modulus` with `shear_modulus` or `poisson_ratio`, or else a `stiffness`
+    matrix. Its damping is `material_damping_coefficient`, a `damping` matrix, or none.
+    """
+
+    cross_section_geometry: CrossSectionGeometry
+    length: Any = None
+    density: Any = None
+    reference_strain: Any = None
+    radius: Dimension = None
+    height: Dimension = None
+    width: Dimension = None
+    semi_major: Dimension = None
+    semi_minor: Dimension = None
+    young_modulus: Any = None
+    shear_modulus: Any = None
+    poisson_ratio: Any = None
+    material_damping_coefficient: Any = None
+    stiffness: Any = None
+    damping: Any = None
+
+    def __post_init__(self) -> None:
+        dimensions = DIMENSIONS[self.cross_section_geometry]
+        for name in ("length", "density", "reference_strain", *dimensions):
+            if getattr(self, name) is None:
+                raise TypeError(f"`{name}` is missing from the keywords of this link.")
+        for name in ("length", "density", "young_modulus", "shear_modulus"):
+            if (value := getattr(self, name)) is not None:
+                _checks.check_positive(name, _checks.as_shaped(name, value, ()))
+        for name in dimensions:
+            for end in self.ends(name):
+                _checks.check_positive(name, _checks.as_shaped(name, end, ()))
+        _checks.as_finite("reference_strain", self.reference_strain, ("strains",))
+        self._check_elasticity()
+        self._check_damping()
+
+    def ends(self, dimension: str) -> tuple[ArrayLike, ArrayLike]:
+        """A dimension at the base and at the tip."""
+        size = getattr(self, dimension)
+        return (size.base, size.tip) if isinstance(size, LinearProfile) else (size, size)
+
+    def moduli(self) -> tuple[Any, Any]:
+        """Young's modulus and the shear modulus; placeholders if `stiffness` takes their place."""
+        if self.stiffness is not None:
+            return 1.0, 0.5
+        if self.shear_modulus is not None:
+            return self.young_modulus, self.shear_modulus
+        return self.young_modulus, self.young_modulus / (2 * (1 + self.poisson_ratio))
+
+    def viscosity(self) -> Any:
+        """The damping coefficient of the material, which is zero if none was given."""
+        coefficient = self.material_damping_coefficient
+        return 0.0 if coefficient is None else coefficient
+
+    def _check_elasticity(self) -> None:
+        given = self._given("young_modulus", "shear_modulus", "poisson_ratio", "stiffness")
+        if given not in (
+            ["young_modulus", "shear_modulus"],
+            ["young_modulus", "poisson_ratio"],
+            ["stiffness"],
+        ):
+            raise ValueError(
+                "A link needs `young_modulus` with one of `shear_modulus` and `poisson_ratio`, or "
+                f"else `stiffness` alone; got {' and '.join(given) or 'none of them'}."
+            )
+        if self.poisson_ratio is not None:
+            nu = _checks.as_shaped("poisson_ratio", self.poisson_ratio, ())
+            if not _checks.is_traced(nu):
+                valid = -1 < float(nu) <= 0.5
+                _checks.check_entries("poisson_ratio", nu, valid, "in (−1, 0.5]")
+        if self.stiffness is not None:
+            _check_matrix("stiffness", self.stiffness)
+
+    def _check_damping(self) -> None:
+        name = "material_damping_coefficient"
+        if len(self._given(name, "damping")) == 2:
+            raise ValueError(f"A link takes `{name}` or `damping`; got both.")
+        _checks.check_nonnegative(name, _checks.as_shaped(name, self.viscosity(), ()))
+        if self.damping is not None:
+            _check_matrix("damping", self.damping)
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
+
+
+def _check_matrix(name: str, value: Any) -> None:
+    matrix = _checks.as_finite(name, value, ("n", "n"))
+    _checks.check_shape(name, matrix, (len(matrix), len(matrix)), "a square matrix")
+    _checks.check_symmetric(name, matrix)

@@ -1,0 +1,37 @@
+"""Whether there is a screen to show things on. A call that finds none warns and returns."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+__all__: list[str] = []
+
+
+def can_open_browser() -> bool:
+    """Editors that work on a remote machine set `BROWSER`, to open pages on the local one."""
+    has_desktop = sys.platform in ("darwin", "win32")
+    return has_desktop or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+
+
+def can_show_figures() -> bool:
+    """Whether Matplotlib has a window or a notebook to draw in. If not, this warns."""
+    import matplotlib
+    from matplotlib.backends import BackendFilter, backend_registry
+
+    backend = matplotlib.get_backend().lower()
+    if backend not in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
+        return True
+    warn(
+        f"Nothing is shown, because Matplotlib has no display; its backend is {backend!r}. To get "
+        "pictures without one, use `render_frame`, or `render_sequence` with a `record_path`."
+    )
+    return False
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that called the renderer."""
+    package, frame, level = str(Path(__file__).parents[1]) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
