@@ -239,7 +239,7 @@ def test_bad_components_are_named():
         "coordinate_scale": lambda: ThreadlikeTransmissionParams(ONE_EACH.params, 1.0),
         "stiffness": lambda: impedance(stiffness=[1, 2, 3]),
         "damping": lambda: impedance(damping=-1),
-        "rest_length": lambda: impedance().update_params(rest_length=[-1, 1]),
+        "rest_length": lambda: impedance().update_params(rest_length=[np.nan, 1]),
         "`s`": lambda: impedance().path_poses(rod(), BENT, [0.1, 0.2]),
     }.items():
         with pytest.raises(ValueError, match=message):

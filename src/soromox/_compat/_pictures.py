@@ -1,9 +1,9 @@
 """Upstream's Open3D and OpenCV renderers, as fronts to `MatplotlibRenderer`."""
 
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
+from time import monotonic
 from typing import Any, ClassVar, final
 
 import numpy as np
@@ -86,8 +86,8 @@ class _PacedRenderer(MatplotlibRenderer):
 
         def samples() -> Iterator[int]:
             """The sample that is due at each redraw, so that slow drawing skips some."""
-            ts, start = stage.ts, time.monotonic()
-            while (t := ts[0] + speed * (time.monotonic() - start)) < ts[-1]:
+            ts, start = stage.ts, monotonic()
+            while (t := ts[0] + speed * (monotonic() - start)) < ts[-1]:
                 yield int(np.searchsorted(ts, t, side="right")) - 1
             yield len(ts) - 1
 

@@ -116,8 +116,6 @@ class UMArmViserRenderer(ViserRenderer):
     their axial `"force"`.
     """
 
-    robot: McKibbenActuatedUMArm
-
     def __init__(
         self,
         robot: McKibbenActuatedUMArm,

@@ -5,6 +5,7 @@ Each public function here takes one of our own, and returns one that accepts bot
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
@@ -37,6 +38,9 @@ _SHARED_LINK_KEYWORDS = {field.name for field in dataclasses.fields(Link)} - {
 }
 _STRAIGHT = (0, 0, 0, 1, 0, 0)
 _MAX_POISSON_RATIO = 0.5
+_POSE_NOTE = """\
+`base_pose` is `[qw, qx, qy, qz, x, y, z]`. But if the segments use the keywords of SoRoMoX 0.5,
+such as `length` and `strain_selector`, it is `[qx, qy, qz, qw, x, y, z]`, as it is there."""
 
 
 def link_factory(ours: Callable, shape: CrossSectionGeometry) -> Callable:
@@ -54,7 +58,8 @@ def link_factory(ours: Callable, shape: CrossSectionGeometry) -> Callable:
             )
         return Link(cross_section_geometry=shape, **keywords)
 
-    return factory
+    names = ", ".join(f"`{name}`" for name in sorted(long_keywords))
+    return _noted(factory, f"Or use the keywords of SoRoMoX 0.5 throughout: {names}.")
 
 
 def basis_constructor(ours: Callable) -> Callable:
@@ -92,7 +97,7 @@ def params_factory(ours: Callable) -> Callable:
         params, structure = ours(converted, **keywords)
         return _with_true_poisson_ratios(params, segments), structure
 
-    return factory
+    return _noted(factory, _POSE_NOTE)
 
 
 def robot_factory(ours: Callable) -> Callable:
@@ -113,7 +118,13 @@ def robot_factory(ours: Callable) -> Callable:
         bases = [jnp.eye(len(own)) for own in coordinates]
         return with_link_matrices(robot, list(links.values()), coordinates, bases)
 
-    return factory
+    return _noted(factory, _POSE_NOTE)
+
+
+def _noted(function: Callable, note: str) -> Callable:
+    """The function, with a further paragraph for `help` to show."""
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{note}"
+    return function
 
 
 def _long_links(segments: Sequence[Any]) -> dict[int, Link]:

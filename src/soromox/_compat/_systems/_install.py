@@ -10,6 +10,7 @@ from soromox.systems import (
     DynamicalSystem,
     LinkSpec,
     PCSParams,
+    Pendulum,
     PlanarPCS,
     PlanarPCSParams,
     SoftRobot,
@@ -32,6 +33,7 @@ def install() -> None:
     for robot, params in ((PCS, PCSParams), (PlanarPCS, PlanarPCSParams)):
         _set(robot, from_links=classmethod(_pcs.from_links))
         _set(params, r=property(_members.radius))
+    _set(Pendulum, L=property(_members.segment_lengths))
 
     for shape in CrossSectionGeometry:
         name = shape.name.lower()

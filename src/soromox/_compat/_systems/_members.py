@@ -17,6 +17,7 @@ __all__ = [
     "num_padded_dofs",
     "poses_and_jacobians",
     "radius",
+    "segment_lengths",
 ]
 
 # Upstream 0.5 ends each of these in `_abscissa_batched`, where we end it in `_batched`.
@@ -65,6 +66,11 @@ def compute_save_times(
 def num_padded_dofs(self: GVS) -> int:
     """The number of coordinates if every joint and every link had `max_dof` of them."""
     return 2 * self.num_segments * self.max_dof
+
+
+def segment_lengths(self: SoftRobot) -> Float[Array, " segment"]:
+    """Another name for `segment_length`."""
+    return self.segment_length
 
 
 def radius(self: PCSParams | PlanarPCSParams) -> Float[Array, " segment"]:

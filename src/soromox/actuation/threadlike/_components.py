@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from soromox._checks import (
     broadcast,
+    check_finite,
     check_nonnegative,
     check_positive,
     check_type,
@@ -93,7 +94,7 @@ class ThreadlikeImpedanceParams(RoutedParams):
     def validate_values(self) -> None:
         super().validate_values()
         check_impedance(self)
-        check_nonnegative("rest_length", self.rest_length)
+        check_finite("rest_length", self.rest_length)  # A negative one adds a preload.
 
 
 class ThreadlikeActuator(Routed, BuiltinActuator):
