@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 
 import soromox
 from soromox.actuation import ThreadlikeImpedance, ThreadlikeRouting
+from soromox.coordinate_transformations import OperationalSpaceDynamics
 from soromox.systems import (
     GVS,
     PCS,
@@ -32,6 +33,11 @@ MATERIAL = dict(length=0.2, density=1100.0, reference_strain=CURVED, young_modul
 SHORT = dict(L=0.2, rho=1100.0, E=3e5, nu=0.25, eta=0.0)
 LONG_BASIS = StrainBasisSpec(type="legendre", strain_selector=["kappa_z"], basis_order=1)
 SHORT_BASIS = StrainBasisSpec("legendre", active=["kappa_z"], orders=1, xi_ref=CURVED)
+
+
+@pytest.fixture(autouse=True)
+def as_a_new_program(monkeypatch):
+    monkeypatch.setattr("soromox._compat._quaternions._is_scalar_last_program", False)
 
 
 def link(**changes):
@@ -107,6 +113,17 @@ def test_a_pose_among_mixed_keywords_is_refused():
         assert GVS.from_segments(segments).num_dofs == 2 * len(segments)
         with pytest.raises(ValueError, match="order of the quaternion"):
             GVS.from_segments(segments, base_pose=SCALAR_LAST)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("family", [PCS, GVS])
+def test_a_task_with_quaternions_warns_a_program_written_for_the_other_order(family):
+    OperationalSpaceDynamics(robots.pcs(), [0.1], rotation_representation="quaternion")
+    robot = PCS.from_links([link()]) if family is PCS else GVS.from_segments([segment(link())])
+    OperationalSpaceDynamics(robot, [0.1])
+    with pytest.warns(UserWarning, match="scalar first") as caught:
+        OperationalSpaceDynamics(robot, [0.1], rotation_representation="quaternion")
+    assert caught[0].filename == __file__
 
 
 def test_a_shear_modulus_below_a_third_of_youngs_is_kept():

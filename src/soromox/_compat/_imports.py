@@ -8,18 +8,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from soromox._compat._names import ADDED_MODULES, ADDED_NAMES, QUATERNION_FUNCTIONS
+from soromox._compat._names import ADDED_MODULES, ADDED_NAMES, INSTALLERS, QUATERNION_FUNCTIONS
 
 __all__ = ["extend"]
 
 
 def extend(package: str) -> None:
     """Give a package of ours what upstream's package of that name has."""
-    _offer(sys.modules[package], ADDED_NAMES[package])
+    _offer(sys.modules[package], ADDED_NAMES.get(package, {}))
     if package == "soromox":
         sys.meta_path.append(_AddedModules())
-    if package == "soromox.systems":
-        importlib.import_module("soromox._compat._systems._install").install()
+    if package in INSTALLERS:
+        pkgutil.resolve_name(INSTALLERS[package])()
 
 
 def _offer(module: ModuleType, names: Mapping[str, str]) -> None:

@@ -1,6 +1,6 @@
 """Where upstream's names are offered, and where each is defined, as `module:attribute`."""
 
-__all__ = ["ADDED_MODULES", "ADDED_NAMES", "QUATERNION_FUNCTIONS"]
+__all__ = ["ADDED_MODULES", "ADDED_NAMES", "INSTALLERS", "QUATERNION_FUNCTIONS"]
 
 
 def _from(module: str, *names: str, **renamed: str) -> dict[str, str]:
@@ -22,6 +22,12 @@ ADDED_NAMES = {
     | _from(
         "_compat._viewers", "ISupportViserRenderer", "ISupportVisualConfig", "UMArmViserRenderer"
     ),
+}
+
+# The functions that change a package's classes, once it has defined them.
+INSTALLERS = {
+    "soromox.coordinate_transformations": "soromox._compat._quaternions:install",
+    "soromox.systems": "soromox._compat._systems._install:install",
 }
 
 # Modules that only upstream has. They have no files, and consist of these names.

@@ -1,7 +1,7 @@
 """Upstream's Open3D and OpenCV renderers, as fronts to `MatplotlibRenderer`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from time import monotonic
 from typing import Any, ClassVar, final
@@ -84,7 +84,7 @@ class _PacedRenderer(MatplotlibRenderer):
             self._player(stage, "slider", _REDRAW_INTERVAL, show=True)
             return
 
-        def samples() -> Iterator[int]:
+        def samples() -> Generator[int, None, None]:
             """The sample that is due at each redraw, so that slow drawing skips some."""
             ts, start = stage.ts, monotonic()
             while (t := ts[0] + speed * (monotonic() - start)) < ts[-1]:

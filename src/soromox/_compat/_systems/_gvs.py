@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox._checks import as_float, as_shaped, is_traced
+from soromox._compat._quaternions import note_scalar_last_program
 from soromox._compat._systems._links import DIMENSIONS, Link
 from soromox._compat._systems._matrices import with_link_matrices
 from soromox._compat._systems._options import constructor_keywords, scalar_first
@@ -93,6 +94,8 @@ def params_factory(ours: Callable) -> Callable:
             )
         if keywords.get("base_pose") is not None and _is_scalar_last(segments):
             keywords["base_pose"] = scalar_first(keywords["base_pose"])
+        if _long_links(segments):
+            note_scalar_last_program()
         converted = [_converted(segment) for segment in segments]
         params, structure = ours(converted, **keywords)
         return _with_true_poisson_ratios(params, segments), structure

@@ -9,6 +9,7 @@ from jax.scipy.linalg import block_diag
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_shaped, is_traced
+from soromox._compat._quaternions import note_scalar_last_program
 from soromox._compat._systems._links import Link
 from soromox._compat._systems._matrices import with_link_matrices
 from soromox._compat._systems._options import constructor_keywords, scalar_first
@@ -47,6 +48,8 @@ def from_links(
     kwargs, is_planar = constructor_keywords(**kwargs), issubclass(cls, PlanarPCS)
     num_strains = 3 if is_planar else 6
     _check_links(links, num_strains)
+    if not is_planar:
+        note_scalar_last_program()
     young_moduli, shear_moduli = zip(*(link.moduli() for link in links), strict=True)
     fields: dict[str, Any] = {
         "length": [link.length for link in links],
