@@ -15,7 +15,6 @@ import numpy as np
 from soromox._checks import as_float, as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
 from soromox._compat._systems._links import DIMENSIONS, Link
-from soromox._compat._systems._matrices import with_link_matrices
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox._params import assemble, copy_with
 from soromox.systems import (
@@ -113,6 +112,8 @@ def robot_factory(ours: Callable) -> Callable:
             keywords = constructor_keywords(**keywords)
         if not _has_matrices(segments):
             return ours(cls, segments, **keywords)
+        from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.
+
         robot = ours(cls, [_without_matrices(segment) for segment in segments], **keywords)
         # q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on.
         parts = np.split(np.arange(robot.num_dofs), np.cumsum(robot.structure._dofs)[:-1])

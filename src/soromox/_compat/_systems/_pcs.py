@@ -5,13 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
 from soromox._compat._systems._links import Link
-from soromox._compat._systems._matrices import with_link_matrices
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox.systems import (
     PCS,
@@ -66,6 +64,8 @@ def from_links(
     # Our params hold either a damping matrix or coefficients, and never a stiffness matrix.
     fits_params = not has_stiffness and len(dampings) in (0, len(links))
     if fits_params and dampings:
+        from jax.scipy.linalg import block_diag  # It is slow to import, and rarely needed.
+
         shape = (num_strains, num_strains)
         fields["damping_matrix"] = block_diag(*(as_shaped("damping", D, shape) for D in dampings))
     else:
@@ -74,6 +74,8 @@ def from_links(
     robot = cls(params, structure, **kwargs)  # type: ignore[arg-type]
     if fits_params:
         return robot
+
+    from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.
 
     # A link's matrices act on all its strains, of which the coordinates select and scale some.
     active, scales = robot._active, robot._scale()
