@@ -76,6 +76,18 @@ def rod_a(segments=1, *, planar=False, structure=None, actuators=None, **fields)
     return robot(params(**defaults | fields), structure, actuators)
 
 
+def loose_rod_a(joint, strains, order=1, gravity=9.81):
+    """The same rod on a joint, with only these strains."""
+    link = LinkSpec.circular(E=1e6, nu=0.5, rho=1000, eta=1e4, L=0.2, r=0.01)
+    basis = StrainBasisSpec("legendre", strains or [0] * 6, order)
+    return GVS.from_segments(
+        [GVSSegment(link, JointSpec(joint), basis, 5)],
+        gravity=[0, 0, -gravity],
+        base_pose=np.eye(7)[0],
+        actuators=(),
+    )
+
+
 @cache
 def pcs():
     """Two segments, 12 coordinates and three tendons."""

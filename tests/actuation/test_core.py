@@ -225,8 +225,8 @@ def test_an_override_in_a_subclass_of_a_built_in_reaches_the_dynamics():
 
     actuator = GearedActuator.from_routing([[1, 2]])
     assert_array_equal(pendulum(actuators=actuator).actuation_force(Q, [1]), [2, 4])
-    assert actuator._is_stiff and CrankDrive(Gain(1), DirectEffort())._is_stiff
-    assert not AffineGeneralizedCoordinateActuator.from_routing([[1, 2]])._is_stiff
+    assert actuator._has_own_geometry and CrankDrive(Gain(1), DirectEffort())._has_own_geometry
+    assert not AffineGeneralizedCoordinateActuator.from_routing([[1, 2]])._has_own_geometry
     weak = Weak.from_routing([[1, 2]], stiffness=5, damping=1)
     assert_array_equal(weak._force(pendulum(), Q, QD), [5, 10])
 

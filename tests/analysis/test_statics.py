@@ -137,3 +137,9 @@ def test_damping_for_ratio_gives_that_ratio():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(ROBOTS["pendulum"]())
+
+
+def test_a_rod_curls_through_two_hundred_turns():
+    curvature, EI = 200 * 2 * np.pi / 0.2, 1e6 * np.pi * 0.01**4 / 4
+    rest = static_equilibrium(rod_a(), loads=PointLoad(0.2, moment=[0, 0, curvature * EI]))
+    assert_allclose(rest.q, curvature * np.eye(6)[2], atol=1e-9 * curvature)

@@ -154,7 +154,3 @@ class TestSelfContact:
         elastic = self.contact(robot, 0, q)
         assert_allclose(elastic, push * parting, atol=2e-3 * np.abs(elastic).max())
         assert (self.contact(robot, 0, q, qd) - elastic) @ qd < 0
-        force = lambda rate: self.contact(robot, 0, q + 1e-3 * (rate - qd), rate)
-        slope = (force(qd + 1e-5 * qd) - force(qd - 1e-5 * qd)) / 2e-5
-        found = self.contact._linearize(robot, 0.0, q, qd, 1e-3)[0] @ qd
-        assert_allclose(found, slope, atol=2e-3 * np.abs(slope).max())

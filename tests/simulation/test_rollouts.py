@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from robots import ROBOTS
 
 from soromox.systems import DynamicalSystem, SystemState
 
@@ -35,6 +36,7 @@ STEPPING = {
     "kvaerno5": dict(
         solver=diffrax.Kvaerno5(), stepsize_controller=diffrax.PIDController(1e-7, 1e-9)
     ),
+    "kvaerno5_constant": dict(solver=diffrax.Kvaerno5(), solver_dt=0.005),
     "controller_only": dict(stepsize_controller=diffrax.PIDController(1e-6, 1e-8)),
 }
 
@@ -73,6 +75,35 @@ def test_saved_times_of_ones_own_and_a_traced_start():
     ts = np.array([0.013, 0.5, 0.777])
     run = lambda t0: SYSTEM.rollout_to(SystemState(t0, REST.y), [1.0], save_ts=t0 + ts).y[:, 0]
     assert_allclose(jax.jit(run)(5.0), step_response(ts), atol=1e-7)
+
+
+def test_unsorted_times_fail_even_when_traced():
+    run = lambda ts, throw: SYSTEM.rollout_to(REST, [1.0], save_ts=ts, throw=throw).y
+    run, ts = jax.jit(run, static_argnums=1), np.array([0, 0.2, 0.1, 0.3])
+    assert np.isnan(run(ts, False)).all()
+    with pytest.raises(Exception, match="`save_ts` must be finite and ascending"):
+        jax.block_until_ready(run(ts, True))
+
+
+def test_the_semi_implicit_euler_method_keeps_a_pendulum_swinging():
+    robot = ROBOTS["pendulum"]().update_params(joint_damping=np.zeros((2, 2)))
+    start, method = SystemState(0.0, [0.3, 0, 0, 0]), diffrax.SemiImplicitEuler()
+    found = robot.rollout_to(start, t1=0.5, solver=method, solver_dt=2e-5).y
+    assert_allclose(found[:, :2], robot.rollout_to(start, t1=0.5).y[:, :2], atol=2e-3)
+
+
+@pytest.mark.parametrize("stepping", ["constant", "tsit5"])
+def test_a_progress_bar_does_not_renew_the_steps(stepping):
+    with pytest.raises(RuntimeError, match="ran out of steps"):
+        SYSTEM.rollout_to(REST, [1.0], t1=1.0, max_steps=50, progress=True, **STEPPING[stepping])
+
+
+def test_a_jump_between_rows_is_found_without_being_named():
+    for moment in (0.5004, 0.502, 0.507):
+        late = jax.tree_util.Partial(lambda moment, t: 1.0 + (t > moment)[None], moment)
+        trajectory = SYSTEM.rollout_to(REST, late, t1=1.0, tolerance=1e-6)
+        expected = step_response(trajectory.t) + step_response(trajectory.t - moment)
+        assert_allclose(trajectory.y[:, 0], expected, atol=2e-6)
 
 
 def test_a_pulse_is_not_skipped():
@@ -167,6 +198,7 @@ def test_one_failure_spares_the_rest_of_a_batch():
         (dict(max_steps=0), ValueError, "max_steps"),
         (dict(solver="Tsit5"), TypeError, "solver"),
         (dict(solver=diffrax.Euler()), ValueError, "solver_dt"),
+        (dict(solver=diffrax.KenCarp4()), ValueError, "several terms"),
         (dict(loads=[3.0]), TypeError, "loads"),
         (dict(environment_model=lambda s: (None, 1.0)), ValueError, "environment_state"),
     ],

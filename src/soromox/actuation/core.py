@@ -58,7 +58,8 @@ class Transmission(eqx.Module):
     else:
         num_channels: eqx.AbstractVar[int]
 
-    # Whether the stiff solver needs ∂(A e)/∂q even under a constant effort.
+    # Whether the stiff solver needs ∂(A e)/∂q even under a constant effort. The built-in ones bend
+    # too gently for that.
     _is_stiff: ClassVar[bool] = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -100,6 +101,14 @@ class Transmission(eqx.Module):
     ) -> tuple[Coordinates, States]:
         """The force in this state, and the state's rate."""
         return self._force(robot, q, effort), state
+
+    def _moment_matrix_in(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
+        """The force per unit effort in this state."""
+        return _moment_matrix(self, robot, q)
+
+    def _slip_rate(self, velocity: Channels, state: States) -> States:
+        """The state's rate, from ẏ."""
+        return state
 
 
 class EffortModel(eqx.Module):
@@ -311,12 +320,10 @@ class Actuator(_Component):
         return force, jnp.concatenate([rate, slip])
 
     @property
-    def _is_stiff(self) -> bool:
-        """Whether the derivative of `_force` by q or q̇ has to reach the stiff solver's matrix."""
-        model = self.effort_model
-        feedback = model.requires_coordinate or model.requires_velocity
+    def _has_own_geometry(self) -> bool:
+        """Whether the user's code, of whose slope nothing is known, makes a part of the force."""
         custom = self._overrides("moment_matrix") or self._overrides("efforts")
-        return feedback or custom or self.transmission._is_stiff
+        return custom or self.transmission._is_stiff
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Actuator, method)
@@ -346,7 +353,9 @@ class PassiveElement(_Component):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _drop_shortcuts(cls, PassiveElement, {"elastic_force", "damping_matrix"}, "_force")
+        _drop_shortcuts(
+            cls, PassiveElement, {"elastic_force", "damping_matrix"}, "_force", "_impedance"
+        )
 
     def elastic_force(self, robot: Host, q: Coordinates) -> Coordinates:
         """The gradient of `elastic_energy`."""
@@ -365,6 +374,10 @@ class PassiveElement(_Component):
         elastic = _as_result(self, "elastic_force", self.elastic_force(robot, q), q.shape)
         D = _as_result(self, "damping_matrix", self.damping_matrix(robot, q), q.shape * 2)
         return elastic + D @ qd
+
+    def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels] | None:
+        """The Jacobian, stiffness and damping of its springs, if it consists of such."""
+        return None
 
 
 class IdentityTransmission(Transmission):

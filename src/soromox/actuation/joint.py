@@ -311,6 +311,9 @@ class ArticulatedTendonImpedance(_JointTendons, PassiveElement):
         tension = self.params.stiffness * self.coordinates(robot, q)
         return self.transmission._force(robot, q, tension)
 
+    def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels]:
+        return self.params.transmission.routing_matrix, self.params.stiffness, self.params.damping
+
     def damping_matrix(self, robot: Host, q: Coordinates) -> Float[Array, "dof dof"]:
         A = self.transmission.moment_matrix(robot, q)
         return (A * self.params.damping) @ A.T

@@ -11,14 +11,19 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from soromox._checks import check_finite, check_type
-from soromox.environment._loads import as_loads, total_force
+from soromox.environment._loads import as_loads
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._chain import Run
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
+from soromox.mechanics._sweep import sweep
 from soromox.native._fuse import fuse
+from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
 from soromox.systems._methods import checked
+from soromox.systems._models import model_of
 
 __all__: list[str] = []
 
@@ -33,11 +38,6 @@ def precision(power: float) -> float:
 
 def diagonal(matrix: Matrix) -> Coordinates:
     return matrix[np.diag_indices(len(matrix))]
-
-
-def frozen(tree: Any) -> Any:
-    """Without derivatives. Leaves that are not arrays stay as they are."""
-    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if isinstance(x, jax.Array) else x, tree)
 
 
 def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) -> Array:
@@ -67,26 +67,34 @@ class Balance(NamedTuple):
             raise ValueError("`robot` must have at least one coordinate to be analysed; got none.")
         return Balance(robot, as_vector(robot, "u", u), as_loads(loads, robot))
 
+    @property
+    def model(self) -> Model:
+        return model_of(self.robot, self.loads)
+
+    @property
+    def num_states(self) -> int:
+        """Those beyond q and q̇."""
+        return self.robot.state_size - 2 * self.robot.num_dofs
+
+    def instant(self, z: Float[Array, " auxiliary"]) -> Instant:
+        return Instant(jnp.zeros(()), self.u, z)
+
+    @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
         """The states beyond q and q̇, once they have settled."""
-        if hasattr(self.robot, "_steady_auxiliary"):
-            return self.robot._steady_auxiliary(q, self.u)
-        return jnp.zeros(self.robot._num_auxiliary)
-
-    def load(self, q: Coordinates, qd: Coordinates) -> Coordinates:
-        return total_force(self.loads, self.robot, jnp.zeros(()), q, qd)
+        return self.model.steady_states(q, self.instant(jnp.zeros(self.num_states)))
 
     def resistance(self, q: Coordinates, qd: Coordinates, z: Array) -> tuple[Coordinates, Array]:
         """τ_el + D q̇ − τ_u − τ_ext, and ż."""
-        applied, zd = self.robot._applied(q, qd, z, self.u)
-        return _springs.restoring_force(self.robot._chain(), q, qd) - applied - self.load(q, qd), zd
+        force, rate = self.model.applied(State(q, qd, jnp.zeros_like(q)), self.instant(z))
+        return -force, rate
 
 
 @fuse
 def imbalance(balance: Balance, q: Coordinates) -> Coordinates:
     """r = G + τ_el − τ_u − τ_ext, which vanishes at an equilibrium."""
-    resistance, _ = balance.resistance(q, jnp.zeros_like(q), balance.steady(q))
-    return balance.robot.gravitational_force(q) + resistance
+    z = balance.steady(q)
+    return balance.model.residual(State.at_rest(q), balance.instant(z), jnp.zeros_like(z))[: len(q)]
 
 
 class Tangent(NamedTuple):
@@ -113,9 +121,8 @@ def _tangent(balance: Balance, q: Coordinates, needed: Array) -> Tangent:
 
 
 def _stride(balance: Balance, q: Coordinates) -> Scalar:
-    robot, loads = balance.robot, [load for load in balance.loads if hasattr(load, "_stride")]
-    strides = [load._stride(robot, jnp.zeros(()), q) for load in loads]
-    return jnp.min(jnp.array([np.inf, *strides])) / robot.length
+    now = balance.instant(jnp.zeros(balance.num_states))
+    return balance.model.clearance(State.at_rest(q), now).distance / balance.robot.length
 
 
 class Scales(NamedTuple):
@@ -148,7 +155,7 @@ def scales(robot: SoftRobot) -> Scales:
 
 @fuse
 def _scales(robot: SoftRobot) -> Scales:
-    chain, L, eye = robot._chain(), robot.length, np.eye(robot.num_dofs)
+    chain, L, eye = model_of(robot).chain, robot.length, np.eye(robot.num_dofs)
     inertias = [run.inertia for run in chain.runs if run.inertia is not None]
     count = sum(inertia.mass.size for inertia in inertias)
 
@@ -162,7 +169,7 @@ def _scales(robot: SoftRobot) -> Scales:
 
     bare = dataclasses.replace(chain, runs=tuple(map(even, chain.runs)), masses=None)
     rest = State.at_rest(jnp.zeros(robot.num_dofs))
-    motion = _dynamics.mass_matrix(bare, _dynamics.sweep(bare, rest))
+    motion = _dynamics.mass_matrix(sweep(bare, rest))
 
     # Where the body has no stiffness of its own, a share of its weight stands in.
     weight = sum(inertia.mass.sum() for inertia in inertias) * (1 + jnp.abs(chain.gravity).sum())

@@ -16,12 +16,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from soromox._checks import as_shaped, check_finite
 from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator
-from soromox.analysis._balance import Balance, Channels, as_vector, frozen, precision, scales
+from soromox.analysis._balance import Balance, Channels, as_vector, precision, scales
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._statics import as_arc_length, settle
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
+from soromox.native._trees import frozen
 from soromox.systems import PlanarHSA, SoftRobot
 
 __all__ = ["Reach", "inverse_statics"]
@@ -230,8 +231,11 @@ def _taut_start(goal: _Goal) -> Channels:
     )
     twin_goal = goal._replace(balance=goal.balance._replace(robot=twin))
     u, point, _ = _search(twin_goal, jnp.zeros(robot.num_actuators), jnp.array(False))
-    for actuator, own in robot._channels():
-        if _is_wound(actuator):
-            taut = actuator._law_coordinates(robot, point.q)
-            u = u.at[own].set(taut + u[own] / actuator.params.stiffness)
-    return u
+    inputs = jnp.split(u, np.cumsum([actuator.num_channels for actuator in robot.actuators])[:-1])
+
+    def wound_in(actuator: Any, tension: Channels) -> Channels:
+        shortening = actuator.coordinates(robot, point.q) - actuator.coordinates(robot, 0 * point.q)
+        return shortening + tension / actuator.params.stiffness
+
+    by_actuator = zip(robot.actuators, inputs, strict=True)
+    return jnp.concatenate([wound_in(a, own) if _is_wound(a) else own for a, own in by_actuator])

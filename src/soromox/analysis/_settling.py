@@ -25,6 +25,7 @@ from soromox.native._fuse import fuse
 __all__: list[str] = []
 
 _LONGEST_STEP = 0.5  # by `Scales.size`
+_LONGEST_SHARE = 0.1  # of the way so far, where that is more: a coil may have any number of turns
 _TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per unit of that size
 
 
@@ -77,13 +78,14 @@ def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tup
         settled = (size < precision(1 / 2)) | (scales.size(r) < precision(3 / 4))
         # A step that undoes the last one has overshot. One that carries on may be longer.
         turned = step @ scales.motion @ path.step < -0.3 * size * last
+        longest = jnp.maximum(_LONGEST_STEP, _LONGEST_SHARE * scales.size(path.x))
         onward = _Path(
             path.x + step,
             step,
             # A short step was held back by a loss of stability, which more load must overcome.
             jnp.minimum(shift, path.withheld) * jnp.where(size < radius / 2, 0.75, 1.0),
             jnp.where(shift > 0, shift, path.shift),
-            jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, _LONGEST_STEP)),
+            jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, longest)),
             (shift == 0) & settled & ((last > 0) | (size == 0)),
             jnp.array(False),
         )

@@ -39,8 +39,8 @@ def linearize(
 
 @fuse
 def _linearize(balance: Balance, q: Coordinates, qd: Coordinates) -> tuple[Array, Array]:
-    robot, y = balance.robot, jnp.concatenate([q, qd, balance.steady(q)])
-    rates = lambda y, u: robot._rates(y, u, balance.load(*robot.split_state(y)[:2]))
+    y = jnp.concatenate([q, qd, balance.steady(q)])
+    rates = lambda y, u: balance.model.vector_field(jnp.zeros(()), y, u)
     return jax.jacfwd(rates, (0, 1))(y, balance.u)
 
 
@@ -67,7 +67,7 @@ def is_stable(
     """Whether q is an equilibrium about which no small motion grows."""
     units, parts = scales(balance.robot), dissipation(balance, q)
     decided, stable = _by_energy(units, stiffness, parts.damping)
-    decided = ~converged | (decided & (balance.robot._num_auxiliary == 0))
+    decided = ~converged | (decided & (balance.num_states == 0))
     spectrum = lambda: _by_spectrum(units, balance.robot.inertia_matrix(q), stiffness, parts)
     # A batch skips the eigenvalues too, unless one of its members needs them.
     otherwise = jax.lax.cond(eqxi.unvmap_all(decided), lambda: stable, spectrum)

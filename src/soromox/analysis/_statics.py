@@ -10,13 +10,14 @@ import optimistix as optx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_shaped, as_switch, is_traced
-from soromox.analysis._balance import Balance, as_vector, frozen, imbalance, scales, tangent
+from soromox.analysis._balance import Balance, as_vector, imbalance, scales, tangent
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._settling import Settling
 from soromox.analysis._stability import is_stable
 from soromox.environment._loads import check_on_backbone
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
+from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
 
 __all__ = ["Equilibrium", "compliance", "static_equilibrium"]

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, final
+from typing import Any, ClassVar, Literal, final
 
 import equinox as eqx
 import jax
@@ -11,9 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._backbone import section_at
+from soromox.mechanics._forces import Force, Instant, Loading, StateForce
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep
 
-__all__ = ["Load", "PointLoad", "as_loads", "total_force"]
+__all__ = ["FunctionForce", "Load", "PointLoad", "as_force", "as_loads"]
 
 Signal = ArrayLike | Sequence[float] | Callable[[Scalar], Any]
 
@@ -28,17 +32,24 @@ class Load(eqx.Module):
     @abc.abstractmethod
     def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
 
-    @property
-    def _is_stiff(self) -> bool:
-        """Whether its derivatives by q and q̇ must reach the stiff solver's matrix."""
-        return True
-
     def _check_for(self, robot: Any) -> None:
         """Refuse a robot that the load does not suit."""
 
-    def _stride(self, robot: Any, t: Scalar, q: Coordinates) -> ArrayLike:
-        """How far [m] the body may move in one static step without passing through something."""
-        return np.inf
+    def _as_force(self, robot: Any) -> Force:
+        return FunctionForce(robot, self)
+
+
+@final
+class FunctionForce(StateForce):
+    """A load of the user's own."""
+
+    robot: Any
+    load: Callable
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        force, meaning = self.load(self.robot, now.t, state.q, state.qd), "one entry per coordinate"
+        shape = (self.robot.num_dofs,)
+        return Loading(_checks.as_shaped("load(robot, t, q, qd)", force, shape, meaning))
 
 
 @final
@@ -69,11 +80,11 @@ class PointLoad(Load):
 
     def __call__(self, robot: Any, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
         jacobian = robot.jacobian_bodyframe if self.frame == "body" else robot.jacobian
-        return self._wrench(robot, t) @ jacobian(q, self.s)
+        return self._wrench(robot.is_planar, t) @ jacobian(q, self.s)
 
-    def _wrench(self, robot: Any, t: ArrayLike) -> Array:
-        shapes = ((), (2,)) if robot.is_planar else ((3,), (3,))
-        kind = "on a planar robot" if robot.is_planar else "on a spatial robot"
+    def _wrench(self, is_planar: bool, t: ArrayLike) -> Array:
+        shapes = ((), (2,)) if is_planar else ((3,), (3,))
+        kind = "on a planar robot" if is_planar else "on a spatial robot"
 
         def value(name: str, shape: tuple) -> Any:
             signal = getattr(self, name)
@@ -85,6 +96,28 @@ class PointLoad(Load):
 
     def _check_for(self, robot: Any) -> None:
         check_on_backbone("s", self.s, robot.segment_length)
+
+    def _as_force(self, robot: Any) -> Force:
+        return _PointForce(self)
+
+
+@final
+class _PointForce(Force):
+    """It turns too slowly with the body to need a slope."""
+
+    load: PointLoad
+
+    reads_elements: ClassVar[bool] = True
+
+    def apply(self, sweep: Sweep, now: Instant) -> Loading:
+        chain = sweep.chain
+        section = section_at(sweep, *chain.place(self.load.s))
+        wrench = self.load._wrench(chain.is_planar, now.t)
+        wrench = jnp.zeros(6).at[PLANAR].set(wrench) if chain.is_planar else wrench
+        pose = section.pose
+        if self.load.frame == "world":
+            pose = pose._replace(rotation=section.base.rotation.T)
+        return section.loaded(chain, pose.wrench_to_parent(wrench))
 
 
 def check_on_backbone(name: str, s: ArrayLike, segment_length: ArrayLike) -> None:
@@ -110,14 +143,9 @@ def as_loads(loads: Any, robot: Any) -> tuple:
     return tuple(map(_as_pytree, loads))
 
 
-def total_force(loads: tuple, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Array:
-    """The sum of the loads."""
-    meaning = "one entry per coordinate"
-    forces = (
-        _checks.as_shaped("load(robot, t, q, qd)", load(robot, t, q, qd), q.shape, meaning)
-        for load in loads
-    )
-    return sum(forces, jnp.zeros_like(q))
+def as_force(load: Callable, robot: Any) -> Force:
+    """One of the loads that `as_loads` gives."""
+    return load._as_force(robot) if isinstance(load, Load) else FunctionForce(robot, load)
 
 
 def _as_signal(name: str, value: Signal | None) -> Any:

@@ -36,6 +36,8 @@ class Obstacle(eqx.Module):
 
     # Whether a long step could carry the robot out on its other side.
     _is_bounded: ClassVar[bool] = True
+    # Whether its distance can be trusted far from the surface.
+    _is_exact: ClassVar[bool] = True
 
     def at(self, t: ArrayLike) -> Self:
         """The obstacle as it stands at that time, with arrays in all its fields."""
@@ -192,6 +194,8 @@ class SignedDistance(Obstacle):
 
     function: Callable
     _time: Scalar | None  # None if the function does not take it
+
+    _is_exact: ClassVar[bool] = False
 
     def __init__(self, function: Callable) -> None:
         if not callable(function) or isinstance(function, type):

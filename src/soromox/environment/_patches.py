@@ -21,6 +21,8 @@ from soromox.environment._surface import Cell, parabola, shares
 from soromox.geometry._screw import cross
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Scalar, Vector, Wrench
+from soromox.native._fuse import call_when
+from soromox.native._trees import frozen
 
 __all__ = [
     "Counterpart",
@@ -28,17 +30,12 @@ __all__ = [
     "Near",
     "Solid",
     "Touch",
-    "frozen",
     "touches",
     "velocity_at",
     "wrench_at",
 ]
 
 _MAX_SEARCHES = 20
-
-
-def frozen(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 class Law(NamedTuple):
@@ -80,7 +77,7 @@ class Counterpart(eqx.Module):
         """False only if the cell cannot be touching it."""
 
     @abc.abstractmethod
-    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+    def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         """The least `f(gap, relative speed)` over its parts, with a lower bound on each gap."""
 
 
@@ -106,7 +103,7 @@ class Solid(Counterpart):
     def is_in_reach(self) -> Any:
         return True
 
-    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+    def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         center, size = cell.ball()
         near = self.near(center)
         return f(near.distance - size, norm(cell.twist[1, 3:] - self.velocity(near, center)))
@@ -142,10 +139,10 @@ class Touch(NamedTuple):
         return jax.jacfwd(force)(jnp.zeros(3))
 
 
-def velocity_at(u: Scalar, lever: Vector, twists: Float[Array, "3 6"]) -> Vector:
-    """Of a point that is fixed to a cell."""
-    twist = shares(u) @ twists
-    return twist[3:] + cross(twist[:3], lever)
+def velocity_at(u: Scalar, lever: Vector, twists: Float[Array, "3 6 ..."]) -> Array:
+    """Of a point that is fixed to a cell. Columns of twists give columns of velocities."""
+    twist = jnp.tensordot(shares(u), twists, 1)
+    return twist[3:] - cross(lever, twist[:3])
 
 
 def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
@@ -172,13 +169,11 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
         result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place)
         return total + wrench_at(u, lever, force), result
 
-    @jax.jit
     def integrate(ends: Array) -> tuple[Touch, Array]:
         step = functools.partial(touch, *_differentiable(ends, cell, other))
         return jax.lax.scan(step, jnp.zeros((3, 6)), gauss_legendre(3))[::-1]
 
-    nothing = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(integrate, found))
-    return jax.lax.cond(found[1] > found[0], integrate, lambda _: nothing, found)
+    return call_when(found[1] > found[0], integrate, found)
 
 
 def _depth(cell: Cell, other: Counterpart, u: Scalar) -> tuple[Scalar, ...]:

@@ -9,12 +9,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._obstacles import norm
-from soromox.environment._patches import Counterpart, Near, Touch, frozen, velocity_at, wrench_at
-from soromox.environment._surface import Cell, parabola, row
+from soromox.environment._patches import Counterpart, Law, Near, Touch, velocity_at, wrench_at
+from soromox.environment._surface import Cell, Surface, parabola
+from soromox.mechanics._forces import LowRank
 from soromox.mechanics._spatial import Scalar, Vector
+from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
+from soromox.native._trees import frozen, row
 
-__all__ = ["Body", "reactions"]
+__all__ = ["Body", "reactions", "strongest_slope"]
+
+_STIFF_CELLS = 4  # whose slopes reach Newton's matrix
 
 
 class Place(NamedTuple):
@@ -34,6 +40,7 @@ class Body(Counterpart):
     """The `cells` along the backbone, as the cell `own` meets them."""
 
     cells: Cell
+    balls: tuple[Array, Array]  # those of the cells
     own: Cell
 
     def near(self, x: Vector) -> Near:
@@ -46,15 +53,12 @@ class Body(Counterpart):
         return near.place.velocity(self.cells.twist, x)
 
     def is_in_reach(self) -> Any:
-        center, size = self.own.ball()
-
         def check(found: Array, item: tuple[Cell, tuple]) -> tuple[Array, None]:
-            offset, reach = item[1][0] - center, item[1][1] + size
-            return found | (self._is_apart(item[0]) & (offset @ offset < reach**2)), None
+            return found | self._may_touch(*item), None
 
         return jax.lax.scan(check, jnp.array(False), self._with_balls())[0]
 
-    def least(self, f: Callable[[Scalar, Scalar], Scalar], cell: Cell) -> Scalar:
+    def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         center, size = cell.ball()
 
         def compare(least: Scalar, item: tuple[Cell, tuple]) -> tuple[Scalar, None]:
@@ -63,10 +67,15 @@ class Body(Counterpart):
             value = f(norm(middle - center) - size - reach, speed)
             return jnp.where(self._is_apart(other) & (value < least), value, least), None
 
-        return jax.lax.scan(compare, jnp.full_like(size, np.inf), self._with_balls())[0]
+        return jax.lax.scan(compare, jnp.full_like(f(size, size), np.inf), self._with_balls())[0]
 
     def _with_balls(self) -> tuple[Cell, tuple]:
-        return self.cells, map_over(Cell.ball, self.cells)
+        return self.cells, self.balls
+
+    def _may_touch(self, cell: Cell, ball: tuple[Vector, Scalar]) -> Bool[Array, ""]:
+        center, size = self.own.ball()
+        offset = ball[0] - center
+        return self._is_apart(cell) & (offset @ offset < (ball[1] + size) ** 2)
 
     def _is_apart(self, cell: Cell) -> Bool[Array, ""]:
         """Whether enough backbone lies between the two for the tightest U-turn."""
@@ -74,21 +83,21 @@ class Body(Counterpart):
 
     def _nearest_cell(self, x: Vector) -> Int[Array, ""]:
         def compare(best: tuple, item: tuple) -> tuple:
-            cell, index = item
-            offset = x - parabola(cell.position, _along_chord(cell.position, x))[0]
-            power = offset @ offset - (self.own.radius[0] + cell.radius[1]) ** 2
-            apart = self._is_apart(cell)
-            better = apart & (power < best[0])
-            keep = lambda new, old: jnp.where(better, new, old)
-            return (
-                keep(power, best[0]),
-                keep(index, best[1]),
-                jnp.where(apart, index, best[2]),
-            ), None
+            (least, nearest, final), (cell, ball, index) = best, item
+
+            def power(x: Vector, position: Array) -> Scalar:
+                offset = x - parabola(position, _along_chord(position, x))[0]
+                return offset @ offset - (self.own.radius[0] + cell.radius[1]) ** 2
+
+            far = lambda x, _: jnp.full_like(x[0], np.inf)
+            found = jax.lax.cond(self._may_touch(cell, ball), power, far, x, cell.position)
+            nearest = jnp.where(found < least, index, nearest)
+            final = jnp.where(self._is_apart(cell), index, final)
+            return (jnp.minimum(found, least), nearest, final), None
 
         first: tuple = jnp.full_like(x[0], np.inf), np.int32(0), np.int32(0)
         indices = np.arange(len(self.cells.length), dtype=np.int32)
-        (_, index, final), _ = jax.lax.scan(compare, first, (self.cells, indices))
+        (_, index, final), _ = jax.lax.scan(compare, first, (*self._with_balls(), indices))
         # Outside a bend, chords cannot tell on which side of a border the nearest point is.
         place, distance = self._nearest_on(index, x)
         neighbour = jnp.clip(index + (place.u >= 1) - (place.u <= 0), 0, final)
@@ -125,6 +134,39 @@ def reactions(touches: Touch) -> Float[Array, "cell 3 6"]:
         return jax.lax.cond(jnp.any(touches.length[:, 0] > 0), collect, jnp.copy, jnp.zeros((3, 6)))
 
     return map_over(on_cell, np.arange(len(touches.u), dtype=np.int32))
+
+
+def strongest_slope(
+    surface: Surface, sweep: Sweep, touches: Touch, law: Law, lead: Scalar
+) -> LowRank:
+    """Of the cells that press hardest, each as if it did so at one point: a rank of 3 for each.
+
+    Where more cells press hard, Newton's method needs shorter steps.
+    """
+    pressures = map_over(lambda points: points.length @ points.depth, touches)
+
+    def take_strongest(left: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        index = jax.lax.argmax(left, 0, np.int32)
+        return jnp.where(np.arange(len(left)) == index, 0.0, left), (index, row(left, index) > 0)
+
+    def of_cell(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
+        cell, presses = chosen
+        points = row(touches, cell)
+        slope = jax.lax.map(lambda touch: touch.slope(law, lead), points).sum(axis=0)
+        middle = jax.tree.map(lambda x: x[1], points)
+        sides = jnp.stack([cell, middle.place.cell]), jnp.stack([middle.u, middle.place.u])
+        jacobian = lambda side: surface.point_jacobian(sweep, side[0], side[1], middle.point)
+        own, other = jax.lax.map(jacobian, sides)
+        relative = jnp.where(presses, own - other, 0.0)
+        return -lead * slope.T @ relative, relative
+
+    def rows(pressures: Array) -> tuple[Array, ...]:
+        chosen = jax.lax.scan(take_strongest, pressures, None, min(_STIFF_CELLS, len(pressures)))[1]
+        return tuple(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in map_over(of_cell, chosen))
+
+    active = jnp.any(pressures > 0)
+    left, right = call_when(active, rows, pressures)
+    return LowRank(left, right, active)
 
 
 def _along_chord(position: Float[Array, "3 3"], x: Vector) -> Scalar:

@@ -5,29 +5,27 @@ the samples by the same weights, so they do exactly the work of the motion that 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._obstacles import norm
+from soromox.geometry._screw import cross, skew
 from soromox.mechanics import _springs
-from soromox.mechanics._chain import Run
-from soromox.mechanics._shapes import (
-    ConstantStrain,
-    Joint,
-    Motion,
-    State,
-    VariableStrain,
-    gauss_legendre,
-    last,
-)
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench
+from soromox.mechanics._backbone import base_poses, motion_in, section_at
+from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._shapes import Joint, State
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.mechanics._sweep import Sweep, Swept, sweep
+from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
+from soromox.native._trees import row
 
-__all__ = ["Cell", "Surface", "coefficients", "parabola", "row", "shares"]
+__all__ = ["Cell", "Hull", "Surface", "coefficients", "parabola", "shares"]
 
 _CELLS = 32  # along a rod by default, or about
 _RECTANGULAR = 1  # of `CrossSectionGeometry`
@@ -35,14 +33,6 @@ _RECTANGULAR = 1  # of `CrossSectionGeometry`
 # which gives it the force of a ball.
 _CAP = (1, 7 / 8, 1 / 2)
 _DESIGN_DEPTH = 0.02  # of the radius, under the forces of `Surface.stiffness`
-
-
-class Samples(NamedTuple):
-    """A cell's three sections, in the base frame of its element."""
-
-    position: Float[Array, "3 3"]
-    jacobian: Float[Array, "3 6 k"]
-    axes: Float[Array, "3 3"]  # of that frame, in the world
 
 
 class Cell(NamedTuple):
@@ -61,12 +51,18 @@ class Cell(NamedTuple):
         return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + self.radius.max()
 
 
-class Placed(NamedTuple):
-    """A run of elements in one configuration."""
+class Hull(NamedTuple):
+    """A rough outline of an element, which shows cheaply that it touches nothing."""
 
-    child: Pose  # of each element
-    jacobian: Float[Array, "count 6 k"]  # of each element's end
-    samples: Samples | None  # of each cell; None for joints without links
+    start: Vector
+    end: Vector
+    length: Scalar  # of its deformed backbone
+    radius: Scalar  # of its thickest section
+    least_radius: Scalar
+
+    def ball(self) -> tuple[Vector, Scalar]:
+        """With a margin for the parabolas, which stray from the backbone."""
+        return (self.start + self.end) / 2, 0.55 * self.length + self.radius
 
 
 class _Cuts(NamedTuple):
@@ -96,8 +92,8 @@ def parabola(values: Float[Array, "3 ..."], u: Scalar) -> tuple[Array, Array, Ar
 class Surface:
     """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code."""
 
-    def __init__(self, robot: Any, resolution: int | None) -> None:
-        self.robot, self.chain = robot, robot._chain()
+    def __init__(self, robot: Any, chain: Chain, resolution: int | None) -> None:
+        self.robot, self.chain = robot, chain
         segments = len(self.chain.segment_length)
         self.resolution = resolution or min(max(math.ceil(_CELLS / segments), 4), _CELLS // 2)
         along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
@@ -115,57 +111,77 @@ class Surface:
 
         self.cuts = [cut(run) if run.spans_segment else None for run in self.chain.runs]
 
-    def place(self, q: Coordinates, qd: Coordinates) -> tuple[list[Placed], Cell]:
-        """The runs, and the stacked cells."""
-        placed, positions = [], []
-        by_run = zip(self.chain.runs, self.cuts, self.chain.split(q), self._ends(q), strict=True)
-        for run, cuts, own, (bases, child, motions) in by_run:
-            samples, position = _sample(run, cuts, own, bases, motions) if cuts else (None, None)
-            placed.append(Placed(child, motions.jacobian[:, -1], samples))
-            positions += [] if position is None else [position]
-        return placed, Cell(jnp.concatenate(positions), self.twists(placed, qd), *self._outline())
+    def hulls(self, sweep: Sweep) -> Hull:
+        """Of the elements that have cells, stacked."""
 
-    def twists(self, placed: list[Placed], qd: Coordinates) -> Float[Array, "cell 3 6"]:
-        """`Cell.twist`, which is linear in q̇."""
-        mask, qds = self.chain.mask, self.chain.split(qd)
+        def of_element(element: tuple) -> tuple[Vector, Vector, Scalar]:
+            shape, q, end, base = element
+            start, end, length = shape.extent(q, end)
+            return base.point(start), base.point(end), length
 
-        def visit(carried: Twist, _: Run, link: tuple[Pose, Array], qd: Array) -> tuple:
-            return link[0].twist_to_child(mask * carried + link[1] @ qd), mask * carried
+        parts = [
+            map_over(of_element, (run.shape, swept.state.q, swept.end, bases))
+            for run, _, swept, bases in self._runs(sweep)
+        ]
+        radii = self._radii()
+        start, end, length = _concatenate(parts)
+        return Hull(start, end, length, radii.max(axis=1), radii.min(axis=1))
 
-        def of_run(samples: Samples, cuts: _Cuts, carried: Array, qd: Array) -> Array:
-            def in_world(cell: tuple[Samples, Array]) -> Array:
-                (position, jacobian, axes), element = cell
-                spin, speed = jnp.split(row(carried, element) + jacobian @ row(qd, element), 2, 1)
-                speed += jnp.cross(spin, position)
-                return mask * jnp.hstack([spin @ axes.T, speed @ axes.T])
+    def cells(self, sweep: Sweep) -> Cell:
+        """Stacked, from base to tip."""
 
-            return map_over(in_world, (samples, cuts.element))
+        def of_run(run: Run, cuts: _Cuts, swept: Swept, bases: Pose) -> tuple[Array, Array]:
+            def sample(element: Array, X: Scalar) -> tuple[Vector, Array]:
+                base, carried = row((bases, swept.twist), element)
+                motion = motion_in(run, swept, element, X)
+                position, twist = motion.pose.position, carried + motion.twist
+                return base.point(position), self._in_world(base, position, twist)
 
-        _, carried = self.chain.walk(visit, jnp.zeros(6), [run[:2] for run in placed], qds)
-        by_run = zip(placed, self.cuts, carried, qds, strict=True)
-        return jnp.concatenate([of_run(p.samples, c, *x) for p, c, *x in by_run if p.samples and c])
+            return map_over(lambda c: jax.lax.map(lambda X: sample(c[0], X), c[1]), tuple(cuts))
 
-    def generalized(self, placed: list[Placed], wrenches: Float[Array, "cell 3 6"]) -> Coordinates:
-        """The force of wrenches on the cells' samples, each about its sample and in world axes."""
-        mask, sums = self.chain.mask, []
+        moving = _concatenate([of_run(*x) for x in self._runs(sweep)])
+        return Cell._make([*moving, *self._outline()])
 
-        def pull(cell: tuple[Samples, Array]) -> Float[Array, " 6+k"]:
-            (position, jacobian, axes), wrenches = cell
-            moment, push = (part @ axes for part in jnp.split(mask * wrenches, 2, 1))
-            local = jnp.hstack([moment + jnp.cross(position, push), push])
-            return jnp.concatenate([local.sum(axis=0), jnp.tensordot(local, jacobian)])
+    def sum_over_cells(
+        self, sweep: Sweep, f: Callable[[Array, Array], Array], wanted: Bool[Array, " cell"]
+    ) -> list[Float[Array, "count d"] | None]:
+        """For each element, the sum of `f(cell, jacobians)` over those of its cells `wanted`.
 
-        for run, cuts in zip(placed, self.cuts, strict=True):
-            own, wrenches = jnp.split(wrenches, [len(cuts.element) if cuts else 0])
-            sums.append(cuts and _sum_by(cuts.element, map_over(pull, (run.samples, own))))
+        `cell` is an index. `jacobians`, (3, 6, 6 + k), takes the twist of the element's base and
+        the rates of its own coordinates to `Cell.twist`. A run without cells gives None.
+        """
 
-        def visit(beyond: Wrench, _: Run, link: tuple[Pose, Array], own: Array | None) -> tuple:
-            beyond = link[0].wrench_to_parent(mask * beyond)
-            force = link[1].T @ beyond
-            return (beyond, force) if own is None else (beyond + own[:6], force + own[6:])
+        def of_run(run: Run, cuts: _Cuts, swept: Swept, bases: Pose, first: int) -> Array:
+            def term(index: Array, element: Array, fractions: Array) -> Array:
+                def jacobian(X: Scalar) -> Array:
+                    motion = motion_in(run, swept, element, X)
+                    twists = jnp.hstack([np.eye(6), motion.jacobian])
+                    return self._in_world(row(bases, element), motion.pose.position, twists)
 
-        links = [run[:2] for run in placed]
-        return self.chain.join(self.chain.walk(visit, jnp.zeros(6), links, sums, reverse=True)[1])
+                return f(index, jax.lax.map(jacobian, fractions))
+
+            if_wanted = lambda cell: call_when(cell[0], term, *cell[1:])
+            indices = first + np.arange(len(cuts.element), dtype=np.int32)
+            return _sum_by(cuts.element, map_over(if_wanted, (wanted[indices], indices, *cuts)))
+
+        counts = [len(cuts.element) if cuts else 0 for cuts in self.cuts]
+        firsts = (np.cumsum(counts) - counts).tolist()
+        by_run = zip(
+            self.chain.runs, self.cuts, sweep.elements, base_poses(sweep), firsts, strict=True
+        )
+        return [
+            of_run(run, cuts, swept, bases, first) if cuts else None
+            for run, cuts, swept, bases, first in by_run
+        ]
+
+    def point_jacobian(
+        self, sweep: Sweep, cell: Int[Array, ""], u: Scalar, point: Vector
+    ) -> Float[Array, "3 dof"]:
+        """From q̇ to the velocity of a point in the world that is fixed to a cell at u."""
+        segment, fractions = map(jnp.asarray, row(self._places(), cell))
+        section = section_at(sweep, segment, fractions[0] + u * (fractions[2] - fractions[0]))
+        twists = section.twists(sweep, segment).T
+        return twists[3:] - skew(point) @ twists[:3]
 
     def stiffness(self) -> Scalar:
         """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
@@ -173,37 +189,38 @@ class Surface:
         They are 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest.
         """
         chain, L = self.chain, self.robot.length
-        springs = chain.split(
-            _springs.stiffness_matrix(chain)[np.diag_indices(self.robot.num_dofs)]
-        )
-        at_rest, turns = self._ends(jnp.zeros(self.robot.num_dofs)), []
-        for run, (_, _, motions), K in zip(chain.runs, at_rest, springs, strict=True):
+        springs = chain.split(_springs.diagonals(chain)[0])
+        at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(self.robot.num_dofs))), []
+        for run, swept, K in zip(chain.runs, at_rest.elements, springs, strict=True):
             if run.spans_segment:  # the angle per unit moment, about the weakest axis
                 give = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
-                turns.append(jnp.matvec(motions.jacobian[:, -1, :3] ** 2, give).max(axis=1))
+                turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, give).max(axis=1))
         turn = jnp.concatenate(turns)
         EI = jnp.where(turn > 0, chain.segment_length / jnp.where(turn > 0, turn, 1.0), 0.0)
-        parts = [*chain.runs, chain.masses]
-        mass = sum(p.inertia.mass.sum() for p in parts if p is not None and p.inertia is not None)
-        force = 50 * EI.max() / L**2 + 3 * mass * jnp.maximum(norm(chain.gravity), 9.81)
+        weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
+        force = 50 * EI.max() / L**2 + 3 * weight
         # A point that is δ deep in a rod of radius r meets the force k · 4/3 · δ √(2 r δ).
         r = self._radii().mean(axis=1)
         depth = _DESIGN_DEPTH * jnp.min(jnp.where(r > 0, r, L))
         return force / (4 / 3 * math.sqrt(2 / _DESIGN_DEPTH) * depth**2)
 
-    def _ends(self, q: Coordinates) -> list[tuple[Pose, Pose, Motion]]:
-        """Of each element: its base in the world, its child, and its `motions`."""
+    def _runs(self, sweep: Sweep) -> list[tuple[Run, _Cuts, Swept, Pose]]:
+        """Those that have cells, with the base of each element in the world."""
+        by_run = zip(self.chain.runs, self.cuts, sweep.elements, base_poses(sweep), strict=True)
+        return [(run, cuts, swept, bases) for run, cuts, swept, bases in by_run if cuts]
 
-        def visit(base: Pose, element: Run, q: Array) -> tuple[Pose, tuple]:
-            shape, state = element.shape, State.at_rest(q)
-            if isinstance(shape, ConstantStrain):  # its nodes are of no use here
-                motions = jax.tree.map(lambda x: x[None], shape.motion_at(state, jnp.ones(())))
-            else:
-                motions = shape.motions(state)
-            child = last(motions).pose @ element.exit
-            return base @ child, (base, child, motions)
+    def _in_world(self, base: Pose, position: Vector, twists: Float[Array, "6 ..."]) -> Array:
+        """From twists in an element's base frame to `Cell.twist` at a position in that frame."""
+        spin, speed = twists[:3], twists[3:] - cross(position, twists[:3])
+        turned = jnp.concatenate([base.rotation @ spin, base.rotation @ speed])
+        return (turned.T * self.chain.mask).T
 
-        return self.chain.walk(visit, self.chain.base, self.chain.split(q))[1]
+    def _places(self) -> tuple[Int[np.ndarray, " cell"], Float[np.ndarray, "cell 3"]]:
+        """The segment of each cell, and the fractions of that segment's length."""
+        by_run = zip(self.chain.runs, self.cuts, strict=True)
+        cells = [(cuts.element + run.segments[0], cuts.fractions) for run, cuts in by_run if cuts]
+        segments, fractions = map(np.concatenate, zip(*cells, strict=True))
+        return segments, fractions
 
     def _outline(self) -> tuple[Array, Array, Array, Array]:
         """The fields of the cells that do not change with the state."""
@@ -223,9 +240,7 @@ class Surface:
             first = jnp.where(is_cap, first > 0, jnp.clip(first, 0, 1))
             return jnp.where(is_cap, radius * np.array(_CAP), radius), arc, length, first
 
-        by_run = zip(self.chain.runs, self.cuts, strict=True)
-        cells = [(cuts.element + run.segments[0], cuts.fractions) for run, cuts in by_run if cuts]
-        return map_over(outline, tuple(map(np.concatenate, zip(*cells, strict=True))))
+        return map_over(outline, self._places())
 
     def _starts(self) -> Float[Array, " segment"]:
         return jnp.cumsum(self.chain.segment_length) - self.chain.segment_length
@@ -242,51 +257,14 @@ class Surface:
         return jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
 
 
-def row(table: Any, index: Int[Array, ""]) -> Any:
-    """Of each leaf. Looked up in a loop, a table costs no code; constant indices unroll it."""
-    options = dict(keepdims=False, allow_negative_indices=False)
-    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, 0, **options), table)
-
-
-def _sample(
-    run: Run, cuts: _Cuts, q: Array, bases: Pose, motions: Motion
-) -> tuple[Samples, Float[Array, "cell 3 3"]]:
-    """The samples of a run's cells, and their positions in the world."""
-    nodes = jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:2]), *x.shape[2:]), motions)
-
-    def of_cell(cell: tuple[Array, Array]) -> tuple[Samples, Array]:
-        element, fractions = cell
-        shape, base, own = row((run.shape, bases, q), element)
-        state = State.at_rest(own)
-
-        def at(X: Scalar) -> tuple[Array, Array]:
-            if isinstance(shape, VariableStrain):  # as `motion_at` does, but from the last node
-                passed = jnp.sum(shape.cuts()[:-1] < X, dtype=np.int32)
-                start = row(jnp.append(0.0, shape.cuts()), passed)
-                values = jax.vmap(shape.functions)(start + (X - start) * gauss_legendre(2)[0])
-                node = row(nodes, element * len(shape.cuts()) + passed - 1)
-                pose, jacobian = jax.tree.map(
-                    lambda a, b: jnp.where(passed > 0, a, b), node[:2], (Pose.identity(), 0.0)
-                )
-                step = shape._magnus_step(state, X - start, values, pose)
-                return step.pose.position, jacobian + step.jacobian
-            motion = shape.motion_at(state, X)
-            return motion.pose.position, motion.jacobian
-
-        position, jacobian = jax.lax.map(at, fractions)
-        return Samples(position, jacobian, base.rotation), jax.vmap(base.point)(position)
-
-    return map_over(of_cell, tuple(cuts))
+def _concatenate(parts: list[tuple]) -> list[Array]:
+    return [jnp.concatenate(fields) for fields in zip(*parts, strict=True)]
 
 
 def _sum_by(owners: Int[np.ndarray, " cell"], terms: Float[Array, "cell d"]) -> Array:
     """The sum for each owner, where they ascend."""
-    counts = np.bincount(owners).astype(np.int32)
-
-    def total(span: tuple[Array, Array]) -> Array:
-        add = lambda total, i: (total + jnp.where(i < span[1], row(terms, span[0] + i), 0.0), None)
-        return jax.lax.scan(add, jnp.zeros_like(terms[0]), np.arange(counts.max(), dtype=np.int32))[
-            0
-        ]
-
-    return jax.lax.map(total, (np.cumsum(counts, dtype=np.int32) - counts, counts))
+    counts = np.bincount(owners)
+    slots = np.arange(counts.max())
+    members = np.where(slots < counts[:, None], (np.cumsum(counts) - counts)[:, None] + slots, -1)
+    total = lambda column: jnp.append(column, 0.0)[members % (len(owners) + 1)].sum(axis=1)
+    return jax.lax.map(total, terms.T).T

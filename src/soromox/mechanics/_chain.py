@@ -71,6 +71,15 @@ class Chain(eqx.Module):
     # Whether short runs are written out. That compiles for longer, but the zeros at both ends fold.
     unrolls: bool = eqx.field(static=True, default=False)
 
+    @staticmethod
+    def empty() -> "Chain":
+        """For a system without a body."""
+        return Chain((), Pose.identity(), jnp.zeros(3), jnp.zeros(0))
+
+    @property
+    def num_dofs(self) -> int:
+        return sum(int(present.sum()) for present in self.present())
+
     @property
     def is_planar(self) -> bool:
         return self.base_angle is not None
@@ -79,6 +88,10 @@ class Chain(eqx.Module):
     def mask(self) -> np.ndarray:
         """1 where a six-vector can be non-zero. Loops hide zeros; this shows them."""
         return np.isin(np.arange(6), PLANAR).astype(float) if self.is_planar else np.ones(6)
+
+    def total_mass(self) -> Scalar:
+        parts = [part.inertia for part in (*self.runs, self.masses) if part is not None]
+        return sum((part.mass.sum() for part in parts if part is not None), jnp.zeros(()))
 
     def split(self, vector: Float[Array, "dof ..."]) -> list[Float[Array, "count k ..."]]:
         """By run and element, with zeros in absent slots."""
@@ -114,6 +127,12 @@ class Chain(eqx.Module):
             row.index(i) for run in self.runs for row in run.coordinates for i in row if i != ABSENT
         ]
         return jnp.where(element[:, None] == element, rows[:, np.array(slots, int)], 0.0)
+
+    def diagonal_blocks(self, matrix: Float[Array, "dof dof"]) -> list[Float[Array, "count k k"]]:
+        """The part of a matrix that `block_diagonal` can hold."""
+        padded = jnp.pad(matrix, (0, 1))
+        slots = (self._slots(run) % len(padded) for run in self.runs)
+        return [padded[own[:, :, None], own[:, None, :]] for own in slots]
 
     def walk(
         self, step: Callable, carry: PyTree, *inputs: Sequence[PyTree], reverse: bool = False

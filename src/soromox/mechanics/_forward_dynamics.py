@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from soromox.mechanics._articulated import Pivot, factorize, solve
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._dynamics import inverse_dynamics, sweep
+from soromox.mechanics._dynamics import inverse_dynamics
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics._sweep import sweep
 
 __all__ = ["acceleration"]
 
@@ -18,8 +19,8 @@ def _solved(
     chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates
 ) -> tuple[Coordinates, list[Pivot]]:
     swept = sweep(chain, State(q, qd, jnp.zeros_like(q)))
-    pivots = factorize(chain, swept)
-    return solve(chain, pivots, force - inverse_dynamics(chain, swept)), pivots
+    pivots = factorize(swept)
+    return solve(chain, pivots, force - inverse_dynamics(swept)), pivots
 
 
 @eqx.filter_custom_jvp
@@ -34,6 +35,6 @@ def _acceleration_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coo
     qdd, pivots = _solved(*primals)
 
     def surplus(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
-        return force - inverse_dynamics(chain, sweep(chain, State(q, qd, qdd)))
+        return force - inverse_dynamics(sweep(chain, State(q, qd, qdd)))
 
     return qdd, solve(primals[0], pivots, eqx.filter_jvp(surplus, primals, tangents)[1])

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, bracket
 from soromox.native._loops import map_over
+from soromox.native._trees import choose, row
 
 __all__ = [
     "ConstantStrain",
@@ -97,6 +98,10 @@ class Shape(eqx.Module):
     def end_pose(self, tip: Pose) -> Pose:
         """The end frame, from the pose of the backbone at X = 1."""
 
+    @abc.abstractmethod
+    def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
+        """Where the backbone starts and ends, and its deformed length. `end` is the end frame."""
+
 
 @final
 class Joint(Shape):
@@ -104,6 +109,8 @@ class Joint(Shape):
 
     screws: Basis
     tip: Vector
+    # Whether its coordinates are singular at a full turn. The columns of S are then unit vectors.
+    tumbles: bool = eqx.field(static=True, default=False)
 
     def motions(self, state: State) -> Motion:
         return jax.tree.map(lambda leaf: leaf[None], self._motion(state))
@@ -117,6 +124,9 @@ class Joint(Shape):
 
     def end_pose(self, tip: Pose) -> Pose:
         return tip @ Pose.shift(-self.tip)
+
+    def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
+        return end.position, end.point(self.tip), jnp.linalg.norm(self.tip)
 
     def _motion(self, state: State) -> Motion:
         S = self.screws
@@ -143,6 +153,11 @@ class Rod(Shape):
 
     def end_pose(self, tip: Pose) -> Pose:
         return tip
+
+    def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
+        X, weights = gauss_legendre(self.num_nodes)
+        stretches = jax.vmap(lambda X: jnp.linalg.norm(self.strain(q, X)[3:]))(X)
+        return jnp.zeros(3), end.position, self.length * (weights @ stretches)
 
     def cuts(self) -> Float[np.ndarray, " nodes+1"]:
         return np.append(gauss_legendre(self.num_nodes)[0], 1.0)
@@ -195,6 +210,16 @@ class VariableStrain(Rod):
         # Cells beyond X shrink to nothing.
         cuts = self.cuts()[:-1]
         return last(self._march(state, jnp.append(jnp.where(cuts >= X, X, cuts), X)))
+
+    def motion_from_nodes(self, state: State, X: Scalar, node: Callable[[Array], Motion]) -> Motion:
+        """`motion_at` without its acceleration, in one step from `node(i)`, the last before X."""
+        passed = jnp.sum(self.cuts()[:-1] < X, dtype=np.int32)
+        start = row(jnp.append(0.0, self.cuts()), passed)
+        at_base: tuple = Pose.identity(), 0.0, 0.0
+        pose, jacobian, twist = choose(passed > 0, tuple(node(passed - 1)[:3]), at_base)
+        values = jax.vmap(self.functions)(start + (X - start) * gauss_legendre(2)[0])
+        step = self._magnus_step(state, X - start, values, pose)
+        return Motion(step.pose, jacobian + step.jacobian, twist + step.twist, jnp.zeros(6))
 
     def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
         nodes, weights = gauss_legendre(self.num_nodes)

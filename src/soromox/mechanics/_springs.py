@@ -1,18 +1,54 @@
 """The elasticity and damping of a chain's own body."""
 
+from typing import final
+
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._forces import Blocks, Dense, Force, Instant, Linearized, Loading, Slope
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep, add
 
 __all__ = [
+    "Springs",
     "damping_matrix",
+    "diagonals",
     "elastic_energy",
     "elastic_force",
-    "restoring_force",
     "stiffness_matrix",
 ]
+
+
+@final
+class Springs(Force):
+    """The force −τ_el − D q̇. Only what couples different elements has a dense slope."""
+
+    def apply(self, sweep: Sweep, now: Instant) -> Loading:
+        return Loading(-_restoring_force(sweep.chain, sweep.state.q, sweep.state.qd))
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        chain = sweep.chain
+        blocks = [lead * run.damping + lead**2 * run.stiffness for run in chain.runs]
+        if (coupled := _coupled_slope(chain, lead)) is not None:
+            blocks = add(blocks, chain.diagonal_blocks(coupled))
+        return Linearized(self.apply(sweep, now), (Blocks([Block(own) for own in blocks]),))
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        element = sweep.chain.element_of_coordinate()
+        if (coupled := _coupled_slope(sweep.chain, lead)) is None or (element == element[:1]).all():
+            return ()
+        between = jnp.where(element[:, None] == element, 0.0, coupled)
+        return (Dense(jnp.pad(between.T, (0, len(now.z))), jnp.any(between != 0)),)
+
+
+def _coupled_slope(chain: Chain, lead: Scalar) -> Float[Array, "dof dof"] | None:
+    K, D = chain.coupled_stiffness, chain.coupled_damping
+    if K is None:
+        return None if D is None else lead * D
+    return lead**2 * K + (0.0 if D is None else lead * D)
 
 
 def stiffness_matrix(chain: Chain) -> Float[Array, "dof dof"]:
@@ -25,7 +61,18 @@ def damping_matrix(chain: Chain) -> Float[Array, "dof dof"]:
     return D if chain.coupled_damping is None else D + chain.coupled_damping
 
 
-def restoring_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinates:
+def diagonals(chain: Chain) -> tuple[Coordinates, Coordinates]:
+    """Of K and of D."""
+
+    def of(blocks: list[Array], coupled: Array | None) -> Coordinates:
+        own = chain.join([jnp.diagonal(block, axis1=1, axis2=2) for block in blocks])
+        return own if coupled is None else own + coupled[np.diag_indices(len(own))]
+
+    stiffness = of([run.stiffness for run in chain.runs], chain.coupled_stiffness)
+    return stiffness, of([run.damping for run in chain.runs], chain.coupled_damping)
+
+
+def _restoring_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinates:
     """τ_el + D q̇."""
     e = _deflection(chain, q)
 
@@ -41,7 +88,7 @@ def restoring_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinate
 
 
 def elastic_force(chain: Chain, q: Coordinates) -> Coordinates:
-    return restoring_force(chain, q, jnp.zeros_like(q))
+    return _restoring_force(chain, q, jnp.zeros_like(q))
 
 
 def elastic_energy(chain: Chain, q: Coordinates) -> Scalar:

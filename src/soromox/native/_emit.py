@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from soromox.native._graph import ELEMENT, INDEX, Buffer, Region
+from soromox.native._graph import ELEMENT, INDEX, Region
 from soromox.native._ir import Writer, literal, type_name
 from soromox.native._schedule import Schedule
 
@@ -15,7 +15,7 @@ _ON_DEMAND = {"constant", "load", "pin", "pack", "counter", "carry", "result"}
 
 
 class Emitter:
-    """`@kernel(ptr scratch)`. Inputs, outputs and all other buffers lie in the scratch memory."""
+    """The function `@kernel`. Inputs, outputs and all other buffers lie in the scratch memory."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.g = schedule, schedule.graph
@@ -32,14 +32,13 @@ class Emitter:
                 self._transfer(
                     buffer, 0, 1, (buffer + 1) * ELEMENT + np.arange(self.g.args[buffer].size)
                 )
-        head = "define internal void @kernel(ptr noalias %scratch) #0 {\nentry:"
+        parameters = "ptr noalias %scratch, ptr %interrupts, i64 %interrupts_at_start"
+        head = f"define internal void @kernel({parameters}) #0 {{\nentry:"
         return "\n".join([*self.ir.globals, head, *self.ir.lines, "ret void\n}"])
 
     def offset(self, buffer: int) -> int:
         """In the scratch memory, in bytes."""
-        content: Buffer = self.g.args[buffer]
-        if content.kind == "final":
-            return self.offset(content.content)
+        buffer = self.g.origin(buffer)
         if buffer not in self.offsets:
             self.offsets[buffer] = self.scratch
             self.scratch += -(-self._bytes(buffer) // _ALIGNMENT) * _ALIGNMENT
@@ -106,6 +105,7 @@ class Emitter:
         self, buffer: int, first: int, stride: int = 0, index: str = "0", writes: bool = False
     ) -> tuple[str, int]:
         """Of element `first + stride · index`, and how many lanes it has."""
+        buffer = self.g.origin(buffer)
         content, dtype = self.g.args[buffer], self.g.dtypes[buffer]
         if content.kind == "constant" and not writes:
             base, start, lanes = f"@table{buffer}", 0, 1
@@ -171,6 +171,12 @@ class Emitter:
     def _transfer(self, buffer: int, place: int, step: int, ids: np.ndarray) -> None:
         """Copy evenly spaced ids."""
         lanes, first = self.g.regions[buffer].lanes, int(ids[0])
+        if first >= ELEMENT and step == 1 and ids[-1] - first == len(ids) - 1 > 0:
+            source, own = self._address(first // ELEMENT - 1, first % ELEMENT)
+            if own == lanes:
+                target, _ = self._address(buffer, place, writes=True)
+                self.ir.copy(source, target, len(ids) * self.g.dtypes[buffer].itemsize * lanes)
+                return
 
         def copy(index: str) -> None:
             if first < ELEMENT:
@@ -188,17 +194,27 @@ class Emitter:
         self.ir.count(len(ids), copy, {})
 
     def _copy(self, source: int, target: int) -> None:
-        address, lanes = self._address(source, 0)
-        if lanes != self.g.regions[target].lanes:
-            self._transfer(
-                target, 0, 1, (source + 1) * ELEMENT + np.arange(self.g.args[source].size)
-            )
-            return
-        self.ir.globals["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
-        arguments = (
-            f"ptr {self._address(target, 0)[0]}, ptr {address}, i64 {self._bytes(target)}, i1 0"
-        )
-        self.ir.lines.append(f"call void @llvm.memcpy.p0.p0.i64({arguments})")
+        self._transfer(target, 0, 1, (source + 1) * ELEMENT + np.arange(self.g.args[source].size))
+
+    def _exchange(self, row: int, stack: int, index: int, pushes: bool) -> None:
+        """Copy a buffer to a row of a stack or from it. Each lane has its own index."""
+        dtype, width, lanes = self.g.dtypes[row], self.g.args[row].size, self.g.regions[stack].lanes
+        indices = self._value(index, lanes)
+        slot, (start, own) = width * dtype.itemsize, self._address(row, 0)
+        for lane in range(lanes):
+            place = indices if lanes == 1 else self.ir.lane(indices, INDEX, lanes, lane)
+            # The lanes of a row lie one after the other, so that a copy touches few cache lines.
+            stored = self.ir.offset(self._address(stack, 0, width, place)[0], lane * slot)
+            outside = self.ir.offset(start, lane * dtype.itemsize * (own > 1))
+
+            def copy(item: str, ends: tuple = ((outside, own), (stored, 1))) -> None:
+                source, target = (
+                    self.ir.offset(base, self.ir.do(f"mul i64 {item}, {stride * dtype.itemsize}"))
+                    for base, stride in (ends if pushes else ends[::-1])
+                )
+                self.ir.write(self.ir.read(source, dtype, 1), target, dtype, 1)
+
+            self.ir.count(width, copy, {})
 
     # Control flow.
 
@@ -208,6 +224,11 @@ class Emitter:
             op, args = g.ops[x], g.args[x]
             if op == "region":
                 self._branch(args) if args.kind == "when" else self._loop(args)
+            elif op == "push":
+                self._exchange(args[3], args[1], args[2], pushes=True)
+                self.names[x] = self._value(args[0], region.lanes)
+            elif op == "buffer" and args.kind == "top":
+                self._exchange(x, args.content[0], args.content[1], pushes=False)
             elif op == "buffer":
                 for run in args.content if args.kind == "table" else ():
                     self._transfer(x, *run)
@@ -249,8 +270,15 @@ class Emitter:
                 -(-region.length // lanes) if region.is_spread else region.length, body, phis
             )
         else:
-            self.ir.repeat(lambda: self.ir.any_lane(self.names[region.control], lanes), body, phis)
+            self.ir.repeat(lambda: self._goes_on(region), body, phis)
         self.names.update({x: self.names[inner] for x, inner in self._results(region)})
+
+    def _goes_on(self, region: Region) -> str:
+        """Whether some lane is still in a while loop, and the user has not interrupted."""
+        count = self.ir.do("load atomic i64, ptr %interrupts monotonic, align 8")
+        undisturbed = self.ir.do(f"icmp eq i64 {count}, %interrupts_at_start")
+        wanted = self.ir.any_lane(self.names[region.control], region.lanes)
+        return self.ir.do(f"and i1 {wanted}, {undisturbed}")
 
     def _iteration(self, region: Region, trip: str) -> str:
         if region.is_spread and trip != "0":  # the last vector overlaps the one before
@@ -264,8 +292,12 @@ class Emitter:
     def _branch(self, region: Region) -> None:
         g, lanes, results = self.g, region.lanes, self._results(region)
         taken = self.ir.any_lane(self._value(region.control, lanes), lanes)
-        before, inside, after = self.ir.block, self.ir.fresh("b"), self.ir.fresh("b")
-        self.ir.lines.append(f"br i1 {taken}, label %{inside}, label %{after}")
+        skipped, inside, after = (self.ir.fresh("b") for _ in range(3))
+        self.ir.lines.append(f"br i1 {taken}, label %{inside}, label %{skipped}")
+        self.ir.label(skipped)
+        for buffer in sorted(self.schedule.live.intersection(region.buffers)):
+            self.ir.clear(self._address(buffer, 0)[0], self._bytes(buffer))
+        self.ir.lines.append(f"br label %{after}")
         self.ir.label(inside)
         with self.ir.scope():
             self._statements(region)
@@ -274,7 +306,7 @@ class Emitter:
         end = self.ir.block
         self.ir.label(after)
         for (x, _), value in zip(results, values, strict=True):
-            sources = f"[zeroinitializer, %{before}], [{value}, %{end}]"
+            sources = f"[zeroinitializer, %{skipped}], [{value}, %{end}]"
             self.names[x] = self.ir.do(f"phi {type_name(g.dtypes[x], lanes)} {sources}")
 
     def _results(self, region: Region) -> list[tuple[int, int]]:

@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
 from soromox.native._notice import compiling
-from soromox.native._primitive import fused_p
-from soromox.native._program import Program, merge, pick, trace
+from soromox.native._primitive import run
+from soromox.native._program import Check, Program, merge, pick, trace
 
-__all__ = ["Closure", "call_fused", "filtered_jit", "fuse", "fuse_with_reverse"]
+__all__ = ["Call", "Closure", "call_fused", "call_when", "filtered_jit", "fuse"]
 
 Function = TypeVar("Function", bound=Callable)
 _ARRAYS = (jax.Array, np.ndarray, np.generic, float)
@@ -35,14 +36,6 @@ def fuse(f: Function) -> Function:
     return filtered_jit(functools.wraps(f)(lambda *args, **kwargs: call_fused(f, args, kwargs)))  # type: ignore[return-value]
 
 
-def fuse_with_reverse(f: Function, reverse: Callable) -> Function:
-    """`fuse(f)`, for an `f` with while loops. Reverse mode differentiates its twin `reverse`.
-
-    Neither may close over a tracer. Call it from a jitted function: it is traced on each call.
-    """
-    return functools.wraps(f)(lambda *args: call_fused(f, args, {}, reverse))  # type: ignore[return-value]
-
-
 def filtered_jit(f: Function) -> Function:
     """`jax.jit` with arrays and floats traced and all other leaves static.
 
@@ -59,28 +52,59 @@ def filtered_jit(f: Function) -> Function:
     return functools.wraps(f)(lambda *args, **kwargs: jitted(*_split((args, kwargs))))  # type: ignore[return-value]
 
 
-def call_fused(f: Callable, args: tuple, kwargs: dict, reverse: Callable | None = None) -> Any:
-    """Trace `f` now, and call it as a kernel."""
-    static, leaves = _split((args, kwargs))
-    # A value that is passed twice is one argument, so that work on it is shared.
-    keys = [id(x) if isinstance(x, jax.core.Tracer) else (k,) for k, x in enumerate(leaves)]
-    distinct = dict(zip(keys, leaves, strict=True))
-    order, arrays = list(distinct), list(distinct.values())
+class Call(NamedTuple):
+    """The arguments of a call, without their arrays."""
 
-    def on_arrays(function: Callable, *arrays: Any) -> Any:
-        by_key = dict(zip(order, arrays, strict=True))
-        args, kwargs = _join(static, [by_key[key] for key in keys])
-        return function(*args, **kwargs)
+    static: tuple
+    sources: tuple[int, ...]  # for each array among the leaves, its place among the distinct ones
 
-    jaxpr, closed_over, tree = trace(functools.partial(on_arrays, f), *arrays)
+    @staticmethod
+    def split(args: tuple, kwargs: dict) -> tuple["Call", list]:
+        """A value that is passed twice is one array, so that work on it is shared."""
+        static, leaves = _split((args, kwargs))
+        keys = [id(x) if isinstance(x, jax.core.Tracer) else (k,) for k, x in enumerate(leaves)]
+        distinct = dict(zip(keys, leaves, strict=True))
+        places = {key: place for place, key in enumerate(distinct)}
+        return Call(static, tuple(places[key] for key in keys)), list(distinct.values())
+
+    def of(self, f: Callable) -> Callable:
+        """`f` as a function of the distinct arrays."""
+
+        def on_arrays(*arrays: Any) -> Any:
+            args, kwargs = _join(self.static, [arrays[place] for place in self.sources])
+            return f(*args, **kwargs)
+
+        return on_arrays
+
+
+def call_fused(
+    f: Callable,
+    args: tuple,
+    kwargs: dict,
+    reverse: Callable | None = None,
+    check: Check | None = None,
+) -> Any:
+    """Trace `f` now, and call it as a kernel. `check` looks at its derivatives.
+
+    For an `f` with while loops, reverse mode differentiates its twin `reverse` instead. The twin
+    may not close over a tracer.
+    """
+    call, arrays = Call.split(args, kwargs)
+    jaxpr, closed_over, tree = trace(call.of(f), *arrays)
     operands, skip = [*closed_over, *arrays], len(closed_over)
     if jaxpr.effects or not jaxpr.out_avals:
         return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
-    twin = reverse and (lambda *operands: jax.tree.leaves(on_arrays(reverse, *operands[skip:])))
+    twin = reverse and (lambda *operands: jax.tree.leaves(call.of(reverse)(*operands[skip:])))
     program = Program(_name(f), jaxpr, twin)
-    return tree.unflatten(
-        fused_p.bind(*operands, program=program, batched=(False,) * len(operands))
-    )
+    program.check_derivatives = check
+    return tree.unflatten(run(program, operands))
+
+
+def call_when(condition: Any, f: Callable, *args: Any) -> Any:
+    """`f(*args)` if the condition holds, and zeros of the same shapes if not."""
+    closure = Closure(f, *args)  # so that it is traced once
+    zeros = lambda *_: jax.tree.map(jnp.zeros_like, closure.shapes())
+    return jax.lax.cond(condition, lambda *args: closure(*args), zeros, *args)
 
 
 class Closure(eqx.Module):
@@ -92,6 +116,11 @@ class Closure(eqx.Module):
 
     def __init__(self, f: Callable, *example: Any) -> None:
         self.jaxpr, self.arrays, self.tree = trace(f, *example)
+
+    def shapes(self) -> Any:
+        """Those of its result."""
+        avals = self.jaxpr.out_avals
+        return self.tree.unflatten(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in avals)
 
     def __call__(self, *args: Any) -> Any:
         return self.tree.unflatten(jaxpr_as_fun(self.jaxpr)(*self.arrays, *jax.tree.leaves(args)))

@@ -37,7 +37,8 @@ class Region:
     node: int = -1  # its place in the parent
     # Values handed from one iteration to the next: node → (first, next).
     carries: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)
-    # The buffers that it writes: stacked outputs, and carries too large for registers.
+    # The buffers that it writes: a loop's stacked outputs and its carries that are too large for
+    # registers, or those results of a branch that it clears when it is skipped.
     buffers: list[int] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -52,7 +53,9 @@ class Buffer:
     - "input": nothing; "constant": the numbers;
     - "table": runs of (first place, step, ids) to be copied into it;
     - "stack": the ids that each iteration of `loop` appends, `strides` apart (iteration, column);
-    - "carry": the buffers of the first and the next value; "final": the carry after its loop.
+    - "carry": the buffers of the first and the next value;
+    - "alias": a buffer of another region, whose memory it shares;
+    - "top": the memory of a `Stack`, and the index of the row that is copied from it.
     """
 
     kind: str
@@ -72,6 +75,7 @@ class Graph:
         self.regions: list[Region] = []
         self.values: dict[int, Any] = {}  # of the constants
         self.memo: dict[Any, Any] = {}
+        self.stacks: dict[int, int | None] = {}  # the buffer of each `Stack`, once it is used
 
     def new(self, op: str, args: Any, dtype: np.dtype, region: Region) -> int:
         if len(self.ops) > _NODE_LIMIT:
@@ -105,6 +109,12 @@ class Graph:
             if other.depth > region.depth:
                 region = other
         return region
+
+    def origin(self, buffer: int) -> int:
+        """The buffer that owns the memory."""
+        while self.args[buffer].kind == "alias":
+            buffer = self.args[buffer].content
+        return buffer
 
     def scalar(self, x: int) -> int:
         """The node of an id."""

@@ -1,6 +1,7 @@
 """Evaluate a jaxpr on arrays of ids."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from soromox.native._operations import Unsupported
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
 from soromox.native._rules import MOVES, RULES
+from soromox.native._stack import STACK_RULES, is_stack
 
 __all__ = ["dtype_of", "evaluate"]
 
@@ -33,7 +35,7 @@ def dtype_of(aval: Any) -> np.dtype:
 
 def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
     """The outputs of an open or closed jaxpr. A repeated call gives the same nodes and loops."""
-    key = (jaxpr, *(x.tobytes() for x in args))
+    key = (jaxpr, *(int(x.flat[0]) if is_stack(g, x) else x.tobytes() for x in args))
     if key in g.memo:
         return g.memo[key]
     consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
@@ -57,6 +59,8 @@ def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
 
 def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
     name, params, avals = eqn.primitive.name, eqn.params, [var.aval for var in eqn.outvars]
+    if name not in (*STACK_RULES, *_CALLS, "while") and any(is_stack(g, x) for x in args):
+        raise Unsupported("it transforms a stack")
     dtypes = [dtype_of(aval) for aval in avals]
     if all(aval.size == 0 for aval in avals):
         return [np.zeros(aval.shape, np.int64) for aval in avals]
@@ -65,6 +69,8 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
             raise Unsupported(f"it computes an array of shape {avals[0].shape}, which suits XLA")
         result = RULES[name](g, dtypes[0], *args, **params)
         return result if eqn.primitive.multiple_results else [result]
+    if name in STACK_RULES:
+        return STACK_RULES[name](g, *args, **params)
     if name in _CALLS:
         return evaluate(g, params.get("jaxpr") or params["call_jaxpr"], args)
     if name in _CONTROL:
@@ -122,11 +128,18 @@ def _while(
     cond_nconsts: int,
     body_nconsts: int,
 ) -> Arrays:
-    consts, first = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
-    going = lambda carry: evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *carry])[0]
+    consts, given = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
+    moves = [not is_stack(g, x) for x in given]  # a stack stays where it is
+
+    def whole(carry: Arrays) -> Arrays:
+        rest = iter(carry)
+        return [next(rest) if moved else x for x, moved in zip(given, moves, strict=True)]
+
+    going = lambda carry: evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *whole(carry)])[0]
 
     def body(carry: Arrays) -> Arrays:
-        following = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *carry])
+        results = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *whole(carry)])
+        following = list(itertools.compress(results, moves))
         if cond_jaxpr.out_avals[0].ndim == 0:
             return following
         mask = going(carry)  # `vmap` has made one loop of several
@@ -137,7 +150,7 @@ def _while(
         ]
 
     holds = lambda carry: RULES["reduce_or"](g, BOOL, going(carry).ravel(), axes=(0,))
-    return _regions.repeat(g, holds, body, consts, first)
+    return whole(_regions.repeat(g, holds, body, consts, list(itertools.compress(given, moves))))
 
 
 def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **params: Any) -> Arrays:
@@ -146,6 +159,10 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **params: Any
         raise Unsupported("it depends on the platform")
     if which in g.values:
         return evaluate(g, branches[g.values[which]], operands)
+    if len(branches) == 2 and _gives_zeros(g, branches[0], operands):
+        taken = g.apply("eq", which, g.constant(1, g.dtype(which)))
+        body = functools.partial(evaluate, g, branches[1])
+        return _regions.when_else_zero(g, taken, body, operands)
     results: Arrays = []
     for k, branch in enumerate(branches):
         taken = g.apply("eq", which, g.constant(k, g.dtype(which)))
@@ -153,6 +170,13 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **params: Any
         pairs = zip(outputs, results or outputs, strict=True)
         results = [elementwise(g, g.select, np.array(taken), new, old) for new, old in pairs]
     return results
+
+
+def _gives_zeros(g: Graph, branch: Any, operands: Arrays) -> bool:
+    if any(eqn.primitive.name != "broadcast_in_dim" for eqn in branch.jaxpr.eqns):
+        return False
+    outputs = (np.unique(ids).tolist() for ids in evaluate(g, branch, operands))
+    return all(g.values.get(x) == 0 for ids in outputs for x in ids)
 
 
 def _fused(

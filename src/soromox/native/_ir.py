@@ -169,6 +169,20 @@ class Writer:
             f"store {type_name(dtype, lanes, True)} {value}, ptr {address}, align {dtype.itemsize}"
         )
 
+    def offset(self, address: str, distance: int | str) -> str:
+        """The address that many bytes further."""
+        return self.do(f"getelementptr i8, ptr {address}, i64 {distance}")
+
+    def copy(self, source: str, target: str, size: int) -> None:
+        self.globals["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
+        self.lines.append(
+            f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)"
+        )
+
+    def clear(self, address: str, size: int) -> None:
+        self.globals["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
+        self.lines.append(f"call void @llvm.memset.p0.i64(ptr {address}, i8 0, i64 {size}, i1 0)")
+
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         self.local = self.local.new_child()

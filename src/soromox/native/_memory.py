@@ -52,7 +52,12 @@ def dense(g: Graph, ids: Ids) -> int:
     first, flat = int(ids.flat[0]), ids.ravel()
     if first >= ELEMENT:
         buffer = first // ELEMENT - 1
-        if g.args[buffer].kind != "carry" and np.array_equal(flat, elements(g, buffer)):
+        origin = g.origin(buffer)
+        changes = (
+            g.args[origin].kind == "carry" and g.regions[buffer].depth >= g.regions[origin].depth
+        )
+        same_lanes = g.regions[origin].lanes == g.regions[buffer].lanes
+        if not changes and same_lanes and np.array_equal(flat, elements(g, buffer)):
             return buffer
     key = ("dense", flat.tobytes())
     if key not in g.memo:

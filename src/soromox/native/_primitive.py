@@ -3,7 +3,7 @@
 Arguments marked in `batched` have a leading batch axis, and then all results have one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,10 +14,17 @@ from jax.interpreters import ad, batching, mlir
 from soromox.native._program import Mask, Program, merge, pick
 from soromox.native._switch import xla_is_forced
 
-__all__ = ["batch_size", "fused_p"]
+__all__ = ["batch_size", "fused_p", "run"]
 
 fused_p = Primitive("fused")
 fused_p.multiple_results = True
+
+
+def run(program: Program, args: Sequence) -> list:
+    """A program with a side effect, such as printing, cannot be hidden in a primitive."""
+    if program.jaxpr.effects:
+        return program.run(*args)
+    return fused_p.bind(*args, program=program, batched=(False,) * len(args))
 
 
 def batch_size(args: Any, batched: Mask) -> int:
@@ -29,7 +36,8 @@ def _mapped(f: Callable, batched: Mask) -> Callable:
 
 
 def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
-    return _mapped(program.run, batched)(*args)
+    results = _mapped(program.run, batched)(*args)
+    return results if program.check is None else program.check(args, results)
 
 
 def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
@@ -51,9 +59,13 @@ def _on_cpu(ctx: Any, *args: Any, program: Program, batched: Mask) -> Any:
     if target is None:
         return mlir.lower_fun(_through_xla)(ctx, *args, program=program, batched=batched)
     name, reads = target
-    return jax.ffi.ffi_lowering(name)(
+    results = jax.ffi.ffi_lowering(name)(
         ctx.replace(avals_in=pick(ctx.avals_in, reads)), *pick(args, reads)
     )
+    if (check := program.check) is None:
+        return results
+    checked = mlir.lower_fun(lambda *values: check(values[: len(args)], values[len(args) :]))
+    return checked(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]), *args, *results)
 
 
 def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[list, list]:
@@ -86,19 +98,20 @@ def _is_given(tangent: Any) -> bool:
 
 
 def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> tuple[list, list]:
-    results = fused_p.bind(*primals, program=program, batched=batched)
+    outputs = fused_p.bind(*primals, program=program.recording, batched=batched)
+    results, perturbed = outputs[: len(program.jaxpr.out_avals)], tuple(map(_is_given, tangents))
     zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
-    perturbed = tuple(map(_is_given, tangents))
-    linear = program.tangent(perturbed)
+    linear = program.differentiable().tangent(perturbed)
     assert linear.origin is not None
-    if not any(reached := linear.origin[2]):
+    if not any(linear.origin.reached):
         return results, zeros
-    mask = (*batched, *pick(batched, perturbed))
-    return results, merge(
-        fused_p.bind(*primals, *pick(tangents, perturbed), program=linear, batched=mask),
-        zeros,
-        reached,
+    saved = outputs[len(outputs) - linear.origin.num_saved :]
+    mask = (*batched, *[any(batched)] * len(saved), *pick(batched, perturbed))
+    changes = fused_p.bind(
+        *primals, *saved, *pick(tangents, perturbed), program=linear, batched=mask
     )
+    reached = linear.origin.reached + (False,) * (len(results) - len(linear.origin.reached))
+    return results, merge(changes, zeros, reached)
 
 
 def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) -> list:
@@ -110,18 +123,17 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
     primals = [
         jnp.zeros(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else x for x in args
     ]
-    if program.origin is not None and not any(linear[: len(program.origin[1])]):
+    origin = program.origin
+    if origin is not None and not any(linear[: len(origin.perturbed)]):
         # That of a tangent program is simply the product of the program that it came from.
-        program, perturbed, reached = program.origin
-        count = len(perturbed)
-        wanted, given = (
-            tuple(merge(linear[count:], perturbed, perturbed)),
-            tuple(merge(given, reached, reached)),
-        )
+        program, perturbed, reached, num_saved = origin
+        count = len(perturbed) + num_saved
+        wanted = tuple(merge(linear[count:], perturbed, perturbed))
+        given = tuple(merge(given, reached, reached))
         primals, mask = primals[:count], batched[:count]
     pullback, mask = program.pullback(wanted, given), (*mask, *[any(batched)] * len(seeds))
-    run = fused_p.bind if program.reverse is None else _through_xla
-    results = run(*primals, *seeds, program=pullback, batched=mask)
+    bind = fused_p.bind if program.reverse is None else _through_xla
+    results = bind(*primals, *seeds, program=pullback, batched=mask)
     shared = [any(batched) and not b for b in pick(batched, linear)]
     results = [
         x.sum(axis=0) if is_shared else x for x, is_shared in zip(results, shared, strict=True)

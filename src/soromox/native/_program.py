@@ -18,9 +18,11 @@ from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
 from soromox.native._schedule import schedule
 
-__all__ = ["Kernel", "Mask", "Program", "merge", "pick", "trace"]
+__all__ = ["Check", "Kernel", "Mask", "Origin", "Program", "merge", "pick", "trace", "traced"]
 
 Mask = tuple[bool, ...]
+# (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
+Check = Callable[[Sequence, Sequence], list]
 _WORTH_A_THREAD = 30_000  # vector operations; waking one takes some microseconds
 
 
@@ -69,16 +71,34 @@ class Kernel(NamedTuple):
     operations: int
 
 
+class Origin(NamedTuple):
+    """Of a tangent program, which takes (arguments, saved values, tangents of the perturbed)."""
+
+    program: "Program"
+    perturbed: Mask
+    reached: Mask  # the results that have tangents
+    num_saved: int = 0
+
+
 class Program:
     """`reverse`, if given, is the same function in a form that `jax.vjp` can differentiate."""
 
     def __init__(self, name: str, jaxpr: ClosedJaxpr, reverse: Callable | None = None) -> None:
         self.name, self.jaxpr, self.reverse = name, jaxpr, reverse
         self.run = jaxpr_as_fun(jaxpr)
-        self.origin: tuple[Program, Mask, Mask] | None = None  # of a tangent program
+        self.origin: Origin | None = None
+        self.check_derivatives: Check | None = None
+        self.check: Callable[[Sequence, Sequence], list] | None = None  # (arguments, results)
+        # The same function as a program whose derivatives are right.
+        self.differentiable: Callable[[], Program] = lambda: self
         self.tangent = functools.cache(self._tangent)
         self.pullback = functools.cache(self._pullback)
         self.target = functools.cache(self._target)
+
+    @property
+    def recording(self) -> "Program":
+        """The program with further results, which its derivatives take as saved values."""
+        return self
 
     def __repr__(self) -> str:
         return self.name
@@ -141,8 +161,9 @@ class Program:
             reached.extend(t is not None and t.dtype != jax.dtypes.float0 for t in results)
             return pick(results, reached)
 
-        program = Program(f"jvp({self.name})", _closed(tangents, avals, pick(avals, perturbed)))
-        program.origin = self, perturbed, tuple(reached)
+        seeds = pick(avals, perturbed)
+        program = self._derived(f"jvp({self.name})", traced(tangents, avals, seeds), len(seeds))
+        program.origin = Origin(self, perturbed, tuple(reached))
         return program
 
     def _pullback(self, wanted: Mask, given: Mask) -> "Program":
@@ -154,14 +175,21 @@ class Program:
             )
             return jax.vjp(function, *pick(primals, wanted))[1](seeds)
 
-        return Program(
-            f"vjp({self.name})",
-            _closed(cotangents, self.jaxpr.in_avals, pick(self.jaxpr.out_avals, given)),
-        )
+        seeds = pick(self.jaxpr.out_avals, given)
+        jaxpr = traced(cotangents, self.jaxpr.in_avals, seeds)
+        return self._derived(f"vjp({self.name})", jaxpr, len(seeds))
+
+    def _derived(self, name: str, jaxpr: ClosedJaxpr, num_seeds: int) -> "Program":
+        """A derivative, whose last arguments are its tangents or cotangents."""
+        program, check = Program(name, jaxpr), self.check_derivatives
+        if check is not None:
+            program.check = lambda args, results: check(args[len(args) - num_seeds :], results)
+        return program
 
 
 @compiling()
-def _closed(f: Callable, *avals: Sequence) -> ClosedJaxpr:
+def traced(f: Callable, *avals: Sequence) -> ClosedJaxpr:
+    """For a function of lists of arrays."""
     shapes = [
         [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in group]
         for group in avals

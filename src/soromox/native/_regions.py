@@ -1,5 +1,6 @@
 """Loops and branches over arrays of ids."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from soromox.native._graph import BOOL, ELEMENT, INDEX, Buffer, Graph, Ids, Region
 from soromox.native._memory import allocate, dense, elements, index, innermost
 
-__all__ = ["each", "elementwise", "is_large", "repeat", "scan", "stack", "when"]
+__all__ = ["each", "elementwise", "is_large", "repeat", "scan", "stack", "when", "when_else_zero"]
 
 Arrays = list[Ids]
 _REGISTERS = 96  # a larger array stays in memory, and is worked on by loops
@@ -40,12 +41,22 @@ def elementwise(g: Graph, f: Callable, *arrays: Ids) -> Ids:
         )
         if all(x in g.values for x in rows.ravel().tolist()):
             return each(f, *rows)[inverse.ravel()].reshape(shape)
-    axis = int(np.argmax(shape))
+    contiguous = _contiguous_axis(arrays)
+    axis = int(np.argmax(shape)) if contiguous is None else contiguous
     body: Callable = lambda _, row: ([], [elementwise(g, f, *row)])
     xs = [np.moveaxis(array, axis, 0) for array in arrays]
-    return np.moveaxis(
-        scan(g, body, [], [], xs, shape[axis], spread=len(shape) == 1)[1][0], 0, axis
-    )
+    spread = len(shape) == 1 or contiguous is not None
+    return np.moveaxis(scan(g, body, [], [], xs, shape[axis], spread=spread)[1][0], 0, axis)
+
+
+def _contiguous_axis(arrays: Sequence[Ids]) -> int | None:
+    """A long axis along which all arrays are neighbours in memory or constant, to load vectors."""
+    for axis, length in enumerate(arrays[0].shape):
+        if length >= 8 and arrays[0].size <= length * _REGISTERS:
+            steps = [np.diff(array.take([0, 1], axis), axis=axis) for array in arrays]
+            if all(np.isin(step, (0, 1)).all() for step in steps):
+                return axis
+    return None
 
 
 def scan(
@@ -111,17 +122,72 @@ def repeat(
 
 def when(g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays) -> Arrays:
     """`body(operands)`, whose results mean nothing unless the predicate holds in some lane."""
+    return _branch(g, predicate, body, operands)[0]
+
+
+def when_else_zero(
+    g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays
+) -> Arrays:
+    """`body(operands)` where the predicate holds, and zeros elsewhere.
+
+    For a single lane the branch clears its own results when it is skipped, which copies nothing.
+    """
+    outputs, region = _branch(g, predicate, body, operands)
+
+    def is_cleared(x: int) -> bool:
+        if x < ELEMENT:
+            return g.values.get(x) == 0 or (g.ops[x] == "result" and g.args[x][1] is region)
+        alias = g.args[x // ELEMENT - 1]
+        if alias.kind != "alias" or alias.loop is not region:
+            return False
+        owner = g.origin(alias.content)
+        is_own = g.regions[owner].depth >= region.depth and g.args[owner].kind != "constant"
+        if is_own and owner not in region.buffers:
+            region.buffers.append(owner)
+        return is_own
+
+    def zeroed(ids: Ids) -> Ids:
+        owners = np.unique(np.where(ids < ELEMENT, ids, ids // ELEMENT * ELEMENT)).tolist()
+        if ids.size == 0 or (region.lanes == 1 and all(map(is_cleared, owners))):
+            return ids
+        zero = np.array(g.constant(0, g.dtype(int(ids.flat[0]))))
+        return elementwise(g, g.select, np.array(predicate), ids, zero)
+
+    return list(map(zeroed, outputs))
+
+
+def _branch(
+    g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays
+) -> tuple[Arrays, Region]:
     parent = innermost(g, [np.array(predicate), *operands])
     region = Region("when", parent, parent.lanes, control=g.scalar(predicate))
 
     def pin(x: int) -> int:  # keeps the work that depends on x inside the branch
         return x if x in g.values else g.shared("pin", (g.scalar(x), region), g.dtype(x), region)
 
-    outputs = body([each(pin, ids) if ids.size <= _REGISTERS else ids for ids in operands])
-    outputs = [
-        each(lambda x: g.scalar(x) if g.innermost(x) is region else x, ids) for ids in outputs
-    ]
-    region.node = g.new("region", region, BOOL, parent)
+    def enter(buffer: int) -> int:
+        alias = Buffer("alias", g.args[buffer].size, buffer)
+        return allocate(g, alias, g.dtypes[buffer], region)
+
+    def leave(buffer: int) -> int:
+        inner = g.args[buffer]
+        if g.regions[buffer] is not region:
+            return buffer
+        if inner.kind == "alias" and inner.loop is None:  # it was entered
+            return inner.content
+        return allocate(g, Buffer("alias", inner.size, buffer, region), g.dtypes[buffer], parent)
+
+    def load(x: int) -> int:
+        return g.scalar(x) if g.innermost(x) is region else x
+
+    def stored(ids: Ids) -> Ids:
+        """Many scalars leave through memory, since LLVM is slow to merge them one by one."""
+        scalars = [x for x in np.unique(ids[ids < ELEMENT]).tolist() if g.regions[x] is region]
+        if len(scalars) <= _REGISTERS:
+            return ids
+        places = elements(g, dense(g, np.array(scalars)))
+        index = np.minimum(np.searchsorted(scalars, ids), len(scalars) - 1)
+        return np.where(np.array(scalars)[index] == ids, places[index], ids)
 
     def result(x: int) -> int:
         if g.innermost(x) is not region:
@@ -131,7 +197,24 @@ def when(g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: A
         region.carries[x] = (g.constant(0, g.dtype(x)), x)
         return g.shared("result", (x, region), g.dtype(x), parent)
 
-    return [each(result, ids) for ids in outputs]
+    enter, leave = functools.cache(enter), functools.cache(leave)
+    outputs = body([_renamed(ids, pin, enter) for ids in operands])
+    outputs = [each(load, ids) if ids.size <= _REGISTERS else stored(ids) for ids in outputs]
+    region.node = g.new("region", region, BOOL, parent)
+    return [_renamed(ids, result, leave) for ids in outputs], region
+
+
+def _renamed(ids: Ids, of_node: Callable[[int], int], of_buffer: Callable[[int], int]) -> Ids:
+    """With other nodes in place of the nodes, and the same elements of other buffers."""
+    if ids.size == 0:
+        return ids
+    owners, inverse = np.unique(np.where(ids < ELEMENT, ids, ids // ELEMENT * ELEMENT), False, True)
+    renamed = [
+        of_node(x) if x < ELEMENT else (of_buffer(x // ELEMENT - 1) + 1) * ELEMENT
+        for x in owners.tolist()
+    ]
+    places = np.where(ids < ELEMENT, 0, ids % ELEMENT)
+    return np.asarray(np.array(renamed, np.int64)[inverse].reshape(ids.shape) + places)
 
 
 def _open_carry(g: Graph, region: Region, first: Ids) -> Ids:
@@ -168,7 +251,7 @@ def _close(g: Graph, region: Region, first: Arrays, carry: Arrays, following: Ar
         if ids.size <= _REGISTERS:
             return each(final_scalar, ids)
         buffer = int(ids.flat[0]) // ELEMENT - 1
-        alias = allocate(g, Buffer("final", ids.size, buffer, region), g.dtypes[buffer], parent)
+        alias = allocate(g, Buffer("alias", ids.size, buffer, region), g.dtypes[buffer], parent)
         return elements(g, alias).reshape(ids.shape)
 
     return [final(ids) for ids in carry]

@@ -15,7 +15,7 @@ import llvmlite.binding as llvm
 
 from soromox.native._cache import cached
 
-__all__ = ["OFFSETS", "Port", "register", "vector_bytes", "with_handler"]
+__all__ = ["OFFSETS", "Port", "address_of", "register", "vector_bytes", "with_handler"]
 
 # name: (struct, field, offset) in xla/ffi/api/c_api.h. A test holds these against the header.
 OFFSETS = {
@@ -99,6 +99,14 @@ def register(module: str) -> str:
 
 
 @functools.cache
+def address_of(symbol: str) -> int:
+    """Of something that the runtime exports."""
+    with _lock:
+        _engine()
+        return _libraries["runtime"][symbol]
+
+
+@functools.cache
 def _host() -> tuple[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -118,7 +126,9 @@ def _engine() -> Any:
     offsets = {name: offset for name, (_, _, offset) in OFFSETS.items()}
     runtime = _object(source.substitute(offsets, DOUBLES=vector_bytes() // 8), optimize=True)
     engine = llvm.create_lljit_compiler(use_jit_link=True)
-    builder = llvm.JITLibraryBuilder().add_object_img(runtime).export_symbol("soromox_run")
+    builder = llvm.JITLibraryBuilder().add_object_img(runtime)
+    for symbol in ("soromox_run", "soromox_interrupt", "soromox_next_handler"):
+        builder.export_symbol(symbol)
     _libraries["runtime"] = builder.add_current_process().link(engine, "runtime")
     return engine
 

@@ -40,6 +40,7 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
 
     def read(buffer: int, places: Iterable[int]) -> None:
         pending.append(buffer)
+        buffer = g.origin(buffer)
         stack: Buffer = g.args[buffer]
         if stack.kind == "stack":
             new = {place // stack.strides[1] % len(stack.content) for place in places} - columns[
@@ -49,7 +50,7 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
             pending.extend(stack.content[k] for k in new)
 
     def read_all(buffer: int) -> None:
-        stack: Buffer = g.args[buffer]
+        stack: Buffer = g.args[g.origin(buffer)]
         read(
             buffer,
             range(0, stack.strides[1] * len(stack.content), stack.strides[1])
@@ -60,8 +61,10 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
     def fill(buffer: Buffer) -> None:
         if buffer.loop is not None:
             pending.append(buffer.loop.node)
-        if buffer.kind == "final":
+        if buffer.kind == "alias":
             pending.append(buffer.content)
+        elif buffer.kind == "top":
+            pending.extend(buffer.content)
         elif buffer.kind == "carry":
             for source in buffer.content:
                 read_all(source)
@@ -94,6 +97,9 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
             pending.extend((args[0], args[1].node))
         elif op in ("pin", "shuffle"):
             pending.append(args[0])
+        elif op == "push":
+            pending.extend(args)
+            read_all(args[-1])
         elif op != "constant":
             pending.extend(args)
 

@@ -7,10 +7,13 @@
 %Port = type { i64, i64, i64, i64 } ; offset, count, item size, rank without the batch axis
 ; kernel, scratch bytes, lanes, chunks worth a thread, arguments, results, their ports
 %Plan = type { ptr, i64, i64, i64, i64, i64, ptr }
-; frame, plan, batch size, chunks, chunks claimed, chunks done, owners, out of memory
-%Job = type { ptr, ptr, i64, i64, i64, i64, i64, i64 }
+; frame, plan, batch size, chunks, chunks claimed, chunks done, owners, out of memory, interrupts so far
+%Job = type { ptr, ptr, i64, i64, i64, i64, i64, i64, i64 }
 
 @out_of_memory = private constant [35 x i8] c"soromox: no memory for this kernel\00"
+@interrupted = private constant [21 x i8] c"soromox: interrupted\00"
+@interrupts = internal global i64 0, align 8
+@soromox_next_handler = global ptr null
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
@@ -18,6 +21,14 @@ declare i32 @sched_yield()
 declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
+; The handler of Ctrl+C. It counts, and passes the signal on.
+define void @soromox_interrupt(i32 %signal) {
+  %before = atomicrmw add ptr @interrupts, i64 1 monotonic
+  %next = load ptr, ptr @soromox_next_handler
+  call void %next(i32 %signal)
+  ret void
+}
 
 ; Between the rows of `members` in a buffer and the lanes of the scratch memory, item by item.
 ; Lanes beyond the `last` member repeat it.
@@ -123,6 +134,8 @@ entry:
   %claimed = getelementptr %Job, ptr %job, i64 0, i32 4
   %done = getelementptr %Job, ptr %job, i64 0, i32 5
   %failed = getelementptr %Job, ptr %job, i64 0, i32 7
+  %interrupts_at = getelementptr %Job, ptr %job, i64 0, i32 8
+  %interrupts_at_start = load i64, ptr %interrupts_at
   %frame = load ptr, ptr %job
   %plan_address = load ptr, ptr %plan_at
   %batch = load i64, ptr %batch_at
@@ -172,7 +185,7 @@ compute:
   %results = load ptr, ptr %results_at
   %start = mul i64 %chunk, %lanes
   call void @exchange(ptr %args, ptr %ports, i64 %num_args, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 1, i1 %first)
-  call void %kernel(ptr %scratch)
+  call void %kernel(ptr %scratch, ptr @interrupts, i64 %interrupts_at_start)
   call void @exchange(ptr %results, ptr %result_ports, i64 %num_results, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 0, i1 1)
   br label %finish
 finish:
@@ -299,16 +312,18 @@ prepare:
   %chunks = phi i64 [1, %call], [%pieces, %measure]
   %wanted = phi i64 [1, %call], [%useful, %measure]
   %parallel = icmp ugt i64 %wanted, 1
-  %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0 }, ptr %frame, 0
+  %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0, i64 0 }, ptr %frame, 0
   %with_plan = insertvalue %Job %with_frame, ptr %plan_address, 1
   %with_batch = insertvalue %Job %with_plan, i64 %batch, 2
-  %with_chunks = insertvalue %Job %with_batch, i64 %chunks, 3
+  %interrupts_at_start = load atomic i64, ptr @interrupts monotonic, align 8
+  %with_interrupts = insertvalue %Job %with_batch, i64 %interrupts_at_start, 8
+  %with_chunks = insertvalue %Job %with_interrupts, i64 %chunks, 3
   br i1 %parallel, label %share, label %alone
 alone:
   store %Job %with_chunks, ptr %own_job
   br label %start
 share:
-  %shared_job = call ptr @malloc(i64 64)
+  %shared_job = call ptr @malloc(i64 72)
   store %Job %with_chunks, ptr %shared_job
   call void @invite(ptr %frame, ptr %shared_job, i64 %wanted)
   br label %start
@@ -333,7 +348,14 @@ leave:
   br label %answer_call
 answer_call:
   %succeeded = icmp eq i64 %failed, 0
-  br i1 %succeeded, label %success, label %failure
+  br i1 %succeeded, label %computed, label %failure
+computed:
+  %interrupts_at_end = load atomic i64, ptr @interrupts monotonic, align 8
+  %undisturbed = icmp eq i64 %interrupts_at_start, %interrupts_at_end
+  br i1 %undisturbed, label %success, label %cancel
+cancel: ; 1 is the code for a cancelled call
+  %cancelled = call ptr @ask(ptr %frame, i64 $API_ERROR_CREATE, i64 28, ptr @interrupted, ptr inttoptr (i64 1 to ptr), ptr null)
+  ret ptr %cancelled
 success:
   ret ptr null
 failure: ; 8 is the code for an exhausted resource

@@ -1,41 +1,65 @@
 """Rollouts with Diffrax's solvers and step-size controllers."""
 
+import dataclasses
 import functools
 from typing import Any, ClassVar, NamedTuple
 
 import diffrax
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+import optimistix as optx
+from jaxtyping import Array, Int
 
 from soromox._checks import check_type
+from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import fuse_with_reverse
+from soromox.native._fuse import Closure, call_fused, fuse
+from soromox.native._program import Check
+from soromox.native._trees import frozen
 from soromox.simulation import _sdirk
-from soromox.simulation._equations import Equations, StateVector
-from soromox.simulation._stepping import Scale, Status
+from soromox.simulation._equations import Equations, Input, System
+from soromox.simulation._stepping import Status
 
 __all__ = ["DiffraxStepper"]
 
-_STAGE_TOLERANCE = 1e-9  # of the body's length, under a foreign controller
+_STAGE_TOLERANCE = 1e-7  # of the motion within a step, under a foreign controller
+
+
+class _Field(eqx.Module):
+    """The counterpart of `Equations`. Diffrax works in absolute time."""
+
+    start: Scalar
+    held: Input
+    n: int = eqx.field(static=True)  # the number of second-order coordinates
+    vector_field: Closure
+    stiff: Equations | None  # for our own method
+
+    @fuse
+    def rate(self, t: Scalar, y: StateVector) -> StateVector:
+        return self.vector_field(t, y, self.held)
+
+    def equations(self) -> Equations:
+        assert self.stiff is not None
+        return dataclasses.replace(self.stiff, start=jnp.zeros_like(self.start), held=self.held)
 
 
 class _Interpolation(diffrax.AbstractLocalInterpolation):
     t0: Scalar  # type: ignore[misc]
     t1: Scalar  # type: ignore[misc]
     y1: StateVector
-    polynomial: Float[Array, "4 state"]
+    stages: _sdirk.Stages
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> StateVector:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
-        span = jnp.where(self.t1 == self.t0, 1.0, self.t1 - self.t0)
-        return _sdirk.interpolate(self.y1, self.polynomial, (t0 - self.t0) / span)
+        h = self.t1 - self.t0
+        theta = (t0 - self.t0) / jnp.where(h == 0, 1.0, h)
+        return _sdirk.interpolate(self.y1, h, self.stages, theta)[0]
 
 
 class _StiffSolver(diffrax.AbstractAdaptiveSolver):
-    """Our method, for Diffrax's controllers. It finds its `Equations` in `args`."""
+    """Our method, for Diffrax's controllers. It finds its `_Field` in `args`."""
 
     term_structure: ClassVar = diffrax.ODETerm
     interpolation_cls: ClassVar = _Interpolation
@@ -44,36 +68,49 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         return 4
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> tuple:
-        scale = Scale.at(args, y0)
-        return jnp.zeros_like(y0[args.n :]), scale._replace(displacement=scale.length)
+        return jnp.zeros_like(y0[args.n :]), args.equations().scale_at(y0)
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple:
-        guess, scale = solver_state
-        scale = scale.including(jax.lax.stop_gradient(y0))
-        result = _sdirk.step(
-            args, t0, y0, t1 - t0, guess, scale.weights(y0, jnp.array(_STAGE_TOLERANCE))
+        (guess, scale), equations, h = solver_state, args.equations(), t1 - t0
+        scale, surveyed = scale.including(frozen(y0)), _sdirk.survey(equations, t0, y0, h)
+        arguments = (
+            equations,
+            t0,
+            y0,
+            h,
+            guess,
+            scale,
+            _sdirk.NewtonGoal(_STAGE_TOLERANCE),
+            surveyed,
         )
+        step, found, _ = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
-        error = jnp.where(result.converged, result.error, jnp.inf)
-        y1 = jnp.where(result.converged, result.y, jnp.nan)
-        dense = {"y1": y1, "polynomial": result.polynomial}
-        return (
-            y1,
-            error,
-            dense,
-            (jax.lax.stop_gradient(result.x), scale),
-            diffrax.RESULTS.successful,
-        )
+        error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, step.end(), jnp.nan)
+        dense, state = {"y1": y1, "stages": step.stages}, (frozen(step.stages[-1]), scale)
+        return y1, error, dense, state, diffrax.RESULTS.successful
 
     def func(self, terms: Any, t0: Any, y0: Any, args: Any) -> StateVector:
         return terms.vf(t0, y0, args)
 
 
+class _SemiImplicitEuler(diffrax.Euler):
+    """Diffrax's scheme, for forces that also depend on the velocities: q moves first."""
+
+    def step(
+        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
+    ) -> tuple:
+        n, h = args.n, t1 - t0
+        moved = y0.at[:n].add(h * y0[n : 2 * n])
+        y1 = moved.at[n:].add(h * terms.vf(t0, moved, args)[n:])
+        return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+
+
 class _March(NamedTuple):
-    t: Scalar
+    t: Scalar  # from the field's start
     y: StateVector
+    attempts: Int[Array, ""]
     status: Int[Array, ""]
 
 
@@ -85,6 +122,8 @@ class DiffraxStepper(eqx.Module):
     dt: Scalar | None
     max_steps: int = eqx.field(static=True)
 
+    fits_in_a_kernel: ClassVar[bool] = False
+
     def __init__(
         self,
         solver: Any,
@@ -95,8 +134,7 @@ class DiffraxStepper(eqx.Module):
         tolerance: Any,
         max_steps: int,
     ) -> None:
-        solver = _StiffSolver() if solver is None else solver
-        check_type("solver", solver, diffrax.AbstractSolver)
+        solver = _StiffSolver() if solver is None else _for_one_field(solver)
         if controller is None and dt is None:
             if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
                 raise ValueError(
@@ -105,6 +143,8 @@ class DiffraxStepper(eqx.Module):
             controller = diffrax.PIDController(rtol=tolerance, atol=tolerance / 100, dtmax=spacing)
         controller = diffrax.ConstantStepSize() if controller is None else controller
         check_type("stepsize_controller", controller, diffrax.AbstractStepSizeController)
+        if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
+            solver = _with_own_tolerances(solver, tolerance)
         if len(jumps):
             if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
                 raise ValueError(
@@ -115,33 +155,71 @@ class DiffraxStepper(eqx.Module):
         self.arrays, self.others = eqx.partition((solver, controller), eqx.is_array)
         self.dt, self.max_steps = dt, max_steps
 
-    def start(self, equations: Equations, t: Scalar, y: StateVector) -> _March:
-        return _March(t, y, jnp.zeros((), jnp.int32))
+    def equations(self, system: System, t: Scalar, y: StateVector, u: Input) -> _Field:
+        def vector_field(t: Scalar, y: StateVector, u: Input) -> StateVector:
+            model, u = system(t, u)
+            return model.vector_field(t, y, u)
 
-    def restart(self, march: _March, t: Scalar) -> _March:
-        return march._replace(t=t)
+        is_ours = isinstance(self.others[0], _StiffSolver)
+        stiff, n = (
+            Equations.of(system, t, y, u) if is_ours else None,
+            system(t, u)[0].chain.num_dofs,
+        )
+        return _Field(t, u, n, Closure(vector_field, t, y, u), stiff)
+
+    def start(self, field: _Field, y: StateVector) -> _March:
+        none = jnp.zeros((), np.int32)
+        return _March(jnp.zeros((), y.dtype), y, none, none)
+
+    def restart(self, field: _Field, march: _March) -> _March:
+        """As in Diffrax, `max_steps` holds for each period."""
+        return self.start(field, march.y)._replace(status=march.status)
 
     def advance(
-        self, equations: Equations, march: _March, ts: Array, end: Scalar
+        self, field: _Field, march: _March, ts: Array, end: Scalar, check: Check | None = None
     ) -> tuple[_March, Array]:
-        return _solve_both_ways(self, equations, march, ts)
+        reverse = functools.partial(_solve, reverse=True)
+        return call_fused(_solve, (self, field, march, ts), {}, reverse)
+
+
+def _for_one_field(solver: Any) -> diffrax.AbstractSolver:
+    check_type("solver", solver, diffrax.AbstractSolver)
+    if type(solver) is diffrax.SemiImplicitEuler:
+        return _SemiImplicitEuler()
+    terms = solver.term_structure
+    if not isinstance(terms, type):
+        raise ValueError(
+            f"`solver` must take a single ordinary differential equation; {type(solver).__name__} "
+            "takes several terms. Leave `solver` out, or use one such as `Tsit5` or `Kvaerno5`."
+        )
+    return solver
+
+
+def _with_own_tolerances(solver: Any, tolerance: Scalar) -> diffrax.AbstractSolver:
+    """An implicit solver takes those of its iteration from an adaptive controller, if it can."""
+    finder = getattr(solver, "root_finder", None)
+    if finder is None or eqx.is_array_like(finder.rtol):
+        return solver
+    where = lambda s: (s.root_finder.rtol, s.root_finder.atol, s.root_finder.norm)
+    return eqx.tree_at(where, solver, (tolerance, tolerance, optx.rms_norm))
 
 
 def _solve(
-    stepper: DiffraxStepper, equations: Equations, march: _March, ts: Array, reverse: bool = False
+    stepper: DiffraxStepper, field: _Field, march: _March, ts: Array, reverse: bool = False
 ) -> tuple[_March, Array]:
     solver, controller = eqx.combine(stepper.arrays, stepper.others)
-    running = march.status == Status.RUNNING
-    ts = jnp.where(running, jnp.maximum(ts, march.t), march.t)
+    running = (march.status == Status.RUNNING) & ~jnp.isnan(ts[-1])
+    offsets = jnp.where(running, jnp.where(ts < march.t, march.t, ts), march.t)
+    ts = field.start + offsets
     lost = lambda t, y, args, **_: ~jnp.all(jnp.isfinite(y))
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, equations: equations.vector_field(t, y)),
+        diffrax.ODETerm(lambda t, y, field: field.rate(t, y)),
         solver,
-        march.t,
+        field.start + march.t,
         ts[-1],
         stepper.dt,
         march.y,
-        equations,
+        field,
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=controller,
         adjoint=diffrax.RecursiveCheckpointAdjoint() if reverse else diffrax.ForwardMode(),
@@ -149,16 +227,14 @@ def _solve(
         max_steps=stepper.max_steps,
         throw=False,
     )
+    attempts = march.attempts + solution.stats["num_steps"].astype(np.int32)
     good = running & (solution.ts == ts) & jnp.all(jnp.isfinite(solution.ys), axis=1)
-    good = jnp.cumsum(~good) == 0
-    exhausted = solution.result == diffrax.RESULTS.max_steps_reached
-    status = jnp.where(
-        good[-1] | ~running,
-        march.status,
-        jnp.where(exhausted, Status.OUT_OF_STEPS, Status.DIVERGED),
+    good = (jnp.cumsum(~good) == 0) & (attempts <= stepper.max_steps)
+    exhausted = (solution.result == diffrax.RESULTS.max_steps_reached) | (
+        attempts > stepper.max_steps
     )
-    t, y = jnp.max(jnp.where(good, ts, march.t)), jnp.where(good[-1], solution.ys[-1], march.y)  # type: ignore[index]
-    return _March(t, y, status.astype(jnp.int32)), jnp.where(good[:, None], solution.ys, jnp.nan)
-
-
-_solve_both_ways = fuse_with_reverse(_solve, functools.partial(_solve, reverse=True))
+    failure = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.DIVERGED)
+    status = jnp.where(good[-1] | ~running, march.status, failure).astype(np.int32)
+    t = jnp.max(jnp.where(good, offsets, march.t))
+    y = jnp.where(good[-1], solution.ys[-1], march.y)  # type: ignore[index]
+    return _March(t, y, attempts, status), jnp.where(good[:, None], solution.ys, jnp.nan)

@@ -1,172 +1,126 @@
-"""A system's equations in residual form, and the matrix with which Newton's method solves them.
+"""A model as the solver sees it: a few functions of the time and the state, each traced once.
 
-The state is y = [q, v, z]: n second-order coordinates, their rates, and first-order states.
-The unknowns are x = [v̇, ż].
+Tracing turns whatever a user's function closes over into arrays of a pytree, which is what lets
+the solver differentiate by them. Times count from `start`.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics import _articulated, _dynamics, _springs
-from soromox.mechanics._forward_dynamics import acceleration
+from soromox.mechanics._forces import Instant, Unknowns
+from soromox.mechanics._matrix import Correction, Matrix
+from soromox.mechanics._model import Linearization, Model, StateVector
+from soromox.mechanics._rewrap import rewrapped
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import Closure, fuse
-from soromox.native._loops import map_over
+from soromox.mechanics._spatial import Scalar
+from soromox.native._fuse import Closure
+from soromox.native._trees import frozen
+from soromox.simulation._scale import Body, Scale, body_of
 
-__all__ = ["Equations", "Linearized", "StateVector", "Unknowns"]
+__all__ = ["Equations", "Input", "Survey", "System"]
 
-StateVector = Float[Array, " state"]
-Unknowns = Float[Array, " unknowns"]
-
-_SPEED_SHARE = 0.01  # of a force's linear range, that Newton's method may leave as an error
-
-
-class _Dense(NamedTuple):
-    lu: Float[Array, "unknowns unknowns"]
-    order: Array
-    longest_step: Scalar
-    sharpness: Unknowns  # the least weights of Newton's errors
+Input = Float[Array, " channels"]
+# (t, the input that is held) -> the model, and its input at that time.
+System = Callable[[Scalar, Input], tuple[Model, Input]]
 
 
-class Linearized(NamedTuple):
-    """A stiff force that knows its own derivative, which is far cheaper than differentiating it."""
+class Survey(NamedTuple):
+    """What is found once a step, at a guess of its middle."""
 
-    force: Closure  # of (t, q, v)
-    # Of (t, q, v, gh): ∂force/∂v + gh ∂force/∂q or its stiff part; the longest safe step; and
-    # the change of the body's speed [m/s] over which the force is about linear.
-    linearize: Closure
+    corrections: tuple[Correction, ...]
+    longest_step: Scalar  # that cannot jump over a contact
 
 
 class Equations(eqx.Module):
-    """M v̇ + C v + G + τ_el + D v = force and ż = rate, with force, rate = `applied(t, y, held)`.
+    start: Scalar
+    held: Input
+    n: int = eqx.field(static=True)  # the number of second-order coordinates
+    is_smooth: bool = eqx.field(static=True)
+    _survey: Closure
+    _linearize: Closure
+    _solve: Closure
+    _body: Closure
+    _rewrap: Closure
+    _input: Closure
 
-    `robot` has the chain, or is None if there are no second-order coordinates. `held` is whatever
-    stays constant during a call of the solver.
-    """
+    @staticmethod
+    def of(system: System, t: Scalar, y: StateVector, u: Input) -> "Equations":
+        """The arguments are those at the start."""
+        facts: dict = {}
 
-    robot: Any
-    applied: Closure
-    held: PyTree
-    # Whether `applied` changes so fast with y that Newton's method must know its derivative.
-    reacts: bool = eqx.field(static=True)
-    linearized: tuple[Linearized, ...] = ()  # further forces
+        def at(t: Scalar, y: StateVector, u: Input) -> tuple[Model, State, Instant]:
+            model, u = system(t, u)
+            facts.update(n=model.chain.num_dofs, is_smooth=model.is_smooth)
+            q, qd, z = model.split(y)
+            return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
-    @property
-    def is_stiff(self) -> bool:
-        return self.reacts or bool(self.linearized)
+        def survey(t: Scalar, y: StateVector, u: Input, lead: Scalar) -> Survey:
+            model, state, now = at(t, y, u)
+            corrections, clearance = model.survey(state, now, lead)
+            return Survey(corrections, jnp.asarray(clearance.time))
 
-    @property
-    def n(self) -> int:
-        return 0 if self.robot is None else self.robot.num_dofs
+        def linearize(
+            t: Scalar, y: StateVector, u: Input, lead: Scalar, x: Unknowns, corrections: tuple
+        ) -> Linearization:
+            model, state, now = at(t, y, u)
+            n = model.chain.num_dofs
+            return model.linearize(state._replace(qdd=x[:n]), now, x[n:], lead, corrections)
 
-    @fuse
-    def vector_field(self, t: Scalar, y: StateVector) -> StateVector:
-        force, rate = self._unbalanced(t, y)
-        if self.robot is None:
-            return rate
-        q, v = y[: self.n], y[self.n : 2 * self.n]
-        return jnp.concatenate([v, acceleration(self.robot._chain(), q, v, force), rate])
+        def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
+            return matrix.solve(at(t, y, u)[0].chain, r)
 
-    def implicit_rate(self, base: StateVector, gh: Scalar, x: Unknowns) -> StateVector:
-        """The ẏ that has the unknowns x at the point y = base + gh ẏ."""
-        return jnp.concatenate([base[self.n : 2 * self.n] + gh * x[: self.n], x])
+        def body(y: StateVector) -> Body:
+            model, state, _ = at(t, y, u)
+            return body_of(model.chain, state.q)
 
-    @fuse
-    def residual(self, t: Scalar, base: StateVector, gh: Scalar, x: Unknowns) -> Unknowns:
-        n, y = self.n, base + gh * self.implicit_rate(base, gh, x)
-        force, rate = self._unbalanced(t, y)
-        if self.robot is not None:
-            chain = self.robot._chain()
-            force -= _dynamics.inverse_dynamics(
-                chain, _dynamics.sweep(chain, State(y[:n], y[n : 2 * n], x[:n]))
-            )
-        return jnp.concatenate([-force, x[n:] - rate])
+        def rewrap(y: StateVector, toward: StateVector) -> StateVector:
+            model, state, now = at(t, y, u)
+            q, qd = rewrapped(model.chain, state.q, state.qd, toward[: len(state.q)])
+            return jnp.concatenate([q, qd, now.z])
 
-    @fuse
-    def factorize(self, t: Scalar, y: StateVector, gh: Scalar) -> PyTree:
-        """M + gh D + gh² K, which is the stiff part of the residual's derivative by x."""
-        if self.robot is not None:
-            chain = self.robot._chain()
-            swept = _dynamics.sweep(chain, State.at_rest(y[: self.n]))
-            if (
-                not self.is_stiff
-                and chain.coupled_stiffness is None
-                and chain.coupled_damping is None
-            ):
-                blocks = [gh * run.damping + gh**2 * run.stiffness for run in chain.runs]
-                return _articulated.factorize(chain, swept, blocks)
+        surveyed = Closure(survey, t, y, u, t)
+        x = jax.ShapeDtypeStruct((len(y) - facts["n"],), y.dtype)
+        linearized = Closure(linearize, t, y, u, t, x, surveyed.shapes().corrections)
+        solved = Closure(solve, linearized.shapes().matrix, x)
+        closures = surveyed, linearized, solved, Closure(body, y), Closure(rewrap, y, y)
+        scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
+        return Equations(t, u, facts["n"], facts["is_smooth"], *closures, scheduled)
 
-        def column(e: Unknowns) -> Unknowns:
-            change = gh * self.implicit_rate(jnp.zeros_like(y), gh, e)
-            force, rate = jax.jvp(lambda y: self._differentiated(t, y), (y,), (change,))[1]
-            return jnp.concatenate([-force, e[self.n :] - rate])
+    def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
+        return self._survey(self.start + t, y, self.held, lead)
 
-        matrix, longest = map_over(column, jnp.eye(len(y) - self.n)).T, jnp.full_like(gh, jnp.inf)
-        sharpness = jnp.zeros(len(matrix))
-        if self.robot is not None:
-            q, v, known = y[: self.n], y[self.n : 2 * self.n], _dynamics.mass_matrix(chain, swept)
-            for load in self.linearized:
-                slope, limit, speed = load.linearize(t, q, v, gh)
-                known, longest = known - gh * slope, jnp.minimum(longest, limit)
-                reach = _dynamics.reach(chain, swept)
-                rounding = 50 * jnp.finfo(y.dtype).eps * jnp.linalg.norm(reach * v)
-                sharpness = sharpness.at[: self.n].max(
-                    gh * reach / (_SPEED_SHARE * speed + rounding)
-                )
-            matrix += jnp.pad(known, (0, len(matrix) - self.n))
-        # A kink such as |z|ⁿ at zero has no finite slope; Newton's method does without it.
-        lu, _, order = jax.lax.linalg.lu(
-            jnp.where(jnp.isfinite(matrix), matrix, jnp.eye(len(matrix)))
-        )
-        return _Dense(lu, order, longest, sharpness)
+    def linearize(
+        self, t: Scalar, y: StateVector, x: Unknowns, lead: Scalar, survey: Survey
+    ) -> Linearization:
+        return self._linearize(self.start + t, y, self.held, lead, x, survey.corrections)
 
-    def sharpened(self, factors: PyTree, weights: Unknowns) -> Unknowns:
-        """In a short step, an error that moves nothing can still turn friction round."""
-        return jnp.maximum(weights, factors.sharpness) if self.linearized else weights
+    def solve(self, matrix: Matrix, r: Unknowns) -> Unknowns:
+        return self._solve(matrix, r)
 
-    def allows(self, factors: PyTree, h: Scalar) -> Array:
-        """False if the stages of so long a step could jump over a contact."""
-        return h <= factors.longest_step if self.linearized else jnp.array(True)
+    def scale_at(self, y: StateVector) -> Scale:
+        """At the start of a motion."""
+        return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
 
-    @fuse
-    def solve(self, factors: PyTree, r: Unknowns, transposed: bool = False) -> Unknowns:
-        if not isinstance(factors, _Dense):
-            return _articulated.solve(self.robot._chain(), factors, r)
+    def nudge(self, t: Scalar, h: Scalar) -> Scalar:
+        """A time that is just long enough to lead from t to one side of a jump there."""
+        resolution = 4 * jnp.finfo(h.dtype).eps * frozen(jnp.abs(self.start) + jnp.abs(t))
+        return jnp.minimum(1e-9 * h + resolution, h / 4)
 
-        def substitute(b: Unknowns, lower: bool) -> Unknowns:
-            options = {"lower": lower, "unit_diagonal": lower, "transpose_a": transposed}
-            return jax.lax.linalg.triangular_solve(
-                factors.lu, b[:, None], left_side=True, **options
-            )[:, 0]
+    def input_jumps_at(self, t: Scalar, h: Scalar) -> Bool[Array, ""]:
+        """Whether it changes more right at t than a smooth input would within a step of h."""
+        at = lambda offset: frozen(self._input(self.start + t + offset, self.held))
+        before, after = at(-self.nudge(t, h)), at(self.nudge(t, h))
+        return jnp.any(jnp.abs(after - before) > 0.1 * jnp.abs(at(h / 2) - before))
 
-        if transposed:
-            return jnp.zeros_like(r).at[factors.order].set(substitute(substitute(r, False), True))
-        return substitute(substitute(r[factors.order], True), False)
+    def rewrap(self, y: StateVector) -> StateVector:
+        """The same state, in coordinates that are safe for one more step."""
+        return self._rewrap(y, jnp.zeros_like(y))
 
-    @fuse
-    def measures(self, y: StateVector) -> tuple[Coordinates, Scalar]:
-        """The metres that the body moves per unit of each coordinate, and its length."""
-        if self.robot is None:
-            return jnp.zeros(0), jnp.ones(())
-        chain = self.robot._chain()
-        reach = _dynamics.reach(chain, _dynamics.sweep(chain, State.at_rest(y[: self.n])))
-        length = jnp.sum(chain.segment_length)
-        return reach, jnp.where(length > 0, length, 1.0)
-
-    def _unbalanced(self, t: Scalar, y: StateVector) -> tuple[Coordinates, Array]:
-        (force, rate), n = self._differentiated(t, y), self.n
-        return sum((load.force(t, y[:n], y[n : 2 * n]) for load in self.linearized), force), rate
-
-    def _differentiated(self, t: Scalar, y: StateVector) -> tuple[Coordinates, Array]:
-        """All but the `linearized` forces."""
-        force, rate = self.applied(t, y, self.held)
-        if self.robot is not None:
-            force -= _springs.restoring_force(
-                self.robot._chain(), y[: self.n], y[self.n : 2 * self.n]
-            )
-        return force, rate
+    def align(self, y: StateVector, like: StateVector) -> StateVector:
+        """The same state, in the coordinates of a nearby one, which other steps have led to."""
+        return self._rewrap(y, like)

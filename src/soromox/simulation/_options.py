@@ -4,16 +4,34 @@ import math
 import numbers
 import os
 import resource
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Array, Float
 
 from soromox import _checks
-from soromox.simulation._stepping import DEFAULT_TOLERANCE, StiffStepper
+from soromox.simulation._stepping import DEFAULT_TOLERANCE, Control
+from soromox.simulation._stiff import StiffStepper
 
-__all__ = ["check_fits", "choose_stepper", "finite", "sampling", "save_times"]
+if TYPE_CHECKING:
+    from soromox.simulation._diffrax import DiffraxStepper
 
+__all__ = [
+    "SAMPLED_TOLERANCE",
+    "Stepper",
+    "check_fits",
+    "choose_stepper",
+    "constant_steps",
+    "finite",
+    "sampling",
+    "save_times",
+]
+
+Stepper: TypeAlias = "StiffStepper | DiffraxStepper"
+
+# With constant steps, a tolerance only tells how well their equations are solved. Planners and
+# filters difference such steps, so in discrete time it is tight.
+SAMPLED_TOLERANCE = 1e-8
 _SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
 
 
@@ -47,10 +65,16 @@ def save_times(
     _positive("save_dt", save_dt)
     rounding = np.finfo(finite("t1", t1, ()).dtype).eps
     start, end, spacing = float(t0), float(t1), float(save_dt)
-    slack = 1e-9 * spacing + 4 * rounding * max(abs(start), abs(end))
+    slack = 1e-9 * spacing + min(4 * rounding * max(abs(start), abs(end)), spacing / 2)
     if end < start - slack:
         raise ValueError(
             f"`t1` must not lie before `initial_state.t`, which is {start}; got {end}."
+        )
+    if spacing < 2 * rounding * max(abs(start), abs(end)) and end > start:
+        raise ValueError(
+            f"In {'single' if rounding > 1e-10 else 'double'} precision, times near {end:g} s "
+            f"cannot be `save_dt` = {spacing:g} s apart. Start the clock nearer to zero, or switch "
+            "on `jax_enable_x64`."
         )
     count = max((end - start - slack) / spacing, 0)
     _check_rows(count + 1, row_size)
@@ -92,7 +116,7 @@ def choose_stepper(
     max_steps: int | None,
     tolerance: Any,
     jump_ts: Any,
-) -> Any:
+) -> Stepper:
     """`duration` is None if it is not known yet."""
     if tolerance is not None and stepsize_controller is not None:
         raise ValueError(
@@ -106,17 +130,27 @@ def choose_stepper(
         planned = 0
         if duration is not None and spacing is not None and not _checks.is_traced(spacing):
             planned = math.ceil(duration / float(spacing))
-        max_steps = min(_SPARE_STEPS + 4 * planned, 2**31 - 2)
+        max_steps = _allowed_steps(planned)
     elif not isinstance(max_steps, numbers.Integral) or not 0 < max_steps < 2**31 - 1:
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
         spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
-        return StiffStepper(spacing, jumps, tolerance, np.int32(max_steps), np.bool_(dt is None))
+        return StiffStepper(Control(spacing, jumps, tolerance, np.int32(max_steps), dt is None))
     from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
 
     return DiffraxStepper(
         solver, stepsize_controller, dt, spacing, jumps, tolerance, int(max_steps)
     )
+
+
+def constant_steps(dt: Array, planned: int) -> StiffStepper:
+    """As for a sampled rollout that is given `solver_dt` alone."""
+    tolerance, max_steps = _checks.as_float("tolerance", SAMPLED_TOLERANCE), _allowed_steps(planned)
+    return StiffStepper(Control(dt, dt[None][:0], tolerance, np.int32(max_steps), adaptive=False))
+
+
+def _allowed_steps(planned: int) -> int:
+    return min(_SPARE_STEPS + 4 * planned, 2**31 - 2)
 
 
 def _positive(name: str, value: Any) -> Array:

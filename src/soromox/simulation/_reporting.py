@@ -1,5 +1,6 @@
 """What a running rollout tells its user: progress and failure."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox.internal as eqxi
@@ -11,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from soromox._checks import is_traced
 from soromox.simulation._stepping import Status
 
-__all__ = ["ProgressBar", "raise_on_failure"]
+__all__ = ["ProgressBar", "raise_on_failure", "raise_on_lost_derivative"]
 
 _CAUSES = {
     Status.DIVERGED: (
@@ -24,7 +25,14 @@ _CAUSES = {
         "If the motion was growing, the robot or its controller is unstable. Otherwise raise "
         "`max_steps` or `tolerance`, add damping, or name the input's jumps in `jump_ts`.",
     ),
+    Status.UNSORTED: (
+        "could not start",
+        "`save_ts` must be finite and ascending, and not before `initial_state.t`.",
+    ),
 }
+_SINGLE_PRECISION = (
+    " JAX is computing in single precision, which may be the cause: switch on `jax_enable_x64`."
+)
 
 
 class ProgressBar:
@@ -69,9 +77,31 @@ def _raise(status: ArrayLike, t: ArrayLike) -> np.ndarray:
     status, t = np.asarray(status), np.asarray(t)
     for member in np.argwhere(status != Status.RUNNING)[:1]:
         what, cure = _CAUSES[Status(status[tuple(member)])]
+        cure += _SINGLE_PRECISION * (t.dtype == np.float32)
         which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
         raise RuntimeError(
             f"{which} {what} at t = {t[tuple(member)]:.6g} s. {cure} "
             "With `throw=False` it returns, with NaN from that time on."
         )
     return np.zeros_like(t)
+
+
+def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> list[Array]:
+    """Gives the derivatives `found` back. NaN is an error, unless it came in with those `given`."""
+
+    def has_nan(arrays: Sequence[Array]) -> Array:
+        return jnp.any(jnp.array([jnp.any(jnp.isnan(x)) for x in arrays]))
+
+    def fail() -> None:
+        raise RuntimeError(
+            "The derivative of a rollout failed: the rollout itself did, or the linear equations "
+            "of a step did not converge, or a function in it has no finite slope. "
+            "Lower `solver_dt` or leave it out, or raise `max_steps`."
+            + _SINGLE_PRECISION * (nothing.dtype == np.float32)
+            + " With `throw=False` the derivative is NaN instead."
+        )
+
+    nothing = np.zeros((), found[0].dtype)
+    check = lambda: jax.pure_callback(fail, jax.typeof(nothing))
+    zero = jax.lax.cond(has_nan(found) & ~has_nan(given), check, lambda: nothing)
+    return [x + zero.astype(x.dtype) for x in found]

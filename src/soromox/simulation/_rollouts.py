@@ -1,102 +1,177 @@
-"""The two kinds of rollout, once their arguments are checked: continuous and sampled."""
+"""The kinds of rollout, once their arguments are checked: continuous, sampled and held."""
 
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import call_fused, filtered_jit
+from soromox.native._interrupts import listen_for_interrupts
 from soromox.native._loops import map_over
-from soromox.simulation._reporting import ProgressBar
+from soromox.native._trees import choose, frozen
+from soromox.simulation._equations import Input, System
+from soromox.simulation._options import Stepper
+from soromox.simulation._reporting import ProgressBar, raise_on_lost_derivative
 from soromox.simulation._state import SystemState
 from soromox.simulation._stepping import Status
 from soromox.simulation._wiring import Wiring
 
-__all__ = ["Outcome", "continuous", "sampled"]
+__all__ = ["Outcome", "Switches", "continuous", "held", "sampled"]
 
-Outcome = tuple[SystemState, Array, Array]  # the trajectory, a `Status`, and the time reached
 _ROWS = 4096  # that one kernel call saves at most, which bounds its scratch memory
 _TICKS = 50  # of a progress bar
 
 
+class Outcome(NamedTuple):
+    trajectory: SystemState
+    status: Array
+    t: Scalar  # the time reached
+
+
+class Switches(NamedTuple):
+    progress: bool = False
+    throw: bool = False
+
+    @property
+    def check(self) -> Callable | None:
+        return raise_on_lost_derivative if self.throw else None
+
+
 @filtered_jit
-def continuous(wiring: Wiring, stepper: Any, ts: Float[Array, " times"], progress: bool) -> Outcome:
-    equations = wiring.equations()
-    march = stepper.start(equations, wiring.initial.t, wiring.pack())
-    calls = max(math.ceil(len(ts) / _ROWS), min(len(ts), _TICKS) if progress else 1)
-    rows = math.ceil(len(ts) / calls)
-    advance = lambda march, piece: stepper.advance(equations, march, piece, ts[-1])
-    if calls == 1 and not progress:
-        march, ys = advance(march, ts)
+def continuous(
+    wiring: Wiring, stepper: Stepper, ts: Float[Array, " times"], switches: Switches
+) -> Outcome:
+    initial = wiring.initial
+
+    def begin(y: StateVector) -> Any:
+        return stepper.start(equations, y)
+
+    def advance(march: Any, times: Array) -> tuple[Any, Array]:
+        return stepper.advance(equations, march, times, offsets[-1], switches.check)
+
+    equations: Any = stepper.equations(wiring.system, initial.t, wiring.pack(), initial.u)
+    offsets = _increasing(ts - initial.t)
+    march = call_fused(begin, (frozen(wiring.pack()),), {})._replace(y=wiring.pack())
+    calls = max(math.ceil(len(ts) / _ROWS), min(len(ts), _TICKS) if switches.progress else 1)
+    if calls == 1 and not switches.progress:
+        march, ys = advance(march, offsets)
     else:
-        march, ys = _scan(
-            advance,
-            march,
-            jnp.pad(ts, (0, calls * rows - len(ts)), "edge").reshape(calls, rows),
-            progress,
-        )
+        rows = math.ceil(len(ts) / calls)
+        pieces = jnp.pad(offsets, (0, calls * rows - len(ts)), "edge").reshape(calls, rows)
+        march, ys = _scan(advance, march, pieces, switches.progress)
         ys = ys.reshape(calls * rows, ys.shape[-1])[: len(ts)]
-    trajectory = jax.vmap(wiring.unpack, (0, 0, None))(ts, ys, wiring.initial.u)
+    trajectory = jax.vmap(wiring.unpack, (0, 0, None))(ts, ys, initial.u)
     if wiring.schedule is not None or wiring.controller is not None:
-        applied = lambda row: wiring.drive(row[0], row[1], wiring.initial.u)[0].u
-        trajectory.u = map_over(applied, (ts, ys))
-    return trajectory, march.status, march.t
+        trajectory.u = map_over(lambda row: wiring.total_input(*row), (ts, ys))
+    status = jnp.where(jnp.isnan(offsets[-1]), Status.UNSORTED, march.status)
+    return Outcome(trajectory, status, initial.t + march.t)
+
+
+def _increasing(offsets: Float[Array, " times"]) -> Float[Array, " times"]:
+    """NaN throughout if a time lies before the one that precedes it. Only tracing lets that in."""
+    rounding = 4 * jnp.finfo(offsets.dtype).eps * jnp.abs(offsets)
+    is_sorted = jnp.all(jnp.diff(offsets, prepend=0.0) >= -rounding)
+    return jnp.where(is_sorted, offsets, np.nan)
 
 
 @filtered_jit
 def sampled(
     wiring: Wiring,
-    stepper: Any,
+    stepper: Stepper,
     controller: Callable,
     control_state: PyTree,
     save_dt: float,
     periods: int,
     rows: int,
-    progress: bool,
+    switches: Switches,
 ) -> Outcome:
     """`controller` is sampled at the start of each period, which has `rows` saved rows."""
-    equations, initial = wiring.equations(), wiring.initial
+    initial, y = wiring.initial, wiring.pack()
 
-    def sample(t: Array, y: Array, control_state: PyTree) -> tuple[Array, PyTree]:
+    def sample(t: Scalar, y: StateVector, control_state: PyTree, _: None) -> tuple[Input, PyTree]:
         state = dataclasses.replace(wiring.unpack(t, y, initial.u), control_state=control_state)
         u, rate = wiring.feedback(controller, state)
         euler = lambda value, rate: (value + rows * save_dt * rate).astype(value.dtype)
         return u, jax.tree.map(euler, control_state, rate)
 
-    def period(carry: tuple, times: Array) -> tuple:
-        march, control_state = carry
-        start = jnp.where(march.status == Status.RUNNING, times[0], march.t)
-        u, following = call_fused(sample, (times[0], march.y, control_state), {})
-        held = dataclasses.replace(equations, held=u)
-        march, ys = stepper.advance(held, stepper.restart(march, start), times[1:], times[-1])
-        states = jax.tree.map(
-            lambda old, new: jnp.stack([old] * (rows - 1) + [new]), control_state, following
-        )
-        return (march, following), (ys, jnp.broadcast_to(u, (rows, *u.shape)), states)
-
-    ts, y = initial.t + save_dt * jnp.arange(periods * rows + 1), wiring.pack()
-    times = ts[rows * np.arange(periods)[:, None] + np.arange(rows + 1)]
-    (march, _), saved = _scan(
-        period, (stepper.start(equations, initial.t, y), control_state), times, progress
+    ts = initial.t + save_dt * jnp.arange(periods * rows + 1)
+    schedule = _Schedule(ts[:-1:rows], save_dt * jnp.arange(1, rows + 1), None)
+    status, reached, (ys, us, states) = _periods(
+        stepper, wiring.system, y, initial.u, sample, control_state, schedule, switches
     )
-    first = y, saved[1][0, 0], control_state
-    join = lambda first, rest: jnp.concatenate(
-        [first[None], rest.reshape(periods * rows, *first.shape)]
-    )
-    ys, us, control_states = jax.tree.map(join, first, saved)
-    trajectory = dataclasses.replace(
-        jax.vmap(wiring.unpack)(ts, ys, us), control_state=control_states
-    )
-    return trajectory, march.status, march.t
+    # Within a period, the controller still has the state from before its sample.
+    by_row = lambda first, later: jnp.concatenate([first[None], later])[np.arange(len(ts)) // rows]
+    ys = jnp.vstack([y, ys.reshape(periods * rows, len(y))])
+    us = us[np.maximum(np.arange(len(ts)) - 1, 0) // rows]
+    trajectory = jax.vmap(wiring.unpack)(ts, ys, us)
+    trajectory.control_state = jax.tree.map(by_row, control_state, states)
+    return Outcome(trajectory, status, reached)
 
 
-def _scan(f: Callable, carry: PyTree, xs: Array, progress: bool) -> tuple[PyTree, PyTree]:
-    bar = ProgressBar(len(xs))
+def held(
+    stepper: Stepper, system: System, t: Scalar, y: StateVector, us: Array, dt: Scalar
+) -> Float[Array, "steps state"]:
+    """The state after each of the inputs `us` has been held for `dt`."""
+    schedule = _Schedule(t + dt * jnp.arange(len(us)), dt[None], us)
+    sample = lambda t, y, memory, u: (u, memory)
+    return _periods(stepper, system, y, us[0], sample, None, schedule, Switches())[2][0][:, 0]
+
+
+class _Schedule(NamedTuple):
+    starts: Float[Array, " periods"]
+    offsets: Float[Array, " rows"]  # of the saved rows, from the start of their period
+    given: PyTree  # with a leading axis over the periods
+
+
+def _periods(
+    stepper: Stepper,
+    system: System,
+    y: StateVector,
+    u: Input,
+    sample: Callable,
+    memory: PyTree,
+    schedule: _Schedule,
+    switches: Switches,
+) -> tuple[Array, Scalar, tuple[Array, Array, PyTree]]:
+    """`sample(t, y, memory, given)` gives a period's input, like `u`, and the next memory.
+
+    The result is the status, the time reached, and each period's states, input and memory.
+    """
+
+    def rollout(y: StateVector, memory: PyTree, schedule: _Schedule) -> tuple:
+        equations: Any = stepper.equations(system, schedule.starts[0], y, u)
+
+        def period(carry: tuple, item: tuple[Scalar, PyTree]) -> tuple:
+            (march, memory, reached), (start, given) = carry, item
+            held, memory = call_fused(sample, (start, march.y, memory, given), {})
+            now, running = dataclasses.replace(equations, start=start, held=held), march.status
+            fresh: Any = stepper.restart(now, march)
+            march, ys = stepper.advance(now, fresh, schedule.offsets, duration, switches.check)
+            reached = choose(running == Status.RUNNING, frozen(start + march.t), reached)
+            return (march, memory, reached), (ys, held, memory)
+
+        duration = schedule.offsets[-1]
+        first = stepper.start(equations, y), memory, frozen(schedule.starts[0])
+        items = schedule.starts, schedule.given
+        (march, _, reached), saved = _scan(period, first, items, switches.progress)
+        return march.status, reached, saved
+
+    listen_for_interrupts()
+    if len(schedule.starts) * len(schedule.offsets) > _ROWS or not stepper.fits_in_a_kernel:
+        return rollout(y, memory, schedule)
+    return call_fused(rollout, (y, memory, schedule), {}, check=switches.check)
+
+
+def _scan(f: Callable, carry: PyTree, xs: PyTree, progress: bool) -> tuple[PyTree, PyTree]:
+    count = len(jax.tree.leaves(xs)[0])
+    bar = ProgressBar(count)
 
     def step(carry: PyTree, item: tuple) -> tuple[PyTree, PyTree]:
         result = f(carry, item[1])
@@ -104,4 +179,4 @@ def _scan(f: Callable, carry: PyTree, xs: Array, progress: bool) -> tuple[PyTree
             bar.finish(item[0])
         return result
 
-    return jax.lax.scan(step, carry, (jnp.arange(len(xs)), xs))
+    return jax.lax.scan(step, carry, (jnp.arange(count), xs))

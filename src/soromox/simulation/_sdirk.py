@@ -1,179 +1,268 @@
 """One step of the stiff solver.
 
-Each stage is solved by Newton's method, with one matrix for the whole step, and is differentiated
-by the implicit function theorem.
+A step of length h from y = [q, v, z] has five stages. Their unknowns xᵢ = [v̇ᵢ, żᵢ] give the states
+
+    vᵢ = v + h Σ aᵢⱼ v̇ⱼ,    qᵢ = q + h Σ aᵢⱼ vⱼ,    zᵢ = z + h Σ aᵢⱼ żⱼ,
+
+and each makes the residual at its own state vanish. Newton's method finds them one after another.
+It factorises its matrix in every iteration. The mass matrix of a slender rod is nearly singular, in
+directions that turn as the rod bends, so one from another stage can make the iteration diverge.
 """
 
-import functools
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._forces import Unknowns
+from soromox.mechanics._model import Linearization, StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.simulation._equations import Equations, StateVector, Unknowns
-from soromox.simulation._tableau import GAMMA, tableau
+from soromox.native._trees import frozen
+from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._scale import Scale, norm, rounding
+from soromox.simulation._tableau import GAMMA, STAGES, tableau
 
-__all__ = ["Step", "interpolate", "norm", "step"]
+__all__ = ["NewtonGoal", "Stage", "Stages", "Step", "interpolate", "shift", "solve_step", "survey"]
 
-_MAX_ITERATIONS = 12
+Stages = Float[Array, "5 unknowns"]
+
+_MAX_ITERATIONS = 10
+_REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
+_NEGLIGIBLE = 1e-4  # of the error that a stage may have
+_SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
+
+
+class Stage(NamedTuple):
+    """One row of the tableau, for a step."""
+
+    index: Int[Array, ""]  # type: ignore[assignment]
+    t: Scalar
+    fraction: Scalar  # of the step
+    once: Float[Array, "5"]  # its row of a
+    twice: Float[Array, "5"]  # its row of a²
+    predict: Float[Array, "6"]
+
+    @staticmethod
+    def all(equations: Equations, t: Scalar, h: Scalar) -> "Stage":
+        """Stacked. The last stays just short of the step's end, where an input may jump."""
+        method, index = tableau(), np.arange(STAGES, dtype=np.int32)
+        times = t + method.c * h - (index == STAGES - 1) * equations.nudge(t + h, h)
+        return Stage(index, times, method.c, method.a, method.a @ method.a, method.predict)  # type: ignore[arg-type]
+
+    def state(self, y: StateVector, h: Scalar, stages: Stages) -> StateVector:
+        """At this stage. It is linear in y and the stages together, so it also serves tangents."""
+        n = len(y) - stages.shape[1]
+        q = y[:n] + h * (self.fraction * y[n : 2 * n] + h * (self.twice @ stages[:, :n]))
+        return jnp.concatenate([q, y[n:] + h * (self.once @ stages)])
+
+    def guess(self, before: Unknowns, stages: Stages) -> Unknowns:
+        """From the unknowns at the step's start, and at the stages before this one."""
+        return self.predict[0] * before + self.predict[1:] @ stages
+
+    def put(self, x: Unknowns, stages: Stages) -> Stages:
+        return jnp.where(self.index == np.arange(STAGES)[:, None], x, stages)
+
+
+def shift(x: Unknowns, lead: Scalar, n: int) -> StateVector:
+    """What a stage's own unknowns add to its state, with `lead` = γh."""
+    return jnp.concatenate([lead**2 * x[:n], lead * x])
 
 
 class Step(NamedTuple):
-    y: StateVector
-    x: Unknowns  # at its end
-    error: StateVector
-    polynomial: Float[Array, "4 state"]  # for `interpolate`
-    converged: Bool[Array, ""]
+    """Its results are linear in y and the stages together, so a step of tangents is a `Step`."""
 
+    y: StateVector  # at its start
+    h: Scalar
+    stages: Stages
 
-def norm(x: Array) -> Scalar:
-    return jnp.sqrt(jnp.sum(x * x))
+    def end(self) -> StateVector:
+        return self.y + self.h * _mean_rate(self.y, self.h, self.stages, tableau().b)
+
+    def error(self) -> StateVector:
+        """The difference from the embedded method."""
+        return self.h * _mean_rate(self.y, self.h, self.stages, tableau().error)
+
+    def unseen_error(self, before: Unknowns) -> Unknowns:
+        """In [v, z], if a force changed abruptly before the first stage, where `error` is blind.
+
+        `before` are the unknowns at the step's start.
+        """
+        return GAMMA * self.h * (tableau().start @ self.stages - before)
 
 
 def interpolate(
-    y_end: StateVector, polynomial: Float[Array, "4 state"], theta: Scalar
-) -> StateVector:
-    """The state at the fraction θ of a step."""
-    return y_end + jnp.stack([theta**k - 1 for k in (1, 2, 3, 4)]) @ polynomial
+    end: StateVector, h: Scalar, stages: Stages, theta: Scalar
+) -> tuple[StateVector, StateVector]:
+    """The state and its rate at the fraction θ of the step that led to `end`."""
+    method, n = tableau(), len(end) - stages.shape[1]
+    start = end.at[n:].add(-h * (method.b @ stages))  # of which only v is right, and is needed
+    weights = jnp.stack([theta**k - 1 for k in (1, 2, 3, 4)]) @ method.dense
+    slopes = jnp.stack([k * theta ** (k - 1) for k in (1, 2, 3, 4)]) @ method.dense
+    return end + h * _mean_rate(start, h, stages, weights), _mean_rate(start, h, stages, slopes)
 
 
-def step(
-    equations: Equations, t: Scalar, y: StateVector, h: Scalar, guess: Unknowns, weights: Unknowns
-) -> Step:
-    """From t to t + h. A stage is solved once `norm(weights × error in [q, z])` is under 1."""
-    n, gh, method = equations.n, GAMMA * h, tableau()
-    frozen = jax.lax.stop_gradient
-    fixed = jax.tree.map(lambda x: frozen(x) if eqx.is_array(x) else x, equations)
-    # The last stage stays just short of the step's end, where an input may jump.
-    times = (
-        t
-        + method.c * h
-        - (np.arange(5) == 4) * (1e-9 * h + 4 * jnp.finfo(y.dtype).eps * jnp.abs(t + h))
-    )
-    halfway = y.at[:n].add(h / 2 * y[n : 2 * n])
-    factors = fixed.factorize(frozen(times[3]), frozen(halfway), frozen(gh))
-    weights = frozen(
-        weights * jnp.concatenate([jnp.full(n, gh**2), jnp.full(len(weights) - n, gh)])
-    )
-    weights = fixed.sharpened(factors, weights)
-
-    def stage(carry: tuple, row: tuple) -> tuple:
-        rates, contraction, converged = carry
-        index, time, a, predict, influence = row
-        base = y + h * (a @ rates)
-        start = frozen(predict[0] * guess + predict[1:] @ rates[:, n:])
-        hints = _Hints(factors, start, influence * weights, contraction, converged)
-        x, contraction, converged = _solve_stage(_Stage(equations, time, base, gh), hints)
-        rates = jnp.where(
-            index == np.arange(5)[:, None], equations.implicit_rate(base, gh, x), rates
-        )
-        return (rates, frozen(contraction), converged), None
-
-    # What Newton's method leaves in a stage reaches the result in proportion to its weight.
-    influences = np.abs(method.b) / np.abs(method.b).max()
-    first = jnp.zeros((5, len(y)), y.dtype), jnp.ones((), y.dtype), fixed.allows(factors, h)
-    (rates, _, converged), _ = jax.lax.scan(
-        stage, first, (np.arange(5), times, method.a, method.predict, influences)
-    )
-    return Step(
-        y + h * (method.b @ rates),
-        rates[-1, n:],
-        h * (method.error @ rates),
-        h * (method.dense @ rates),
-        converged,
-    )
+def _mean_rate(y: StateVector, h: Scalar, stages: Stages, weights: Array | np.ndarray) -> Array:
+    """Σ wᵢ ẏᵢ."""
+    n = len(y) - stages.shape[1]
+    velocity = weights.sum() * y[n : 2 * n] + h * ((weights @ tableau().a) @ stages[:, :n])
+    return jnp.concatenate([velocity, weights @ stages])
 
 
-class _Stage(NamedTuple):
+def survey(equations: Equations, t: Scalar, y: StateVector, h: Scalar) -> Survey:
+    (equations, t, y, h), n = frozen((equations, t, y, h)), equations.n
+    return equations.survey(t + h / 2, y.at[:n].add(h / 2 * y[n : 2 * n]), GAMMA * h)
+
+
+class NewtonGoal(NamedTuple):
+    # What the iteration leaves adds up over the steps, so this is relative to one step's motion.
+    tolerance: Scalar | float
+    # The factor by which it must shrink any error. Finite differences of a step are that accurate.
+    reduction: Scalar | float = 1.0
+
+
+def solve_step(
+    equations: Equations,
+    t: Scalar,
+    y: StateVector,
+    h: Scalar,
+    guess: Unknowns,
+    scale: Scale,
+    goal: NewtonGoal,
+    surveyed: Survey,
+) -> tuple[Step, Bool[Array, ""], Bool[Array, ""]]:
+    """The step from t, whether it was found, and whether the body touches something in it."""
+    # An error in a stage reaches the result in proportion to the stage's weight.
+    influences = np.abs(tableau().b) / np.abs(tableau().b).max()
+
+    def solve_stage(carry: tuple, row: tuple[Stage, Scalar]) -> tuple:
+        (stages, contraction, found), (stage, influence) = carry, row
+        problem = _Problem(equations, stage.t, stage.state(y, h, stages), GAMMA * h, surveyed)
+        accuracy = _Accuracy(scale, y, stage.fraction, *goal, influence)
+        hints = _Hints(stage.guess(guess, stages), contraction, found, accuracy)
+        x, (contraction, found, touches) = _solve_stage(problem, frozen(hints))
+        return (stage.put(x, stages), frozen(contraction), found), touches
+
+    none = jnp.zeros((STAGES, len(guess)), y.dtype)
+    first = none, jnp.ones((), y.dtype), h <= surveyed.longest_step
+    rows = Stage.all(equations, t, h), influences
+    touches: Array
+    (stages, _, found), touches = jax.lax.scan(solve_stage, first, rows)
+    return Step(y, h, stages), found, jnp.any(touches)
+
+
+class _Problem(NamedTuple):
+    """The equations of one stage."""
+
     equations: Equations
     t: Scalar
-    base: StateVector
-    gh: Scalar
+    base: StateVector  # its state if its own unknowns were zero
+    lead: Scalar
+    survey: Survey
 
-    def residual(self, x: Unknowns) -> Unknowns:
-        return self.equations.residual(self.t, self.base, self.gh, x)
+    def state(self, x: Unknowns) -> StateVector:
+        return self.base + shift(x, self.lead, self.equations.n)
+
+    def linearize(self, x: Unknowns) -> Linearization:
+        return self.equations.linearize(self.t, self.state(x), x, self.lead, self.survey)
+
+
+class _Accuracy(NamedTuple):
+    """How well a stage has to be solved."""
+
+    scale: Scale
+    start: StateVector  # of the step
+    fraction: Scalar
+    tolerance: Scalar | float
+    reduction: Scalar | float
+    influence: Scalar
+
+    def excess(self, change: StateVector, y: StateVector, linear_speed: Scalar) -> Scalar:
+        """The size of a change to the stage's state y, over what may be left as an error."""
+        scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
+        motion = scale.distance(y[:n] - self.start[:n]) / self.fraction
+        floor = eps * (scale.distance(y[:n]) + scale.displacement)
+        metres = self.tolerance * jnp.maximum(motion, 1e-3 * scale.displacement) + floor
+        in_states = norm(change[2 * n :] / scale.state_sizes()) / (self.tolerance + eps)
+        # In a short step, an error that moves nothing can still turn friction round.
+        speed = _SPEED_SHARE * linear_speed + eps * scale.distance(y[n : 2 * n])
+        return jnp.maximum(
+            self.influence * (scale.distance(change[:n]) / metres + in_states),
+            scale.distance(change[n : 2 * n]) / speed,
+        )
 
 
 class _Hints(NamedTuple):
     """What helps to find a stage but does not change it."""
 
-    factors: PyTree
-    start: Unknowns
-    weights: Unknowns
-    contraction: Scalar  # in the last stage: the error left by a correction, over that correction
-    hopeful: Bool[Array, ""]  # false once a stage of this step has failed
+    guess: Unknowns
+    contraction: Scalar  # in the stage before: the error that a correction left, over its size
+    wanted: Bool[Array, ""]  # false once an earlier stage has failed
+    accuracy: _Accuracy
+
+
+class _Iterate(NamedTuple):
+    x: Unknowns
+    size: Scalar  # of the last correction
+    contraction: Scalar
+    count: Int[Array, ""]  # type: ignore[assignment]
+    solved: Bool[Array, ""]
+    touches: Bool[Array, ""]
+    going: Bool[Array, ""]
 
 
 @eqx.filter_custom_jvp
-def _solve_stage(problem: _Stage, hints: _Hints) -> tuple[Unknowns, Scalar, Bool[Array, ""]]:
+def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
+    """The unknowns; and the contraction, whether they were found, and whether the body touches.
+
+    The stopping rule is that of Hairer and Wanner, section IV.8.
+    """
     equations = problem.equations
-    # Stiff forces can switch on between two stages, so the last rate says less about the next.
-    optimism = 0.05 if equations.is_stiff else 1e-3
+    # Where a force can switch on between two stages, one contraction says little about the next.
+    least_contraction = 1e-3 if equations.is_smooth else 0.005
 
-    def iterate(state: tuple) -> tuple:
-        x, last, contraction, count, _, _ = state
-        correction = equations.solve(hints.factors, problem.residual(x))
-        size = norm(hints.weights * correction)
-        ratio = size / last
-        contraction = jnp.where(
-            count > 0, jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0), contraction
-        )
-        solved = size * jnp.maximum(contraction, optimism) <= 1
-        going = (
-            ~solved
-            & jnp.isfinite(size)
-            & ((count < 2) | (ratio < 0.9))
-            & (count + 1 < _MAX_ITERATIONS)
-        )
-        return x - correction, size, contraction, count + 1, solved, going
+    # A vibration that is not excited has no error to see, but a loosely solved stage would let it
+    # grow out of rounding. So the iteration must also reduce errors as such, the more so the less
+    # the dampers take from a vibration within a step.
+    damped = hints.accuracy.scale.body.retardation / problem.lead
+    reduction = jnp.minimum(jnp.clip(0.01 * damped, *_REDUCTIONS), hints.accuracy.reduction)
 
-    first = (
-        hints.start,
-        jnp.ones_like(hints.contraction),
-        hints.contraction,
-        0,
-        jnp.array(False),
-        hints.hopeful,
-    )
-    x, _, contraction, _, solved, _ = jax.lax.while_loop(lambda state: state[-1], iterate, first)
-    return x, contraction, solved
+    def iterate(old: _Iterate) -> _Iterate:
+        residual, matrix, linear_speed = problem.linearize(old.x)
+        correction = equations.solve(matrix, residual)
+        x, change = old.x - correction, shift(correction, problem.lead, equations.n)
+        size = hints.accuracy.excess(change, problem.state(x), linear_speed)
+        ratio = size / old.size
+        measured = jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0)
+        contraction = jnp.where(old.count > 0, measured, old.contraction)
+        solved = size * jnp.maximum(contraction, least_contraction) <= 1
+        solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE)
+        improves = jnp.isfinite(size) & ((old.count < 2) | (ratio < 0.9))
+        going = ~solved & improves & (old.count + 1 < _MAX_ITERATIONS)
+        return _Iterate(x, size, contraction, old.count + 1, solved, linear_speed < np.inf, going)
+
+    one, zero = jnp.ones_like(hints.contraction), jnp.zeros((), np.int32)
+    no = jnp.array(False)
+    first = _Iterate(hints.guess, one, hints.contraction, zero, no, no, hints.wanted)
+    last = jax.lax.while_loop(lambda iterate: iterate.going, iterate, first)
+    return last.x, (last.contraction, last.solved, last.touches)
 
 
 @_solve_stage.def_jvp
 def _solve_stage_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """By the implicit function theorem, with a dense solve that JAX can differentiate again.
+
+    This serves higher derivatives and Diffrax's controllers. `_tangent` and `_adjoint` are faster.
+    """
     problem, hints = primals
-    equations, solution = problem.equations, _solve_stage(problem, hints)
-    x = solution[0]
-    _, change = eqx.filter_jvp(lambda problem: problem.residual(x), (problem,), tangents[:1])
-    slope = lambda dx: jax.jvp(problem.residual, (x,), (dx,))[1]
-
-    def refine(transposed: bool, product: PyTree, b: Unknowns) -> Unknowns:
-        """The same iteration as Newton's, on the exact linear equations."""
-
-        def iterate(state: tuple) -> tuple:
-            dx, count, _ = state
-            correction = equations.solve(hints.factors, b - product(dx), transposed)
-            settled = norm(hints.weights * correction) <= precision * norm(hints.weights * dx)
-            return (
-                dx + correction,
-                count + 1,
-                hints.hopeful & ~settled & (count < 2 * _MAX_ITERATIONS),
-            )
-
-        precision = max(1e-7, 100 * jnp.finfo(b.dtype).eps)
-        return jax.lax.while_loop(
-            lambda state: state[-1],
-            iterate,
-            (equations.solve(hints.factors, b, transposed), 0, solution[2]),
-        )[0]
-
+    x, facts = _solve_stage(problem, hints)
+    solved, none = facts[1], (None,) * len(facts)
+    at = jnp.where(solved, x, 0.0)  # what a rejected step leaves must not spoil reverse mode
+    problem = problem._replace(base=jnp.where(solved, problem.base, hints.accuracy.start))
+    _, change = eqx.filter_jvp(lambda p: p.linearize(at).residual, (problem,), tangents[:1])
     if change is None:
-        return solution, (None, None, None)
-    dx = jax.lax.custom_linear_solve(
-        slope, -change, functools.partial(refine, False), functools.partial(refine, True)
-    )
-    return solution, (dx, None, None)
+        return (x, facts), (None, none)
+    slope = jax.jacfwd(lambda x: problem.linearize(x).residual)(at)
+    return (x, facts), (-jnp.linalg.solve(slope, change), none)

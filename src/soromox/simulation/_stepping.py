@@ -1,202 +1,236 @@
 """The stiff solver's step control.
 
 The loop is our own, not Diffrax's, so that a whole rollout is one kernel, a batch of them runs on
-SIMD lanes, and both modes of differentiation work with the same arguments.
+SIMD lanes, and the derivatives can choose their own steps.
 """
 
+import dataclasses
 import enum
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import fuse, fuse_with_reverse
-from soromox.simulation._equations import Equations, StateVector, Unknowns
-from soromox.simulation._sdirk import interpolate, norm, step
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
+from soromox.native._trees import choose, frozen
+from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._errors import Before, error_norm, growth, impact_error, roughness
+from soromox.simulation._scale import Scale
+from soromox.simulation._sdirk import NewtonGoal, Stages, Step, interpolate, solve_step, survey
+from soromox.simulation._tableau import STAGES
 
-__all__ = ["DEFAULT_TOLERANCE", "Scale", "Status", "StiffStepper"]
+__all__ = [
+    "DEFAULT_TOLERANCE",
+    "Control",
+    "Leg",
+    "March",
+    "Status",
+    "Trial",
+]
 
 DEFAULT_TOLERANCE = 1e-4
+_CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
+_ROUGH_GUIDE = 0.3  # the error, relative to the motion, up to which a step tells the motion's size
+_CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _NEWTON_SHARE = 0.003  # of the error that a step may make
-_CHECKPOINTS = 16  # between two saved times, in reverse mode
+_ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 
 
 class Status(enum.IntEnum):
     RUNNING = 0
     DIVERGED = 1
     OUT_OF_STEPS = 2
+    UNSORTED = 3  # the saved times are
 
 
-class Scale(NamedTuple):
-    """The size of the motion so far, to which errors are relative.
+class March(NamedTuple):
+    """A rollout in progress.
 
-    That of q is a displacement of the body. A plain norm of [q, v] would chase shear waves that
-    move nothing. Each first-order state has a size of its own.
+    Its clock is set back at each saved row, so that short steps keep their digits late in a run.
     """
 
-    reach: Coordinates
-    length: Scalar
-    origin: Coordinates
-    displacement: Scalar
-    states: Float[Array, " z"]
-
-    @staticmethod
-    def at(equations: Equations, y: StateVector) -> "Scale":
-        (reach, length), n = equations.measures(y), equations.n
-        return jax.lax.stop_gradient(
-            Scale(reach, length, y[:n], 1e-6 * length, jnp.abs(y[2 * n :]))
-        )
-
-    def including(self, y: StateVector) -> "Scale":
-        n = len(self.reach)
-        moved = jnp.minimum(norm(self.reach * (y[:n] - self.origin)), self.length)
-        states = jnp.maximum(self.states, jnp.abs(y[2 * n :]))
-        return self._replace(displacement=jnp.maximum(self.displacement, moved), states=states)
-
-    def weights(self, y: StateVector, tolerance: Scalar) -> Unknowns:
-        """For errors in [q, z], such that a `norm` of 1 is the tolerance, or else rounding."""
-        rounding = 50 * jnp.finfo(y.dtype).eps
-        metres = tolerance * self.displacement + rounding * (
-            norm(self.reach * y[: len(self.reach)]) + self.displacement
-        )
-        sizes = self.states + 1e-3 * jnp.max(self.states, initial=1e-3)
-        return jnp.concatenate([self.reach * (1 / metres), 1 / ((tolerance + rounding) * sizes)])
-
-
-class _March(NamedTuple):
-    start: Scalar
-    elapsed: Scalar  # since `start`
+    origin: Scalar
+    elapsed: Scalar
     y: StateVector
-    x: Unknowns
+    stages: Stages  # of the last step
+    last: Scalar  # the last step's length
+    continues: Bool[Array, ""]  # whether its last stage still holds: false after a known jump
     proposal: Scalar  # for the next step
-    last: Scalar  # the last step's size
-    polynomial: Float[Array, "4 state"]
     scale: Scale
-    steps: Int[Array, ""]
+    steps: Int[Array, ""]  # those accepted since the clock was set back
+    attempts: Int[Array, ""]
     status: Int[Array, ""]
 
     @property
     def t(self) -> Scalar:
-        return self.start + self.elapsed
+        return self.origin + self.elapsed
+
+    def from_now(self) -> "March":
+        zero = jnp.zeros_like
+        return self._replace(origin=self.t, elapsed=zero(self.elapsed), steps=zero(self.steps))
 
 
-class StiffStepper(eqx.Module):
-    """Steps land on the multiples of `spacing` and on `jumps`.
+class Leg(NamedTuple):
+    """The way to a saved row, on the clock of a march."""
 
-    Between those they follow the tolerance if `adaptive`, and otherwise shrink only where Newton's
-    method fails.
+    target: Scalar
+    goal: Scalar  # the time that counts as arriving
+    bound: Scalar  # which no step passes
+
+    def is_reached_by(self, march: March) -> Bool[Array, ""]:
+        return march.elapsed >= self.goal
+
+    def is_ahead_of(self, march: March) -> Bool[Array, ""]:
+        return (march.elapsed < self.goal) & (march.status == Status.RUNNING)
+
+
+class Trial(NamedTuple):
+    """A step that may yet be rejected."""
+
+    step: Step
+    survey: Survey
+    continues: Bool[Array, ""]  # whether it starts smoothly from the step before
+    elapsed: Scalar  # at its end
+    ends_at_jump: Bool[Array, ""]
+    solved: Bool[Array, ""]
+    scale: Scale  # with its end included
+    excess: Scalar  # its error over the tolerance
+
+    @property
+    def is_accepted(self) -> Bool[Array, ""]:
+        return self.solved & (self.excess <= 1)
+
+
+class Control(eqx.Module):
+    """Steps land on the multiples of `spacing` and on `jumps`, which are absolute times.
+
+    If `adaptive`, they follow the tolerance between those, and land on the saved times too.
+    Otherwise they shrink only where Newton's method fails, and in impacts.
     """
 
     spacing: Scalar
     jumps: Float[Array, " jumps"]
     tolerance: Scalar
     max_steps: ArrayLike
-    adaptive: ArrayLike
+    adaptive: bool = eqx.field(static=True)
+    is_differentiated: bool = eqx.field(static=True, default=False)
 
-    def start(self, equations: Equations, t: Scalar, y: StateVector) -> _March:
-        zero, none = jnp.zeros((), y.dtype), jnp.zeros((), jnp.int32)
-        scale, polynomial = Scale.at(equations, y), jnp.zeros((4, len(y)), y.dtype)
-        return _March(
-            t,
-            zero,
-            y,
-            jnp.zeros_like(y[equations.n :]),
-            zero + self.spacing,
-            zero + 1,
-            polynomial,
-            scale,
-            none,
-            none,
+    def for_derivatives(self) -> "Control":
+        return dataclasses.replace(self, is_differentiated=True)
+
+    def start(self, equations: Equations, y: StateVector) -> March:
+        zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
+        stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
+        proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
+        return March(
+            zero, zero, y, stages, zero + 1, jnp.array(False), proposal, scale, none, none, none
         )
 
-    def restart(self, march: _March, t: Scalar) -> _March:
-        return march._replace(start=t, elapsed=jnp.zeros_like(t))
+    def leg(self, equations: Equations, march: March, t: Scalar, end: Scalar) -> Leg:
+        """To the row at t, of a rollout that stops at `end`."""
+        t, end = frozen((t, end))
+        target = t - march.origin
+        if self.adaptive:
+            return Leg(target, target - 2 * jnp.finfo(t.dtype).eps * jnp.abs(t), target)
+        return Leg(target, target - self.slack(equations, t), end - march.origin)
 
-    def advance(
-        self, equations: Equations, march: _March, ts: Float[Array, " times"], end: Scalar
-    ) -> tuple[_March, Float[Array, "times state"]]:
-        """The states at `ts`, which are NaN from a failure on. No step passes `end`."""
-        return _advance_natively(self, equations, march, ts, end)
+    def slack(self, equations: Equations, t: Scalar) -> Scalar:
+        """Near t, times that differ by less are the same."""
+        resolution = 4 * jnp.finfo(t.dtype).eps * (jnp.abs(equations.start) + jnp.abs(t))
+        return frozen(jnp.minimum(resolution, self.spacing / 4))
 
+    def try_step(self, equations: Equations, march: March, leg: Leg) -> Trial:
+        control, old = frozen(self), frozen(march)
+        stop, is_jump = control._next_stop(frozen(equations), old, leg)
+        pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
+        h, y = (stop - old.elapsed) / pieces, equations.rewrap(march.y)
+        elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
+        tolerance = old.scale.tightened(control.tolerance) if self.adaptive else control.tolerance
+        surveyed, goal = survey(equations, old.t, y, h), NewtonGoal(_NEWTON_SHARE * tolerance)
+        if not self.adaptive:
+            goal = goal._replace(reduction=_CONSTANT_STEP_REDUCTION * tolerance)
+        elif not (equations.is_smooth or self.is_differentiated):
+            goal = NewtonGoal(_ROUGH_NEWTON_SHARE * tolerance)
+        guess = old.stages[-1]
+        step, found, touches = solve_step(equations, old.t, y, h, guess, old.scale, goal, surveyed)
+        end = frozen(step).end()
+        solved = found & jnp.all(jnp.isfinite(end))
+        scale, excess = old.scale.including(jnp.where(solved, end, old.y)), jnp.zeros_like(h)
+        continues = old.continues
+        if self.adaptive:
+            continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
+            before, weights = Before(guess, continues), scale.weights(old.y, tolerance)
+            # Contact wipes out an error in the velocities sooner than the body itself would.
+            lead_times = scale.lead_times(h, jnp.where(touches, _CONTACT_MEMORY, 1.0))
+            excess = error_norm(frozen(step), before, weights, lead_times)
+            if self.is_differentiated and not equations.is_smooth:
+                rough = roughness(frozen(step), before, scale, control.tolerance)
+                excess = jnp.maximum(excess, rough)
+        elif not equations.is_smooth:
+            error = impact_error(frozen(step), Before(guess, continues), scale)
+            excess = jnp.where(touches, error, 0.0)
+        at_jump = is_jump & (pieces == 1)
+        return Trial(step, surveyed, continues, elapsed, at_jump, solved, scale, excess)
 
-def _advance(
-    stepper: StiffStepper,
-    equations: Equations,
-    march: _March,
-    ts: Array,
-    end: Scalar,
-    reverse: bool = False,
-) -> tuple[_March, Array]:
-    """In `reverse`, the loops keep checkpoints, from which reverse mode can take them again."""
-    loop: Callable = jax.lax.while_loop
-    if reverse:
-        loop = functools.partial(eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS)
-    duration = jax.lax.stop_gradient(end - march.start)
+    def judge(self, march: March, trial: Trial, leg: Leg) -> tuple[March, Bool[Array, ""]]:
+        """The march after the trial, and whether that was accepted."""
+        step, accepted = trial.step, trial.is_accepted
+        factor = jnp.where(trial.solved, growth(trial.excess), 0.3)
+        # A step that a stop has cut short is no reason to shorten the next one.
+        proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, march.proposal, 0.0))
+        moved = march._replace(
+            elapsed=trial.elapsed,
+            y=step.end(),
+            stages=step.stages,
+            last=step.h,
+            continues=~trial.ends_at_jump,
+            steps=march.steps + 1,
+        )
+        # A step that was only too inaccurate tells how large the motion is about to become.
+        is_rough_guide = (
+            self.adaptive & trial.solved & (trial.excess * self.tolerance < _ROUGH_GUIDE)
+        )
+        anticipated = choose(is_rough_guide, trial.scale, march.scale)
+        shortest = 4 * jnp.finfo(proposal.dtype).eps * (march.elapsed + 1e-3 * leg.target)
+        exhausted = march.attempts + 1 >= self.max_steps
+        status = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.RUNNING)
+        status = jnp.where(~accepted & ~(proposal > shortest), Status.DIVERGED, status)
+        return choose(accepted, moved, march)._replace(
+            proposal=frozen(proposal),
+            scale=choose(accepted, trial.scale.after_step(step.h), anticipated),
+            attempts=march.attempts + 1,
+            status=status.astype(np.int32),
+        ), accepted
 
-    def reach(march: _March, t: Scalar) -> tuple[_March, StateVector]:
-        target = t - march.start
-        short = lambda m: m.elapsed < target - _slack(m.start, target)
-        going = lambda m: short(m) & (m.status == Status.RUNNING)
-        march = loop(going, lambda m: _attempt(stepper, equations, m, duration), march)
-        y = interpolate(march.y, march.polynomial, 1 + (target - march.elapsed) / march.last)
-        return march, jnp.where(short(march), jnp.nan, y)
+    def travel(
+        self, equations: Equations, march: March, leg: Leg, loop: Callable = jax.lax.while_loop
+    ) -> March:
+        """To the end of the leg, or to a failure."""
+        attempt = lambda march: self.judge(march, self.try_step(equations, march, leg), leg)[0]
+        return loop(leg.is_ahead_of, attempt, march)
 
-    return jax.lax.scan(jax.checkpoint(reach) if reverse else reach, march, ts)
+    def fraction(self, march: March, leg: Leg) -> Scalar:
+        """Of the last step, at which the row lies."""
+        if self.adaptive:
+            return jnp.ones_like(march.last)
+        return frozen(1 + (leg.target - march.elapsed) / march.last)
 
+    def row(self, march: March, leg: Leg) -> tuple[StateVector, StateVector]:
+        """The state at the end of a leg, and its rate. They are NaN if it was not reached."""
+        found = interpolate(march.y, march.last, march.stages, self.fraction(march, leg))
+        return jax.tree.map(lambda x: jnp.where(leg.is_reached_by(march), x, np.nan), found)
 
-_advance_natively = fuse_with_reverse(_advance, functools.partial(_advance, reverse=True))
-
-
-def _slack(start: Scalar, elapsed: Scalar) -> Scalar:
-    """Times that differ by less are the same."""
-    return 4 * jnp.finfo(elapsed.dtype).eps * (jnp.abs(start) + jnp.abs(elapsed))
-
-
-@fuse
-def _attempt(
-    stepper: StiffStepper, equations: Equations, march: _March, duration: Scalar
-) -> _March:
-    """Try one step, and propose the next."""
-    frozen = jax.lax.stop_gradient
-    stepper, old, n = frozen(stepper), frozen(march), equations.n
-    slack = _slack(old.start, old.elapsed + jnp.minimum(stepper.spacing, duration))
-    events = jnp.append(stepper.jumps - old.start, duration)
-    event = jnp.min(jnp.where(events > old.elapsed + slack, events, duration))
-    mark = (jnp.floor((old.elapsed + slack) / stepper.spacing) + 1) * stepper.spacing
-    stop = jnp.where(mark < event - slack, mark, event)
-    pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
-    h = (stop - old.elapsed) / pieces
-
-    # What Newton's method leaves adds up over the steps, so it is relative to this step's motion.
-    ahead = old.y + h * equations.implicit_rate(old.y, h / 2, old.x)
-    pace = jnp.clip(norm(old.scale.reach * (ahead - old.y)[:n]) / old.scale.displacement, 1e-3, 1)
-    weights = old.scale.weights(old.y, _NEWTON_SHARE * stepper.tolerance * pace)
-    result = step(equations, march.t, march.y, h, old.x, weights)
-
-    y, error = frozen(result.y), frozen(result.error)
-    solved = result.converged & jnp.all(jnp.isfinite(y))
-    scale = old.scale.including(jnp.where(solved, y, old.y))
-    excess = norm(
-        scale.weights(old.y, stepper.tolerance) * jnp.concatenate([error[:n], error[2 * n :]])
-    )
-    excess = jnp.where(stepper.adaptive, excess, 0.0)
-    accepted = solved & (excess <= 1)
-    growth = jnp.where(solved, jnp.clip(0.9 * jax.lax.rsqrt(jnp.sqrt(excess)), 0.2, 4.0), 0.3)
-    # A step that a stop has cut short is no reason to shorten the next one.
-    proposal = jnp.where(growth >= 4, jnp.maximum(h * growth, old.proposal), h * growth)
-
-    elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
-    moved = march._replace(
-        elapsed=elapsed, y=result.y, x=frozen(result.x), last=h, polynomial=result.polynomial
-    )
-    march = jax.tree.map(lambda new, kept: jnp.where(accepted, new, kept), moved, march)
-    status = jnp.where(old.steps + 1 >= stepper.max_steps, Status.OUT_OF_STEPS, Status.RUNNING)
-    stuck = ~accepted & ~(proposal > 2 * _slack(old.start, old.elapsed) + 1e-15 * duration)
-    status = jnp.where(stuck, Status.DIVERGED, status).astype(jnp.int32)
-    return march._replace(proposal=proposal, scale=scale, steps=old.steps + 1, status=status)
+    def _next_stop(self, equations: Equations, march: March, leg: Leg) -> tuple[Scalar, Array]:
+        """The time that the next steps must land on, and whether it is one of the `jumps`."""
+        slack = self.slack(equations, march.t + jnp.minimum(self.spacing, leg.bound))
+        jumps = self.jumps - equations.start - march.origin
+        between = (jumps > march.elapsed + slack) & (jumps < leg.bound - slack)
+        event = jnp.min(jnp.append(jnp.where(between, jumps, np.inf), leg.bound))
+        mark = (jnp.floor((march.t + slack) / self.spacing) + 1) * self.spacing - march.origin
+        stop = jnp.where((mark > march.elapsed) & (mark < event - slack), mark, event)
+        return stop, jnp.any(jnp.abs(jumps - stop) <= slack)

@@ -1,7 +1,5 @@
 """How inputs, controllers, loads and an environment are connected to a system."""
 
-import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +7,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import PyTree
 
 from soromox._checks import as_shaped
+from soromox.mechanics._forces import Instant, Loading, StateForce, States, placed
+from soromox.mechanics._model import Model, StateVector
+from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import Closure
-from soromox.simulation._equations import Equations, Linearized, StateVector
+from soromox.simulation._equations import Input
+from soromox.simulation._feedback import Environment, Feedback
 from soromox.simulation._state import SystemState
 
 __all__ = ["Wiring", "rate_of"]
-
-Input = Float[Array, " channels"]
 
 
 class Wiring(eqx.Module):
@@ -29,10 +28,11 @@ class Wiring(eqx.Module):
     `controller` add.
     """
 
-    system: Any
+    # (further forces, the number of their states) -> the model of the system and its loads.
+    plant: Callable[[tuple[StateForce, ...], int], Model]
+    num_dofs: int = eqx.field(static=True)
     initial: SystemState
-    tau_ext: Array | None
-    loads: tuple
+    outside: tuple[StateForce, ...]
     environment: Callable | None
     schedule: Callable | None = None
     controller: Callable | None = None
@@ -44,14 +44,9 @@ class Wiring(eqx.Module):
         own, control_state, environment_state = ravel_pytree(self._parts())[1](y)
         return SystemState(t, own, u, control_state, environment_state)
 
-    def drive(self, t: Scalar, y: StateVector, u: Input) -> tuple[SystemState, PyTree]:
-        """The state with the total input, and the rate of the controller's state."""
-        state, rate = self.unpack(t, y, u), None
-        if self.schedule is not None:
-            u += self.checked_input("u(t)", self.schedule(t))
-        if self.controller is not None:
-            u, rate = self.feedback(self.controller, state)
-        return dataclasses.replace(state, u=u), rate
+    def total_input(self, t: Scalar, y: StateVector) -> Input:
+        state = self.unpack(t, y, self._scheduled(t, self.initial.u))
+        return state.u if self.controller is None else self.feedback(self.controller, state)[0]
 
     def feedback(self, controller: Callable, state: SystemState) -> tuple[Input, PyTree]:
         u, rate = _pair("controller", controller(state))
@@ -60,58 +55,46 @@ class Wiring(eqx.Module):
         )
 
     def checked_input(self, name: str, u: Any) -> Input:
-        return as_shaped(name, u, (self.system.num_actuators,), "one entry per actuator channel")
+        return as_shaped(name, u, self.initial.u.shape, "one entry per actuator channel")
 
-    def equations(self) -> Equations:
-        robot = self.system if self.system._has_chain else None
-        knows_slope = lambda load: robot is not None and hasattr(load, "_linearize")
-        others = tuple(load for load in self.loads if not knows_slope(load))
-        stiff_load = any(getattr(load, "_is_stiff", True) for load in others)
-        reacts = self.controller is not None or self.environment is not None
-        y = self.pack()
-        is_stiff = (
-            robot is None or robot._is_stiff or stiff_load or reacts or len(y) > 2 * robot.num_dofs
-        )
-        return Equations(
-            robot,
-            Closure(functools.partial(self._applied, others), self.initial.t, y, self.initial.u),
-            self.initial.u,
-            is_stiff,
-            tuple(self._linearized(load) for load in self.loads if knows_slope(load)),
-        )
+    def system(self, t: Scalar, held: Input) -> tuple[Model, Input]:
+        """The model, and its input before feedback."""
+        outside, extra = self.outside, len(self.pack()) - len(self.initial.y)
+        if self.environment is not None:
+            outside += (Environment(lambda state, now: self._surroundings(state, now)),)
+        model = self.plant(outside, extra)
+        if self.controller is not None:
+            driven = tuple(force for force in model.forces if isinstance(force, StateForce))
+            others = [force for force in model.forces if not isinstance(force, StateForce)]
+            first_state = len(self.initial.y) - 2 * model.chain.num_dofs
+            feedback = Feedback(lambda state, now: self._control(state, now), first_state, driven)
+            model = Model(model.chain, (*others, feedback))
+        return model, self._scheduled(t, held)
 
-    def _linearized(self, load: Any) -> Linearized:
-        t, q = self.initial.t, self.initial.y[: self.system.num_dofs]
-        force, slope = (functools.partial(f, self.system) for f in (load, load._linearize))
-        return Linearized(Closure(force, t, q, q), Closure(slope, t, q, q, t))
+    def _scheduled(self, t: Scalar, u: Input) -> Input:
+        return u if self.schedule is None else u + self.checked_input("u(t)", self.schedule(t))
 
     def _parts(self) -> tuple:
         return self.initial.y, self.initial.control_state, self.initial.environment_state
 
-    def _applied(self, loads: tuple, t: Scalar, y: StateVector, u: Input) -> tuple[Array, Array]:
-        system, n = self.system, self.system.num_dofs
-        state, control_rate = self.drive(t, y, u)
-        forces, environment_rate = [] if self.tau_ext is None else [self.tau_ext], None
-        if self.environment is not None:
-            tau, environment_rate = _pair("environment_model", self.environment(state))
-            forces += [] if tau is None else [as_shaped("environment_model(state)[0]", tau, (n,))]
-        q, qd, z = state.y[:n], state.y[n : 2 * n], state.y[2 * n :]
-        forces += [
-            as_shaped("load(robot, t, q, qd)", load(system, t, q, qd), (n,)) for load in loads
-        ]
-        external = sum(forces, jnp.zeros(n))
-        if system._has_chain:
-            force, rate = system._applied(q, qd, z, state.u)
-            force += external
-        else:
-            rate = system.forward_dynamics(t, state.y, (state.u, external))
-            force, rate = (
-                jnp.zeros(0),
-                as_shaped("forward_dynamics(t, y, ...)", rate, state.y.shape),
-            )
-        control_rate = rate_of("control_state", state.control_state, control_rate)
-        environment_rate = rate_of("environment_state", state.environment_state, environment_rate)
-        return force, ravel_pytree((rate, control_rate, environment_rate))[0]
+    def _seen(self, state: State, now: Instant) -> SystemState:
+        """The state as the user's functions take it."""
+        return self.unpack(now.t, jnp.concatenate([state.q, state.qd, now.z]), now.u)
+
+    def _control(self, state: State, now: Instant) -> tuple[Input, States]:
+        assert self.controller is not None
+        u, rate = self.feedback(self.controller, self._seen(state, now))
+        return u, ravel_pytree((u[:0], rate))[0]
+
+    def _surroundings(self, state: State, now: Instant) -> Loading:
+        assert self.environment is not None
+        seen = self._seen(state, now)
+        force, rate = _pair("environment_model", self.environment(seen))
+        if force is not None:
+            force = as_shaped("environment_model(state)[0]", force, (self.num_dofs,))
+        rate = rate_of("environment_state", seen.environment_state, rate)
+        rate = ravel_pytree((now.z[:0], rate))[0]
+        return Loading(force, rate=placed(rate, len(now.z) - len(rate), len(now.z)))
 
 
 def rate_of(name: str, state: PyTree, rate: PyTree) -> PyTree:

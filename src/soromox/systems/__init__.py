@@ -2,6 +2,7 @@
 
 from soromox import _compat
 from soromox.simulation import EnvironmentState, SystemState
+from soromox.systems._discrete import DiscreteModel
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot import SoftRobot
@@ -58,6 +59,7 @@ __all__ = [
     "BaseSoftRobotParams",
     "BaseSystemParams",
     "CrossSectionGeometry",
+    "DiscreteModel",
     "DynamicalSystem",
     "EnvironmentState",
     "GVSJointStructure",

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
@@ -14,12 +13,23 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from soromox import _checks
 from soromox.environment._loads import as_loads
+from soromox.mechanics._forces import StateForce
+from soromox.mechanics._model import Model
+from soromox.native._interrupts import listen_for_interrupts
 from soromox.simulation import _rollouts
-from soromox.simulation._options import choose_stepper, finite, sampling, save_times
+from soromox.simulation._options import (
+    SAMPLED_TOLERANCE,
+    choose_stepper,
+    finite,
+    sampling,
+    save_times,
+)
 from soromox.simulation._reporting import raise_on_failure
 from soromox.simulation._state import SystemState
 from soromox.simulation._wiring import Wiring
-from soromox.systems._methods import bind
+from soromox.systems._discrete import DiscreteModel
+from soromox.systems._methods import bind_methods
+from soromox.systems._models import ConstantForce, bodiless_model
 
 __all__ = ["DynamicalSystem"]
 
@@ -36,18 +46,23 @@ class DynamicalSystem(eqx.Module):
     def forward_dynamics(
         self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
     ) -> Array:
-        """ẏ. Rollouts pass `actuation_args = (u, tau_ext)`."""
+        """ẏ, in the shape of `y`. Rollouts pass `actuation_args = (u, tau_ext)`."""
 
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(robot.method)` needs one.
         return id(self)
 
     if not TYPE_CHECKING:
+        __getattribute__ = bind_methods
 
-        def __getattribute__(self, name: str) -> Any:
-            value = object.__getattribute__(self, name)
-            is_method = type(value) is MethodType and value.__self__ is self and name[:2] != "__"
-            return bind(value.__func__, self) if is_method else value
+    def discretize(
+        self, dt: ArrayLike, *, substeps: int = 1, loads: Sequence[Callable] | Callable = ()
+    ) -> DiscreteModel:
+        """The system in discrete time, with `step`, `rollout` and `linearize`.
+
+        The input is held for `dt`, which the solver crosses in `substeps` constant steps.
+        """
+        return DiscreteModel(self, dt, substeps=substeps, loads=loads)
 
     def rollout_to(
         self,
@@ -157,10 +172,14 @@ class DynamicalSystem(eqx.Module):
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         periods, rows = sampling(duration, control_dt, save_dt, _row_size(wiring))
+        if solver_dt is not None and all(
+            x is None for x in (solver, stepsize_controller, tolerance)
+        ):
+            tolerance = SAMPLED_TOLERANCE
         stepper = choose_stepper(
             duration, save_dt, solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
         )
-        progress, throw = _switches(progress, throw)
+        switches = _switches(progress, throw)
         control = _function("controller", controller), wiring.initial.control_state
         outcome = _rollouts.sampled(
             _without_control_state(wiring),
@@ -169,14 +188,19 @@ class DynamicalSystem(eqx.Module):
             float(save_dt),
             periods,
             rows,
-            progress,
+            switches,
         )
-        return _finish(outcome, throw)
+        return _finish(outcome, switches.throw)
+
+    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
+        """With further forces, whose states follow the system's own."""
+        return bodiless_model(self, loads, outside, extra_states)
 
     def _wire(
         self, state: SystemState, tau_ext: Any, environment: Any, loads: Any, u: Any = None
     ) -> Wiring:
         _checks.check_type("initial_state", state, SystemState)
+        listen_for_interrupts()
         schedule = u if callable(u) else None
         if schedule is not None or (u is None and state.u is None):
             u = np.zeros(self.num_actuators)
@@ -192,13 +216,15 @@ class DynamicalSystem(eqx.Module):
             _finite_tree("initial_state.control_state", state.control_state),
             _finite_tree("initial_state.environment_state", state.environment_state),
         )
+        outside: tuple[StateForce, ...] = ()
+        if tau_ext is not None:
+            meaning = "one entry per coordinate"
+            outside = (ConstantForce(finite("tau_ext", tau_ext, (self.num_dofs,), meaning)),)
         return Wiring(
-            self,
+            jax.tree_util.Partial(type(self)._model, self, as_loads(loads, self)),
+            self.num_dofs,
             initial,
-            None
-            if tau_ext is None
-            else finite("tau_ext", tau_ext, (self.num_dofs,), "one entry per coordinate"),
-            as_loads(loads, self),
+            outside,
             None if environment is None else _function("environment_model", environment),
             schedule,
         )
@@ -213,15 +239,16 @@ def _continuous(
     progress: bool,
     throw: bool,
 ) -> SystemState:
-    t0, (progress, throw) = wiring.initial.t, _switches(progress, throw)
+    t0, switches = wiring.initial.t, _switches(progress, throw)
     ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
     stepper = choose_stepper(duration, save_dt, *stepping)
-    return _finish(_rollouts.continuous(wiring, stepper, ts, progress), throw)
+    return _finish(_rollouts.continuous(wiring, stepper, ts, switches), switches.throw)
 
 
-def _switches(progress: Any, throw: Any) -> tuple[bool, bool]:
-    return _checks.as_switch("progress", progress), _checks.as_switch("throw", throw)
+def _switches(progress: Any, throw: Any) -> _rollouts.Switches:
+    progress, throw = _checks.as_switch("progress", progress), _checks.as_switch("throw", throw)
+    return _rollouts.Switches(progress, throw)
 
 
 def _finish(outcome: _rollouts.Outcome, throw: bool) -> SystemState:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from soromox._checks import as_argument, check_finite, check_shape
 from soromox._params import assemble
 from soromox.native._fuse import fuse
 
-__all__ = ["bind", "checked", "numerical"]
+__all__ = ["bind_methods", "checked", "numerical"]
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -36,7 +37,14 @@ _ARC_LENGTHS = {
 _OTHERS = ("actuation_matrix", "chi_tips", "g_tips", "pose", "xi", "xi_rods", "z")
 
 
-def bind(function: Callable, module: eqx.Module) -> Any:
+def bind_methods(module: eqx.Module, name: str) -> Any:
+    """A `__getattribute__` that does what Equinox's does, more quickly."""
+    value = object.__getattribute__(module, name)
+    is_method = type(value) is MethodType and value.__self__ is module and name[:2] != "__"
+    return _bind(value.__func__, module) if is_method else value
+
+
+def _bind(function: Callable, module: eqx.Module) -> Any:
     """Equinox's bound method, copied from a template: making one takes longer than most kernels."""
     template = _template(function)
     return assemble(type(template), **vars(template) | {"__self__": module})

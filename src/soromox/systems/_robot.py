@@ -11,15 +11,21 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox._checks import as_float, check_shape, check_type
 from soromox._params import copy_with
+from soromox.actuation._forces import PassiveForce
+from soromox.environment._loads import as_force
 from soromox.mechanics import _dynamics, _springs
-from soromox.mechanics._forward_dynamics import acceleration
+from soromox.mechanics._forces import StateForce
+from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._springs import Springs
+from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._loops import map_over
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._methods import numerical
+from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass
-from soromox.systems._robot_components import ActuatedRobot, Auxiliary, Channels
+from soromox.systems._robot_components import ActuatedRobot, Channels
 from soromox.systems._robot_text import robot_text
 
 __all__ = ["SoftRobot"]
@@ -87,7 +93,7 @@ class SoftRobot(ActuatedRobot):
     @numerical
     def inertia_matrix(self, q: Coordinates) -> Matrix:
         """M, payloads included."""
-        return _dynamics.mass_matrix(self._chain(), self._swept(q))
+        return _dynamics.mass_matrix(self._swept(q))
 
     @numerical
     def coriolis_matrix(self, q: Coordinates, qd: Coordinates) -> Matrix:
@@ -135,7 +141,7 @@ class SoftRobot(ActuatedRobot):
     @numerical
     def gravitational_energy(self, q: Coordinates) -> Scalar:
         """Zero at the world's origin."""
-        return _dynamics.gravitational_energy(self._chain(), self._swept(q))
+        return _dynamics.gravitational_energy(self._swept(q))
 
     @numerical
     def elastic_energy(self, q: Coordinates) -> Scalar:
@@ -168,29 +174,24 @@ class SoftRobot(ActuatedRobot):
     def _rates(
         self, y: ArrayLike, u: Channels | None = None, tau_ext: Coordinates | None = None
     ) -> Array:
-        chain, (q, qd, z) = self._chain(), self.split_state(y)
-        force, zd = self._applied(q, qd, z, jnp.zeros(self.num_actuators) if u is None else u)
-        force += (0.0 if tau_ext is None else tau_ext) - _springs.restoring_force(chain, q, qd)
-        return jnp.concatenate([qd, acceleration(chain, q, qd, force), zd])
+        outside = () if tau_ext is None else (ConstantForce(tau_ext),)
+        u = jnp.zeros(self.num_actuators) if u is None else u
+        return self._model((), outside, 0).vector_field(jnp.zeros(()), jnp.asarray(y), u)
 
-    def _applied(
-        self, q: Coordinates, qd: Coordinates, z: Auxiliary, u: Channels
-    ) -> tuple[Coordinates, Auxiliary]:
-        """Every force on the right-hand side but the chain's own springs and dampers, and ż."""
-        passive = sum((e._force(self, q, qd) for e in self.passive_elements), jnp.zeros_like(q))
-        if not self._num_auxiliary:  # a subclass may have an `actuation_force` of its own
-            return self.actuation_force(q, u, qd) - passive, jnp.zeros_like(z)
-        force, rate = self._actuation(q, qd, z, u)
-        return force - passive, rate
+    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
+        passive = (PassiveForce(self, element) for element in self.passive_elements)
+        own = Springs(), *self._drives(), *passive
+        return Model(self._chain(), (*own, *(as_force(load, self) for load in loads), *outside))
 
-    @property
-    def _is_stiff(self) -> bool:
-        """Whether the derivatives of `_applied` must reach the stiff solver's matrix."""
-        stiff_actuator = any(actuator._is_stiff for actuator in self.actuators)
-        return bool(stiff_actuator or self.passive_elements or self._num_auxiliary)
+    def _drives(self) -> tuple[StateForce, ...]:
+        """The forces that take the input and own the auxiliary states."""
+        overridden = type(self).actuation_force is not SoftRobot.actuation_force
+        if overridden and not self._num_auxiliary:
+            return (OwnActuation(self),)
+        return self._actuator_forces()
 
-    def _swept(self, q: Coordinates) -> list[_dynamics.Swept]:
-        return _dynamics.sweep(self._chain(), State.at_rest(q))
+    def _swept(self, q: Coordinates) -> Sweep:
+        return sweep(self._chain(), State.at_rest(q))
 
     def _inertial_force(
         self,
@@ -204,4 +205,4 @@ class SoftRobot(ActuatedRobot):
             self._chain(),
             State(q, *(jnp.zeros_like(q) if x is None else x for x in (qd, qdd))),
         )
-        return _dynamics.inverse_dynamics(chain, _dynamics.sweep(chain, state, gravity))
+        return _dynamics.inverse_dynamics(sweep(chain, state, gravity))

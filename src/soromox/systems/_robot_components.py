@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox._params import copy_with
+from soromox.actuation._forces import ActuatorForce
 from soromox.actuation.core import (
     Actuator,
     ActuatorMetadata,
@@ -18,6 +19,8 @@ from soromox.actuation.core import (
     PassiveElement,
     _as_result,
 )
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.systems._fields import as_integer
 from soromox.systems._methods import numerical
@@ -116,8 +119,10 @@ class ActuatedRobot(KinematicRobot):
         """τ_u = A(q) · efforts, with steady states unless `auxiliary_state` is given."""
         qd = jnp.zeros_like(q) if qd is None else qd
         if auxiliary_state is not None:
-            return self._actuation(q, qd, auxiliary_state, u)[0]
-        forces = (a._force(self, q, u[own], qd) for a, own in self._channels())
+            state, now = State(q, qd, 0 * q), Instant(jnp.zeros(()), u, auxiliary_state)
+            forces: list = [force.of_state(state, now).force for force in self._actuator_forces()]
+        else:
+            forces = [a._force(self, q, u[own], qd) for a, own in self._channels()]
         return sum(forces, jnp.zeros_like(q))
 
     @numerical
@@ -169,21 +174,12 @@ class ActuatedRobot(KinematicRobot):
     def _num_auxiliary(self) -> int:
         return sum(actuator._num_states for actuator in self.actuators)
 
-    @numerical
-    def _steady_auxiliary(self, q: Coordinates, u: Channels) -> Auxiliary:
-        """The auxiliary states of statics. Those of a family's own come last, and are zero."""
-        steady = [a._steady_state(self, q, u[own]) for a, own in self._channels()]
-        z = jnp.concatenate([jnp.zeros(0), *steady])
-        return jnp.pad(z, (0, self._num_auxiliary - len(z)))
-
-    def _actuation(
-        self, q: Coordinates, qd: Coordinates, z: Auxiliary, u: Channels
-    ) -> tuple[Coordinates, Auxiliary]:
-        """τ_u in the state z, and ż."""
-        parts = zip(self._channels(), self._states(z), strict=True)
-        results = [a._applied(self, q, u[own], qd, state) for (a, own), state in parts]
-        force = sum((force for force, _ in results), jnp.zeros_like(q))
-        return force, jnp.concatenate([z[:0], *(rate for _, rate in results)])
+    def _actuator_forces(self) -> tuple[ActuatorForce, ...]:
+        states = _slices(actuator._num_states for actuator in self.actuators)
+        return tuple(
+            ActuatorForce(self, actuator, channels.start, own.start)
+            for (actuator, channels), own in zip(self._channels(), states, strict=True)
+        )
 
     def _passive_sum(self, method: str, q: Coordinates, shape: tuple[int, ...]) -> Array:
         terms = (

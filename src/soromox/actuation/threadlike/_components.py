@@ -270,5 +270,8 @@ class ThreadlikeImpedance(Routed, PassiveElement):
         length, gradient = self._lengths_and_gradient(robot, q)
         return gradient @ (self._spring_tension(length) + self.params.damping * (qd @ gradient))
 
+    def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels]:
+        return self._lengths_and_gradient(robot, q)[1].T, self.params.stiffness, self.params.damping
+
     def _spring_tension(self, length: Channels) -> Channels:
         return self.params.stiffness * (length - self.params.rest_length)

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -216,10 +215,21 @@ class ThreadlikeTransmission(Routed, Transmission):
         if not self._num_states:
             return super()._applied(robot, q, qd, effort, state)
         p, routing = self.params, self.routing
-        lengthening = jax.jvp(lambda q: _paths.lengths(routing, robot, q), (q,), (qd,))[1]
-        sliding = jnp.sign(p.coordinate_scale) * lengthening
         force = _capstan.force(routing, robot, q, p.coordinate_scale * effort, p.friction * state)
-        return force, _capstan.dahl_rate(state, sliding, p.hysteresis_length)
+        return force, self._slip_rate(self.velocities(robot, q, qd), state)
+
+    def _moment_matrix_in(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
+        if not self._num_states:
+            return self.moment_matrix(robot, q)
+        scale, friction = self.params.coordinate_scale, self.params.friction * state
+        return _capstan.force(self.routing, robot, q, scale, friction, by_path=True)
+
+    def _slip_rate(self, velocity: Channels, state: States) -> States:
+        if not self._num_states:
+            return state
+        scale = jnp.abs(self.params.coordinate_scale)
+        sliding = velocity / jnp.where(scale > 0, scale, 1.0)
+        return _capstan.dahl_rate(state, sliding, self.params.hysteresis_length)
 
 
 def transmission_params(

@@ -193,9 +193,10 @@ class GVS(Family):
             yield self._links(links, tuple(slots(i, 1) for i in links))
 
     def _joint(self, index: int, coordinates: tuple[int, ...]) -> Run:
-        screws, k = self.structure.segments[index].joint._screws, len(coordinates)
+        joint, k = self.structure.segments[index].joint, len(coordinates)
+        tumbles = joint.type in ("planar", "spherical", "free")
         return Run(
-            Joint(jnp.asarray(screws[None]), jnp.zeros((1, 3))),
+            Joint(jnp.asarray(joint._screws[None]), jnp.zeros((1, 3)), tumbles),
             Pose.shift(np.zeros((1, 3))),
             inertia=None,
             stiffness=self.params.joint_stiffness[index, None, :k, :k],

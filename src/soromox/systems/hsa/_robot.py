@@ -1,6 +1,6 @@
 """Planar robots of handed shearing auxetics: parallel rods that lengthen when twisted."""
 
-from typing import ClassVar
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax
@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox._checks import as_shaped
 from soromox.geometry import se2
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import Instant, Loading, StateForce, placed
 from soromox.mechanics._kinematics import Frame, frame_in
-from soromox.mechanics._shapes import gauss_legendre
+from soromox.mechanics._shapes import State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar
 from soromox.systems._family import Family, constant_strain_run, scatter, spatial
 from soromox.systems._fields import as_index, check_num_dofs, selection
@@ -212,9 +213,8 @@ class PlanarHSA(Family):
     def _num_auxiliary(self) -> int:
         return self.num_hysteresis + super()._num_auxiliary
 
-    @property
-    def _is_stiff(self) -> bool:
-        return self.structure.consider_underactuation or super()._is_stiff
+    def _drives(self) -> tuple[StateForce, ...]:
+        return (_Rods(self),)
 
     def _sizes(self, params: PlanarHSAParams) -> dict[str, int]:
         N, R = params.rod_offset.shape
@@ -249,9 +249,10 @@ class PlanarHSA(Family):
         displacement = p.hysteresis_basis.reshape(self.num_segments, 3, len(z)) @ z
         return jnp.matvec(_rods.matrix_on_backbone(p, _rods.stiffness(p)), displacement)
 
-    def _applied(
+    def _force_and_rate(
         self, q: Coordinates, qd: Coordinates, z: Array, u: Channels
     ) -> tuple[Array, Array]:
+        """Of the motors and the hysteresis."""
         p, force = self.params, self.actuation_force(q, u)
         if not self.num_hysteresis:
             return force, jnp.zeros_like(z)
@@ -284,3 +285,21 @@ class PlanarHSA(Family):
         preload, energy = self._spring(reference)
         first = Pose.shift(p.proximal_cap_length[0] * ALONG)
         return self._mounted(run, first=first, preload=preload[self._active], rest_energy=energy)
+
+
+@final
+class _Rods(StateForce):
+    robot: PlanarHSA
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return self.robot.structure.consider_underactuation or self.robot.num_hysteresis > 0
+
+    @property
+    def is_smooth(self) -> bool:
+        return True
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        z = now.z[: self.robot.num_hysteresis]
+        force, rate = self.robot._force_and_rate(state.q, state.qd, z, now.u)
+        return Loading(force, rate=placed(rate, 0, len(now.z)))

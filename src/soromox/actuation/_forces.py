@@ -1,0 +1,143 @@
+"""Actuators and passive elements as forces of a model."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.actuation._host import Channels, Coordinates, Host, States
+from soromox.actuation.core import Actuator, PassiveElement
+from soromox.mechanics._forces import (
+    Instant,
+    Linearized,
+    Loading,
+    LowRank,
+    Slope,
+    StateForce,
+    placed,
+)
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._trees import frozen
+
+__all__ = ["ActuatorForce", "PassiveForce"]
+
+_CHEAP_RANK = 24  # a slope of higher rank is found only once a step
+
+
+@final
+class ActuatorForce(StateForce):
+    """An actuator whose channels and states begin at these places in u and z.
+
+    A law that reads the work coordinates or has states gives a slope of low rank. Only an actuator
+    with geometry of the user's own needs a dense one.
+    """
+
+    robot: Host
+    actuator: Actuator
+    first_channel: int = eqx.field(static=True)
+    first_state: int = eqx.field(static=True)
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return self.actuator._has_own_geometry
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.has_dense_slope or self._rank)
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        u, z = self._own(now)
+        force, rate = self.actuator._applied(self.robot, state.q, u, state.qd, z)
+        return Loading(force, rate=placed(rate, self.first_state, len(now.z)))
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        slopes = self._slopes(sweep.state, now, lead) if self._rank <= _CHEAP_RANK else ()
+        return Linearized(self.apply(sweep, now), slopes)
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        slopes = self._slopes(sweep.state, now, lead) if self._rank > _CHEAP_RANK else ()
+        return slopes + super().costly_slopes(sweep, now, lead)
+
+    def steady_states(self, q: Coordinates, now: Instant) -> States | None:
+        if not self.actuator._num_states:
+            return None
+        steady = self.actuator._steady_state(self.robot, q, self._own(now)[0])
+        return placed(steady, self.first_state, len(now.z))
+
+    def _own(self, now: Instant) -> tuple[Channels, States]:
+        u, z = now.u[self.first_channel :], now.z[self.first_state :]
+        return u[: self.actuator.num_channels], z[: self.actuator._num_states]
+
+    @property
+    def _num_sensed(self) -> int:
+        """The work coordinates whose motion changes the efforts or the rates."""
+        law, slips = self.actuator.effort_model, self.actuator.transmission._num_states
+        senses = law.requires_coordinate or law.requires_velocity or slips
+        return self.actuator.num_channels if senses else 0
+
+    @property
+    def _rank(self) -> int:
+        return 0 if self.has_dense_slope else self._num_sensed + self.actuator._num_states
+
+    def _slopes(self, state: State, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        """Through the ports: the accelerations of the sensed coordinates, and the states' rates."""
+        if not self._rank:
+            return ()
+        robot, actuator, (q, qd, _), now = frozen((self.robot, self.actuator, state, now))
+        (u, z), sensed, size = self._own(now), self._num_sensed, len(q) + len(now.z)
+        transmission, law = actuator.transmission, actuator.effort_model._for(actuator)
+        split = len(z) - transmission._num_states
+        jacobian = actuator._coordinate_jacobian(robot, q) if sensed else jnp.zeros((0, len(q)))
+        y = actuator._feedback(robot, q, None)[0]
+
+        def respond(ports: Float[Array, " rank"]) -> tuple[Channels, States]:
+            ydd, states = ports[:sensed], z + lead * ports[sensed:]
+            yd = jacobian @ qd + lead * ydd
+            moved = None if y is None else y + lead**2 * ydd
+            effort, rate = law._respond(u, moved, yd, states[:split])
+            return effort, jnp.concatenate([rate, transmission._slip_rate(yd, states[split:])])
+
+        at_rest = jnp.zeros(self._rank)
+        effort_slopes, rate_slopes = jax.jacfwd(respond)(at_rest)
+        moments = lambda slip: transmission._moment_matrix_in(robot, q, slip)
+        A, by_slip = jax.jvp(moments, (z[split:],), (jnp.ones_like(z[split:]),))
+        force_slopes = A @ effort_slopes
+        if transmission._num_states:  # each channel's force depends on its own state alone
+            force_slopes += placed(lead * by_slip * respond(at_rest)[0], sensed + split, self._rank)
+        own_states = placed(jnp.eye(len(z)), len(q) + self.first_state, size)
+        left = -placed(force_slopes.T, 0, size) - rate_slopes.T @ own_states
+        right = jnp.vstack([placed(jacobian, 0, size), own_states])
+        return (LowRank(jnp.where(jnp.abs(left) < np.inf, left, 0.0), right),)
+
+
+@final
+class PassiveForce(StateForce):
+    """Built-in springs and dampers have a slope of low rank, and the user's own a dense one."""
+
+    robot: Host
+    element: PassiveElement
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return type(self.element)._impedance is PassiveElement._impedance
+
+    @property
+    def is_smooth(self) -> bool:
+        return True
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return Loading(-self.element._force(self.robot, state.q, state.qd))
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        robot, element, q = frozen((self.robot, self.element, sweep.state.q))
+        if (impedance := element._impedance(robot, q)) is None:
+            return Linearized(self.apply(sweep, now))
+        jacobian, stiffness, damping = impedance
+        right = placed(jacobian, 0, len(q) + len(now.z))
+        left = (lead**2 * stiffness + lead * damping)[:, None] * right
+        return Linearized(self.apply(sweep, now), (LowRank(left, right),))

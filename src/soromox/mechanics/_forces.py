@@ -1,0 +1,208 @@
+"""The one interface of all forces: springs, actuators, loads, contact and feedback.
+
+The equations of a model are r = 0, with the unknowns x = [q̈, ż] and the residual
+
+    r = [M q̈ + C q̇ + G − Σ force,  ż − Σ rate].
+
+Within a stage of the stiff solver, a change δx also changes q̇ and z by `lead` δx, and q by
+`lead`² δx. A force's *slope* is what it then adds to ∂r/∂x. Slopes only steer iterations whose
+residuals are checked, so they may leave out whatever is not stiff.
+"""
+
+import abc
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
+
+from soromox.mechanics._articulated import Block
+from soromox.mechanics._dynamics import Wrenches
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep, add
+from soromox.native._loops import map_over
+
+__all__ = [
+    "Blocks",
+    "Clearance",
+    "Dense",
+    "Force",
+    "Instant",
+    "Linearized",
+    "Loading",
+    "LowRank",
+    "Slope",
+    "StateForce",
+    "States",
+    "Unknowns",
+    "derivatives_by_unknowns",
+    "placed",
+    "stacked",
+    "total",
+]
+
+States = Float[Array, " z"]
+Unknowns = Float[Array, " unknowns"]
+
+
+class Instant(NamedTuple):
+    """All that a force may depend on beside the chain's motion."""
+
+    t: Scalar
+    u: Float[Array, " channels"]
+    z: States  # the first-order states of the whole model
+
+
+class Loading(NamedTuple):
+    """What a force does. A part that is None is zero.
+
+    A wrench w on a section of an element, whose Jacobian is J, has two parts: Jᵀ w in `force`, and
+    w itself in `wrenches`.
+    """
+
+    force: Coordinates | None = None
+    wrenches: Wrenches | None = None
+    rate: States | None = None
+
+
+class Blocks(NamedTuple):
+    """A slope that acts within elements, and so folds into the articulated-body recursion."""
+
+    runs: Sequence[Block]
+
+
+class LowRank(NamedTuple):
+    """The slope leftᵀ right. Unless it is `active`, it is zero and costs nothing."""
+
+    left: Float[Array, "rank unknowns"]
+    right: Float[Array, "rank unknowns"]
+    active: Bool[Array, ""] | None = None
+
+
+class Dense(NamedTuple):
+    """A slope without structure. Unless it is `active`, it is zero and costs nothing."""
+
+    columns: Float[Array, "unknowns unknowns"]  # row i is the derivative by unknown i
+    active: Bool[Array, ""] | None = None
+
+
+Slope = Blocks | LowRank | Dense
+
+
+class Linearized(NamedTuple):
+    loading: Loading
+    slopes: tuple[Slope, ...] = ()
+    linear_speed: ArrayLike = np.inf  # the change of speed [m/s] over which the slopes hold
+
+
+class Clearance(NamedTuple):
+    """How far [m], and for how long [s], the body may move without passing through something."""
+
+    distance: ArrayLike = np.inf
+    time: ArrayLike = np.inf
+
+
+class Force(eqx.Module):
+    """A force that is not stiff needs only `apply`."""
+
+    # If no force of a model reads `sweep.elements`, they may be left out.
+    reads_elements: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def apply(self, sweep: Sweep, now: Instant) -> Loading: ...
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        """The loading, and the slopes that are cheap enough for each of Newton's iterations."""
+        return Linearized(self.apply(sweep, now))
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        """The slopes that are found only once a step. They are never `Blocks`."""
+        return ()
+
+    def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
+        return Clearance()
+
+    def steady_states(self, q: Coordinates, now: Instant) -> States | None:
+        """Where its own states settle while the chain rests at q; zero for all others."""
+        return None
+
+    @property
+    def is_smooth(self) -> bool:
+        """False if it may have a kink, or turn round as abruptly as friction does."""
+        return True
+
+
+class StateForce(Force):
+    """A force that reads only q, q̇ and the instant. Its slope is dense, and comes from autodiff."""
+
+    @abc.abstractmethod
+    def of_state(self, state: State, now: Instant) -> Loading:
+        """The loading, without `wrenches`."""
+
+    @property
+    def has_dense_slope(self) -> bool:
+        """False if it gives a slope of its own, or needs none."""
+        return True
+
+    def apply(self, sweep: Sweep, now: Instant) -> Loading:
+        return self.of_state(sweep.state, now)
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        def resistance(state: State, now: Instant) -> Unknowns:
+            return -stacked(self.of_state(state, now), state, now)
+
+        if not self.has_dense_slope:
+            return ()
+        return (Dense(derivatives_by_unknowns(resistance, sweep.state, now, lead)),)
+
+    @property
+    def is_smooth(self) -> bool:
+        return not self.has_dense_slope
+
+
+def total(loadings: Iterable[Loading]) -> Loading:
+    """The sum."""
+
+    def plus(a: PyTree, b: PyTree) -> PyTree:
+        return b if a is None else a if b is None else add(a, b)
+
+    result = Loading()
+    for loading in loadings:
+        result = Loading(*map(plus, result, loading))
+    return result
+
+
+def stacked(loading: Loading, state: State, now: Instant) -> Unknowns:
+    """[force, rate]."""
+    force = jnp.zeros_like(state.q) if loading.force is None else loading.force
+    return jnp.concatenate([force, jnp.zeros_like(now.z) if loading.rate is None else loading.rate])
+
+
+def placed(values: Float[Array, "... part"], start: int, size: int) -> Float[Array, "... size"]:
+    """The values from `start` on, among zeros."""
+    padding = (start, size - start - values.shape[-1])
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [padding])
+
+
+def derivatives_by_unknowns(
+    f: Callable[[State, Instant], Array], state: State, now: Instant, lead: Scalar
+) -> Float[Array, "unknowns ..."]:
+    """Row i is the derivative of f by unknown i.
+
+    A kink such as |z|ⁿ at zero has no finite slope. Newton's method does without it.
+    """
+    n = len(state.q)
+
+    def moved(q: Coordinates, qd: Coordinates, z: States) -> Array:
+        return f(state._replace(q=q, qd=qd), now._replace(z=z))
+
+    def derivative(dx: Unknowns) -> Array:
+        changes = lead**2 * dx[:n], lead * dx[:n], lead * dx[n:]
+        change = jax.jvp(moved, (state.q, state.qd, now.z), changes)[1]
+        return jnp.where(jnp.isfinite(change), change, 0.0)
+
+    return map_over(derivative, jnp.eye(n + len(now.z)))

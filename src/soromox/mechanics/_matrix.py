@@ -1,0 +1,119 @@
+"""The matrix of Newton's method: the mass matrix plus the slopes of all forces, factorised.
+
+`Blocks` fold into the articulated-body recursion. Every other slope is a correction of the
+solution that the matrix gave without it.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox.mechanics import _articulated
+from soromox.mechanics._articulated import Block, Pivot
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import Blocks, Dense, LowRank, Slope, Unknowns
+from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import call_when
+from soromox.native._loops import map_over
+
+__all__ = ["Correction", "Matrix"]
+
+
+class Correction(NamedTuple):
+    """Takes A⁻¹ r to (A + leftᵀ right)⁻¹ r, by Woodbury's identity.
+
+    With Z = A⁻¹ leftᵀ, it is x ↦ x − Z (I + right Z)⁻¹ right x. A dense slope has right = I, and
+    this becomes x ↦ (I + Z)⁻¹ x.
+    """
+
+    responses: Float[Array, "rank unknowns"] | None  # Zᵀ; None for a dense slope
+    right: Float[Array, "rank unknowns"] | None
+    lu: Float[Array, "rank rank"]  # the factors of I + right Z
+    order: Int[Array, " rank"]  # of their rows
+    active: Bool[Array, ""] | None = None
+
+    def __call__(self, x: Unknowns) -> Unknowns:
+        def corrected(x: Unknowns) -> Unknowns:
+            b = x if self.right is None else self.right @ x
+            lower = solve_triangular(self.lu, b[self.order], lower=True, unit_diagonal=True)
+            solution = solve_triangular(self.lu, lower)
+            return solution if self.responses is None else x - solution @ self.responses
+
+        if self.active is None:
+            return corrected(x)
+        return jax.lax.cond(self.active, corrected, lambda x: x, x)
+
+
+class Matrix(NamedTuple):
+    """Without corrections, it is the identity on the first-order states."""
+
+    pivots: list[Pivot]
+    corrections: tuple[Correction, ...] = ()
+
+    @staticmethod
+    def of(sweep: Sweep, slopes: Sequence[Slope]) -> "Matrix":
+        by_run = zip(*(slope.runs for slope in slopes if isinstance(slope, Blocks)), strict=True)
+        blocks = [Block(*map(_sum, zip(*parts, strict=True))) for parts in by_run]
+        pivots = _articulated.factorize(sweep, blocks or None) if sweep.elements else []
+        return Matrix(pivots).plus(sweep.chain, slopes)
+
+    def plus(self, chain: Chain, slopes: Sequence[Slope]) -> "Matrix":
+        """With corrections for those of the slopes that are not `Blocks`."""
+        matrix = self
+        for slope in _merged(slopes):
+            corrections = (*matrix.corrections, matrix._correction(chain, slope))
+            matrix = matrix._replace(corrections=corrections)
+        return matrix
+
+    def solve(self, chain: Chain, r: Unknowns) -> Unknowns:
+        x, n = r, chain.num_dofs
+        if n:
+            x = jnp.concatenate([_articulated.solve(chain, self.pivots, r[:n]), r[n:]])
+        for correction in self.corrections:
+            x = correction(x)
+        return x
+
+    def _correction(self, chain: Chain, slope: LowRank | Dense) -> Correction:
+        def factorized(slope: LowRank | Dense) -> Correction:
+            if isinstance(slope, Dense):
+                responses = right = None
+                products = map_over(lambda column: self.solve(chain, column), slope.columns)
+            else:
+                right = slope.right
+                responses = map_over(lambda column: self.solve(chain, column), slope.left)
+                products = map_over(lambda response: right @ response, responses)
+            lu, _, order = jax.lax.linalg.lu(jnp.eye(len(products)) + products.T)
+            return Correction(responses, right, lu, order)
+
+        if slope.active is None:
+            return factorized(slope)
+        return call_when(slope.active, factorized, slope)._replace(active=slope.active)
+
+
+def _merged(slopes: Sequence[Slope]) -> list[LowRank | Dense]:
+    """With one dense slope at most. A rank near the number of unknowns saves nothing."""
+    low_rank, dense = [], []
+    for slope in slopes:
+        if isinstance(slope, Blocks):
+            continue
+        if isinstance(slope, Dense):
+            dense.append(slope)
+        elif slope.active is None and 2 * len(slope.left) > slope.left.shape[1]:
+            dense.append(Dense(map_over(lambda row, s=slope: row @ s.left, slope.right.T)))
+        elif len(slope.left):
+            low_rank.append(slope)
+    if not dense:
+        return [*low_rank]
+    flags = [slope.active for slope in dense]
+    active = None if any(flag is None for flag in flags) else jnp.any(jnp.array(flags))
+    return [*low_rank, Dense(functools.reduce(jnp.add, [s.columns for s in dense]), active)]
+
+
+def _sum(terms: Sequence[Array | None]) -> Array | None:
+    given = [term for term in terms if term is not None]
+    return functools.reduce(jnp.add, given) if given else None

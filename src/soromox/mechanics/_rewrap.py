@@ -1,0 +1,50 @@
+"""Keep the exponential coordinates of a tumbling joint away from their singularity at 2π."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._shapes import Joint
+from soromox.mechanics._spatial import Coordinates
+from soromox.native._trees import frozen
+
+__all__ = ["rewrapped"]
+
+Own = Float[Array, " k"]
+
+
+def rewrapped(
+    chain: Chain, q: Coordinates, qd: Coordinates, toward: Coordinates
+) -> tuple[Coordinates, Coordinates]:
+    """The same pose and motion, with a turn taken off each joint that then comes nearer `toward`.
+
+    Toward zero, those are the joints past half a turn. A joint with a spring keeps its turns, since
+    the spring counts them.
+    """
+
+    def tumbles(run: Run) -> bool:
+        return isinstance(run.shape, Joint) and run.shape.tumbles
+
+    def of_joint(joint: Run, q: Own, qd: Own, toward: Own) -> tuple[Own, Own]:
+        return jax.jvp(lambda q: _less_one_turn(joint, q, toward), (q,), (qd,))
+
+    if not any(map(tumbles, chain.runs)):
+        return q, qd
+    by_run = zip(chain.runs, *map(chain.split, (q, qd, toward)), strict=True)
+    parts = [jax.vmap(of_joint)(run, *own) if tumbles(run) else own[:2] for run, *own in by_run]
+    return chain.join([q for q, _ in parts]), chain.join([qd for _, qd in parts])
+
+
+def _less_one_turn(joint: Run, q: Own, toward: Own) -> Own:
+    """With ξ = (κ, ν), κ and the part of ν across κ are multiplied by 1 − 2π/|κ|."""
+    assert isinstance(joint.shape, Joint)
+    S = joint.shape.screws
+    kappa, nu = jnp.split(S @ q, 2)
+    beyond = kappa @ (kappa - S[:3] @ toward)  # over |κ|, how far κ lies beyond its goal
+    wraps = (beyond > np.pi * jnp.linalg.norm(frozen(kappa))) & jnp.all(joint.stiffness == 0)
+    square = jnp.where(wraps, kappa @ kappa, 1.0)
+    across = nu - kappa * (kappa @ nu / square)
+    turn = jnp.where(wraps, 2 * np.pi / jnp.sqrt(square), 0.0)
+    return q - turn * (jnp.concatenate([kappa, across]) @ S)

@@ -1,0 +1,29 @@
+"""Ctrl+C during a kernel.
+
+Python acts on a signal only between its own instructions. So the runtime counts the signals before
+it passes them on to Python, and a kernel leaves its while loops when that count has changed.
+"""
+
+import ctypes
+import signal
+
+from soromox.native import _runtime
+
+__all__ = ["listen_for_interrupts"]
+
+_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+    ("PyOS_setsig", ctypes.pythonapi)
+)
+
+
+def listen_for_interrupts() -> None:
+    """Until Python's handler is set anew. A program with a handler of its own is left alone."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        return
+    ours, current = _runtime.address_of("soromox_interrupt"), _get_handler(signal.SIGINT)
+    following = ctypes.c_void_p.from_address(_runtime.address_of("soromox_next_handler"))
+    # The values 0 and 1 are no functions. A later handler may call ours, so it is not wrapped.
+    if current not in (None, 1, ours) and following.value in (None, current):
+        following.value = current
+        _set_handler(signal.SIGINT, ours)

@@ -1,0 +1,120 @@
+"""A stack of vectors that a kernel changes in place, for loops of unknown length.
+
+Any other array that a loop changes is copied in each round. A stack may be carried by while loops
+only, and no older version of it may be read after a push. In a batch, members that have left a
+loop go on writing above the top of their stacks, where that does no harm.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array, Float, Int
+
+from soromox.native._graph import INDEX, Buffer, Graph, Ids
+from soromox.native._memory import allocate, dense, elements
+from soromox.native._operations import Unsupported
+
+__all__ = ["STACK_RULES", "Stack", "is_stack"]
+
+Row = Float[Array, " width"]
+
+
+class Stack(NamedTuple):
+    """The first `size` of the `rows` are in use. A push on a full stack overwrites its top."""
+
+    rows: Float[Array, "capacity width"]
+    size: Int[Array, ""]
+
+    @staticmethod
+    def empty(capacity: int, like: Row) -> "Stack":
+        (rows,) = _new_p.bind(shape=(capacity, len(like)), dtype=like.dtype)
+        return Stack(rows, jnp.zeros((), np.int32))
+
+    def push(self, row: Row) -> "Stack":
+        return Stack(*_push_p.bind(self.rows, self.size, row))
+
+    def top(self) -> Row:
+        """Anything, if the stack is empty."""
+        return _top_p.bind(self.rows, self.size)[0]
+
+
+def _primitive(name: str, function: Callable) -> Primitive:
+    """Everywhere but in a kernel, the primitive is just this function of arrays."""
+
+    def abstract(*avals: Any, **params: Any) -> list:
+        shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+        return jax.make_jaxpr(lambda *args: function(*args, **params))(*shapes).out_avals
+
+    def jvp(primals: list, tangents: list) -> tuple:
+        return jax.jvp(function, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+    def batch(args: list, axes: list) -> tuple:
+        results = jax.vmap(function, tuple(axes))(*args)
+        return results, [0] * len(results)
+
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(abstract)
+    mlir.register_lowering(primitive, mlir.lower_fun(function))
+    ad.primitive_jvps[primitive] = jvp
+    batching.primitive_batchers[primitive] = batch
+    return primitive
+
+
+_new_p = _primitive("stack_new", lambda shape, dtype: [jnp.zeros(shape, dtype)])
+_push_p = _primitive(
+    "stack_push",
+    lambda rows, size, row: [jax.lax.dynamic_update_index_in_dim(rows, row, size, 0), size + 1],
+)
+_top_p = _primitive(
+    "stack_top", lambda rows, size: [jax.lax.dynamic_index_in_dim(rows, size - 1, keepdims=False)]
+)
+
+
+def is_stack(g: Graph, ids: Ids) -> bool:
+    """In a graph, all the entries of a stack's rows are one node that stands for its memory."""
+    return ids.size > 0 and int(ids.flat[0]) in g.stacks
+
+
+def _new(g: Graph, *, shape: tuple, dtype: np.dtype) -> list[Ids]:
+    node = g.new("stack", (), dtype, g.root)
+    g.stacks[node] = None
+    return [np.broadcast_to(node, shape)]
+
+
+def _place(g: Graph, rows: Ids, index: int) -> tuple[int, int]:
+    """The stack's buffer, which has the lanes of its first user, and an index within it."""
+    if not is_stack(g, rows):
+        raise Unsupported("it transforms a stack")
+    limits = (g.constant(limit, INDEX) for limit in (0, len(rows) - 1))
+    index = g.apply("min", g.apply("max", g.convert(index, INDEX), next(limits)), next(limits))
+    node = int(rows.flat[0])
+    memory = g.stacks[node]
+    if memory is None:
+        memory = allocate(g, Buffer("input", rows.size), g.dtypes[node], g.regions[index])
+        g.stacks[node] = memory
+    if g.regions[memory].lanes != g.regions[index].lanes:
+        raise Unsupported("it shares a stack between a batch and a single member")
+    return memory, index
+
+
+def _push(g: Graph, rows: Ids, size: Ids, row: Ids) -> list[Ids]:
+    memory, index = _place(g, rows, int(size))
+    source, grown = dense(g, row), g.add(int(size), g.constant(1, g.dtype(int(size))))
+    node = g.new("push", (grown, memory, index, source), g.dtype(grown), g.innermost(index, source))
+    return [rows, np.array(node)]
+
+
+def _top(g: Graph, rows: Ids, size: Ids) -> list[Ids]:
+    place = _place(g, rows, g.sub(int(size), g.constant(1, g.dtype(int(size)))))
+    copy = allocate(g, Buffer("top", rows.shape[1], place), g.dtypes[place[0]], g.regions[place[1]])
+    return [elements(g, copy)]
+
+
+STACK_RULES: dict[str, Callable] = {"stack_new": _new, "stack_push": _push, "stack_top": _top}

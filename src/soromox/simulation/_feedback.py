@@ -1,0 +1,83 @@
+"""Controllers and environments, as forces of a model."""
+
+from collections.abc import Callable
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from soromox.mechanics._forces import (
+    Instant,
+    Linearized,
+    Loading,
+    LowRank,
+    Slope,
+    StateForce,
+    States,
+    derivatives_by_unknowns,
+    placed,
+    stacked,
+    total,
+)
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._loops import map_over
+
+__all__ = ["Environment", "Feedback"]
+
+
+@final
+class Environment(StateForce):
+    law: Callable[[State, Instant], Loading] = eqx.field(static=True)
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return self.law(state, now)
+
+
+@final
+class Feedback(StateForce):
+    """The `driven` forces, under the input of a controller that acts continuously.
+
+    `law` gives the total input and the rates of the controller's states, which lie in z from
+    `first_state` on. The slope passes through these few numbers, so its rank is low.
+    """
+
+    law: Callable[[State, Instant], tuple[Array, States]] = eqx.field(static=True)
+    first_state: int = eqx.field(static=True)
+    driven: tuple[StateForce, ...]
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return self._under(state, now, *self.law(state, now))
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        u, rate = self.law(sweep.state, now)
+        parts = [force.linearize(sweep, now._replace(u=u), lead) for force in self.driven]
+        loading = total([self._own(now, rate), *(part.loading for part in parts)])
+        return Linearized(loading, tuple(slope for part in parts for slope in part.slopes))
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        state, channels = sweep.state, len(now.u)
+        outputs_of = lambda state, now: jnp.concatenate(self.law(state, now))
+        outputs = outputs_of(state, now)
+
+        def resistance(outputs: Array) -> Array:
+            loading = self._under(state, now, outputs[:channels], outputs[channels:])
+            return -stacked(loading, state, now)
+
+        now_driven = now._replace(u=outputs[:channels])
+        slopes = [s for force in self.driven for s in force.costly_slopes(sweep, now_driven, lead)]
+        if len(outputs):
+            by_output = lambda change: jax.jvp(resistance, (outputs,), (change,))[1]
+            left = map_over(by_output, jnp.eye(len(outputs)))
+            slopes.append(LowRank(left, derivatives_by_unknowns(outputs_of, state, now, lead).T))
+        return tuple(slopes)
+
+    def _under(self, state: State, now: Instant, u: Array, rate: States) -> Loading:
+        driven = [force.of_state(state, now._replace(u=u)) for force in self.driven]
+        return total([self._own(now, rate), *driven])
+
+    def _own(self, now: Instant, rate: States) -> Loading:
+        return Loading(rate=placed(rate, self.first_state, len(now.z)))

@@ -1,0 +1,109 @@
+"""The exact derivatives of a few constant steps by the state and the input, as whole matrices.
+
+Each stage's equations are differentiated once and factorised once. All columns then pass through
+them side by side, on the SIMD lanes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float
+
+from soromox.mechanics import _dynamics
+from soromox.mechanics._forces import Instant, Unknowns, placed
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._sweep import sweep
+from soromox.native._loops import map_over
+from soromox.native._trees import choose
+from soromox.simulation._equations import Equations, Input, System
+from soromox.simulation._sdirk import Stage, Step
+from soromox.simulation._stepping import Control, March
+from soromox.simulation._tableau import GAMMA
+
+__all__ = ["linearize_steps"]
+
+Columns = Float[Array, "columns state"]  # row i is the derivative of a state by entry i of [y, u]
+
+
+class _Slopes(NamedTuple):
+    """Of a stage's residual. Each has a row for every entry by which it is differentiated."""
+
+    by_state: Float[Array, "state unknowns"]
+    by_input: Float[Array, "channels unknowns"]
+    lu: Float[Array, "unknowns unknowns"]  # the factors of the derivative by the unknowns
+    order: Array
+
+
+def linearize_steps(
+    control: Control, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
+) -> tuple[Float[Array, "state state"], Float[Array, "state channels"]]:
+    """Of the state after `duration`. Both are NaN if the steps fail."""
+    equations = Equations.of(system, t, y, u)
+    start = control.start(equations, y)
+    leg, seeds = control.leg(equations, start, duration, duration), np.eye(len(y) + len(u))
+    inputs = jnp.asarray(seeds[:, len(y) :])
+
+    def attempt(carry: tuple[March, Columns]) -> tuple[March, Columns]:
+        march, columns = carry
+        trial = control.try_step(equations, march, leg)
+        y, h, stages = trial.step
+
+        def slopes_of(row: tuple[Stage, Unknowns]) -> _Slopes:
+            stage, x = row
+            return _slopes(system, t + stage.t, stage.state(y, h, stages), u, x, GAMMA * h)
+
+        rows = Stage.all(equations, march.t, h)
+        slopes = jax.lax.map(slopes_of, (rows, stages))
+
+        def through_step(column: tuple[StateVector, Input]) -> StateVector:
+            dy = jax.jvp(equations.rewrap, (march.y,), (column[0],))[1]
+
+            def through_stage(changes: Array, row: tuple[Stage, _Slopes]) -> tuple[Array, None]:
+                stage, (by_state, by_input, lu, order) = row
+                b = stage.state(dy, h, changes) @ by_state + column[1] @ by_input
+                lower = solve_triangular(lu, b[order], lower=True, unit_diagonal=True)
+                return stage.put(-solve_triangular(lu, lower), changes), None
+
+            changes, _ = jax.lax.scan(through_stage, jnp.zeros_like(stages), (rows, slopes))
+            return Step(dy, h, changes).end()
+
+        following, accepted = control.judge(march, trial, leg)
+        return following, choose(accepted, map_over(through_step, (columns, inputs)), columns)
+
+    first = start, jnp.asarray(seeds[:, : len(y)])
+    march, columns = jax.lax.while_loop(lambda carry: leg.is_ahead_of(carry[0]), attempt, first)
+    matrix = jnp.where(march.elapsed < leg.goal, np.nan, columns.T)
+    return matrix[:, : len(y)], matrix[:, len(y) :]
+
+
+def _slopes(
+    system: System, t: Scalar, y: StateVector, u: Input, x: Unknowns, lead: Scalar
+) -> _Slopes:
+    model, _ = system(t, u)
+    (q, qd, z), n = model.split(y), model.chain.num_dofs
+
+    def residual(q: Array, others: Array) -> Unknowns:
+        qd, z, u = jnp.split(others, [n, len(x)])
+        return model.residual(State(q, qd, x[:n]), Instant(t, u, z), x[n:])
+
+    def derivatives(f: Callable, at: Array) -> Array:
+        if not len(at):
+            return jnp.zeros((0, len(x)))
+        return map_over(lambda change: jax.jvp(f, (at,), (change,))[1], jnp.eye(len(at)))
+
+    # Apart from those by q, the derivatives leave the poses alone, and are much cheaper.
+    others = jnp.concatenate([qd, z, u])
+    by_q = derivatives(lambda q: residual(q, others), q)
+    by_rest, by_input = jnp.split(derivatives(lambda v: residual(q, v), others), [len(x)])
+    direct = placed(jnp.eye(len(z)), n, len(x))
+    if n:
+        mass = _dynamics.mass_matrix(sweep(model.chain, State.at_rest(q)))
+        direct = jnp.vstack([placed(mass, 0, len(x)) + lead**2 * by_q, direct])
+    lu, _, order = jax.lax.linalg.lu((direct + lead * by_rest).T)
+    return _Slopes(jnp.vstack([by_q, by_rest]), by_input, lu, order)

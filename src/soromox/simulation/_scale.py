@@ -1,0 +1,118 @@
+"""How the solver measures errors: relative to the size of the motion so far."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from soromox.mechanics import _dynamics
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import States, Unknowns
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._springs import diagonals
+from soromox.mechanics._sweep import sweep
+
+__all__ = ["Body", "Scale", "body_of", "norm", "rounding"]
+
+_SHORTEST_MEMORY, _LONGEST_MEMORY = 0.01, 1.0  # [s]
+_FREE_STEPS = 300  # whose errors may pile up before the tolerance tightens
+_TIGHTEST = 3e-7  # to which it tightens
+
+
+def norm(x: Array) -> Scalar:
+    return jnp.sqrt(jnp.sum(x * x))
+
+
+def rounding(x: Array) -> float:
+    """The relative error that a computation in the precision of x cannot get under."""
+    return 50 * float(jnp.finfo(x.dtype).eps)
+
+
+class Body(NamedTuple):
+    """The sizes by which errors are measured."""
+
+    reach: Coordinates  # how far the body moves, RMS, per unit of each coordinate [m]
+    # The time [s] for which an error in each rate lasts before the springs or dampers stop it.
+    memory: Coordinates
+    decay_rate: Scalar  # [1/s] at which the dampers take the slowest vibration's energy away
+    retardation: Scalar  # the least ratio of damping to stiffness [s]
+    length: Scalar
+    mass: Scalar
+
+
+def body_of(chain: Chain, q: Coordinates) -> Body:
+    if not chain.runs:
+        return Body(q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
+    sizes = jnp.stack([jnp.sum(chain.segment_length), chain.total_mass()])
+    length, mass = jnp.where(sizes > 0, sizes, 1.0)
+    inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
+    stiffness, damping = diagonals(chain)
+    resistance = jnp.sqrt(jnp.abs(stiffness) * inertia) + jnp.abs(damping)
+    memory = jnp.where(resistance > 0, inertia / resistance, _LONGEST_MEMORY)
+    vibrates = (stiffness > 0) & (inertia > 0)
+    least = lambda ratios: jnp.min(jnp.append(jnp.where(vibrates, jnp.abs(ratios), np.inf), np.inf))
+    reach = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
+    return Body(reach, memory, least(damping / inertia), least(damping / stiffness), length, mass)
+
+
+class Scale(NamedTuple):
+    """The size of a change in q is the distance by which it moves the body.
+
+    A plain norm of the state would chase shear waves that move nothing. Each first-order state has
+    a size of its own.
+    """
+
+    body: Body
+    origin: Coordinates
+    displacement: Scalar  # the largest so far, from the origin
+    states: States  # the largest of each so far
+    age: Scalar  # the time since the start
+    lasting_steps: Scalar  # how many steps have left errors that the dampers have not yet removed
+
+    @staticmethod
+    def at(body: Body, y: StateVector) -> "Scale":
+        n, zero = len(body.reach), jnp.zeros((), y.dtype)
+        return Scale(body, y[:n], 1e-6 * body.length, jnp.abs(y[2 * n :]), zero, zero)
+
+    def including(self, y: StateVector) -> "Scale":
+        n = len(self.origin)
+        moved = jnp.minimum(self.distance(y[:n] - self.origin), self.body.length)
+        return self._replace(
+            displacement=jnp.maximum(self.displacement, moved),
+            states=jnp.maximum(self.states, jnp.abs(y[2 * n :])),
+        )
+
+    def after_step(self, h: Scalar) -> "Scale":
+        kept = 1 / (1 + h * self.body.decay_rate)
+        return self._replace(age=self.age + h, lasting_steps=kept * self.lasting_steps + 1)
+
+    def tightened(self, tolerance: Scalar) -> Scalar:
+        """The tolerance for the next step. Without damping, the errors of all steps pile up."""
+        share = _FREE_STEPS / (self.lasting_steps + 1)
+        return jnp.minimum(tolerance, jnp.maximum(share * tolerance, _TIGHTEST))
+
+    def distance(self, change: Coordinates) -> Scalar:
+        return norm(self.body.reach * change)
+
+    @property
+    def duration(self) -> Scalar:
+        """The time [s] over which errors in the rates have had an effect."""
+        return jnp.clip(self.age, _SHORTEST_MEMORY, _LONGEST_MEMORY)
+
+    def lead_times(self, h: Scalar, share: Scalar | float = 1.0) -> Coordinates:
+        """For how long an error in each rate goes on moving its coordinate."""
+        return jnp.maximum(share * jnp.minimum(self.body.memory, self.duration), h / 2)
+
+    def state_sizes(self) -> States:
+        """None of them is zero."""
+        return self.states + 1e-3 * jnp.max(self.states, initial=1e-3)
+
+    def weights(self, y: StateVector, tolerance: Scalar) -> Unknowns:
+        """For errors in [q, z], such that a `norm` of 1 is the tolerance, or else rounding."""
+        floor = rounding(y) * (self.distance(y[: len(self.origin)]) + self.displacement)
+        per_metre = 1 / (tolerance * self.displacement + floor)
+        per_state = 1 / ((tolerance + rounding(y)) * self.state_sizes())
+        return jnp.concatenate([self.body.reach * per_metre, per_state])

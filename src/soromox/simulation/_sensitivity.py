@@ -1,0 +1,85 @@
+"""What the two modes of differentiating a rollout share.
+
+Steps that resolve a motion need not resolve its derivative. A rod at rest takes long steps, though
+a change of its input would make it ring. So under error control a derivative has an error estimate
+of its own, and shortens the steps that fail it. With constant steps, it is the exact derivative of
+those steps.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from soromox.mechanics._forces import Unknowns
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
+from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._scale import Scale, rounding
+from soromox.simulation._stepping import Control, March
+from soromox.simulation._tableau import GAMMA
+
+__all__ = ["Accuracy", "Arguments", "Vary", "stage_residual"]
+
+_ERROR_FACTOR = 10.0  # on the tolerance, as the estimates are of an order below the steps
+_SOLVE_SHARE = 0.5  # of the tolerance, that a linear solve may leave under error control
+_EXACT_SHARE = 1e-4  # the same with constant steps
+
+
+class Arguments(NamedTuple):
+    """Of the function that advances a march through the saved times `ts`."""
+
+    control: Control
+    equations: Equations
+    march: March
+    ts: Float[Array, " times"]
+    end: Scalar
+
+
+Vary = Callable[[list], Arguments]  # from the arrays by which they are differentiated
+
+
+def stage_residual(vary: Vary, t: Scalar, h: Scalar, survey: Survey) -> Callable:
+    """(arrays, state, unknowns) -> (residual, Newton's matrix)."""
+
+    def residual(xs: list, y: StateVector, x: Unknowns) -> tuple:
+        return Arguments(*vary(xs)).equations.linearize(t, y, x, GAMMA * h, survey)[:2]
+
+    return residual
+
+
+class Accuracy(NamedTuple):
+    """That of a derivative. `scale` is the size of the whole motion."""
+
+    control: Control
+    scale: Scale
+
+    @property
+    def weights(self) -> Unknowns:
+        """For [q, z], such that the whole motion has a norm of about 1."""
+        per_metre = self.scale.body.reach / self.scale.displacement
+        return jnp.concatenate([per_metre, 1 / self.scale.state_sizes()])
+
+    @property
+    def tolerance(self) -> Scalar:
+        """For the error of a step, relative to the size of the derivative."""
+        return _ERROR_FACTOR * self.scale.tightened(self.control.tolerance) + 20 * rounding(
+            self.control.tolerance
+        )
+
+    @property
+    def solve_tolerance(self) -> Scalar:
+        share = _SOLVE_SHARE if self.control.adaptive else _EXACT_SHARE
+        tolerance = jnp.minimum(self.control.tolerance, 1e-4)
+        return jnp.maximum(share * tolerance, 1e-11) + 20 * rounding(tolerance)
+
+    def max_iterations(self, wanted: Array) -> Int[Array, ""]:
+        """Under error control, a shorter step is the quicker cure for a slow solve."""
+        return jnp.where(wanted, 12 if self.control.adaptive else 200, 0).astype(np.int32)
+
+    def stage_weights(self, h: Scalar) -> Unknowns:
+        """For the unknowns of a stage."""
+        n, weights = len(self.scale.origin), self.weights
+        return jnp.concatenate([GAMMA * h * weights[:n], weights[n:]])

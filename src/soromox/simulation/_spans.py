@@ -1,0 +1,70 @@
+"""What a differentiated rollout saves on its way forward."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from soromox.mechanics._forces import Unknowns
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
+from soromox.simulation._scale import Scale
+from soromox.simulation._sdirk import Stages
+from soromox.simulation._stepping import March
+
+__all__ = ["Row", "Span"]
+
+
+class Span(NamedTuple):
+    """Some steps, and all that is needed to take just the same ones again.
+
+    Near an impact the derivative changes so quickly with the state that other steps would not do.
+    """
+
+    # The march at its start. All are floats, so that a span is a row of a `Stack`.
+    origin: Scalar
+    elapsed: Scalar
+    y: StateVector
+    before: Unknowns
+    continues: Scalar
+    proposal: Scalar
+    scale: Scale  # without the parts that never change
+    # Where its steps lead, and what they obey.
+    end: Scalar
+    bound: Scalar
+    longest: Scalar
+    steps: Scalar
+    # Its last step.
+    h: Scalar
+    stages: Stages
+
+    @staticmethod
+    def between(start: March, end: March, bound: Scalar, longest: Scalar) -> "Span":
+        number = lambda x: x.astype(end.y.dtype)
+        clock = start.origin, start.elapsed
+        scale = start.scale._replace(body=None, origin=None)  # type: ignore[arg-type]
+        state = start.y, start.stages[-1], number(start.continues), start.proposal
+        course = end.elapsed, bound, longest, number(end.steps - start.steps)
+        return Span(*clock, *state, scale, *course, end.last, end.stages)
+
+    def start(self, scale: Scale) -> March:
+        """`scale` is that of any time in the same rollout."""
+        scale = self.scale._replace(body=scale.body, origin=scale.origin)
+        last_step = jnp.broadcast_to(self.before, self.stages.shape), self.h, self.continues > 0
+        counts = (jnp.zeros((), np.int32),) * 3
+        return March(self.origin, self.elapsed, self.y, *last_step, self.proposal, scale, *counts)
+
+    def shortened(self, longest: Scalar) -> "Span":
+        """This one step, to be taken as several."""
+        steps = jnp.maximum(jnp.ceil(self.h / longest), 2.0)
+        h = self.h / steps
+        return self._replace(proposal=h, bound=self.end, longest=h, steps=steps)
+
+
+class Row(NamedTuple):
+    """What the forward pass saves for each row."""
+
+    span: Span
+    end: StateVector  # of that span
+    fraction: Scalar  # of the last step, at which the row lies; NaN if the rollout failed before
+    rate: StateVector

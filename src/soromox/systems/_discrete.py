@@ -1,0 +1,122 @@
+"""A system in discrete time."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.environment._loads import as_loads
+from soromox.mechanics._spatial import Scalar
+from soromox.native._fuse import filtered_jit, fuse
+from soromox.simulation import _rollouts
+from soromox.simulation._equations import System
+from soromox.simulation._linearization import linearize_steps
+from soromox.simulation._options import constant_steps
+from soromox.simulation._state import SystemState
+from soromox.simulation._stiff import StiffStepper
+from soromox.systems._methods import bind_methods
+from soromox.systems._models import model_of
+
+if TYPE_CHECKING:
+    from soromox.systems._dynamical_system import DynamicalSystem
+
+__all__ = ["DiscreteModel"]
+
+
+@final
+class DiscreteModel(eqx.Module):
+    """A robot and its loads, advanced by `dt` at a time, with the input held over each step.
+
+    It takes the steps of a rollout at `solver_dt = dt / substeps`. A step that fails gives NaN.
+    Get one from `robot.discretize`.
+    """
+
+    robot: "DynamicalSystem"
+    dt: Scalar
+    substeps: int = eqx.field(static=True)
+    loads: tuple
+
+    def __init__(
+        self, robot: "DynamicalSystem", dt: ArrayLike, *, substeps: int = 1, loads: Any = ()
+    ) -> None:
+        self.robot, self.dt = robot, _checks.as_shaped("dt", dt, (), "a single time")
+        _checks.check_positive("dt", self.dt)
+        self.substeps, self.loads = _checks.as_count("substeps", substeps), as_loads(loads, robot)
+        _checks.check_entries("substeps", self.substeps, self.substeps > 0, "at least 1")
+
+    def __hash__(self) -> int:
+        # Arrays have no hash, and `jax.jit(model.step)` needs one.
+        return id(self)
+
+    if not TYPE_CHECKING:
+        __getattribute__ = bind_methods
+
+    def step(self, state: SystemState, u: ArrayLike | None = None) -> SystemState:
+        """The state one `dt` later. Without `u`, the input is `state.u`, or zero."""
+        t, y, u = _step(self, *self._arguments(state, u))
+        return dataclasses.replace(state, t=t, y=y, u=u)
+
+    def rollout(self, state: SystemState, us: ArrayLike) -> SystemState:
+        """The `len(us) + 1` states under one row of `us` for each step, the first included.
+
+        A row's `u` is the input of the step that led to it; the first row repeats `us[0]`.
+        """
+        t, y, u = self._arguments(state, None)
+        us = _finite("us", us, ("steps", len(u)), "one input per step")
+        trajectory = _rollout(self, t, y, us, u)
+        kept = state.control_state, state.environment_state
+        repeat = lambda leaf: jnp.broadcast_to(leaf, (len(us) + 1, *jnp.shape(leaf)))
+        return SystemState(*trajectory, *jax.tree.map(repeat, kept))
+
+    def linearize(
+        self, state: SystemState, u: ArrayLike | None = None
+    ) -> tuple[Float[Array, "state state"], Float[Array, "state channels"]]:
+        """(A, B): the exact derivatives of `step(state, u).y` by `state.y` and by `u`."""
+        return _linearize(self, *self._arguments(state, u))
+
+    def _arguments(self, state: SystemState, u: Any) -> tuple[Array, Array, Array]:
+        _checks.check_type("state", state, SystemState)
+        channels, u = self.robot.num_actuators, state.u if u is None else u
+        return (
+            _finite("state.t", state.t, ()),
+            _finite("state.y", state.y, (getattr(self.robot, "state_size", "size"),)),
+            _finite("u", np.zeros(channels) if u is None else u, (channels,), "one per channel"),
+        )
+
+    def _system(self) -> System:
+        return lambda t, u: (model_of(self.robot, self.loads), u)
+
+    def _stepper(self, steps: int) -> StiffStepper:
+        return constant_steps(self.dt / self.substeps, steps * self.substeps)
+
+
+def _finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
+    """It stays in NumPy if it comes from there, which keeps an eager call quick."""
+    array = _checks.as_argument(name, value)
+    _checks.check_shape(name, array, shape, meaning)
+    _checks.check_finite(name, array)
+    return array
+
+
+@filtered_jit
+def _step(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[Array, Array, Array]:
+    ys = _rollouts.held(model._stepper(1), model._system(), t, y, u[None], model.dt)
+    return t + model.dt, ys[0], u
+
+
+@filtered_jit
+def _rollout(model: DiscreteModel, t: Scalar, y: Array, us: Array, u: Array) -> tuple:
+    if not len(us):
+        return t[None], y[None], u[None]
+    ys = _rollouts.held(model._stepper(len(us)), model._system(), t, y, us, model.dt)
+    return t + model.dt * jnp.arange(len(us) + 1), jnp.vstack([y, ys]), jnp.vstack([us[0], us])
+
+
+@fuse
+def _linearize(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[Array, Array]:
+    return linearize_steps(model._stepper(1).control, model._system(), t, y, u, model.dt)

@@ -1,0 +1,75 @@
+"""From a system and its loads to the model that rollouts and analyses work on."""
+
+from typing import TYPE_CHECKING, final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from soromox._checks import as_shaped
+from soromox.environment._loads import FunctionForce
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import Force, Instant, Loading, StateForce, placed, total
+from soromox.mechanics._model import Model
+from soromox.mechanics._shapes import State
+
+if TYPE_CHECKING:
+    from soromox.systems._dynamical_system import DynamicalSystem
+    from soromox.systems._robot import SoftRobot
+
+__all__ = ["ConstantForce", "OwnActuation", "bodiless_model", "model_of"]
+
+
+def model_of(system: "DynamicalSystem", loads: tuple = ()) -> Model:
+    """`loads` are those that `as_loads` has checked."""
+    return system._model(loads, (), 0)
+
+
+@final
+class ConstantForce(StateForce):
+    force: Array
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return False
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return Loading(self.force)
+
+
+@final
+class OwnActuation(StateForce):
+    """The force of a robot whose class has an `actuation_force` of its own."""
+
+    robot: "SoftRobot"
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return Loading(self.robot.actuation_force(state.q, now.u, state.qd))
+
+
+def bodiless_model(
+    system: "DynamicalSystem", loads: tuple, outside: tuple[StateForce, ...], extra_states: int
+) -> Model:
+    """For a system that gives only `forward_dynamics`. All its states count as first-order ones."""
+    outside = (*(FunctionForce(system, load) for load in loads), *outside)
+    forces: tuple[Force, ...] = (_VectorField(system, outside, extra_states),)
+    return Model(Chain.empty(), forces)
+
+
+@final
+class _VectorField(StateForce):
+    system: "DynamicalSystem"
+    outside: tuple[StateForce, ...]  # their sum is the system's `tau_ext`
+    extra_states: int = eqx.field(static=True)  # those after the system's own
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        y, n = now.z[: len(now.z) - self.extra_states], self.system.num_dofs
+        q, qd = y[:n], y[n : 2 * n]
+        own, rest = State(q, qd, jnp.zeros_like(q)), now._replace(z=now.z[len(q) + len(qd) :])
+        outside = total(force.of_state(own, rest) for force in self.outside)
+        tau_ext = jnp.zeros(n) if outside.force is None else outside.force
+        rate = self.system.forward_dynamics(now.t, y, (now.u, tau_ext))
+        rate = placed(as_shaped("forward_dynamics(t, y, ...)", rate, y.shape), 0, len(now.z))
+        if outside.rate is not None:
+            rate += placed(outside.rate, len(q) + len(qd), len(now.z))
+        return Loading(rate=rate)
