@@ -4,7 +4,7 @@ WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test test-docs lint site benchmark clean
+.PHONY: demo test test-docs sweep lint site benchmark clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -15,6 +15,10 @@ test: $(DEV)/installed
 # The Python blocks of the README and of docs/, and every example.
 test-docs: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses $(WORKERS) -m docs tests/test_docs.py
+
+# Random scenes against converged runs and finite differences. See docs/validation.md.
+sweep: $(DEV)/installed
+	PYTHONPATH=tests $(DEV)/bin/python -m sweep.report --workers $(WORKERS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .

@@ -1,0 +1,312 @@
+"""Random robots and what acts on them. All draws of one scene share their compiled code."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from robots import ROBOTS, SCALES, STRAIGHT
+
+from soromox import presets
+from soromox.actuation import FirstOrderLag, ThreadlikeActuator, ThreadlikeRouting
+from soromox.environment import Capsule, Contact, Plane, PointLoad, Sphere
+from soromox.geometry import se3
+from soromox.systems import (
+    GVS,
+    PCS,
+    GVSSegment,
+    JointSpec,
+    LinkSpec,
+    PCSParams,
+    PlanarPCS,
+    PlanarPCSParams,
+    PointMass,
+    StrainBasisSpec,
+)
+
+SCENES = {}
+LENGTH = 0.2
+
+
+class Draw(NamedTuple):
+    robot: Any
+    u: np.ndarray
+    input_size: np.ndarray  # of an input that moves the robot visibly
+    stiffness: str = "young_modulus"  # the parameter by which it is differentiated
+    loads: tuple = ()
+    q: np.ndarray | None = None
+    qd: np.ndarray | None = None
+    controller: Any = None
+    sampled: bool = False
+    duration: float = 0.25
+
+
+def scene(draw):
+    SCENES[draw.__name__] = draw
+    return draw
+
+
+def spread(rng, low, high):
+    """Uniform in the logarithm."""
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+class Material(NamedTuple):
+    """From silicone to steel. Stiffer rods are thinner, so that they all bend."""
+
+    E: float
+    density: float
+    radius: float
+    viscosity: float
+
+    @staticmethod
+    def draw(rng):
+        E = spread(rng, 1e5, 2e11)
+        radius = 0.01 * (1e6 / E) ** 0.25 * rng.uniform(0.7, 1.4)
+        return Material(E, 1e3 * (E / 1e5) ** 0.14, radius, E / 3 * spread(rng, 3e-5, 3e-2))
+
+    @property
+    def EI(self):
+        return self.E * np.pi * self.radius**4 / 4
+
+    @property
+    def offset(self):
+        """Of the tendons, which on a thin rod run through discs."""
+        return min(0.007, 4 * self.radius)
+
+    @property
+    def tension(self):
+        """That bends the rod by a radian."""
+        return self.EI / (LENGTH * self.offset)
+
+
+def routing(material, segments, planar=False):
+    angles = np.radians([0, 180] if planar else [0, 120, 240])
+    around = np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
+    return ThreadlikeRouting.linear(
+        intercept=material.offset * around, end_segment_index=segments - 1
+    )
+
+
+def mounting(rng):
+    turn = rng.normal(size=4)
+    return [*turn / np.linalg.norm(turn), 0, 0, 0]
+
+
+def rod(material, actuators, segments=2, planar=False, **fields):
+    values = dict(
+        length=LENGTH / segments,
+        radius=material.radius,
+        density=material.density,
+        young_modulus=material.E,
+        shear_modulus=material.E / 2.8,
+    )
+    fields |= {name: [value] * segments for name, value in values.items()}
+    fields["reference_strain"] = (STRAIGHT[2:5] if planar else STRAIGHT) * segments
+    robot, params = (PlanarPCS, PlanarPCSParams) if planar else (PCS, PCSParams)
+    return robot(params(material_damping_coefficient=material.viscosity, **fields), None, actuators)
+
+
+def pulled(rng, robot, material, **more):
+    size = np.full(robot.num_actuators, material.tension)
+    return Draw(robot, size * rng.uniform(0, 1.5, len(size)), size, **more)
+
+
+def tendon_rod(rng, segments=2, planar=False, friction=None, **fields):
+    material = Material.draw(rng)
+    tendons = ThreadlikeActuator.tendons(routing(material, segments, planar), **friction or {})
+    fields.setdefault("base_pose", [rng.uniform(-3, 3), 0, 0] if planar else mounting(rng))
+    return pulled(rng, rod(material, tendons, segments, planar, **fields), material), material
+
+
+def jointed(rng, joint, orders=(0, 1, 1), gravity=9.81):
+    material = Material.draw(rng)
+    E, density, radius, viscosity = material
+    link = LinkSpec.circular(E=E, nu=0.4, rho=density, eta=viscosity, L=LENGTH, r=radius)
+    basis = StrainBasisSpec("legendre", [1, 1, 1, 0, 0, 0], [*orders, 0, 0, 0])
+    robot = GVS.from_segments(
+        [GVSSegment(link, JointSpec(joint), basis, 5)],
+        base_pose=mounting(rng) if joint == "fixed" else np.eye(7)[0],
+        gravity=[0, 0, -gravity],
+        actuators=ThreadlikeActuator.tendons(routing(material, 1)),
+    )
+    return pulled(rng, robot, material), material
+
+
+def stock(rng, name, stiffness, robot=None):
+    """One of the tests' own robots, with another stiffness."""
+    robot, (sizes, drive) = robot or ROBOTS[name](), SCALES[name]
+    robot = robot.set({stiffness: robot.get(stiffness) * spread(rng, 0.5, 20)})
+    size = np.full(robot.num_actuators, float(drive))
+    q = 0.3 * np.array(sizes[: robot.num_dofs]) * rng.uniform(-1, 1, robot.num_dofs)
+    return Draw(robot, size * rng.uniform(0, 1, len(size)), size, stiffness, q=q)
+
+
+def floor(rng, point, normal):
+    return (Contact(Plane(point, normal), friction=rng.uniform(0, 0.8), resolution=4),)
+
+
+class LengthControl(eqx.Module):
+    """PID feedback on the actuators' coordinates."""
+
+    robot: Any
+    goal: np.ndarray
+    gains: np.ndarray
+
+    def __call__(self, state):
+        q, qd, _ = self.robot.split_state(state.y)
+        miss = self.goal - self.robot.actuator_coordinates(q)
+        terms = jnp.stack([miss, state.control_state, -self.robot.actuator_velocities(q, qd)])
+        return self.gains @ terms, miss
+
+
+def controlled(rng, draw, gain, stroke, lead):
+    rest = draw.robot.actuator_coordinates(np.zeros(draw.robot.num_dofs))
+    goal = rest + stroke * rng.uniform(-1, 1, len(rest))
+    gains = gain * np.array([1, rng.uniform(0, 10), lead * rng.uniform(0.2, 1)])
+    return draw._replace(controller=LengthControl(draw.robot, np.asarray(goal), gains))
+
+
+@scene
+def pcs_tendons(rng):
+    return tendon_rod(rng)[0]
+
+
+@scene
+def pcs_at_rest(rng):
+    """Nothing moves, so only the derivative has anything to resolve."""
+    draw, _ = tendon_rod(rng, gravity=[0, 0, 0])
+    return draw._replace(u=0 * draw.u)
+
+
+@scene
+def pcs_loads(rng):
+    draw, material = tendon_rod(rng, segments=3)
+    force, mass = material.EI / LENGTH**2, material.density * np.pi * material.radius**2 * LENGTH
+    loads = (
+        PointLoad(LENGTH, 2 * force * rng.normal(size=3)),
+        PointLoad(0.1, force * rng.normal(size=3), 0.1 * force * rng.normal(size=3), "body"),
+    )
+    payload = PointMass(rng.uniform(0.05, LENGTH), mass * rng.uniform(0, 2))
+    return draw._replace(robot=draw.robot.with_masses(payload), loads=loads)
+
+
+@scene
+def pcs_tendon_friction(rng):
+    friction = dict(friction=rng.uniform(0.05, 0.4), hysteresis_length=spread(rng, 1e-5, 1e-3))
+    return tendon_rod(rng, friction=friction)[0]
+
+
+@scene
+def pcs_wound_tendons(rng):
+    material = Material.draw(rng)
+    stiffness = material.tension / material.offset * spread(rng, 3, 3000)
+    tendons = ThreadlikeActuator.position_tendons(routing(material, 2), stiffness=stiffness)
+    lagging = tendons.with_effort_model(FirstOrderLag(spread(rng, 0.01, 0.1)))
+    size = np.full(3, material.offset)
+    u = size * rng.permutation([rng.uniform(0.2, 1), rng.uniform(-0.5, 0), -1])
+    return Draw(rod(material, lagging, base_pose=mounting(rng)), u, size)
+
+
+@scene
+def pcs_on_a_floor(rng):
+    draw, material = tendon_rod(rng, base_pose=np.eye(7)[0])
+    height = -material.radius - rng.uniform(0.002, 0.03)
+    return draw._replace(loads=floor(rng, [0, 0, height], [0, 0, 1]), duration=0.15)
+
+
+@scene
+def pcs_feedback(rng):
+    draw, material = tendon_rod(rng)
+    gain = material.tension / material.offset * spread(rng, 0.3, 30)
+    return controlled(rng, draw, gain, 0.3 * material.offset, lead=0.02)
+
+
+@scene
+def planar_sampled_feedback(rng):
+    draw, material = tendon_rod(rng, segments=3, planar=True)
+    gain = material.tension / material.offset * spread(rng, 0.02, 0.1)
+    return controlled(rng, draw, gain, material.offset, lead=0.005)._replace(sampled=True)
+
+
+@scene
+def planar_against_a_ball(rng):
+    draw, material = tendon_rod(rng, segments=3, planar=True, base_pose=[0, 0, 0])
+    size = rng.uniform(0.005, 0.03)
+    center = [rng.uniform(0.1, 0.2), size + material.radius + rng.uniform(0.002, 0.02)]
+    contact = Contact(Sphere(center, size), friction=rng.uniform(0, 0.8), resolution=4)
+    return draw._replace(u=draw.input_size * [2, 0], loads=(contact,), duration=0.15)
+
+
+@scene
+def planar_self_contact(rng):
+    """The outer segments start nearly curled shut, and are bent on until the tip meets the body."""
+    material = Material.draw(rng)
+    robot = rod(material, None, segments=4, planar=True, base_pose=[0, 0, 0], gravity=[0, 0])
+    curled = np.kron([0, 0, 1, 1], [np.pi * 4 / LENGTH, 0, 0])
+    size = np.diag(robot.stiffness_matrix()) * curled
+    u = size * np.repeat([0, 0, rng.uniform(0.7, 0.8), rng.uniform(0.9, 1.1)], 3)
+    contact = Contact(self_contact=True, friction=rng.uniform(0, 0.8))
+    return Draw(robot, u, 0.1 * size, loads=(contact,), q=0.55 * curled, duration=0.1)
+
+
+@scene
+def gvs_tendons(rng):
+    return jointed(rng, "fixed", orders=(1, 2, 2))[0]
+
+
+@scene
+def gvs_spherical_joint(rng):
+    draw, _ = jointed(rng, "spherical")
+    return draw._replace(qd=np.pad(20 * rng.normal(size=3), (0, 5)))
+
+
+@scene
+def gvs_tumbling(rng):
+    draw, _ = jointed(rng, "free", gravity=0.0)
+    return draw._replace(qd=np.concatenate([20 * rng.normal(size=3), rng.normal(size=3), [0] * 5]))
+
+
+@scene
+def gvs_dropped(rng):
+    draw, material = jointed(rng, "free")
+    tilt, height = rng.uniform(0.1, 0.6), material.radius + rng.uniform(0.002, 0.02)
+    pose = np.array(se3.exp(np.array([0, -tilt, 0, 0, 0, 0])))
+    pose[2, 3] = height
+    q, qd = np.pad(se3.log(pose), (0, 5)), np.pad(0.2 * rng.normal(size=3), (3, 5))
+    loads = floor(rng, [0, 0, 0], [0, 0, 1])
+    return draw._replace(u=0.1 * draw.u, q=q, qd=qd, loads=loads, duration=0.1)
+
+
+@scene
+def isupport(rng):
+    return stock(rng, "isupport", "young_modulus")
+
+
+@scene
+def hsa_hysteresis(rng):
+    robot = presets.planar_hsa("fpu_hysteresis_control")
+    return stock(rng, "hsa", "nominal_bending_stiffness", robot)
+
+
+@scene
+def pendulum_on_a_floor(rng):
+    draw = stock(rng, "pendulum", "joint_stiffness")
+    lowest = np.min(draw.robot.forward_kinematics_tips(draw.q)[:, 2]) - 0.02
+    loads = floor(rng, [0, min(lowest, -0.04) - rng.uniform(0.002, 0.03)], [0, 1])
+    return draw._replace(loads=loads)
+
+
+@scene
+def articulated_feedback(rng):
+    draw = stock(rng, "articulated", "joint_stiffness")
+    return controlled(rng, draw, spread(rng, 1, 300), 0.03, lead=0.05)
+
+
+@scene
+def umarm_against_a_bar(rng):
+    draw = stock(rng, "umarm", "joint_stiffness")
+    tip = np.array(draw.robot.forward_kinematics(draw.q, draw.robot.length)[:3, 3])
+    below = tip - [0, 0, 0.035 + rng.uniform(0.002, 0.02)]
+    bar = Capsule(below - [0, 0.2, 0], below + [0, 0.2, 0], 0.02)
+    return draw._replace(loads=(Contact(bar, friction=rng.uniform(0, 0.8), resolution=4),))
