@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parents[1]
 OUTPUT = ROOT / "output" / "benchmarks"
 PLOT = ROOT / "docs" / "images" / "error-against-time.png"
 PEER_PACKAGES = ["soromox==0.5.0", "mujoco==4.*", "pyelastica==1.0.*", "pin"]
+# Upstream needs eight minutes for these cases, so the peers run them only on request.
+SLOW_FOR_PEERS = re.compile(r".*/pcs20|(rollout_gradient|gradient|batch_params)/pcs8")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -31,6 +33,11 @@ def parse_arguments() -> argparse.Namespace:
         type=re.compile,
         default="",
         help=f"run the cases whose name WORKLOAD/ROBOT matches; workloads: {', '.join(WORKLOADS)}",
+    )
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="also run upstream's slowest cases, on 8 and 20 segments; -k implies this",
     )
     parser.add_argument(
         "--only",
@@ -60,6 +67,11 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def peer_environment() -> dict[str, str]:
+    """A `PYTHONPATH` to our sources would put them in the place of upstream, so it is dropped."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
 def peer_python() -> Path:
     """The peers have their own environment, since upstream has our import name."""
     folder = ROOT / ".venv-peers"
@@ -68,7 +80,8 @@ def peer_python() -> Path:
         venv.create(folder, with_pip=True, symlinks=True)
     # The same JAX on both sides.
     packages = [*PEER_PACKAGES, f"jax=={version('jax')}"]
-    subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True, stdout=sys.stderr)
+    command = [python, "-m", "pip", "install", "-q", *packages]
+    subprocess.run(command, env=peer_environment(), check=True, stdout=sys.stderr)
     return python
 
 
@@ -82,16 +95,17 @@ def by_robot(cases: set[tuple[str, str]]) -> dict[str, list[str]]:
     return names
 
 
-def measure(python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
+def measure(side: str, python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
     """Run a robot's workloads and yield each process's measurements."""
+    inherited = peer_environment() if side == "peers" else dict(os.environ)
     # A first import compiles bytecode and reads the libraries from disk, which is not start-up.
     warm_up = "import benchmarks.worker, diffrax, soromox.actuation, soromox.systems"
-    subprocess.run([python, "-c", warm_up], cwd=ROOT, check=True)
+    subprocess.run([python, "-c", warm_up], cwd=ROOT, env=inherited, check=True)
     shared = [name for name in names if not WORKLOADS[name].alone]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "measurements.json"
         for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
-            environment = os.environ | {
+            environment = inherited | {
                 "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
                 "JAX_ENABLE_COMPILATION_CACHE": "false",
                 "JAX_PLATFORMS": "cpu",
@@ -103,18 +117,18 @@ def measure(python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
 
 
 def take_turns(
-    pythons: dict[str, str | Path], cases: set[tuple[str, str]], rounds: int
+    pythons: dict[str, str | Path], cases: dict[str, set[tuple[str, str]]], rounds: int
 ) -> Iterator[tuple[str, dict]]:
-    """Measure the cases with each side's interpreter; yield the side and a process's measurements.
+    """Measure each side's cases with its interpreter; yield the side and a process's measurements.
 
     The sides take turns robot by robot, so that a drift in the machine's speed meets both.
     """
-    for _, (robot, names), side in itertools.product(
-        range(rounds), by_robot(cases).items(), pythons
-    ):
+    robots = by_robot(set().union(*cases.values()))
+    for _, robot, side in itertools.product(range(rounds), robots, pythons):
+        names = by_robot(cases[side]).get(robot, [])
         if own := [name for name in names if side in WORKLOADS[name].sides]:
             print(f"Measuring {robot}, {side}", file=sys.stderr)
-            yield from ((side, found) for found in measure(pythons[side], robot, own))
+            yield from ((side, found) for found in measure(side, pythons[side], robot, own))
 
 
 def quickest(one: dict, other: dict) -> dict:
@@ -123,6 +137,8 @@ def quickest(one: dict, other: dict) -> dict:
         return one if "failure" in one else other
     if "trials" in one:
         return one | {"trials": list(map(quickest, one["trials"], other["trials"]))}
+    if "reference" in one:
+        return one | {key: min(one[key], other[key]) for key in ("seconds", "reference")}
     best = min(one, other, key=lambda m: (m.get("seconds", 0), -m.get("rate", 0)))
     return best | {"compile": min(one["compile"], other["compile"])} if "compile" in best else best
 
@@ -136,12 +152,15 @@ def main() -> int:
     if arguments.search:
         python = arguments.peer_python or peer_python()
         for robot in by_robot({case for case in chosen if case[0] == "search"}):
-            for found in measure(python, robot, ["search"]):
+            for found in measure("peers", python, robot, ["search"]):
                 for measurement in found.values():
                     print(json.dumps(measurement.get("settings")))
         return 0
 
     chosen |= {(WORKLOADS[name].baseline or name, robot) for name, robot in chosen}
+    slow = {case for case in chosen if SLOW_FOR_PEERS.fullmatch("/".join(case))}
+    full = arguments.full or arguments.k.pattern
+    by_side = {"ours": chosen, "peers": chosen if full else chosen - slow}
     OUTPUT.mkdir(parents=True, exist_ok=True)
     stores = {side: OUTPUT / f"{side}.json" for side in ("peers", "ours")}
     results = {side: json.loads(s.read_text()) if s.exists() else {} for side, s in stores.items()}
@@ -151,15 +170,15 @@ def main() -> int:
     if arguments.only in (None, "ours"):
         pythons["ours"] = sys.executable
     fresh: dict[str, dict] = {side: {} for side in pythons}  # stored results never compete
-    for side, measurements in take_turns(pythons, chosen, arguments.rounds):
+    for side, measurements in take_turns(pythons, by_side, arguments.rounds):
         for case, new in measurements.items():
             fresh[side][case] = quickest(fresh[side].get(case, new), new)
         results[side] |= fresh[side]
         stores[side].write_text(json.dumps(results[side]))
 
-    wanted = {f"{name}/{robot}" for name, robot in chosen}
     ours, peers = (
-        {k: v for k, v in results[side].items() if k in wanted} for side in ("ours", "peers")
+        {k: v for k, v in results[side].items() if tuple(k.split("/")) in by_side[side]}
+        for side in ("ours", "peers")
     )
     text, faults = report.write(ours, peers, PLOT)
     print(text)

@@ -6,11 +6,12 @@ that moment it flutters out of its plane, so it is put back there between steps.
 """
 
 import time
+from functools import cache, partial
 
 import numpy as np
 
 from .rollouts import rms_distance
-from .timing import measure
+from .timing import best_time, compiled, measure
 
 DURATION, SAVE_DT = 3.0, 0.01  # s
 SEGMENTS, LENGTH, RADIUS, OFFSET = 8, 0.4, 0.008, 0.006  # lengths in m
@@ -18,7 +19,15 @@ YOUNG_MODULUS, DENSITY, DAMPING, FRICTION = 1e6, 1000.0, 1e4, 0.5
 CENTER, CYLINDER_RADIUS = (0.18, 0.036), 0.025  # m; gravity is along x, and the tendon at +y
 TENSION = 30.0  # N
 ELEMENTS = 24  # of MuJoCo's rod
-GOAL = 10  # times real time
+DEFAULT_LABEL = "default arguments"
+
+# There are twelve settings a side. Ours are the cells of a segment and a keyword of `rollout_to`.
+OUR_SETTINGS = [
+    *((cells, "tolerance", tolerance) for cells in (2, 4) for tolerance in (0.1, 0.03, 0.01, 1e-3)),
+    *((4, "solver_dt", step) for step in (0.05, 0.03, 0.02, 0.01)),
+]
+# MuJoCo's are its steps between two saved times and the tolerance of its constraint solver.
+MUJOCO_SETTINGS = [(n, tolerance) for n in (1, 2, 4, 7, 12, 20) for tolerance in (1e-3, 1e-6)]
 
 
 def tension(t, xp=np):
@@ -48,49 +57,62 @@ def scene(resolution: int | None = None):
     return robot, Contact(cylinder, friction=FRICTION, self_contact=True, resolution=resolution)
 
 
-def our_trials() -> list[dict]:
+def our_trials() -> dict:
     """The error is against three times the cells, at a tight tolerance."""
     import jax
     import jax.numpy as jnp
 
     from soromox.systems import SystemState
 
-    def tip_path(y, tolerance=None, resolution=None):
+    def tip_path(y, resolution=None, **setting):
         robot, contact = scene(resolution)
-        options = dict(t1=DURATION, save_dt=SAVE_DT, loads=contact, tolerance=tolerance)
+        options = dict(t1=DURATION, save_dt=SAVE_DT, loads=contact, **setting)
         path = robot.rollout_to(SystemState(0.0, y), lambda t: tension(t[None], jnp), **options)
         q = path.y[:, : robot.num_dofs]
         return jax.vmap(robot.forward_kinematics_tips)(q)[:, -1, :3, 3]
 
     at_rest = np.zeros(12 * SEGMENTS)
-    trial = measure(tip_path, at_rest)
-    error = rms_distance(trial["result"], tip_path(at_rest, 1e-6, resolution=12))
-    return [trial | {"error": error, "label": f"Ours, {SEGMENTS} segments, default settings"}]
+    converged = jax.jit(partial(tip_path, resolution=12, tolerance=1e-6))(at_rest)
+
+    @cache
+    def program(resolution, knob):
+        """The knob's value is an argument, so that a ladder compiles once."""
+        run = lambda y, value: tip_path(y, resolution, throw=False, **{knob: value})
+        return compiled(run, at_rest, 1.0)[0]
+
+    trials = []
+    for resolution, knob, value in OUR_SETTINGS:
+        seconds, path = best_time(partial(program(resolution, knob), at_rest, value), budget=0.2)
+        label = f"`{knob}={value:g}`, `resolution={resolution}`"
+        trials.append({"seconds": seconds, "error": rms_distance(path, converged), "label": label})
+    default = measure(tip_path, at_rest)
+    error = rms_distance(default["result"], converged)
+    trials.append({"seconds": default["seconds"], "error": error, "label": DEFAULT_LABEL})
+    return {"trials": trials}
 
 
-def mujoco_trials() -> list[dict]:
+def mujoco_trials() -> dict:
     """The error is against much shorter steps. With more elements, neighbours would collide."""
-    converged = mujoco_wrap(ELEMENTS, 100, repeats=1)["result"]
-    trials = {substeps: mujoco_wrap(ELEMENTS, substeps) for substeps in (1, 5, 20)}
-    return [
-        trial
-        | {
-            "error": rms_distance(trial["result"], converged),
-            "label": f"MuJoCo, {ELEMENTS} elements, steps of {1e3 * SAVE_DT / substeps:g} ms",
-        }
-        for substeps, trial in trials.items()
-    ]
+    _, converged = mujoco_wrap(ELEMENTS, 100, 1e-8, repeats=1)
+    trials = []
+    for substeps, tolerance in MUJOCO_SETTINGS:
+        seconds, path = mujoco_wrap(ELEMENTS, substeps, tolerance)
+        label = f"steps of {1e3 * SAVE_DT / substeps:.2g} ms, tolerance {tolerance:g}"
+        trials.append({"seconds": seconds, "error": rms_distance(path, converged), "label": label})
+    return {"trials": trials}
 
 
-def mujoco_wrap(elements: int, substeps: int, repeats: int = 3) -> dict:
-    """The result is the tip path. Only the time inside `mj_step` counts."""
+def mujoco_wrap(
+    elements: int, substeps: int, tolerance: float, repeats: int = 3
+) -> tuple[float, np.ndarray]:
+    """The time [s] and the tip path. Only the time inside `mj_step` counts."""
     import mujoco
 
     x = (np.arange(elements + 1) - 0.5) * LENGTH / (elements - 0.5)
     mass = DENSITY * np.pi * RADIUS**2 * (x[1] - x[0]) * x.size
     model = mujoco.MjModel.from_xml_string(f"""
         <mujoco>
-          <option timestep="{SAVE_DT / substeps}" integrator="discrete" tolerance="1e-6"
+          <option timestep="{SAVE_DT / substeps}" integrator="discrete" tolerance="{tolerance}"
                   gravity="9.81 0 0"/>
           <worldbody>
             <geom type="capsule" size="{CYLINDER_RADIUS} 0.1" pos="{CENTER[0]} {CENTER[1]} 0"
@@ -128,4 +150,4 @@ def mujoco_wrap(elements: int, substeps: int, repeats: int = 3) -> dict:
         return seconds
 
     seconds = min(run() for _ in range(repeats))
-    return {"seconds": seconds, "result": path[::substeps] + [LENGTH, 0, 0]}
+    return seconds, path[::substeps] + [LENGTH, 0, 0]

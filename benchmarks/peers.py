@@ -4,6 +4,8 @@ Neither rod code has tendons, so the rod only falls from the horizontal under it
 Both clamp a whole element, and converge an order faster when it straddles the mounting.
 """
 
+import math
+
 import numpy as np
 
 from .robots import (
@@ -30,7 +32,11 @@ def _nodes(elements: int) -> np.ndarray:
 
 
 def mujoco_fall(elements: int, substeps: int, duration: float = DURATION):
-    """A function that returns the tip path of an inextensible 1-D flex."""
+    """A function that returns the tip path of an inextensible 1-D flex.
+
+    The edges are as hard as MuJoCo allows. With softer ones, a finer rod stretches more, and the
+    motion does not converge.
+    """
     import mujoco
 
     x = _nodes(elements)
@@ -43,7 +49,7 @@ def mujoco_fall(elements: int, substeps: int, duration: float = DURATION):
             <flexcomp name="rod" type="direct" dim="1" radius="{RADIUS}" mass="{node_mass * x.size}"
                       point="{" ".join(f"{position} 0 0" for position in x)}">
               <pin id="0 1"/>
-              <edge equality="true" solref="0.001 1" solimp="0.99 0.999 0.001"/>
+              <edge equality="true" solref="0.001 1" solimp="0.9999 0.9999 0.001"/>
               <elasticity young="{YOUNG_MODULUS}" shear="{SHEAR_MODULUS}"
                           damping="{RETARDATION_TIME}" section="circle"/>
               <contact selfcollide="none"/>
@@ -118,9 +124,9 @@ def _trials(fall, settings) -> list[dict]:
 
 
 def mujoco_trials() -> dict:
-    settings = [(n, substeps) for n in (6, 12, 24) for substeps in (1, 2, 5, 10, 20, 50)]
+    settings = [(n, substeps) for n in (6, 12, 24, 48, 96) for substeps in (1, 2, 5, 10, 20, 50)]
     # The integrator is of first order, so Richardson's extrapolation removes its leading error.
-    coarse, fine = (mujoco_fall(64, substeps)() for substeps in (25, 50))
+    coarse, fine = (mujoco_fall(192, substeps)() for substeps in (25, 50))
     return {
         "trials": _trials(mujoco_fall, settings),
         "converged": 2 * fine - coarse,
@@ -129,8 +135,14 @@ def mujoco_trials() -> dict:
 
 
 def elastica_trials() -> dict:
-    # Steps are just inside the stability limit.
-    settings = [(5, 8), (10, 9), (20, 13), (40, 24), (80, 46)]
+    # These numbers of elements and substeps are just inside the stability limit. Other rods get
+    # the substeps in between, and every rod is also tried with fewer, in case it stays stable.
+    stable = {5: 8, 10: 9, 20: 13, 40: 24, 80: 46}
+    settings = [
+        (n, math.ceil(share * np.interp(n, list(stable), list(stable.values()))))
+        for n in (5, 6, 8, 10, 12, 14, 17, 20, 24, 28, 34, 40, 56, 80)
+        for share in (0.85, 1.0)
+    ]
     # Beyond about 150 elements the rod goes unstable, so extrapolate, to first order again.
     coarse, fine = elastica_fall(60, 40)(), elastica_fall(120, 80)()
     return {

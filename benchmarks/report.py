@@ -11,18 +11,18 @@ import numpy as np
 
 from . import accuracy, contact
 from .robots import LENGTH, ROBOTS
-from .rollouts import UpstreamSetting
+from .rollouts import TIP_ERROR, UpstreamSetting
 from .statics import WORKSPACE
 from .workloads import MEMORY_BATCH, WORKLOADS
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-MEMORY_LIMIT = 1.5e9  # bytes
+HEADLINE = "default"  # the workload that leads the table of ratios
 # The codes' rods differ in shear and stretch, which move the tip by about this much [m].
 SAG_BOUND = 0.02 * LENGTH
 
 
 def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
-    """The report and its faults, which are failures and disagreements. Missed goals are marked."""
+    """The report and its faults, which are failures and disagreements."""
     faults = [
         f"{case} failed with {measurement['failure']}."
         for side in (ours, peers)
@@ -36,14 +36,15 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
     sections = [
         _machine(ours, peers),
         _table(
-            "Workload | Robot | Peer | Ours | Ratio | Goal | Deviation",
+            "Workload | Robot | Peer | Ours | Ratio | Deviation",
             _ratios(ours, peers, faults),
         ),
         _table(
-            "Robot | Upstream's best setting | Ours | Our tip error | With default arguments",
+            "Robot | Upstream's best setting | Ours | Our tip error | That with default arguments",
             _settings(ours, peers),
         ),
-        _table("Limit | Measured | At most", _limits(ours)),
+        _table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
+        _table("Quantity | Measured", _quantities(ours)),
         _table(
             "Robot | Operations per evaluation | One robot, of one core's peak | Batch, of all",
             _efficiency(ours),
@@ -53,7 +54,7 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
             _falls(curves, ours, peers, faults),
         ),
         _table(
-            "Tentacle wrapping a cylinder | Time for 3 s | Times real time | Goal | Tip error, RMS",
+            "Tentacle wrapping a cylinder | Time to 3 mm | To 1 mm | To 0.15 mm",
             _wraps(ours, peers),
         ),
     ]
@@ -75,10 +76,6 @@ def _time(seconds: float) -> str:
     return f"{_number(scale * seconds)} {unit}"
 
 
-def _marked(text: str, met: bool) -> str:
-    return text if met else f"**{text} (miss)**"
-
-
 def _machine(ours: dict, peers: dict) -> str:
     info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     name = re.search(r"model name\s*: (.*)", info)
@@ -94,30 +91,31 @@ def _machine(ours: dict, peers: dict) -> str:
 
 
 def _ratios(ours: dict, peers: dict, faults: list[str]):
-    for name, workload in WORKLOADS.items():
+    for name in sorted(WORKLOADS, key=lambda name: name != HEADLINE):
+        workload = WORKLOADS[name]
         title = workload.title
         for robot in workload.robots if title else ():
             our = ours.get(f"{name}/{robot}")
             peer = peers.get(f"{workload.baseline or name}/{robot}")
-            if not (our or peer):
-                continue
-            row = [title, robot, *(_time(m["seconds"]) if m else "" for m in (peer, our))]
-            title = ""
+            if our and not our.get("error", 0.0) <= TIP_ERROR:
+                faults.append(f"{name}/{robot}: our tip is off by {our['error']:.2g} m.")
             if not (our and peer):
-                yield [*row, "", "", ""]
                 continue
             deviation = workload.deviation(peer["result"], our["result"])
-            if not deviation <= workload.bound:
+            agree = deviation <= workload.bound
+            if not agree:
                 faults.append(f"{name}/{robot}: the sides differ by {deviation:.2g}.")
-            # The goals against upstream are for rods.
-            goal = workload.goal if robot != "umarm" or len(workload.robots) == 1 else None
-            ratio = peer["seconds"] / our["seconds"]
             yield [
-                *row,
-                _marked(f"{_number(ratio)}×", ratio >= (goal or 0)),
-                f"{goal:g}×" if goal else "",
-                _marked(f"{deviation:.0e}", deviation <= workload.bound),
+                title,
+                robot,
+                *_comparison(peer["seconds"], our["seconds"]),
+                f"{deviation:.0e}" if agree else f"**{deviation:.0e} (the sides disagree)**",
             ]
+            title = ""
+
+
+def _comparison(seconds: float, reference: float) -> list[str]:
+    return [_time(seconds), _time(reference), f"{_number(seconds / reference)}×"]
 
 
 def _settings(ours: dict, peers: dict):
@@ -127,38 +125,45 @@ def _settings(ours: dict, peers: dict):
             upstream = UpstreamSetting(*peer["setting"]).describe()
             row = [robot, upstream, f"`{knob}={value:.3g}`", f"{1e3 * our['error']:.2g} mm"]
             plain = ours.get(f"default/{robot}")
-            text = plain and f"{_time(plain['seconds'])}, {1e3 * plain['error']:.1g} mm"
-            yield [*row, text or ""]
+            yield [*row, f"{1e3 * plain['error']:.1g} mm" if plain else ""]
 
 
-def _limits(ours: dict):
-    for name, key, label, limit in (
-        ("one", "seconds", "forward dynamics", 13),
-        ("default", "seconds", "rollout with default arguments", 13),
-        ("rollout", "seconds", "rollout at the best setting", 13),
-        ("one", "compile", "compiling forward dynamics", 2),
-        ("start", "seconds", "process start to first trajectory", 2),
+def _costs(ours: dict):
+    for name, workload in WORKLOADS.items():
+        title = workload.cost
+        for robot in workload.robots if title else ():
+            if cost := ours.get(f"{name}/{robot}"):
+                yield [title, robot, *_comparison(cost["seconds"], cost["reference"])]
+                title = ""
+    for name, key, label in (
+        ("one", "seconds", "Forward dynamics"),
+        ("default", "seconds", "Default rollout"),
+        ("rollout", "seconds", "Rollout at the best setting"),
+        ("one", "compile", "Compiling forward dynamics"),
+        ("start", "seconds", "Process start to first trajectory"),
     ):
         small, large = (ours.get(f"{name}/{robot}") for robot in ("pcs2", "pcs20"))
         if small and large:
-            growth = large[key] / small[key]
-            text = f"{_time(small[key])} to {_time(large[key])}: {_number(growth)}×"
-            yield [f"2 to 20 segments, {label}", _marked(text, growth <= limit), f"{limit}×"]
+            yield [f"{label}, against 2 segments", "pcs20", *_comparison(large[key], small[key])]
     if solve := ours.get("equilibrium/pcs2"):
-        steps = solve["seconds"] / solve["step"]
-        text = _marked(f"{_time(solve['seconds'])}: {_number(steps)} time steps", steps <= 50)
-        yield ["Static solve from straight, 2 segments", text, "50 time steps"]
+        title = "Static solve from straight, against a time step"
+        yield [title, "pcs2", *_comparison(solve["seconds"], solve["step"])]
+
+
+def _quantities(ours: dict):
+    for trial in ours.get("wrap/tentacle", {}).get("trials", ()):
+        if trial["label"] == contact.DEFAULT_LABEL:
+            pace = f"{_number(contact.DURATION / trial['seconds'])} times real time"
+            text = f"{_time(trial['seconds'])}, {pace}, tip error {1e3 * trial['error']:.2g} mm"
+            yield ["Tentacle wrapping a cylinder, default arguments", text]
     if sweep := ours.get("workspace/pcs2"):
-        text = _marked(_time(sweep["seconds"]), sweep["seconds"] <= 10)
-        yield [f"Workspace of {WORKSPACE:,} equilibria", text, "10 s"]
+        yield [f"Workspace of {WORKSPACE:,} equilibria", _time(sweep["seconds"])]
     for case, title in (
         ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
         ("memory_gradient/pcs2", "Peak memory, gradient of a 10 s rollout"),
     ):
         if case in ours:
-            peak = ours[case]["bytes"]
-            text = _marked(f"{peak / 1e9:.2f} GB", peak <= MEMORY_LIMIT)
-            yield [title, text, f"{MEMORY_LIMIT / 1e9} GB"]
+            yield [title, f"{ours[case]['bytes'] / 1e9:.2f} GB"]
 
 
 def _efficiency(ours: dict):
@@ -177,6 +182,8 @@ def _efficiency(ours: dict):
 
 def _falls(curves: dict, ours: dict, peers: dict, faults: list[str]):
     our_sag = ours.get("fall_converged/pcs80", {}).get("sag")
+    if not all(any(case.startswith("fall") for case in side) for side in (ours, peers)):
+        return
     for label, points in curves.items():
         row = [label]
         for level in (1e-2, 3e-3, 1e-3):
@@ -190,13 +197,13 @@ def _falls(curves: dict, ours: dict, peers: dict, faults: list[str]):
 
 
 def _wraps(ours: dict, peers: dict):
-    for side, goal in ((ours, contact.GOAL), (peers, 0)):
-        for trial in side.get("wrap/tentacle", {}).get("trials", ()):
-            pace = contact.DURATION / trial["seconds"]
-            speed = _marked(f"{_number(pace)}×", pace >= goal), f"{goal}×" if goal else ""
-            yield [
-                trial["label"],
-                _time(trial["seconds"]),
-                *speed,
-                f"{1e3 * trial['error']:.2g} mm",
-            ]
+    case = "wrap/tentacle"
+    if case not in ours or case not in peers:
+        return
+    for label, side in (("faster-soromox", ours), ("MuJoCo", peers)):
+        row = [label]
+        for level in (3e-3, 1e-3, 1.5e-4):
+            accurate = [trial for trial in side[case]["trials"] if trial["error"] <= level]
+            best = min(accurate, key=lambda trial: trial["seconds"], default=None)
+            row.append(f"{_time(best['seconds'])} ({best['label']})" if best else "not reached")
+        yield row

@@ -38,6 +38,7 @@ class Robot:
     name: str
     family: str
     segments: int
+    tendon_stiffness: float | None = None  # N/m; with one, the tendons are wound on winches
 
     @property
     def u(self) -> np.ndarray:
@@ -71,12 +72,16 @@ class Robot:
 
     def tip_path(self, y) -> np.ndarray:
         """World position of the tip [m] for each row of the states `y`."""
-        poses = self._tip_poses(y[:, : self.dofs])
-        return np.asarray(poses[:, 1:] if self.model.is_planar else poses[:, :3, 3])
+        return np.asarray(self._tips(y))
+
+    def tip(self, y):
+        """World position of the tip [m] in the state `y`."""
+        pose = self.model.forward_kinematics(y[: self.dofs], self.model.length)
+        return pose[1:] if self.model.is_planar else pose[:3, 3]
 
     @cached_property
-    def _tip_poses(self):
-        return jax.jit(jax.vmap(lambda q: self.model.forward_kinematics(q, self.model.length)))
+    def _tips(self):
+        return jax.jit(jax.vmap(self.tip))
 
 
 def _by_name(*robots: Robot) -> dict[str, Robot]:
@@ -91,8 +96,13 @@ ROBOTS = _by_name(
     Robot("gvs2", "GVS", 2),
     Robot("umarm", "McKibbenActuatedUMArm", 3),
 )
-# Coarser and finer cuts of the same rod, for the error against the converged motion.
-REFINEMENTS = _by_name(Robot("gvs1", "GVS", 1), Robot("gvs8", "GVS", 8), Robot("pcs80", "PCS", 80))
+# Other cuts of the same rod, which only some workloads use.
+REFINEMENTS = _by_name(
+    Robot("gvs1", "GVS", 1),
+    Robot("gvs8", "GVS", 8),
+    Robot("pcs4", "PCS", 4),
+    Robot("pcs80", "PCS", 80),
+)
 
 
 def _rod(description: Robot):
@@ -105,12 +115,13 @@ def _rod(description: Robot):
     strain = np.array(STRAIGHT[2:5] if planar else STRAIGHT)
     # Upstream stores a quaternion's scalar last.
     base_pose = np.zeros(3) if planar else np.eye(7)[3 if UPSTREAM else 0]
-    tendons = ThreadlikeActuator.tendons(
-        ThreadlikeRouting.linear(
-            intercept=PLANAR_TENDON_OFFSETS if planar else TENDON_OFFSETS,
-            end_segment_index=count - 1,
-        )
+    routing = ThreadlikeRouting.linear(
+        intercept=PLANAR_TENDON_OFFSETS if planar else TENDON_OFFSETS, end_segment_index=count - 1
     )
+    if (stiffness := description.tendon_stiffness) is None:
+        tendons = ThreadlikeActuator.tendons(routing)
+    else:
+        tendons = ThreadlikeActuator.position_tendons(routing, stiffness=stiffness)
     if UPSTREAM:
         link = systems.LinkSpec.circular(
             length=length,

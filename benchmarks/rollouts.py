@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from .robots import DURATION, SAVE_DT, UPSTREAM, Robot
-from .timing import best_time, compiled
+from .timing import best_time, compiled, measure
 
 TIP_ERROR = 1e-4  # m, RMS over the saved times
 
@@ -83,23 +84,47 @@ def from_rest(robot: Robot, u, duration: float = DURATION, **options):
     return robot.rollout(u, t1=duration, save_dt=SAVE_DT, **options).y
 
 
-@cache
-def _program(robot: Robot, method: str, numbers: int) -> tuple[Callable, float]:
-    """A compiled rollout whose setting's numbers are arguments, so that a search compiles once."""
+def _options(robot: Robot, method: str, *numbers) -> dict:
+    """The keywords of `rollout_to` for a setting, whose numbers may be traced."""
+    if not UPSTREAM:
+        return {method: numbers[0], "throw": False}
+    import diffrax
+
+    tolerance, slack, max_step = numbers
     is_velocity = np.repeat([0, 1], robot.dofs)
+    controller = diffrax.PIDController(tolerance, tolerance * slack**is_velocity, dtmax=max_step)
+    solver = getattr(diffrax, method)()
+    return {"solver": solver, "stepsize_controller": controller, "max_steps": 200_000}
 
-    def ours(u, value):
-        return from_rest(robot, u, throw=False, **{method: value})
 
-    def upstream(u, tolerance, slack, max_step):
-        import diffrax
+@cache
+def _program(robot: Robot, method: str, count: int) -> tuple[Callable, float]:
+    """A compiled rollout whose setting's numbers are arguments, so that a search compiles once."""
+    rollout = lambda u, *numbers: from_rest(robot, u, **_options(robot, method, *numbers))
+    return compiled(rollout, robot.u, *[1.0] * count)
 
-        atol = tolerance * slack**is_velocity
-        controller = diffrax.PIDController(tolerance, atol, dtmax=max_step)
-        solver = getattr(diffrax, method)()
-        return from_rest(robot, u, solver=solver, stepsize_controller=controller, max_steps=200_000)
 
-    return compiled(ours if numbers == 1 else upstream, robot.u, *[1.0] * numbers)
+@cache
+def time_default(robot: Robot) -> dict:
+    """Time our rollout with default arguments; its result is the saved states."""
+    return measure(lambda u: from_rest(robot, u), robot.u)
+
+
+@cache
+def time_gradient(robot: Robot, setting: Setting | None) -> dict:
+    """Time the reverse gradient, by the input, of the square of the tip's final displacement.
+
+    Without a setting, the rollout has its default arguments.
+    """
+    unloaded = robot.tip_path(np.zeros((1, 2 * robot.dofs)))[0]
+    method, *numbers = setting or (None,)
+
+    def loss(u, *numbers):
+        options = _options(robot, method, *numbers) if method else {}
+        displacement = robot.tip(from_rest(robot, u, **options)[-1]) - unloaded
+        return displacement @ displacement
+
+    return measure(jax.grad(loss), robot.u, *numbers)
 
 
 def _run(robot: Robot, setting: Setting, pull: float, budget: float):
@@ -158,6 +183,12 @@ def search(robot: Robot, ladders: Iterable[list[Setting]], converged, budget: fl
     if not accurate:
         raise RuntimeError(f"No setting keeps the tip of {robot} within {TIP_ERROR} m.")
     return accurate
+
+
+@cache
+def our_best(robot: Robot) -> OurSetting:
+    trials = search(robot, our_ladders(), converged_path(robot), budget=0.03)
+    return min(trials, key=lambda t: t["seconds"])["setting"]
 
 
 def search_upstream(robot: Robot) -> tuple[str, UpstreamSetting, UpstreamSetting]:

@@ -8,63 +8,23 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import closed_loop, contact, peers, rollouts, statics
+from . import closed_loop, contact, costs, peers, rollouts, statics
+from .evaluations import bent_state, mean_rate, time_one
+from .registry import OURS, PEERS, WORKLOADS, workload
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
 from .rollouts import TIP_ERROR, UPSTREAM_BEST, OurSetting, from_rest, rms_distance, trial
 from .timing import best_time, measure
 
+__all__ = ["MEMORY_BATCH", "WORKLOADS"]
+
 BATCH = 256
 MEMORY_BATCH = 4096
-OURS, PEERS, BOTH = ("ours",), ("peers",), ("ours", "peers")
-
-
-def relative_deviation(result, expected) -> float:
-    return float(np.max(np.abs(np.subtract(result, expected))) / np.max(np.abs(expected)))
-
-
-@dataclass(frozen=True)
-class Workload:
-    """
-    Attributes:
-        title: Its label in the table of ratios; without one the report treats it separately.
-        goal: The least ratio of the peer's time to ours.
-        baseline: The workload whose peer measurement stands in where this one has none.
-        alone: Whether it needs a process of its own. That follows the robot's shared process,
-            and finds the cache as it was left.
-        deviation, bound: The sides agree if `deviation(peer's result, ours) <= bound`. Upstream's
-            Gauss rule is good to 1e-7, and solving with the inertia matrix amplifies that.
-    """
-
-    run: Callable[..., dict]
-    title: str | None = None
-    goal: float | None = None
-    robots: tuple[str, ...] = tuple(ROBOTS)
-    sides: tuple[str, ...] = BOTH
-    baseline: str | None = None
-    alone: bool = False
-    deviation: Callable = relative_deviation
-    bound: float = 1e-5
-
-
-WORKLOADS: dict[str, Workload] = {}
-
-
-def workload(*args, **options) -> Callable:
-    """Register a function under its name. A process runs workloads in the order of this file."""
-
-    def register(run):
-        WORKLOADS[run.__name__] = Workload(run, *args, **options)
-        return run
-
-    return register
 
 
 # Rollouts
@@ -72,7 +32,7 @@ def workload(*args, **options) -> Callable:
 _PATHS_AGREE = {"deviation": rms_distance, "bound": 2 * TIP_ERROR}
 
 
-@workload("Process start to first trajectory, empty cache", 1, **_PATHS_AGREE)
+@workload("Process start to first trajectory, empty cache", **_PATHS_AGREE)
 def start(robot):
     """Upstream takes its quickest way to an accurate trajectory; we take the default arguments."""
     if UPSTREAM:
@@ -84,33 +44,48 @@ def start(robot):
     return {"seconds": seconds, "result": robot.tip_path(y)}
 
 
-@workload("The same, second run", 3, sides=OURS, baseline="start", alone=True, **_PATHS_AGREE)
+@workload("The same, second run", sides=OURS, baseline="start", alone=True, **_PATHS_AGREE)
 def restart(robot):
     """Neither side has JAX's persistent cache, so upstream's second run repeats its first."""
     return start(robot)
 
 
-@workload("3 s rollout to 0.1 mm", 100, deviation=rms_distance, bound=TIP_ERROR)
+@workload("3 s rollout to 0.1 mm, best settings", deviation=rms_distance, bound=TIP_ERROR)
 def rollout(robot):
     """Our result is the converged path, so that agreement also checks upstream's accuracy."""
     if UPSTREAM:
         return trial(robot, UPSTREAM_BEST[robot.name][0])
     converged = rollouts.converged_path(robot)
-    trials = rollouts.search(robot, rollouts.our_ladders(), converged, budget=0.03)
-    best = trial(robot, min(trials, key=lambda t: t["seconds"])["setting"])
+    best = trial(robot, rollouts.our_best(robot))
     return best | {"result": converged, "error": rms_distance(best["result"], converged)}
 
 
-@workload(sides=OURS)
+@workload("3 s rollout, our default arguments", sides=OURS, baseline="rollout", **_PATHS_AGREE)
 def default(robot):
-    measured = measure(lambda u: from_rest(robot, u), robot.u)
-    error = rms_distance(robot.tip_path(measured.pop("result")), rollouts.converged_path(robot))
-    return measured | {"error": error}
+    measured = rollouts.time_default(robot)
+    path = robot.tip_path(measured["result"])
+    return measured | {"result": path, "error": rms_distance(path, rollouts.converged_path(robot))}
+
+
+# Upstream needs many minutes for the gradient of 20 segments.
+_GRADIENTS_AGREE = {"robots": tuple(name for name in ROBOTS if name != "pcs20"), "bound": 0.02}
+
+
+@workload("Reverse gradient of that rollout, best settings", **_GRADIENTS_AGREE)
+def rollout_gradient(robot):
+    best = UPSTREAM_BEST[robot.name][0] if UPSTREAM else rollouts.our_best(robot)
+    return rollouts.time_gradient(robot, best)
+
+
+@workload(
+    "The same, our default arguments", sides=OURS, baseline="rollout_gradient", **_GRADIENTS_AGREE
+)
+def default_gradient(robot):
+    return rollouts.time_gradient(robot, None)
 
 
 @workload(
     "3 s closed loop to 0.1 mm",
-    30,
     robots=tuple(closed_loop.UPSTREAM_BEST),
     deviation=rms_distance,
     bound=TIP_ERROR,
@@ -125,92 +100,70 @@ def control(robot):
 # Forward dynamics
 
 
-def _state(robot, *batch):
-    """A bent, moving state."""
-    return np.random.default_rng(0).uniform(-0.1, 0.1, (*batch, 2 * robot.dofs))
-
-
-def _scan(model, y, u, steps):
-    """The mean of ẏ over Euler steps that are small enough to be stable on every robot."""
-
-    def step(carry, _):
-        y, total = carry
-        yd = model.forward_dynamics(0.0, y, None if u is None else (u,))
-        return (y + 1e-8 * yd, total + yd), None
-
-    return jax.lax.scan(step, (y, jnp.zeros_like(y)), length=steps)[0][1] / steps
-
-
-def _one(robot):
-    steps = 2000 // robot.segments
-    scan = lambda y, u: _scan(robot.model, y, u, steps)
-    return measure(scan, _state(robot), robot.u, evaluations=steps)
-
-
-@workload("One robot, per evaluation", 15)
+@workload("One robot, per evaluation")
 def one(robot):
     if UPSTREAM:
-        return _one(robot)
+        return time_one(robot)
     from soromox.native import explain
 
-    measured = _one(robot)
+    measured = time_one(robot)
     dynamics = lambda y, u: robot.model.forward_dynamics(0.0, y, (u,))
-    reports = explain(dynamics, _state(robot), robot.u)
+    reports = explain(dynamics, bent_state(robot), robot.u)
     if not all(report.native for report in reports):
         raise RuntimeError(f"The dynamics of {robot.name} fell back to XLA: {reports}")
     return measured | {"operations": sum(report.operations for report in reports)}
 
 
-@workload(f"{BATCH} robots, per evaluation", 30)
+@workload(f"{BATCH} robots, per evaluation")
 def batch(robot):
     steps = 40 // robot.segments
-    scan = jax.vmap(lambda y, u: _scan(robot.model, y, u, steps))
+    scan = jax.vmap(lambda y, u: mean_rate(robot.model, y, u, steps))
     inputs = np.tile(robot.u, (BATCH, 1))
-    return measure(scan, _state(robot, BATCH), inputs, evaluations=BATCH * steps)
+    return measure(scan, bent_state(robot, BATCH), inputs, evaluations=BATCH * steps)
 
 
-@workload(f"{BATCH} robots with different params", 30)
+@workload(f"{BATCH} robots with different params")
 def batch_params(robot):
     """The densities differ, but every array of the model has a batch axis."""
     steps = 40 // robot.segments
     models = eqx.filter_jit(eqx.filter_vmap(robot.scaled))(np.linspace(0.8, 1.2, BATCH))
     arrays, rest = eqx.partition(models, eqx.is_array)
-    scan = jax.vmap(lambda arrays, y, u: _scan(eqx.combine(arrays, rest), y, u, steps))
+    scan = jax.vmap(lambda arrays, y, u: mean_rate(eqx.combine(arrays, rest), y, u, steps))
     inputs = np.tile(robot.u, (BATCH, 1))
-    return measure(scan, arrays, _state(robot, BATCH), inputs, evaluations=BATCH * steps)
+    return measure(scan, arrays, bent_state(robot, BATCH), inputs, evaluations=BATCH * steps)
 
 
-@workload("Reverse gradient, per step", 12)
+@workload("Reverse gradient, per step")
 def gradient(robot):
     """With respect to the initial state and the input."""
     steps = 400 // robot.segments
-    loss = lambda y, u: jnp.sum(_scan(robot.model, y, u, steps) ** 2)
+    loss = lambda y, u: jnp.sum(mean_rate(robot.model, y, u, steps) ** 2)
     slope = lambda y, u: jnp.concatenate(jax.grad(loss, argnums=(0, 1))(y, u))
-    return measure(slope, _state(robot), robot.u, evaluations=steps)
+    return measure(slope, bent_state(robot), robot.u, evaluations=steps)
 
 
-@workload("Rigid chain, against Pinocchio's `aba`", 1, robots=("umarm",), bound=1e-9)
+@workload("Rigid chain, against Pinocchio's `aba`", robots=("umarm",), bound=1e-9)
 def chain(robot):
     """Without input, as Pinocchio has no muscles."""
-    y, steps = _state(robot), 1000
+    y, steps = bent_state(robot), 1000
     if UPSTREAM:
         return peers.pinocchio_chain(y)
-    measured = measure(lambda y: _scan(robot.model, y, None, steps), y, evaluations=steps)
+    measured = measure(lambda y: mean_rate(robot.model, y, None, steps), y, evaluations=steps)
     return measured | {"result": robot.model.forward_dynamics(0.0, y)[robot.dofs :]}
 
 
 _XLA = {"robots": ("pcs2", "gvs2"), "sides": OURS}
 
 
-@workload("Forced XLA, one robot", 1, baseline="one", **_XLA)
+@workload("Forced XLA, one robot", baseline="one", **_XLA)
 def xla_one(robot):
     from soromox.native import use_xla
 
     with use_xla():
-        return _one(robot)
+        return time_one(robot)
 
 
-@workload(f"Forced XLA, {BATCH} robots", 1, baseline="batch", **_XLA)
+@workload(f"Forced XLA, {BATCH} robots", baseline="batch", **_XLA)
 def xla_batch(robot):
     from soromox.native import use_xla
 
@@ -229,14 +182,14 @@ def _eager(method, *args):
     return {"seconds": seconds / calls, "result": result}
 
 
-@workload("Eager `forward_kinematics`", 2, robots=("pcs2", "gvs2"))
+@workload("Eager `forward_kinematics`", robots=("pcs2", "gvs2"))
 def eager_pose(robot):
-    return _eager(robot.model.forward_kinematics, _state(robot)[: robot.dofs], 0.45)
+    return _eager(robot.model.forward_kinematics, bent_state(robot)[: robot.dofs], 0.45)
 
 
-@workload("Eager `inertia_matrix`", 2, robots=("pcs2", "gvs2"))
+@workload("Eager `inertia_matrix`", robots=("pcs2", "gvs2"))
 def eager_inertia(robot):
-    return _eager(robot.model.inertia_matrix, _state(robot)[: robot.dofs])
+    return _eager(robot.model.inertia_matrix, bent_state(robot)[: robot.dofs])
 
 
 # Error against time, for the rod falling under its own weight
@@ -291,7 +244,58 @@ def workspace(robot):
 
 @workload(robots=("tentacle",))
 def wrap(_):
-    return {"trials": contact.mujoco_trials() if UPSTREAM else contact.our_trials()}
+    return contact.mujoco_trials() if UPSTREAM else contact.our_trials()
+
+
+# Costs against ourselves
+
+_LONG = {"robots": ("pcs20",), "sides": OURS}
+# The library writes out the loop over a chain of up to four like segments, and keeps it for more.
+_UNROLLED = {"robots": ("pcs4", "planar4"), "sides": OURS}
+
+
+@workload(cost="A point load, against the plain rollout", **_LONG)
+def point_load(robot):
+    return costs.point_load(robot)
+
+
+@workload(cost="Wound tendons, against ideal ones", **_LONG)
+def wound(robot):
+    return costs.wound_tendons(robot)
+
+
+@workload(cost="Contact with everything far away, against the plain rollout", **_LONG)
+def far_contact(robot):
+    return costs.far_contact(robot)
+
+
+@workload(cost="Lying on a floor, against 5 segments", **_LONG)
+def floor(robot):
+    return costs.floor(robot, segments=5)
+
+
+@workload(
+    cost="Reverse gradient of a default rollout, against the rollout",
+    robots=("pcs2", "pcs8", "gvs2"),
+    sides=OURS,
+)
+def gradient_cost(robot):
+    return costs.compare(rollouts.time_gradient(robot, None), rollouts.time_default(robot))
+
+
+@workload(cost="`model.linearize`, against `model.step`", robots=("pcs2",), sides=OURS)
+def linearize(robot):
+    return costs.linearize(robot)
+
+
+@workload(cost="Forward dynamics per segment, 5 segments against 4", **_UNROLLED)
+def segment_dynamics(robot):
+    return costs.one_more_segment(robot, time_one)
+
+
+@workload(cost="Default rollout per segment, 5 segments against 4", **_UNROLLED)
+def segment_rollout(robot):
+    return costs.one_more_segment(robot, rollouts.time_default)
 
 
 # Limits of the machine
