@@ -10,9 +10,13 @@ from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Coordinates
 from soromox.native._trees import frozen
 
-__all__ = ["rewrapped"]
+__all__ = ["rewrapped", "tumbles"]
 
 Own = Float[Array, " k"]
+
+
+def tumbles(run: Run) -> bool:
+    return isinstance(run.shape, Joint) and run.shape.tumbles
 
 
 def rewrapped(
@@ -23,9 +27,6 @@ def rewrapped(
     Toward zero, those are the joints past half a turn. A joint with a spring keeps its turns, since
     the spring counts them.
     """
-
-    def tumbles(run: Run) -> bool:
-        return isinstance(run.shape, Joint) and run.shape.tumbles
 
     def of_joint(joint: Run, q: Own, qd: Own, toward: Own) -> tuple[Own, Own]:
         return jax.jvp(lambda q: _less_one_turn(joint, q, toward), (q,), (qd,))

@@ -59,8 +59,8 @@ class _Descent(NamedTuple):
 def pull_back(vary: Vary, xs: list, saved: tuple[Scale, Row], cotangents: tuple) -> list:
     """From the cotangents of the final state, of the last step's stages, and of the saved rows."""
     (scale, rows), (y_bar, stages_bar, rows_bar) = saved, cotangents
-    control = Arguments(*vary(xs)).control
-    accuracy = Accuracy(control.for_derivatives(), scale)
+    control, equations, *_ = Arguments(*vary(xs))
+    accuracy = Accuracy(control.for_derivatives(equations), scale)
 
     def back_through_row(carry: tuple, item: tuple[Row, StateVector]) -> tuple:
         (cotangent, longest, attempts, failed), (row, row_bar) = carry, item

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from soromox.mechanics._forces import Instant, Unknowns
 from soromox.mechanics._matrix import Correction, Matrix
 from soromox.mechanics._model import Linearization, Model, StateVector
-from soromox.mechanics._rewrap import rewrapped
+from soromox.mechanics._rewrap import rewrapped, tumbles
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
@@ -41,6 +41,7 @@ class Equations(eqx.Module):
     held: Input
     n: int = eqx.field(static=True)  # the number of second-order coordinates
     is_smooth: bool = eqx.field(static=True)
+    tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _survey: Closure
     _linearize: Closure
     _solve: Closure
@@ -56,6 +57,7 @@ class Equations(eqx.Module):
         def at(t: Scalar, y: StateVector, u: Input) -> tuple[Model, State, Instant]:
             model, u = system(t, u)
             facts.update(n=model.chain.num_dofs, is_smooth=model.is_smooth)
+            facts.update(tumbles=any(map(tumbles, model.chain.runs)))
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
@@ -89,7 +91,9 @@ class Equations(eqx.Module):
         solved = Closure(solve, linearized.shapes().matrix, x)
         closures = surveyed, linearized, solved, Closure(body, y), Closure(rewrap, y, y)
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
-        return Equations(t, u, facts["n"], facts["is_smooth"], *closures, scheduled)
+        return Equations(
+            t, u, facts["n"], facts["is_smooth"], facts["tumbles"], *closures, scheduled
+        )
 
     def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
         return self._survey(self.start + t, y, self.held, lead)

@@ -65,14 +65,15 @@ class Accuracy(NamedTuple):
     @property
     def tolerance(self) -> Scalar:
         """For the error of a step, relative to the size of the derivative."""
-        return _ERROR_FACTOR * self.scale.tightened(self.control.tolerance) + 20 * rounding(
-            self.control.tolerance
-        )
+        tolerance = self.control.tolerance_at(self.scale)
+        return _ERROR_FACTOR * tolerance + 20 * rounding(tolerance)
 
     @property
     def solve_tolerance(self) -> Scalar:
         share = _SOLVE_SHARE if self.control.adaptive else _EXACT_SHARE
         tolerance = jnp.minimum(self.control.tolerance, 1e-4)
+        if self.control.adaptive and self.control.tumbles:
+            tolerance = self.control.tolerance_at(self.scale)
         return jnp.maximum(share * tolerance, 1e-11) + 20 * rounding(tolerance)
 
     def max_iterations(self, wanted: Array) -> Int[Array, ""]:

@@ -35,6 +35,7 @@ __all__ = [
 
 DEFAULT_TOLERANCE = 1e-4
 _CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
+_TUMBLING_SHARE, _FINEST = 0.003, 1e-9  # of the tolerance, and the least that this makes of it
 _ROUGH_GUIDE = 0.3  # the error, relative to the motion, up to which a step tells the motion's size
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _NEWTON_SHARE = 0.003  # of the error that a step may make
@@ -119,9 +120,21 @@ class Control(eqx.Module):
     max_steps: ArrayLike
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
+    tumbles: bool = eqx.field(static=True, default=False)  # known only if it is differentiated
 
-    def for_derivatives(self) -> "Control":
-        return dataclasses.replace(self, is_differentiated=True)
+    def for_derivatives(self, equations: Equations) -> "Control":
+        return dataclasses.replace(self, is_differentiated=True, tumbles=equations.tumbles)
+
+    def tolerance_at(self, scale: Scale) -> Scalar:
+        """For the next step under error control.
+
+        A rod's spin about its own axis changes all three exponential coordinates, but moves next to
+        nothing. That makes a derivative seem far larger than it is, and its errors smaller.
+        """
+        tolerance = scale.tightened(self.tolerance)
+        if not self.tumbles:
+            return tolerance
+        return jnp.minimum(tolerance, jnp.maximum(_TUMBLING_SHARE * self.tolerance, _FINEST))
 
     def start(self, equations: Equations, y: StateVector) -> March:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
@@ -150,7 +163,7 @@ class Control(eqx.Module):
         pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
         h, y = (stop - old.elapsed) / pieces, equations.rewrap(march.y)
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
-        tolerance = old.scale.tightened(control.tolerance) if self.adaptive else control.tolerance
+        tolerance = control.tolerance_at(old.scale) if self.adaptive else control.tolerance
         surveyed, goal = survey(equations, old.t, y, h), NewtonGoal(_NEWTON_SHARE * tolerance)
         if not self.adaptive:
             goal = goal._replace(reduction=_CONSTANT_STEP_REDUCTION * tolerance)

@@ -95,8 +95,8 @@ def _march(
     return ((march.y, march.stages, ys), rest), (march.scale, rows)
 
 
-def _record(control: Control, *arguments: Any, **options: Any) -> tuple:
-    return _march(control.for_derivatives(), *arguments, **options)
+def _record(control: Control, equations: Equations, *arguments: Any, **options: Any) -> tuple:
+    return _march(control.for_derivatives(equations), equations, *arguments, **options)
 
 
 _RULES = Derivatives(

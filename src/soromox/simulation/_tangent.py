@@ -33,7 +33,7 @@ class _Tangent(NamedTuple):
 def push_forward(vary: Vary, xs: list, saved: tuple[Scale, Row], dxs: list) -> tuple:
     """The tangents of the final state, of the last step's stages, and of the saved rows."""
     control, equations, start, ts, end = Arguments(*vary(xs))
-    control, (scale, rows) = control.for_derivatives(), saved
+    control, (scale, rows) = control.for_derivatives(equations), saved
     accuracy, n = Accuracy(control, scale), equations.n
 
     def varying(xs: list) -> tuple:
