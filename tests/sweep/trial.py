@@ -16,6 +16,7 @@ from .scenes import SCENES
 # Each is relative to the largest motion of the tip, or to the largest derivative of its path.
 TRAJECTORY_BOUND, DERIVATIVE_BOUND = 0.01, 0.02
 CONVERGED = 1e-8  # the tolerance of the reference
+MAX_STEPS = 100_000  # after which a reference counts as failed
 NUDGES = 4e-4, 1e-4  # of the finite differences, which settle if they agree to a tenth of the bound
 
 
@@ -46,6 +47,8 @@ def tip_path(change, draw, tolerance=None):
     robot, u = draw.robot.set({draw.stiffness: stiffness}), draw.u + change[2:] * draw.input_size
     start = SystemState(0.0, robot.pack_state(draw.q, draw.qd * (1 + change[1])), u)
     options = dict(loads=draw.loads, tolerance=tolerance, throw=False)
+    if tolerance is not None:
+        options["max_steps"] = MAX_STEPS
     if draw.controller is None:
         path = robot.rollout_to(start, t1=draw.duration, **options)
     else:
@@ -82,12 +85,14 @@ def run(scene, seed):
     direction = rng.normal(size=2 + len(draw.u))
 
     converged = lambda change: np.asarray(tip_path(change, draw, np.array(CONVERGED)))
-    sides = [(converged(h * direction), converged(-h * direction)) for h in NUDGES]
+    sides = []
+    for h in NUDGES:
+        sides.append((converged(h * direction), converged(-h * direction)))
+        if not np.isfinite(sides[-1]).all():
+            return Result(scene, seed, np.nan, None, None, time.perf_counter() - started)
     coarse, fine = ((a - b) / (2 * h) for (a, b), h in zip(sides, NUDGES, strict=True))
     path, size = sum(sides[1]) / 2, largest(fine)
     settles = largest(coarse - fine) < DERIVATIVE_BOUND / 10 * size
-    if not np.isfinite(path).all():
-        return Result(scene, seed, np.nan, None, None, time.perf_counter() - started)
     if not settles:
         return Result(scene, seed, None, None, None, time.perf_counter() - started)
 

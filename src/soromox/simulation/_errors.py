@@ -13,7 +13,7 @@ from soromox.simulation._sdirk import Step
 
 __all__ = ["Before", "error_norm", "growth", "impact_error", "roughness"]
 
-_ROUGHNESS = 0.2  # times the root of the tolerance, it is a share of the usual acceleration
+_ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
 _IMPACT_SHARE = 0.03  # of the body's speed
 _RESTING_SPEED = 0.1  # in lengths of the body per second
