@@ -50,6 +50,10 @@ class ActuatorForce(StateForce):
     def is_smooth(self) -> bool:
         return not (self.has_dense_slope or self._rank)
 
+    @property
+    def is_tie(self) -> bool:
+        return bool(self.actuator.effort_model.requires_coordinate)
+
     def of_state(self, state: State, now: Instant) -> Loading:
         u, z = self._own(now)
         force, rate = self.actuator._applied(self.robot, state.q, u, state.qd, z)

@@ -135,6 +135,11 @@ class Force(eqx.Module):
         """False if it may have a kink, or turn round as abruptly as friction does."""
         return True
 
+    @property
+    def is_tie(self) -> bool:
+        """Whether it is a spring between elements, which may be far stiffer than their own."""
+        return False
+
 
 class StateForce(Force):
     """A force that reads only q, q̇ and the instant. Its slope is dense, and comes from autodiff."""

@@ -41,6 +41,7 @@ class Equations(eqx.Module):
     held: Input
     n: int = eqx.field(static=True)  # the number of second-order coordinates
     is_smooth: bool = eqx.field(static=True)
+    has_ties: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _survey: Closure
     _linearize: Closure
@@ -57,6 +58,7 @@ class Equations(eqx.Module):
         def at(t: Scalar, y: StateVector, u: Input) -> tuple[Model, State, Instant]:
             model, u = system(t, u)
             facts.update(n=model.chain.num_dofs, is_smooth=model.is_smooth)
+            facts.update(has_ties=any(force.is_tie for force in model.forces))
             facts.update(tumbles=any(map(tumbles, model.chain.runs)))
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
@@ -91,9 +93,8 @@ class Equations(eqx.Module):
         solved = Closure(solve, linearized.shapes().matrix, x)
         closures = surveyed, linearized, solved, Closure(body, y), Closure(rewrap, y, y)
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
-        return Equations(
-            t, u, facts["n"], facts["is_smooth"], facts["tumbles"], *closures, scheduled
-        )
+        kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
+        return Equations(t, u, *kind, *closures, scheduled)
 
     def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
         return self._survey(self.start + t, y, self.held, lead)

@@ -35,6 +35,7 @@ __all__ = [
 
 DEFAULT_TOLERANCE = 1e-4
 _CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
+_TIE_MEMORY = 0.02  # the same for a tie, such as a wound tendon
 _TUMBLING_SHARE, _FINEST = 0.003, 1e-9  # of the tolerance, and the least that this makes of it
 _ROUGH_GUIDE = 0.3  # the error, relative to the motion, up to which a step tells the motion's size
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
@@ -178,8 +179,9 @@ class Control(eqx.Module):
         if self.adaptive:
             continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
             before, weights = Before(guess, continues), scale.weights(old.y, tolerance)
-            # Contact wipes out an error in the velocities sooner than the body itself would.
-            lead_times = scale.lead_times(h, jnp.where(touches, _CONTACT_MEMORY, 1.0))
+            # Contact and ties undo an error in the velocities sooner than the body itself would.
+            memory = jnp.where(touches, _CONTACT_MEMORY, _TIE_MEMORY if equations.has_ties else 1.0)
+            lead_times = scale.lead_times(h, memory)
             excess = error_norm(frozen(step), before, weights, lead_times)
             if self.is_differentiated and not equations.is_smooth:
                 rough = roughness(frozen(step), before, scale, control.tolerance)
