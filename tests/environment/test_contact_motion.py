@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from robots import rod_a
+from sweep.scenes import SCENES
 
 from soromox.analysis import static_equilibrium
 from soromox.environment import Contact, Plane, Sphere
@@ -129,3 +130,17 @@ def test_gradients_are_finite_in_single_precision():
         gradient = jax.jit(jax.jacfwd(final_strains))(jnp.array(NUMBERS))
     assert gradient.dtype == np.float32
     assert np.isfinite(gradient).all() and np.abs(gradient).min() > 0
+
+
+def test_a_tip_wedged_between_two_places_of_its_body_is_pushed_by_both():
+    """If it met only the nearer one, its force would jump, and no step would be short enough."""
+    draw = SCENES["planar_self_contact"](np.random.default_rng([16, *b"planar_self_contact"]))
+    robot, (contact,) = draw.robot, draw.loads
+    start = SystemState(0.0, robot.pack_state(draw.q, 0 * draw.q), draw.u)
+    path = robot.rollout_to(start, t1=0.0066, loads=contact, tolerance=1e-7, max_steps=10_000)
+    q = path.y[-1, : robot.num_dofs]
+    points, forces, depths = map(np.asarray, contact.forces(robot, q))
+    arms = points - robot.forward_kinematics(q, robot.length)[1:]
+    on_tip = (depths > 0) & (np.sum(arms * forces, axis=1) < 0)
+    directions = np.arctan2(forces[on_tip, 1], forces[on_tip, 0])
+    assert np.ptp(directions) > 1

@@ -13,8 +13,6 @@ from .scenes import SCENES
 
 jax.config.update("jax_enable_x64", True)
 
-SHARES = {"planar_self_contact": 0.2}  # of the usual number of draws, where a draw is slow
-
 
 def run_scene(job):
     results = []
@@ -45,8 +43,7 @@ def main():
     parser.add_argument("-k", default="", metavar="REGEX", help="the scenes to draw from")
     arguments = parser.parse_args()
     names = [name for name in SCENES if re.search(arguments.k, name)]
-    shares = np.cumsum([0, *(SHARES.get(name, 1) for name in names)])
-    counts = np.diff(np.round(arguments.draws * shares / shares[-1])).astype(int).tolist()
+    counts = [len(share) for share in np.array_split(range(arguments.draws), len(names))]
     first = arguments.first_seed
     jobs = [(name, range(first, first + count)) for name, count in zip(names, counts, strict=False)]
     # A process for each scene frees its compiled code afterwards.

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.environment._obstacles import Obstacle, SignedDistance, norm
 from soromox.environment._patches import Counterpart, Law, Solid, Touch, touches, velocity_at
-from soromox.environment._self_contact import Body, reactions, strongest_slope
+from soromox.environment._self_contact import Body, self_touches, strongest_slope
 from soromox.environment._surface import Cell, Hull, Surface
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._forces import (
@@ -139,13 +139,8 @@ class ContactForce(Force):
             found.append(points)
             total += _by_cell(wrenches, len(total))
 
-        def meet_itself(cells: Cell) -> tuple[Touch, Array]:
-            balls = map_over(Cell.ball, frozen(cells))
-            own, wrenches = map_over(lambda c: touches(c, Body(cells, balls, c), law), cells)
-            return own, wrenches + reactions(own)
-
         if self.self_contact:
-            own, wrenches = call_when(is_folded, meet_itself, cells)
+            own, wrenches = call_when(is_folded, lambda cells: self_touches(cells, law), cells)
             total += wrenches
         return _Meeting(found, own, total)
 

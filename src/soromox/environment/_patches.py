@@ -60,6 +60,7 @@ class Near(NamedTuple):
     distance: Scalar
     gradient: Vector
     place: Any = None
+    counts: Any = True  # false where another counterpart answers for this point
 
 
 class Counterpart(eqx.Module):
@@ -71,10 +72,6 @@ class Counterpart(eqx.Module):
     @abc.abstractmethod
     def velocity(self, near: Near, x: Vector) -> Vector:
         """Of its surface at x."""
-
-    @abc.abstractmethod
-    def is_in_reach(self) -> Any:
-        """False only if the cell cannot be touching it."""
 
     @abc.abstractmethod
     def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
@@ -99,9 +96,6 @@ class Solid(Counterpart):
         receding, along = jax.jvp(moved, (self.t,), (jnp.ones_like(self.t),))[1]
         g, along = near.gradient, self._in_space(along)
         return along - (receding + g @ along) * g / jnp.maximum(g @ g, 1e-6)
-
-    def is_in_reach(self) -> Any:
-        return True
 
     def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         center, size = cell.ball()
@@ -161,7 +155,7 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
         near = other.near(center)
         slope = norm(near.gradient)
         normal = near.gradient * (1 / jnp.where(slope > 0, slope, 1.0))
-        depth = jnp.where(near.distance <= radius, radius - near.distance, 0.0)
+        depth = jnp.where(near.counts & (near.distance <= radius), radius - near.distance, 0.0)
         lever, length = -radius * normal, slope * cell.length * (end - start) * node[1]
         point = center + lever
         velocity = velocity_at(u, lever, cell.twist) - other.velocity(near, point)
@@ -215,6 +209,6 @@ def _overlap(cell: Cell, other: Counterpart) -> Float[Array, "2"]:
         ends = jnp.where(left, ends + inward * width * share, ends[0])
         return ends, left & (share.sum() > 1e-3) & (count < _MAX_SEARCHES), count + 1
 
-    possible = (cell.first < 1) & (cell.length > 0) & other.is_in_reach()
+    possible = (cell.first < 1) & (cell.length > 0)
     ends = jnp.stack([cell.first, jnp.where(possible, 1.0, cell.first)])
     return jax.lax.while_loop(lambda state: state[1], narrow, (ends, possible, 0))[0]

@@ -83,7 +83,7 @@ def coefficients(values: Float[Array, "3 ..."]) -> tuple[Array, Array, Array]:
     return values[0], 4 * near - far, 2 * far - 4 * near
 
 
-def parabola(values: Float[Array, "3 ..."], u: Scalar) -> tuple[Array, Array, Array]:
+def parabola(values: Float[Array, "3 ..."], u: Scalar | float) -> tuple[Array, Array, Array]:
     """The value at u, its derivative, and half its second derivative."""
     a, b, c = coefficients(values)
     return a + u * (b + u * c), b + 2 * u * c, c
