@@ -60,7 +60,7 @@ def pull_back(vary: Vary, xs: list, saved: tuple[Scale, Row], cotangents: tuple)
     """From the cotangents of the final state, of the last step's stages, and of the saved rows."""
     (scale, rows), (y_bar, stages_bar, rows_bar) = saved, cotangents
     control, equations, *_ = Arguments(*vary(xs))
-    accuracy = Accuracy(control.for_derivatives(equations), scale)
+    accuracy = Accuracy(control.for_derivatives(), equations, scale)
 
     def back_through_row(carry: tuple, item: tuple[Row, StateVector]) -> tuple:
         (cotangent, longest, attempts, failed), (row, row_bar) = carry, item
@@ -112,7 +112,8 @@ def _back_one_step(vary: Vary, xs: list, accuracy: Accuracy, descent: _Descent) 
     cotangent, converged, error = _transpose(vary, xs, accuracy, span, descent)
     # Even a rejected step tells how large the adjoint is about to become.
     size = jnp.where(converged, cotangent.size, descent.cotangent.size)
-    excess = jnp.where(control.adaptive & (size > 0), error / (accuracy.tolerance * size), 0.0)
+    allowed = accuracy.tolerance(span.h) * size
+    excess = jnp.where(control.adaptive & (size > 0), error / allowed, 0.0)
     accepted = converged & (excess <= 1)
     factor = jnp.where(converged, growth(excess), 0.3)
     longest = jnp.where(accepted, jnp.maximum(span.h * factor, descent.longest), span.h * factor)

@@ -75,17 +75,9 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
     ) -> tuple:
         (guess, scale), equations, h = solver_state, args.equations(), t1 - t0
         scale, surveyed = scale.including(frozen(y0)), _sdirk.survey(equations, t0, y0, h)
-        arguments = (
-            equations,
-            t0,
-            y0,
-            h,
-            guess,
-            scale,
-            _sdirk.NewtonGoal(_STAGE_TOLERANCE),
-            surveyed,
-        )
-        step, found, _ = call_fused(_sdirk.solve_step, arguments, {})
+        goal, unknown = _sdirk.NewtonGoal(_STAGE_TOLERANCE), jnp.ones((), y0.dtype)
+        arguments = equations, t0, y0, h, guess, unknown, scale, goal, surveyed
+        step, (_, found, _) = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
         error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, step.end(), jnp.nan)
         dense, state = {"y1": y1, "stages": step.stages}, (frozen(step.stages[-1]), scale)

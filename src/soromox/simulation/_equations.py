@@ -111,10 +111,13 @@ class Equations(eqx.Module):
         """At the start of a motion."""
         return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
 
+    def resolution(self, t: Scalar) -> Scalar:
+        """Of the clock near t."""
+        return 4 * jnp.finfo(t.dtype).eps * frozen(jnp.abs(self.start) + jnp.abs(t))
+
     def nudge(self, t: Scalar, h: Scalar) -> Scalar:
         """A time that is just long enough to lead from t to one side of a jump there."""
-        resolution = 4 * jnp.finfo(h.dtype).eps * frozen(jnp.abs(self.start) + jnp.abs(t))
-        return jnp.minimum(1e-9 * h + resolution, h / 4)
+        return jnp.minimum(1e-9 * h + self.resolution(t), h / 4)
 
     def input_jumps_at(self, t: Scalar, h: Scalar) -> Bool[Array, ""]:
         """Whether it changes more right at t than a smooth input would within a step of h."""

@@ -11,7 +11,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Step
 
-__all__ = ["Before", "error_norm", "growth", "impact_error", "roughness"]
+__all__ = ["Before", "error_norm", "growth", "impact_error", "position_error", "roughness"]
 
 _ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
@@ -32,6 +32,13 @@ def error_norm(step: Step, before: Before, weights: Unknowns, lead_times: Coordi
     n, rates = len(lead_times), _rate_error(step, before, _UNSEEN_SHARE)
     in_positions = norm(weights * jnp.concatenate([step.error()[:n], rates[n:]]))
     return jnp.maximum(in_positions, norm(weights[:n] * lead_times * rates[:n]))
+
+
+def position_error(step: Step, scale: Scale) -> Scalar:
+    """In q and z, relative to the size of the motion."""
+    n, error = len(scale.origin), step.error()
+    in_states = norm(error[2 * n :] / scale.state_sizes())
+    return scale.distance(error[:n]) / scale.displacement + in_states
 
 
 def roughness(step: Step, before: Before, scale: Scale, tolerance: Scalar) -> Scalar:

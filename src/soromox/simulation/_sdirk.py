@@ -25,7 +25,17 @@ from soromox.simulation._equations import Equations, Survey
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._tableau import GAMMA, STAGES, tableau
 
-__all__ = ["NewtonGoal", "Stage", "Stages", "Step", "interpolate", "shift", "solve_step", "survey"]
+__all__ = [
+    "NewtonGoal",
+    "NewtonReport",
+    "Stage",
+    "Stages",
+    "Step",
+    "interpolate",
+    "shift",
+    "solve_step",
+    "survey",
+]
 
 Stages = Float[Array, "5 unknowns"]
 
@@ -123,17 +133,24 @@ class NewtonGoal(NamedTuple):
     reduction: Scalar | float = 1.0
 
 
+class NewtonReport(NamedTuple):
+    contraction: Scalar  # the error that a correction leaves, over the size of that correction
+    solved: Bool[Array, ""]
+    touches: Bool[Array, ""]  # whether the body touches something
+
+
 def solve_step(
     equations: Equations,
     t: Scalar,
     y: StateVector,
     h: Scalar,
     guess: Unknowns,
+    contraction: Scalar,
     scale: Scale,
     goal: NewtonGoal,
     surveyed: Survey,
-) -> tuple[Step, Bool[Array, ""], Bool[Array, ""]]:
-    """The step from t, whether it was found, and whether the body touches something in it."""
+) -> tuple[Step, NewtonReport]:
+    """The step from t. `contraction` is the one to expect; at 1, the first stage measures it."""
     # An error in a stage reaches the result in proportion to the stage's weight.
     influences = np.abs(tableau().b) / np.abs(tableau().b).max()
 
@@ -146,11 +163,11 @@ def solve_step(
         return (stage.put(x, stages), frozen(contraction), found), touches
 
     none = jnp.zeros((STAGES, len(guess)), y.dtype)
-    first = none, jnp.ones((), y.dtype), h <= surveyed.longest_step
+    first = none, contraction, h <= surveyed.longest_step
     rows = Stage.all(equations, t, h), influences
     touches: Array
-    (stages, _, found), touches = jax.lax.scan(solve_stage, first, rows)
-    return Step(y, h, stages), found, jnp.any(touches)
+    (stages, contraction, found), touches = jax.lax.scan(solve_stage, first, rows)
+    return Step(y, h, stages), NewtonReport(contraction, found, jnp.any(touches))
 
 
 class _Problem(NamedTuple):
@@ -198,7 +215,7 @@ class _Hints(NamedTuple):
     """What helps to find a stage but does not change it."""
 
     guess: Unknowns
-    contraction: Scalar  # in the stage before: the error that a correction left, over its size
+    contraction: Scalar  # that of the stage before
     wanted: Bool[Array, ""]  # false once an earlier stage has failed
     accuracy: _Accuracy
 

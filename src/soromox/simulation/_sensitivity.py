@@ -23,7 +23,9 @@ from soromox.simulation._tableau import GAMMA
 
 __all__ = ["Accuracy", "Arguments", "Vary", "stage_residual"]
 
-_ERROR_FACTOR = 10.0  # on the tolerance, as the estimates are of an order below the steps
+# On the tolerance, as the estimates are of an order below the steps: without damping, and with.
+_ERROR_FACTORS = 1.5, 10.0
+_FREE_STEPS = 30  # whose errors may pile up before that factor falls
 _SOLVE_SHARE = 0.5  # of the tolerance, that a linear solve may leave under error control
 _EXACT_SHARE = 1e-4  # the same with constant steps
 
@@ -54,6 +56,7 @@ class Accuracy(NamedTuple):
     """That of a derivative. `scale` is the size of the whole motion."""
 
     control: Control
+    equations: Equations
     scale: Scale
 
     @property
@@ -62,18 +65,22 @@ class Accuracy(NamedTuple):
         per_metre = self.scale.body.reach / self.scale.displacement
         return jnp.concatenate([per_metre, 1 / self.scale.state_sizes()])
 
-    @property
-    def tolerance(self) -> Scalar:
-        """For the error of a step, relative to the size of the derivative."""
-        tolerance = self.control.tolerance_at(self.scale)
-        return _ERROR_FACTOR * tolerance + 20 * rounding(tolerance)
+    def tolerance(self, h: Scalar) -> Scalar:
+        """For the error of a step of h, relative to the size of the derivative.
+
+        A vibration that the step only just resolves lasts for about h / retardation steps.
+        """
+        tolerance = self.control.tolerance_at(self.equations, self.scale)
+        factor = _ERROR_FACTORS[1] * _FREE_STEPS * self.scale.body.retardation / h
+        return jnp.clip(factor, *_ERROR_FACTORS) * tolerance + 20 * rounding(tolerance)
 
     @property
     def solve_tolerance(self) -> Scalar:
         share = _SOLVE_SHARE if self.control.adaptive else _EXACT_SHARE
-        tolerance = jnp.minimum(self.control.tolerance, 1e-4)
-        if self.control.adaptive and self.control.tumbles:
-            tolerance = self.control.tolerance_at(self.scale)
+        tolerance = self.control.tolerance
+        if self.control.adaptive:
+            tolerance = self.control.tolerance_at(self.equations, self.scale)
+        tolerance = jnp.minimum(tolerance, 1e-4)
         return jnp.maximum(share * tolerance, 1e-11) + 20 * rounding(tolerance)
 
     def max_iterations(self, wanted: Array) -> Int[Array, ""]:

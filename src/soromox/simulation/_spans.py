@@ -26,7 +26,9 @@ class Span(NamedTuple):
     elapsed: Scalar
     y: StateVector
     before: Unknowns
+    last: Scalar
     continues: Scalar
+    contraction: Scalar
     proposal: Scalar
     scale: Scale  # without the parts that never change
     # Where its steps lead, and what they obey.
@@ -43,14 +45,15 @@ class Span(NamedTuple):
         number = lambda x: x.astype(end.y.dtype)
         clock = start.origin, start.elapsed
         scale = start.scale._replace(body=None, origin=None)  # type: ignore[arg-type]
-        state = start.y, start.stages[-1], number(start.continues), start.proposal
+        before = start.stages[-1], start.last, number(start.continues), start.contraction
         course = end.elapsed, bound, longest, number(end.steps - start.steps)
-        return Span(*clock, *state, scale, *course, end.last, end.stages)
+        return Span(*clock, start.y, *before, start.proposal, scale, *course, end.last, end.stages)
 
     def start(self, scale: Scale) -> March:
         """`scale` is that of any time in the same rollout."""
         scale = self.scale._replace(body=scale.body, origin=scale.origin)
-        last_step = jnp.broadcast_to(self.before, self.stages.shape), self.h, self.continues > 0
+        stages = jnp.broadcast_to(self.before, self.stages.shape)
+        last_step = stages, self.last, self.continues > 0, self.contraction
         counts = (jnp.zeros((), np.int32),) * 3
         return March(self.origin, self.elapsed, self.y, *last_step, self.proposal, scale, *counts)
 

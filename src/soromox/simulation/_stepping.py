@@ -19,7 +19,14 @@ from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Equations, Survey
-from soromox.simulation._errors import Before, error_norm, growth, impact_error, roughness
+from soromox.simulation._errors import (
+    Before,
+    error_norm,
+    growth,
+    impact_error,
+    position_error,
+    roughness,
+)
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import NewtonGoal, Stages, Step, interpolate, solve_step, survey
 from soromox.simulation._tableau import STAGES
@@ -36,8 +43,9 @@ __all__ = [
 DEFAULT_TOLERANCE = 1e-4
 _CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
 _TIE_MEMORY = 0.02  # the same for a tie, such as a wound tendon
-_TUMBLING_SHARE, _FINEST = 0.003, 1e-9  # of the tolerance, and the least that this makes of it
-_ROUGH_GUIDE = 0.3  # the error, relative to the motion, up to which a step tells the motion's size
+# Of the tolerance, in a differentiated rollout; and the least that these shares make of it.
+_TUMBLING_SHARE, _KINKED_SHARE, _FINEST = 0.003, 0.25, 1e-9
+_ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the motion's size
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _NEWTON_SHARE = 0.003  # of the error that a step may make
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
@@ -62,6 +70,7 @@ class March(NamedTuple):
     stages: Stages  # of the last step
     last: Scalar  # the last step's length
     continues: Bool[Array, ""]  # whether its last stage still holds: false after a known jump
+    contraction: Scalar  # of Newton's method, in that stage
     proposal: Scalar  # for the next step
     scale: Scale
     steps: Int[Array, ""]  # those accepted since the clock was set back
@@ -100,6 +109,7 @@ class Trial(NamedTuple):
     elapsed: Scalar  # at its end
     ends_at_jump: Bool[Array, ""]
     solved: Bool[Array, ""]
+    contraction: Scalar
     scale: Scale  # with its end included
     excess: Scalar  # its error over the tolerance
 
@@ -121,29 +131,29 @@ class Control(eqx.Module):
     max_steps: ArrayLike
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
-    tumbles: bool = eqx.field(static=True, default=False)  # known only if it is differentiated
 
-    def for_derivatives(self, equations: Equations) -> "Control":
-        return dataclasses.replace(self, is_differentiated=True, tumbles=equations.tumbles)
+    def for_derivatives(self) -> "Control":
+        return dataclasses.replace(self, is_differentiated=True)
 
-    def tolerance_at(self, scale: Scale) -> Scalar:
+    def tolerance_at(self, equations: Equations, scale: Scale) -> Scalar:
         """For the next step under error control.
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
-        nothing. That makes a derivative seem far larger than it is, and its errors smaller.
+        nothing. That makes a derivative seem far larger than it is, and its errors smaller. After
+        an impact, a derivative is more sensitive to the errors of the motion than the motion is.
         """
-        tolerance = scale.tightened(self.tolerance)
-        if not self.tumbles:
-            return tolerance
-        return jnp.minimum(tolerance, jnp.maximum(_TUMBLING_SHARE * self.tolerance, _FINEST))
+        tolerance = self.tolerance
+        if self.is_differentiated and (equations.tumbles or not equations.is_smooth):
+            share = _TUMBLING_SHARE if equations.tumbles else _KINKED_SHARE
+            tolerance = jnp.minimum(tolerance, jnp.maximum(share * tolerance, _FINEST))
+        return scale.tightened(tolerance)
 
     def start(self, equations: Equations, y: StateVector) -> March:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
-        return March(
-            zero, zero, y, stages, zero + 1, jnp.array(False), proposal, scale, none, none, none
-        )
+        no_last_step = stages, zero + 1, jnp.array(False), zero + 1
+        return March(zero, zero, y, *no_last_step, proposal, scale, none, none, none)
 
     def leg(self, equations: Equations, march: March, t: Scalar, end: Scalar) -> Leg:
         """To the row at t, of a rollout that stops at `end`."""
@@ -155,8 +165,7 @@ class Control(eqx.Module):
 
     def slack(self, equations: Equations, t: Scalar) -> Scalar:
         """Near t, times that differ by less are the same."""
-        resolution = 4 * jnp.finfo(t.dtype).eps * (jnp.abs(equations.start) + jnp.abs(t))
-        return frozen(jnp.minimum(resolution, self.spacing / 4))
+        return frozen(jnp.minimum(equations.resolution(t), self.spacing / 4))
 
     def try_step(self, equations: Equations, march: March, leg: Leg) -> Trial:
         control, old = frozen(self), frozen(march)
@@ -164,33 +173,23 @@ class Control(eqx.Module):
         pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
         h, y = (stop - old.elapsed) / pieces, equations.rewrap(march.y)
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
-        tolerance = control.tolerance_at(old.scale) if self.adaptive else control.tolerance
-        surveyed, goal = survey(equations, old.t, y, h), NewtonGoal(_NEWTON_SHARE * tolerance)
-        if not self.adaptive:
-            goal = goal._replace(reduction=_CONSTANT_STEP_REDUCTION * tolerance)
-        elif not (equations.is_smooth or self.is_differentiated):
-            goal = NewtonGoal(_ROUGH_NEWTON_SHARE * tolerance)
-        guess = old.stages[-1]
-        step, found, touches = solve_step(equations, old.t, y, h, guess, old.scale, goal, surveyed)
-        end = frozen(step).end()
-        solved = found & jnp.all(jnp.isfinite(end))
-        scale, excess = old.scale.including(jnp.where(solved, end, old.y)), jnp.zeros_like(h)
-        continues = old.continues
+        continues, contraction = old.continues, jnp.ones_like(h)
         if self.adaptive:
             continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
-            before, weights = Before(guess, continues), scale.weights(old.y, tolerance)
-            # Contact and ties undo an error in the velocities sooner than the body itself would.
-            memory = jnp.where(touches, _CONTACT_MEMORY, _TIE_MEMORY if equations.has_ties else 1.0)
-            lead_times = scale.lead_times(h, memory)
-            excess = error_norm(frozen(step), before, weights, lead_times)
-            if self.is_differentiated and not equations.is_smooth:
-                rough = roughness(frozen(step), before, scale, control.tolerance)
-                excess = jnp.maximum(excess, rough)
-        elif not equations.is_smooth:
-            error = impact_error(frozen(step), Before(guess, continues), scale)
-            excess = jnp.where(touches, error, 0.0)
+            contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
+        before, surveyed = Before(old.stages[-1], continues), survey(equations, old.t, y, h)
+        goal = control._newton_goal(equations, old.scale)
+        step, newton = solve_step(
+            equations, old.t, y, h, before.x, contraction, old.scale, goal, surveyed
+        )
+        end = frozen(step).end()
+        solved = newton.solved & jnp.all(jnp.isfinite(end))
+        scale = old.scale.including(jnp.where(solved, end, old.y))
+        excess = control._excess(equations, frozen(step), before, scale, newton.touches)
         at_jump = is_jump & (pieces == 1)
-        return Trial(step, surveyed, continues, elapsed, at_jump, solved, scale, excess)
+        return Trial(
+            step, surveyed, continues, elapsed, at_jump, solved, newton.contraction, scale, excess
+        )
 
     def judge(self, march: March, trial: Trial, leg: Leg) -> tuple[March, Bool[Array, ""]]:
         """The march after the trial, and whether that was accepted."""
@@ -204,12 +203,12 @@ class Control(eqx.Module):
             stages=step.stages,
             last=step.h,
             continues=~trial.ends_at_jump,
+            contraction=trial.contraction,
             steps=march.steps + 1,
         )
         # A step that was only too inaccurate tells how large the motion is about to become.
-        is_rough_guide = (
-            self.adaptive & trial.solved & (trial.excess * self.tolerance < _ROUGH_GUIDE)
-        )
+        is_rough_guide = position_error(frozen(step), trial.scale) < _ROUGH_GUIDE
+        is_rough_guide &= self.adaptive & trial.solved
         anticipated = choose(is_rough_guide, trial.scale, march.scale)
         shortest = 4 * jnp.finfo(proposal.dtype).eps * (march.elapsed + 1e-3 * leg.target)
         exhausted = march.attempts + 1 >= self.max_steps
@@ -240,6 +239,30 @@ class Control(eqx.Module):
         found = interpolate(march.y, march.last, march.stages, self.fraction(march, leg))
         return jax.tree.map(lambda x: jnp.where(leg.is_reached_by(march), x, np.nan), found)
 
+    def _newton_goal(self, equations: Equations, scale: Scale) -> NewtonGoal:
+        if not self.adaptive:
+            reduction = _CONSTANT_STEP_REDUCTION * self.tolerance
+            return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction)
+        is_fine = equations.is_smooth or self.is_differentiated
+        share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
+        return NewtonGoal(share * self.tolerance_at(equations, scale))
+
+    def _excess(
+        self, equations: Equations, step: Step, before: Before, scale: Scale, touches: Array
+    ) -> Scalar:
+        """The step's error over what is allowed."""
+        if not self.adaptive:
+            if equations.is_smooth:
+                return jnp.zeros_like(step.h)
+            return jnp.where(touches, impact_error(step, before, scale), 0.0)
+        # Contact and ties undo an error in the velocities sooner than the body itself would.
+        memory = jnp.where(touches, _CONTACT_MEMORY, _TIE_MEMORY if equations.has_ties else 1.0)
+        weights = scale.weights(step.y, self.tolerance_at(equations, scale))
+        excess = error_norm(step, before, weights, scale.lead_times(step.h, memory))
+        if self.is_differentiated and not equations.is_smooth:
+            return jnp.maximum(excess, roughness(step, before, scale, self.tolerance))
+        return excess
+
     def _next_stop(self, equations: Equations, march: March, leg: Leg) -> tuple[Scalar, Array]:
         """The time that the next steps must land on, and whether it is one of the `jumps`."""
         slack = self.slack(equations, march.t + jnp.minimum(self.spacing, leg.bound))
@@ -249,3 +272,9 @@ class Control(eqx.Module):
         mark = (jnp.floor((march.t + slack) / self.spacing) + 1) * self.spacing - march.origin
         stop = jnp.where((mark > march.elapsed) & (mark < event - slack), mark, event)
         return stop, jnp.any(jnp.abs(jumps - stop) <= slack)
+
+
+def _expected_contraction(march: March, h: Scalar) -> Scalar:
+    """Of Newton's method in a step of h. It grows with each step, until a stage measures it."""
+    lengthening = jnp.maximum(h / march.last, 1.0)
+    return jnp.minimum(3 * jnp.maximum(march.contraction, 1e-4) * lengthening**2, 1.0)

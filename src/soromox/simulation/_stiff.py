@@ -96,7 +96,7 @@ def _march(
 
 
 def _record(control: Control, equations: Equations, *arguments: Any, **options: Any) -> tuple:
-    return _march(control.for_derivatives(equations), equations, *arguments, **options)
+    return _march(control.for_derivatives(), equations, *arguments, **options)
 
 
 _RULES = Derivatives(

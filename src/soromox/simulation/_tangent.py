@@ -33,8 +33,8 @@ class _Tangent(NamedTuple):
 def push_forward(vary: Vary, xs: list, saved: tuple[Scale, Row], dxs: list) -> tuple:
     """The tangents of the final state, of the last step's stages, and of the saved rows."""
     control, equations, start, ts, end = Arguments(*vary(xs))
-    control, (scale, rows) = control.for_derivatives(equations), saved
-    accuracy, n = Accuracy(control, scale), equations.n
+    control, (scale, rows) = control.for_derivatives(), saved
+    accuracy, n = Accuracy(control, equations, scale), equations.n
 
     def varying(xs: list) -> tuple:
         arguments = Arguments(*vary(xs))
@@ -56,7 +56,8 @@ def push_forward(vary: Vary, xs: list, saved: tuple[Scale, Row], dxs: list) -> t
         if control.adaptive:
             before = Before(tangent.stages[-1], trial.continues)
             error = error_norm(change, before, accuracy.weights, scale.lead_times(change.h))
-            excess = jnp.where(converged & (size > 0), error / (accuracy.tolerance * size), 0.0)
+            allowed = accuracy.tolerance(change.h) * size
+            excess = jnp.where(converged & (size > 0), error / allowed, 0.0)
             trial = trial._replace(excess=jnp.maximum(trial.excess, excess))
         trial = trial._replace(solved=trial.solved & (converged | ~wanted))
         march, accepted = control.judge(march, trial, leg)
