@@ -1,6 +1,7 @@
 """Soft-robot models in JAX, compiled to native kernels."""
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
 
 from soromox import _compat
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
 __all__ = ["load", "save"]
 
+# A source file that is younger than this may not be the one that is running.
+_IMPORTED_AT = time.time()
 _MODULES = (
     "actuation",
     "analysis",

@@ -22,7 +22,7 @@ def is_traced(*trees: Any) -> bool:
 
 def to_device(value: np.ndarray) -> Array:
     """A JAX copy of `value` that is concrete even inside a traced function."""
-    with jax.ensure_compile_time_eval():
+    with jax.core.eval_context():
         return jax.device_put(np.array(value))  # JAX may alias the buffer, hence the copy
 
 

@@ -9,43 +9,57 @@ from pathlib import Path
 
 import platformdirs
 
-__all__ = ["cached"]
+__all__ = ["LIMIT", "cached", "entries", "folder", "read", "write"]
 
-_LIMIT = 256 * 2**20  # bytes; the entries used longest ago go first
+LIMIT = 256 * 2**20  # bytes; the entries used longest ago go first
 _DIGEST = hashlib.sha256().digest_size
 
 
+def folder() -> Path:
+    named = os.environ.get("SOROMOX_CACHE_DIR")
+    return Path(named or platformdirs.user_cache_dir("faster-soromox"))
+
+
+def entries() -> list[Path]:
+    return list(folder().glob("*.kernel"))
+
+
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    folder = Path(
-        os.environ.get("SOROMOX_CACHE_DIR") or platformdirs.user_cache_dir("faster-soromox")
-    )
-    path, checksum = (
-        folder / f"{key}.kernel",
-        lambda data: hashlib.sha256(key.encode() + data).digest(),
-    )
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST] == checksum(stored[_DIGEST:]):
-            with contextlib.suppress(OSError):
-                path.touch()
-            return stored[_DIGEST:]
-    data = build()
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # With the same suffix, so that what a killed process leaves behind is evicted in time.
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=".kernel", delete=False) as file:
-            file.write(checksum(data) + data)
-        os.replace(file.name, path)
-        _evict(folder)
+    data = read(key)
+    if data is None:
+        write(key, data := build())
     return data
 
 
-def _evict(folder: Path) -> None:
-    entries = sorted(
-        ((path.stat(), path) for path in folder.glob("*.kernel")), key=lambda e: -e[0].st_mtime
-    )
+def read(key: str) -> bytes | None:
+    path = folder() / f"{key}.kernel"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST] == _checksum(key, stored[_DIGEST:]):
+            with contextlib.suppress(OSError):
+                path.touch()
+            return stored[_DIGEST:]
+    return None
+
+
+def write(key: str, data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        # With the same suffix, so that what a killed process leaves behind is evicted in time.
+        with tempfile.NamedTemporaryFile(dir=folder(), suffix=".kernel", delete=False) as file:
+            file.write(_checksum(key, data) + data)
+        os.replace(file.name, folder() / f"{key}.kernel")
+        _evict()
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+def _evict() -> None:
+    newest_first = sorted(((path.stat(), path) for path in entries()), key=lambda e: -e[0].st_mtime)
     total = 0
-    for status, path in entries:
+    for status, path in newest_first:
         total += status.st_size
-        if total > _LIMIT:
+        if total > LIMIT:
             path.unlink(missing_ok=True)

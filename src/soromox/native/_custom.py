@@ -42,7 +42,7 @@ class _Custom(Program):
     def __init__(self, name: str, jaxpr: Any, rules: Derivatives, call: Call, varying: Any) -> None:
         super().__init__(name, jaxpr)
         self.rules, self.call, self.varying = rules, call, varying
-        self.original = self
+        self.original, self.is_rollout = self, True
         self.saved: Any = None  # the structure of what `record` saves
 
     @functools.cached_property

@@ -7,9 +7,9 @@ import jax
 from jax.extend.core import jaxprs_in_params
 
 from soromox._checks import check_callable
+from soromox.native._backend import why_not_native
 from soromox.native._operations import Unsupported
 from soromox.native._primitive import batch_size, fused_p
-from soromox.native._switch import xla_is_forced
 
 __all__ = ["Report", "explain"]
 
@@ -30,7 +30,7 @@ class Report(NamedTuple):
 def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
     """Reports on the outermost fused calls of `f`, and on those inside any that is not native.
 
-    Nothing is compiled or run. A function that prints or has another side effect is never fused,
+    `f` is neither compiled nor run. A function that prints or has another side effect is never fused,
     so only the fused calls inside it are listed.
     """
     check_callable("f", f)
@@ -40,6 +40,9 @@ def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
 
 def _reports(jaxpr: Any, seen: set) -> Iterator[Report]:
     for eqn in jaxpr.eqns:
+        if eqn.primitive is fused_p and not eqn.params["program"].wants_kernel:
+            yield from _reports(eqn.params["program"].jaxpr.jaxpr, seen)
+            continue
         if eqn.primitive is not fused_p:
             for inner in jaxprs_in_params(eqn.params):
                 yield from _reports(inner, seen)
@@ -51,12 +54,12 @@ def _reports(jaxpr: Any, seen: set) -> Iterator[Report]:
         if program in seen:
             continue
         seen.add(program)
-        if xla_is_forced() or jax.default_backend() != "cpu":
-            reason = "`use_xla` is in force" if xla_is_forced() else "the backend is not a CPU"
+        if reason := why_not_native():
             yield Report(program.name, False, reason, None)
             continue
         try:
-            yield Report(program.name, True, None, program.kernel(program.lanes(size)).operations)
-        except Unsupported as error:
-            yield Report(program.name, False, str(error), None)
+            yield Report(program.name, True, None, program.kernel(size != 1).operations)
+        except Exception as error:
+            reason = str(error) if isinstance(error, Unsupported) else repr(error)
+            yield Report(program.name, False, reason, None)
             yield from _reports(program.jaxpr.jaxpr, seen)

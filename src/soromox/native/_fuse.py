@@ -11,11 +11,21 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
+from soromox.native import _meshes
 from soromox.native._notice import compiling
 from soromox.native._primitive import run
 from soromox.native._program import Check, Program, merge, pick, trace
 
-__all__ = ["Call", "Closure", "call_fused", "call_when", "filtered_jit", "fuse"]
+__all__ = [
+    "Call",
+    "Closure",
+    "call_fused",
+    "call_when",
+    "filtered_jit",
+    "fuse",
+    "jit_split",
+    "split",
+]
 
 Function = TypeVar("Function", bound=Callable)
 _ARRAYS = (jax.Array, np.ndarray, np.generic, float)
@@ -27,13 +37,15 @@ def fuse(f: Function) -> Function:
     `jit`, `vmap` and both modes of differentiation work through it, and give kernels again. Arrays
     and floats among the arguments are traced; all other leaves are static. JAX arrays that `f`
     closes over are read at run time, while NumPy constants are folded in. A product with a constant
-    zero is zero, and so is x − x, even for infinite or NaN x.
+    zero is zero, and so is x − x, even for infinite x. If that is all that `f` does with an entry of
+    an argument, NaN in that entry makes all results NaN.
 
     Where no kernel can be built, `f` runs through XLA, and the fused functions that it calls still
     get their own. `explain` tells which path runs, and why.
     """
     check_callable("f", f)
-    return filtered_jit(functools.wraps(f)(lambda *args, **kwargs: call_fused(f, args, kwargs)))  # type: ignore[return-value]
+    fused = lambda *args, **kwargs: call_fused(f, args, kwargs, shows_nan=True)
+    return filtered_jit(functools.wraps(f)(fused))  # type: ignore[return-value]
 
 
 def filtered_jit(f: Function) -> Function:
@@ -41,15 +53,22 @@ def filtered_jit(f: Function) -> Function:
 
     A call costs a fraction of what one through `equinox.filter_jit` does.
     """
+    jitted = jit_split(f)
+    return functools.wraps(f)(lambda *args, **kwargs: jitted(*split((args, kwargs))))  # type: ignore[return-value]
+
+
+def jit_split(f: Callable) -> Any:
+    """`f` under `jax.jit`, as a function of what `split` makes of its arguments."""
 
     def traced(static: tuple, arrays: list) -> Any:
         args, kwargs = _join(static, arrays)
         with compiling():
+            if _meshes.checks_variation():
+                return _call_unchecked(f, args, kwargs)
             return f(*args, **kwargs)
 
     traced.__name__ = _name(f)
-    jitted = jax.jit(traced, static_argnums=0)
-    return functools.wraps(f)(lambda *args, **kwargs: jitted(*_split((args, kwargs))))  # type: ignore[return-value]
+    return jax.jit(traced, static_argnums=0)
 
 
 class Call(NamedTuple):
@@ -61,7 +80,7 @@ class Call(NamedTuple):
     @staticmethod
     def split(args: tuple, kwargs: dict) -> tuple["Call", list]:
         """A value that is passed twice is one array, so that work on it is shared."""
-        static, leaves = _split((args, kwargs))
+        static, leaves = split((args, kwargs))
         keys = [id(x) if isinstance(x, jax.core.Tracer) else (k,) for k, x in enumerate(leaves)]
         distinct = dict(zip(keys, leaves, strict=True))
         places = {key: place for place, key in enumerate(distinct)}
@@ -83,6 +102,7 @@ def call_fused(
     kwargs: dict,
     reverse: Callable | None = None,
     check: Check | None = None,
+    shows_nan: bool = False,
 ) -> Any:
     """Trace `f` now, and call it as a kernel. `check` looks at its derivatives.
 
@@ -92,12 +112,23 @@ def call_fused(
     call, arrays = Call.split(args, kwargs)
     jaxpr, closed_over, tree = trace(call.of(f), *arrays)
     operands, skip = [*closed_over, *arrays], len(closed_over)
-    if jaxpr.effects or not jaxpr.out_avals:
+    if not jaxpr.out_avals:
         return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
     twin = reverse and (lambda *operands: jax.tree.leaves(call.of(reverse)(*operands[skip:])))
     program = Program(_name(f), jaxpr, twin)
-    program.check_derivatives = check
+    program.check_derivatives, program.shows_nan = check, shows_nan
     return tree.unflatten(run(program, operands))
+
+
+def _call_unchecked(f: Callable, args: tuple, kwargs: dict) -> Any:
+    """Inside `jax.shard_map`, as one operation whose insides JAX does not check. See `_meshes`."""
+    call, arrays = Call.split(args, kwargs)
+    jaxpr, closed_over, tree = trace(
+        call.of(f), *(_meshes.unvarying(jax.typeof(x)) for x in arrays)
+    )
+    program = Program(_name(f), jaxpr)
+    program.wants_kernel = False
+    return tree.unflatten(run(program, _meshes.varying_alike([*closed_over, *arrays])))
 
 
 def call_when(condition: Any, f: Callable, *args: Any) -> Any:
@@ -130,7 +161,8 @@ def _name(f: Callable) -> str:
     return getattr(f, "__name__", type(f).__name__)
 
 
-def _split(tree: Any) -> tuple[tuple, list]:
+def split(tree: Any) -> tuple[tuple, list]:
+    """All that is static in a tree, and its arrays."""
     leaves, structure = jax.tree.flatten(tree)
     mask = tuple([isinstance(leaf, _ARRAYS) for leaf in leaves])
     if all(mask):

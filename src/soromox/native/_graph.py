@@ -75,6 +75,7 @@ class Graph:
         self.regions: list[Region] = []
         self.values: dict[int, Any] = {}  # of the constants
         self.memo: dict[Any, Any] = {}
+        self.dropped: set[int] = set()  # ids that were folded away, as x is in 0 · x and in x − x
         self.stacks: dict[int, int | None] = {}  # the buffer of each `Stack`, once it is used
 
     def new(self, op: str, args: Any, dtype: np.dtype, region: Region) -> int:
@@ -160,6 +161,7 @@ class Graph:
         if self.values.get(a) == 0:
             return self.neg(b)
         if a == b:
+            self.dropped.add(a)
             return self.constant(0, self.dtype(a))
         if self._is_negation(b):
             return self.add(a, self.args[b][0])
@@ -169,10 +171,11 @@ class Graph:
 
     def mul(self, a: int, b: int) -> int:
         x, y = self.values.get(a), self.values.get(b)
-        if x == 0 or y == 1:
-            return a
-        if y == 0 or x == 1:
-            return b
+        if x == 0 or y == 0:
+            self.dropped.add(b if x == 0 else a)
+            return a if x == 0 else b
+        if x == 1 or y == 1:
+            return b if x == 1 else a
         if x == -1 or y == -1:
             return self.neg(b if x == -1 else a)
         if self._is_negation(a):
@@ -186,7 +189,9 @@ class Graph:
             return self._integer_division("div", a, b)
         if self.values.get(b, 0) != 0:  # as XLA does
             return self.mul(a, self.constant(1 / self.values[b], self.dtype(a)))
-        return a if self.values.get(a) == 0 and b not in self.values else self.apply("div", a, b)
+        if self.values.get(a) == 0 and b not in self.values:
+            return self.mul(a, b)
+        return self.apply("div", a, b)
 
     def rem(self, a: int, b: int) -> int:
         return (

@@ -153,10 +153,8 @@ def _while(
     return whole(_regions.repeat(g, holds, body, consts, list(itertools.compress(given, moves))))
 
 
-def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **params: Any) -> Arrays:
+def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> Arrays:
     which, operands = int(args[0]), args[1:]
-    if params.get("branches_platforms"):
-        raise Unsupported("it depends on the platform")
     if which in g.values:
         return evaluate(g, branches[g.values[which]], operands)
     if len(branches) == 2 and _gives_zeros(g, branches[0], operands):

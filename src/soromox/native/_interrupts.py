@@ -7,7 +7,7 @@ it passes them on to Python, and a kernel leaves its while loops when that count
 import ctypes
 import signal
 
-from soromox.native import _runtime
+from soromox.native._backend import why_not_native
 
 __all__ = ["listen_for_interrupts"]
 
@@ -19,10 +19,12 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 def listen_for_interrupts() -> None:
     """Until Python's handler is set anew. A program with a handler of its own is left alone."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    if why_not_native() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         return
-    ours, current = _runtime.address_of("soromox_interrupt"), _get_handler(signal.SIGINT)
-    following = ctypes.c_void_p.from_address(_runtime.address_of("soromox_next_handler"))
+    from soromox.native._runtime import address_of
+
+    ours, current = address_of("soromox_interrupt"), _get_handler(signal.SIGINT)
+    following = ctypes.c_void_p.from_address(address_of("soromox_next_handler"))
     # The values 0 and 1 are no functions. A later handler may call ours, so it is not wrapped.
     if current not in (None, 1, ours) and following.value in (None, current):
         following.value = current

@@ -102,6 +102,8 @@ class Writer:
             return self.do(f"select {kind} {values[0]}, {result} {values[1]}, {result} {values[2]}")
         if op == "convert":
             return self._convert(values[0], source, dtype, lanes)
+        if op == "bitcast":
+            return self.do(f"bitcast {kind} {values[0]} to {result}")
         operation = OPERATIONS[op]
         form = {"f": operation.floating, "i": operation.signed}.get(source.kind, operation.unsigned)
         if form is None:

@@ -37,7 +37,21 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-# `contract` allows fused multiply-adds; nothing else of IEEE arithmetic is given up.
+def _shift_in_zeros(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    unsigned = f"u{a.dtype.itemsize}"
+    return (a.view(unsigned) >> b.view(unsigned)).view(a.dtype)
+
+
+def _shift_in_sign(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    signed = f"i{a.dtype.itemsize}"
+    return (a.view(signed) >> b.view(signed)).view(a.dtype)
+
+
+def _log_gamma(x: float) -> float:
+    return math.inf if x <= 0 and x % 1 == 0 else math.lgamma(x)
+
+
+# `contract` allows fused multiply-adds, and `nsz` a zero of either sign.
 OPERATIONS = {
     "add": Operation(np.add, "fadd contract nsz", "add", "add"),
     "sub": Operation(np.subtract, "fsub contract nsz", "sub", "sub"),
@@ -55,6 +69,9 @@ OPERATIONS = {
     "and": Operation(np.bitwise_and, None, "and", "and"),
     "or": Operation(np.bitwise_or, None, "or", "or"),
     "xor": Operation(np.bitwise_xor, None, "xor", "xor"),
+    "shl": Operation(np.left_shift, None, "shl", "shl"),
+    "lshr": Operation(_shift_in_zeros, None, "lshr", "lshr"),
+    "ashr": Operation(_shift_in_sign, None, "ashr", "ashr"),
     "eq": _comparison(np.equal, "oeq", "eq"),
     "ne": _comparison(np.not_equal, "une", "ne"),
     "lt": _comparison(np.less, "olt", "lt"),
@@ -62,6 +79,7 @@ OPERATIONS = {
     "gt": _comparison(np.greater, "ogt", "gt"),
     "ge": _comparison(np.greater_equal, "oge", "ge"),
     "pow": _libm("pow", np.power),
+    "lgamma": _libm("lgamma", _log_gamma),
     "atan2": _libm("atan2", np.arctan2),
     **{
         name: _libm(name, np.vectorize(getattr(math, name), otypes=[float]))

@@ -3,6 +3,7 @@
 Arguments marked in `batched` have a leading batch axis, and then all results have one.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from soromox.native import _meshes
+from soromox.native._backend import note_other_device, why_not_native
 from soromox.native._program import Mask, Program, merge, pick
-from soromox.native._switch import xla_is_forced
 
-__all__ = ["batch_size", "fused_p", "run"]
+__all__ = ["batch_size", "fused_p", "is_export", "run"]
 
 fused_p = Primitive("fused")
 fused_p.multiple_results = True
@@ -23,6 +25,7 @@ fused_p.multiple_results = True
 def run(program: Program, args: Sequence) -> list:
     """A program with a side effect, such as printing, cannot be hidden in a primitive."""
     if program.jaxpr.effects:
+        program.leave_to_xla("it has a side effect, such as `jax.debug.print` or a callback")
         return program.run(*args)
     return fused_p.bind(*args, program=program, batched=(False,) * len(args))
 
@@ -41,23 +44,29 @@ def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
 
 
 def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
-    if not any(batched):
-        return list(program.jaxpr.out_avals)
-    size = batch_size(avals, batched)
-    return [
-        jax.core.ShapedArray((size, *a.shape), a.dtype, a.weak_type)
-        for a in program.jaxpr.out_avals
-    ]
+    return [_meshes.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
+
+
+def _lower_through_xla(ctx: Any, *args: Any, **params: Any) -> Any:
+    with _meshes.unchecked():
+        return mlir.lower_fun(_through_xla)(_unvarying(ctx), *args, **params)
+
+
+def _unvarying(ctx: Any) -> Any:
+    avals_in, avals_out = ([*map(_meshes.unvarying, x)] for x in (ctx.avals_in, ctx.avals_out))
+    return ctx.replace(avals_in=avals_in, avals_out=avals_out)
 
 
 def _on_cpu(ctx: Any, *args: Any, program: Program, batched: Mask) -> Any:
-    target = (
-        None
-        if xla_is_forced()
-        else program.target(program.lanes(batch_size(ctx.avals_in, batched)))
-    )
+    # An export must run in other processes, which do not have our kernels.
+    if is_export(ctx) or why_not_native("cpu") or not program.wants_kernel:
+        return _lower_through_xla(ctx, *args, program=program, batched=batched)
+    target = program.target(batch_size(ctx.avals_in, batched) != 1)
     if target is None:
-        return mlir.lower_fun(_through_xla)(ctx, *args, program=program, batched=batched)
+        return _lower_through_xla(ctx, *args, program=program, batched=batched)
+    call = functools.partial(fused_p.bind, program=program, batched=batched)
+    if spread := _meshes.on_each_device(call, ctx.avals_in, batched):
+        return mlir.lower_fun(spread)(ctx, *args)
     name, reads = target
     results = jax.ffi.ffi_lowering(name)(
         ctx.replace(avals_in=pick(ctx.avals_in, reads)), *pick(args, reads)
@@ -65,7 +74,20 @@ def _on_cpu(ctx: Any, *args: Any, program: Program, batched: Mask) -> Any:
     if (check := program.check) is None:
         return results
     checked = mlir.lower_fun(lambda *values: check(values[: len(args)], values[len(args) :]))
-    return checked(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]), *args, *results)
+    with _meshes.unchecked():
+        ctx = _unvarying(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]))
+        return checked(ctx, *args, *results)
+
+
+def _on_another_device(ctx: Any, *args: Any, **params: Any) -> Any:
+    if not is_export(ctx):
+        note_other_device(ctx.module_context.platforms[0])
+    return _lower_through_xla(ctx, *args, **params)
+
+
+def is_export(ctx: Any) -> bool:
+    """Whether `jax.export` is what asks for this lowering."""
+    return ctx.module_context.lowering_parameters.for_export
 
 
 def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[list, list]:
@@ -143,7 +165,7 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
 
 fused_p.def_impl(_through_xla)
 fused_p.def_abstract_eval(_abstract)
-mlir.register_lowering(fused_p, mlir.lower_fun(_through_xla))
+mlir.register_lowering(fused_p, _on_another_device)
 mlir.register_lowering(fused_p, _on_cpu, platform="cpu")
 batching.primitive_batchers[fused_p] = _batch
 ad.primitive_jvps[fused_p] = _jvp

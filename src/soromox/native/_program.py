@@ -2,28 +2,25 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
-import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from soromox.native import _runtime
-from soromox.native._emit import Emitter
-from soromox.native._graph import Buffer, Graph
-from soromox.native._interpreter import dtype_of, evaluate
-from soromox.native._memory import allocate, dense, elements
+from soromox.native._backend import note_fallback, report_failure
+from soromox.native._meshes import unchecked
 from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
-from soromox.native._schedule import schedule
 
-__all__ = ["Check", "Kernel", "Mask", "Origin", "Program", "merge", "pick", "trace", "traced"]
+if TYPE_CHECKING:
+    from soromox.native._kernel import Kernel
+
+__all__ = ["Check", "Mask", "Origin", "Program", "merge", "pick", "trace", "traced"]
 
 Mask = tuple[bool, ...]
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
 Check = Callable[[Sequence, Sequence], list]
-_WORTH_A_THREAD = 30_000  # vector operations; waking one takes some microseconds
 
 
 def pick(items: Sequence, mask: Sequence[bool]) -> list:
@@ -45,7 +42,7 @@ def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     Those arrays become the jaxpr's first arguments, so that their values never cause a recompile.
     NumPy constants stay inside, and fold.
     """
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), unchecked():
         traced, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
     jaxpr, hoisted = traced.jaxpr, [isinstance(const, jax.Array) for const in traced.consts]
     kept = [not is_hoisted for is_hoisted in hoisted]
@@ -65,12 +62,6 @@ def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     return traced, [], jax.tree.structure(shapes)
 
 
-class Kernel(NamedTuple):
-    module: str  # LLVM IR
-    reads: Mask  # of the program's arguments
-    operations: int
-
-
 class Origin(NamedTuple):
     """Of a tangent program, which takes (arguments, saved values, tangents of the perturbed)."""
 
@@ -87,6 +78,9 @@ class Program:
         self.name, self.jaxpr, self.reverse = name, jaxpr, reverse
         self.run = jaxpr_as_fun(jaxpr)
         self.origin: Origin | None = None
+        self.wants_kernel = True  # if not, only the fused calls inside it get theirs
+        self.is_rollout = False  # whether its user is warned if it gets no kernel
+        self.shows_nan = False  # whether NaN in an argument shows though a zero multiplies it
         self.check_derivatives: Check | None = None
         self.check: Callable[[Sequence, Sequence], list] | None = None  # (arguments, results)
         # The same function as a program whose derivatives are right.
@@ -103,52 +97,29 @@ class Program:
     def __repr__(self) -> str:
         return self.name
 
-    def lanes(self, batch: int) -> int:
-        """How many members of a batch of that size a kernel takes at once."""
-        avals = (*self.jaxpr.in_avals, *self.jaxpr.out_avals)
-        single = any(a.dtype == np.float32 for a in avals) and not any(
-            a.dtype == np.float64 for a in avals
-        )
-        return 1 if batch == 1 else _runtime.vector_bytes() // (4 if single else 8)
+    def kernel(self, is_batch: bool) -> "Kernel":
+        """For one member, or for a batch of any size. Raises `Unsupported`."""
+        from soromox.native._kernel import build  # A second run often needs no compiler.
 
-    def kernel(self, lanes: int) -> Kernel:
-        """Raises `Unsupported`."""
-        g, avals = Graph(lanes, self.lanes(batch=2)), self.jaxpr.in_avals
-        inputs = [allocate(g, Buffer("input", a.size), dtype_of(a), g.root) for a in avals]
-        results = evaluate(
-            g,
-            self.jaxpr,
-            [elements(g, x).reshape(a.shape) for x, a in zip(inputs, avals, strict=True)],
-        )
-        nothing = allocate(g, Buffer("input", 0), np.dtype(bool), g.root)
-        outputs = [dense(g, ids) if ids.size else nothing for ids in results]
-        order = schedule(g, outputs)
-        emitter, reads = Emitter(order), tuple(x in order.live for x in inputs)
-        code = emitter.module(outputs)
-
-        def ports(buffers: list[int], avals: Sequence) -> list[_runtime.Port]:
-            pairs = zip(buffers, avals, strict=True)
-            return [
-                _runtime.Port(emitter.offset(x), a.size, g.dtypes[x].itemsize, a.ndim)
-                for x, a in pairs
-            ]
-
-        ends = pick(ports(inputs, avals), reads), ports(outputs, self.jaxpr.out_avals)
-        grain = 1 + _WORTH_A_THREAD // (1 + order.operations(g.root, rounds=10))
-        return Kernel(
-            _runtime.with_handler(code, emitter.scratch, lanes, grain, *ends),
-            reads,
-            order.operations(g.root),
-        )
+        return build(self.jaxpr, is_batch, self.shows_nan)
 
     @compiling()
-    def _target(self, lanes: int) -> tuple[str, Mask] | None:
+    def _target(self, is_batch: bool) -> tuple[str, Mask] | None:
         """The name under which XLA finds the kernel and the arguments it reads, if there is one."""
         try:
-            kernel = self.kernel(lanes)
-        except Unsupported:
-            return None
-        return _runtime.register(kernel.module), kernel.reads
+            from soromox.native._runtime import register
+
+            kernel = self.kernel(is_batch)
+            return register(kernel.module), kernel.reads
+        except Unsupported as error:
+            self.leave_to_xla(str(error))
+        except Exception as error:  # Whatever went wrong, XLA can still run the program.
+            report_failure(f"building the kernel of `{self.name}`", error)
+        return None
+
+    def leave_to_xla(self, reason: str) -> None:
+        """Note why the program gets no kernel."""
+        note_fallback(reason, is_rollout=self.is_rollout)
 
     def _tangent(self, perturbed: Mask) -> "Program":
         """(arguments, tangents of the perturbed ones) → tangents of the results that they reach."""
@@ -182,6 +153,7 @@ class Program:
     def _derived(self, name: str, jaxpr: ClosedJaxpr, num_seeds: int) -> "Program":
         """A derivative, whose last arguments are its tangents or cotangents."""
         program, check = Program(name, jaxpr), self.check_derivatives
+        program.wants_kernel, program.is_rollout = self.wants_kernel, self.is_rollout
         if check is not None:
             program.check = lambda args, results: check(args[len(args) - num_seeds :], results)
         return program
@@ -194,5 +166,5 @@ def traced(f: Callable, *avals: Sequence) -> ClosedJaxpr:
         [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in group]
         for group in avals
     ]
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), unchecked():
         return jax.make_jaxpr(f)(*shapes)

@@ -1,12 +1,16 @@
-"""Primitives that XLA hands to LAPACK or to a sorting routine, in terms of simpler ones."""
+"""Primitives that XLA hands to LAPACK or to a routine of its own, in terms of simpler ones."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, PyTree
 
+from soromox.native import _decompositions
 from soromox.native._operations import Unsupported
 
 __all__ = ["RECIPES"]
@@ -101,11 +105,71 @@ def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Arr
     return [jnp.moveaxis(pick(x), -1, dimension) for x in rows]
 
 
-def _stacked(f: Callable) -> Callable:
-    """`f` on each of a stack of matrices."""
+def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
+    """Of equal values the first comes first, so they are sorted from the end."""
+    axis %= x.ndim
+    backwards = [jnp.flip(y, axis) for y in (x, jax.lax.broadcasted_iota("int32", x.shape, axis))]
+    ascending = _sort(*backwards, dimension=axis, num_keys=1)
+    return [jax.lax.slice_in_dim(jnp.flip(y, axis), 0, k, axis=axis) for y in ascending]
+
+
+def _permutation(pivots: Array, *, permutation_size: int) -> Array:
+    """The order of the rows after row j has changed places with row `pivots[j]`, for each j."""
+
+    def swap(order: Array, j: Array) -> tuple[Array, None]:
+        other = _row(pivots, j)
+        moved = jnp.where(index == other, _row(order, j), order)
+        return jnp.where(index == j, _row(order, other), moved), None
+
+    index = jnp.arange(permutation_size, dtype=pivots.dtype)
+    return _by_columns(swap, index, len(pivots), limit=4)[0]
+
+
+def _convolution(signal: Array, kernel: Array, **params: Any) -> Array:
+    """A sum over the kernel's taps, each of which multiplies a shifted signal."""
+    signal_axes, kernel_axes, result_axes = params["dimension_numbers"]
+    signal, kernel = signal.transpose(signal_axes), kernel.transpose(kernel_axes)
+    taps, is_grouped = (
+        kernel.shape[2:],
+        params["feature_group_count"] * params["batch_group_count"] > 1,
+    )
+    if is_grouped or math.prod(taps) > 256:
+        raise Unsupported("it convolves in groups, or with more than 256 taps")
+    edges = zip(params["padding"], params["lhs_dilation"], strict=True)
+    padding = [(0, 0, 0), (0, 0, 0), *((low, high, step - 1) for (low, high), step in edges)]
+    signal = jax.lax.pad(signal, np.zeros((), signal.dtype), padding)
+    gaps, strides = np.array(params["rhs_dilation"]), params["window_strides"]
+    spans = np.maximum(np.array(signal.shape[2:]) - gaps * (np.array(taps) - 1), 0)
+    dtype = params["preferred_element_type"] or signal.dtype
+
+    def term(tap: tuple[int, ...]) -> Array:
+        shifted = signal[:, :, *map(slice, gaps * tap, gaps * tap + spans, strides)]
+        weights = kernel[:, :, *tap]
+        return jnp.einsum("bi...,oi->bo...", shifted, weights, preferred_element_type=dtype)
+
+    return jnp.transpose(sum(map(term, np.ndindex(taps))), np.argsort(result_axes))
+
+
+def _erf_inv(x: Array, **_: Any) -> Array:
+    """From the normal distribution's quantile. A step of Newton's restores the digits near zero."""
+    y = -jnp.sign(x) * ndtri((1 - jnp.abs(x)) / 2) / math.sqrt(2)
+    refined = y - (jax.lax.erf(y) - x) * math.sqrt(math.pi) / 2 * jnp.exp(y**2)
+    return jnp.where(jnp.abs(x) < 0.5, refined, y)
+
+
+def _platform_index(*, platforms: tuple) -> np.int32:
+    """The branch of `jax.lax.platform_dependent` that a CPU takes."""
+    for branch, names in enumerate(platforms):
+        if names is None or "cpu" in names:
+            return np.int32(branch)
+    raise Unsupported("it has no branch for a CPU")
+
+
+def _stacked(f: Callable, rank: int = 2) -> Callable:
+    """`f` on each of a stack of matrices, or of arrays of another rank."""
 
     def recipe(*matrices: Array, **params: Any) -> PyTree:
-        if matrices[0].ndim == 2:
+        if matrices[0].ndim == rank:
             return f(*matrices, **params)
         return jax.lax.map(lambda xs: recipe(*xs, **params), matrices)
 
@@ -116,5 +180,13 @@ RECIPES: dict[str, Callable] = {
     "cholesky": _stacked(_cholesky),
     "lu": _stacked(_lu),
     "triangular_solve": _stacked(_triangular_solve),
+    "lu_pivots_to_permutation": _stacked(_permutation, rank=1),
+    "qr": _stacked(_decompositions.qr),
+    "eigh": _stacked(_decompositions.eigh),
+    "svd": _stacked(_decompositions.svd),
     "sort": _sort,
+    "top_k": _top_k,
+    "conv_general_dilated": _convolution,
+    "erf_inv": _erf_inv,
+    "platform_index": _platform_index,
 }

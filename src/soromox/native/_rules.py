@@ -11,7 +11,7 @@ import numpy as np
 from soromox.native import _indexing, _sums
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._memory import constants
-from soromox.native._operations import OPERATIONS
+from soromox.native._operations import OPERATIONS, Unsupported
 from soromox.native._regions import each, elementwise, is_large, scan
 from soromox.native._trigonometry import sine
 
@@ -63,6 +63,27 @@ def _not(g: Graph, x: int, **_: Any) -> int:
     return g.apply("xor", x, _like(g, -1, x))
 
 
+def _shift(op: str) -> Callable:
+    """As in XLA, a count that is negative or too large shifts all bits out."""
+
+    def rule(g: Graph, x: int, count: int) -> int:
+        last = _like(g, 8 * g.dtype(x).itemsize - 1, x)
+        fits = g.apply("eq", g.apply("and", count, last), count)
+        shifted = g.apply(op, x, g.select(fits, count, last))
+        return shifted if op == "ashr" else g.select(fits, shifted, _like(g, 0, x))
+
+    return rule
+
+
+def _bitcast(g: Graph, x: int, new_dtype: np.dtype) -> int:
+    dtype = np.dtype(new_dtype)
+    if dtype.itemsize != g.dtype(x).itemsize:
+        raise Unsupported("it reads the bits of a number as a type of another size")
+    if x in g.values:
+        return g.constant(g.dtype(x).type(g.values[x]).view(dtype), dtype)
+    return g.shared("bitcast", (g.scalar(x),), dtype, g.innermost(x))
+
+
 def _plain(op: str) -> Callable:
     return lambda g, *xs, **_: g.apply(op, *xs)
 
@@ -87,6 +108,10 @@ _SCALAR: dict[str, Callable] = {
     "and": _logical("and", False),
     "or": _logical("or", True),
     "not": _not,
+    "shift_left": _shift("shl"),
+    "shift_right_logical": _shift("lshr"),
+    "shift_right_arithmetic": _shift("ashr"),
+    "bitcast_convert_type": _bitcast,
     "add_any": lambda g, a, b: g.add(a, b),
     "abs": lambda g, x: g.apply("abs", x) if g.dtype(x).kind == "f" else g.mul(_sign(g, x), x),
     "sin": lambda g, x, **_: sine(g, x, "sin"),
@@ -143,6 +168,7 @@ def _pad(x: Ids, fill: Ids, padding_config: tuple) -> Ids:
 # (*arrays, **params) -> array or list of arrays. These only move ids, so they cost nothing.
 MOVES: dict[str, Callable] = {
     **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name"), lambda x, **_: x),
+    **dict.fromkeys(("reshard", "sharding_constraint"), lambda x, **_: x),
     **dict.fromkeys(("optimization_barrier", "device_put"), lambda *xs, **_: list(xs)),
     "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),

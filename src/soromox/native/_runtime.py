@@ -2,44 +2,28 @@
 
 import ctypes
 import functools
-import hashlib
 import string
 import threading
 from collections.abc import Sequence
-from importlib import resources
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
-import llvmlite
-import llvmlite.binding as llvm
 
-from soromox.native._cache import cached
+from soromox.native import _cache, _llvm
+from soromox.native._call_frame import OFFSETS
+from soromox.native._machine import usable_cores
 
-__all__ = ["OFFSETS", "Port", "address_of", "register", "vector_bytes", "with_handler"]
+__all__ = ["PREFIX", "Port", "address_of", "register", "restore", "source", "start", "with_handler"]
 
-# name: (struct, field, offset) in xla/ffi/api/c_api.h. A test holds these against the header.
-OFFSETS = {
-    "FRAME_EXTENSION": ("XLA_FFI_CallFrame", "extension_start", 8),
-    "FRAME_API": ("XLA_FFI_CallFrame", "api", 16),
-    "FRAME_CONTEXT": ("XLA_FFI_CallFrame", "ctx", 24),
-    "FRAME_ARGS": ("XLA_FFI_CallFrame", "args.args", 72),
-    "FRAME_RESULTS": ("XLA_FFI_CallFrame", "rets.rets", 112),
-    "BUFFER_DATA": ("XLA_FFI_Buffer", "data", 24),
-    "BUFFER_RANK": ("XLA_FFI_Buffer", "rank", 32),
-    "BUFFER_DIMS": ("XLA_FFI_Buffer", "dims", 40),
-    "EXTENSION_TYPE": ("XLA_FFI_Metadata_Extension", "extension_base.type", 8),
-    "EXTENSION_METADATA": ("XLA_FFI_Metadata_Extension", "metadata", 24),
-    "METADATA_VERSION": ("XLA_FFI_Metadata", "api_version", 8),
-    "METADATA_TRAITS": ("XLA_FFI_Metadata", "traits", 32),
-    "API_ERROR_CREATE": ("XLA_FFI_Api", "XLA_FFI_Error_Create", 48),
-    "API_ERROR_DESTROY": ("XLA_FFI_Api", "XLA_FFI_Error_Destroy", 64),
-    "API_SCHEDULE": ("XLA_FFI_Api", "XLA_FFI_ThreadPool_Schedule", 136),
-    "API_NUM_THREADS": ("XLA_FFI_Api", "XLA_FFI_ThreadPool_NumThreads", 144),
-}
-
+PREFIX = "soromox_"  # of the name of every target
 _LONG = 30_000  # instructions
-_lock = threading.Lock()  # LLVM's context is not thread-safe
-_libraries: dict[str, Any] = {}  # XLA never forgets a target, so its code must stay
+_EXPORTS = ("run", "interrupt", "next_handler", "cores", "locks")
+# Python's locks put a thread to sleep on every system, and need no interpreter.
+_LOCK_FUNCTIONS = ("allocate_lock", "acquire_lock", "release_lock", "free_lock")
+
+_lock = threading.RLock()
+_targets: set[str] = set()
 
 
 class Port(NamedTuple):
@@ -49,12 +33,6 @@ class Port(NamedTuple):
     items: int
     itemsize: int
     rank: int
-
-
-def vector_bytes() -> int:
-    """The width of this processor's SIMD registers."""
-    features = _host()[1].split(",")
-    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 
 def with_handler(
@@ -68,7 +46,8 @@ def with_handler(
     """A module of `@kernel`, and a `@handler` that runs it. `grain` chunks are worth a thread."""
     ports = [f"i64 {number}" for port in (*inputs, *outputs) for number in port]
     sizes = ", ".join(f"i64 {size}" for size in (scratch, lanes, grain, len(inputs), len(outputs)))
-    widths = (f'"{name}-vector-width"="{8 * vector_bytes()}"' for name in ("min-legal", "prefer"))
+    bits = 8 * _llvm.host().vector_bytes
+    widths = (f'"{name}-vector-width"="{bits}"' for name in ("min-legal", "prefer"))
     # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
     tuning = '"tune-cpu"="generic"' if kernel.count("\n") > _LONG else ""
     return f"""{kernel}
@@ -85,68 +64,54 @@ attributes #0 = {{ nounwind {" ".join(widths)} {tuning} }}
 
 def register(module: str) -> str:
     """Compile a module, or find it in the cache; give the name of its handler's target."""
-    name = f"soromox_{_key(module)}"
+    name = PREFIX + _llvm.key_of(module)
     with _lock:
-        if name not in _libraries:
-            builder = (
-                llvm.JITLibraryBuilder().add_object_img(_object(module)).export_symbol("handler")
-            )
-            library = builder.add_jit_library("runtime").add_current_process().link(_engine(), name)
-            handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(library["handler"])
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-            _libraries[name] = library
+        if name not in _targets:
+            _link(name, _object(module))
     return name
 
 
-@functools.cache
+def restore(name: str) -> bool:
+    """Register a target that an earlier process has compiled, if it is still in the cache."""
+    with _lock:
+        if name not in _targets and (code := _cache.read(name.removeprefix(PREFIX))):
+            _link(name, code)
+        return name in _targets
+
+
 def address_of(symbol: str) -> int:
     """Of something that the runtime exports."""
     with _lock:
-        _engine()
-        return _libraries["runtime"][symbol]
+        return start()[symbol]
 
 
-@functools.cache
-def _host() -> tuple[str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
-@functools.cache
-def _machine() -> llvm.TargetMachine:
-    cpu, features = _host()
-    target = llvm.Target.from_default_triple()
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
-
-
-@functools.cache
-def _engine() -> Any:
-    source = string.Template(resources.files(__package__).joinpath("runtime.ll").read_text("utf-8"))
+def source() -> str:
+    """The runtime's LLVM IR."""
+    template = string.Template(Path(__file__).with_name("runtime.ll").read_text("utf-8"))
     offsets = {name: offset for name, (_, _, offset) in OFFSETS.items()}
-    runtime = _object(source.substitute(offsets, DOUBLES=vector_bytes() // 8), optimize=True)
-    engine = llvm.create_lljit_compiler(use_jit_link=True)
-    builder = llvm.JITLibraryBuilder().add_object_img(runtime)
-    for symbol in ("soromox_run", "soromox_interrupt", "soromox_next_handler"):
-        builder.export_symbol(symbol)
-    _libraries["runtime"] = builder.add_current_process().link(engine, "runtime")
-    return engine
+    return template.substitute(offsets, DOUBLES=_llvm.host().vector_bytes // 8)
 
 
-def _key(module: str) -> str:
-    text = "\n".join([llvmlite.__version__, llvm.get_default_triple(), *_host(), module])
-    return hashlib.sha256(text.encode()).hexdigest()[:40]
+@functools.cache
+def start() -> dict[str, int]:
+    """Load the runtime, and give the addresses of its exports."""
+    code = _object(source(), optimize=True)
+    addresses = _llvm.link("runtime", code, [PREFIX + name for name in _EXPORTS])
+    ctypes.c_int64.from_address(addresses["soromox_cores"]).value = usable_cores()
+    table = (ctypes.c_void_p * len(_LOCK_FUNCTIONS)).from_address(addresses["soromox_locks"])
+    for place, name in enumerate(_LOCK_FUNCTIONS):
+        table[place] = ctypes.cast(ctypes.pythonapi[f"PyThread_{name}"], ctypes.c_void_p)
+    return addresses
+
+
+def _link(name: str, code: bytes) -> None:
+    start()
+    address = _llvm.link(name, code, ["handler"], needs=["runtime"])["handler"]
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    _targets.add(name)
 
 
 def _object(module: str, optimize: bool = False) -> bytes:
-    """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do."""
-
-    def build() -> bytes:
-        with llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
-            parsed.verify()
-            if optimize:
-                passes = llvm.create_pass_builder(_machine(), llvm.PipelineTuningOptions(1))
-                passes.getModulePassManager().run(parsed, passes)
-            return _machine().emit_object(parsed)
-
-    return cached(_key(module), build)
+    build = lambda: _llvm.compile_object(module, _llvm.host(), optimize)
+    return _cache.cached(_llvm.key_of(module), build)

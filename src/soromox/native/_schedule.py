@@ -18,6 +18,7 @@ class Schedule:
     live: set[int]
     columns: dict[int, set[int]]  # of each stack, those that are read
     statements: dict[Region, list[int]]  # in an order in which operands come first
+    inputs_read: set[int]  # the ids of elements of input buffers
 
     def operations(self, region: Region, rounds: int = 1) -> int:
         """Floating-point operations, with every branch taken and `rounds` of each while loop."""
@@ -33,9 +34,11 @@ class Schedule:
         return count
 
 
-def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
+def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Schedule:
+    """For those buffers, and for further single ids."""
     live: set[int] = set()
     columns: dict[int, set[int]] = collections.defaultdict(set)
+    inputs_read: set[int] = set()
     pending: list[int] = []
 
     def read(buffer: int, places: Iterable[int]) -> None:
@@ -48,6 +51,8 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
             ]
             columns[buffer] |= new
             pending.extend(stack.content[k] for k in new)
+        elif stack.kind == "input" and buffer not in g.stacks.values():
+            inputs_read.update((buffer + 1) * ELEMENT + place for place in places)
 
     def read_all(buffer: int) -> None:
         stack: Buffer = g.args[g.origin(buffer)]
@@ -55,7 +60,7 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
             buffer,
             range(0, stack.strides[1] * len(stack.content), stack.strides[1])
             if stack.kind == "stack"
-            else (),
+            else range(stack.size),
         )
 
     def fill(buffer: Buffer) -> None:
@@ -77,6 +82,8 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
 
     for output in outputs:
         read_all(output)
+    for x in values:
+        pending.append(x) if x < ELEMENT else read(x // ELEMENT - 1, [x % ELEMENT])
     while pending:
         x = pending.pop()
         if x in live:
@@ -106,4 +113,4 @@ def schedule(g: Graph, outputs: Iterable[int]) -> Schedule:
     statements = collections.defaultdict(list)
     for x in sorted(live):
         statements[g.regions[x]].append(x)
-    return Schedule(g, live, columns, statements)
+    return Schedule(g, live, columns, statements, inputs_read)

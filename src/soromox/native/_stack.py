@@ -47,8 +47,7 @@ def _primitive(name: str, function: Callable) -> Primitive:
     """Everywhere but in a kernel, the primitive is just this function of arrays."""
 
     def abstract(*avals: Any, **params: Any) -> list:
-        shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-        return jax.make_jaxpr(lambda *args: function(*args, **params))(*shapes).out_avals
+        return jax.make_jaxpr(lambda *args: function(*args, **params))(*avals).out_avals
 
     def jvp(primals: list, tangents: list) -> tuple:
         return jax.jvp(function, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))

@@ -7,17 +7,21 @@
 %Port = type { i64, i64, i64, i64 } ; offset, count, item size, rank without the batch axis
 ; kernel, scratch bytes, lanes, chunks worth a thread, arguments, results, their ports
 %Plan = type { ptr, i64, i64, i64, i64, i64, ptr }
-; frame, plan, batch size, chunks, chunks claimed, chunks done, owners, out of memory, interrupts so far
-%Job = type { ptr, ptr, i64, i64, i64, i64, i64, i64, i64 }
+; frame, plan, batch size, chunks, chunks claimed, chunks done, owners, out of memory, interrupts so far,
+; and for a job that threads share, a lock that is held until all chunks are done
+%Job = type { ptr, ptr, i64, i64, i64, i64, i64, i64, i64, ptr }
 
 @out_of_memory = private constant [35 x i8] c"soromox: no memory for this kernel\00"
 @interrupted = private constant [21 x i8] c"soromox: interrupted\00"
 @interrupts = internal global i64 0, align 8
 @soromox_next_handler = global ptr null
+; _runtime.py sets these two: the cores that this process may use, and the functions that allocate,
+; acquire, release and free a lock.
+@soromox_cores = global i64 1
+@soromox_locks = global [4 x ptr] zeroinitializer
 
 declare ptr @malloc(i64)
 declare void @free(ptr)
-declare i32 @sched_yield()
 declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
@@ -27,6 +31,30 @@ define void @soromox_interrupt(i32 %signal) {
   %before = atomicrmw add ptr @interrupts, i64 1 monotonic
   %next = load ptr, ptr @soromox_next_handler
   call void %next(i32 %signal)
+  ret void
+}
+
+define internal ptr @new_lock() {
+  %allocate = load ptr, ptr @soromox_locks
+  %lock = call ptr %allocate()
+  ret ptr %lock
+}
+
+define internal void @lock(ptr %lock) {
+  %acquire = load ptr, ptr getelementptr (ptr, ptr @soromox_locks, i64 1)
+  %acquired = call i32 %acquire(ptr %lock, i32 1)
+  ret void
+}
+
+define internal void @unlock(ptr %lock) {
+  %release = load ptr, ptr getelementptr (ptr, ptr @soromox_locks, i64 2)
+  call void %release(ptr %lock)
+  ret void
+}
+
+define internal void @free_lock(ptr %lock) {
+  %free = load ptr, ptr getelementptr (ptr, ptr @soromox_locks, i64 3)
+  call void %free(ptr %lock)
   ret void
 }
 
@@ -194,7 +222,20 @@ finish:
   %more_claimed = icmp ult i64 %next_chunk, %until
   br i1 %more_claimed, label %check, label %claim
 report:
-  %ignored = atomicrmw add ptr %done, i64 %so_far release
+  %done_before = atomicrmw add ptr %done, i64 %so_far acq_rel
+  %done_now = add i64 %done_before, %so_far
+  %all_done = icmp eq i64 %done_now, %chunks
+  %contributed = icmp ne i64 %so_far, 0
+  %completes = and i1 %all_done, %contributed
+  %lock_at = getelementptr %Job, ptr %job, i64 0, i32 9
+  %lock = load ptr, ptr %lock_at
+  %shared = icmp ne ptr %lock, null
+  %wakes = and i1 %completes, %shared
+  br i1 %wakes, label %wake, label %clean
+wake:
+  call void @unlock(ptr %lock)
+  br label %clean
+clean:
   br i1 %small, label %end, label %deallocate
 deallocate:
   call void @free(ptr %memory)
@@ -208,8 +249,39 @@ define internal void @release(ptr %job) {
   %owners_at = getelementptr %Job, ptr %job, i64 0, i32 6
   %owners = atomicrmw sub ptr %owners_at, i64 1 acq_rel
   %is_last = icmp eq i64 %owners, 1
-  %garbage = select i1 %is_last, ptr %job, ptr null
-  call void @free(ptr %garbage)
+  br i1 %is_last, label %free, label %end
+free:
+  %lock_at = getelementptr %Job, ptr %job, i64 0, i32 9
+  %lock = load ptr, ptr %lock_at
+  call void @free_lock(ptr %lock)
+  call void @free(ptr %job)
+  br label %end
+end:
+  ret void
+}
+
+; Until the other threads have done their chunks. As a mutex does, it looks again for some tens of
+; microseconds, which is what going to sleep would cost, and then sleeps.
+define internal void @await(ptr %job, i64 %chunks) {
+entry:
+  %done_at = getelementptr %Job, ptr %job, i64 0, i32 5
+  br label %look
+look:
+  %looks = phi i32 [0, %entry], [%next, %again]
+  %done = load atomic i64, ptr %done_at acquire, align 8
+  %finished = icmp eq i64 %done, %chunks
+  br i1 %finished, label %end, label %again
+again:
+  %next = add i32 %looks, 1
+  %patient = icmp ult i32 %next, 50000
+  br i1 %patient, label %look, label %sleep
+sleep:
+  %lock_at = getelementptr %Job, ptr %job, i64 0, i32 9
+  %lock = load ptr, ptr %lock_at
+  call void @lock(ptr %lock)
+  call void @unlock(ptr %lock)
+  br label %end
+end:
   ret void
 }
 
@@ -279,7 +351,16 @@ metadata:
   %answer_at = getelementptr i8, ptr %extension, i64 $EXTENSION_METADATA
   %answer = load ptr, ptr %answer_at
   %version = getelementptr i8, ptr %answer, i64 $METADATA_VERSION
-  store { i64, ptr, i32, i32 } { i64 24, ptr null, i32 0, i32 3 }, ptr %version
+  ; The offsets have been held against this XLA's header, so its version is the one to answer with.
+  %api_at = getelementptr i8, ptr %frame, i64 $FRAME_API
+  %api = load ptr, ptr %api_at
+  %major_at = getelementptr i8, ptr %api, i64 $API_MAJOR
+  %major = load i32, ptr %major_at
+  %minor_at = getelementptr i8, ptr %api, i64 $API_MINOR
+  %minor = load i32, ptr %minor_at
+  %with_major = insertvalue { i64, ptr, i32, i32 } { i64 24, ptr null, i32 0, i32 0 }, i32 %major, 2
+  %with_minor = insertvalue { i64, ptr, i32, i32 } %with_major, i32 %minor, 3
+  store { i64, ptr, i32, i32 } %with_minor, ptr %version
   %traits = getelementptr i8, ptr %answer, i64 $METADATA_TRAITS
   store i32 0, ptr %traits
   ret ptr null
@@ -305,14 +386,16 @@ measure:
   %spare = sub i64 %lanes, 1
   %rounded = add i64 %members, %spare
   %pieces = udiv i64 %rounded, %lanes
-  %useful = udiv i64 %pieces, %grain
+  %worthwhile = udiv i64 %pieces, %grain
+  %cores = load i64, ptr @soromox_cores
+  %useful = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %cores)
   br label %prepare
 prepare:
   %batch = phi i64 [1, %call], [%members, %measure]
   %chunks = phi i64 [1, %call], [%pieces, %measure]
   %wanted = phi i64 [1, %call], [%useful, %measure]
   %parallel = icmp ugt i64 %wanted, 1
-  %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0, i64 0 }, ptr %frame, 0
+  %with_frame = insertvalue %Job { ptr null, ptr null, i64 0, i64 0, i64 0, i64 0, i64 1, i64 0, i64 0, ptr null }, ptr %frame, 0
   %with_plan = insertvalue %Job %with_frame, ptr %plan_address, 1
   %with_batch = insertvalue %Job %with_plan, i64 %batch, 2
   %interrupts_at_start = load atomic i64, ptr @interrupts monotonic, align 8
@@ -323,22 +406,20 @@ alone:
   store %Job %with_chunks, ptr %own_job
   br label %start
 share:
-  %shared_job = call ptr @malloc(i64 72)
-  store %Job %with_chunks, ptr %shared_job
+  %shared_job = call ptr @malloc(i64 80)
+  %lock = call ptr @new_lock()
+  call void @lock(ptr %lock)
+  %with_lock = insertvalue %Job %with_chunks, ptr %lock, 9
+  store %Job %with_lock, ptr %shared_job
   call void @invite(ptr %frame, ptr %shared_job, i64 %wanted)
   br label %start
 start:
   %job = phi ptr [%own_job, %alone], [%shared_job, %share]
   call void @work(ptr %job)
-  %done_at = getelementptr %Job, ptr %job, i64 0, i32 5
-  br label %wait
+  br i1 %parallel, label %wait, label %report
 wait:
-  %done = load atomic i64, ptr %done_at acquire, align 8
-  %finished = icmp eq i64 %done, %chunks
-  br i1 %finished, label %report, label %yield
-yield:
-  %yielded = call i32 @sched_yield()
-  br label %wait
+  call void @await(ptr %job, i64 %chunks)
+  br label %report
 report:
   %failed_at = getelementptr %Job, ptr %job, i64 0, i32 7
   %failed = load i64, ptr %failed_at

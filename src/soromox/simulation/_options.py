@@ -2,14 +2,13 @@
 
 import math
 import numbers
-import os
-import resource
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Array, Float
 
 from soromox import _checks
+from soromox.native._machine import usable_memory
 from soromox.simulation._stepping import DEFAULT_TOLERANCE, Control
 from soromox.simulation._stiff import StiffStepper
 
@@ -166,10 +165,7 @@ def _check_rows(rows: float, row_size: int) -> None:
 
 def check_fits(needed: float, what: str, cure: str) -> None:
     """Refuse a result of more bytes than this process may have."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        memory = min(memory, limit)
-    if needed > memory:
+    if needed > (memory := usable_memory()):
         raise ValueError(
             f"{what} needs {needed / 1e9:.3g} GB, and there are only {memory / 1e9:.3g} GB. " + cure
         )

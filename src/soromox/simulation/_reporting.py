@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox._checks import is_traced
+from soromox.native._callbacks import check_in_python
 from soromox.simulation._stepping import Status
 
 __all__ = ["ProgressBar", "raise_on_failure", "raise_on_lost_derivative"]
@@ -63,17 +64,14 @@ class ProgressBar:
 def raise_on_failure(y: Array, status: Array, t: Array) -> Array:
     """Gives `y` back, so that under `jit` the check cannot be dropped while `y` is in use."""
     if not is_traced(status, t):
-        _raise(status, t)
+        _raise(t, status)
         return y
-    nothing = jnp.zeros((), y.dtype)
-    check = lambda: jax.pure_callback(
-        _raise, jax.typeof(nothing), status, t, vmap_method="broadcast_all"
-    )
     t = jax.lax.stop_gradient(t)
-    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), check, lambda: nothing)
+    check, nothing = lambda: check_in_python(_raise, t, status), lambda: np.zeros((), t.dtype)
+    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), check, nothing)
 
 
-def _raise(status: ArrayLike, t: ArrayLike) -> np.ndarray:
+def _raise(t: ArrayLike, status: ArrayLike) -> None:
     status, t = np.asarray(status), np.asarray(t)
     for member in np.argwhere(status != Status.RUNNING)[:1]:
         what, cure = _CAUSES[Status(status[tuple(member)])]
@@ -83,7 +81,6 @@ def _raise(status: ArrayLike, t: ArrayLike) -> np.ndarray:
             f"{which} {what} at t = {t[tuple(member)]:.6g} s. {cure} "
             "With `throw=False` it returns, with NaN from that time on."
         )
-    return np.zeros_like(t)
 
 
 def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> list[Array]:
@@ -92,7 +89,7 @@ def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> 
     def has_nan(arrays: Sequence[Array]) -> Array:
         return jnp.any(jnp.array([jnp.any(jnp.isnan(x)) for x in arrays]))
 
-    def fail() -> None:
+    def fail(_: Array) -> None:
         raise RuntimeError(
             "The derivative of a rollout failed: the rollout itself did, or the linear equations "
             "of a step did not converge, or a function in it has no finite slope. "
@@ -102,6 +99,6 @@ def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> 
         )
 
     nothing = np.zeros((), found[0].dtype)
-    check = lambda: jax.pure_callback(fail, jax.typeof(nothing))
+    check = lambda: check_in_python(fail, nothing)
     zero = jax.lax.cond(has_nan(found) & ~has_nan(given), check, lambda: nothing)
     return [x + zero.astype(x.dtype) for x in found]

@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import call_fused, filtered_jit
+from soromox.native._fuse import call_fused
 from soromox.native._interrupts import listen_for_interrupts
 from soromox.native._loops import map_over
+from soromox.native._stored import stored_jit
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Input, System
 from soromox.simulation._options import Stepper
@@ -44,7 +45,7 @@ class Switches(NamedTuple):
         return raise_on_lost_derivative if self.throw else None
 
 
-@filtered_jit
+@stored_jit
 def continuous(
     wiring: Wiring, stepper: Stepper, ts: Float[Array, " times"], switches: Switches
 ) -> Outcome:
@@ -81,7 +82,7 @@ def _increasing(offsets: Float[Array, " times"]) -> Float[Array, " times"]:
     return jnp.where(is_sorted, offsets, np.nan)
 
 
-@filtered_jit
+@stored_jit
 def sampled(
     wiring: Wiring,
     stepper: Stepper,

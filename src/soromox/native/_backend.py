@@ -1,0 +1,137 @@
+"""The choice between native kernels and XLA, and what the user is told about it."""
+
+import functools
+import os
+import threading
+import warnings
+from contextlib import AbstractContextManager
+
+import jax
+
+__all__ = [
+    "default_device",
+    "fallbacks",
+    "note_fallback",
+    "note_other_device",
+    "report_failure",
+    "use_xla",
+    "why_not_native",
+]
+
+_BACKENDS = ("native", "xla")
+
+# Part of JAX's cache keys, so that jitted functions are traced anew when it changes.
+_forced = jax.make_user_context(False)
+_lock = threading.Lock()
+_warned_of: set[str] = set()
+fallbacks: list[str] = []  # for each program of this process that got no kernel, the reason
+
+
+def use_xla() -> AbstractContextManager:
+    """Within this context and thread, every fused function runs through XLA, as it does on a GPU.
+
+    `SOROMOX_BACKEND=xla` in the environment does the same for a whole process.
+    """
+    return _forced(True)
+
+
+def why_not_native(platform: str | None = None) -> str | None:
+    """What keeps all code for that platform, by default JAX's, from running as native kernels."""
+    if reason := _why_forced():
+        return reason
+    platform = platform or default_device().platform
+    if platform != "cpu":
+        return f"the device is not a CPU, but of the kind `{platform}`"
+    with _lock:
+        reason = _failure_to_start()
+    if reason:
+        _warn_of_failure(reason)
+    return reason
+
+
+def default_device() -> jax.Device:
+    """The one on which JAX runs a computation whose arguments name none."""
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def report_failure(stage: str, error: Exception) -> None:
+    """For a kernel that should have been possible."""
+    fallbacks.append(reason := _describe(stage, error))
+    _warn_of_failure(reason)
+
+
+def note_fallback(reason: str, is_rollout: bool) -> None:
+    """For a program that the compiler does not support. Only a whole rollout is worth a warning."""
+    fallbacks.append(reason)
+    if is_rollout and not _why_forced():
+        _warn_once(
+            reason,
+            f"A rollout runs through XLA, which can take tens of times longer, because {reason}. "
+            "Look for that in your controller, input and loads.",
+        )
+
+
+def note_other_device(platform: str) -> None:
+    if not _why_forced():
+        _warn_once(
+            "device",
+            f"soromox is running on a `{platform}` device through XLA. One robot or a small batch "
+            "is much faster in its CPU kernels. To get them, set JAX_PLATFORMS=cpu, or build and "
+            "run the robot inside `with jax.default_device('cpu'):`. To stay on this device "
+            "without this warning, set SOROMOX_BACKEND=xla.",
+        )
+
+
+def _why_forced() -> str | None:
+    if _requested_backend() == "xla":
+        return "SOROMOX_BACKEND is `xla`"
+    return "`use_xla` is in force" if _forced.value else None
+
+
+@functools.cache
+def _requested_backend() -> str:
+    """It is read once, since JAX keeps what it has compiled."""
+    name = os.environ.get("SOROMOX_BACKEND") or "native"
+    if name not in _BACKENDS:
+        raise ValueError(
+            f"The environment variable `SOROMOX_BACKEND` must be one of {_BACKENDS}, or unset; "
+            f"got {name!r}."
+        )
+    return name
+
+
+@functools.cache
+def _failure_to_start() -> str | None:
+    stage = "importing llvmlite"
+    try:
+        from soromox.native import _runtime, _self_test
+
+        stage = "compiling and linking the runtime"
+        _runtime.start()
+        stage = "the self-test of XLA's call frame"
+        _self_test.pass_once()
+    except Exception as error:  # Whatever went wrong, XLA can still run everything.
+        return _describe(stage, error)
+    return None
+
+
+def _describe(stage: str, error: Exception) -> str:
+    return f"{stage} failed ({type(error).__name__}: {str(error).strip()[:500]})"
+
+
+def _warn_of_failure(reason: str) -> None:
+    _warn_once(
+        "failure",
+        f"soromox runs through XLA, with the same results but more slowly, because {reason}. "
+        "`python -m soromox.native` describes this installation, and SOROMOX_BACKEND=xla "
+        "silences this warning.",
+    )
+
+
+def _warn_once(subject: str, message: str) -> None:
+    with _lock:
+        is_new = subject not in _warned_of
+        _warned_of.add(subject)
+    if is_new:
+        warnings.warn(message, RuntimeWarning, stacklevel=1)

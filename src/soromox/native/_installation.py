@@ -1,0 +1,99 @@
+"""Everything besides a call's arguments that decides what tracing and compiling it give."""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import jax
+
+from soromox.native._backend import default_device
+from soromox.native._fingerprint import Uncertain, is_library
+
+__all__ = ["check_unedited", "describe_installation"]
+
+_PACKAGES = ("jax", "jaxlib", "equinox", "diffrax", "optimistix", "lineax", "numpy", "scipy")
+_VARIABLES = ("JAX_", "XLA_", "EQX_")
+_ROOT = Path(__file__).parents[1]
+
+
+def describe_installation() -> str:
+    """Our source, the libraries' releases, the device and JAX's flags. Raises `Uncertain`."""
+    releases = [getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES]
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
+    flags = sorted(jax.config.values.items())
+    device = default_device(), jax.device_count()
+    python = sys.version, sys.flags.optimize
+    return repr([_files(), releases, variables, flags, device, python, sorted(_settings())])
+
+
+def check_unedited() -> None:
+    """Raise `Uncertain` if the files may no longer hold the code that this process is running."""
+    imported_at = sys.modules["soromox"]._IMPORTED_AT
+    for path in (*_our_files(), *_library_files()):
+        status = path.stat()
+        if max(status.st_mtime, status.st_ctime) > imported_at:
+            raise Uncertain(f"{path} has changed since soromox was imported")
+
+
+@functools.cache
+def _files() -> str:
+    """A digest of our files' contents, and of when each library was installed."""
+    digest = hashlib.sha256()
+    for path in _our_files():
+        digest.update(path.name.encode() + path.read_bytes())
+    for path in _library_files():
+        digest.update(f"{path} {path.stat().st_mtime_ns}".encode())
+    check_unedited()
+    return digest.hexdigest()
+
+
+def _our_files() -> list[Path]:
+    found = (os.path.join(folder, name) for folder, _, names in os.walk(_ROOT) for name in names)
+    return [Path(path) for path in sorted(found) if path.endswith((".py", ".ll"))]
+
+
+def _library_files() -> list[Path]:
+    specs = map(importlib.util.find_spec, _PACKAGES)
+    return [Path(spec.origin) for spec in specs if spec and spec.origin]
+
+
+def _settings() -> Iterator[tuple[str, str, str]]:
+    """The numbers in our modules and classes, which a program may have set to other values.
+
+    Raises `Uncertain` if it has put a function of its own there.
+    """
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] != "soromox":
+            continue
+        classes = [x for x in vars(module).values() if isinstance(x, type)]
+        for owner in (module, *(x for x in classes if x.__module__ == module_name)):
+            for name, value in vars(owner).items():
+                if name == "_IMPORTED_AT":
+                    continue
+                if isinstance(value, int | float):
+                    yield owner.__name__, name, repr(value)
+                elif _is_users_function(value):
+                    raise Uncertain(f"`{owner.__name__}.{name}` has been replaced")
+
+
+def _is_users_function(value: Any) -> bool:
+    """Or a wrapper of one. Functions that libraries and `dataclasses` have written do not count."""
+    if isinstance(value, property):
+        return _is_users_function(value.fget)
+    if isinstance(value, functools.partial):
+        return _is_users_function(value.func)
+    if isinstance(value, FunctionType):
+        module = str(value.__globals__.get("__name__"))
+        package = module.partition(".")[0]
+        is_known = package in (*_PACKAGES, "jaxtyping", "llvmlite") or is_library(module)
+        if not (is_known or package in sys.stdlib_module_names or module.startswith("namedtuple_")):
+            return True
+    is_wrapper = callable(value) or isinstance(value, classmethod)
+    wrapped = getattr(value, "__wrapped__", None) if is_wrapper else None
+    return wrapped is not None and _is_users_function(wrapped)

@@ -1,0 +1,89 @@
+"""LLVM, through llvmlite: from text to object code, and from that to addresses in this process."""
+
+import contextlib
+import functools
+import hashlib
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+__all__ = ["Processor", "compile_object", "host", "key_of", "link"]
+
+_lock = threading.Lock()  # LLVM is not thread-safe.
+_libraries: list[Any] = []  # XLA never forgets a kernel, so its code must stay loaded.
+
+
+class Processor(NamedTuple):
+    """What code is compiled for, in LLVM's words."""
+
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of its SIMD registers."""
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+@functools.cache
+def host() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = ""
+    with contextlib.suppress(RuntimeError):  # On some systems LLVM knows only the processor's name.
+        features = ",".join(sorted(llvm.get_host_cpu_features().flatten().split(",")))
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def key_of(text: str) -> str:
+    """A name for that text, which differs between processors and between releases of llvmlite."""
+    described = "\n".join([llvmlite.__version__, *host(), text])
+    return hashlib.sha256(described.encode()).hexdigest()[:40]
+
+
+def compile_object(module: str, processor: Processor, optimize: bool = False) -> bytes:
+    """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
+        machine = _machine(processor)
+        # The layout also says how symbols are spelled, which differs on macOS.
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        if optimize:
+            passes = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(1))
+            passes.getModulePassManager().run(parsed, passes)
+        return machine.emit_object(parsed)
+
+
+def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = ()) -> dict:
+    """Load object code as a library, which may call those it `needs`. Gives exports' addresses."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    for other in needs:
+        builder.add_jit_library(other)
+    with _lock:
+        _libraries.append(library := builder.add_current_process().link(_linker(), name))
+    return {symbol: library[symbol] for symbol in exports}
+
+
+@functools.cache
+def _machine(processor: Processor) -> llvm.TargetMachine:
+    # The linker that we have on Windows may put code and data any distance apart. For such a
+    # linker llvmlite's "jitdefault" writes full addresses, in the ELF format.
+    on_windows = "windows" in processor.triple
+    reloc, codemodel = ("static", "jitdefault") if on_windows else ("pic", "small")
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        processor.name, processor.features, opt=2, reloc=reloc, codemodel=codemodel, jit=on_windows
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    host()
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
