@@ -4,17 +4,11 @@
 published for them. The others are only plausible.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from soromox.actuation import (
-    ArticulatedMcKibbenActuator,
-    ArticulatedMcKibbenActuatorParams,
-    ArticulatedMcKibbenTransmissionParams,
-    ThreadlikeActuator,
-    ThreadlikeRouting,
-)
+from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.systems import (
     GVS,
     PCS,
@@ -23,16 +17,15 @@ from soromox.systems import (
     ISupportParams,
     JointSpec,
     LinkSpec,
-    McKibbenActuatedUMArm,
-    McKibbenActuatedUMArmParams,
     PCSParams,
-    PlanarHSA,
-    PlanarHSAParams,
-    PlanarHSAStructure,
     StrainBasisSpec,
 )
 from soromox.systems._distant_paths import distant_paths_allowed
 from soromox.systems._fields import as_choice, as_number_of
+
+if TYPE_CHECKING:  # The presets that need these import them, which keeps the others quick.
+    from soromox.actuation import ArticulatedMcKibbenActuator
+    from soromox.systems import McKibbenActuatedUMArm, PlanarHSA
 
 __all__ = ["isupport_arm", "nitinol_robot", "planar_hsa", "tendon_arm", "tentacle", "umarm"]
 
@@ -131,13 +124,15 @@ _HSA_NAMES = [
 ]
 
 
-def planar_hsa(name: str = "fpu_control") -> PlanarHSA:
+def planar_hsa(name: str = "fpu_control") -> "PlanarHSA":
     """A hanging HSA robot of one segment. Published.
 
     `name` is a material, `fpu` or `epu`, and then a model: `_system_id` has the four real rods,
     `_control` merges them into two, and `_hysteresis_control` adds axial hysteresis to that. The
     input is each rod's motor angle [rad]. The EPU robot is stable only with its rods twisted.
     """
+    from soromox.systems import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
+
     material, _, model = as_choice(_HSA_NAMES, "name", name).partition("_")
     column, hysteresis = ("fpu", "epu").index(material), model == "hysteresis_control"
     if model == "system_id":
@@ -188,11 +183,13 @@ _UMARM_LINKS = np.array(
 )
 
 
-def umarm() -> McKibbenActuatedUMArm:
+def umarm() -> "McKibbenActuatedUMArm":
     """The UMArm, hanging: six universal joints and 24 McKibben muscles over 1 m. Published.
 
     The input is the pressure in each muscle [Pa], four to a joint.
     """
+    from soromox.systems import McKibbenActuatedUMArm, McKibbenActuatedUMArmParams
+
     links = np.zeros((12, 5))  # a massless link of zero length joins the two axes of each joint
     links[1::2] = _UMARM_LINKS
     length, center, mass, across, axial = links.T
@@ -213,8 +210,14 @@ def umarm() -> McKibbenActuatedUMArm:
     return McKibbenActuatedUMArm(params._along_x(), actuator=_umarm_muscles(length[1::4]))
 
 
-def _umarm_muscles(long_links: np.ndarray) -> ArticulatedMcKibbenActuator:
+def _umarm_muscles(long_links: np.ndarray) -> "ArticulatedMcKibbenActuator":
     """On each long link, one group reaches up to the joint before it and one down to the next."""
+    from soromox.actuation import (
+        ArticulatedMcKibbenActuator,
+        ArticulatedMcKibbenActuatorParams,
+        ArticulatedMcKibbenTransmissionParams,
+    )
+
     around = np.array([[-1.0, 0, 0], [0, -1, 0], [1, 0, 0], [0, 1, 0]])
     inner, outer, inset, z = 0.028 * around, 0.047 * around, 0.0437125, np.eye(3)[2]
     bases, moving, fixed = [], [], []

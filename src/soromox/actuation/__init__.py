@@ -1,5 +1,8 @@
 """Actuators and passive elements, and the parts from which they are made."""
 
+from typing import TYPE_CHECKING
+
+from soromox._lazy import on_first_use
 from soromox.actuation.core import (
     Actuator,
     ActuatorKind,
@@ -13,22 +16,6 @@ from soromox.actuation.core import (
     Transmission,
 )
 from soromox.actuation.effort import EffortChain, FirstOrderLag, Saturation, StatefulEffortModel
-from soromox.actuation.joint import (
-    AffineGeneralizedCoordinateActuator,
-    AffineGeneralizedCoordinateActuatorParams,
-    AffineGeneralizedCoordinateTransmission,
-    AffineGeneralizedCoordinateTransmissionParams,
-    ArticulatedTendonActuator,
-    ArticulatedTendonActuatorParams,
-    ArticulatedTendonImpedance,
-    ArticulatedTendonImpedanceParams,
-)
-from soromox.actuation.mckibben import (
-    ArticulatedMcKibbenActuator,
-    ArticulatedMcKibbenActuatorParams,
-    ArticulatedMcKibbenTransmission,
-    ArticulatedMcKibbenTransmissionParams,
-)
 from soromox.actuation.threadlike import (
     BaseThreadlikeRoutingParams,
     LinearThreadlikeRoutingParams,
@@ -42,6 +29,24 @@ from soromox.actuation.threadlike import (
     linear_threadlike_routing,
     linear_threadlike_routing_derivative,
 )
+
+if TYPE_CHECKING:
+    from soromox.actuation.joint import (
+        AffineGeneralizedCoordinateActuator,
+        AffineGeneralizedCoordinateActuatorParams,
+        AffineGeneralizedCoordinateTransmission,
+        AffineGeneralizedCoordinateTransmissionParams,
+        ArticulatedTendonActuator,
+        ArticulatedTendonActuatorParams,
+        ArticulatedTendonImpedance,
+        ArticulatedTendonImpedanceParams,
+    )
+    from soromox.actuation.mckibben import (
+        ArticulatedMcKibbenActuator,
+        ArticulatedMcKibbenActuatorParams,
+        ArticulatedMcKibbenTransmission,
+        ArticulatedMcKibbenTransmissionParams,
+    )
 
 __all__ = [
     "Actuator",
@@ -82,3 +87,5 @@ __all__ = [
     "linear_threadlike_routing",
     "linear_threadlike_routing_derivative",
 ]
+
+__getattr__, __dir__ = on_first_use(globals(), "mckibben", "joint")

@@ -1,16 +1,21 @@
 """What the surroundings do to a robot."""
 
-from soromox.environment._contact import Contact, ContactForces
+from typing import TYPE_CHECKING
+
+from soromox._lazy import on_first_use
 from soromox.environment._loads import Load, PointLoad
-from soromox.environment._obstacles import (
-    Box,
-    Capsule,
-    Obstacle,
-    Plane,
-    SignedDistance,
-    Sphere,
-    Tube,
-)
+
+if TYPE_CHECKING:
+    from soromox.environment._contact import Contact, ContactForces
+    from soromox.environment._obstacles import (
+        Box,
+        Capsule,
+        Obstacle,
+        Plane,
+        SignedDistance,
+        Sphere,
+        Tube,
+    )
 
 __all__ = [
     "Box",
@@ -25,3 +30,5 @@ __all__ = [
     "Sphere",
     "Tube",
 ]
+
+__getattr__, __dir__ = on_first_use(globals(), "_obstacles", "_contact")

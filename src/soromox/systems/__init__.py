@@ -1,18 +1,15 @@
 """The robot families, with their parameters and structures."""
 
+from typing import TYPE_CHECKING
+
 from soromox import _compat
+from soromox._lazy import on_first_use
 from soromox.simulation import EnvironmentState, SystemState
 from soromox.systems._discrete import DiscreteModel
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot import SoftRobot
 from soromox.systems._robot_kinematics import CrossSectionGeometry
-from soromox.systems.articulated import (
-    ArticulatedSoftRobot,
-    ArticulatedSoftRobotParams,
-    McKibbenActuatedUMArm,
-    McKibbenActuatedUMArmParams,
-)
 from soromox.systems.gvs import (
     GVS,
     GVSJointStructure,
@@ -27,7 +24,6 @@ from soromox.systems.gvs import (
     LinkSpec,
     StrainBasisSpec,
 )
-from soromox.systems.hsa import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
 from soromox.systems.params import (
     DEFAULT_GRAVITY_MAGNITUDE,
     BaseArticulatedSoftRobotParams,
@@ -47,6 +43,15 @@ from soromox.systems.pcs import (
     PlanarPCSStructure,
 )
 from soromox.systems.pendulum import Pendulum, PendulumParams
+
+if TYPE_CHECKING:
+    from soromox.systems.articulated import (
+        ArticulatedSoftRobot,
+        ArticulatedSoftRobotParams,
+        McKibbenActuatedUMArm,
+        McKibbenActuatedUMArmParams,
+    )
+    from soromox.systems.hsa import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
 
 __all__ = [
     "DEFAULT_GRAVITY_MAGNITUDE",
@@ -93,4 +98,5 @@ __all__ = [
     "SystemState",
 ]
 
+__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa")
 _compat.extend(__name__)
