@@ -33,7 +33,9 @@ benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks
 
 clean:
-	rm -rf $(DEMO) $(DEV) .venv-peers output site
+	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) output site
+
+include tests/platforms.mk
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev

@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import venv
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -98,8 +97,11 @@ def by_robot(cases: set[tuple[str, str]]) -> dict[str, list[str]]:
 def measure(side: str, python: str | Path, robot: str, names: list[str]) -> Iterator[dict]:
     """Run a robot's workloads and yield each process's measurements."""
     inherited = peer_environment() if side == "peers" else dict(os.environ)
-    # A first import compiles bytecode and reads the libraries from disk, which is not start-up.
-    warm_up = "import benchmarks.worker, diffrax, soromox.actuation, soromox.systems"
+    # Compiling bytecode, as `pip install` does, and reading libraries from disk are not start-up.
+    warm_up = (
+        "import benchmarks.worker, compileall, diffrax, soromox.actuation, soromox.systems\n"
+        "for package in (benchmarks, soromox): compileall.compile_dir(package.__path__[0], quiet=1)"
+    )
     subprocess.run([python, "-c", warm_up], cwd=ROOT, env=inherited, check=True)
     shared = [name for name in names if not WORKLOADS[name].alone]
     with tempfile.TemporaryDirectory() as folder:
@@ -109,7 +111,6 @@ def measure(side: str, python: str | Path, robot: str, names: list[str]) -> Iter
                 "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
                 "JAX_ENABLE_COMPILATION_CACHE": "false",
                 "JAX_PLATFORMS": "cpu",
-                "BENCHMARK_START_TIME": str(time.time()),
             }
             command = [python, "-m", "benchmarks.worker", output, robot, *group]
             subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=sys.stderr)

@@ -4,17 +4,15 @@ It takes a `Robot` and returns a dict with "seconds" and a "result" on which the
 `timing.measure` makes such a dict, and the report gives the workload a row for each robot.
 """
 
-import os
 import resource
 import sys
-import time
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import closed_loop, contact, costs, peers, rollouts, statics
+from . import closed_loop, contact, costs, peers, rollouts, start_up, statics
 from .evaluations import bent_state, mean_rate, time_one
 from .registry import OURS, PEERS, WORKLOADS, workload
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
@@ -34,20 +32,21 @@ _PATHS_AGREE = {"deviation": rms_distance, "bound": 2 * TIP_ERROR}
 
 @workload("Process start to first trajectory, empty cache", **_PATHS_AGREE)
 def start(robot):
-    """Upstream takes its quickest way to an accurate trajectory; we take the default arguments."""
-    if UPSTREAM:
-        _, y = rollouts.run_once(robot, UPSTREAM_BEST[robot.name][1], 1.0)
-    else:
-        y = from_rest(robot, robot.u)
-    jax.block_until_ready(y)
-    seconds = time.time() - float(os.environ["BENCHMARK_START_TIME"])
-    return {"seconds": seconds, "result": robot.tip_path(y)}
+    run = start_up.measure(robot).first
+    return {"seconds": run.to_trajectory, "result": robot.tip_path(run.y)}
 
 
-@workload("The same, second run", sides=OURS, baseline="start", alone=True, **_PATHS_AGREE)
+@workload("The same, second run", **_PATHS_AGREE)
 def restart(robot):
-    """Neither side has JAX's persistent cache, so upstream's second run repeats its first."""
-    return start(robot)
+    """Upstream has JAX's persistent cache, and we have our own."""
+    run = min(start_up.measure(robot).later, key=lambda run: run.to_trajectory)
+    return {"seconds": run.to_trajectory, "result": robot.tip_path(run.y)}
+
+
+@workload(cost="A second run, against a bare JAX program; both to their exit", sides=OURS)
+def restart_against_jax(robot):
+    runs = start_up.measure(robot)
+    return {"seconds": min(run.to_exit for run in runs.later), "reference": min(runs.bare)}
 
 
 @workload("3 s rollout to 0.1 mm, best settings", deviation=rms_distance, bound=TIP_ERROR)

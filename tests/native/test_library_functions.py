@@ -52,7 +52,8 @@ ELEMENTWISE = (
     | named(
         nn,
         "relu relu6 leaky_relu elu selu celu gelu silu mish sigmoid log_sigmoid softplus soft_sign "
-        "hard_tanh hard_sigmoid hard_swish squareplus glu softmax log_softmax logsumexp standardize",
+        "hard_tanh hard_sigmoid hard_swish squareplus glu softmax log_softmax logsumexp "
+        "standardize",
         lambda f, x, A: f(A[0]),
     )
     | named(

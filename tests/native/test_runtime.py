@@ -1,12 +1,9 @@
-"""Calling kernels: batches, threads, the fall-back to XLA, XLA's call frame and the disk cache."""
+"""Calling kernels: batches, threads, the fall-back to XLA and the disk cache."""
 
-import ctypes
-import functools
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soromox.native import _cache, explain, fuse, use_xla
-from soromox.native._runtime import OFFSETS
 
 
 def smooth(x):
@@ -52,7 +48,7 @@ def test_a_loop_stays_a_loop():
     def text(length):
         f = fuse(lambda x: jax.lax.scan(lambda c, v: (jnp.sin(c + v), c), 0.0, x)[1])
         inner = jax.make_jaxpr(f)(np.ones(length)).eqns[0].params["jaxpr"]
-        return inner.eqns[0].params["program"].kernel(1).module
+        return inner.eqns[0].params["program"].kernel(is_batch=False).module
 
     assert len(text(2000)) < 1.1 * len(text(200))
 
@@ -91,32 +87,6 @@ def test_arrays_that_a_function_closes_over_are_not_compiled_in():
     assert target(jnp.array([1.0, 2.0, 3.0])) == target(jnp.array([4.0, 5.0, 6.0])) != []
 
 
-@functools.cache
-def _header():
-    text = (Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
-    text = re.sub(r"//.*", "", text)
-    return re.sub(r"_XLA_FFI_API_STRUCT_FIELD\((\w+)\)", r"\1* \1", text)
-
-
-def _c_type(name):
-    if name.endswith("*") or name in ("size_t", "int64_t"):
-        return ctypes.c_int64
-    body = re.search(rf"struct {name} \{{(.*?)\}}", _header(), re.DOTALL)
-    if body is None:  # an enumeration or a 32-bit integer
-        return ctypes.c_int32
-    fields = re.findall(r"(\w+\**) (\w+);", body[1])
-    layout = [(field, _c_type(kind)) for kind, field in fields]
-    return type(name, (ctypes.Structure,), {"_fields_": layout})
-
-
-@pytest.mark.parametrize(("struct", "path", "offset"), OFFSETS.values(), ids=OFFSETS)
-def test_offsets_are_those_of_the_header(struct, path, offset):
-    kind, found = _c_type(struct), 0
-    for field in path.split("."):
-        found, kind = found + getattr(kind, field).offset, dict(kind._fields_)[field]
-    assert found == offset
-
-
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SOROMOX_CACHE_DIR", str(tmp_path / "cache"))
@@ -143,7 +113,7 @@ def test_an_unwritable_cache_does_no_harm(folder):
 
 
 def test_the_cache_keeps_to_its_size(folder, monkeypatch):
-    monkeypatch.setattr(_cache, "_LIMIT", 5000)
+    monkeypatch.setattr(_cache, "LIMIT", 5000)
     for k in range(20):
         _cache.cached(f"key{k}", lambda: bytes(1000))
     assert 0 < sum(path.stat().st_size for path in folder.iterdir()) <= 5000
@@ -159,6 +129,7 @@ for k in range(10**6):
 """
 
 
+@pytest.mark.subprocess
 def test_processes_share_a_cache_and_may_be_killed(folder):
     command = [sys.executable, "-c", WRITER, _cache.__file__]
     writers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]

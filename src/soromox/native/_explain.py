@@ -30,8 +30,8 @@ class Report(NamedTuple):
 def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
     """Reports on the outermost fused calls of `f`, and on those inside any that is not native.
 
-    `f` is neither compiled nor run. A function that prints or has another side effect is never fused,
-    so only the fused calls inside it are listed.
+    `f` is neither compiled nor run. A function that prints or has another side effect is never
+    fused, so only the fused calls inside it are listed.
     """
     check_callable("f", f)
     traced = jax.make_jaxpr(lambda: jax.tree.leaves(f(*args, **kwargs)))()

@@ -37,8 +37,8 @@ def fuse(f: Function) -> Function:
     `jit`, `vmap` and both modes of differentiation work through it, and give kernels again. Arrays
     and floats among the arguments are traced; all other leaves are static. JAX arrays that `f`
     closes over are read at run time, while NumPy constants are folded in. A product with a constant
-    zero is zero, and so is x − x, even for infinite x. If that is all that `f` does with an entry of
-    an argument, NaN in that entry makes all results NaN.
+    zero is zero, and so is x − x, even for infinite x. If that is all that `f` does with an entry
+    of an argument, NaN in that entry makes all results NaN.
 
     Where no kernel can be built, `f` runs through XLA, and the fused functions that it calls still
     get their own. `explain` tells which path runs, and why.
@@ -63,8 +63,8 @@ def jit_split(f: Callable) -> Any:
     def traced(static: tuple, arrays: list) -> Any:
         args, kwargs = _join(static, arrays)
         with compiling():
-            if _meshes.checks_variation():
-                return _call_unchecked(f, args, kwargs)
+            if _meshes.has_strict_types(arrays):
+                return _call_on_mesh(f, args, kwargs)
             return f(*args, **kwargs)
 
     traced.__name__ = _name(f)
@@ -120,12 +120,12 @@ def call_fused(
     return tree.unflatten(run(program, operands))
 
 
-def _call_unchecked(f: Callable, args: tuple, kwargs: dict) -> Any:
-    """Inside `jax.shard_map`, as one operation whose insides JAX does not check. See `_meshes`."""
+def _call_on_mesh(f: Callable, args: tuple, kwargs: dict) -> Any:
+    """As a single operation, traced on plain types. See `_meshes`."""
     call, arrays = Call.split(args, kwargs)
-    jaxpr, closed_over, tree = trace(
-        call.of(f), *(_meshes.unvarying(jax.typeof(x)) for x in arrays)
-    )
+    types = [_meshes.plain(jax.typeof(x)) for x in arrays]
+    with _meshes.without_mesh():
+        jaxpr, closed_over, tree = trace(call.of(f), *types)
     program = Program(_name(f), jaxpr)
     program.wants_kernel = False
     return tree.unflatten(run(program, _meshes.varying_alike([*closed_over, *arrays])))

@@ -1,43 +1,55 @@
 """Fused calls among JAX's sharded arrays, whose types say how they lie on a mesh of devices.
 
-Inside `jax.shard_map`, a type also says along which axes of the mesh a value varies, and a loop
-that starts from a constant is refused. So our functions are traced without those checks, and the
-results of such a call are taken to vary along all the axes that one of its arguments does.
+With such types JAX refuses ordinary code, such as a loop that starts from a constant inside
+`jax.shard_map`. So a function of ours is traced on plain types, and becomes a single operation.
+Its results vary over the devices if one of its arguments does, and a batch stays spread as it is.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import ManualAxisType, PartitionSpec
+from jax.sharding import AbstractMesh, ManualAxisType, PartitionSpec
 
 __all__ = [
-    "checks_variation",
+    "are_plain",
     "gathered",
+    "has_strict_types",
     "on_each_device",
+    "plain",
     "result_type",
-    "unchecked",
-    "unvarying",
     "varying_alike",
+    "without_mesh",
 ]
 
 
-def checks_variation() -> bool:
-    """Whether this is inside a `jax.shard_map` with `check_vma` on, as it is by default."""
-    return getattr(jax.config, "check_vma", False)
+def has_strict_types(arrays: Sequence) -> bool:
+    """Whether they are on a mesh with explicit axes, or in a `shard_map` with `check_vma` on."""
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
+    return _checks_variation() or any(mesh.explicit_axes for mesh in meshes)
 
 
-def unchecked() -> contextlib.AbstractContextManager:
-    if not checks_variation():
-        return contextlib.nullcontext()
-    from jax._src.config import _check_vma  # JAX has no public switch for a part of a function.
-
-    return _check_vma(False)
+def plain(aval: Any) -> Any:
+    """The same type, on no mesh."""
+    return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
 
 
-def unvarying(aval: Any) -> Any:
-    return aval.update(manual_axis_type=ManualAxisType())
+def are_plain(avals: Sequence) -> bool:
+    return all(aval.sharding.mesh.empty for aval in avals)
+
+
+@contextlib.contextmanager
+def without_mesh(applies: bool = True) -> Iterator[None]:
+    """For tracing on plain types."""
+    with contextlib.ExitStack() as contexts:
+        if applies and not jax.sharding.get_abstract_mesh().empty:
+            contexts.enter_context(jax.sharding.use_abstract_mesh(AbstractMesh((), ())))
+        if _checks_variation():
+            from jax._src.config import _check_vma  # No public switch covers part of a function.
+
+            contexts.enter_context(_check_vma(False))
+        yield
 
 
 def varying_alike(arrays: Sequence) -> list:
@@ -58,7 +70,7 @@ def result_type(member: Any, arguments: Sequence, batched: Sequence[bool]) -> An
         spec = PartitionSpec(leader.sharding.spec[0], *[None] * member.ndim)
         shape, sharding = (leader.shape[0], *member.shape), leader.sharding.update(spec=spec)
         member = member.update(shape=shape, sharding=sharding)
-    if checks_variation():
+    if _checks_variation():
         member = member.update(manual_axis_type=ManualAxisType(varying=_variation(arguments)))
     return member
 
@@ -89,6 +101,10 @@ def _leader(arguments: Sequence, batched: Sequence[bool]) -> Any:
     """The type of an argument with a batch axis; of one that is spread, if there is any."""
     candidates = [aval for aval, is_batched in zip(arguments, batched, strict=True) if is_batched]
     return min(candidates, key=lambda aval: aval.sharding.spec[0] is None)
+
+
+def _checks_variation() -> bool:
+    return getattr(jax.config, "check_vma", False)
 
 
 def _variation(avals: Sequence) -> frozenset:

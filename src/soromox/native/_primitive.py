@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from soromox.native import _meshes
-from soromox.native._backend import note_other_device, why_not_native
+from soromox.native._backend import note_other_device, report_failure, why_not_native
 from soromox.native._program import Mask, Program, merge, pick
 
 __all__ = ["batch_size", "fused_p", "is_export", "run"]
@@ -47,42 +47,44 @@ def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
     return [_meshes.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
 
 
-def _lower_through_xla(ctx: Any, *args: Any, **params: Any) -> Any:
-    with _meshes.unchecked():
-        return mlir.lower_fun(_through_xla)(_unvarying(ctx), *args, **params)
-
-
-def _unvarying(ctx: Any) -> Any:
-    avals_in, avals_out = ([*map(_meshes.unvarying, x)] for x in (ctx.avals_in, ctx.avals_out))
-    return ctx.replace(avals_in=avals_in, avals_out=avals_out)
-
-
-def _on_cpu(ctx: Any, *args: Any, program: Program, batched: Mask) -> Any:
-    # An export must run in other processes, which do not have our kernels.
-    if is_export(ctx) or why_not_native("cpu") or not program.wants_kernel:
-        return _lower_through_xla(ctx, *args, program=program, batched=batched)
-    target = program.target(batch_size(ctx.avals_in, batched) != 1)
-    if target is None:
-        return _lower_through_xla(ctx, *args, program=program, batched=batched)
+def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, on_cpu: bool) -> Any:
     call = functools.partial(fused_p.bind, program=program, batched=batched)
     if spread := _meshes.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
+    is_plain = _meshes.are_plain(program.jaxpr.in_avals)
+    if is_plain:
+        avals_in, avals_out = ([*map(_meshes.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
+        ctx = ctx.replace(avals_in=avals_in, avals_out=avals_out)
+    with _meshes.without_mesh(is_plain):
+        results = None
+        # An export must run in other processes, which do not have our kernels.
+        if program.wants_kernel and not is_export(ctx):
+            if on_cpu:
+                results = _call_kernel(ctx, args, program, batched)
+            else:
+                note_other_device(ctx.module_context.platforms[0])
+        if results is None:
+            return mlir.lower_fun(_through_xla)(ctx, *args, program=program, batched=batched)
+        if (check := program.check) is None:
+            return results
+        checked = mlir.lower_fun(lambda *values: check(values[: len(args)], values[len(args) :]))
+        return checked(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]), *args, *results)
+
+
+def _call_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
+    """Its results, or None if the program gets no kernel."""
+    if why_not_native("cpu"):
+        return None
+    target = program.target(batch_size(ctx.avals_in, batched) != 1)
+    if target is None:
+        return None
     name, reads = target
-    results = jax.ffi.ffi_lowering(name)(
-        ctx.replace(avals_in=pick(ctx.avals_in, reads)), *pick(args, reads)
-    )
-    if (check := program.check) is None:
-        return results
-    checked = mlir.lower_fun(lambda *values: check(values[: len(args)], values[len(args) :]))
-    with _meshes.unchecked():
-        ctx = _unvarying(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]))
-        return checked(ctx, *args, *results)
-
-
-def _on_another_device(ctx: Any, *args: Any, **params: Any) -> Any:
-    if not is_export(ctx):
-        note_other_device(ctx.module_context.platforms[0])
-    return _lower_through_xla(ctx, *args, **params)
+    try:
+        ctx = ctx.replace(avals_in=pick(ctx.avals_in, reads))
+        return jax.ffi.ffi_lowering(name)(ctx, *pick(args, reads))
+    except Exception as error:  # This JAX may lower foreign calls in another way.
+        report_failure(f"calling the kernel of `{program.name}`", error)
+        return None
 
 
 def is_export(ctx: Any) -> bool:
@@ -165,8 +167,8 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
 
 fused_p.def_impl(_through_xla)
 fused_p.def_abstract_eval(_abstract)
-mlir.register_lowering(fused_p, _on_another_device)
-mlir.register_lowering(fused_p, _on_cpu, platform="cpu")
+mlir.register_lowering(fused_p, functools.partial(_lower, on_cpu=False))
+mlir.register_lowering(fused_p, functools.partial(_lower, on_cpu=True), platform="cpu")
 batching.primitive_batchers[fused_p] = _batch
 ad.primitive_jvps[fused_p] = _jvp
 ad.primitive_transposes[fused_p] = _transpose

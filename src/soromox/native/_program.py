@@ -9,7 +9,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox.native._backend import note_fallback, report_failure
-from soromox.native._meshes import unchecked
+from soromox.native._meshes import are_plain, without_mesh
 from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
 
@@ -42,7 +42,7 @@ def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     Those arrays become the jaxpr's first arguments, so that their values never cause a recompile.
     NumPy constants stay inside, and fold.
     """
-    with jax.default_matmul_precision("highest"), unchecked():
+    with jax.default_matmul_precision("highest"):
         traced, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
     jaxpr, hoisted = traced.jaxpr, [isinstance(const, jax.Array) for const in traced.consts]
     kept = [not is_hoisted for is_hoisted in hoisted]
@@ -162,9 +162,5 @@ class Program:
 @compiling()
 def traced(f: Callable, *avals: Sequence) -> ClosedJaxpr:
     """For a function of lists of arrays."""
-    shapes = [
-        [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in group]
-        for group in avals
-    ]
-    with jax.default_matmul_precision("highest"), unchecked():
-        return jax.make_jaxpr(f)(*shapes)
+    with jax.default_matmul_precision("highest"), without_mesh(are_plain(avals[0])):
+        return jax.make_jaxpr(f)(*map(list, avals))

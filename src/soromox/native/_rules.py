@@ -292,6 +292,8 @@ def _products(g: Graph, dtype: np.dtype, a: Ids, b: Ids) -> Ids:
         for x, y in zip(row, column, strict=True):
             if x != zero and y != zero:
                 total = add(total, mul(x, y))
+            else:
+                g.dropped.add(y if x == zero else x)
         return total
 
     pairs = zip(a.tolist(), b.tolist(), strict=True)
