@@ -44,6 +44,7 @@ nav:
   - geometry.md
   - performance.md
   - validation.md
+  - platforms.md
   - limits.md
   - coming-from-soromox.md
   - architecture.md

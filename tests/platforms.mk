@@ -14,7 +14,10 @@ WINDOWS := $(OTHERS)/win-64
 # Each run compiles its own kernels.
 FRESH = rm -rf $(OTHERS)/cache-$@ && SOROMOX_CACHE_DIR=$(OTHERS)/cache-$@ PYTHONPATH=src
 PYTEST := -m pytest -p no:cacheprovider
-EMULATED := $(PYTEST) -m "not subprocess" $(TESTS)
+# QEMU is some ten times slower, so it leaves out the tests that are long and not about the
+# processor. `SELECT=` runs them too.
+SELECT ?= not (grad or jvp or hessian or deriv or arrays or algebra or stored or notice or export or macos)
+EMULATED := $(PYTEST) -m "not subprocess" -k "$(SELECT)" $(TESTS)
 
 test-arm64: $(ARM)/installed
 	$(FRESH) qemu-aarch64 -cpu cortex-a76 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \

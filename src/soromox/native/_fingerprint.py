@@ -140,8 +140,9 @@ def _library_name(thing: Any) -> str | None:
     # A user's wrapper can take both the name and the place of the function that it wraps.
     if isinstance(thing, FunctionType) and not is_library(thing.__globals__.get("__name__")):
         return None
-    step = lambda owner, attribute: getattr(owner, attribute, None)
-    found = functools.reduce(step, path.split("."), sys.modules[module])
+    found: Any = sys.modules[module]
+    for attribute in path.split("."):
+        found = getattr(found, attribute, None)
     return f"{module}:{path}" if found is thing else None
 
 

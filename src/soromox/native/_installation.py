@@ -72,7 +72,8 @@ def _settings() -> Iterator[tuple[str, str, str]]:
         if module_name.partition(".")[0] != "soromox":
             continue
         classes = [x for x in vars(module).values() if isinstance(x, type)]
-        for owner in (module, *(x for x in classes if x.__module__ == module_name)):
+        owners: list[Any] = [module, *(x for x in classes if x.__module__ == module_name)]
+        for owner in owners:
             for name, value in vars(owner).items():
                 if name == "_IMPORTED_AT":
                     continue

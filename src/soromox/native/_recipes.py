@@ -147,7 +147,7 @@ def _convolution(signal: Array, kernel: Array, **params: Any) -> Array:
         weights = kernel[:, :, *tap]
         return jnp.einsum("bi...,oi->bo...", shifted, weights, preferred_element_type=dtype)
 
-    return jnp.transpose(sum(map(term, np.ndindex(taps))), np.argsort(result_axes))
+    return jnp.transpose(sum(map(term, np.ndindex(taps))), np.argsort(result_axes).tolist())
 
 
 def _erf_inv(x: Array, **_: Any) -> Array:

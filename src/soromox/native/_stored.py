@@ -62,7 +62,7 @@ def stored_jit(f: Function) -> Function:
 def _is_plain(arrays: list) -> bool:
     return (
         get_opaque_trace_state() == _UNTRANSFORMED
-        and not jax.config.jax_disable_jit
+        and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
         and jax.sharding.get_abstract_mesh().empty
         and not any(getattr(array, "committed", False) for array in arrays)
         and _backend.why_not_native() is None
