@@ -7,6 +7,7 @@ so a check compiles nothing and also works on an array closed over inside `jax.j
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -219,3 +220,12 @@ def _check_whole(name: str, array: np.ndarray) -> None:
 def _show(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
+
+
+def require(value: Any, holds: Any, message: str) -> Any:
+    """`value`; or a `RuntimeError`, now if `holds` is known and else when the program runs."""
+    if is_traced(holds):
+        return eqx.error_if(value, ~holds, message)
+    if not holds:
+        raise RuntimeError(message)
+    return value

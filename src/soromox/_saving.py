@@ -7,6 +7,7 @@ by calling the public constructors, so that every check runs and private fields 
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -17,12 +18,13 @@ from typing import Any, BinaryIO
 import equinox as eqx
 import numpy as np
 
-from soromox import actuation, systems
+from soromox import actuation, environment, systems
 from soromox._checks import check_type, is_traced
 from soromox._npz import NpzFile
 from soromox._params import copy_with
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
+from soromox.systems.assembly._rigid_body import Look, measured_inertias_allowed
 
 __all__ = ["load", "save"]
 
@@ -34,6 +36,8 @@ _CLASSES = {
     for name in module.__all__
     if isinstance(value := getattr(module, name), type) and issubclass(value, eqx.Module)
 }
+_CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Sphere")}
+_CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look}
 
 # The constructor's arguments, beside `params`, of each component that is not made of its fields.
 _COMPONENTS = {
@@ -96,12 +100,16 @@ def load(path: str | os.PathLike[str]) -> SoftRobot:
 
 def _version_needed(robot: SoftRobot) -> int:
     """The oldest format that can hold the robot, so that as many releases as possible read it."""
+    if isinstance(robot, systems.Assembly):
+        return 2
     threadlike = actuation.ThreadlikeActuator | actuation.ThreadlikeImpedance
     components = (*robot.actuators, *robot.passive_elements)
     paths = [part.routing.params for part in components if isinstance(part, threadlike)]
     zero_axes = [0, 2] if robot.is_planar else [0]
     new_in_version_2 = (
         any(mass.s.ndim for mass in robot.masses),
+        isinstance(robot, systems.GVS)
+        and any(not isinstance(x.joint.axis, str) for x in robot.structure.segments),
         isinstance(robot, systems.ISupport) and robot.passive_elements,
         # Version 1 allows no round-off in the offsets that have to be zero.
         any(np.array([p.intercept, p.slope])[..., zero_axes].any() for p in paths),
@@ -120,7 +128,7 @@ def _describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
         return {"array": where}
     if isinstance(value, tuple | list):
         return [_describe(item, f"{where}.{i}", arrays) for i, item in enumerate(value)]
-    name = type(value).__name__
+    name = "function" if isinstance(value, functools.partial) else type(value).__name__
     if _CLASSES.get(name) is not type(value):
         raise _user_defined(where, name)
     parts = _parts(value, where).items()
@@ -131,12 +139,15 @@ def _parts(value: Any, where: str) -> dict[str, Any]:
     """What `_construct` needs to make `value` again."""
     name = type(value).__name__
     if isinstance(value, SoftRobot):
-        names = "params", "structure", "actuators", "passive_elements", "masses"
+        names = "params", "structure", "parts", "loops", "actuators", "passive_elements", "masses"
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
     if isinstance(value, actuation.IdentityActuator):
         return dict(num_channels=value.num_channels, effort_model=value._law)
+    if isinstance(value, actuation.Cable):
+        return dict(vars(value.params), effort_model=value._law)
     if name not in _COMPONENTS:
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = (field.name for field in dataclasses.fields(value) if field.init)
+        return {name.lstrip("_"): getattr(value, name) for name in fields}
     if hasattr(value, "routing") and not value.routing._is_linear:
         raise _user_defined(where, "routing law")
     parts = dict(params=value.params, name=value.name)
@@ -175,6 +186,10 @@ def _construct(cls: Any, fields: dict[str, Any]) -> Any:
     if issubclass(cls, actuation.Actuator):
         law = fields.pop("effort_model")
         return cls(**fields) if law is None else cls(**fields).with_effort_model(law)
+    if cls is systems.RigidBody:
+        look = fields.pop("look")
+        with measured_inertias_allowed():
+            return copy_with(cls(**fields), _look=look)
     if cls is actuation.EffortChain:
         return cls(*fields["models"])
     if cls is actuation.ThreadlikeImpedance:
@@ -183,6 +198,9 @@ def _construct(cls: Any, fields: dict[str, Any]) -> Any:
 
 
 def _construct_robot(cls: Any, fields: dict[str, Any]) -> SoftRobot:
+    if cls is systems.Assembly:
+        assembly = cls(fields["parts"], loops=fields["loops"], actuators=fields["actuators"])
+        return assembly.with_params(fields["params"])
     if cls is systems.McKibbenActuatedUMArm:
         (fields["actuator"],) = fields.pop("actuators")
     if cls not in (systems.ISupport, systems.PlanarHSA):

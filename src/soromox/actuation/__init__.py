@@ -31,6 +31,7 @@ from soromox.actuation.threadlike import (
 )
 
 if TYPE_CHECKING:
+    from soromox.actuation.cable import Cable, CableParams
     from soromox.actuation.joint import (
         AffineGeneralizedCoordinateActuator,
         AffineGeneralizedCoordinateActuatorParams,
@@ -65,6 +66,8 @@ __all__ = [
     "ArticulatedTendonImpedance",
     "ArticulatedTendonImpedanceParams",
     "BaseThreadlikeRoutingParams",
+    "Cable",
+    "CableParams",
     "DirectEffort",
     "EffortChain",
     "EffortModel",
@@ -88,4 +91,4 @@ __all__ = [
     "linear_threadlike_routing_derivative",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "mckibben", "joint")
+__getattr__, __dir__ = on_first_use(globals(), "mckibben", "joint", "cable")

@@ -24,9 +24,9 @@ from soromox.mechanics._spatial import Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._trees import frozen
 
-__all__ = ["ActuatorForce", "PassiveForce"]
+__all__ = ["CHEAP_RANK", "ActuatorForce", "PassiveForce"]
 
-_CHEAP_RANK = 24  # a slope of higher rank is found only once a step
+CHEAP_RANK = 24  # a slope of higher rank is found only once a step
 
 
 @final
@@ -60,11 +60,11 @@ class ActuatorForce(StateForce):
         return Loading(force, rate=placed(rate, self.first_state, len(now.z)))
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        slopes = self._slopes(sweep.state, now, lead) if self._rank <= _CHEAP_RANK else ()
+        slopes = self._slopes(sweep.state, now, lead) if self._rank <= CHEAP_RANK else ()
         return Linearized(self.apply(sweep, now), slopes)
 
     def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
-        slopes = self._slopes(sweep.state, now, lead) if self._rank > _CHEAP_RANK else ()
+        slopes = self._slopes(sweep.state, now, lead) if self._rank > CHEAP_RANK else ()
         return slopes + super().costly_slopes(sweep, now, lead)
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:

@@ -1,11 +1,12 @@
 """What actuators and passive elements ask of the robot that carries them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
+from soromox.mechanics._backbone import Located
 
 __all__: list[str] = []
 
@@ -39,6 +40,11 @@ class Host(Protocol):
     def _supports_mckibben(self) -> bool: ...
 
     def forward_kinematics(self, q: Coordinates, s: Float[Array, ""]) -> Array: ...
+
+    def _check_place(self, name: str, place: Any) -> None: ...
+
+    def _locate(self, q: Coordinates, places: Sequence) -> "Located":
+        """Where some sites are, and what forces on them do."""
 
     def _along_rod(
         self, q: Coordinates, step: Callable[[_Carry, Any], tuple[_Carry, Any]], carry: _Carry

@@ -8,8 +8,8 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float, PyTree
 
-from soromox.analysis._balance import diagonal, precision, solve
 from soromox.mechanics._spatial import Scalar
+from soromox.systems._statics._balance import diagonal, precision, solve
 
 __all__: list[str] = []
 

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.analysis._balance import precision
 from soromox.analysis._descent import BoundedDescent, Quadratic
 from soromox.analysis._measurements import Markers, Measurements, predict
 from soromox.analysis._result_text import fit_text, undetermined
@@ -19,6 +18,7 @@ from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, val
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup
+from soromox.systems._statics._balance import precision
 
 __all__ = ["Fit", "fit"]
 
@@ -149,7 +149,7 @@ def _minimise(
 ) -> tuple[np.ndarray, Misfit, float, bool]:
     """θ, its misfit, the noise, and whether it converged. Noise and θ are estimated in turn."""
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
-    prior, size = 1 / unknowns.column("spread"), float(setup.robot.length)
+    prior, size = 1 / unknowns.column("spread"), float(setup.robot._size)
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
@@ -208,7 +208,7 @@ def _noise(misfit: Misfit, prior: np.ndarray, size: float) -> float:
 
 def _uncertainty(J: np.ndarray, unknowns: Unknowns, sigma: float) -> tuple[np.ndarray, tuple]:
     """The standard errors of θ, and the groups of its entries that the data cannot tell apart."""
-    J, spread = _alive(J, float(unknowns.setup.robot.length)), unknowns.column("spread")
+    J, spread = _alive(J, float(unknowns.setup.robot._size)), unknowns.column("spread")
     linked = np.abs(_inverse(J)[1]) > precision(3 / 8)
     for _ in range(len(linked).bit_length()):
         linked = linked | (linked @ linked)

@@ -15,15 +15,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_shaped, check_finite
 from soromox._params import copy_with
-from soromox.actuation import ThreadlikeActuator
-from soromox.analysis._balance import Balance, Channels, as_vector, precision, scales
+from soromox.actuation import Actuator, Cable, ThreadlikeActuator
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
-from soromox.analysis._statics import as_arc_length, settle
+from soromox.analysis._statics import place_on
+from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import frozen
 from soromox.systems import PlanarHSA, SoftRobot
+from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
+from soromox.systems._statics._settling import settle
 
 __all__ = ["Reach", "inverse_statics"]
 
@@ -52,7 +54,7 @@ def inverse_statics(
     robot: SoftRobot,
     target: ArrayLike,
     *,
-    s: ArrayLike | None = None,
+    s: ArrayLike | Site | None = None,
     loads: Any = (),
     u0: ArrayLike | None = None,
 ) -> Reach:
@@ -67,8 +69,8 @@ def inverse_statics(
         raise ValueError("`robot` must have an actuator to reach with; it has none.")
     target = as_shaped("target", target, (2 if robot.is_planar else 3,), "a position in the world")
     check_finite("target", target)
-    goal = _Goal(balance, target, robot.length if s is None else as_arc_length(robot, s))
-    if u0 is None and any(map(_is_wound, robot.actuators)):
+    goal = _Goal(balance, target, place_on(robot, robot.length if s is None else s))
+    if u0 is None and any(_is_wound(actuator) for _, actuator, _ in robot._every_actuator()):
         u0 = _taut_start(frozen(goal))
     start = _rest(robot) if u0 is None else as_vector(robot, "u0", u0, "u")
     return _reach(goal, start, np.bool_(u0 is not None))
@@ -84,15 +86,19 @@ def _rest(robot: SoftRobot) -> Channels:
 class _Goal(NamedTuple):
     balance: Balance
     target: Float[Array, " world"]
-    s: Scalar
+    s: Scalar | Site
 
     def outcome(self, u: Channels, q0: Coordinates, ramped: Any = False) -> tuple:
         """(The miss in lengths of the robot, the efforts, q), and whether q was found."""
         robot = self.balance.robot
         q, found = settle(self.balance._replace(u=u), q0, ramped)
         pose = robot.forward_kinematics(q, self.s)
-        miss = ((pose[1:] if robot.is_planar else pose[:3, 3]) - self.target) / robot.length
-        return (miss, robot.actuator_efforts(q, u) if robot.actuators else u, q), found
+        miss = ((pose[1:] if robot.is_planar else pose[:3, 3]) - self.target) / robot._size
+        return (
+            miss,
+            robot.actuator_efforts(q, u) if robot.actuator_input_metadata else u,
+            q,
+        ), found
 
     def bounds(self) -> tuple[Channels, Channels]:
         robot = self.balance.robot
@@ -140,7 +146,7 @@ def _reach(goal: _Goal, u0: Channels, given: Any) -> Reach:
     square = miss @ miss
     distance = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
     distance = jnp.where(found & jnp.isfinite(square + point.distance), distance, np.inf)
-    return Reach(u, q, distance * goal.balance.robot.length, distance <= _tolerance())
+    return Reach(u, q, distance * goal.balance.robot._size, distance <= _tolerance())
 
 
 def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -> Channels:
@@ -206,12 +212,14 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
         count, (_, point, _) = state
         return (count == 0) | (~given & (count <= _RESTARTS) & (point.distance > _tolerance()))
 
-    rest = _Point(jnp.zeros(robot.num_dofs), jnp.array(True), zero + np.inf, zero, zero, 0 * u0)
+    rest = _Point(jnp.asarray(robot._start()), jnp.array(True), zero + np.inf, zero, zero, 0 * u0)
     return jax.lax.while_loop(missed, attempt, (0, (u0, rest, zero)))[1]
 
 
 def _is_wound(actuator: Any) -> bool:
-    return isinstance(actuator, ThreadlikeActuator) and actuator.params.stiffness is not None
+    return (
+        isinstance(actuator, ThreadlikeActuator | Cable) and actuator.params.stiffness is not None
+    )
 
 
 @filtered_jit
@@ -219,23 +227,20 @@ def _taut_start(goal: _Goal) -> Channels:
     """A slack tendon shows no way to the target, so seek the tensions, and wind in to match."""
 
     def pulled(actuator: Any) -> Any:
-        zero = jnp.zeros(actuator.num_channels)
-        params = copy_with(
-            actuator.params, stiffness=None, lower_bounds=zero, upper_bounds=zero + np.inf
-        )
+        if not _is_wound(actuator):
+            return actuator
+        params = copy_with(actuator.params, stiffness=None)
+        if isinstance(actuator, ThreadlikeActuator):
+            zero = jnp.zeros(actuator.num_channels)
+            params = copy_with(params, lower_bounds=zero, upper_bounds=zero + np.inf)
         return copy_with(actuator, params=params, _law=None)
 
     robot = goal.balance.robot
-    twin = copy_with(
-        robot, actuators=tuple(pulled(a) if _is_wound(a) else a for a in robot.actuators)
-    )
+    twin = jax.tree.map(pulled, robot, is_leaf=lambda node: isinstance(node, Actuator))
     twin_goal = goal._replace(balance=goal.balance._replace(robot=twin))
     u, point, _ = _search(twin_goal, jnp.zeros(robot.num_actuators), jnp.array(False))
-    inputs = jnp.split(u, np.cumsum([actuator.num_channels for actuator in robot.actuators])[:-1])
-
-    def wound_in(actuator: Any, tension: Channels) -> Channels:
-        shortening = actuator.coordinates(robot, point.q) - actuator.coordinates(robot, 0 * point.q)
-        return shortening + tension / actuator.params.stiffness
-
-    by_actuator = zip(robot.actuators, inputs, strict=True)
-    return jnp.concatenate([wound_in(a, own) if _is_wound(a) else own for a, own in by_actuator])
+    shortening = robot.actuator_coordinates(point.q) - robot.actuator_coordinates(0 * point.q)
+    for _, actuator, own in robot._every_actuator():
+        if _is_wound(actuator):
+            u = u.at[own].set(shortening[own] + u[own] / actuator.params.stiffness)
+    return u

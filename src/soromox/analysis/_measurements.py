@@ -1,7 +1,7 @@
 """Markers on a robot, and their positions as measured and as predicted."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, final
 
 import equinox as eqx
@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.analysis._balance import Balance, as_vector
-from soromox.analysis._statics import settle
-from soromox.environment._loads import _as_pytree, as_loads, check_on_backbone
+from soromox.environment._loads import _as_pytree, as_loads
 from soromox.geometry import poses
+from soromox.mechanics._site import Site, as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems import SoftRobot, SystemState
+from soromox.systems._statics._balance import Balance, as_vector
+from soromox.systems._statics._settling import settle
 
 __all__ = ["Markers", "MeasuredMotion", "MeasuredPoses"]
 
@@ -26,19 +27,23 @@ Samples = Float[Array, "sample marker world"]
 
 @final
 class Markers(eqx.Module):
-    """Points fixed to the sections at the arc lengths `s` [m].
+    """Points fixed to the sections at the arc lengths `s` [m], or to a sequence of `Site`s.
 
     `offset` [m] has a row for each, in the frame of its section: (3,), or (2,) on a planar robot.
     """
 
-    s: Float[Array, " marker"]
+    s: Any  # an array, or a tuple that holds sites
     offset: Float[Array, "marker world"] | None
 
-    def __init__(self, s: ArrayLike, offset: ArrayLike | None = None) -> None:
-        self.s = _checks.as_shaped("s", s, ("markers",), "one arc length per marker")
-        if not len(self.s):
-            raise ValueError("`s` must hold at least one arc length; got none.")
-        _checks.check_nonnegative("s", self.s)
+    def __init__(
+        self, s: ArrayLike | Sequence[ArrayLike | Site], offset: ArrayLike | None = None
+    ) -> None:
+        self.s = as_sites("s", s)
+        if self.s is None:
+            self.s = _checks.as_shaped("s", s, ("markers",), "one arc length per marker")
+            if not len(self.s):
+                raise ValueError("`s` must hold at least one arc length; got none.")
+            _checks.check_nonnegative("s", self.s)
         self.offset = None if offset is None else _checks.as_float("offset", offset)
         if self.offset is not None:
             _checks.check_finite("offset", self.offset)
@@ -50,7 +55,8 @@ class Markers(eqx.Module):
     def _on(self, robot: SoftRobot) -> "Markers":
         """Checked against a robot, and with an `offset`."""
         _checks.check_type("robot", robot, SoftRobot)
-        check_on_backbone("markers.s", self.s, robot.segment_length)
+        for place in self.s if isinstance(self.s, tuple) else (self.s,):
+            robot._check_place("markers.s", place)
         shape = len(self.s), 2 if robot.is_planar else 3
         if self.offset is None:
             return Markers(self.s, np.zeros(shape))
@@ -195,7 +201,7 @@ class MeasuredMotion(Measurements):
 
 
 def _at_rest(balance: Balance) -> Coordinates:
-    q, found = settle(balance, jnp.zeros(balance.robot.num_dofs), np.True_)
+    q, found = settle(balance, balance.robot._start(), np.True_)
     return jnp.where(found, q, np.nan)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float
 
-from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced
-from soromox.analysis._balance import Balance, Matrix, as_vector, precision, scales, tangent
+from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced, require
 from soromox.analysis._result_text import modes_text
 from soromox.analysis._stability import dissipation, is_symmetric
-from soromox.analysis._statics import require, static_equilibrium
+from soromox.analysis._statics import static_equilibrium
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.systems import GVS, PCS, PlanarPCS, SoftRobot
+from soromox.systems._statics._balance import Balance, Matrix, as_vector, precision, scales, tangent
 
 __all__ = ["VibrationModes", "damping_for_ratio", "vibration_modes"]
 
@@ -77,6 +77,12 @@ def damping_for_ratio(robot: SoftRobot, ratio: ArrayLike) -> Scalar:
 
 
 def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
+    if robot._has_parts:
+        robots = [part for part in robot.parts if not part._is_rigid]  # type: ignore[attr-defined]
+        for part in robots:
+            if part.model._has_parts or isinstance(part.model, GVS | PCS):
+                robot = robot.update_part(part.name, _with_material_damping(part.model, value))  # type: ignore[attr-defined]
+        return robot
     if isinstance(robot, GVS):
         return robot.update_link_params(damping_coefficient=np.full(robot.num_segments, value))
     if isinstance(robot, PCS | PlanarPCS):
@@ -91,8 +97,9 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
 @filtered_jit
 def _matrices(balance: Balance, q: Coordinates) -> tuple[Matrix, ...]:
     units, mass = scales(balance.robot), balance.robot.inertia_matrix(q)
-    matrices = mass, dissipation(balance, q).damping, tangent(balance, q).stiffness
-    return units.basis, *map(units.reduced, matrices)
+    local = tangent(balance, units, q)
+    B, M = units.confined(mass, local.blocked)
+    return units.basis, M, B.T @ dissipation(balance, q).damping @ B, local.stiffness
 
 
 @jax.jit

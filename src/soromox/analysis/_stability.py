@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox.analysis._balance import (
-    Balance,
-    Matrix,
-    Scales,
-    as_vector,
-    diagonal,
-    precision,
-    scales,
-)
 from soromox.mechanics._spatial import Coordinates
 from soromox.native._fuse import fuse
 from soromox.systems import SoftRobot
+from soromox.systems._statics._balance import (
+    Balance,
+    Matrix,
+    Scales,
+    Tangent,
+    as_vector,
+    diagonal,
+    precision,
+)
 
 __all__ = ["linearize"]
 
@@ -62,13 +62,13 @@ def dissipation(balance: Balance, q: Coordinates) -> Dissipation:
 
 
 def is_stable(
-    balance: Balance, q: Coordinates, stiffness: Matrix, converged: Bool[Array, ""]
+    balance: Balance, units: Scales, q: Coordinates, local: Tangent, converged: Bool[Array, ""]
 ) -> Bool[Array, ""]:
     """Whether q is an equilibrium about which no small motion grows."""
-    units, parts = scales(balance.robot), dissipation(balance, q)
-    decided, stable = _by_energy(units, stiffness, parts.damping)
+    parts = dissipation(balance, q)
+    decided, stable = _by_energy(units, local.stiffness, parts.damping)
     decided = ~converged | (decided & (balance.num_states == 0))
-    spectrum = lambda: _by_spectrum(units, balance.robot.inertia_matrix(q), stiffness, parts)
+    spectrum = lambda: _by_spectrum(units, balance.robot.inertia_matrix(q), local, parts)
     # A batch skips the eigenvalues too, unless one of its members needs them.
     otherwise = jax.lax.cond(eqxi.unvmap_all(decided), lambda: stable, spectrum)
     return converged & jnp.where(decided, stable, otherwise)
@@ -81,25 +81,25 @@ def is_symmetric(matrix: Matrix) -> Bool[Array, ""]:
 @fuse
 def _by_energy(units: Scales, stiffness: Matrix, damping: Matrix) -> tuple[Array, Array]:
     """Whether energy decides, as under conservative forces and true damping; and its verdict."""
-    J, D, eye = units.reduced(stiffness), units.reduced(damping), np.eye(len(damping))
+    J, D, eye = stiffness, units.reduced(damping), np.eye(len(damping))
     definite = lambda A: jnp.all(diagonal(jnp.linalg.cholesky(A)) > 0)
     passive = (jnp.sum(D**2) == 0) | definite(D + precision(3 / 4) * diagonal(D).sum() * eye)
     return is_symmetric(J) & is_symmetric(D) & passive, definite(J + precision(1 / 2) * eye)
 
 
-def _by_spectrum(units: Scales, mass: Matrix, stiffness: Matrix, parts: Dissipation) -> Array:
+def _by_spectrum(units: Scales, mass: Matrix, local: Tangent, parts: Dissipation) -> Array:
     """The Cayley transform of E ẏ = F y takes its decaying eigenvalues into the unit disc.
 
     Unlike E⁻¹F, it keeps the slow modes accurate beside shear waves that are 10⁶ times as fast.
     """
-    B, (by_q, by_qd, by_z), eye = units.basis, parts.rates, jnp.eye(len(mass))
-    S = jnp.linalg.cholesky(units.reduced(mass)).T  # y = [x, S ẋ, z]
-    J = units.reduced(stiffness - parts.coupling @ parts.steady) + precision(1 / 2) * eye
+    (B, M), (by_q, by_qd, by_z) = units.confined(mass, local.blocked), parts.rates
+    S, eye = jnp.linalg.cholesky(M).T, jnp.eye(len(M))  # y = [x, S ẋ, z]
+    J = local.stiffness - B.T @ parts.coupling @ parts.steady @ B + precision(1 / 2) * eye
     none, wide = jnp.zeros_like(S), jnp.zeros(by_q.shape)
     E = jnp.block(
         [
             [S, none, wide.T],
-            [units.reduced(parts.damping), S.T, wide.T],
+            [B.T @ parts.damping @ B, S.T, wide.T],
             [-by_qd @ B, wide, jnp.eye(len(by_z))],
         ]
     )

@@ -17,6 +17,7 @@ from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox.actuation import Actuator, PassiveElement
 from soromox.analysis._measurements import Markers
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup, locate
@@ -79,16 +80,20 @@ def changed(setup: Setup, changes: tuple[Change, ...], theta: Any) -> tuple[Soft
         [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))],
     )
     moved = put(setup)
-    params = moved.robot.params
+    bodies = moved.robot
     if max(new) >= len(leaves) - 2:
-        params = copy_with(params, base_pose=_checks.as_float("base_pose", moved.base_pose()))
+        pose = _checks.as_float("base_pose", moved.base_pose())
+        bodies = copy_with(bodies, params=copy_with(bodies.params, base_pose=pose))
     # A family may derive its actuators from its body, so the body goes first.
-    robot, markers, _, _ = put(setup._replace(robot=setup.robot.with_params(params)))
-    for component in (*robot.actuators, *robot.passive_elements):
+    robot, markers, _, _ = put(setup._replace(robot=setup.robot._with_bodies_of(bodies)))
+    is_component = lambda node: isinstance(node, Actuator | PassiveElement)
+    for component in filter(is_component, jax.tree.leaves(robot, is_leaf=is_component)):
         component.params.validate_for_update()
 
     def carried(part: Any, first: Any) -> Any:
         """What sat at the tip stays there if the length changes, and nothing falls off."""
+        if not eqx.is_array(part.s):  # A site without an arc length follows the tip by itself.
+            return part
         at_tip = first.s >= setup.robot.length * (1 - 1e-6)
         s = jnp.where(at_tip, part.s * (robot.length / setup.robot.length), part.s)
         return copy_with(part, s=jnp.where(s > robot.length * (1 + 1e-6), robot.length, s))

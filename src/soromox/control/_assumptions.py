@@ -24,14 +24,31 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
     check_type("robot", robot, SoftRobot)
     check_type("reference_trajectory", reference, ReferenceTrajectory)
     check_lossless(controller, robot)
-    for index, actuator in enumerate(robot.actuators):
+    for where, actuator, _ in robot._every_actuator():
         if not isinstance(actuator.effort_model, DirectEffort):
             raise ValueError(
                 f"{type(controller).__name__} assumes that effort equals control, but "
-                f"`robot.actuators[{index}]` has the effort model "
+                f"`{where}` has the effort model "
                 f"{type(actuator.effort_model).__name__}. Build it on a model of the robot whose "
                 "actuators have DirectEffort."
             )
+    if robot._has_parts:
+        _check_assembly(controller, robot)
+
+
+def _check_assembly(controller: object, assembly: Any) -> None:
+    from soromox.systems.assembly._members import Members
+
+    members = Members(assembly)
+    if positioned := [member.name for member in members if member.part.drive == "position"]:
+        raise ValueError(
+            f"{type(controller).__name__} assumes that effort equals control, but the input of "
+            f"part {positioned[0]!r} is a position. Give that part `drive='force'`."
+        )
+    if members.loops or any(member.part.drive not in (None, "force") for member in members):
+        warn(
+            controller, "does not know of loops, or of joints that follow a path or mimic another."
+        )
 
 
 def check_reaches_all(controller: object, robot: SoftRobot, rank: int | None) -> None:

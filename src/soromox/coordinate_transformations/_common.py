@@ -57,11 +57,11 @@ def rank_of(matrix: Any) -> int | None:
 
 def check_lossless(user: object, robot: SoftRobot) -> None:
     """Require that A(q) be the gradient of the actuators' coordinates."""
-    for index, actuator in enumerate(robot.actuators):
+    for where, actuator, _ in robot._every_actuator():
         if not actuator.transmission._is_lossless:
             raise ValueError(
                 f"{type(user).__name__} assumes lossless transmissions, but that of "
-                f"`robot.actuators[{index}]` has friction. Build it on a model of the robot "
+                f"`{where}` has friction. Build it on a model of the robot "
                 "without friction."
             )
 

@@ -1,5 +1,6 @@
 """The dynamics as they appear at points of the backbone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -28,9 +29,9 @@ from soromox.coordinate_transformations._transformed import (
     numerical,
 )
 from soromox.geometry.rotations import RotationRepresentation, geodesic_error, wrap_angle
+from soromox.mechanics._site import Site, as_sites, at_each
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
-from soromox.native._loops import map_over
 from soromox.systems import SoftRobot
 
 __all__ = ["OperationalSpaceDynamics"]
@@ -42,28 +43,30 @@ Placements = tuple[Float[Array, "points ..."], Float[Array, "points axes"]]
 
 
 class OperationalSpaceDynamics(TransformedDynamics):
-    """The dynamics of a task: some velocity components of the points at arc lengths `s_ps`.
+    """The dynamics of a task: some velocity components of the points at arc lengths or sites `s_ps`.
 
     A point's velocity is `[ω, v]` in world axes, and its pose `[orientation, position]`.
     `task_selector` picks velocity components with booleans, for all points alike or for each.
     Nothing is regularised: where the task's Jacobian loses rank, Λ does not exist.
     """
 
-    s_ps: Float[Array, " points"]
+    s_ps: Any  # an array, or a tuple that holds sites
     rotation_representation: RotationRepresentation = eqx.field(static=True)
     _selector: tuple[bool, ...] = eqx.field(static=True)
 
     def __init__(
         self,
         robot: SoftRobot,
-        s_ps: ArrayLike,
+        s_ps: ArrayLike | Site | Sequence[ArrayLike | Site],
         task_selector: ArrayLike | None = None,
         rotation_representation: RotationRepresentation | str = (
             RotationRepresentation.ROTATION_VECTOR
         ),
     ) -> None:
         check_type("robot", robot, SoftRobot)
-        self.robot, self.s_ps = robot, _as_points(s_ps)
+        self.robot, self.s_ps = robot, as_sites("s_ps", s_ps) or _as_points(s_ps)
+        for place in self.s_ps if isinstance(self.s_ps, tuple) else (self.s_ps,):
+            robot._check_place("s_ps", place, within=False)
         self.rotation_representation = as_representation(rotation_representation)
         self._selector = _as_selector(task_selector, self.n_points, self.n_velocity_dim)
 
@@ -73,7 +76,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
 
     @property
     def n_points(self) -> int:
-        return self.s_ps.shape[-1]
+        return len(self.s_ps) if isinstance(self.s_ps, tuple) else self.s_ps.shape[-1]
 
     @property
     def n_angular_velocity_dim(self) -> int:
@@ -207,7 +210,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
             placement = (g[:1], g[1:]) if self.is_planar else (g[:3, :3], g[:3, 3])
             return placement, frame.inertial_jacobian()
 
-        return map_over(at, self.s_ps)
+        return at_each(at, self.s_ps)
 
     @fuse
     def _mobility(self, q: Coordinates) -> Jacobian:

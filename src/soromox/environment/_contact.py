@@ -101,6 +101,7 @@ class Contact(Load):
             raise TypeError(
                 f"Contact needs a `robot` with a body, such as a PCS; got {type(robot).__name__}."
             )
+        robot._check_contact(self.self_contact)
 
     def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
         self._check_for(robot)

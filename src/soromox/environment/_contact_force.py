@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.environment._obstacles import Obstacle, SignedDistance, norm
 from soromox.environment._patches import Counterpart, Law, Solid, Touch, touches, velocity_at
-from soromox.environment._self_contact import Body, self_touches, strongest_slope
+from soromox.environment._self_contact import Body, has_vague_touch, self_touches, strongest_slope
 from soromox.environment._surface import Cell, Hull, Surface
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._forces import (
@@ -70,7 +70,7 @@ class ContactForce(Force):
 
     def all_touches(self, sweep: Sweep, t: Scalar) -> list[Touch]:
         """A touch of the body on itself appears once for each of its sides."""
-        surface = Surface(self.robot, sweep.chain, self.resolution)
+        surface = Surface(self.robot._skin(), sweep.chain, self.resolution)
         found, own, _ = self._meet(surface.cells(sweep), self._full_law(surface), t, True)
         return found + ([] if own is None else [own, own._replace(force=-own.force)])
 
@@ -79,7 +79,7 @@ class ContactForce(Force):
         bounded = [obstacle for obstacle in self.obstacles if obstacle._is_bounded]
         if not (bounded or self.self_contact):
             return Clearance()
-        cells = Surface(self.robot, sweep.chain, self.resolution).cells(sweep)
+        cells = Surface(self.robot._skin(), sweep.chain, self.resolution).cells(sweep)
 
         def against(other: Counterpart, cell: Cell) -> Array:
             def limits(gap: Scalar, speed: Scalar) -> Array:
@@ -101,7 +101,7 @@ class ContactForce(Force):
 
     def _respond(self, sweep: Sweep, now: Instant, lead: Scalar | None) -> Linearized:
         """Without slopes if `lead` is None."""
-        surface = Surface(self.robot, sweep.chain, self.resolution)
+        surface = Surface(self.robot._skin(), sweep.chain, self.resolution)
         law, hulls = self._full_law(surface), frozen(surface.hulls(sweep))
         is_folded = _is_folded(hulls) if self.self_contact else jnp.array(False)
 
@@ -111,6 +111,9 @@ class ContactForce(Force):
             loading, slopes = _loading(surface, sweep, meeting.wrenches, loaded), []
             if lead is not None:
                 slopes = _slopes(surface, *frozen((sweep, meeting, loaded, law, lead)))
+            if lead is not None and meeting.own is not None:
+                jumps = has_vague_touch(frozen(meeting.own))
+                loading = loading._replace(force=_without_derivative_if(loading.force, jumps))
             return loading, slopes, jnp.any(loaded)
 
         is_near = is_folded | self._is_near_an_obstacle(hulls, now.t)
@@ -143,6 +146,17 @@ class ContactForce(Force):
             own, wrenches = call_when(is_folded, lambda cells: self_touches(cells, law), cells)
             total += wrenches
         return _Meeting(found, own, total)
+
+
+@jax.custom_jvp
+def _without_derivative_if(x: Any, condition: Bool[Array, ""]) -> Array:
+    """A rollout's derivative would miss a jump of the force, so it has to fail aloud instead."""
+    return x
+
+
+@_without_derivative_if.defjvp
+def _without_derivative_if_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return primals[0], tangents[0] * jnp.where(primals[1], np.nan, 1.0)
 
 
 def _is_folded(hulls: Hull) -> Bool[Array, ""]:

@@ -11,11 +11,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
-from soromox.mechanics._backbone import section_at
+from soromox.mechanics._backbone import Located
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce
+from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
+from soromox.mechanics._site import Site
+from soromox.mechanics._spatial import PLANAR, Coordinates, Pose, Scalar
 from soromox.mechanics._sweep import Sweep
+from soromox.native._trees import take
 
 __all__ = ["FunctionForce", "Load", "PointLoad", "as_force", "as_loads"]
 
@@ -54,28 +57,27 @@ class FunctionForce(StateForce):
 
 @final
 class PointLoad(Load):
-    """A `force` [N] and a `moment` [N·m] on the backbone at arc length `s` [m].
+    """A `force` [N] and a `moment` [N·m] on the backbone at arc length `s` [m], or on a `Site`.
 
     Each is (3,), or on a planar robot (2,) and a scalar, or a function of time that gives one. They
     keep their direction in the `"world"` frame, or turn with the section in the `"body"` frame.
     """
 
-    s: Scalar
+    s: Scalar | Site
     force: Any
     moment: Any
     frame: str = eqx.field(static=True)
 
     def __init__(
         self,
-        s: ArrayLike,
+        s: ArrayLike | Site,
         force: Signal | None = None,
         moment: Signal | None = None,
         frame: Literal["world", "body"] = "world",
     ) -> None:
         if not isinstance(frame, str) or frame not in ("world", "body"):
             raise ValueError(f"`frame` must be 'world' or 'body'; got {frame!r}.")
-        self.s, self.frame = _checks.as_shaped("s", s, (), "one arc length"), frame
-        _checks.check_nonnegative("s", self.s)
+        self.s, self.frame = as_place(s), frame
         self.force, self.moment = _as_signal("force", force), _as_signal("moment", moment)
 
     def __call__(self, robot: Any, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
@@ -95,10 +97,10 @@ class PointLoad(Load):
         return jnp.hstack(list(map(value, ("moment", "force"), shapes)))
 
     def _check_for(self, robot: Any) -> None:
-        check_on_backbone("s", self.s, robot.segment_length)
+        robot._check_place("s", self.s)
 
     def _as_force(self, robot: Any) -> Force:
-        return _PointForce(self)
+        return _PointForce(self, robot._places([self.s]))
 
 
 @final
@@ -106,18 +108,24 @@ class _PointForce(Force):
     """It turns too slowly with the body to need a slope."""
 
     load: PointLoad
+    place: Places
 
     reads_elements: ClassVar[bool] = True
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        chain = sweep.chain
-        section = section_at(sweep, *chain.place(self.load.s))
-        wrench = self.load._wrench(chain.is_planar, now.t)
-        wrench = jnp.zeros(6).at[PLANAR].set(wrench) if chain.is_planar else wrench
-        pose = section.pose
-        if self.load.frame == "world":
-            pose = pose._replace(rotation=section.base.rotation.T)
-        return section.loaded(chain, pose.wrench_to_parent(wrench))
+        located, is_planar = Located.of(sweep, self.place), sweep.chain.is_planar
+        wrench, pose = self.load._wrench(is_planar, now.t), take(located.poses(), 0)
+        wrench = jnp.zeros(6).at[PLANAR].set(wrench) if is_planar else wrench
+        axes = Pose.shift(pose.position) if self.load.frame == "world" else pose
+        return located.loading(axes.wrench_to_parent(wrench)[None])
+
+
+def as_place(s: Any) -> Scalar | Site:
+    """A site, or one arc length."""
+    if not isinstance(s, Site):
+        s = _checks.as_shaped("s", s, (), "one arc length")
+        _checks.check_nonnegative("s", s)
+    return s
 
 
 def check_on_backbone(name: str, s: ArrayLike, segment_length: ArrayLike) -> None:

@@ -31,8 +31,9 @@ from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, row
 
-__all__ = ["Body", "self_touches", "strongest_slope"]
+__all__ = ["Body", "has_vague_touch", "self_touches", "strongest_slope"]
 
+_LEAST_CONVEXITY = 0.04
 _STIFF_CELLS = 4  # whose slopes reach Newton's matrix
 
 
@@ -42,6 +43,8 @@ class Place(NamedTuple):
     cell: Int[Array, ""]
     u: Scalar
     center: Vector
+    # How sharply the distance rises to either side: 1 on a straight rod, 0 at a bend's centre.
+    convexity: Scalar
 
     def velocity(self, twists: Float[Array, "cell 3 6"], x: Vector) -> Vector:
         """Of the point x, if it is fixed to the section here."""
@@ -198,20 +201,30 @@ class Body(Counterpart):
             (self.cells.position, self.cells.radius, self.seams.turn), index
         )
 
-        def newton(u: Scalar, _: None) -> tuple[Scalar, None]:
+        def newton(u: Scalar, _: None) -> tuple[Scalar, Scalar]:
             center, tangent, bend = parabola(position, u)
-            tangent, bend = (
-                tangent + turn[0] + u * (turn[1] - turn[0]),
-                bend + (turn[1] - turn[0]) / 2,
-            )
+            tangent += turn[0] + u * (turn[1] - turn[0])
+            bend += (turn[1] - turn[0]) / 2
             offset, square = x - center, tangent @ tangent
-            slope = offset @ tangent + parabola(radius, u)[1] * norm(offset)
-            curvature = jnp.maximum(square - 2 * offset @ bend, square / 100)
-            return jnp.clip(u + slope / jnp.where(curvature > 0, curvature, 1.0), 0, 1), None
+            square = jnp.where(square > 0, square, 1.0)
+            slope = offset @ tangent + parabola(radius, u)[1] * norm(offset) * (
+                tangent @ tangent > 0
+            )
+            convexity = 1 - 2 * offset @ bend / square
+            return jnp.clip(u + slope / (square * jnp.maximum(convexity, 0.01)), 0, 1), convexity
 
-        u, _ = jax.lax.scan(newton, _along_chord(position, x), None, 3)
+        u, convexities = jax.lax.scan(newton, _along_chord(position, x), None, 3)
         center = parabola(position, u)[0]
-        return Place(index, u, center), norm(x - center) - parabola(radius, u)[0]
+        return Place(index, u, center, convexities[-1]), norm(x - center) - parabola(radius, u)[0]
+
+
+def has_vague_touch(touches: Touch) -> Bool[Array, ""]:
+    """Whether a point that touches lies at the centre of a bend, as in a coil of the body's width.
+
+    All of the bend is then about equally near, and the force jumps from place to place.
+    """
+    is_vague = lambda x: jnp.any((x.depth > 0) & (x.place.convexity < _LEAST_CONVEXITY))
+    return jnp.any(map_over(is_vague, touches))
 
 
 def self_touches(cells: Cell, law: Law) -> tuple[Touch, Float[Array, "cell 3 6"]]:

@@ -4,9 +4,10 @@ Within a cell, everything is the parabola through three samples of the backbone.
 the samples by the same weights, so they do exactly the work of the motion that contact sees.
 """
 
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +15,21 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._obstacles import norm
-from soromox.geometry._screw import cross, skew
+from soromox.geometry._screw import cross
 from soromox.mechanics import _springs
-from soromox.mechanics._backbone import base_poses, motion_in, section_at
+from soromox.mechanics._backbone import Located, motion_in
 from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._shapes import Joint, State
+from soromox.mechanics._shapes import State
+from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Pose, Scalar, Vector
-from soromox.mechanics._sweep import Sweep, Swept, sweep
+from soromox.mechanics._sweep import Sweep, Swept, base_poses, sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
-from soromox.native._trees import row
+from soromox.native._trees import row, take
 
 __all__ = ["Cell", "Hull", "Surface", "coefficients", "parabola", "shares"]
 
 _CELLS = 32  # along a rod by default, or about
-_RECTANGULAR = 1  # of `CrossSectionGeometry`
 # A round end is a cell that stays in place while its radius falls as the depth of a ball does,
 # which gives it the force of a ball.
 _CAP = (1, 7 / 8, 1 / 2)
@@ -92,24 +93,22 @@ def parabola(values: Float[Array, "3 ..."], u: Scalar | float) -> tuple[Array, A
 class Surface:
     """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code."""
 
-    def __init__(self, robot: Any, chain: Chain, resolution: int | None) -> None:
-        self.robot, self.chain = robot, chain
-        segments = len(self.chain.segment_length)
-        self.resolution = resolution or min(max(math.ceil(_CELLS / segments), 4), _CELLS // 2)
+    def __init__(self, skin: Skin, chain: Chain, resolution: int | None) -> None:
+        self.skin, self.chain = skin, chain
+        has_cells = [run.spans_segment and run.has_backbone for run in chain.runs]
+        with_cells = itertools.compress(chain.runs, has_cells)
+        self.segments = [segment for run in with_cells for segment in run.segments]
+        share = math.ceil(_CELLS / len(self.segments))
+        self.resolution = resolution or min(max(share, 4), _CELLS // 2)
         along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
-        # Only where a path could run from one segment into the next is the backbone unbroken.
-        breaks = np.append(True, np.full(segments, not robot._supports_threadlike))
-        breaks[[-1, *(run.segments[0] for run in self.chain.runs if not run.spans_segment)]] = True
 
         def cut(run: Run) -> _Cuts:
-            parts = [
-                np.vstack([np.zeros((int(breaks[i]), 3)), along, np.ones((int(breaks[i + 1]), 3))])
-                for i in run.segments
-            ]
+            caps = skin.caps[list(run.segments)].astype(int)
+            parts = [np.vstack([np.zeros((a, 3)), along, np.ones((b, 3))]) for a, b in caps]
             elements = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
             return _Cuts(elements, np.vstack(parts))
 
-        self.cuts = [cut(run) if run.spans_segment else None for run in self.chain.runs]
+        self.cuts = [cut(x) if has else None for x, has in zip(chain.runs, has_cells, strict=True)]
 
     def hulls(self, sweep: Sweep) -> Hull:
         """Of the elements that have cells, stacked."""
@@ -123,7 +122,7 @@ class Surface:
             map_over(of_element, (run.shape, swept.state.q, swept.end, bases))
             for run, _, swept, bases in self._runs(sweep)
         ]
-        radii = self._radii()
+        radii = take(self.skin.radii, self.segments)
         start, end, length = _concatenate(parts)
         return Hull(start, end, length, radii.max(axis=1), radii.min(axis=1))
 
@@ -132,7 +131,7 @@ class Surface:
 
         def of_run(run: Run, cuts: _Cuts, swept: Swept, bases: Pose) -> tuple[Array, Array]:
             def sample(element: Array, X: Scalar) -> tuple[Vector, Array]:
-                base, carried = row((bases, swept.twist), element)
+                base, carried = row((bases, swept.rates[0]), element)
                 motion = motion_in(run, swept, element, X)
                 position, twist = motion.pose.position, carried + motion.twist
                 return base.point(position), self._in_world(base, position, twist)
@@ -179,28 +178,30 @@ class Surface:
     ) -> Float[Array, "3 dof"]:
         """From q̇ to the velocity of a point in the world that is fixed to a cell at u."""
         segment, fractions = map(jnp.asarray, row(self._places(), cell))
-        section = section_at(sweep, segment, fractions[0] + u * (fractions[2] - fractions[0]))
-        twists = section.twists(sweep, segment).T
-        return twists[3:] - skew(point) @ twists[:3]
+        X = fractions[0] + u * (fractions[2] - fractions[0])
+        located = Located.of(sweep, self.chain.section(segment, X))
+        wrenches = Pose.shift(point).wrench_to_parent(jnp.eye(6)[:, 3:]).T
+        return jax.lax.map(lambda wrench: located.force(wrench[None]), wrenches)
 
     def stiffness(self) -> Scalar:
         """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
 
         They are 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest.
         """
-        chain, L = self.chain, self.robot.length
+        chain, L = self.chain, self.chain.extent
         springs = chain.split(_springs.diagonals(chain)[0])
-        at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(self.robot.num_dofs))), []
-        for run, swept, K in zip(chain.runs, at_rest.elements, springs, strict=True):
-            if run.spans_segment:  # the angle per unit moment, about the weakest axis
+        at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(chain.num_dofs))), []
+        for cuts, swept, K in zip(self.cuts, at_rest.elements, springs, strict=True):
+            if cuts:  # the angle per unit moment, about the weakest axis
                 give = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
                 turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, give).max(axis=1))
         turn = jnp.concatenate(turns)
-        EI = jnp.where(turn > 0, chain.segment_length / jnp.where(turn > 0, turn, 1.0), 0.0)
+        lengths = take(chain.segment_length, self.segments)
+        EI = jnp.where(turn > 0, lengths / jnp.where(turn > 0, turn, 1.0), 0.0)
         weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
         force = 50 * EI.max() / L**2 + 3 * weight
         # A point that is δ deep in a rod of radius r meets the force k · 4/3 · δ √(2 r δ).
-        r = self._radii().mean(axis=1)
+        r = take(self.skin.radii, self.segments).mean(axis=1)
         depth = _DESIGN_DEPTH * jnp.min(jnp.where(r > 0, r, L))
         return force / (4 / 3 * math.sqrt(2 / _DESIGN_DEPTH) * depth**2)
 
@@ -218,17 +219,15 @@ class Surface:
     def _places(self) -> tuple[Int[np.ndarray, " cell"], Float[np.ndarray, "cell 3"]]:
         """The segment of each cell, and the fractions of that segment's length."""
         by_run = zip(self.chain.runs, self.cuts, strict=True)
-        cells = [(cuts.element + run.segments[0], cuts.fractions) for run, cuts in by_run if cuts]
+        cells = [
+            (np.int32(run.segments)[cuts.element], cuts.fractions) for run, cuts in by_run if cuts
+        ]
         segments, fractions = map(np.concatenate, zip(*cells, strict=True))
         return segments, fractions
 
     def _outline(self) -> tuple[Array, Array, Array, Array]:
         """The fields of the cells that do not change with the state."""
-        radii, starts, lengths = self._radii(), self._starts(), self.chain.segment_length
-        # A mounted base may stand on an obstacle, into which its ball would reach.
-        joint = self.chain.runs[0].shape
-        sliding = isinstance(joint, Joint) and jnp.any(joint.screws[0, 3:] != 0)
-        hidden = jnp.where(sliding, 0.0, radii[0, 0])
+        (radii, starts, hidden, _), lengths = self.skin, self.chain.segment_length
 
         def outline(cell: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
             segment, X = cell
@@ -236,25 +235,11 @@ class Surface:
             (near, far), span = row(radii, segment), row(lengths, segment)
             radius, arc = near + X * (far - near), row(starts, segment) + X * span
             length = jnp.where(is_cap, radius[0], span / self.resolution)
-            first = (hidden - arc[0]) / jnp.where(length > 0, length, 1.0)
+            first = (row(hidden, segment) - arc[0]) / jnp.where(length > 0, length, 1.0)
             first = jnp.where(is_cap, first > 0, jnp.clip(first, 0, 1))
             return jnp.where(is_cap, radius * np.array(_CAP), radius), arc, length, first
 
         return map_over(outline, self._places())
-
-    def _starts(self) -> Float[Array, " segment"]:
-        return jnp.cumsum(self.chain.segment_length) - self.chain.segment_length
-
-    def _radii(self) -> Float[Array, "segment 2"]:
-        """Of the circles round the first and the last section, read clear of the borders."""
-
-        def radius(s: Scalar) -> Scalar:
-            shape, sizes = self.robot.cross_section_geometry(jnp.zeros(self.robot.num_dofs), s)
-            return jnp.where(shape == _RECTANGULAR, norm(sizes) / 2, sizes.max())
-
-        inside = self._starts()[:, None] + self.chain.segment_length[:, None] * np.array([0.1, 0.9])
-        near, far = map_over(radius, inside.ravel()).reshape(-1, 2).T
-        return jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
 
 
 def _concatenate(parts: list[tuple]) -> list[Array]:

@@ -1,7 +1,7 @@
 """Solve (M + B) x = τ in time linear in the number of elements, where B is made of `Block`s.
 
 This is Featherstone's articulated-body algorithm, split into a factorisation and its use. From the
-tip to the base, each element's coordinates are eliminated from its equations
+leaves to the roots, each element's coordinates are eliminated from its equations
 
     [ I  U ] [ a ]   [ wrench on its base ]
     [ V  D ] [ x ] = [ τ                  ],
@@ -17,11 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._spatial import Coordinates, Pose, Twist, Wrench, symmetric
-from soromox.mechanics._sweep import Sweep, Swept
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._dynamics import wrench_share
+from soromox.mechanics._spatial import Coordinates, Twist, Wrench, symmetric
+from soromox.mechanics._sweep import Body, Sweep
+from soromox.mechanics._walks import Link, Links, inward, outward
 
-__all__ = ["Block", "Pivot", "factorize", "solve"]
+__all__ = ["Block", "Factors", "factorize", "solve"]
 
 Square = Float[Array, "k k"]
 
@@ -37,62 +39,75 @@ class Block(NamedTuple):
 
 
 class Pivot(NamedTuple):
-    """One element, eliminated with D⁻¹ = `outward` `inward`."""
+    """One element, eliminated with D⁻¹ = `second` `first`."""
 
-    child: Pose
-    jacobian: Float[Array, "6 k"]
-    inward: Square
-    outward: Square
-    coupling: Float[Array, "k 6"]  # `inward` V
-    reaction: Float[Array, "6 k"]  # U `outward`
+    first: Square
+    second: Square
+    coupling: Float[Array, "k 6"]  # `first` V
+    reaction: Float[Array, "6 k"]  # U `second`
 
 
-def factorize(sweep: Sweep, blocks: Sequence[Block] | None = None) -> list[Pivot]:
+class Factors(NamedTuple):
+    links: Links
+    pivots: list[Pivot]
+
+
+def factorize(sweep: Sweep, blocks: Sequence[Block] | None = None) -> Factors:
     """`blocks` has an entry for each run, stacked over its elements."""
     chain = sweep.chain
     blocks = [Block()] * len(chain.runs) if blocks is None else blocks
     is_symmetric = all(block.whole is None for block in blocks)
 
-    def eliminate(inertia: Array, _: Run, element: Swept, block: Block, used: Array) -> tuple:
-        body, S, child = element.body, element.jacobian, element.child
-        inertia = inertia * np.outer(chain.mask, chain.mask)
+    def cross(inertia: Array, link: Link) -> tuple:
+        """A child's articulated inertia, as its share of I, U, V and D."""
+        (child, S), inertia = link, inertia * np.outer(chain.mask, chain.mask)
         if is_symmetric:
             beyond = child.inertia_to_parent(symmetric(inertia))
         else:
             beyond = child.wrench_to_parent(child.wrench_to_parent(inertia).T).T
         momentum = beyond @ S
-        I, U = body.inertia.matrix() + beyond, body.coupling + momentum
-        V = U.T if is_symmetric else body.coupling.T + S.T @ beyond
-        D = body.mass + S.T @ momentum + (0.0 if block.own is None else block.own)
+        return beyond, momentum, None if is_symmetric else S.T @ beyond, S.T @ momentum
+
+    def eliminate(share: tuple, body: Body, block: Block, used: Array) -> tuple[Array, Pivot]:
+        I, U = body.inertia.matrix() + share[0], body.coupling + share[1]
+        V = U.T if is_symmetric else body.coupling.T + share[2]
+        D = body.mass + share[3] + (0.0 if block.own is None else block.own)
         if (B := block.whole) is not None:
             I, U, V, D = I + B[:6, :6], U + B[:6, 6:], V + B[6:, :6], D + B[6:, 6:]
         D = jnp.where(used[:, None] & used, D, np.eye(len(used)))
         if is_symmetric:
-            inward = _inverse_cholesky(symmetric(D)) * used
-            outward, coupling = inward.T, inward @ V
+            first = _inverse_cholesky(symmetric(D)) * used
+            second, coupling = first.T, first @ V
             reaction = coupling.T
         else:
-            inward, outward = _inverse(D) * used, jnp.eye(len(used))
-            coupling, reaction = inward @ V, U
-        return I - reaction @ coupling, Pivot(child, S, inward, outward, coupling, reaction)
+            first, second = _inverse(D) * used, jnp.eye(len(used))
+            coupling, reaction = first @ V, U
+        return I - reaction @ coupling, Pivot(first, second, coupling, reaction)
 
-    inputs = sweep.elements, blocks, chain.present()
-    return chain.walk(eliminate, jnp.zeros((6, 6)), *inputs, reverse=True)[1]
+    inputs = [element.body for element in sweep.elements], blocks, chain.present()
+    links = sweep.links
+    return Factors(links, inward(chain, links, jnp.zeros((6, 6)), cross, eliminate, *inputs))
 
 
-def solve(chain: Chain, pivots: list[Pivot], force: Coordinates) -> Coordinates:
-    def to_base(wrench: Wrench, _: Run, pivot: Pivot, force: Array) -> tuple[Wrench, Array]:
-        beyond = pivot.child.wrench_to_parent(chain.mask * wrench)
-        free = pivot.inward @ (force - pivot.jacobian.T @ beyond)
-        return beyond + pivot.reaction @ free, free
+def solve(chain: Chain, factors: Factors, force: Coordinates) -> Coordinates:
+    links, pivots = factors
 
-    def to_tip(acceleration: Twist, _: Run, pivot: Pivot, free: Array) -> tuple[Twist, Array]:
-        acceleration = chain.mask * acceleration
-        x = pivot.outward @ (free - pivot.coupling @ acceleration)
-        return pivot.child.twist_to_child(acceleration + pivot.jacobian @ x), x
+    def to_carrier(wrench: Wrench, link: Link) -> tuple[Wrench, Array]:
+        return wrench_share(chain.mask * wrench, link)
 
-    _, free = chain.walk(to_base, jnp.zeros(6), pivots, chain.split(force), reverse=True)
-    return chain.join(chain.walk(to_tip, jnp.zeros(6), pivots, free)[1])
+    def reduce(share: tuple[Wrench, Array], pivot: Pivot, force: Array) -> tuple[Wrench, Array]:
+        free = pivot.first @ (force - share[1])
+        return share[0] + pivot.reaction @ free, free
+
+    def substitute(acceleration: Twist, pivot: Pivot, free: Array) -> Array:
+        return pivot.second @ (free - pivot.coupling @ (chain.mask * acceleration))
+
+    def to_child(acceleration: Twist, x: Array, link: Link) -> Twist:
+        return link.pose.twist_to_child(chain.mask * acceleration + link.jacobian @ x)
+
+    free = inward(chain, links, jnp.zeros(6), to_carrier, reduce, pivots, chain.split(force))
+    by_run = outward(chain, links, lambda _: jnp.zeros(6), substitute, to_child, pivots, free)
+    return chain.join([x for _, x in by_run])
 
 
 def _inverse_cholesky(A: Square) -> Square:

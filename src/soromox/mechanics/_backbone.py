@@ -1,32 +1,23 @@
-"""Any section of the backbone, found from a sweep."""
+"""Any section of the backbone, and any frame fixed to one, found from a sweep."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._chain import Run
+from soromox.mechanics._dynamics import transmit
 from soromox.mechanics._forces import Loading
+from soromox.mechanics._kinematics import Frame
+from soromox.mechanics._places import WORLD, Places, Spots
 from soromox.mechanics._shapes import Motion, State, VariableStrain
-from soromox.mechanics._spatial import Pose, Scalar, Wrench
-from soromox.mechanics._sweep import Sweep, Swept
-from soromox.native._fuse import filtered_jit
-from soromox.native._trees import choose, row
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench
+from soromox.mechanics._sweep import Sweep, Swept, base_poses, carried_frames
+from soromox.native._loops import map_over
+from soromox.native._trees import add, row, take
 
-__all__ = ["Section", "base_poses", "motion_in", "section_at"]
-
-
-def base_poses(sweep: Sweep) -> list[Pose]:
-    """Of each element in the world, by run."""
-    return _base_poses(sweep.chain, [element.child for element in sweep.elements])
-
-
-@filtered_jit  # so that a kernel computes them once, however many forces ask
-def _base_poses(chain: Chain, children: list[Pose]) -> list[Pose]:
-    return chain.walk(lambda g, _, child: (g @ child, g), chain.base, children)[1]
+__all__ = ["Located", "motion_in"]
 
 
 def motion_in(run: Run, swept: Swept, element: Int[Array, ""], X: Scalar) -> Motion:
@@ -39,47 +30,80 @@ def motion_in(run: Run, swept: Swept, element: Int[Array, ""], X: Scalar) -> Mot
     return shape.motion_from_nodes(state, X, lambda i: row(nodes, element * len(shape.cuts()) + i))
 
 
-class Section(NamedTuple):
-    """A section of the backbone, and the element that holds it."""
+class Located(NamedTuple):
+    """Places on a chain in one state.
 
-    base: Pose  # of that element, in the world
-    pose: Pose  # in that element's base frame
-    # By run: whether each element holds it, and the section's Jacobian if one of them does.
-    holds: list[np.ndarray | Array]
-    jacobians: list[Float[Array, "6 k"]]
+    For each of their groups that is not on the world, `groups` has the base frames of the elements
+    that carry them, and their motions in those frames.
+    """
 
-    def loaded(self, chain: Chain, wrench: Wrench) -> Loading:
-        """By a wrench that is given in the base frame of its element."""
-        by_run = list(zip(self.holds, self.jacobians, strict=True))
-        force = chain.join([jnp.where(holds[:, None], wrench @ J, 0.0) for holds, J in by_run])
-        return Loading(force, [jnp.where(holds[:, None], wrench, 0.0) for holds, _ in by_run])
+    sweep: Sweep
+    places: Places
+    groups: dict[int, tuple[Pose, Motion]]
 
-    def twists(self, sweep: Sweep, segment: Int[Array, ""]) -> Float[Array, "dof 6"]:
-        """Per unit of each q̇, in the world's frame. `segment` is that of the section."""
+    @staticmethod
+    def of(sweep: Sweep, places: Places, with_rates: bool = False) -> "Located":
+        """Unless it is `with_rates`, it may not be asked for `rates`, and is quicker."""
 
-        def by_run() -> Iterator[Array]:
-            parts = sweep.chain.runs, sweep.elements, base_poses(sweep), self.holds, self.jacobians
-            for run, swept, bases, holds, own in zip(*parts, strict=True):
-                whole = jax.vmap(Pose.twist_to_parent)(bases, swept.jacobian)
-                before = (np.array(run.segments) <= segment)[:, None, None]
-                own = self.base.twist_to_parent(own)
-                yield jnp.where(holds[:, None, None], own, jnp.where(before, whole, 0.0)).mT
+        def frames(spots: Spots) -> Motion:
+            run, swept = sweep.chain.runs[spots.run], sweep.elements[spots.run]
+            if with_rates or spots.along is None:
+                return carried_frames(spots, run, swept)
 
-        return sweep.chain.join(list(by_run()))
+            def frame(element: Array, X: Scalar, offset: Pose) -> Motion:
+                motion = motion_in(run, swept, element, X)
+                return motion._replace(pose=motion.pose @ offset)
 
+            return map_over(lambda spot: frame(*spot), (*spots.along[:2], spots.offset))
 
-def section_at(sweep: Sweep, segment: Int[Array, ""], X: Scalar) -> Section:
-    """At the fraction X of a segment."""
-    poses, holds, jacobians = None, [], []
-    for run, swept, bases in zip(sweep.chain.runs, sweep.elements, base_poses(sweep), strict=True):
-        holds.append((np.array(run.segments) == segment) & run.spans_segment)
-        if not run.spans_segment:
-            jacobians.append(jnp.zeros_like(swept.jacobian[0]))
-            continue
-        element = jnp.clip(segment - run.segments[0], 0, len(run.segments) - 1)
-        motion = motion_in(run, swept, element, X)
-        found = row(bases, element), motion.pose
-        poses = found if poses is None else choose(holds[-1].any(), found, poses)
-        jacobians.append(motion.jacobian)
-    assert poses is not None
-    return Section(*poses, holds, jacobians)
+        bases = base_poses(sweep)
+        moving = [(i, spots) for i, spots in enumerate(places.groups) if spots.run != WORLD]
+        return Located(sweep, places, {i: (s.pick(bases[s.run]), frames(s)) for i, s in moving})
+
+    def poses(self) -> Pose:
+        """In the world, stacked."""
+        in_world = lambda carried: carried[0] @ carried[1].pose
+        moving = {i: map_over(in_world, group) for i, group in self.groups.items()}
+        fixed = {i: spots.offset for i, spots in self.places.on_run(WORLD)}
+        return self.places.collect(moving | fixed)
+
+    def rates(self) -> tuple[Float[Array, "place 6"], Float[Array, "place 6"]]:
+        """The twist ġ g⁻¹ of each in the world's frame, and the rate of that."""
+
+        def in_world(carried: tuple[Pose, Motion]) -> tuple[Twist, Twist]:
+            base, motion = carried
+            acceleration = base.twist_to_parent(motion.acceleration)
+            return base.twist_to_parent(motion.twist), acceleration.at[3:].add(-self.sweep.lift)
+
+        moving = {i: map_over(in_world, group) for i, group in self.groups.items()}
+        fixed = {i: (jnp.zeros((len(s.members), 6)),) * 2 for i, s in self.places.on_run(WORLD)}
+        return self.places.collect(moving | fixed)
+
+    def loading(self, wrenches: Float[Array, "place 6"]) -> Loading:
+        """Of a wrench on each, in the world's frame and about its origin."""
+
+        def on_element(base: Pose, jacobian: Array, wrench: Wrench) -> tuple[Array, Wrench]:
+            own = self.sweep.chain.mask * base.wrench_to_child(wrench)
+            return own @ jacobian, own
+
+        none = lambda swept: (jnp.zeros_like(swept.state.q), jnp.zeros((len(swept.state.q), 6)))
+        by_run = list(map(none, self.sweep.elements))
+        for index, (bases, motions) in self.groups.items():
+            spots = self.places.groups[index]
+            loaded = bases, motions.jacobian, take(wrenches, spots.members)
+            shares = map_over(lambda spot: on_element(*spot), loaded)
+            count = len(by_run[spots.run][0])
+            by_run[spots.run] = add(by_run[spots.run], spots.sum_by_element(shares, count))
+        return Loading(self.sweep.chain.join([f for f, _ in by_run]), [w for _, w in by_run])
+
+    def force(self, wrenches: Float[Array, "place 6"]) -> Coordinates:
+        """The generalized force of that loading."""
+        force, on_elements, *_ = self.loading(wrenches)
+        assert on_elements is not None
+        return force + transmit(self.sweep, on_elements)
+
+    def frame(self) -> Frame:
+        """Of the only place. A row of its Jacobian is the force of a unit moment or force on it."""
+        pose = take(self.poses(), 0)
+        row = lambda unit: self.force(Pose.shift(pose.position).wrench_to_parent(unit)[None])
+        return Frame(pose, None, map_over(row, jnp.eye(6)))

@@ -1,7 +1,7 @@
-"""The description of a robot: a serial chain of elements, in runs of like ones."""
+"""The description of a robot: a forest of elements, in runs of like ones."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from soromox.mechanics._places import Anchor, Places
 from soromox.mechanics._shapes import Shape
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar, Vector
 
-__all__ = ["ABSENT", "Chain", "Masses", "Run"]
+__all__ = ["ABSENT", "FOLLOWS", "Chain", "Masses", "Run"]
 
 ABSENT = -1  # in `Run.coordinates`: a slot that this element does not use
+FOLLOWS = -1  # in `Run.mounts`: an element that starts where the one before it ends
 
 
 class Run(eqx.Module):
@@ -33,22 +35,27 @@ class Run(eqx.Module):
     damping: Float[Array, "count k k"]
     # Where each element finds its k coordinates in q.
     coordinates: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-    # The segment of each element, ascending along the chain.
+    # The segment of each element. In a serial chain they ascend.
     segments: tuple[int, ...] = eqx.field(static=True)
     # False for joints that stand before the element along which their segment's arc length runs.
     spans_segment: bool = eqx.field(static=True, default=True)
     armature: Float[Array, "count k"] | None = None  # added to the diagonal of M
+    # The chain's mount on which each element starts. It is empty if each follows the one before.
+    mounts: tuple[int, ...] = eqx.field(static=True, default=())
+    has_backbone: bool = eqx.field(static=True, default=True)  # false for rigid bodies
 
 
-class Masses(NamedTuple):
-    """Rigid bodies fixed to the backbone at arc lengths `s`, in the section frames there."""
+class Masses(eqx.Module):
+    """Rigid bodies fixed to the backbone at the fraction X of a segment, in the section's frame."""
 
-    s: Float[Array, " masses"]
+    segment: Int[Array, " masses"]
+    X: Float[Array, " masses"]
     inertia: Inertia
+    carriers: frozenset[int] = eqx.field(static=True)  # the segments on which they may lie
 
 
 class Chain(eqx.Module):
-    """All that the algorithms know of a robot.
+    """All that the algorithms know of a robot. Without `mounts`, it is a serial chain.
 
     Its springs store ½ eᵀ K e + preloadᵀ e + rest_energy, with e = q − rest. K and D are the blocks
     of the runs plus the coupled parts.
@@ -68,6 +75,12 @@ class Chain(eqx.Module):
     preload: Coordinates | None = None
     rest_energy: Scalar | None = None
     masses: Masses | None = None
+    # Where branches start. A run carries only those of later runs. With one on the world, `base` is
+    # the identity.
+    mounts: Places = eqx.field(default_factory=Places)
+    size: Scalar | None = None  # from a root to the farthest leaf, unless that is the whole length
+    # For each coordinate, the mass of its part and of all that this carries; by default all of it.
+    carried_mass: Coordinates | None = None
     # Whether short runs are written out. That compiles for longer, but the zeros at both ends fold.
     unrolls: bool = eqx.field(static=True, default=False)
 
@@ -88,6 +101,11 @@ class Chain(eqx.Module):
     def mask(self) -> np.ndarray:
         """1 where a six-vector can be non-zero. Loops hide zeros; this shows them."""
         return np.isin(np.arange(6), PLANAR).astype(float) if self.is_planar else np.ones(6)
+
+    @property
+    def extent(self) -> Scalar:
+        """The length [m] by which its motions are judged."""
+        return jnp.sum(self.segment_length) if self.size is None else self.size
 
     def total_mass(self) -> Scalar:
         parts = [part.inertia for part in (*self.runs, self.masses) if part is not None]
@@ -123,9 +141,10 @@ class Chain(eqx.Module):
         rows = self.join(
             [jnp.pad(b, ((0, 0), (0, 0), (0, max(sizes) - b.shape[2]))) for b in blocks]
         )
-        slots = [
-            row.index(i) for run in self.runs for row in run.coordinates for i in row if i != ABSENT
-        ]
+        slot_of = {
+            i: slot for run in self.runs for row in run.coordinates for slot, i in enumerate(row)
+        }
+        slots = [slot_of[i] for i in range(len(element))]
         return jnp.where(element[:, None] == element, rows[:, np.array(slots, int)], 0.0)
 
     def diagonal_blocks(self, matrix: Float[Array, "dof dof"]) -> list[Float[Array, "count k k"]]:
@@ -134,19 +153,17 @@ class Chain(eqx.Module):
         slots = (self._slots(run) % len(padded) for run in self.runs)
         return [padded[own[:, :, None], own[:, None, :]] for own in slots]
 
-    def walk(
-        self, step: Callable, carry: PyTree, *inputs: Sequence[PyTree], reverse: bool = False
-    ) -> tuple[Any, list[Any]]:
-        """Scan `step(carry, element, *inputs) -> (carry, output)` from base to tip, or in reverse.
+    def walk(self, step: Callable, carry: PyTree, *inputs: Sequence) -> tuple[Any, list[Any]]:
+        """Scan `step(carry, element, *inputs) -> (carry, output)` over the elements in order.
 
+        It does not see branches. A carry that follows them needs `outward` or `inward`.
         `element` is a `Run` without its leading axis. Inputs and outputs are lists, by run.
         """
         outputs = []
-        runs = list(zip(self.runs, *inputs, strict=True))
-        for xs in reversed(runs) if reverse else runs:
-            carry, output = self.scan(lambda c, x: step(c, *x), carry, xs, reverse)
+        for xs in zip(self.runs, *inputs, strict=True):
+            carry, output = self.scan(lambda c, x: step(c, *x), carry, xs)
             outputs.append(output)
-        return carry, outputs[::-1] if reverse else outputs
+        return carry, outputs
 
     def scan(self, step: Callable, carry: PyTree, xs: tuple, reverse: bool = False) -> tuple:
         """`lax.scan` over the elements of the run `xs[0]`."""
@@ -168,6 +185,19 @@ class Chain(eqx.Module):
         length, start = lengths[segment], jnp.append(0.0, ends[:-1])[segment]
         return segment, jnp.where(length > 0, (s - start) / jnp.where(length > 0, length, 1.0), 0.0)
 
+    def anchor(self, segments: range, along: tuple[Int[Array, ""], Scalar] | None) -> Anchor:
+        """At a segment among these and a fraction of it, or else at the tip of the last."""
+        runs = [(i, run.segments) for i, run in enumerate(self.runs) if run.spans_segment]
+        if along is None:
+            index, own = next((i, own) for i, own in runs if segments[-1] in own)
+            return Anchor((index,), own.index(segments[-1]))
+        return Anchor(tuple(i for i, own in runs if any(x in segments for x in own)), 0, along)
+
+    def section(self, segment: Int[Array, ""], X: Scalar) -> Places:
+        """The one frame of the backbone at the fraction X of a segment."""
+        anchor = self.anchor(range(len(self.segment_length)), (segment, X))
+        return Places.of(self.runs, [anchor], Pose.shift(np.zeros((1, 3))))
+
     @staticmethod
     def _slots(run: Run) -> Int[np.ndarray, "count k"]:
-        return np.array(run.coordinates, int).reshape(len(run.segments), -1)
+        return np.array(run.coordinates, int).reshape(len(run.segments), len(run.coordinates[0]))

@@ -1,30 +1,35 @@
-"""Inertial forces and the mass matrix, from a sweep.
+"""Inertial forces, the mass matrix and momentum, from a sweep.
 
-The recursions are those of rigid chains (Featherstone, Rigid Body Dynamics Algorithms, 2008),
-with an element in the place of a joint and its link.
+The recursions are those of rigid trees (Featherstone, Rigid Body Dynamics Algorithms, 2008), with
+an element in the place of a joint and its link.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
-from soromox.mechanics._chain import Run
-from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Wrench, symmetric
-from soromox.mechanics._sweep import Body, Sweep, Swept, add
+from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Twist, Wrench, symmetric
+from soromox.mechanics._sweep import Body, Sweep, Swept, base_poses
+from soromox.mechanics._walks import Link, inward, outward
+from soromox.native._loops import map_over, sum_over
+from soromox.native._trees import add
 
 __all__ = [
     "Wrenches",
-    "gravitational_energy",
     "inverse_dynamics",
     "mass_diagonal",
     "mass_matrix",
+    "momentum",
     "transmit",
+    "whole_inertia",
+    "wrench_share",
 ]
 
 Wrenches = Sequence[Float[Array, "count 6"]]  # by run, each on an element's base and in its frame
+Own = Float[Array, " k"]
 
 
 def inverse_dynamics(sweep: Sweep, applied: Wrenches | None = None) -> Coordinates:
@@ -39,29 +44,37 @@ def inverse_dynamics(sweep: Sweep, applied: Wrenches | None = None) -> Coordinat
 def transmit(sweep: Sweep, wrenches: Wrenches) -> Coordinates:
     """The generalized force of the wrenches, each of which loads the elements before its own."""
     chain = sweep.chain
+    cross = lambda wrench, link: wrench_share(chain.mask * wrench, link)
+    step = lambda share, wrench: (wrench + share[0], share[1])
+    return chain.join(inward(chain, sweep.links, jnp.zeros(6), cross, step, wrenches))
 
-    def visit(carried: Wrench, _: Run, link: tuple, wrench: Wrench) -> tuple[Wrench, Array]:
-        child, jacobian = link
-        beyond = child.wrench_to_parent(chain.mask * carried)
-        return wrench + beyond, jacobian.T @ beyond
 
-    links = [(element.child, element.jacobian) for element in sweep.elements]
-    return chain.join(chain.walk(visit, jnp.zeros(6), links, wrenches, reverse=True)[1])
+def wrench_share(wrench: Wrench, link: Link) -> tuple[Wrench, Own]:
+    """A wrench on a child, as one on its carrier's base and as a force on its coordinates."""
+    beyond = link.pose.wrench_to_parent(wrench)
+    return beyond, link.jacobian.T @ beyond
 
 
 def mass_matrix(sweep: Sweep) -> Float[Array, "dof dof"]:
-    """M, by the composite-body algorithm."""
-    chain, (_, blocks, momenta, _) = sweep.chain, _composite(sweep)
+    """M. Each column is the generalized momentum of a unit rate."""
 
-    def to_base(g: Pose, _: Run, element: Swept, momentum: Array) -> tuple:
-        columns = g.twist_to_parent(element.jacobian), g.wrench_to_parent(momentum)
-        return g @ element.child, tuple(chain.mask * x.T for x in columns)
+    def column(qd: Coordinates) -> Coordinates:
+        wrenches, forces = zip(*_momenta(sweep, qd), strict=True)
+        return sweep.chain.join(forces) + transmit(sweep, wrenches)
 
-    _, columns = chain.walk(to_base, Pose.identity(), sweep.elements, momenta)
-    twists, wrenches = (chain.join(parts) for parts in zip(*columns, strict=True))
-    element = chain.element_of_coordinate()
-    upper = jnp.where(element[:, None] < element, twists @ wrenches.T, 0.0)
-    return upper + upper.T + chain.block_diagonal(blocks)
+    n = sweep.chain.num_dofs
+    return symmetric(map_over(column, jnp.eye(n))) if n else jnp.zeros((0, 0))
+
+
+def momentum(sweep: Sweep, qd: Coordinates) -> Wrench:
+    """Angular, about the world's origin, and then linear."""
+    return _in_world(sweep, Pose.wrench_to_parent, [own for own, _ in _momenta(sweep, qd)])
+
+
+def whole_inertia(sweep: Sweep) -> Inertia:
+    """Of the chain with its coordinates locked, about the world's origin."""
+    inertias = [element.body.inertia for element in sweep.elements]
+    return _in_world(sweep, lambda base, inertia: inertia.to_parent(base), inertias)
 
 
 def mass_diagonal(sweep: Sweep) -> tuple[Coordinates, Coordinates]:
@@ -69,37 +82,42 @@ def mass_diagonal(sweep: Sweep) -> tuple[Coordinates, Coordinates]:
 
     The second is far larger for the twist of a straight rod, and stays about right when it bends.
     """
-    _, blocks, _, carried = _composite(sweep)
-    turns = [jnp.sum(element.jacobian[:, :3] ** 2, axis=1) for element in sweep.elements]
-    swung = [inertia[:, None] * turn for inertia, turn in zip(carried, turns, strict=True)]
-    diagonals = [jnp.diagonal(block, axis1=1, axis2=2) for block in blocks]
-    return sweep.chain.join(diagonals), sweep.chain.join(swung)
 
+    def cross(inertia: Inertia, link: Link) -> tuple[Inertia, Own]:
+        beyond = inertia.to_parent(link.pose)
+        return beyond, jnp.sum(link.jacobian * (beyond @ link.jacobian), axis=0)
 
-def gravitational_energy(sweep: Sweep) -> Scalar:
-    return -sweep.chain.gravity @ _composite(sweep).whole.to_parent(sweep.chain.base).moment
-
-
-class _Composite(NamedTuple):
-    """Of the chain with its coordinates locked. The lists are by run and element."""
-
-    whole: Inertia
-    blocks: list[Float[Array, "count k k"]]  # of M
-    momenta: list[Float[Array, "count 6 k"]]  # per unit q̇
-    # Σ m r² of the element and all beyond it, about its base.
-    polar_moments: list[Float[Array, " count"]]
-
-
-def _composite(sweep: Sweep) -> _Composite:
-    def visit(inertia: Inertia, _: Run, element: Swept) -> tuple:
-        beyond, body, S = inertia.to_parent(element.child), element.body, element.jacobian
-        momentum, inertia = beyond @ S, add(body.inertia, beyond)
-        block, polar = (
-            symmetric(body.mass + S.T @ momentum),
-            inertia.rotational[np.diag_indices(3)].sum() / 2,
-        )
-        return inertia, (block, body.coupling + momentum, polar)
+    def step(share: tuple[Inertia, Own], element: Swept) -> tuple[Inertia, tuple[Own, Own]]:
+        inertia = add(element.body.inertia, share[0])
+        polar_moment = inertia.rotational[np.diag_indices(3)].sum() / 2
+        swung = polar_moment * jnp.sum(element.jacobian[:3] ** 2, axis=0)
+        return inertia, (element.body.mass[np.diag_indices(len(swung))] + share[1], swung)
 
     none = Body.massless(0).inertia
-    whole, outputs = sweep.chain.walk(visit, none, sweep.elements, reverse=True)
-    return _Composite(whole, *map(list, zip(*outputs, strict=True)))
+    by_run = inward(sweep.chain, sweep.links, none, cross, step, sweep.elements)
+    diagonal, swung = map(sweep.chain.join, zip(*by_run, strict=True))
+    return diagonal, swung
+
+
+def _momenta(sweep: Sweep, qd: Coordinates) -> list[tuple[Array, Array]]:
+    """Of each element's own masses, by run: about its base, and along its own coordinates."""
+    mask = sweep.chain.mask
+
+    def step(twist: Twist, body: Body, qd: Own) -> tuple[Own, tuple[Wrench, Own]]:
+        twist = mask * twist
+        about_base = body.inertia @ twist + body.coupling @ qd
+        return qd, (about_base, twist @ body.coupling + body.mass @ qd)
+
+    def cross(twist: Twist, output: tuple, link: Link) -> Twist:
+        return link.pose.twist_to_child(mask * twist + link.jacobian @ output[0])
+
+    inputs = [element.body for element in sweep.elements], sweep.chain.split(qd)
+    by_run = outward(sweep.chain, sweep.links, lambda _: jnp.zeros(6), step, cross, *inputs)
+    return [momenta for _, (_, momenta) in by_run]
+
+
+def _in_world(sweep: Sweep, to_parent: PyTree, by_run: Sequence[PyTree]) -> PyTree:
+    """The sum of what each element has in its own base frame."""
+    pairs = zip(base_poses(sweep), by_run, strict=True)
+    sums = [sum_over(lambda element: to_parent(*element), pair) for pair in pairs]
+    return jax.tree.map(lambda first, *others: sum(others, first), *sums)

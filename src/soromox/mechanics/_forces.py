@@ -23,8 +23,9 @@ from soromox.mechanics._articulated import Block
 from soromox.mechanics._dynamics import Wrenches
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep, add
+from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
+from soromox.native._trees import add
 
 __all__ = [
     "Blocks",
@@ -67,6 +68,7 @@ class Loading(NamedTuple):
     force: Coordinates | None = None
     wrenches: Wrenches | None = None
     rate: States | None = None
+    feedback: Float[Array, " channels"] | None = None  # what a controller adds to the input
 
 
 class Blocks(NamedTuple):

@@ -5,7 +5,7 @@ import dataclasses
 import equinox as eqx
 import jax.numpy as jnp
 
-from soromox.mechanics._articulated import Pivot, factorize, solve
+from soromox.mechanics._articulated import Factors, factorize, solve
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._dynamics import inverse_dynamics
 from soromox.mechanics._shapes import State
@@ -17,10 +17,10 @@ __all__ = ["acceleration"]
 
 def _solved(
     chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates
-) -> tuple[Coordinates, list[Pivot]]:
+) -> tuple[Coordinates, Factors]:
     swept = sweep(chain, State(q, qd, jnp.zeros_like(q)))
-    pivots = factorize(swept)
-    return solve(chain, pivots, force - inverse_dynamics(swept)), pivots
+    factors = factorize(swept)
+    return solve(chain, factors, force - inverse_dynamics(swept)), factors
 
 
 @eqx.filter_custom_jvp
@@ -32,9 +32,9 @@ def acceleration(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinat
 @acceleration.def_jvp
 def _acceleration_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
     """δq̈ = −M⁻¹ δ(inverse dynamics − force): much cheaper than differentiating the solve."""
-    qdd, pivots = _solved(*primals)
+    qdd, factors = _solved(*primals)
 
     def surplus(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
         return force - inverse_dynamics(sweep(chain, State(q, qd, qdd)))
 
-    return qdd, solve(primals[0], pivots, eqx.filter_jvp(surplus, primals, tangents)[1])
+    return qdd, solve(primals[0], factors, eqx.filter_jvp(surplus, primals, tangents)[1])

@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics import _articulated
-from soromox.mechanics._articulated import Block, Pivot
+from soromox.mechanics._articulated import Block, Factors
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Blocks, Dense, LowRank, Slope, Unknowns
 from soromox.mechanics._sweep import Sweep
@@ -52,15 +52,15 @@ class Correction(NamedTuple):
 class Matrix(NamedTuple):
     """Without corrections, it is the identity on the first-order states."""
 
-    pivots: list[Pivot]
+    factors: Factors | None  # None for a system without a body
     corrections: tuple[Correction, ...] = ()
 
     @staticmethod
     def of(sweep: Sweep, slopes: Sequence[Slope]) -> "Matrix":
         by_run = zip(*(slope.runs for slope in slopes if isinstance(slope, Blocks)), strict=True)
         blocks = [Block(*map(_sum, zip(*parts, strict=True))) for parts in by_run]
-        pivots = _articulated.factorize(sweep, blocks or None) if sweep.elements else []
-        return Matrix(pivots).plus(sweep.chain, slopes)
+        factors = _articulated.factorize(sweep, blocks or None) if sweep.elements else None
+        return Matrix(factors).plus(sweep.chain, slopes)
 
     def plus(self, chain: Chain, slopes: Sequence[Slope]) -> "Matrix":
         """With corrections for those of the slopes that are not `Blocks`."""
@@ -72,8 +72,8 @@ class Matrix(NamedTuple):
 
     def solve(self, chain: Chain, r: Unknowns) -> Unknowns:
         x, n = r, chain.num_dofs
-        if n:
-            x = jnp.concatenate([_articulated.solve(chain, self.pivots, r[:n]), r[n:]])
+        if n and self.factors is not None:
+            x = jnp.concatenate([_articulated.solve(chain, self.factors, r[:n]), r[n:]])
         for correction in self.corrections:
             x = correction(x)
         return x

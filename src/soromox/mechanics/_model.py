@@ -1,4 +1,4 @@
-"""A chain and its forces: all that rollouts, statics and their derivatives know of a robot."""
+"""A chain, its forces and its constraints: all that rollouts and statics know of a robot."""
 
 import functools
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox.mechanics import _dynamics
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._constraints import Constraint, Held
 from soromox.mechanics._forces import (
     Clearance,
     Force,
@@ -24,12 +25,16 @@ from soromox.mechanics._forward_dynamics import acceleration
 from soromox.mechanics._matrix import Correction, Matrix
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._springs import Springs
 from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._trees import frozen
 
 __all__ = ["Linearization", "Model", "StateVector"]
 
 StateVector = Float[Array, " state"]  # y = [q, q̇, z]
+
+# [s]. With springs this heavy in the metric, a loop is shut by bending and not by stretching.
+_CLOSING_LEAD = 0.01
 
 
 class Linearization(NamedTuple):
@@ -43,10 +48,15 @@ class Model(eqx.Module):
 
     chain: Chain
     forces: tuple[Force, ...]
+    constraints: tuple[Constraint, ...] = ()
 
     @property
     def is_smooth(self) -> bool:
         return all(force.is_smooth for force in self.forces)
+
+    @property
+    def has_loops(self) -> bool:
+        return any(constraint.is_loop for constraint in self.constraints)
 
     def split(self, y: StateVector) -> tuple[Coordinates, Coordinates, States]:
         n = self.chain.num_dofs
@@ -54,23 +64,31 @@ class Model(eqx.Module):
 
     def vector_field(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
         """ẏ."""
-        q, qd, z = self.split(y)
-        force, rate = self.applied(State(q, qd, jnp.zeros_like(q)), Instant(t, u, z))
-        qdd = acceleration(self.chain, q, qd, force) if self.chain.runs else force
+        swept, now, rate = self._without_constraints(t, y, u)
+        _, qd, qdd = swept.state
+        if self.constraints:
+            qdd += Held.of(self.constraints, swept, now).reactions(Matrix.of(swept, ()))[1]
         return jnp.concatenate([qd, qdd, rate])
 
+    def multipliers(self, t: Scalar, y: StateVector, u: Array) -> Array:
+        """Those that keep the constraints' gaps from accelerating, whatever the gaps are."""
+        swept, now, _ = self._without_constraints(t, y, u)
+        held = Held.of(self.constraints, swept, now)
+        return held._replace(frequency=0 * held.frequency).reactions(Matrix.of(swept, ()))[0]
+
     def applied(self, state: State, now: Instant) -> tuple[Coordinates, States]:
-        """The generalized force of all forces together, and ż."""
-        swept = self._for_forces(state)
-        loading = total(force.apply(swept, now) for force in self.forces)
-        force, rate = jnp.split(stacked(loading, state, now), [len(state.q)])
-        if loading.wrenches is not None:
-            force += _dynamics.transmit(swept, loading.wrenches)
-        return force, rate
+        """The generalized force of all forces together, without reactions; and ż."""
+        return self._applied(state, now)[:2]
 
     def residual(self, state: State, now: Instant, zd: States) -> Unknowns:
+        """Its derivative by q̈ is M, also under constraints."""
         swept = sweep(self.chain, state)
-        return _residual(swept, now, zd, total(force.apply(swept, now) for force in self.forces))
+        loading = total(force.apply(swept, now) for force in self.forces)
+        residual = _residual(swept, now, zd, loading)
+        if not self.constraints:
+            return residual
+        mass = Matrix.of(frozen(swept), ())
+        return self._held(swept, now, loading).with_reactions(residual, mass, jnp.zeros(()))
 
     def linearize(
         self, state: State, now: Instant, zd: States, lead: Scalar, costly: tuple[Correction, ...]
@@ -79,11 +97,20 @@ class Model(eqx.Module):
         swept = sweep(self.chain, state)
         parts = [force.linearize(swept, now, lead) for force in self.forces]
         matrix = Matrix.of(*frozen((swept, [slope for part in parts for slope in part.slopes])))
-        return Linearization(
-            _residual(swept, now, zd, total(part.loading for part in parts)),
-            matrix._replace(corrections=matrix.corrections + costly),
-            frozen(_least(part.linear_speed for part in parts)),
-        )
+        matrix = matrix._replace(corrections=matrix.corrections + costly)
+        loading = total(part.loading for part in parts)
+        residual = _residual(swept, now, zd, loading)
+        if self.constraints:
+            residual = self._held(swept, now, loading).with_reactions(residual, matrix, lead)
+        return Linearization(residual, matrix, frozen(_least(part.linear_speed for part in parts)))
+
+    def closed(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
+        """The state without the drift of its loops."""
+        q, qd, z = self.split(y)
+        swept, now = sweep(self.chain, State(q, qd, jnp.zeros_like(q))), Instant(t, u, z)
+        springs = Springs().linearize(swept, now, jnp.asarray(_CLOSING_LEAD)).slopes
+        metric = Matrix.of(*frozen((swept, springs)))
+        return jnp.concatenate([*Held.of(self.constraints, swept, now).closed(q, qd, metric), z])
 
     def survey(
         self, state: State, now: Instant, lead: Scalar
@@ -107,6 +134,26 @@ class Model(eqx.Module):
         parts = (force.steady_states(q, now) for force in self.forces)
         return sum((part for part in parts if part is not None), jnp.zeros_like(now.z))
 
+    def _without_constraints(self, t: Scalar, y: StateVector, u: Array) -> tuple:
+        """The sweep at the q̈ that the forces alone give, the instant, and ż."""
+        q, qd, z = self.split(y)
+        now = Instant(t, u, z)
+        force, rate, loading = self._applied(State(q, qd, jnp.zeros_like(q)), now)
+        state = State(q, qd, acceleration(self.chain, q, qd, force) if self.chain.runs else force)
+        swept = sweep(self.chain, state) if self.constraints else Sweep(self.chain, state, [])
+        return swept, _with_feedback(now, loading), rate
+
+    def _applied(self, state: State, now: Instant) -> tuple[Coordinates, States, Loading]:
+        swept = self._for_forces(state)
+        loading = total(force.apply(swept, now) for force in self.forces)
+        force, rate = jnp.split(stacked(loading, state, now), [len(state.q)])
+        if loading.wrenches is not None:
+            force += _dynamics.transmit(swept, loading.wrenches)
+        return force, rate, loading
+
+    def _held(self, swept: Sweep, now: Instant, loading: Loading) -> Held:
+        return Held.of(self.constraints, swept, _with_feedback(now, loading))
+
     def _clearance(self, swept: Sweep, now: Instant) -> Clearance:
         clearances = [force.clearance(swept, now) for force in self.forces]
         return Clearance(*map(_least, zip(Clearance(), *clearances, strict=True)))
@@ -116,6 +163,10 @@ class Model(eqx.Module):
         if any(force.reads_elements for force in self.forces):
             return sweep(self.chain, state)
         return Sweep(self.chain, state, [])
+
+
+def _with_feedback(now: Instant, loading: Loading) -> Instant:
+    return now if loading.feedback is None else now._replace(u=now.u + loading.feedback)
 
 
 def _residual(swept: Sweep, now: Instant, zd: States, loading: Loading) -> Unknowns:

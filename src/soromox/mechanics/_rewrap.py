@@ -39,13 +39,16 @@ def rewrapped(
 
 
 def _less_one_turn(joint: Run, q: Own, toward: Own) -> Own:
-    """With ξ = (κ, ν), κ and the part of ν across κ are multiplied by 1 − 2π/|κ|."""
+    """With ξ = (κ, ν), κ and the part of ν across κ are multiplied by 1 − 2π/|κ|.
+
+    The translation of a joint that floats does not depend on its rotation, and stays.
+    """
     assert isinstance(joint.shape, Joint)
     S = joint.shape.screws
     kappa, nu = jnp.split(S @ q, 2)
     beyond = kappa @ (kappa - S[:3] @ toward)  # over |κ|, how far κ lies beyond its goal
     wraps = (beyond > np.pi * jnp.linalg.norm(frozen(kappa))) & jnp.all(joint.stiffness == 0)
     square = jnp.where(wraps, kappa @ kappa, 1.0)
-    across = nu - kappa * (kappa @ nu / square)
+    across = 0 * nu if joint.shape.floats else nu - kappa * (kappa @ nu / square)
     turn = jnp.where(wraps, 2 * np.pi / jnp.sqrt(square), 0.0)
     return q - turn * (jnp.concatenate([kappa, across]) @ S)

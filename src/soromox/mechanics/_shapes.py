@@ -81,6 +81,15 @@ def _screw_motion(
     return Motion(pose, T @ Z, T @ xid, T @ xidd + drift)
 
 
+def _floating_motion(state: State) -> Motion:
+    """Of a translation, and a rotation behind it."""
+    turning, sliding = np.diag([1.0, 1, 1, 0, 0, 0]), np.diag([0.0, 0, 0, 1, 1, 1])
+    xi, xid, xidd = (turning @ x for x in state)
+    turn = _screw_motion(xi, jnp.asarray(turning), xid, xidd, 1.0, Pose.shift(state.q[3:]))
+    motion = turn.carried(sliding @ state.qd, sliding @ state.qdd)
+    return motion._replace(jacobian=turn.jacobian + sliding)
+
+
 class Shape(eqx.Module):
     @abc.abstractmethod
     def motions(self, state: State) -> Motion:
@@ -99,6 +108,10 @@ class Shape(eqx.Module):
         """The end frame, from the pose of the backbone at X = 1."""
 
     @abc.abstractmethod
+    def tip_pose(self, end: Pose) -> Pose:
+        """Undoes `end_pose`."""
+
+    @abc.abstractmethod
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         """Where the backbone starts and ends, and its deformed length. `end` is the end frame."""
 
@@ -111,6 +124,8 @@ class Joint(Shape):
     tip: Vector
     # Whether its coordinates are singular at a full turn. The columns of S are then unit vectors.
     tumbles: bool = eqx.field(static=True, default=False)
+    # Whether q is a rotation vector and then a translation in the base's axes. S is the identity.
+    floats: bool = eqx.field(static=True, default=False)
 
     def motions(self, state: State) -> Motion:
         return jax.tree.map(lambda leaf: leaf[None], self._motion(state))
@@ -125,10 +140,15 @@ class Joint(Shape):
     def end_pose(self, tip: Pose) -> Pose:
         return tip @ Pose.shift(-self.tip)
 
+    def tip_pose(self, end: Pose) -> Pose:
+        return end @ Pose.shift(self.tip)
+
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         return end.position, end.point(self.tip), jnp.linalg.norm(self.tip)
 
     def _motion(self, state: State) -> Motion:
+        if self.floats:
+            return _floating_motion(state)
         S = self.screws
         xi, xid, xidd = (S @ x for x in state)
         if S.shape[1] > 1:
@@ -153,6 +173,9 @@ class Rod(Shape):
 
     def end_pose(self, tip: Pose) -> Pose:
         return tip
+
+    def tip_pose(self, end: Pose) -> Pose:
+        return end
 
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         X, weights = gauss_legendre(self.num_nodes)

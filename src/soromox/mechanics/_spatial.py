@@ -71,6 +71,9 @@ class Pose(NamedTuple):
     def __matmul__(self, child: "Pose") -> "Pose":
         return Pose(self.rotation @ child.rotation, self.point(child.position))
 
+    def inverse(self) -> "Pose":
+        return Pose(self.rotation.T, -self.rotation.T @ self.position)
+
     def point(self, in_child: Vector) -> Vector:
         return self.position + self.rotation @ in_child
 
@@ -88,6 +91,11 @@ class Pose(NamedTuple):
         """Ad(g)⁻ᵀ wrench."""
         f = self.rotation @ wrench[3:]
         return jnp.concatenate([self.rotation @ wrench[:3] + cross(self.position, f), f])
+
+    def wrench_to_child(self, wrench: Columns) -> Columns:
+        """Ad(g)ᵀ wrench."""
+        moment = wrench[:3] - cross(self.position, wrench[3:])
+        return jnp.concatenate([self.rotation.T @ moment, self.rotation.T @ wrench[3:]])
 
     def inertia_to_parent(self, inertia: Float[Array, "6 6"]) -> Float[Array, "6 6"]:
         """Ad(g)⁻ᵀ I Ad(g)⁻¹, for any symmetric I."""

@@ -10,7 +10,8 @@ from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._forces import Blocks, Dense, Force, Instant, Linearized, Loading, Slope
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep, add
+from soromox.mechanics._sweep import Sweep
+from soromox.native._trees import add
 
 __all__ = [
     "Springs",

@@ -1,4 +1,4 @@
-"""One pass from the base to the tip, which gives the motion of every element and sums its masses.
+"""One pass from the roots to the leaves, which gives each element's motion and sums its masses.
 
 The inertial forces, the mass matrix and all other forces read this one sweep. Whatever a caller
 does not use is never computed: the compiler drops it.
@@ -9,14 +9,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
 from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._places import WORLD, Spots
 from soromox.mechanics._shapes import Joint, Motion, State, VariableStrain, last
-from soromox.mechanics._spatial import Inertia, Pose, Twist, Wrench, symmetric
+from soromox.mechanics._spatial import Inertia, Pose, Twist, Vector, Wrench, symmetric
+from soromox.mechanics._walks import Link, Links, Restarts, outward, restarted, restarts
+from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over, sum_over
+from soromox.native._trees import add
 
-__all__ = ["Body", "Sweep", "Swept", "add", "sweep"]
+__all__ = ["Body", "Sweep", "Swept", "base_poses", "carried_frames", "sweep"]
 
 Rates = tuple[Twist, Twist]  # the twist of a frame, and its acceleration
 
@@ -40,7 +44,8 @@ class Swept(NamedTuple):
     """One element in one state. Everything is expressed in the element's base frame."""
 
     state: State  # its own coordinates
-    twist: Twist  # of its base
+    rates: Rates  # of its base
+    end_rates: Rates
     end: Pose
     child: Pose  # the base of the next element
     jacobian: Float[Array, "6 k"]  # of those two frames
@@ -54,67 +59,110 @@ class Sweep(NamedTuple):
     chain: Chain
     state: State
     elements: list[Swept]
+    mounts: tuple[Link | None, ...] = ()  # as in `Links`
+    lift: Vector | None = None  # in the world; all accelerations include it
+
+    @property
+    def links(self) -> Links:
+        return Links([Link(swept.child, swept.jacobian) for swept in self.elements], self.mounts)
 
 
 def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
-    """Carry twists and accelerations from the base to the tip.
+    """Carry twists and accelerations from the roots to the leaves.
 
-    Gravity acts as an upward acceleration of the base, so it costs nothing.
+    Gravity acts as an upward acceleration of the world, so it costs nothing.
     """
-    places = None if chain.masses is None else jax.vmap(chain.place)(chain.masses.s)
+    lift, masses = -chain.gravity if gravity else jnp.zeros(3), chain.masses
+
+    def at_root(pose: Pose) -> Rates:
+        return jnp.zeros(6), jnp.concatenate([jnp.zeros(3), lift @ pose.rotation])
 
     def move(element: Run, state: State) -> tuple[Motion, Pose]:
         motions = element.shape.motions(state)
         return motions, last(motions).pose @ element.exit
 
-    def propagate(carry: Rates, moved: tuple[Motion, Pose]) -> tuple[Rates, Rates]:
+    def propagate(carry: Rates, row: tuple[tuple[Motion, Pose], Restarts]) -> tuple:
         """From the rates of an element's base to those of the next one's."""
-        (motions, child), base = moved, (chain.mask * carry[0], chain.mask * carry[1])
+        ((motions, child), restart) = row
+        twist, acceleration = restarted(carry, restart)
+        base = chain.mask * twist, chain.mask * acceleration
         end = last(motions).carried(*base)
-        return (child.twist_to_child(end.twist), child.twist_to_child(end.acceleration)), base
+        return _in_child(child, end), (base, (end.twist, end.acceleration))
 
-    def sum_masses(element: Run, state: State, segment: Array, moved: tuple, base: Rates) -> Swept:
-        (motions, child), body = moved, Body.massless(len(state.q))
+    def sum_masses(element: Run, state: State, segment: Array, moved: tuple, rates: tuple) -> Swept:
+        (motions, child), base, body = moved, rates[0], Body.massless(len(state.q))
         if element.inertia is not None:
             count = len(element.inertia.mass)
             nodes = jax.tree.map(lambda x: x[:count], motions)
             body = sum_over(lambda n: _body(n[0].carried(*base), n[1]), (nodes, element.inertia))
-        if chain.masses is not None and element.spans_segment:
+        if masses is not None and element.spans_segment and masses.carriers & {*element.segments}:
 
             def payload(mass: tuple) -> Body:
-                (owner, X), inertia = mass
+                owner, X, inertia = mass
                 held = lambda: _body(element.shape.motion_at(state, X).carried(*base), inertia)
                 return jax.lax.cond(owner == segment, held, lambda: Body.massless(len(state.q)))
 
-            body = add(body, sum_over(payload, (places, chain.masses.inertia)))
+            body = add(body, sum_over(payload, (masses.segment, masses.X, masses.inertia)))
         if element.armature is not None:
             mass = body.mass + element.armature * np.eye(len(state.q))
             body = body._replace(force=body.force + element.armature * state.qdd, mass=mass)
         end, kept = last(motions), motions if isinstance(element.shape, VariableStrain) else None
-        return Swept(state, base[0], end.pose, child, end.jacobian, kept, body)
+        return Swept(state, base, rates[1], end.pose, child, end.jacobian, kept, body)
 
-    def visit(carry: Rates, inputs: tuple) -> tuple[Rates, Swept]:
-        element, state, segment = inputs
+    def visit(carry: Rates, row: tuple) -> tuple[Rates, Swept]:
+        element, state, segment, restart = row
         moved = move(element, state)
-        carry, base = propagate(carry, moved)
-        return carry, sum_masses(element, state, segment, moved, base)
+        carry, rates = propagate(carry, (moved, restart))
+        return carry, sum_masses(element, state, segment, moved, rates)
 
-    lift = -chain.base.rotation.T @ chain.gravity if gravity else jnp.zeros(3)
     states = [State(*parts) for parts in zip(*map(chain.split, state), strict=True)]
-    carry, elements = (jnp.zeros(6), jnp.concatenate([jnp.zeros(3), lift])), []
-    for inputs in zip(chain.runs, states, chain.segment_indices(), strict=True):
-        if isinstance(inputs[0].shape, Joint):  # SIMD lanes go to a rod's nodes, or else to joints
+    carry, elements = at_root(chain.base), []
+    links: list[Link | None] = [None] * len(chain.mounts.groups)
+    mounted = {i: map_over(at_root, spots.offset) for i, spots in chain.mounts.on_run(WORLD)}
+    for index, inputs in enumerate(zip(chain.runs, states, chain.segment_indices(), strict=True)):
+        run, restart = inputs[0], restarts(chain, inputs[0], mounted)
+        if isinstance(run.shape, Joint):  # SIMD lanes go to a rod's nodes, or else to joints
             moved = map_over(lambda x: move(*x), inputs[:2])
-            carry, bases = jax.lax.scan(propagate, carry, moved)
-            elements.append(map_over(lambda x: sum_masses(*x), (*inputs, moved, bases)))
+            carry, rates = jax.lax.scan(propagate, carry, (moved, restart))
+            swept = map_over(lambda x: sum_masses(*x), (*inputs, moved, rates))
         else:
-            carry, swept = chain.scan(visit, carry, inputs)
-            elements.append(swept)
-    return Sweep(chain, state, elements)
+            carry, swept = chain.scan(visit, carry, (*inputs, restart))
+        elements.append(swept)
+        for group, spots in chain.mounts.on_run(index):
+            frames = carried_frames(spots, run, swept)
+            links[group] = Link(frames.pose, frames.jacobian)
+            mounted[group] = map_over(lambda frame: _in_child(frame.pose, frame), frames)
+    return Sweep(chain, state, elements, tuple(links), lift)
 
 
-def add(a: PyTree, b: PyTree) -> PyTree:
-    return jax.tree.map(jnp.add, a, b)
+def carried_frames(spots: Spots, run: Run, swept: Swept) -> Motion:
+    """The absolute motion of each, in the base frame of the element that carries it."""
+    shapes, carriers = spots.pick((run.shape, swept._replace(nodes=None, body=None)))  # type: ignore[arg-type]
+
+    def frame(spot: tuple) -> Motion:
+        shape, carrier, offset, along = spot
+        if along is None:
+            motion = Motion(shape.tip_pose(carrier.end), carrier.jacobian, *carrier.end_rates)
+        else:
+            motion = shape.motion_at(carrier.state, along.X).carried(*carrier.rates)
+        return motion._replace(pose=motion.pose @ offset)
+
+    return map_over(frame, (shapes, carriers, spots.offset, spots.along))
+
+
+def base_poses(sweep: Sweep) -> list[Pose]:
+    """Of each element in the world, by run."""
+    return _base_poses(sweep.chain, sweep.links)
+
+
+@filtered_jit  # so that a kernel computes them once, however many forces ask
+def _base_poses(chain: Chain, links: Links) -> list[Pose]:
+    root, cross = lambda pose: chain.base @ pose, lambda g, _, link: g @ link.pose
+    return [bases for bases, _ in outward(chain, links, root, lambda _: None, cross)]
+
+
+def _in_child(child: Pose, motion: Motion) -> Rates:
+    return child.twist_to_child(motion.twist), child.twist_to_child(motion.acceleration)
 
 
 @jax.jit

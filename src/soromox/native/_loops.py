@@ -1,13 +1,17 @@
 """Independent repetitions: a loop over SIMD lanes in a kernel, array operations under XLA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 from soromox.native._fuse import call_fused
+from soromox.native._trees import alike, take
 
-__all__ = ["map_over", "sum_over"]
+__all__ = ["map_alike", "map_over", "map_stacked", "sum_over"]
 
 
 def map_over(f: Callable, xs: PyTree) -> PyTree:
@@ -18,3 +22,20 @@ def map_over(f: Callable, xs: PyTree) -> PyTree:
 def sum_over(f: Callable, xs: PyTree) -> PyTree:
     """The sum of `f` over the rows of `xs`."""
     return jax.tree.map(lambda terms: terms.sum(axis=0), map_over(f, xs))
+
+
+def map_stacked(f: Callable, trees: Sequence, *xs: PyTree) -> PyTree:
+    """`f(tree, *rows of xs)` for each of some trees that are `alike`; stacked."""
+    arrays = jax.tree.map(lambda *x: jnp.stack(x), *(eqx.filter(x, eqx.is_array) for x in trees))
+    rest = eqx.filter(trees[0], eqx.is_array, inverse=True)
+    of_row = lambda row: f(eqx.combine(row[0], rest), *row[1])
+    # The indices give the loop its length even if the trees have no arrays.
+    return map_over(of_row, (arrays, xs, np.arange(len(trees), dtype=np.int32)))
+
+
+def map_alike(f: Callable, trees: Sequence) -> PyTree:
+    """`f` on each of any trees, stacked. It is traced once for each kind of tree."""
+    groups = alike(trees)
+    results = [map_stacked(f, [trees[index] for index in group]) for group in groups]
+    joined = jax.tree.map(lambda *stacks: jnp.concatenate(stacks), *results)
+    return take(joined, np.argsort(np.concatenate(groups)))

@@ -1,12 +1,15 @@
 """Operations on every leaf of a pytree."""
 
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-__all__ = ["choose", "frozen", "row"]
+__all__ = ["add", "alike", "choose", "frozen", "row", "take"]
 
 Tree = TypeVar("Tree")
 
@@ -26,3 +29,35 @@ def row(table: Tree, index: Int[Array, ""]) -> Tree:
     """Of each leaf. Looked up in a loop, a table costs no code; constant indices unroll it."""
     options = dict(keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, 0, **options), table)
+
+
+def take(table: Tree, indices: Any) -> Tree:
+    """The rows of each leaf at constant indices, of which −1 gives a row of zeros."""
+    indices = np.asarray(indices, np.int32)
+
+    def of_leaf(x: Array) -> Array:
+        if np.array_equal(indices, np.arange(len(x))):
+            return x
+        if (indices < 0).any():
+            x = jnp.concatenate([x, jnp.zeros((1, *x.shape[1:]), x.dtype)])
+        return jnp.asarray(x).at[indices % len(x)].get(wrap_negative_indices=False)
+
+    return jax.tree.map(of_leaf, table)
+
+
+def add(a: Tree, b: Tree) -> Tree:
+    return jax.tree.map(jnp.add, a, b)
+
+
+def alike(trees: Sequence) -> list[list[int]]:
+    """The indices of the trees, in groups that differ only in the values of their arrays."""
+    kinds: list[tuple] = []
+    groups: list[list[int]] = []
+    for index, tree in enumerate(trees):
+        leaves, structure = jax.tree.flatten(tree)
+        kind = structure, [(x.shape, x.dtype) if eqx.is_array(x) else x for x in leaves]
+        if kind not in kinds:
+            kinds.append(kind)
+            groups.append([])
+        groups[kinds.index(kind)].append(index)
+    return groups

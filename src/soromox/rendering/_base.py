@@ -1,13 +1,14 @@
 """What all renderers share."""
 
 import abc
-import importlib
 from typing import Any, Unpack
 
 import numpy as np
 from jaxtyping import ArrayLike, UInt8
 
 from soromox import _checks
+from soromox._extras import require
+from soromox.rendering._assembly import AssemblyBody
 from soromox.rendering._body import Body, Detail
 from soromox.rendering._colors import rgba
 from soromox.rendering._config import Color, RendererColorConfig
@@ -92,7 +93,8 @@ class BaseSoftRobotRenderer(abc.ABC):
         check_keywords(options, accepted)
         own = {"base_offsets": self.base_offsets, "color_config": self.color_config}
         given = {name: value for name, value in options.items() if value is not None}
-        return Stage(Body(self.robot, self._detail()), ts, q, self.grid_spacing, own | given)
+        body: Any = AssemblyBody if self.robot._has_parts else Body
+        return Stage(body(self.robot, self._detail()), ts, q, self.grid_spacing, own | given)
 
 
 def check_keywords(options: Any, accepted: Any) -> None:
@@ -102,15 +104,3 @@ def check_keywords(options: Any, accepted: Any) -> None:
             f"Unexpected keyword `{min(unknown)}`. Beside those of its signature, this call "
             f"takes {', '.join(sorted(accepted.__optional_keys__))}."
         )
-
-
-def require(extra: str, *modules: str) -> None:
-    """Import the modules, or say how to get them."""
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise ImportError(
-                f"This needs `{module}`, which comes with the `{extra}` extra. In a clone of "
-                f'faster-soromox, run: pip install ".[{extra}]"'
-            ) from error

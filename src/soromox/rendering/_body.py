@@ -19,7 +19,7 @@ from soromox.systems._rigid_chain import RigidChain
 
 __all__: list[str] = []
 
-_METAL = np.array([0.55, 0.57, 0.6, 1.0])
+METAL = np.array([0.55, 0.57, 0.6, 1.0])
 _PAYLOAD = np.array([0.85, 0.68, 0.25, 1.0])
 _PAYLOAD_DENSITY = 7800.0  # a payload is as large as a steel ball of its mass
 
@@ -133,7 +133,7 @@ class Body:
         pose = np.asarray(self.robot.base_pose)
         return shapes.in_space(pose[1:] if self.robot.is_planar else pose[4:])
 
-    def plate(self, color: Colors) -> Surface:
+    def plates(self, color: Colors) -> list[Surface]:
         robot, base, axis = self.robot, self._base(), self.axis
         radius = max(1.8 * self.radii[0], 0.04 * self.size)
         if isinstance(robot, PlanarHSA):
@@ -145,7 +145,7 @@ class Body:
         plate = shapes.loft(rings + across, color)
         # Its front is behind the body and all that is in it; its back hides them.
         in_front = (plate.vertices[plate.faces] - base) @ axis > -0.01 * radius
-        return plate._replace(lift=np.where(in_front.all(axis=1), -1.0, 1.0) * 1.5 * self.lift)
+        return [plate._replace(lift=np.where(in_front.all(axis=1), -1.0, 1.0) * 1.5 * self.lift)]
 
     def _rod(self, g: Poses, paint: Paint) -> Iterator[Surface]:
         """The section, swept. Of a pneumatic piece of I-SUPPORT, the chambers are all there is."""
@@ -180,8 +180,8 @@ class Body:
             if isinstance(robot, RigidChain) or (
                 isinstance(robot, GVS) and robot.structure._dofs[i, 0]
             ):
-                yield from shapes.bar(previous, start, 0.4 * radius, _METAL, sides)
-                yield shapes.ball(start, 1.15 * radius, _METAL, sides)._replace(lift=radius / 2)
+                yield from shapes.bar(previous, start, 0.4 * radius, METAL, sides)
+                yield shapes.ball(start, 1.15 * radius, METAL, sides)._replace(lift=radius / 2)
             previous = g[span[-1], :3, 3]
 
     def _markers(self, g: Poses, paint: Paint, encloses: bool) -> Iterator[Surface]:
@@ -211,12 +211,12 @@ class Body:
                 across = radius * shapes.circle(sides) @ g[span, :3][..., [2, 0]].mT
                 yield shapes.loft(rod[:, None] + across, colors, caps=(False, False))
                 below, above = p.proximal_cap_length[i] * first, p.distal_cap_length[i] * last
-                yield from shapes.bar(rod[0] - below, rod[0], radius, _METAL, sides)
-                yield from shapes.bar(rod[-1], rod[-1] + above, radius, _METAL, sides)
+                yield from shapes.bar(rod[0] - below, rod[0], radius, METAL, sides)
+                yield from shapes.bar(rod[-1], rod[-1] + above, radius, METAL, sides)
             center = g[span[-1]].copy()
             center[:3, 3] += (p.distal_cap_length[i] + extents[1] / 2) * last
             yield shapes.box(center, extents, paint.base)
-        yield from shapes.bar(center[:3, 3], end_effector, extents[1] / 8, _METAL, sides)
+        yield from shapes.bar(center[:3, 3], end_effector, extents[1] / 8, METAL, sides)
 
     def _paths(self, strands: Strands, paths: Points, paint: Paint) -> Iterator[Shape]:
         robot, (color, radius) = self.robot, paint.kinds[strands.kind]
@@ -244,7 +244,7 @@ class Body:
         distances = np.linalg.norm(anchors[:, None] - backbone, axis=2)
         for anchor, k, distance in zip(anchors, distances.argmin(1), distances.min(1), strict=True):
             if distance > 1.3 * self.radii[k]:
-                yield from shapes.bar(backbone[k], anchor, 0.15 * self.radii[k], _METAL, 8)
+                yield from shapes.bar(backbone[k], anchor, 0.15 * self.radii[k], METAL, 8)
 
     def _payloads(self, carriers: Poses) -> Iterator[Surface]:
         robot, sides = self.robot, self.detail.ball_sides
@@ -262,7 +262,7 @@ class Body:
             if radius > 0:
                 ball = shapes.ball(g[:3, 3] + arm, radius, _PAYLOAD, sides)
                 yield ball._replace(lift=1.2 * self.lift)
-                yield from shapes.bar(g[:3, 3], g[:3, 3] + arm, radius / 5, _METAL, sides)
+                yield from shapes.bar(g[:3, 3], g[:3, 3] + arm, radius / 5, METAL, sides)
 
 
 def tip_position(robot: SoftRobot, q: Any) -> Float[Array, " world"]:

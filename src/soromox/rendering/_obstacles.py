@@ -30,7 +30,7 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
         return _plane(np.asarray(now.point), np.asarray(now.normal), region, is_planar, behind)
     if not isinstance(now, Sphere | Capsule | Box | Tube):
         return _level_set(obstacle, t, region, is_planar, behind)
-    solid = _solid(jax.device_get(now))
+    solid = solid_shape(jax.device_get(now), _SOLID)
     if is_planar:
         return _slice(solid, not isinstance(now, Tube), behind)
     if isinstance(now, Tube):
@@ -39,15 +39,16 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
     return [solid]
 
 
-def _solid(o: Any) -> Surface:
+def solid_shape(o: Any, color: np.ndarray) -> Surface:
+    """A tube is always clear."""
     if isinstance(o, Sphere):
-        return shapes.ball(o.center, o.radius, _SOLID, _SIDES)
+        return shapes.ball(o.center, o.radius, color, _SIDES)
     if isinstance(o, Capsule):
-        return shapes.capsule(o.start, o.end, o.radius, _SOLID, _SIDES)
+        return shapes.capsule(o.start, o.end, o.radius, color, _SIDES)
     if isinstance(o, Box):
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = o.rotation, o.center
-        return shapes.box(pose, 2 * o.half_extents, _SOLID, cuts=20)
+        return shapes.box(pose, 2 * o.half_extents, color, cuts=20)
     profile = np.linspace([0, o.radius], [np.linalg.norm(o.end - o.start), o.radius], 24)
     return shapes.lathe(o.start, o.end - o.start, profile, _CLEAR, _SIDES)
 

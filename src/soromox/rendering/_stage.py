@@ -94,7 +94,7 @@ class Stage:
         _check_colors(config)
         if "camera_config" in options:
             _check_camera(options["camera_config"])
-        sizes = len(q), len(body.robot.segment_length), body.detail.num_points
+        sizes = len(q), max(len(body.robot.segment_length), 1), body.detail.num_points
         self.style = style = config.actuators
         own = {kind: rgba("kind_colors", color) for kind, color in style.kind_colors.items()}
         radii = {kind: positive("kind_radii", r) for kind, r in style.kind_radii.items()}
@@ -129,9 +129,10 @@ class Stage:
             own = [*self.body.shapes(q[i], paint), *self.surroundings.arrows(t, q[i])]
             parts += [_moved(shape, offset, layers[i]) for shape in own]
         plate_layer = layers.max() if self.toward_viewer @ self.body.axis < 0 else 0.0
-        plate, obstacles = self.body.plate(self.paints[0].base), [*self.surroundings.obstacles(t)]
+        plates, obstacles = self.body.plates(self.paints[0].base), [*self.surroundings.obstacles(t)]
         for offset in np.unique(self.offsets, axis=0):
-            parts += [_moved(plate, offset, plate_layer), *(_moved(x, offset) for x in obstacles)]
+            parts += [_moved(plate, offset, plate_layer) for plate in plates]
+            parts += [_moved(obstacle, offset) for obstacle in obstacles]
         return parts + [_moved(ball, path[k]) for ball, path in self.spheres]
 
     def _layers(self, q: np.ndarray) -> Float[np.ndarray, " N"]:

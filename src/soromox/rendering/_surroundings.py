@@ -119,7 +119,7 @@ def _arc(axis: Point, share: Any) -> Points:
 
 @filtered_jit
 def _point_load(load: PointLoad, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
-    return robot.forward_kinematics(q, load.s), load._wrench(robot, t)
+    return robot.forward_kinematics(q, load.s), load._wrench(robot.is_planar, t)
 
 
 @filtered_jit

@@ -278,9 +278,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         """
         robot, dt = self.robot, positive("dt", dt)
         _check_switches(blocking=blocking)
-        state = (
-            SystemState(0.0, np.zeros(robot.state_size)) if initial_state is None else initial_state
-        )
+        state = robot.rest_state() if initial_state is None else initial_state
         _checks.check_type("initial_state", state, SystemState)
         y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
         q = y[: robot.num_dofs]

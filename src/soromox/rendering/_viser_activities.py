@@ -189,7 +189,7 @@ def slider_ranges(
 
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """Round inputs that, to first order, move a segment's end by 40 % of the length or 1.5 rad."""
-    L, gravity = np.asarray(robot.segment_length).sum() or 1.0, np.linalg.norm(robot.params.gravity)
+    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity)
     # Swinging like a pendulum stands in for the stiffness that gravity gives.
     stiffness = np.asarray(robot.stiffness_matrix()) + (gravity or 1.0) / L * np.asarray(
         robot.inertia_matrix(q)
@@ -204,7 +204,9 @@ def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     strong = 1 / np.where(share > 1e-12, share, 1.0)
     is_winch = np.array(channel_names(robot)[1]) == "m"  # its input is the travel under that effort
     strong = np.where(is_winch, strong * np.sum(A * deflection, axis=0), strong)
-    for actuator, own in robot._channels():
+    is_position = ~A.any(axis=0)  # a drive that is told where to be
+    strong = np.where(is_position, np.where(is_winch, 0.4 * L, 1.5), strong)
+    for _, actuator, own in robot._every_actuator():
         if actuator.metadata.kind != "generic" and actuator.num_channels:
             strong[own] = strong[own].max()  # like channels get like sliders
     return np.array([float(f"{u:.0e}") for u in strong])

@@ -191,7 +191,7 @@ def _transpose(
     surveyed, n = survey(equations, t, y, h), equations.n
     # A multiplier times the residual is a number, so its weights are the inverse of the unknowns'.
     body = accuracy.scale.body
-    per_coordinate = body.mass * body.reach * accuracy.scale.displacement / (GAMMA * h)
+    per_coordinate = body.mass * body.whole_reach * accuracy.scale.displacement / (GAMMA * h)
     weights = jnp.concatenate([per_coordinate, accuracy.scale.state_sizes()])
 
     def back_through_stage(carry: tuple, row: tuple[Stage, Unknowns, Scalar]) -> tuple:
@@ -230,7 +230,7 @@ def _transpose(
     )
     # These weights must not change with h, since sizes are compared across steps.
     force = body.mass * accuracy.scale.displacement / accuracy.scale.duration
-    weights = jnp.concatenate([force * body.reach, weights[n:]])
+    weights = jnp.concatenate([force * body.whole_reach, weights[n:]])
     before = first._replace(
         at=span.y,
         y=back_through_wrap(first.y)[0],

@@ -19,6 +19,7 @@ from soromox.mechanics._rewrap import rewrapped, tumbles
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
+from soromox.native._loops import map_over
 from soromox.native._trees import frozen
 from soromox.simulation._scale import Body, Scale, body_of
 
@@ -49,6 +50,7 @@ class Equations(eqx.Module):
     _body: Closure
     _rewrap: Closure
     _input: Closure
+    _closed: Closure | None  # None without loops
 
     @staticmethod
     def of(system: System, t: Scalar, y: StateVector, u: Input) -> "Equations":
@@ -59,7 +61,7 @@ class Equations(eqx.Module):
             model, u = system(t, u)
             facts.update(n=model.chain.num_dofs, is_smooth=model.is_smooth)
             facts.update(has_ties=any(force.is_tie for force in model.forces))
-            facts.update(tumbles=any(map(tumbles, model.chain.runs)))
+            facts.update(tumbles=any(map(tumbles, model.chain.runs)), has_loops=model.has_loops)
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
@@ -87,6 +89,10 @@ class Equations(eqx.Module):
             q, qd = rewrapped(model.chain, state.q, state.qd, toward[: len(state.q)])
             return jnp.concatenate([q, qd, now.z])
 
+        def closed(y: StateVector) -> StateVector:
+            model, _, now = at(t, y, u)
+            return model.closed(t, y, now.u)
+
         surveyed = Closure(survey, t, y, u, t)
         x = jax.ShapeDtypeStruct((len(y) - facts["n"],), y.dtype)
         linearized = Closure(linearize, t, y, u, t, x, surveyed.shapes().corrections)
@@ -94,7 +100,8 @@ class Equations(eqx.Module):
         closures = surveyed, linearized, solved, Closure(body, y), Closure(rewrap, y, y)
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
         kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
-        return Equations(t, u, *kind, *closures, scheduled)
+        shut = Closure(closed, y) if facts["has_loops"] else None
+        return Equations(t, u, *kind, *closures, scheduled, shut)
 
     def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
         return self._survey(self.start + t, y, self.held, lead)
@@ -128,6 +135,10 @@ class Equations(eqx.Module):
     def rewrap(self, y: StateVector) -> StateVector:
         """The same state, in coordinates that are safe for one more step."""
         return self._rewrap(y, jnp.zeros_like(y))
+
+    def closed(self, ys: Float[Array, "rows state"]) -> Float[Array, "rows state"]:
+        """These states without the drift of their loops."""
+        return ys if self._closed is None else map_over(self._closed, ys)
 
     def align(self, y: StateVector, like: StateVector) -> StateVector:
         """The same state, in the coordinates of a nearby one, which other steps have led to."""

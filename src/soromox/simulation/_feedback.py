@@ -55,7 +55,7 @@ class Feedback(StateForce):
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         u, rate = self.law(sweep.state, now)
         parts = [force.linearize(sweep, now._replace(u=u), lead) for force in self.driven]
-        loading = total([self._own(now, rate), *(part.loading for part in parts)])
+        loading = total([self._own(now, u, rate), *(part.loading for part in parts)])
         return Linearized(loading, tuple(slope for part in parts for slope in part.slopes))
 
     def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
@@ -77,7 +77,7 @@ class Feedback(StateForce):
 
     def _under(self, state: State, now: Instant, u: Array, rate: States) -> Loading:
         driven = [force.of_state(state, now._replace(u=u)) for force in self.driven]
-        return total([self._own(now, rate), *driven])
+        return total([self._own(now, u, rate), *driven])
 
-    def _own(self, now: Instant, rate: States) -> Loading:
-        return Loading(rate=placed(rate, self.first_state, len(now.z)))
+    def _own(self, now: Instant, u: Array, rate: States) -> Loading:
+        return Loading(rate=placed(rate, self.first_state, len(now.z)), feedback=u - now.u)

@@ -78,6 +78,10 @@ def linearize_steps(
 
     first = start, jnp.asarray(seeds[:, : len(y)])
     march, columns = jax.lax.while_loop(lambda carry: leg.is_ahead_of(carry[0]), attempt, first)
+    if system(t, u)[0].has_loops:
+        columns = map_over(
+            jax.linearize(lambda y: equations.closed(y[None])[0], march.y)[1], columns
+        )
     matrix = jnp.where(march.elapsed < leg.goal, np.nan, columns.T)
     return matrix[:, : len(y)], matrix[:, len(y) :]
 

@@ -92,7 +92,8 @@ def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> 
     def fail(_: Array) -> None:
         raise RuntimeError(
             "The derivative of a rollout failed: the rollout itself did, or the linear equations "
-            "of a step did not converge, or a function in it has no finite slope. "
+            "of a step did not converge, or a function in it has no finite slope, "
+            "as self-contact has not inside a coil that is as narrow as the body. "
             "Lower `solver_dt` or leave it out, or raise `max_steps`."
             + _SINGLE_PRECISION * (nothing.dtype == np.float32)
             + " With `throw=False` the derivative is NaN instead."

@@ -34,7 +34,10 @@ def rounding(x: Array) -> float:
 class Body(NamedTuple):
     """The sizes by which errors are measured."""
 
-    reach: Coordinates  # how far the body moves, RMS, per unit of each coordinate [m]
+    # How far the body moves, RMS, per unit of each coordinate [m]. In an assembly the body is the
+    # coordinate's own part and what that carries, so that a light finger counts beside a heavy arm.
+    reach: Coordinates
+    whole_reach: Coordinates  # the same for the whole robot
     # The time [s] for which an error in each rate lasts before the springs or dampers stop it.
     memory: Coordinates
     decay_rate: Scalar  # [1/s] at which the dampers take the slowest vibration's energy away
@@ -45,8 +48,8 @@ class Body(NamedTuple):
 
 def body_of(chain: Chain, q: Coordinates) -> Body:
     if not chain.runs:
-        return Body(q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
-    sizes = jnp.stack([jnp.sum(chain.segment_length), chain.total_mass()])
+        return Body(q, q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
+    sizes = jnp.stack([chain.extent, chain.total_mass()])
     length, mass = jnp.where(sizes > 0, sizes, 1.0)
     inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
     stiffness, damping = diagonals(chain)
@@ -54,8 +57,11 @@ def body_of(chain: Chain, q: Coordinates) -> Body:
     memory = jnp.where(resistance > 0, inertia / resistance, _LONGEST_MEMORY)
     vibrates = (stiffness > 0) & (inertia > 0)
     least = lambda ratios: jnp.min(jnp.append(jnp.where(vibrates, jnp.abs(ratios), np.inf), np.inf))
-    reach = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
-    return Body(reach, memory, least(damping / inertia), least(damping / stiffness), length, mass)
+    reach = whole_reach = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
+    if chain.carried_mass is not None:
+        reach *= jnp.sqrt(mass / jnp.where(chain.carried_mass > 0, chain.carried_mass, mass))
+    dampers = least(damping / inertia), least(damping / stiffness)
+    return Body(reach, whole_reach, memory, *dampers, length, mass)
 
 
 class Scale(NamedTuple):

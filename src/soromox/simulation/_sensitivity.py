@@ -71,7 +71,8 @@ class Accuracy(NamedTuple):
         A vibration that the step only just resolves lasts for about h / retardation steps.
         """
         tolerance = self.control.tolerance_at(self.equations, self.scale)
-        factor = _ERROR_FACTORS[1] * _FREE_STEPS * self.scale.body.retardation / h
+        retardation = jnp.nan_to_num(self.scale.body.retardation, posinf=0.0)  # without springs
+        factor = _ERROR_FACTORS[1] * _FREE_STEPS * retardation / h
         return jnp.clip(factor, *_ERROR_FACTORS) * tolerance + 20 * rounding(tolerance)
 
     @property

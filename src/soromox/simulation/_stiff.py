@@ -58,7 +58,7 @@ class StiffStepper(eqx.Module):
         """The states at `ts`, which are NaN from a failure on. No step passes `end`."""
         arguments = self.control, equations, march, ts, end
         (y, stages, rows), march = call_with_derivatives(rollout, _RULES, arguments, check)
-        return march._replace(y=y, stages=stages), rows
+        return march._replace(y=y, stages=stages), equations.closed(rows)
 
 
 def rollout(*arguments: Any) -> tuple:

@@ -68,7 +68,7 @@ class Wiring(eqx.Module):
             others = [force for force in model.forces if not isinstance(force, StateForce)]
             first_state = len(self.initial.y) - 2 * model.chain.num_dofs
             feedback = Feedback(lambda state, now: self._control(state, now), first_state, driven)
-            model = Model(model.chain, (*others, feedback))
+            model = Model(model.chain, (*others, feedback), model.constraints)
         return model, self._scheduled(t, held)
 
     def _scheduled(self, t: Scalar, u: Input) -> Input:

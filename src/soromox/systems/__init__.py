@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from soromox import _compat
 from soromox._lazy import on_first_use
+from soromox.mechanics._site import Site
 from soromox.simulation import EnvironmentState, SystemState
 from soromox.systems._discrete import DiscreteModel
 from soromox.systems._dynamical_system import DynamicalSystem
@@ -51,6 +52,14 @@ if TYPE_CHECKING:
         McKibbenActuatedUMArm,
         McKibbenActuatedUMArmParams,
     )
+    from soromox.systems.assembly import (
+        Assembly,
+        AssemblyParams,
+        LoopJoint,
+        Mimic,
+        Part,
+        RigidBody,
+    )
     from soromox.systems.hsa import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
 
 __all__ = [
@@ -59,6 +68,8 @@ __all__ = [
     "PCS",
     "ArticulatedSoftRobot",
     "ArticulatedSoftRobotParams",
+    "Assembly",
+    "AssemblyParams",
     "BaseArticulatedSoftRobotParams",
     "BaseContinuumSoftRobotParams",
     "BaseSoftRobotParams",
@@ -80,10 +91,13 @@ __all__ = [
     "ISupportStructure",
     "JointSpec",
     "LinkSpec",
+    "LoopJoint",
     "McKibbenActuatedUMArm",
     "McKibbenActuatedUMArmParams",
+    "Mimic",
     "PCSParams",
     "PCSStructure",
+    "Part",
     "Pendulum",
     "PendulumParams",
     "PlanarHSA",
@@ -93,10 +107,12 @@ __all__ = [
     "PlanarPCSParams",
     "PlanarPCSStructure",
     "PointMass",
+    "RigidBody",
+    "Site",
     "SoftRobot",
     "StrainBasisSpec",
     "SystemState",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa")
+__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa", "assembly")
 _compat.extend(__name__)

@@ -54,8 +54,13 @@ def set_by_name(robot: Robot, values: Mapping[str, ArrayLike]) -> Robot:
                 "got both kinds."
             )
         of_body[base_pose] = as_float("base_pose", setup._replace(**mounting).base_pose())  # type: ignore[arg-type]
+    of_robot |= {(GetAttrKey("params"), *keys): array for keys, array in of_body.items()}
+    return _updated_robot(robot, of_robot)
+
+
+def _updated_robot(robot: Robot, of_robot: Changes) -> Robot:
     # A family may derive its actuators from its body, so the body goes first.
-    if of_body:
+    if of_body := _below(of_robot, "params"):
         robot = robot.with_params(_updated(robot.params, of_body))
     for field in ("actuators", "passive_elements", "masses"):
         if of_field := _below(of_robot, field):
@@ -63,8 +68,10 @@ def set_by_name(robot: Robot, values: Mapping[str, ArrayLike]) -> Robot:
             for index in {keys[0].idx for keys in of_field}:
                 _check_on(robot, getattr(robot, field)[index])
             of_robot = {keys: x for keys, x in of_robot.items() if keys[0].name != field}
-    # What is left are the fields that a user's subclass has added.
-    return _updated(robot, {keys: x for keys, x in of_robot.items() if keys[0].name != "params"})
+    # What is left are an assembly's parts, and the fields that a user's subclass has added.
+    others = {keys: x for keys, x in of_robot.items() if keys[0].name != "params"}
+    robot = _with_children_updated(robot, others) if others else robot
+    return robot.with_parts() if others and robot._has_parts else robot  # type: ignore[attr-defined]
 
 
 def _written(array: Any, location: Location, name: str, value: ArrayLike) -> Array:
@@ -99,6 +106,12 @@ def _updated(node: Any, changes: Changes) -> Any:
         return node
     if () in changes:
         return changes[()]
+    if getattr(node, "_has_chain", False):
+        return _updated_robot(node, changes)
+    return _with_children_updated(node, changes)
+
+
+def _with_children_updated(node: Any, changes: Changes) -> Any:
     children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
     new = {}
     for (key,), child in children:
@@ -113,12 +126,15 @@ def _updated(node: Any, changes: Changes) -> Any:
         return PointMass(**{key.name: child for (key,), child in children} | fields)
     if isinstance(node, Actuator | PassiveElement) and "params" in fields:
         return copy_with(node.with_params(fields.pop("params")), **fields)
-    return jax.tree.unflatten(structure, [new.get(key, child) for (key,), child in children])
+    node = jax.tree.unflatten(structure, [new.get(key, child) for (key,), child in children])
+    if hasattr(node, "_check_values"):
+        node._check_values()
+    return node
 
 
 def _check_on(robot: "SoftRobot", part: Actuator | PassiveElement | PointMass) -> None:
     if isinstance(part, PointMass):
-        part._check_for(robot.is_planar, robot.segment_length)
+        robot._check_payload(part)
         return
     part.validate_for_robot(robot)
     if isinstance(part, Actuator):

@@ -13,6 +13,7 @@ from jax.core import Tracer
 
 from soromox._checks import as_argument, check_finite, check_shape
 from soromox._params import assemble
+from soromox.mechanics._site import Site, as_sites
 from soromox.native._fuse import fuse
 
 __all__ = ["bind_methods", "checked", "numerical"]
@@ -64,6 +65,8 @@ def checked(robot: Any, name: str, value: Any) -> Any:
         size, meaning = _VECTORS[name]
         shape: tuple = (getattr(robot, size),)
     elif name in _ARC_LENGTHS:
+        if type(value) is not float and (places := as_sites(name, value)) is not None:
+            return _checked_places(robot, name, value, places)
         shape, meaning = _ARC_LENGTHS[name]
     elif name in _OTHERS:
         check_finite(name, array := as_argument(name, value))
@@ -78,6 +81,16 @@ def checked(robot: Any, name: str, value: Any) -> Any:
     if not (isinstance(array, Tracer) or math.isfinite(sum(np.asarray(array).ravel().tolist()))):
         check_finite(name, array)
     return array
+
+
+def _checked_places(robot: Any, name: str, value: Any, places: tuple) -> Any:
+    is_one = isinstance(value, Site)
+    if is_one != (name == "s"):
+        wanted = "a sequence of places" if is_one else "one place (for several, use `_batched`)"
+        raise TypeError(f"`{name}` must be {wanted}; got {type(value).__name__}.")
+    for place in places:
+        robot._check_place(name, place, within=False)
+    return value if is_one else places
 
 
 def numerical(method: Method) -> Method:

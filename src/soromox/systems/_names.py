@@ -87,7 +87,7 @@ def locate(setup: Setup, name: str) -> Location:
             raise ValueError(f"{path!r} is not set in this robot, so {name!r} selects nothing.")
         return Location(path, keys, None, (), np.zeros(0, int))
     shape = np.shape(array)
-    if full_name(keys) == "reference_strain" and len(shape) == 1 and len(index) == 2:
+    if full_name(keys).endswith("reference_strain") and len(shape) == 1 and len(index) == 2:
         # A rod may store the strains of all its segments in one row.
         strains = 3 if setup.robot.is_planar else 6
         shape = (shape[0] // strains, strains)
@@ -104,8 +104,8 @@ def full_name(keys: Keys) -> str:
 
 
 def _steps(path: str) -> list[str]:
-    steps = [re.sub(r"^_law$", "effort_model", step) for step in path.split(".")]
-    return [step for step in steps if step not in ("", "robot", "params")]
+    steps = [re.sub(r"^_law$", "effort_model", step) for step in re.split(r"[./]", path)]
+    return [step for step in steps if step not in ("", "robot", "params", "parts", "model")]
 
 
 def _split(name: str) -> tuple[str, tuple[int | slice, ...]]:

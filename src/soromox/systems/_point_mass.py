@@ -1,7 +1,7 @@
 """Payloads."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.mechanics._chain import Masses
+from soromox.mechanics._chain import Chain, Masses
+from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Inertia
 
 __all__ = ["PointMass"]
@@ -18,7 +19,7 @@ __all__ = ["PointMass"]
 
 @final
 class PointMass(eqx.Module):
-    """A rigid body of `mass` [kg], fixed to the backbone at arc length `s` [m].
+    """A rigid body of `mass` [kg], fixed to the backbone at arc length `s` [m], or to a `Site`.
 
     `offset` [m] is its centre and `inertia` [kg·m²] its rotational inertia about that centre, both
     in the section's frame: (3,) and (3, 3), or on a planar robot (2,) and a scalar.
@@ -27,37 +28,31 @@ class PointMass(eqx.Module):
     every body has, or one value per place along a leading axis.
     """
 
-    s: Float[Array, "*place"]
+    s: Any  # arc lengths, or one site
     mass: Float[Array, "*place"]
     offset: Float[Array, "*place axes"] | None
     inertia: Float[Array, "..."] | None
 
     def __init__(
         self,
-        s: ArrayLike | Sequence[ArrayLike],
+        s: ArrayLike | Sequence[ArrayLike] | Site,
         mass: ArrayLike | Sequence[ArrayLike],
         offset: ArrayLike | None = None,
         inertia: ArrayLike | None = None,
     ) -> None:
-        self.s = _checks.as_float("s", s)
-        if self.s.ndim > 1 or self.s.size == 0:
-            raise ValueError(
-                "`s` must have shape () for one body, or (places,) for a row of at least one; "
-                f"got {self.s.shape}."
-            )
+        self.s = s if isinstance(s, Site) else _as_arc_lengths(s)
         self.mass = _checks.as_float("mass", mass)
         self.offset = None if offset is None else _checks.as_float("offset", offset)
         self.inertia = None if inertia is None else _checks.as_float("inertia", inertia)
         self._check_shape("mass", (), "for one body")
-        _checks.check_nonnegative("s", self.s)
         _checks.check_nonnegative("mass", self.mass)
 
-    def _check_for(self, is_planar: bool, segment_length: ArrayLike) -> None:
+    @property
+    def _places_shape(self) -> tuple[int, ...]:
+        return () if isinstance(self.s, Site) else self.s.shape
+
+    def _check_for(self, is_planar: bool) -> None:
         kind = "on a planar robot" if is_planar else "on a spatial robot"
-        if not _checks.is_traced(self.s, segment_length):
-            length = np.sum(np.asarray(segment_length))
-            within = np.asarray(self.s) <= length * (1 + 1e-6)
-            _checks.check_entries("s", self.s, within, f"at most the robot's length, {length:g} m")
         if self.offset is not None:
             self._check_shape("offset", (2 if is_planar else 3,), kind)
             _checks.check_finite("offset", self.offset)
@@ -69,11 +64,22 @@ class PointMass(eqx.Module):
                 _checks.check_symmetric("inertia", self.inertia, semidefinite=True)
 
     def _check_shape(self, name: str, of_one_body: tuple[int, ...], meaning: str) -> None:
-        value, per_place = getattr(self, name), (*self.s.shape, *of_one_body)
+        value, per_place = getattr(self, name), (*self._places_shape, *of_one_body)
         if value.shape != per_place:
-            if self.s.ndim:
+            if self._places_shape:
                 meaning += f", or {per_place} with one per place in `s`"
             _checks.check_shape(name, value, of_one_body, meaning)
+
+
+def _as_arc_lengths(value: Any) -> Float[Array, "*place"]:
+    s = _checks.as_float("s", value)
+    if s.ndim > 1 or s.size == 0:
+        raise ValueError(
+            "`s` must have shape () for one body, or (places,) for a row of at least one; "
+            f"got {s.shape}."
+        )
+    _checks.check_nonnegative("s", s)
+    return s
 
 
 class _Bodies(NamedTuple):
@@ -100,6 +106,8 @@ def _bodies_of(payload: PointMass) -> _Bodies:
     )
 
 
-def stack_masses(masses: Sequence[PointMass]) -> Masses:
+def stack_masses(chain: Chain, masses: Sequence[PointMass]) -> Masses:
     bodies = jax.tree.map(lambda *rows: jnp.concatenate(rows), *map(_bodies_of, masses))
-    return Masses(bodies.s, jax.vmap(Inertia.of_body)(bodies.mass, bodies.offset, bodies.inertia))
+    inertias = jax.vmap(Inertia.of_body)(bodies.mass, bodies.offset, bodies.inertia)
+    segment, X = jax.vmap(chain.place)(bodies.s)
+    return Masses(segment, X, inertias, frozenset(range(len(chain.segment_length))))

@@ -1,8 +1,8 @@
 """What every robot offers. A family adds its parameters and describes its chain."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,24 @@ from soromox._params import copy_with
 from soromox.actuation._forces import PassiveForce
 from soromox.environment._loads import as_force
 from soromox.mechanics import _dynamics, _springs
+from soromox.mechanics._backbone import Located
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
 from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._loops import map_over
+from soromox.simulation import SystemState
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._methods import numerical
 from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot_components import ActuatedRobot, Channels
 from soromox.systems._robot_text import robot_text
+
+if TYPE_CHECKING:
+    from soromox.systems.assembly import Assembly
 
 __all__ = ["SoftRobot"]
 
@@ -63,8 +68,18 @@ class SoftRobot(ActuatedRobot):
         """The same robot, carrying these payloads as well."""
         for mass in masses:
             check_type("masses", mass, PointMass)
-            mass._check_for(self.is_planar, self.segment_length)
+            self._check_payload(mass)
         return copy_with(self, masses=self.masses + masses)
+
+    def floating(self) -> "Assembly":
+        """The assembly of this robot, named `"body"`, on a free joint at its `base_pose`."""
+        from soromox.systems import Assembly, JointSpec, Part
+
+        return Assembly([Part("body", self, joint=JointSpec.free())], gravity=self.params.gravity)
+
+    def rest_state(self) -> SystemState:
+        """At t = 0, with q = 0 and without velocity."""
+        return SystemState(0.0, as_float("y", np.zeros(self.state_size)))
 
     @property
     def state_size(self) -> int:
@@ -141,7 +156,19 @@ class SoftRobot(ActuatedRobot):
     @numerical
     def gravitational_energy(self, q: Coordinates) -> Scalar:
         """Zero at the world's origin."""
-        return _dynamics.gravitational_energy(self._swept(q))
+        return -self._chain().gravity @ _dynamics.whole_inertia(self._swept(q)).moment
+
+    @numerical
+    def center_of_mass(self, q: Coordinates) -> Float[Array, " world"]:
+        """In the world [m], payloads included."""
+        mass, moment, _ = _dynamics.whole_inertia(self._swept(q))
+        return moment[: 2 if self.is_planar else 3] / mass
+
+    @numerical
+    def momentum(self, q: Coordinates, qd: Coordinates) -> Float[Array, " d"]:
+        """Angular about the world's origin [kg·m²/s], and then linear [kg·m/s], in world axes."""
+        momentum = _dynamics.momentum(self._swept(q), qd)
+        return momentum[PLANAR] if self.is_planar else momentum
 
     @numerical
     def elastic_energy(self, q: Coordinates) -> Scalar:
@@ -179,9 +206,20 @@ class SoftRobot(ActuatedRobot):
         return self._model((), outside, 0).vector_field(jnp.zeros(()), jnp.asarray(y), u)
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        passive = (PassiveForce(self, element) for element in self.passive_elements)
-        own = Springs(), *self._drives(), *passive
-        return Model(self._chain(), (*own, *(as_force(load, self) for load in loads), *outside))
+        applied = *self._own_forces(), *(as_force(load, self) for load in loads), *outside
+        return Model(self._chain(), (Springs(), *applied))
+
+    def _start(self) -> Coordinates:
+        """Where a search for an equilibrium starts."""
+        return np.zeros(self.num_dofs, jnp.result_type(float))  # type: ignore[return-value]
+
+    def _with_bodies_of(self, other: Any) -> Self:
+        """With the params of a like robot and of its parts, checked, and what follows from them."""
+        return self.with_params(other.params)
+
+    def _own_forces(self) -> tuple[StateForce, ...]:
+        """Those of its actuators and passive elements."""
+        return *self._drives(), *(PassiveForce(self, element) for element in self.passive_elements)
 
     def _drives(self) -> tuple[StateForce, ...]:
         """The forces that take the input and own the auxiliary states."""
@@ -189,6 +227,9 @@ class SoftRobot(ActuatedRobot):
         if overridden and not self._num_auxiliary:
             return (OwnActuation(self),)
         return self._actuator_forces()
+
+    def _locate(self, q: Coordinates, places: Sequence) -> Located:
+        return Located.of(self._swept(q), self._places(places))
 
     def _swept(self, q: Coordinates) -> Sweep:
         return sweep(self._chain(), State.at_rest(q))

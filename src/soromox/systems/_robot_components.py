@@ -38,7 +38,6 @@ class ActuatedRobot(KinematicRobot):
     actuators: tuple[Actuator, ...]
     passive_elements: tuple[PassiveElement, ...]
 
-    _supports_threadlike: ClassVar[bool] = False
     _supports_mckibben: ClassVar[bool] = False
     supports_articulated_tendon_routing: ClassVar[bool] = False
 
@@ -191,6 +190,10 @@ class ActuatedRobot(KinematicRobot):
     def _channels(self) -> Iterator[tuple[Actuator, slice]]:
         """Each actuator with its slice of `u`."""
         return zip(self.actuators, _slices(a.num_channels for a in self.actuators), strict=True)
+
+    def _every_actuator(self) -> Iterator[tuple[str, Actuator, slice]]:
+        """Those of any parts as well, each with the expression that gives it and its slice of u."""
+        return ((f"robot.actuators[{i}]", *both) for i, both in enumerate(self._channels()))
 
     def _states(self, z: Auxiliary) -> list[Auxiliary]:
         """Each actuator's part of z."""

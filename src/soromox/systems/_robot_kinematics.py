@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -11,10 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
+from soromox.environment._loads import check_on_backbone
 from soromox.geometry import poses
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._kinematics import Frame, element_frames, frame_at, frame_in
+from soromox.mechanics._places import Places
 from soromox.mechanics._rod import along_rod, along_segments
+from soromox.mechanics._shapes import Joint
+from soromox.mechanics._site import Site, at_each
+from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
@@ -26,7 +31,8 @@ __all__ = ["CrossSectionGeometry", "KinematicRobot"]
 
 Jacobian = Float[Array, "d dof"]
 Jacobians = Float[Array, "points d dof"]
-Points = Float[ArrayLike, " points"]
+Place = ArrayLike | Site
+Points = Any  # arc lengths, or a sequence of places
 
 
 class CrossSectionGeometry(enum.IntEnum):
@@ -42,13 +48,16 @@ class KinematicRobot(DynamicalSystem):
 
     A pose is a 4×4 matrix in the world, or [θ, x, y] for a planar robot. The body Jacobian gives
     the twist g⁻¹ġ. The inertial one gives the angular velocity and the velocity of the point
-    itself, in world axes. `s` is the distance along the undeformed backbone.
+    itself, in world axes. `s` is the distance along the undeformed backbone, or on an assembly a
+    `Site`.
     """
 
     params: Any
     masses: tuple[PointMass, ...]
 
     _has_chain: ClassVar[bool] = True
+    _has_parts: ClassVar[bool] = False
+    _supports_threadlike: ClassVar[bool] = False
 
     @abc.abstractmethod
     def _describe(self) -> Chain:
@@ -83,14 +92,14 @@ class KinematicRobot(DynamicalSystem):
         return convert(self.base_pose)
 
     @numerical
-    def forward_kinematics(self, q: Coordinates, s: ArrayLike) -> Array:
+    def forward_kinematics(self, q: Coordinates, s: Place) -> Array:
         """The pose of the backbone at `s`."""
         return self._frame(q, s).public_pose()
 
     @numerical
     def forward_kinematics_batched(self, q: Coordinates, s_ps: Points) -> Array:
         """The pose at each of the arc lengths `s_ps`."""
-        return map_over(lambda s: self.forward_kinematics(q, s), s_ps)
+        return at_each(lambda s: self.forward_kinematics(q, s), s_ps)
 
     @numerical
     def forward_kinematics_tips(self, q: Coordinates) -> Array:
@@ -103,25 +112,25 @@ class KinematicRobot(DynamicalSystem):
         return self._at_tips(q, Frame.inertial_jacobian)
 
     @numerical
-    def jacobian_inertialframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+    def jacobian_inertialframe(self, q: Coordinates, s: Place) -> Jacobian:
         """From q̇ to the angular velocity and the velocity of the point at `s`, in world axes."""
         return self._frame(q, s).inertial_jacobian()
 
     @numerical
-    def jacobian_bodyframe(self, q: Coordinates, s: ArrayLike) -> Jacobian:
+    def jacobian_bodyframe(self, q: Coordinates, s: Place) -> Jacobian:
         """From q̇ to the twist g⁻¹ġ of the section at `s`."""
         return self._frame(q, s).body_jacobian()
 
     @numerical
     def jacobian_and_time_derivative_inertialframe(
-        self, q: Coordinates, qd: Coordinates, s: ArrayLike
+        self, q: Coordinates, qd: Coordinates, s: Place
     ) -> tuple[Jacobian, Jacobian]:
         """(J, J̇) of the inertial Jacobian."""
         return jax.jvp(lambda q: self._frame(q, s).inertial_jacobian(), (q,), (qd,))
 
     @numerical
     def jacobian_and_time_derivative_bodyframe(
-        self, q: Coordinates, qd: Coordinates, s: ArrayLike
+        self, q: Coordinates, qd: Coordinates, s: Place
     ) -> tuple[Jacobian, Jacobian]:
         """(J, J̇) of the body Jacobian."""
         return jax.jvp(lambda q: self._frame(q, s).body_jacobian(), (q,), (qd,))
@@ -129,26 +138,26 @@ class KinematicRobot(DynamicalSystem):
     @numerical
     def jacobian_inertialframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
         """The inertial Jacobian at each of `s_ps`."""
-        return map_over(lambda s: self.jacobian_inertialframe(q, s), s_ps)
+        return at_each(lambda s: self.jacobian_inertialframe(q, s), s_ps)
 
     @numerical
     def jacobian_bodyframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
         """The body Jacobian at each of `s_ps`."""
-        return map_over(lambda s: self.jacobian_bodyframe(q, s), s_ps)
+        return at_each(lambda s: self.jacobian_bodyframe(q, s), s_ps)
 
     @numerical
     def jacobian_and_time_derivative_inertialframe_batched(
         self, q: Coordinates, qd: Coordinates, s_ps: Points
     ) -> tuple[Jacobians, Jacobians]:
         """The inertial (J, J̇) at each of `s_ps`."""
-        return map_over(lambda s: self.jacobian_and_time_derivative_inertialframe(q, qd, s), s_ps)
+        return at_each(lambda s: self.jacobian_and_time_derivative_inertialframe(q, qd, s), s_ps)
 
     @numerical
     def jacobian_and_time_derivative_bodyframe_batched(
         self, q: Coordinates, qd: Coordinates, s_ps: Points
     ) -> tuple[Jacobians, Jacobians]:
         """The body (J, J̇) at each of `s_ps`."""
-        return map_over(lambda s: self.jacobian_and_time_derivative_bodyframe(q, qd, s), s_ps)
+        return at_each(lambda s: self.jacobian_and_time_derivative_bodyframe(q, qd, s), s_ps)
 
     jacobian = jacobian_inertialframe
     jacobian_batched = jacobian_inertialframe_batched
@@ -160,10 +169,62 @@ class KinematicRobot(DynamicalSystem):
     def _chain(self) -> Chain:
         chain = self._describe()
         return (
-            dataclasses.replace(chain, masses=stack_masses(self.masses)) if self.masses else chain
+            dataclasses.replace(chain, masses=stack_masses(chain, self.masses))
+            if self.masses
+            else chain
         )
 
-    def _frame(self, q: Coordinates, s: ArrayLike) -> Frame:
+    @property
+    def _size(self) -> Scalar:
+        """The length [m] by which its motions are judged."""
+        return self.length
+
+    def _check_place(self, name: str, place: Any, within: bool = True) -> None:
+        """Refuse a site that it does not have; and an arc length past its end, if `within`."""
+        if isinstance(place, Site):
+            raise TypeError(
+                f"`{name}` must be an arc length: only an Assembly has parts for a Site to name, "
+                f"and this is a {type(self).__name__}."
+            )
+        if within:
+            check_on_backbone(name, place, self.segment_length)
+
+    def _check_contact(self, self_contact: bool) -> None:
+        """Refuse contact that it cannot model."""
+
+    def _check_payload(self, payload: PointMass) -> None:
+        self._check_place("s", payload.s)
+        payload._check_for(self.is_planar)
+
+    def _places(self, places: Sequence) -> Places:
+        (s,), chain = places, self._chain()
+        return chain.section(*chain.place(s))
+
+    def _skin(self) -> Skin:
+        """The radii are those of circles round the sections, read clear of the segments' borders."""
+
+        def radius(s: Scalar) -> Scalar:
+            shape, sizes = self.cross_section_geometry(jnp.zeros(self.num_dofs), s)
+            is_box = shape == CrossSectionGeometry.RECTANGULAR
+            return jnp.where(
+                is_box, jnp.sqrt(jnp.where(is_box, sizes @ sizes, 1.0)) / 2, sizes.max()
+            )
+
+        chain = self._chain()
+        lengths, joint = chain.segment_length, chain.runs[0].shape
+        starts = jnp.cumsum(lengths) - lengths
+        inside = starts[:, None] + lengths[:, None] * np.array([0.1, 0.9])
+        near, far = map_over(radius, inside.ravel()).reshape(-1, 2).T
+        radii = jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
+        # A mounted base may stand on an obstacle, into which its ball would reach.
+        slides = isinstance(joint, Joint) and jnp.any(joint.screws[0, 3:] != 0)
+        hidden = jnp.full_like(lengths, jnp.where(slides, 0.0, radii[0, 0]))
+        # Only where a path could run from one segment into the next is the backbone unbroken.
+        breaks = np.append(True, np.full(len(lengths), not self._supports_threadlike))
+        breaks[[-1, *(run.segments[0] for run in chain.runs if not run.spans_segment)]] = True
+        return Skin(radii, starts, hidden, np.column_stack([breaks[:-1], breaks[1:]]))
+
+    def _frame(self, q: Coordinates, s: Place) -> Frame:
         return frame_at(self._chain(), q, jnp.asarray(s))
 
     def _at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:

@@ -15,7 +15,7 @@ from soromox.systems._point_mass import PointMass
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
 
-__all__ = ["robot_text"]
+__all__ = ["component_rows", "robot_text"]
 
 # Units by how a field's name ends. The first ending that fits counts.
 _UNITS = {
@@ -36,11 +36,13 @@ _UNITS = {
 
 def robot_text(robot: "SoftRobot") -> str:
     sizes = f"{counted(robot.num_dofs, 'coordinate')}, {counted(robot.num_actuators, 'input')}"
-    rows = list(_body_rows(robot))
+    return table(f"{type(robot).__name__}: {sizes}", [*_body_rows(robot), *component_rows(robot)])
+
+
+def component_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
     for field in ("actuators", "passive_elements"):
-        rows += [(f"{field}[{i}]", _component(x)) for i, x in enumerate(getattr(robot, field))]
-    rows += [(f"masses[{i}]", _payload(mass)) for i, mass in enumerate(robot.masses)]
-    return table(f"{type(robot).__name__}: {sizes}", rows)
+        yield from ((f"{field}[{i}]", _component(x)) for i, x in enumerate(getattr(robot, field)))
+    yield from ((f"masses[{i}]", _payload(mass)) for i, mass in enumerate(robot.masses))
 
 
 def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
@@ -66,4 +68,7 @@ def _component(component: Actuator | PassiveElement) -> str:
 
 
 def _payload(payload: PointMass) -> str:
-    return f"{show(payload.mass, 'kg')} at s = {show(payload.s, 'm')}"
+    place = (
+        f"on {payload.s.part}" if hasattr(payload.s, "part") else f"at s = {show(payload.s, 'm')}"
+    )
+    return f"{show(payload.mass, 'kg')} {place}"

@@ -14,6 +14,7 @@ import numpy as np
 
 from soromox._checks import as_float, as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
+from soromox._compat._systems._floating import set_afloat
 from soromox._compat._systems._links import DIMENSIONS, Link
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox._params import assemble, copy_with
@@ -109,7 +110,10 @@ def robot_factory(ours: Callable) -> Callable:
     def factory(cls: type[GVS], segments: Sequence[GVSSegment], **keywords: Any) -> GVS:
         segments = as_segments("segments", segments)
         if cls is GVS or _long_links(segments):  # A user's subclass may have keywords of its own.
-            keywords = constructor_keywords(**keywords)
+            keywords, floats = constructor_keywords(**keywords)
+            if floats:
+                base_pose = keywords.pop("base_pose", None)
+                return set_afloat(factory(cls, segments, **keywords), base_pose)  # type: ignore[return-value]
         if not _has_matrices(segments):
             return ours(cls, segments, **keywords)
         from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.

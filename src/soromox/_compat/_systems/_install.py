@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from soromox._compat._systems import _gvs, _members, _pcs
+from soromox._compat._systems import _floating, _gvs, _members, _pcs
 from soromox.systems import (
     GVS,
     PCS,
@@ -29,6 +29,8 @@ def install() -> None:
         SoftRobot,
         forward_kinematics_and_jacobian_inertialframe_abscissa_batched=_members.poses_and_jacobians,
     )
+
+    _set(SoftRobot, **_floating.MEMBERS)
 
     for robot, params in ((PCS, PCSParams), (PlanarPCS, PlanarPCSParams)):
         _set(robot, from_links=classmethod(_pcs.from_links))

@@ -27,16 +27,11 @@ def scalar_first(base_pose: ArrayLike | None) -> Float[Array, "7"] | None:
 
 def constructor_keywords(
     *, floating_base: bool = False, backend: str = "auto", **others: Any
-) -> dict[str, Any]:
-    """The keywords that are left for our own constructor, once those of 0.5 have been checked."""
-    if _checks.as_switch("floating_base", floating_base):
-        raise NotImplementedError(
-            "`floating_base=True` is not supported: the base of a robot is fixed. For a body that "
-            "moves freely, build a `GVS` whose first joint is `JointSpec.free()`."
-        )
+) -> tuple[dict[str, Any], bool]:
+    """The keywords that are left for our own constructor, and whether the base is to float."""
     if backend not in ("auto", "jax"):
         raise ValueError(
             f'`backend` must be "auto" or "jax", which are the same here; got {backend!r}. '
             "Leave it out."
         )
-    return others
+    return others, _checks.as_switch("floating_base", floating_base)

@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike
 
 from soromox._checks import as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
+from soromox._compat._systems._floating import set_afloat
 from soromox._compat._systems._links import Link
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox.systems import (
@@ -43,7 +44,10 @@ def from_links(
         raise TypeError(
             "Links do not describe chambers. Build an `ISupport` from `ISupportParams`."
         )
-    kwargs, is_planar = constructor_keywords(**kwargs), issubclass(cls, PlanarPCS)
+    (kwargs, floats), is_planar = constructor_keywords(**kwargs), issubclass(cls, PlanarPCS)
+    if floats:
+        fixed = from_links(cls, links, structure=structure, gravity=gravity, **kwargs)
+        return set_afloat(fixed, base_pose)  # type: ignore[return-value]
     num_strains = 3 if is_planar else 6
     _check_links(links, num_strains)
     if not is_planar:

@@ -194,9 +194,8 @@ class GVS(Family):
 
     def _joint(self, index: int, coordinates: tuple[int, ...]) -> Run:
         joint, k = self.structure.segments[index].joint, len(coordinates)
-        tumbles = joint.type in ("planar", "spherical", "free")
         return Run(
-            Joint(jnp.asarray(joint._screws[None]), jnp.zeros((1, 3)), tumbles),
+            Joint(jnp.asarray(joint._screws[None]), jnp.zeros((1, 3)), joint._tumbles),
             Pose.shift(np.zeros((1, 3))),
             inertia=None,
             stiffness=self.params.joint_stiffness[index, None, :k, :k],

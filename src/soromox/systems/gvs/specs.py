@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
@@ -14,6 +15,7 @@ from soromox.systems._fields import check_num_dofs
 from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (
+    _JOINTS,
     GVSJointStructure,
     GVSLinkStructure,
     GVSSegmentStructure,
@@ -130,12 +132,19 @@ def _ends(name: str, both: Size, initial: Size, final: Size) -> dict[str, Any]:
     return {end: both if value is None else value for end, value in ends.items()}
 
 
+Axis = str | Sequence[float]
+
+
+@jax.tree_util.register_pytree_with_keys_class
 @dataclass
 class JointSpec:
-    """The joint before a link, with a `stiffness` that is empty or (dof, dof)."""
+    """The joint before a link or a part, with a `stiffness` that is empty or (dof, dof).
+
+    An `axis` is "x", "y" or "z", or any direction as three numbers.
+    """
 
     type: str
-    axis: str = "x"
+    axis: Axis = "x"
     plane: str = "xy"
     pitch: float = 0.0
     stiffness: Any = field(default_factory=list)
@@ -150,22 +159,22 @@ class JointSpec:
         return cls("fixed")
 
     @classmethod
-    def revolute(cls, axis: str = "x", stiffness: Any = None) -> Self:
+    def revolute(cls, axis: Axis = "x", stiffness: Any = None) -> Self:
         """A turn about `axis`."""
         return cls("revolute", axis, stiffness=stiffness)
 
     @classmethod
-    def prismatic(cls, axis: str = "x", stiffness: Any = None) -> Self:
+    def prismatic(cls, axis: Axis = "x", stiffness: Any = None) -> Self:
         """A slide along `axis`."""
         return cls("prismatic", axis, stiffness=stiffness)
 
     @classmethod
-    def cylindrical(cls, axis: str = "x", stiffness: Any = None) -> Self:
+    def cylindrical(cls, axis: Axis = "x", stiffness: Any = None) -> Self:
         """A turn about `axis` and a slide along it."""
         return cls("cylindrical", axis, stiffness=stiffness)
 
     @classmethod
-    def helical(cls, axis: str = "x", pitch: float = 0.0, stiffness: Any = None) -> Self:
+    def helical(cls, axis: Axis = "x", pitch: float = 0.0, stiffness: Any = None) -> Self:
         """A screw along `axis` that advances by `pitch` [m/rad]."""
         return cls("helical", axis, pitch=pitch, stiffness=stiffness)
 
@@ -183,6 +192,23 @@ class JointSpec:
     def free(cls, stiffness: Any = None) -> Self:
         """Any rigid motion, as six exponential coordinates."""
         return cls("free", stiffness=stiffness)
+
+    def tree_flatten_with_keys(self) -> tuple[list, tuple]:
+        """As a pytree, it has only its stiffness for a leaf."""
+        axis = self.axis if isinstance(self.axis, str) else tuple(self.axis)
+        structure = self.type, axis, self.plane, self.pitch
+        return [(jax.tree_util.GetAttrKey("stiffness"), self.stiffness)], structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: tuple, children: Sequence) -> Self:
+        """Without the checks of the constructor, since JAX may put anything in."""
+        joint = object.__new__(cls)
+        joint.type, joint.axis, joint.plane, joint.pitch, joint.stiffness = *structure, *children
+        return joint
+
+    @property
+    def _num_dofs(self) -> int:
+        return _JOINTS[self.type]
 
     def _structure(self) -> GVSJointStructure:
         return GVSJointStructure(self.type, self.axis, self.plane, self.pitch)

@@ -40,17 +40,21 @@ _MAX_PADDED_ENTRIES = 2**25  # of `joint_stiffness`: 256 MB
 _STRAINS = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
 _AXES = ("x", "y", "z")
 _PLANES = {"xy": [2, 3, 4], "yz": [0, 4, 5], "xz": [1, 3, 5]}
-# The unit twists of each joint, given the index of its axis and the twists of its plane.
-_JOINTS = {
-    "fixed": lambda axis, plane: [],
-    "revolute": lambda axis, plane: [axis],
-    "prismatic": lambda axis, plane: [axis + 3],
-    "helical": lambda axis, plane: [axis],
-    "cylindrical": lambda axis, plane: [axis, axis + 3],
-    "planar": lambda axis, plane: plane,
-    "spherical": lambda axis, plane: [0, 1, 2],
-    "free": lambda axis, plane: [0, 1, 2, 3, 4, 5],
+_JOINTS = {  # the number of coordinates of each
+    **dict(fixed=0, revolute=1, prismatic=1, helical=1),
+    **dict(cylindrical=2, planar=3, spherical=3, free=6),
 }
+
+
+def _as_axis(name: str, value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, str) or np.ndim(value) != 1:
+        return as_choice(_AXES, name, value)
+    axis = as_numbers(name, value)
+    if not isinstance(axis, np.ndarray):
+        raise TypeError(f"`{name}` is structural and cannot be traced; pass Python numbers.")
+    if axis.shape != (3,) or not 0 < np.linalg.norm(axis) < np.inf:
+        raise ValueError(f"`{name}` must be 'x', 'y', 'z' or a direction in space; got {value!r}.")
+    return tuple(axis.astype(float).tolist())
 
 
 def _as_geometry(name: str, value: Any) -> CrossSectionGeometry:
@@ -128,22 +132,48 @@ class GVSJointStructure(eqx.Module):
     """The kind of a joint, with its `axis`, `plane` and `pitch` [m/rad] where it has them."""
 
     type: str = static(partial(as_choice, _JOINTS), "type")
-    axis: str = static(partial(as_choice, _AXES), "axis", default="x")
+    axis: str | tuple[float, ...] = static(_as_axis, "axis", default="x")
     plane: str = static(partial(as_choice, _PLANES), "plane", default="xy")
     pitch: float = static(_as_pitch, "pitch", default=0.0)
 
     @property
     def _screws(self) -> np.ndarray:
         """S, (6, dof): the joint's transform is the exponential of the twist S q."""
-        axis = _AXES.index(self.axis)
-        S = np.eye(6)[:, _JOINTS[self.type](axis, _PLANES[self.plane])]
-        if self.type == "helical":
-            S[axis + 3] = self.pitch
-        return S
+        turn, slide = np.pad(self._axes[0], (0, 3)), np.pad(self._axes[0], (3, 0))
+        twists = {
+            "revolute": [turn],
+            "prismatic": [slide],
+            "helical": [turn + self.pitch * slide],
+            "cylindrical": [turn, slide],
+            "planar": np.eye(6)[_PLANES[self.plane]],
+        }
+        return np.transpose(twists.get(self.type, np.eye(6)[: self._num_dofs]))
+
+    @property
+    def _axes(self) -> np.ndarray:
+        """Right-handed, as rows. The first is the joint's axis, or the normal of its plane."""
+        if self.type == "planar":
+            return np.roll(np.eye(3), -_PLANES[self.plane][0], axis=0)
+        if isinstance(self.axis, str):
+            return np.roll(np.eye(3), -_AXES.index(self.axis), axis=0)
+        axis = np.array(self.axis) / np.linalg.norm(self.axis)
+        across = np.cross(axis, np.eye(3)[np.abs(axis).argmin()])
+        across /= np.linalg.norm(across)
+        return np.stack([axis, across, np.cross(axis, across)])
 
     @property
     def _num_dofs(self) -> int:
-        return self._screws.shape[1]
+        return _JOINTS[self.type]
+
+    @property
+    def _is_angle(self) -> list[bool]:
+        """Of each coordinate."""
+        return self._screws[:3].any(axis=0).tolist()
+
+    @property
+    def _tumbles(self) -> bool:
+        """Whether its coordinates are singular at a full turn."""
+        return self.type in ("planar", "spherical", "free")
 
 
 class GVSStrainBasisStructure(eqx.Module):

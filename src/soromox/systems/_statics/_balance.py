@@ -1,6 +1,7 @@
 """The forces on a robot at rest, their derivatives, and the scales that they are judged by."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,16 +15,18 @@ from soromox._checks import check_finite, check_type
 from soromox.environment._loads import as_loads
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._chain import Run
+from soromox.mechanics._constraints import Held, Mobility
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
 from soromox.mechanics._sweep import sweep
-from soromox.native._fuse import fuse
+from soromox.native._fuse import call_when, fuse
+from soromox.native._loops import map_over
 from soromox.native._trees import frozen
-from soromox.systems import SoftRobot
 from soromox.systems._methods import checked
 from soromox.systems._models import model_of
+from soromox.systems._robot import SoftRobot
 
 __all__: list[str] = []
 
@@ -59,6 +62,7 @@ class Balance(NamedTuple):
     robot: Any
     u: Channels
     loads: tuple
+    build: Callable[[Any, tuple], Model] = model_of
 
     @staticmethod
     def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
@@ -69,7 +73,7 @@ class Balance(NamedTuple):
 
     @property
     def model(self) -> Model:
-        return model_of(self.robot, self.loads)
+        return self.build(self.robot, self.loads)
 
     @property
     def num_states(self) -> int:
@@ -78,6 +82,11 @@ class Balance(NamedTuple):
 
     def instant(self, z: Float[Array, " auxiliary"]) -> Instant:
         return Instant(jnp.zeros(()), self.u, z)
+
+    def held(self, q: Coordinates) -> Held:
+        """Its constraints, of which it must have some."""
+        model = self.model
+        return Held.of(model.constraints, sweep(model.chain, State.at_rest(q)), self.instant(q[:0]))
 
     @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
@@ -91,38 +100,84 @@ class Balance(NamedTuple):
 
 
 @fuse
-def imbalance(balance: Balance, q: Coordinates) -> Coordinates:
-    """r = G + τ_el − τ_u − τ_ext, which vanishes at an equilibrium."""
-    z = balance.steady(q)
-    return balance.model.residual(State.at_rest(q), balance.instant(z), jnp.zeros_like(z))[: len(q)]
+def imbalance(balance: Balance, units: "Scales", q: Coordinates) -> Coordinates:
+    """r = G + τ_el − τ_u − τ_ext, less the reactions of constraints. It vanishes at an equilibrium.
 
-
-class Tangent(NamedTuple):
-    """The imbalance near one configuration."""
-
-    force: Coordinates
-    stiffness: Matrix  # ∂r/∂q, which is not symmetric under follower loads or friction
-    stride: Scalar  # the longest step that the loads allow, in lengths of the robot
-
-
-def tangent(balance: Balance, q: Coordinates, needed: Any = True) -> Tangent:
-    """One kernel for every analysis. Members of a batch that are not `needed` cost nothing."""
-    return _tangent(balance, q, jnp.asarray(needed, bool))
+    In the coordinates x of `units`, its part along the directions that constraints block is the
+    least x that opens their gaps as far as they are. So no stiff spring spoils the scaling.
+    """
+    model, z = balance.model, balance.steady(q)
+    free = dataclasses.replace(model, constraints=())
+    r = free.residual(State.at_rest(q), balance.instant(z), jnp.zeros_like(z))[: len(q)]
+    if not model.constraints:
+        return r
+    held = balance.held(q)
+    J, A, mobility = _blocking(balance, units, q)
+    return held.balanced(
+        r, held.gaps.value, J, map_over(lambda row: units.basis @ row, A), mobility
+    )
 
 
 @fuse
-def _tangent(balance: Balance, q: Coordinates, needed: Array) -> Tangent:
-    def evaluate(q: Coordinates) -> Tangent:
-        stiffness, force = jax.jacfwd(lambda q: (imbalance(balance, q),) * 2, has_aux=True)(q)
-        return Tangent(force, stiffness, _stride(*frozen((balance, q))))
+def _blocking(balance: Balance, units: "Scales", q: Coordinates) -> tuple[Array, Array, Mobility]:
+    """The constraints' Jacobian by q; that by x, A; and A Aᵀ. They have no derivatives."""
+    balance, units, q = frozen((balance, units, q))
+    J = balance.held(q).jacobian()
+    A = map_over(lambda row: row @ units.basis, J)
+    usual = diagonal(units.motion).max() * balance.robot._size**2
+    return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, give=11 / 16)
 
-    skip = lambda q: Tangent(jnp.zeros_like(q), jnp.zeros(2 * q.shape), jnp.ones(()))
-    return jax.lax.cond(needed, evaluate, skip, q)
+
+class Tangent(NamedTuple):
+    """The imbalance near one configuration, in the coordinates x of `Scales`."""
+
+    force: Coordinates
+    stiffness: Matrix  # ∂r/∂x, which is not symmetric under follower loads or friction
+    stride: Scalar  # the longest step that the loads allow, in lengths of the robot
+    # Projects on the directions that constraints block. On those, `stiffness` is the identity.
+    blocked: Matrix | None
+
+
+def tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Any = True) -> Tangent:
+    """One kernel for every analysis. Members of a batch that are not `needed` cost nothing."""
+    return _tangent(balance, units, q, jnp.asarray(needed, bool))
+
+
+@fuse
+def _tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Array) -> Tangent:
+    def evaluate(q: Coordinates) -> Tangent:
+        def column(direction: Coordinates) -> Coordinates:
+            return jax.jvp(lambda q: imbalance(balance, units, q), (q,), (direction,))[1] @ B
+
+        B, stride = units.basis, _stride(*frozen((balance, q)))
+        force, columns = imbalance(balance, units, q) @ B, map_over(column, B.T)
+        if not balance.model.constraints:
+            return Tangent(force, columns.T, stride, None)
+        blocked = _blocked(balance, units, q)
+        # What shutting the gaps does to the forces moves from the matrix into the force.
+        closing = blocked @ force
+        force -= (closing @ columns - closing) / jnp.maximum(1.0, 2 * units.size(closing))
+        columns = map_over(lambda x: x[0] - x[1] @ columns + x[1], (columns, blocked))
+        return Tangent(force, columns.T, stride, blocked)
+
+    return call_when(needed, evaluate, q)
+
+
+def _blocked(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
+    """Aᵀ (A Aᵀ)⁻¹ A. Unlike `_blocking`, it has derivatives, which modes and compliance need."""
+    mobility = _blocking(balance, units, q)[2]
+    A = map_over(lambda row: row @ units.basis, balance.held(q).jacobian())
+
+    def column(of_A: Array) -> Coordinates:
+        once = mobility.solve_once(of_A)
+        return (once + mobility.solve_once(of_A - A @ (once @ A))) @ A
+
+    return map_over(column, A.T)
 
 
 def _stride(balance: Balance, q: Coordinates) -> Scalar:
     now = balance.instant(jnp.zeros(balance.num_states))
-    return balance.model.clearance(State.at_rest(q), now).distance / balance.robot.length
+    return balance.model.clearance(State.at_rest(q), now).distance / balance.robot._size
 
 
 class Scales(NamedTuple):
@@ -139,9 +194,20 @@ class Scales(NamedTuple):
         return self.basis.T @ matrix @ self.basis
 
     def solve(self, stiffness: Matrix, force: Coordinates) -> Coordinates:
-        """The deflection under a force. It stays finite along a neutral direction."""
-        matrix = self.reduced(stiffness) + precision(0.85) * np.eye(len(force))
+        """The q under a force, from the stiffness in x. It stays finite in a neutral direction."""
+        matrix = stiffness + precision(0.85) * np.eye(len(force))
         return self.basis @ solve(matrix, self.basis.T @ force)
+
+    def confined(self, mass: Matrix, blocked: Matrix | None) -> tuple[Matrix, Matrix]:
+        """The part of B that constraints allow, and the mass matrix in x.
+
+        The blocked directions keep a mass so small that their modes lie far above all true ones.
+        """
+        if blocked is None:
+            return self.basis, self.reduced(mass)
+        allowed = self.basis - self.basis @ blocked
+        least = 1 / jnp.trace(jnp.linalg.inv(self.reduced(frozen(mass))))
+        return allowed, allowed.T @ mass @ allowed + precision(3 / 8) * least * blocked
 
 
 def solve(matrix: Matrix, vector: Coordinates) -> Coordinates:
@@ -155,7 +221,7 @@ def scales(robot: SoftRobot) -> Scales:
 
 @fuse
 def _scales(robot: SoftRobot) -> Scales:
-    chain, L, eye = model_of(robot).chain, robot.length, np.eye(robot.num_dofs)
+    chain, L, eye = model_of(robot).chain, robot._size, np.eye(robot.num_dofs)
     inertias = [run.inertia for run in chain.runs if run.inertia is not None]
     count = sum(inertia.mass.size for inertia in inertias)
 

@@ -18,15 +18,74 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float
 
-from soromox.analysis._balance import Balance, Matrix, Scales, Tangent, diagonal, precision, tangent
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import fuse
+from soromox.native._fuse import filtered_jit, fuse
+from soromox.systems._statics._balance import (
+    Balance,
+    Matrix,
+    Scales,
+    Tangent,
+    diagonal,
+    imbalance,
+    precision,
+    scales,
+    tangent,
+)
 
-__all__: list[str] = []
+__all__ = ["settle"]
 
+_MAX_STEPS = 2000
+_NUDGE = 0.01  # by `Scales.size`
 _LONGEST_STEP = 0.5  # by `Scales.size`
 _LONGEST_SHARE = 0.1  # of the way so far, where that is more: a coil may have any number of turns
 _TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per unit of that size
+
+
+@filtered_jit
+def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates, Bool[Array, ""]]:
+    """The equilibrium, and whether it was found."""
+    units, has_loops = scales(balance.robot), balance.model.has_loops
+    options: dict[str, Any] = dict(scales=units, ramped=jnp.asarray(ramped, bool))
+
+    def search(_: Any, q0: Coordinates) -> tuple[Coordinates, Scalar]:
+        residual = lambda q, balance: imbalance(balance, units, q)
+        q0 = _nudged(balance, units, q0) if has_loops else q0
+        found: Any = optx.root_find(
+            residual, Settling(), q0, balance, options, max_steps=_MAX_STEPS, throw=False
+        )
+        converged = found.state.converged
+        if balance.model.constraints:  # A gap that nothing can narrow leaves no imbalance.
+            converged &= _is_shut(balance, found.value)
+        return found.value, converged.astype(float)
+
+    def respond(linearised: Any, force: Coordinates) -> Coordinates:
+        return units.solve(units.reduced(jax.jacfwd(linearised)(jnp.zeros_like(force))), force)
+
+    residual = lambda q: imbalance(balance, units, q)
+    q, converged = jax.lax.custom_root(residual, q0, search, respond, has_aux=True)
+    return q, converged > 0
+
+
+@fuse
+def _is_shut(balance: Balance, q: Coordinates) -> Bool[Array, ""]:
+    held = balance.held(q)
+    unit = jnp.where(held.is_loop, balance.robot._size, 1.0)
+    return jnp.all(jnp.abs(held.gaps.value) <= precision(7 / 16) * unit)
+
+
+@fuse
+def _nudged(balance: Balance, units: Scales, q: Coordinates) -> Coordinates:
+    """Off any symmetry if a loop is open, since a straight rod would not know which way to bend."""
+    held = balance.held(q)
+    is_open = jnp.any(held.is_loop & (jnp.abs(held.gaps.value) > 1e-3 * balance.robot._size))
+    steps = diagonal(units.basis) / jnp.sqrt(diagonal(units.motion))
+    effects = jnp.abs(held.gaps.force(held.is_loop * _irregular(len(held.is_loop)))) * steps
+    is_in_a_loop = effects > precision(1 / 2) * effects.max()
+    return q + jnp.where(is_open & is_in_a_loop, _NUDGE * steps * _irregular(len(q)), 0.0)
+
+
+def _irregular(count: int) -> np.ndarray:
+    return np.random.default_rng(0).uniform(-1, 1, count)
 
 
 class _Path(NamedTuple):
@@ -55,7 +114,7 @@ class Settling(optx.AbstractRootFinder):
     def step(  # type: ignore[override]
         self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
     ) -> tuple[Coordinates, _Path, None]:
-        local = tangent(args, q, ~(path.converged | path.stuck))
+        local = tangent(args, options["scales"], q, ~(path.converged | path.stuck))
         q, path = _advance(options["scales"], local, q, path)
         return q, path, None
 
@@ -71,7 +130,7 @@ class Settling(optx.AbstractRootFinder):
 @fuse
 def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tuple:
     def advance(local: Tangent) -> tuple[Coordinates, _Path]:
-        r, J = scales.basis.T @ local.force, scales.reduced(local.stiffness)
+        r, J = local.force, local.stiffness
         radius = jnp.minimum(path.radius, local.stride / _TIP_OVER_MEAN)
         step, shift = _least_shift(scales, r, J, path, radius)
         size, last = scales.size(step), scales.size(path.step)

@@ -1,0 +1,132 @@
+"""`floating_base=True`, and the methods with which upstream 0.5 builds and reads a state.
+
+A floating robot is `robot.floating()`. Its q starts with a rotation vector where upstream's has a
+quaternion, so a program must go through these methods and not slice q itself.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox._checks import as_shaped
+from soromox._compat._systems._options import scalar_first
+from soromox.geometry import rotations
+from soromox.geometry._screw import Screw
+from soromox.mechanics._spatial import Coordinates
+from soromox.systems import SoftRobot
+
+__all__ = ["MEMBERS", "set_afloat"]
+
+
+def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
+    """`base_pose` is what the constructor was given."""
+    if base_pose is not None:
+        raise ValueError(
+            "A robot with `floating_base=True` has its pose in its state, and takes no `base_pose`. "
+            "Pass it to `pack_configuration`."
+        )
+    if robot.is_planar:
+        raise NotImplementedError(
+            "`floating_base=True` needs a spatial robot. For motion in a plane, mount a `PCS` on "
+            "`JointSpec.planar()` in an `Assembly`."
+        )
+    return robot.update_params(base_pose=np.eye(7)[0]).floating()
+
+
+def floating_base(self: Any) -> bool:
+    """Whether the robot is an assembly of one part on a free joint, as `floating()` gives."""
+    return self._has_parts and len(self.parts) == 1 and self.parts[0].joint.type == "free"
+
+
+def num_base_coordinates(self: SoftRobot) -> int:
+    """Six for a floating robot, and otherwise none."""
+    return 6 * floating_base(self)
+
+
+def num_internal_dofs(self: SoftRobot) -> int:
+    """The number of coordinates without those of a floating base."""
+    return self.num_dofs - num_base_coordinates(self)
+
+
+def pack_configuration(
+    self: SoftRobot, q_internal: ArrayLike, *, base_pose: ArrayLike | None = None
+) -> Coordinates:
+    """q. A floating robot needs its `base_pose`, `[qx, qy, qz, qw, x, y, z]`: scalar LAST."""
+    q = as_shaped("q_internal", q_internal, (num_internal_dofs(self),))
+    if (base_pose is not None) != floating_base(self):
+        raise ValueError("`base_pose` must be given for a floating robot, and for no other.")
+    if (pose := scalar_first(base_pose)) is None:
+        return q
+    return jnp.concatenate([rotations.quaternion_to_rotation_vector(pose[:4]), pose[4:], q])
+
+
+def split_configuration(self: SoftRobot, q: ArrayLike) -> tuple[Array | None, Coordinates]:
+    """The two arguments of `pack_configuration`, the base's pose first."""
+    q = as_shaped("q", q, (self.num_dofs,))
+    if not floating_base(self):
+        return None, q
+    quaternion = rotations.rotation_vector_to_quaternion(q[:3])
+    return jnp.concatenate([jnp.roll(quaternion, -1), q[3:6]]), q[6:]
+
+
+def pack_velocity(
+    self: SoftRobot,
+    qd_internal: ArrayLike,
+    *,
+    base_velocity: ArrayLike | None = None,
+    q: ArrayLike | None = None,
+) -> Coordinates:
+    """q̇. `base_velocity` is [ω, v] in world axes. If ω is not zero, this needs `q` as well."""
+    qd = as_shaped("qd_internal", qd_internal, (num_internal_dofs(self),))
+    if not floating_base(self):
+        if base_velocity is not None:
+            raise ValueError("`base_velocity` can be given only for a floating robot.")
+        return qd
+    base = as_shaped("base_velocity", np.zeros(6) if base_velocity is None else base_velocity, (6,))
+    if q is None:
+        _require_no_spin(base, "pack_velocity")
+        return jnp.concatenate([base, qd])
+    return jnp.concatenate([jnp.linalg.solve(_spin_per_rate(self, q), base[:3]), base[3:], qd])
+
+
+def split_velocity(
+    self: SoftRobot, v: ArrayLike, *, q: ArrayLike | None = None
+) -> tuple[Array | None, Coordinates]:
+    """The two arguments of `pack_velocity`, the base's velocity first."""
+    v = as_shaped("v", v, (self.num_dofs,))
+    if not floating_base(self):
+        return None, v
+    if q is None:
+        _require_no_spin(v, "split_velocity")
+        return v[:6], v[6:]
+    return jnp.concatenate([_spin_per_rate(self, q) @ v[:3], v[3:6]]), v[6:]
+
+
+def _spin_per_rate(robot: SoftRobot, q: ArrayLike) -> Float[Array, "3 3"]:
+    rotation_vector = as_shaped("q", q, (robot.num_dofs,))[:3]
+    return Screw.along(jnp.pad(rotation_vector, (0, 3))).tangent()[:3, :3]
+
+
+def _require_no_spin(velocity: Array, method: str) -> None:
+    if isinstance(velocity, jax.core.Tracer) or np.any(np.asarray(velocity)[:3]):
+        raise ValueError(
+            "q̇ holds the rate of the base's rotation vector, which follows from its angular "
+            f"velocity only with its pose. Pass `q=` to `{method}`."
+        )
+
+
+MEMBERS: dict[str, Any] = {
+    "floating_base": property(floating_base),
+    "num_coordinates": property(lambda self: self.num_dofs),
+    "num_velocities": property(lambda self: self.num_dofs),
+    "num_base_coordinates": property(num_base_coordinates),
+    "num_base_velocities": property(num_base_coordinates),
+    "num_internal_dofs": property(num_internal_dofs),
+    **{
+        f.__name__: f
+        for f in (pack_configuration, split_configuration, pack_velocity, split_velocity)
+    },
+}

@@ -1,0 +1,153 @@
+"""Tendons that run straight from site to site of an assembly."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, final
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.actuation._builtin import (
+    ComponentParams,
+    Parameterized,
+    check_unchanged,
+    norm_and_inverse,
+)
+from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, check_host
+from soromox.actuation._metadata import ActuatorMetadata
+from soromox.actuation.core import EffortModel, Transmission, _AnyLawActuator
+from soromox.actuation.threadlike import _winch
+from soromox.mechanics._site import Site
+
+__all__ = ["Cable", "CableParams"]
+
+
+class CableParams(ComponentParams):
+    """The `sites` that a cable passes, its `stiffness` [N/m] if it is wound, and its `friction`."""
+
+    sites: tuple[Site, ...]
+    stiffness: Float[Array, ""] | None
+    friction: Float[Array, ""]
+
+    def validate_structure(self) -> None:
+        if len(self.sites) < 2 or not all(isinstance(site, Site) for site in self.sites):
+            kinds = [type(site).__name__ for site in self.sites]
+            raise (TypeError if len(kinds) > 1 else ValueError)(
+                f"`sites` must be a sequence of at least two Sites; got {kinds}."
+            )
+        _checks.check_shape("friction", self.friction, ())
+        if self.stiffness is not None:
+            _checks.check_shape("stiffness", self.stiffness, ())
+
+    def validate_values(self) -> None:
+        _checks.check_nonnegative("friction", self.friction)
+        if self.stiffness is not None:
+            _checks.check_nonnegative("stiffness", self.stiffness)
+
+    def _succeeded_by(self, other: Any) -> Any:
+        check_unchanged(
+            "whether `stiffness` is set", *(x.stiffness is not None for x in (self, other))
+        )
+        return other
+
+
+@final
+class Cable(Parameterized, _AnyLawActuator):
+    """A tendon that runs straight from site to site, across the parts of an assembly.
+
+    Its input is the tension [N] at its first site. With a `stiffness` [N/m] it is the length taken
+    in there [m], and the tension is `stiffness` · max(ℓ(q) − ℓ(0) + u, 0). Past each site the
+    tension is less by exp(−`friction` · θ), where θ is the angle through which the cable turns.
+    """
+
+    _params_class: ClassVar[type] = CableParams
+
+    def __init__(
+        self,
+        sites: Sequence[Site],
+        *,
+        stiffness: ArrayLike | None = None,
+        friction: ArrayLike = 0.0,
+    ) -> None:
+        sites = tuple(sites) if isinstance(sites, Sequence) else (sites,)
+        self.params, self._law = CableParams(sites, stiffness, friction), None  # type: ignore[arg-type]
+
+    @property
+    def transmission(self) -> "_CableTransmission":
+        return _CableTransmission(self.params.sites, self.params.friction)
+
+    @property
+    def effort_model(self) -> EffortModel:
+        if self.params.stiffness is None:
+            return super().effort_model
+        return _winch.through_spring(self._law, self.params.stiffness[None])
+
+    def with_effort_model(self, model: EffortModel) -> Self:
+        """The same cable with this law for its motor."""
+        return super().with_effort_model(_winch.before_spring(model))
+
+    @property
+    def metadata(self) -> ActuatorMetadata:
+        if self.params.stiffness is not None:
+            return ActuatorMetadata(labels="cable_winding", units="m", kind="tendon")
+        return ActuatorMetadata(
+            labels="cable_tension", units="N", kind="tendon", lower_bounds=[0.0]
+        )
+
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        check_host(self, robot, "_has_parts", "an Assembly, whose parts its sites name")
+        for site in self.params.sites:
+            robot._check_place("sites", site)
+
+    def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
+        """The shortening since q = 0, if it is wound."""
+        y = self.coordinates(robot, q)
+        return (
+            y if self.params.stiffness is None else y - self.coordinates(robot, jnp.zeros_like(q))
+        )
+
+
+@final
+class _CableTransmission(Transmission):
+    """y is minus the cable's length."""
+
+    sites: tuple[Site, ...]
+    friction: Float[Array, ""]
+
+    _is_stiff: ClassVar[bool] = False
+
+    @property
+    def num_channels(self) -> int:
+        return 1
+
+    @property
+    def _is_lossless(self) -> bool:
+        return not _checks.is_traced(self.friction) and not np.any(self.friction)
+
+    def coordinates(self, robot: Host, q: Coordinates) -> Channels:
+        points = robot._locate(q, self.sites).poses().position
+        return -norm_and_inverse(jnp.diff(points, axis=0))[0].sum(keepdims=True)
+
+    def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
+        return self._pull(robot, q, self.friction)[:, None]
+
+    def velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
+        return self._coordinate_jacobian(robot, q) @ qd
+
+    def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
+        return self._pull(robot, q, None)[None]
+
+    def _pull(self, robot: Host, q: Coordinates, friction: Array | None) -> Coordinates:
+        """The generalized force of a unit tension at the first site."""
+        located = robot._locate(q, self.sites)
+        points = located.poses().position
+        spans = jnp.diff(points, axis=0)
+        pulls = directions = spans * norm_and_inverse(spans)[1][:, None]
+        if friction is not None and len(spans) > 1:
+            before, after = directions[:-1], directions[1:]
+            apart, together = (norm_and_inverse(after + sign * before)[0] for sign in (-1, 1))
+            turns = 2 * jnp.arctan2(apart, jnp.where(apart + together > 0, together, 1.0))
+            pulls = directions * jnp.exp(-friction * jnp.cumsum(jnp.append(0.0, turns)))[:, None]
+        forces = jnp.diff(jnp.pad(pulls, ((1, 1), (0, 0))), axis=0)
+        return located.force(jnp.hstack([jnp.cross(points, forces), forces]))

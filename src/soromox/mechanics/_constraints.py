@@ -1,0 +1,160 @@
+"""Constraints: closed loops, and joints that follow something.
+
+A constraint is a gap c(q, t, u) that its reaction −Jᵀλ keeps shut, with J = ∂c/∂q. The multipliers
+λ are whatever makes
+
+    c̈ + 2ω ċ + ω² c = 0                                                      (Baumgarte 1972).
+
+This is a smooth differential equation, on which the solver keeps its full order. A stiff spring in
+its place would cut that order to one. The drift that is left is about one step's error, and
+`closed` takes it out of the saved states.
+"""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, Int
+
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import Instant, Unknowns, placed
+from soromox.mechanics._matrix import Matrix
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._loops import map_over
+from soromox.native._trees import frozen
+
+__all__ = ["Constraint", "Gaps", "Held", "Mobility"]
+
+Rows = Float[Array, " rows"]
+
+_GIVE = 7 / 16  # the power of the rounding error by which `Mobility` yields
+_OPEN = 3e-3  # of the chain's size; a wider gap is not drift, but a loop that started open
+
+
+class Gaps(NamedTuple):
+    value: Rows
+    rate: Rows
+    acceleration: Rows  # at the q̈ of the sweep
+    force: Callable[[Rows], Coordinates]  # λ ↦ Jᵀ λ
+
+
+class Constraint(eqx.Module):
+    frequency: eqx.AbstractClassVar[float]  # ω [1/s]
+    is_loop: ClassVar[bool] = False  # whether its gaps are in metres, and meant to be zero always
+
+    @abc.abstractmethod
+    def gaps(self, sweep: Sweep, now: Instant) -> Gaps: ...
+
+
+class Mobility(NamedTuple):
+    """G = J A⁻¹ Jᵀ, which takes multipliers to the motion of the gaps, factorised.
+
+    Redundant constraints make G singular. So a little is added to its diagonal, and each further
+    pass over a solution multiplies the error of that by as little again.
+    """
+
+    matrix: Float[Array, "rows rows"]
+    lu: Float[Array, "rows rows"]
+    order: Int[Array, " rows"]
+
+    @staticmethod
+    def of(G: Float[Array, "rows rows"], usual: Scalar, give: float = _GIVE) -> "Mobility":
+        """`usual` is the size of a common diagonal entry, which tells a row of mere rounding."""
+        eps, diagonal = float(jnp.finfo(G.dtype).eps), np.diag_indices(len(G))
+        added = frozen(eps**give * jnp.abs(G[diagonal]) + 50 * eps * usual)
+        lu, _, order = jax.lax.linalg.lu(jnp.where(np.eye(len(G), dtype=bool), G + added, G))
+        return Mobility(G, lu, order)
+
+    def solve_once(self, b: Rows) -> Rows:
+        lower = solve_triangular(self.lu, b[self.order], lower=True, unit_diagonal=True)
+        return solve_triangular(self.lu, lower)
+
+    def solve(self, b: Rows, passes: int = 3) -> Rows:
+        improve = lambda x, _: (x + self.solve_once(b - self.matrix @ x), None)
+        return jax.lax.scan(improve, jnp.zeros_like(b), None, passes)[0]
+
+
+class Held(NamedTuple):
+    """All the constraints of a chain in one state, with their rows one after another."""
+
+    chain: Chain
+    gaps: Gaps
+    frequency: Float[np.ndarray, " rows"]
+    is_loop: np.ndarray
+
+    @staticmethod
+    def of(constraints: Sequence[Constraint], sweep: Sweep, now: Instant) -> "Held":
+        parts = [constraint.gaps(sweep, now) for constraint in constraints]
+        sizes = [len(part.value) for part in parts]
+
+        def force(multipliers: Rows) -> Coordinates:
+            own = jnp.split(multipliers, np.cumsum(sizes)[:-1].tolist())
+            first, *others = (part.force(x) for part, x in zip(parts, own, strict=True))
+            return sum(others, first)
+
+        value, rate, acceleration = (jnp.concatenate([p[i] for p in parts]) for i in range(3))
+        frequency = np.repeat([constraint.frequency for constraint in constraints], sizes)
+        is_loop = np.repeat([constraint.is_loop for constraint in constraints], sizes)
+        return Held(sweep.chain, Gaps(value, rate, acceleration, force), frequency, is_loop)
+
+    def jacobian(self) -> Float[Array, "rows dof"]:
+        return map_over(self.gaps.force, jnp.eye(len(self.frequency)))
+
+    def surplus(self) -> Rows:
+        """The left side of Baumgarte's equation."""
+        (value, rate, acceleration, _), omega = self.gaps, self.frequency
+        return acceleration + 2 * omega * rate + omega**2 * value
+
+    def reactions(self, mass: Matrix) -> tuple[Rows, Coordinates]:
+        """The multipliers, if the sweep has the q̈ of the free chain; and what they add to q̈."""
+        J = self.jacobian()
+        responses = map_over(lambda row: mass.solve(self.chain, row), J)
+        multipliers = self._mobility(responses, J).solve(self.surplus())
+        return multipliers, -multipliers @ responses
+
+    def with_reactions(self, residual: Unknowns, matrix: Matrix, lead: Scalar) -> Unknowns:
+        """r + Jᵀλ, with the λ for which Newton's correction meets the constraints as well.
+
+        The result has the roots of the constrained equations, and `matrix` is its slope as it was
+        that of r. So the solver and its derivatives need to know nothing of constraints.
+        """
+        size = len(residual)
+        J = frozen(placed(self.jacobian(), 0, size))
+        solve_transposed = jax.vjp(lambda r: matrix.solve(self.chain, r), jnp.zeros(size))[1]
+        responses = frozen(map_over(lambda row: solve_transposed(row)[0], J))
+        wanted = self.surplus() / (1 + self.frequency * lead) ** 2
+        return self.balanced(residual, wanted, J, responses, frozen(self._mobility(responses, J)))
+
+    def balanced(
+        self, residual: Unknowns, wanted: Rows, J: Array, responses: Array, mobility: Mobility
+    ) -> Unknowns:
+        """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `wanted`. `responses` is J A⁻¹.
+
+        The last three arguments need no derivatives: at a root, each of the later two passes makes
+        one more order of derivative right without them.
+        """
+        missing = lambda r: mobility.solve_once(wanted - responses @ r)
+        loaded = lambda x: residual + placed(self.gaps.force(x), 0, len(residual))
+        multipliers = frozen(missing(residual))
+        nearly = loaded(multipliers + missing(loaded(multipliers)))
+        return nearly + missing(nearly) @ J
+
+    def closed(self, q: Coordinates, qd: Coordinates, metric: Matrix) -> tuple[Array, Array]:
+        """The nearest state in which the loops are shut, by one step of Newton's method."""
+        J = frozen(self.jacobian())
+        responses = frozen(map_over(lambda row: metric.solve(self.chain, row), J))
+        mobility = frozen(self._mobility(responses, J))
+        gaps = jnp.where(self.is_loop, jnp.stack([self.gaps.value, self.gaps.rate]), 0.0)
+        is_drift = jnp.abs(gaps[0]).max() < _OPEN * self.chain.extent
+        changes = jax.lax.map(lambda gap: mobility.solve(gap, passes=2) @ responses, gaps)
+        changes = jnp.where(is_drift, changes, 0.0)
+        return q - changes[0], qd - changes[1]
+
+    def _mobility(self, responses: Array, J: Array) -> Mobility:
+        return Mobility.of(map_over(lambda row: J @ row, responses), 1 / self.chain.total_mass())

@@ -1,0 +1,90 @@
+"""Named places on the parts of an assembly."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from soromox import _checks
+from soromox.geometry._screw import Screw
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.native._loops import map_alike, map_over
+
+__all__ = ["Site", "as_sites", "at_each", "offsets_of"]
+
+
+@final
+class Site(eqx.Module):
+    """A frame that is fixed to a part of an `Assembly`, or to `"world"`.
+
+    Attributes:
+        s: The arc length [m] along a robot, by default that of its tip. A rigid body takes none.
+        position: [m], from the frame of that section or of the body, and in its axes.
+        rotation: From those axes: a rotation vector [rad], or a matrix with the new axes as columns.
+    """
+
+    part: str = eqx.field(static=True)
+    s: Scalar | None
+    position: Vector | None
+    rotation: Float[Array, "3 *column"] | None
+
+    def __init__(
+        self,
+        part: str,
+        s: ArrayLike | None = None,
+        *,
+        position: ArrayLike | Sequence[float] | None = None,
+        rotation: ArrayLike | Sequence | None = None,
+    ) -> None:
+        _checks.check_type("part", part, str)
+        self.part = part
+        self.s = None if s is None else _checks.as_shaped("s", s, (), "one arc length")
+        self.position = None if position is None else _checks.as_finite("position", position, (3,))
+        self.rotation = None if rotation is None else _as_rotation(rotation)
+        if self.s is not None:
+            _checks.check_nonnegative("s", self.s)
+
+
+def as_sites(name: str, value: Any) -> tuple | None:
+    """A site, or a sequence that holds one, as a tuple of sites and arc lengths. Otherwise None."""
+    places = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not any(isinstance(place, Site) for place in places):
+        return None
+    return tuple(x if isinstance(x, Site) else _checks.as_finite(name, x, ()) for x in places)
+
+
+def at_each(f: Callable, places: tuple | Float[Array, " points"]) -> PyTree:
+    """`f` at each of some arc lengths, or of what `as_sites` gives; stacked."""
+    if isinstance(places, tuple):
+        return jax.tree.map(lambda *rows: jnp.stack(rows), *map(f, places))
+    return map_over(f, places)
+
+
+def offsets_of(sites: Sequence[Site]) -> Pose:
+    """From the frame on which each stands, stacked."""
+
+    def offset(given: tuple) -> Pose:
+        position, rotation = given
+        pose = Pose.shift(np.zeros(3) if position is None else position)
+        if rotation is not None and rotation.ndim == 1:
+            rotation = Screw.along(jnp.pad(rotation, (0, 3))).rotation()
+        return pose if rotation is None else pose._replace(rotation=rotation)
+
+    return map_alike(offset, [(site.position, site.rotation) for site in sites])
+
+
+def _as_rotation(value: Any) -> Array:
+    rotation = _checks.as_float("rotation", value)
+    if rotation.shape != (3, 3):
+        return _checks.as_finite("rotation", rotation, (3,), "or (3, 3): a vector or a matrix")
+    if not _checks.is_traced(rotation):
+        R = np.asarray(rotation)
+        if not (np.allclose(R.T @ R, np.eye(3), atol=1e-5) and np.linalg.det(R) > 0):
+            raise ValueError(
+                f"`rotation` must have right-handed, orthonormal columns; got {R.tolist()}."
+            )
+    return rotation

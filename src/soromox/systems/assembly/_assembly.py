@@ -1,0 +1,327 @@
+"""A robot that is made of parts."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from soromox import _checks
+from soromox._params import copy_with
+from soromox.environment._loads import as_loads, check_on_backbone
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import Instant, StateForce
+from soromox.mechanics._kinematics import Frame
+from soromox.mechanics._model import Model
+from soromox.mechanics._places import Places
+from soromox.mechanics._skin import Skin
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import filtered_jit
+from soromox.native._loops import map_over
+from soromox.simulation import SystemState
+from soromox.systems._fields import check_num_dofs
+from soromox.systems._methods import numerical
+from soromox.systems._robot import SoftRobot
+from soromox.systems.assembly import _rest
+from soromox.systems.assembly._description import describe
+from soromox.systems.assembly._inputs import AssembledInputs
+from soromox.systems.assembly._joints import Limits, Servos
+from soromox.systems.assembly._layout import Layout
+from soromox.systems.assembly._loops import Loops
+from soromox.systems.assembly._members import Members, spans
+from soromox.systems.assembly._part import LoopJoint, Part
+from soromox.systems.assembly._rigid_body import RigidBody
+from soromox.systems.assembly._surface import check_contact, skin_of
+from soromox.systems.assembly._text import assembly_text
+from soromox.systems.params import BaseSoftRobotParams
+
+__all__ = ["Assembly", "AssemblyParams"]
+
+
+class AssemblyParams(BaseSoftRobotParams):
+    """An assembly's `gravity`, and the `base_pose` of the frame that its sites call `"world"`."""
+
+    is_planar: ClassVar[bool] = False
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class _Parts(tuple):
+    """In a path through a pytree, each part goes by its name."""
+
+    def tree_flatten_with_keys(self) -> tuple[list, None]:
+        return [(jax.tree_util.GetAttrKey(getattr(x, "name", "")), x) for x in self], None
+
+    def tree_flatten(self) -> tuple[tuple, None]:
+        return tuple(self), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, parts: Iterable) -> "_Parts":
+        return cls(parts)
+
+
+class Assembly(AssembledInputs):
+    """Robots and rigid bodies on joints, in a tree whose branches `loops` may join.
+
+    q, u and the actuators' states run part by part in the order given, a joint before its model.
+    The assembly's own `actuators`, such as a `Cable`, come last. A `Site` stands wherever another
+    robot takes an arc length. If there is only one backbone, a bare arc length means a place on it.
+
+    Args:
+        gravity: [m/s²], by default (0, 0, −9.81). It replaces that of the parts.
+    """
+
+    loops: tuple[LoopJoint, ...]
+    _num_states: int = eqx.field(static=True)
+
+    _has_parts: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        *,
+        loops: Sequence[LoopJoint] = (),
+        actuators: Any = (),
+        gravity: ArrayLike | Sequence[float] | None = None,
+    ) -> None:
+        self.parts, self.loops = (
+            _Parts(_items("parts", parts, Part)),
+            _items("loops", loops, LoopJoint),
+        )
+        if not self.parts:
+            raise ValueError("`parts` must hold at least one Part; got none.")
+        params = AssemblyParams.horizontal(gravity=gravity)
+        params.validate_for_update()
+        sizes = spans(self.parts)[-1]
+        check_num_dofs(sizes.q)
+        self._install(params, sizes.q, actuators or (), ())
+        self.num_actuators += sizes.u
+        self._num_states = sizes.z + sum(actuator._num_states for actuator in self.actuators)
+        Members(self).check()
+
+    @classmethod
+    def from_urdf(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        drive: str | None = "force",
+        floating: bool = False,
+        package_dirs: Sequence[str | os.PathLike[str]] = (),
+    ) -> Self:
+        """A rigid robot, with a part for each link under that link's name.
+
+        Args:
+            drive: That of every joint that can move and does not mimic another.
+            floating: Whether the root link is on a free joint.
+            package_dirs: Folders in which to look for the meshes that are named `package://...`.
+                Those above the file are searched anyway.
+        """
+        from soromox.systems.assembly._urdf import read_urdf
+
+        return cls(read_urdf(path, drive, _checks.as_switch("floating", floating), package_dirs))
+
+    def __getitem__(self, name: str) -> Any:
+        """The model of a part."""
+        return Members(copy_with(self, masses=()))[name].part.model
+
+    def __iter__(self) -> Iterator:
+        raise TypeError("An Assembly is not iterable. Its `parts` are.")
+
+    def __repr__(self) -> str:
+        return assembly_text(self)
+
+    def coordinates(self, name: str) -> slice:
+        """A part's entries of q: its joint's, and then its model's."""
+        member = Members(self)[name]
+        return slice(member.start.q, member.end.q)
+
+    def inputs(self, name: str) -> slice:
+        """A part's entries of u: its drive's, and then its model's."""
+        member = Members(self)[name]
+        return slice(member.start.u, member.end.u)
+
+    def with_parts(self, *parts: Part) -> Self:
+        """The same assembly with these parts in the place of those of their names, or added."""
+        given = {part.name: part for part in _items("parts", parts, Part)}
+        if len(given) < len(parts):
+            names = [part.name for part in parts]
+            raise ValueError(f"`parts` must each have a name of their own; got {names}.")
+        merged = {part.name: part for part in self.parts} | given
+        new = type(self)(list(merged.values()), loops=self.loops, actuators=self.actuators)
+        return new.with_params(self.params).with_masses(*self.masses)
+
+    def update_part(self, name: str, model: SoftRobot | RigidBody) -> Self:
+        """The same assembly with another model in one part."""
+        self[name]
+        for part in self.parts:
+            if part.name == name:
+                return self.with_parts(dataclasses.replace(part, model=model))
+        outer = next(x for x in self.parts if name.startswith(f"{x.name}/") and not x._is_rigid)
+        inner = outer.model.update_part(name.removeprefix(f"{outer.name}/"), model)
+        return self.update_part(outer.name, inner)
+
+    def with_params(self, params: AssemblyParams) -> Self:
+        _checks.check_type("params", params, AssemblyParams)
+        params.validate_for_update()
+        return copy_with(self, params=params)
+
+    def rest_state(self) -> SystemState:
+        """At t = 0 without velocity, with driven joints at their start and all loops closed.
+
+        Where the parts do not meet at q = 0, they are bent as little as closes the loops. A
+        `RuntimeError` names a loop that cannot be closed.
+        """
+        q = _rest.rest_coordinates(self)
+        return SystemState(0.0, self.pack_state(q, np.zeros(self.num_dofs)))
+
+    def loop_wrenches(
+        self,
+        q: ArrayLike,
+        qd: ArrayLike | None = None,
+        u: ArrayLike | None = None,
+        *,
+        loads: Any = (),
+    ) -> Float[Array, "loop 6"]:
+        """[moment, force] that each loop joint applies to its site b, about it and in world axes.
+
+        It is what holds the loop shut in this state, under `u` and the `loads` at t = 0.
+        """
+        return self._loop_wrenches(q, qd, u, as_loads(loads, self))
+
+    @property
+    def segment_length(self) -> Float[Array, " segments"]:
+        """Of the segments of all backbones, part by part [m]."""
+        lengths = [member.part.model.segment_length for member in Members(self).backbones]
+        xp: Any = jnp if _checks.is_traced(lengths) else np
+        return _checks.as_float("segment_length", xp.concatenate([np.zeros(0), *lengths]))
+
+    @property
+    def length(self) -> Scalar:
+        """That of its backbone if it has just one, and otherwise its longest reach [m]."""
+        return super().length if len(Members(self).backbones) == 1 else self._size
+
+    def cross_section_geometry(self, q: Coordinates, s: Any) -> tuple[Int[Array, ""], Array]:
+        members = Members(self)
+        site = members.site("s", s)
+        if site.part not in (backbone.name for backbone in members.backbones):
+            raise ValueError(
+                f"`s` must lie on a backbone to have a section; {site.part!r} has none."
+            )
+        member, q = members[site.part], _checks.as_shaped("q", q, (self.num_dofs,))
+        robot = member.part.model
+        s = robot.length if site.s is None else site.s
+        return robot.cross_section_geometry(q[member.model_coordinates], s)
+
+    @property
+    def _num_auxiliary(self) -> int:
+        return self._num_states
+
+    @property
+    def _size(self) -> Scalar:
+        return self._extent()
+
+    @numerical
+    def _extent(self) -> Scalar:
+        return self._chain().extent
+
+    def _describe(self) -> Chain:
+        return describe(Layout(self))
+
+    @filtered_jit
+    def _chain(self) -> Chain:
+        """Its payloads are among its members."""
+        return self._describe()
+
+    def _check_contact(self, self_contact: bool) -> None:
+        check_contact(Members(self), self_contact)
+
+    def _start(self) -> Coordinates:
+        return _rest.start_coordinates(self)
+
+    def _with_bodies_of(self, other: Any) -> Self:
+        def of_part(own: Part, given: Part) -> Part:
+            given._check_values()
+            if own._is_rigid:
+                given.model._check_values()
+                return own
+            return copy_with(own, model=own.model._with_bodies_of(given.model))
+
+        parts = _Parts(map(of_part, self.parts, other.parts))
+        return copy_with(super()._with_bodies_of(other), parts=parts)
+
+    def _skin(self) -> Skin:
+        return skin_of(Layout(self))
+
+    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
+        model, layout = super()._model(loads, outside, extra_states), Layout(self)
+        constraints: list = []
+        # A loop joint that is free holds nothing.
+        if any(loop.joint.type != "free" for loop in layout.members.loops):
+            sites = [site for loop in layout.members.loops for site in (loop.a, loop.b)]
+            joints = tuple(loop.joint._structure() for loop in layout.members.loops)
+            constraints.append(Loops(layout.places(model.chain, sites), joints))
+        if (servos := Servos.of(layout.members)).followers:
+            constraints.append(servos)
+        is_stopped = lambda part: part.limits is not None and part.drive in (None, "force")
+        limited = [member for member in layout.members if is_stopped(member.part)]
+        limits = (Limits.of(limited, model.chain),) if limited else ()
+        return Model(model.chain, (*model.forces, *limits), tuple(constraints))
+
+    @numerical
+    def _loop_wrenches(
+        self, q: Coordinates, qd: Coordinates | None = None, u: Any = None, loads: tuple = ()
+    ) -> Float[Array, "loop 6"]:
+        model, t = self._model(loads, (), 0), jnp.zeros(())
+        if not model.has_loops:
+            return jnp.zeros((len(Members(self).loops), 6))
+        u = jnp.zeros(self.num_actuators) if u is None else u
+        z = model.steady_states(q, Instant(t, u, jnp.zeros(self._num_auxiliary)))
+        y = jnp.concatenate([q, jnp.zeros_like(q) if qd is None else qd, z])
+        loops, multipliers = model.constraints[0], model.multipliers(t, y, u)
+        assert isinstance(loops, Loops)
+        return loops.wrenches(self._swept(q), multipliers[: len(loops.loop_of_row())])
+
+    def _check_place(self, name: str, place: Any, within: bool = True) -> None:
+        members = Members(self)
+        site = members.site(name, place)
+        if within and site is not place:
+            check_on_backbone(name, place, members[site.part].part.model.segment_length)
+
+    def _places(self, places: Sequence) -> Places:
+        layout = Layout(self)
+        return layout.places(self._chain(), [layout.members.site("s", x) for x in places])
+
+    @filtered_jit  # so that all the sites of a kernel share one sweep
+    def _swept(self, q: Coordinates) -> Sweep:
+        return super()._swept(q)
+
+    def _frame(self, q: Coordinates, s: Any) -> Frame:
+        return self._locate(q, [s]).frame()
+
+    def _at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:
+        """Without a backbone, the frames of the rigid bodies stand in for the tips."""
+        layout, swept = Layout(self), self._swept(q)
+        names = [member.name for member in layout.members.backbones] or list(layout.segments)
+        segments = np.concatenate([layout.segments[name] for name in names], dtype=np.int32)
+        tip = lambda segment: Located.of(swept, swept.chain.section(segment, jnp.ones(())))
+        return map_over(lambda segment: view(tip(segment).frame()), segments)
+
+
+def _items(name: str, given: Any, kind: type) -> tuple:
+    items = (
+        tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str | SoftRobot)
+        else (given,)
+    )
+    for item in items:
+        if not isinstance(item, kind):
+            raise TypeError(
+                f"`{name}` must be a sequence of {kind.__name__}s; got {type(item).__name__}."
+            )
+    return items

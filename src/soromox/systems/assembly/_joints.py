@@ -1,0 +1,164 @@
+"""What acts on the joints of parts: their drives and their limits."""
+
+from collections.abc import Sequence
+from typing import ClassVar, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.environment._obstacles import norm
+from soromox.mechanics._articulated import Block
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import call_when
+from soromox.native._trees import frozen, take
+from soromox.systems.assembly._members import Member, Members
+from soromox.systems.assembly._part import Mimic, Part
+
+__all__ = ["JointForces", "Limits", "Servos", "spread", "within_limits"]
+
+Own = Float[Array, " k"]
+
+_LIMIT_DEPTH = 1e-5  # of the assembly's size, or in radians, under its whole weight
+_LIMIT_SPEED = 0.01  # the same per second, at which a joint that leaves its limit feels no push
+
+
+def spread(values: Float[Array, " some"], indices: Sequence[int], size: int) -> Array:
+    """A vector with the values at these indices, and zeros elsewhere."""
+    rows = np.full(size, -1)
+    rows[np.asarray(indices, int)] = np.arange(len(indices))
+    return take(values, rows)
+
+
+def within_limits(part: Part, q: Own) -> Own:
+    """Unlike `clip`, this has its full slope on a limit, where an optimiser often starts."""
+    if part.limits is None:
+        return q
+    lower, upper = part.limits
+    return jnp.where(q < lower, lower, jnp.where(q > upper, upper, q))
+
+
+@final
+class JointForces(StateForce):
+    """Each of these inputs is the force on one of these coordinates."""
+
+    inputs: tuple[int, ...] = eqx.field(static=True)
+    coordinates: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return False
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        return Loading(spread(take(now.u, self.inputs), self.coordinates, len(state.q)))
+
+
+@final
+class Servos(Constraint):
+    """Joints that follow an input, a function of time or another joint. No load deflects them."""
+
+    followers: tuple[Member, ...]
+    leaders: tuple[Member | None, ...]  # of those that mimic
+
+    frequency: ClassVar[float] = 500.0
+
+    @staticmethod
+    def of(members: Members) -> "Servos":
+        followers = tuple(x for x in members if x.part.drive not in (None, "force"))
+        drives = (member.part.drive for member in followers)
+        leaders = tuple(members[x.part] if isinstance(x, Mimic) else None for x in drives)
+        return Servos(followers, leaders)
+
+    @property
+    def coordinates(self) -> list[int]:
+        return [i for member in self.followers for i in member.joint_coordinates]
+
+    def targets(self, state: State, now: Instant) -> State:
+        """Where the joints are to be, and the rates of that."""
+
+        def target(member: Member, leader: Member | None) -> State:
+            part, drive = member.part, member.part.drive
+            if isinstance(drive, Mimic) and leader is not None:
+                q, qd, qdd = (drive.multiplier * x for x in take(state, leader.joint_coordinates))
+                return State(q + drive.offset, qd, qdd)
+            if not callable(drive):
+                return State.at_rest(within_limits(part, take(now.u, member.joint_inputs)))
+            path, tick = (
+                lambda t: within_limits(part, part._path_at(drive, t)),
+                jnp.ones_like(now.t),
+            )
+            with_rate = lambda t: jax.jvp(path, (t,), (tick,))
+            (q, qd), (_, qdd) = jax.jvp(with_rate, (now.t,), (tick,))
+            return State(q, qd, qdd)
+
+        return jax.tree.map(
+            lambda *x: jnp.concatenate(x), *map(target, self.followers, self.leaders)
+        )
+
+    def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
+        def gaps(state: State) -> State:
+            return jax.tree.map(
+                jnp.subtract, take(state, self.coordinates), self.targets(state, now)
+            )
+
+        transposed = jax.vjp(lambda q: gaps(sweep.state._replace(q=q)).q, sweep.state.q)[1]
+        value, rate, acceleration = gaps(sweep.state)
+        return Gaps(value, rate, acceleration, lambda multipliers: transposed(multipliers)[0])
+
+
+@final
+class Limits(StateForce):
+    """Stiff stops, with the law of contact: they push but never pull, and nothing bounces."""
+
+    lower: Float[Array, " limited"]
+    upper: Float[Array, " limited"]
+    weight: Scalar  # of the whole assembly [N]
+    size: Scalar
+    coordinates: tuple[int, ...] = eqx.field(static=True)
+    is_angle: tuple[bool, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(members: Sequence[Member], chain: Chain) -> "Limits":
+        lower, upper = jax.tree.map(
+            lambda *x: jnp.concatenate(x), *(m.part.limits for m in members)
+        )
+        weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
+        coordinates = tuple(i for member in members for i in member.joint_coordinates)
+        is_angle = tuple(x for m in members for x in m.part.joint._structure()._is_angle)
+        return Limits(lower, upper, weight, chain.extent, coordinates, is_angle)
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return False
+
+    @property
+    def is_smooth(self) -> bool:
+        return False
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        q, qd, _ = take(state, self.coordinates)
+        is_beyond = jnp.any((q < self.lower) | (q > self.upper))
+        force = call_when(is_beyond, Limits._push, self, q, qd)
+        return Loading(spread(force, self.coordinates, len(state.q)))
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        limits, (q, qd, _) = frozen((self, take(sweep.state, self.coordinates)))
+        changes = jnp.full_like(q, lead**2), jnp.full_like(q, lead)
+        slopes = -jax.jvp(limits._push, (q, qd), changes)[1]
+        by_run = sweep.chain.split(spread(slopes, self.coordinates, len(sweep.state.q)))
+        blocks = [Block(own[:, :, None] * np.eye(own.shape[1])) for own in by_run]
+        return Linearized(self.apply(sweep, now), (Blocks(blocks),))
+
+    def _push(self, q: Array, qd: Array) -> Array:
+        lever = jnp.where(np.array(self.is_angle), 1.0, self.size)  # a coordinate's natural unit
+        bound = jnp.where(q < self.lower, self.lower, jnp.where(q > self.upper, self.upper, q))
+        depth, speed = (q - bound) / lever, qd / lever
+        resistance = jnp.maximum(1 + jnp.sign(depth) * speed / _LIMIT_SPEED, 0.0)
+        return -self.weight * self.size / lever * depth / _LIMIT_DEPTH * resistance

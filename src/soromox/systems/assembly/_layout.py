@@ -1,0 +1,128 @@
+"""Which element of the chain carries each member of an assembly, and where on it.
+
+A rigid body that is welded to another one adds to that one's element, and has none of its own.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from soromox._params import assemble
+from soromox.geometry import poses
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._places import Anchor, Places
+from soromox.mechanics._site import Site, offsets_of
+from soromox.mechanics._spatial import Pose, Scalar
+from soromox.native._fuse import filtered_jit
+from soromox.native._loops import map_over
+from soromox.native._trees import take
+from soromox.systems.assembly._members import Member, Members
+from soromox.systems.assembly._part import WORLD_NAME
+
+if TYPE_CHECKING:
+    from soromox.systems.assembly._assembly import Assembly
+
+__all__ = ["Layout", "Mounting", "mounting_of"]
+
+
+class Mounting(NamedTuple):
+    """Each is stacked over the members, from the roots outward."""
+
+    on: Pose  # where it is mounted, from the section or the body that carries it
+    # From the frame of its own element. A last row leads from the world to the assembly's base.
+    frames: Pose
+
+
+class Layout:
+    def __init__(self, assembly: "Assembly") -> None:
+        self.assembly, self.members = assembly, Members(assembly)
+        self.ordered = self.members.from_the_roots()
+        self.row = {member.name: row for row, member in enumerate(self.ordered)}
+        self.row[WORLD_NAME] = len(self.ordered)
+        self.owner = {WORLD_NAME: WORLD_NAME}  # the member whose elements hold each one
+        for member in self.ordered:
+            self.owner[member.name] = (
+                self.owner[member.parent] if self._is_welded(member) else member.name
+            )
+        owners = [member for member in self.members if self.owner[member.name] == member.name]
+        counts = [len(x.part.model.segment_length) if x.has_backbone else 1 for x in owners]
+        borders = itertools.pairwise(itertools.accumulate(counts, initial=0))
+        # A rigid body's element counts as a segment without length.
+        self.segments = {x.name: range(*own) for x, own in zip(owners, borders, strict=True)}
+
+    def along(self, site: Site | None) -> tuple[Int[Array, ""], Scalar] | None:
+        """The chain's segment and the fraction of it, if the site has an arc length."""
+        if site is None or site.s is None:
+            return None
+        segment, X = self.members[site.part].part.model._chain().place(site.s)
+        return segment + self.segments[site.part].start, X
+
+    def places(self, chain: Chain, sites: Sequence[Site]) -> Places:
+        def anchor(site: Site) -> Anchor:
+            owner = self.owner[site.part]
+            if owner == WORLD_NAME:
+                return Anchor()
+            return chain.anchor(self.segments[owner], self.along(site))
+
+        frames = take(mounting_of(self.assembly).frames, [self.row[site.part] for site in sites])
+        offsets = map_over(lambda pair: pair[0] @ pair[1], (frames, offsets_of(sites)))
+        return Places.of(chain.runs, list(map(anchor, sites)), offsets)
+
+    def _is_welded(self, member: Member) -> bool:
+        if member.has_backbone or member.joint_coordinates:
+            return False
+        if member.parent == WORLD_NAME:
+            return not member.part._is_rigid  # a body keeps its mass; a mere frame has none
+        owner = self.owner[member.parent]
+        if owner == WORLD_NAME:
+            return not member.part._is_rigid
+        return not self.members[owner].has_backbone
+
+
+@filtered_jit  # so that a kernel traces and evaluates it once
+def mounting_of(assembly: "Assembly") -> Mounting:
+    layout = Layout(assembly)
+    own = offsets_of([_site_of(member) for member in layout.ordered])
+    base = _pose_of(assembly.base_pose)
+    frames = jax.tree.map(lambda none, base: jnp.stack([none, base]), Pose.identity(), base)
+    on, found = own, {WORLD_NAME: 1}  # the row of `frames` for each member that has one
+    compose = lambda parents, own: map_over(lambda pair: pair[0] @ pair[1], (parents, own))
+    joined = lambda *stacks: jax.tree.map(lambda *x: jnp.concatenate(x), *stacks)
+
+    # Each round takes the members that stand on a frame which the rounds before have found.
+    is_owner = lambda name: layout.owner[name] == name and name != WORLD_NAME
+    rows = np.arange(len(layout.ordered))
+    waiting = [member for member in layout.ordered if not is_owner(member.parent)]
+    for member in layout.ordered:
+        if is_owner(member.parent) and not is_owner(member.name):
+            found[member.name] = 2 + layout.row[member.name]
+    frames = joined(frames, own)
+    while waiting:
+        ready = [member for member in waiting if member.parent in found]
+        waiting = [member for member in waiting if member.parent not in found]
+        indices = [layout.row[member.name] for member in ready]
+        new = compose(take(frames, [found[x.parent] for x in ready]), take(own, indices))
+        rows[indices] = len(on.position) + np.arange(len(ready))
+        first = len(frames.position)
+        found |= {x.name: first + i for i, x in enumerate(ready) if not is_owner(x.name)}
+        on, frames = joined(on, new), joined(frames, new)
+    names = [*(member.name for member in layout.ordered), WORLD_NAME]
+    return Mounting(take(on, rows), take(frames, [found.get(name, 0) for name in names]))
+
+
+def _site_of(member: Member) -> Site:
+    """Where it is mounted: on its `on`, or else at its own base pose."""
+    part = member.part
+    if part.on is not None:
+        return part.on
+    rotation, position = (None, None) if part._is_rigid else _pose_of(part.model.base_pose)
+    return assemble(Site, part=member.ground, s=None, position=position, rotation=rotation)
+
+
+def _pose_of(base_pose: Array) -> Pose:
+    return Pose.from_matrix(poses.quaternion_pose_to_transform(base_pose))

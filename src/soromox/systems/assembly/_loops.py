@@ -1,0 +1,136 @@
+"""Loop joints, as constraints."""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.geometry._screw import cross, skew
+from soromox.geometry.rotations import matrix_to_rotation_vector
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._places import Places
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench, bracket
+from soromox.mechanics._sweep import Sweep
+from soromox.native._loops import map_over
+from soromox.native._trees import take
+from soromox.systems.gvs.structures import GVSJointStructure
+
+__all__ = ["Loops"]
+
+Rows = Float[Array, " rows"]
+
+
+class _Side(NamedTuple):
+    """The motion of one site, in the world's frame."""
+
+    pose: Pose
+    twist: Twist
+    acceleration: Twist
+
+
+class _Joint(NamedTuple):
+    """One loop joint in one state."""
+
+    value: Rows
+    rate: Rows
+    acceleration: Rows
+    wrenches: Float[Array, "rows 6"]  # on b per unit multiplier, in the world's frame
+
+
+@final
+class Loops(Constraint):
+    """Angles count as the arcs that they sweep over the assembly's size, so all gaps are lengths."""
+
+    places: Places  # a and then b, of each loop in turn
+    joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
+
+    frequency: ClassVar[float] = 20.0
+    is_loop: ClassVar[bool] = True
+
+    def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
+        located, groups = self._evaluate(sweep)
+
+        def force(multipliers: Rows) -> Coordinates:
+            on_b = self._on_b(groups, multipliers)
+            return located.force(jnp.stack([-on_b, on_b], axis=1).reshape(-1, 6))
+
+        stacks = [jnp.concatenate([group[i].ravel() for group in groups]) for i in range(3)]
+        return Gaps(stacks[0], stacks[1], stacks[2], force)
+
+    def wrenches(self, sweep: Sweep, multipliers: Rows) -> Float[Array, "loop 6"]:
+        """What each joint applies to its site b, about that site and in the world's axes."""
+        located, groups = self._evaluate(sweep)
+        about = lambda point, wrench: Pose.shift(point).wrench_to_child(wrench)
+        return jax.vmap(about)(located.poses().position[1::2], -self._on_b(groups, multipliers))
+
+    def loop_of_row(self) -> np.ndarray:
+        return np.concatenate([np.repeat(loops, 6 - x._num_dofs) for x, loops in self._alike()])
+
+    def _alike(self) -> list[tuple[GVSJointStructure, list[int]]]:
+        kinds = dict.fromkeys(self.joints)
+        return [(kind, [i for i, x in enumerate(self.joints) if x == kind]) for kind in kinds]
+
+    def _evaluate(self, sweep: Sweep) -> tuple[Located, list[_Joint]]:
+        located = Located.of(sweep, self.places, with_rates=True)
+        sides, size = _Side(located.poses(), *located.rates()), sweep.chain.extent
+
+        def of_kind(joint: GVSJointStructure, loops: list[int]) -> _Joint:
+            pairs = take(sides, 2 * np.array(loops)), take(sides, 2 * np.array(loops) + 1)
+            return map_over(lambda pair: _joint(joint, size, *pair), pairs)
+
+        return located, [of_kind(*kind) for kind in self._alike()]
+
+    def _on_b(self, groups: Sequence[_Joint], multipliers: Rows) -> Float[Array, "loop 6"]:
+        ends = np.cumsum([group.value.size for group in groups])
+        wrenches = [
+            map_over(lambda x: x[0] @ x[1], (own.reshape(group.value.shape), group.wrenches))
+            for group, own in zip(groups, jnp.split(multipliers, ends.tolist()), strict=False)
+        ]
+        order = [index for _, loops in self._alike() for index in loops]
+        return take(jnp.concatenate(wrenches), np.argsort(order))
+
+
+def _joint(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _Joint:
+    def moved(g: Pose, twist: Twist) -> Pose:
+        """ġ, if ġ g⁻¹ is the twist."""
+        return Pose(skew(twist[:3]) @ g.rotation, cross(twist[:3], g.position) + twist[3:])
+
+    def gap_and_rate(g: Pose, twist: Twist) -> tuple[Rows, Rows]:
+        return jax.jvp(lambda g: _gap(joint, size, g), (g,), (moved(g, twist),))
+
+    # The motion of b, as seen from a.
+    g, difference = a.pose.inverse() @ b.pose, b.twist - a.twist
+    twist = a.pose.twist_to_child(difference)
+    twist_rate = a.pose.twist_to_child(
+        b.acceleration - a.acceleration - bracket(a.twist, difference)
+    )
+    (value, rate), (_, acceleration) = jax.jvp(
+        gap_and_rate, (g, twist), (moved(g, twist), twist_rate)
+    )
+    by_twist: Wrench = jax.jacfwd(lambda twist: gap_and_rate(g, twist)[1])(twist)
+    return _Joint(value, rate, acceleration, a.pose.wrench_to_parent(by_twist.T).T)
+
+
+def _gap(joint: GVSJointStructure, size: Scalar, g: Pose) -> Rows:
+    """It vanishes where the joint allows the pose g, and has a row for each freedom that it takes."""
+    if joint.type == "free":
+        return g.position[:0]
+    if joint.type == "spherical":
+        return g.position
+    axes = joint._axes  # The first is the joint's own.
+    tilt, shift = size * axes[1:] @ g.rotation @ axes[0], axes @ g.position
+    if joint.type in ("fixed", "prismatic"):
+        turn = size * matrix_to_rotation_vector(g.rotation)
+        return jnp.concatenate([turn, shift if joint.type == "fixed" else shift[1:]])
+    if joint.type == "helical" and joint.pitch:
+        (cos, sin), wanted = axes[1:] @ g.rotation @ axes[1], shift[0] / joint.pitch
+        c, s = jnp.cos(wanted), jnp.sin(wanted)
+        shift = shift.at[0].set(joint.pitch * jnp.arctan2(s * cos - c * sin, c * cos + s * sin))
+    held = {"cylindrical": shift[1:], "planar": shift[:1]}.get(joint.type, shift)
+    return jnp.concatenate([tilt, held])

@@ -1,0 +1,203 @@
+"""The parts of an assembly, and the joints that close its loops."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.environment._loads import _as_pytree
+from soromox.mechanics._site import Site
+from soromox.mechanics._spatial import Scalar
+from soromox.systems._robot import SoftRobot
+from soromox.systems.assembly._rigid_body import RigidBody
+from soromox.systems.gvs.specs import JointSpec
+
+__all__ = ["WORLD_NAME", "LoopJoint", "Mimic", "Part"]
+
+WORLD_NAME = "world"
+Own = Float[Array, " k"]
+
+
+@jax.tree_util.register_static
+class _Word(str):
+    """A string that is part of a pytree's structure, and so can pass through `jax.jit`."""
+
+
+@final
+class Mimic(eqx.Module):
+    """A `drive` that holds a joint at `multiplier` times that of another part, plus `offset`."""
+
+    part: str = eqx.field(static=True)
+    multiplier: Scalar
+    offset: Scalar
+
+    def __init__(self, part: str, multiplier: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> None:
+        _checks.check_type("part", part, str)
+        self.part = part
+        self.multiplier = _checks.as_finite("multiplier", multiplier, ())
+        self.offset = _checks.as_finite("offset", offset, ())
+
+
+@final
+class Part(eqx.Module):
+    """A robot, a rigid body or another assembly, and the joint on which it is mounted.
+
+    Attributes:
+        on: The site at which its base frame lies while the joint is at zero. Without one, it stands
+            in the world where its `base_pose` puts it.
+        joint: By default fixed. A free joint has a rotation vector, and then a translation in the
+            axes of `on`.
+        damping: Of the joint's coordinates: one value, or one for each.
+        limits: `(lower, upper)` of the joint's coordinates. Either may be infinite or None.
+        drive: None for a passive joint. With `"force"` or `"position"`, each of its coordinates has
+            an input, which is the force on it or where it is to be. With a function of time or a
+            `Mimic`, the coordinates follow that.
+    """
+
+    name: str = eqx.field(static=True)
+    model: Any
+    on: Site | None
+    joint: JointSpec
+    damping: Own | None
+    limits: tuple[Own, Own] | None
+    drive: str | Callable | Mimic | None
+
+    def __init__(
+        self,
+        name: str,
+        model: SoftRobot | RigidBody,
+        *,
+        on: Site | None = None,
+        joint: JointSpec | None = None,
+        damping: ArrayLike | Sequence[float] | None = None,
+        limits: Sequence | ArrayLike | None = None,
+        drive: str | Callable | Mimic | None = None,
+    ) -> None:
+        _checks.check_type("name", name, str)
+        if name in ("", WORLD_NAME):
+            raise ValueError(f"`name` of a part cannot be {name!r}.")
+        self.name, self.model, self.on = name, model, on
+        self._check_model()
+        if on is not None and not isinstance(on, Site):
+            raise TypeError(
+                f"`on` of part {name!r} must be a Site, such as `Site('palm')`; got {on!r}."
+            )
+        self.joint = _as_joint(joint)
+        k = self._num_joint_dofs
+        for option, value in (("damping", damping), ("limits", limits), ("drive", drive)):
+            if value is not None and not k:
+                raise ValueError(
+                    f"Part {name!r} is fixed, so it takes no `{option}`. Give it a `joint`."
+                )
+        self.damping = (
+            None if damping is None else _checks.broadcast("damping", damping, k, "coordinate")
+        )
+        self.limits = None if limits is None else _as_limits(limits, k)
+        self.drive = self._as_drive(drive)
+        self._check_values()
+
+    def _check_model(self) -> None:
+        if not isinstance(self.model, SoftRobot | RigidBody):
+            raise TypeError(
+                f"`model` of part {self.name!r} must be a robot, a RigidBody or an Assembly; "
+                f"got {type(self.model).__name__}."
+            )
+        if isinstance(self.model, SoftRobot) and self.model.is_planar:
+            raise ValueError(
+                f"Part {self.name!r} is a planar robot, a {type(self.model).__name__}, and an "
+                "assembly is spatial. Model a rod as a `PCS` whose `strain_selector` keeps bending "
+                "about z, stretch and shear along y, or as a `GVS`; and a pendulum as an "
+                "`ArticulatedSoftRobot`."
+            )
+
+    def _check_values(self) -> None:
+        if self.damping is not None:
+            _checks.check_nonnegative("damping", self.damping)
+        if np.size(self.joint.stiffness):
+            _checks.check_symmetric("stiffness", self.joint.stiffness, semidefinite=True)
+        if self.limits is not None and not _checks.is_traced(self.limits):
+            lower, upper = map(np.asarray, self.limits)
+            _checks.check_entries(
+                "limits", lower, lower <= upper, "a lower and then an upper bound"
+            )
+
+    def _as_drive(self, drive: Any) -> Any:
+        if drive is None or isinstance(drive, Mimic):
+            return drive
+        if isinstance(drive, str) and drive in ("force", "position"):
+            return _Word(drive)
+        if not callable(drive):
+            raise (ValueError if isinstance(drive, str) else TypeError)(
+                f"`drive` of part {self.name!r} must be None, 'force', 'position', a function of "
+                f"time or a Mimic; got {drive!r}."
+            )
+        jax.eval_shape(lambda t: self._path_at(drive, t), 0.0)
+        return _as_pytree(drive)
+
+    def _path_at(self, path: Callable, t: Scalar) -> Own:
+        k, value = self._num_joint_dofs, jnp.atleast_1d(_checks.as_float("drive(t)", path(t)))
+        _checks.check_shape("drive(t)", value, (k,), f"one entry per coordinate of {self.name!r}")
+        return value
+
+    @property
+    def _num_joint_dofs(self) -> int:
+        return self.joint._num_dofs
+
+    @property
+    def _num_joint_inputs(self) -> int:
+        return self._num_joint_dofs if isinstance(self.drive, str) else 0
+
+    @property
+    def _is_rigid(self) -> bool:
+        return isinstance(self.model, RigidBody)
+
+
+@final
+class LoopJoint(eqx.Module):
+    """Holds the sites `a` and `b` together, but for the freedoms of `joint` in the frame of `a`."""
+
+    a: Site
+    b: Site
+    joint: JointSpec
+
+    def __init__(self, a: Site, b: Site, joint: JointSpec | None = None) -> None:
+        _checks.check_type("a", a, Site)
+        _checks.check_type("b", b, Site)
+        self.a, self.b, self.joint = a, b, _as_joint(joint)
+        if np.size(self.joint.stiffness):
+            raise ValueError(
+                "`joint` of a LoopJoint has no coordinates, and so cannot have a `stiffness`. "
+                "Put that spring on the joint of a Part, and close the loop elsewhere."
+            )
+
+
+def _as_joint(given: JointSpec | None) -> JointSpec:
+    """A copy of its own, with an array for any stiffness."""
+    if given is None:
+        return JointSpec.fixed()
+    _checks.check_type("joint", given, JointSpec)
+    joint, structure = copy.copy(given), given._structure()
+    joint.axis, joint.plane, joint.pitch = structure.axis, structure.plane, structure.pitch
+    stiffness = _checks.as_float("stiffness", given.stiffness)
+    joint.stiffness = stiffness if stiffness.size else []
+    if stiffness.size:
+        shape = (joint._num_dofs,) * 2
+        _checks.check_shape("stiffness", stiffness, shape, f"or be empty, for a {joint.type} joint")
+    return joint
+
+
+def _as_limits(limits: Any, k: int) -> tuple[Own, Own]:
+    if not np.iterable(limits) or len(limits) != 2:
+        raise ValueError(f"`limits` must be a pair (lower, upper); got {limits!r}.")
+    bounds = zip(limits, (-np.inf, np.inf), strict=True)
+    lower, upper = (
+        _checks.broadcast("limits", open_ if x is None else x, k, "coordinate")
+        for x, open_ in bounds
+    )
+    return lower, upper

@@ -1,0 +1,153 @@
+"""The actuators and passive elements of an assembly's parts, as forces on the whole.
+
+Like parts are one loop, so that ten fingers compile as quickly as one.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from soromox.actuation._forces import CHEAP_RANK
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import (
+    Dense,
+    Instant,
+    Linearized,
+    Loading,
+    LowRank,
+    Slope,
+    StateForce,
+    States,
+    placed,
+    stacked,
+    total,
+)
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep
+from soromox.native._loops import map_stacked
+from soromox.native._trees import alike
+from soromox.systems._robot import SoftRobot
+from soromox.systems.assembly._joints import spread
+from soromox.systems.assembly._members import Sizes, spans
+from soromox.systems.assembly._part import Part
+
+__all__ = ["PartForces", "part_forces"]
+
+
+def part_forces(parts: tuple[Part, ...]) -> Iterator["PartForces"]:
+    robots = [
+        (part.model, start.of_joint(part))
+        for part, start in zip(parts, spans(parts), strict=False)
+        if not part._is_rigid and part.model._own_forces()
+    ]
+    for group in alike([robot for robot, _ in robots]):
+        yield PartForces(*zip(*(robots[index] for index in group), strict=True))
+
+
+@final
+class PartForces(StateForce):
+    robots: tuple[SoftRobot, ...]  # all alike
+    starts: tuple[Sizes, ...] = eqx.field(static=True)
+
+    @property
+    def has_dense_slope(self) -> bool:
+        return False
+
+    @property
+    def is_smooth(self) -> bool:
+        return all(force.is_smooth for force in self.robots[0]._own_forces())
+
+    @property
+    def is_tie(self) -> bool:
+        return any(force.is_tie for force in self.robots[0]._own_forces())
+
+    def of_state(self, state: State, now: Instant) -> Loading:
+        def of_part(forces: tuple, sweep: Sweep, now: Instant) -> Array:
+            return stacked(total(force.apply(sweep, now) for force in forces), sweep.state, now)
+
+        return self._loading(self._each(of_part, state, now), state, now)
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        loading, slopes = self._linearized(sweep.state, now, lead)
+        return Linearized(loading, slopes if _is_cheap(slopes) else ())
+
+    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+        def of_part(forces: tuple, sweep: Sweep, now: Instant) -> list[Slope]:
+            return [slope for force in forces for slope in force.costly_slopes(sweep, now, lead)]
+
+        costly = self._slopes(self._each(of_part, sweep.state, now), sweep.state, now)
+        _, others = self._linearized(sweep.state, now, lead)
+        return costly if _is_cheap(others) else costly + others
+
+    def steady_states(self, q: Coordinates, now: Instant) -> States | None:
+        def of_part(forces: tuple, sweep: Sweep, now: Instant) -> States:
+            states = (force.steady_states(sweep.state.q, now) for force in forces)
+            return sum((z for z in states if z is not None), jnp.zeros_like(now.z))
+
+        if not self.robots[0]._num_auxiliary:
+            return None
+        steady = self._each(of_part, State.at_rest(q), now)
+        return spread(steady.ravel(), self._indices()[2].ravel().tolist(), len(now.z))
+
+    def _linearized(self, state: State, now: Instant, lead: Scalar) -> tuple[Loading, tuple]:
+        def of_part(forces: tuple, sweep: Sweep, now: Instant) -> tuple[Array, list[Slope]]:
+            parts = [force.linearize(sweep, now, lead) for force in forces]
+            loading = stacked(total(part.loading for part in parts), sweep.state, now)
+            return loading, [slope for part in parts for slope in part.slopes]
+
+        loadings, slopes = self._each(of_part, state, now)
+        return self._loading(loadings, state, now), self._slopes(slopes, state, now)
+
+    def _indices(self) -> list[np.ndarray]:
+        """Of each part's entries in q, in u and in z."""
+        robot = self.robots[0]
+        sizes = robot.num_dofs, robot.num_actuators, robot._num_auxiliary
+        by_vector = zip(np.array(self.starts).T, sizes, strict=True)
+        return [starts[:, None] + np.arange(size) for starts, size in by_vector]
+
+    def _each(self, f: Callable, state: State, now: Instant) -> PyTree:
+        """`f(forces, sweep, instant)` of each part by itself, stacked."""
+
+        def of_part(robot: SoftRobot, state: State, u: Array, z: States) -> PyTree:
+            return f(robot._own_forces(), Sweep(Chain.empty(), state, []), Instant(now.t, u, z))
+
+        q, u, z = self._indices()
+        own = jax.tree.map(lambda x: x[q], state), now.u[u], now.z[z]
+        return map_stacked(of_part, self.robots, *own)
+
+    def _loading(self, parts: Float[Array, "part unknowns"], state: State, now: Instant) -> Loading:
+        q, _, z = self._indices()
+        force, rate = jnp.split(parts, [q.shape[1]], axis=1)
+        return Loading(
+            spread(force.ravel(), q.ravel().tolist(), len(state.q)),
+            rate=spread(rate.ravel(), z.ravel().tolist(), len(now.z)),
+        )
+
+    def _slopes(self, slopes: list, state: State, now: Instant) -> tuple[LowRank, ...]:
+        """From slopes over each part's own unknowns, stacked."""
+        n = self.robots[0].num_dofs
+
+        def widened(stack: Float[Array, "part rank unknowns"]) -> Array:
+            def of_part(rows: Array, start: Sizes) -> Array:
+                on_q = placed(rows[:, :n], start.q, len(state.q))
+                return jnp.hstack([on_q, placed(rows[:, n:], start.z, len(now.z))])
+
+            return jnp.vstack(list(map(of_part, stack, self.starts)))
+
+        def of_slope(slope: LowRank | Dense) -> LowRank:
+            if isinstance(slope, LowRank):
+                return LowRank(widened(slope.left), widened(slope.right))
+            eye = jnp.broadcast_to(np.eye(slope.columns.shape[1]), slope.columns.shape)
+            return LowRank(widened(slope.columns), widened(eye))
+
+        return tuple(map(of_slope, slopes))
+
+
+def _is_cheap(slopes: tuple[LowRank, ...]) -> bool:
+    return sum(len(slope.left) for slope in slopes) <= CHEAP_RANK

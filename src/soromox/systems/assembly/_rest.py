@@ -1,0 +1,93 @@
+"""The coordinates at which an assembly starts."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox._checks import as_float, is_traced, require
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._model import Model
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics._springs import Springs
+from soromox.native._fuse import filtered_jit, fuse
+from soromox.systems._models import model_of
+from soromox.systems.assembly._joints import Limits, Servos, within_limits
+from soromox.systems.assembly._loops import Loops
+from soromox.systems.assembly._members import Members
+
+if TYPE_CHECKING:
+    from soromox.systems.assembly._assembly import Assembly
+
+__all__ = ["rest_coordinates", "start_coordinates"]
+
+
+def rest_coordinates(assembly: "Assembly") -> Coordinates:
+    members = Members(assembly)
+    if not any(loop.joint.type != "free" for loop in members.loops):
+        return start_coordinates(assembly)
+    q, gaps, is_closed = _closed(assembly)
+    message = "The parts cannot be moved or bent so that they meet"
+    if not is_traced(gaps):
+        loop = members.loops[index := int(np.argmax(np.asarray(gaps)))]
+        message += (
+            f": `loops[{index}]`, from {loop.a.part!r} to {loop.b.part!r}, stays open by "
+            f"{np.asarray(gaps)[index]:.3g} m"
+        )
+    return require(q, is_closed, f"{message}. Check the sites and the joint of each loop.")
+
+
+def start_coordinates(assembly: "Assembly") -> Coordinates:
+    """Zero, but for joints that are driven elsewhere or whose limits keep them from it."""
+    parts = [member.part for member in Members(assembly)]
+    if all(part.limits is None and part.drive in (None, "force", "position") for part in parts):
+        return as_float("q", np.zeros(assembly.num_dofs))
+    return _start(assembly)
+
+
+@fuse
+def _start(assembly: "Assembly") -> Coordinates:
+    members, q = Members(assembly), jnp.zeros(assembly.num_dofs)
+    for member in members:
+        if member.part.limits is not None:
+            own = np.array(member.joint_coordinates)
+            q = q.at[own].set(within_limits(member.part, q[own]))
+    servos, now = (
+        Servos.of(members),
+        Instant(jnp.zeros(()), jnp.zeros(assembly.num_actuators), q[:0]),
+    )
+    if servos.followers:
+        # A joint may mimic one that is driven, or that mimics another in turn.
+        for _ in range(1 + sum(leader is not None for leader in servos.leaders)):
+            q = q.at[np.array(servos.coordinates)].set(servos.targets(State.at_rest(q), now).q)
+    return q
+
+
+@filtered_jit
+def _closed(assembly: "Assembly") -> tuple[Coordinates, Float[Array, " loop"], Array]:
+    """The equilibrium under the springs alone, each loop's gap there, and whether it was found."""
+    from soromox.systems._statics._balance import Balance  # They are slow to import.
+    from soromox.systems._statics._settling import settle
+
+    weightless = assembly.update_params(gravity=np.zeros(3))
+    balance = Balance(weightless, jnp.zeros(assembly.num_actuators), (), _bare)
+    q, converged = settle(balance, start_coordinates(assembly), np.False_)
+    return q, _gaps(assembly, q), converged
+
+
+@fuse
+def _gaps(assembly: "Assembly", q: Coordinates) -> Float[Array, " loop"]:
+    loops = model_of(assembly).constraints[0]
+    assert isinstance(loops, Loops)
+    rows = loops.gaps(assembly._swept(q), Instant(q[:0], q[:0], q[:0])).value
+    owns = loops.loop_of_row() == np.arange(len(loops.joints))[:, None]
+    return jnp.where(owns, jnp.abs(rows), 0.0).max(axis=1)
+
+
+def _bare(assembly: "Assembly", loads: tuple) -> Model:
+    """Without actuators."""
+    model = model_of(assembly, loads)
+    kept = tuple(force for force in model.forces if isinstance(force, Springs | Limits))
+    return Model(model.chain, kept, model.constraints)

@@ -1,0 +1,176 @@
+"""Rigid bodies, and their inertia from their shapes."""
+
+import contextlib
+import contextvars
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from soromox import _checks
+from soromox._params import copy_with
+from soromox.environment._obstacles import Box, Capsule, Sphere, norm
+from soromox.mechanics._spatial import Inertia, Scalar, Vector
+from soromox.native._trees import add
+
+__all__ = ["Look", "RigidBody", "is_possible", "measured_inertias_allowed"]
+
+Solid = Sphere | Capsule | Box
+_checks_moments = contextvars.ContextVar("checks_moments", default=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Look:
+    """Triangles in a body's frame that are drawn in the place of its shapes."""
+
+    vertices: Float[np.ndarray, "vertex 3"] = dataclasses.field(compare=False, repr=False)
+    faces: Int[np.ndarray, "face 3"] = dataclasses.field(compare=False, repr=False)
+    digest: str = dataclasses.field(init=False)  # by which looks are compared
+
+    def __post_init__(self) -> None:
+        digest = hashlib.sha256(self.vertices.tobytes() + self.faces.tobytes()).hexdigest()
+        object.__setattr__(self, "digest", digest)
+
+
+@final
+class RigidBody(eqx.Module):
+    """A rigid part of an `Assembly`.
+
+    With a shape, `mass` or `density` is enough: the shapes are taken as evenly filled, and where
+    they overlap they count twice. Without one, give `mass` and `inertia`.
+
+    Attributes:
+        shape: A `Sphere`, a `Capsule` or a `Box` in the body's frame, or a sequence of them. It is
+            stored as a tuple.
+        mass: [kg].
+        density: [kg/m³].
+        center_of_mass: [m], in the body's frame; by default the shapes' centre, or the origin.
+        inertia: [kg·m²], about the centre of mass and in the body's axes.
+    """
+
+    shape: tuple[Solid, ...]
+    mass: Scalar | None
+    density: Scalar | None
+    center_of_mass: Vector | None
+    inertia: Float[Array, "3 3"] | None
+    _look: Look | None = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self,
+        shape: Solid | Sequence[Solid] | None = None,
+        *,
+        mass: ArrayLike | None = None,
+        density: ArrayLike | None = None,
+        center_of_mass: ArrayLike | Sequence[float] | None = None,
+        inertia: ArrayLike | Sequence | None = None,
+    ) -> None:
+        def optional(name: str, value: Any, shape: tuple) -> Array | None:
+            return None if value is None else _checks.as_finite(name, value, shape)
+
+        self.shape, self._look = _as_shapes(shape), None
+        self.mass, self.density = optional("mass", mass, ()), optional("density", density, ())
+        self.center_of_mass = optional("center_of_mass", center_of_mass, (3,))
+        self.inertia = optional("inertia", inertia, (3, 3))
+        if not self.shape and (mass is None or inertia is None or density is not None):
+            raise ValueError(
+                "A RigidBody without a `shape` needs `mass` and `inertia`, and takes no `density`."
+            )
+        if (mass is None) == (density is None):
+            given = "neither" if mass is None else "both"
+            raise ValueError(f"A RigidBody needs one of `mass` and `density`; got {given}.")
+        self._check_values(moments=_checks_moments.get())
+
+    def _check_values(self, moments: bool = False) -> None:
+        for name in ("mass", "density"):
+            if (value := getattr(self, name)) is not None:
+                _checks.check_nonnegative(name, value)
+        if not moments or self.inertia is None:
+            return
+        _checks.check_symmetric("inertia", self.inertia, semidefinite=True)
+        if not (_checks.is_traced(self.inertia) or is_possible(np.asarray(self.inertia))):
+            raise ValueError(
+                "`inertia` is impossible: no principal moment of a body exceeds the sum of the "
+                f"other two; got the moments {np.linalg.eigvalsh(self.inertia).tolist()}."
+            )
+
+    @property
+    def _is_massless(self) -> bool:
+        amount = self.density if self.mass is None else self.mass
+        return not _checks.is_traced(amount) and not np.asarray(amount).any()
+
+    def _essentials(self) -> "RigidBody":
+        """Without what `_inertia` does not read, so that more bodies are alike."""
+        given = self.mass, self.center_of_mass, self.inertia
+        shape = self.shape if any(value is None for value in given) else ()
+        return copy_with(self, shape=shape, _look=None)
+
+    def _inertia(self) -> Inertia:
+        """About the body's origin."""
+        mass, center, rotational = self.mass, self.center_of_mass, self.inertia
+        if self.shape:
+            filled, *others = map(_filled, self.shape)
+            for other in others:
+                filled = add(filled, other)
+            density = self.density if mass is None else mass / filled.mass
+            centroid = filled.moment / filled.mass
+            shift = Inertia.of_body(filled.mass, centroid, jnp.zeros((3, 3))).rotational
+            mass = density * filled.mass if mass is None else mass
+            center = centroid if center is None else center
+            rotational = density * (filled.rotational - shift) if rotational is None else rotational
+        assert mass is not None and rotational is not None
+        return Inertia.of_body(mass, jnp.zeros(3) if center is None else center, rotational)
+
+
+def is_possible(inertia: Float[np.ndarray, "3 3"]) -> bool:
+    """Whether some distribution of mass has it, up to the rounding of a few printed digits."""
+    least, middle, greatest = np.linalg.eigvalsh(inertia)
+    return bool(least + middle >= (1 - 1e-4) * greatest)
+
+
+@contextlib.contextmanager
+def measured_inertias_allowed() -> Iterator[None]:
+    """For files, in which published robots often have inertias that no body can have."""
+    token = _checks_moments.set(False)
+    try:
+        yield
+    finally:
+        _checks_moments.reset(token)
+
+
+def _as_shapes(given: Any) -> tuple[Solid, ...]:
+    shapes = () if given is None else tuple(given) if isinstance(given, Sequence) else (given,)
+    for shape in shapes:
+        if not isinstance(shape, Solid):
+            raise TypeError(
+                "`shape` must be a Sphere, a Capsule or a Box, or a sequence of them; "
+                f"got {type(shape).__name__}."
+            )
+        if any(map(callable, vars(shape).values())):
+            raise TypeError("`shape` is fixed to its body, so it cannot hold a function of time.")
+    return shapes
+
+
+def _filled(shape: Solid) -> Inertia:
+    """At a density of 1."""
+    eye = np.eye(3)
+    if isinstance(shape, Sphere):
+        volume = 4 / 3 * np.pi * shape.radius**3
+        return Inertia.of_body(volume, shape.center, 2 / 5 * volume * shape.radius**2 * eye)
+    if isinstance(shape, Box):
+        (a, b, c), R = shape.half_extents, shape.rotation
+        moments = 8 * a * b * c / 3 * jnp.stack([b**2 + c**2, a**2 + c**2, a**2 + b**2])
+        return Inertia.of_body(8 * a * b * c, shape.center, (R * moments) @ R.T)
+    r, axis = shape.radius, shape.end - shape.start
+    L = norm(axis)
+    ball, cylinder = 4 / 3 * np.pi * r**3, np.pi * r**2 * L
+    about_axis = (2 / 5 * ball + cylinder / 2) * r**2
+    across = ball * (2 / 5 * r**2 + L**2 / 4 + 3 / 8 * L * r) + cylinder * (r**2 / 4 + L**2 / 12)
+    along = jnp.outer(axis, axis) / jax.lax.select(L > 0, L**2, jnp.ones_like(L))
+    rotational = across * eye + (about_axis - across) * along
+    return Inertia.of_body(ball + cylinder, (shape.start + shape.end) / 2, rotational)
