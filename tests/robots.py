@@ -14,15 +14,18 @@ from soromox.actuation import (
     ArticulatedMcKibbenActuatorParams,
     ArticulatedMcKibbenTransmissionParams,
     ArticulatedTendonActuator,
+    Cable,
     ThreadlikeActuator,
     ThreadlikeRouting,
 )
+from soromox.environment import Box, Capsule, Sphere
 from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import (
     GVS,
     PCS,
     ArticulatedSoftRobot,
     ArticulatedSoftRobotParams,
+    Assembly,
     GVSSegment,
     ISupport,
     ISupportParams,
@@ -31,6 +34,7 @@ from soromox.systems import (
     LinkSpec,
     McKibbenActuatedUMArm,
     McKibbenActuatedUMArmParams,
+    Part,
     PCSParams,
     Pendulum,
     PendulumParams,
@@ -39,6 +43,9 @@ from soromox.systems import (
     PlanarHSAStructure,
     PlanarPCS,
     PlanarPCSParams,
+    PointMass,
+    RigidBody,
+    Site,
     StrainBasisSpec,
 )
 
@@ -222,10 +229,35 @@ def umarm():
     return McKibbenActuatedUMArm(params, actuator=ArticulatedMcKibbenActuator(params=muscles))
 
 
+@cache
+def tree():
+    """A floating body with two like fingers, a rod that branches midway, payloads and a cable."""
+    finger = rod_a(actuators=tendons((0.006, 0)), length=[0.1]).with_masses(PointMass(0.07, 0.01))
+    body = RigidBody(Box([0.01, 0, 0], [0.03, 0.04, 0.01], 0.3), density=900)
+    lump = RigidBody(Sphere([0, 0.01, 0], 0.015), mass=0.03)
+    flap = RigidBody(Capsule([0, 0, 0], [0.05, 0.01, 0], 0.005), density=2000)
+    parts = [
+        Part("flap", flap, on=Site("left", 0.04, position=[0, 0, 0.01]), **_hinge([1, 2, 2])),
+        Part("body", body, on=Site("world", rotation=[0.2, 0, 0.1]), joint=JointSpec.free()),
+        Part("lump", lump, on=Site("body", position=[0, 0, 0.02], rotation=[0, 0.4, 0])),
+        Part("left", finger, on=Site("lump", position=[0, 0.03, 0], rotation=[0, 1, 0])),
+        Part("right", finger, on=Site("body", position=[0, -0.03, 0], rotation=[0.3, 1, 0])),
+    ]
+    sites = Site("body", position=[0.02, 0, 0]), Site("left", 0.05), Site("right")
+    assembly = Assembly(parts, actuators=Cable(sites))
+    return assembly.with_masses(PointMass(Site("right"), 0.02, offset=[0, 0.01, 0]))
+
+
+def _hinge(axis):
+    joint = JointSpec.revolute(axis, stiffness=[[0.01]])
+    return dict(joint=joint, damping=1e-4, drive="force")
+
+
 ROBOTS = {
     build.__name__: build
     for build in (pcs, planar_pcs, gvs, isupport, hsa, pendulum, articulated, umarm)
 }
+ROBOTS_AND_ASSEMBLIES = ROBOTS | {"tree": tree}
 
 # For each robot, sizes of the coordinates that bend it visibly, and of an input that moves it.
 SCALES = {
@@ -237,6 +269,7 @@ SCALES = {
     "pendulum": ([1, 1], 10.0),
     "articulated": ([1, 0.03, 1], 0.5),
     "umarm": ([0.4, 0.03, 0.4], 2e4),
+    "tree": ([0.5] * 4 + [0.1] * 3 + [5, 8, 8, 0.1, 0.1, 0.1] * 2, 0.01),
 }
 
 
@@ -244,4 +277,4 @@ def random_state(name, seed=0):
     """(q, qd, u) of a robot that is bent, moving and driven, as NumPy arrays."""
     rng, (sizes, drive) = np.random.default_rng(seed), SCALES[name]
     q, qd = np.array(sizes) * rng.uniform(-1, 1, (2, len(sizes)))
-    return q, 3 * qd, drive * rng.uniform(0.2, 1, ROBOTS[name]().num_actuators)
+    return q, 3 * qd, drive * rng.uniform(0.2, 1, ROBOTS_AND_ASSEMBLIES[name]().num_actuators)

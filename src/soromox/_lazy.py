@@ -11,8 +11,9 @@ def on_first_use(namespace: dict, *submodules: str) -> tuple[Callable, Callable]
     """A `__getattr__` and a `__dir__` for the package with those globals.
 
     A name of its `__all__` that it has not imported comes from the first submodule that exports it.
+    For a plain module, those are its siblings.
     """
-    package = namespace["__name__"]
+    package = namespace["__package__"]
 
     def lookup(name: str) -> Any:
         if name in submodules:
@@ -22,6 +23,6 @@ def on_first_use(namespace: dict, *submodules: str) -> tuple[Callable, Callable]
                 if name in module.__all__:
                     namespace[name] = getattr(module, name)
                     return namespace[name]
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
 
     return lookup, lambda: sorted({*namespace, *namespace["__all__"]})

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from soromox._lazy import on_first_use
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.systems import (
     GVS,
@@ -24,10 +25,24 @@ from soromox.systems._distant_paths import distant_paths_allowed
 from soromox.systems._fields import as_choice, as_number_of
 
 if TYPE_CHECKING:  # The presets that need these import them, which keeps the others quick.
+    from soromox._whole_robots import flying_arm, hand, stewart_gough_platform, wrist_mounted_arm
     from soromox.actuation import ArticulatedMcKibbenActuator
     from soromox.systems import McKibbenActuatedUMArm, PlanarHSA
 
-__all__ = ["isupport_arm", "nitinol_robot", "planar_hsa", "tendon_arm", "tentacle", "umarm"]
+__all__ = [
+    "flying_arm",
+    "hand",
+    "isupport_arm",
+    "nitinol_robot",
+    "planar_hsa",
+    "stewart_gough_platform",
+    "tendon_arm",
+    "tentacle",
+    "umarm",
+    "wrist_mounted_arm",
+]
+
+__getattr__, __dir__ = on_first_use(globals(), "_whole_robots")
 
 _STRAIGHT = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
 

@@ -225,19 +225,36 @@ def test_semi_implicit_euler_moves_by_the_new_velocity():
         (lambda: PCS.from_links([link(radius=LinearProfile(0.2, 0.1))]), ValueError, "constant"),
         (lambda: PCS.from_links([link()], base_pose=np.zeros(7)), ValueError, "qz, qw"),
         (lambda: PCS.from_links([link()], backend="warp"), ValueError, "`backend`"),
-        (lambda: PCS.from_links([link()], floating_base=True), NotImplementedError, "floating"),
+        (
+            lambda: PCS.from_links([link()], floating_base=True, base_pose=SCALAR_LAST),
+            ValueError,
+            "pack_configuration",
+        ),
         (lambda: PlanarPCS.from_links([link()]), ValueError, r"`reference_strain`.*\(3,\)"),
         (lambda: ISupport.from_links([link()]), TypeError, "`ISupportParams`"),
         (lambda: StrainBasisSpec("imq", active=[], strain_selector=[]), TypeError, "both"),
         (lambda: GVS.from_segments([segment(link(), SHORT_BASIS)]), ValueError, "`xi_ref`"),
         (lambda: GVS.params_from_segments([segment(matrix_link(np.eye(2)))]), ValueError, "hold"),
-        (
-            lambda: GVS.from_segments([segment(link())], floating_base=True),
-            NotImplementedError,
-            "floating",
-        ),
     ],
 )
 def test_bad_input_is_refused_by_name(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize("family", ["PCS", "GVS"])
+def test_a_floating_base_takes_its_pose_and_its_velocity_from_the_state(family):
+    build, parts = (PCS.from_links, [link()])
+    if family == "GVS":
+        build, parts = GVS.from_segments, [segment(link())]
+    robot, fixed = build(parts, floating_base=True), build(parts, base_pose=SCALAR_LAST)
+    internal, twist = np.full(robot.num_internal_dofs, 0.1), np.arange(6.0)
+    q = robot.pack_configuration(internal, base_pose=SCALAR_LAST)
+    assert_allclose(
+        robot.forward_kinematics(q, 0.05), fixed.forward_kinematics(internal, 0.05), atol=1e-14
+    )
+    qd = robot.pack_velocity(0 * internal, base_velocity=twist, q=q)
+    assert_allclose(robot.jacobian(q, 0.0) @ qd, twist, atol=1e-13)
+    assert_allclose(robot.split_velocity(qd, q=q)[0], twist, atol=1e-13)
+    with pytest.raises(ValueError, match="`q=`"):
+        robot.pack_velocity(internal, base_velocity=twist)

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from robots import ROBOTS, random_state
+from robots import ROBOTS_AND_ASSEMBLIES as ROBOTS
+from robots import random_state
 from scipy.integrate import simpson
 
 from soromox import native, presets
-from soromox.systems import SystemState
+from soromox.systems import Assembly, Site, SystemState
 
 families = pytest.mark.parametrize("name", ROBOTS)
 
@@ -35,6 +36,8 @@ def assert_close(actual, expected, tolerance=1e-9, floor=0.0):
 
 
 def arc_lengths(robot):
+    if isinstance(robot, Assembly):
+        return [Site("right"), Site("left", 0.06), Site("flap", position=[0.05, 0, 0.01])]
     return np.sum(np.asarray(robot.segment_length)) * np.array([0.0, 0.31, 0.83, 1.0])
 
 
@@ -68,6 +71,7 @@ def test_the_jacobian_derivative_is_the_rate_of_the_jacobian(case):
 def test_tips_are_the_poses_at_segment_ends(case):
     robot, q, _, _ = case
     ends = np.cumsum(np.asarray(robot.segment_length)) * (1 - 1e-14)
+    ends = [Site("left"), Site("right")] if isinstance(robot, Assembly) else ends
     assert_close(
         robot.forward_kinematics_tips(q), [robot.forward_kinematics(q, s) for s in ends], 1e-12
     )
@@ -85,6 +89,12 @@ def test_the_mass_matrix_is_positive_definite_and_gives_the_kinetic_energy(case)
     assert_close(M, M.T, 1e-15)
     assert np.linalg.eigvalsh(M).min() > 0
     assert_close(robot.kinetic_energy(q, qd), qd @ M @ qd / 2, 1e-13)
+
+
+def test_linear_momentum_is_that_of_the_centre_of_mass(case):
+    robot, q, qd, _ = case
+    d, mass = len(robot.params.gravity), float(robot._chain().total_mass())
+    assert_close(robot.momentum(q, qd)[-d:], mass * rate(robot.center_of_mass, q, qd))
 
 
 def test_the_coriolis_matrix_is_the_christoffel_form(case):
@@ -149,12 +159,13 @@ def test_energy_changes_by_the_work_done_less_the_work_damped(name):
 def test_no_robot_falls_back_to_xla(name):
     robot = ROBOTS[name]() if name in ROBOTS else getattr(presets, name)()
     q, u = np.zeros(robot.num_dofs), np.zeros(robot.num_actuators)
+    s = Site(robot.parts[-1].name) if isinstance(robot, Assembly) else 0.1
 
     def calls():
         return (
             robot.forward_dynamics(0.0, np.zeros(robot.state_size), (u, q)),
-            robot.forward_kinematics(q, 0.1),
-            robot.jacobian(q, 0.1),
+            robot.forward_kinematics(q, s),
+            robot.jacobian(q, s),
             robot.inertia_matrix(q),
             robot.actuation_matrix(q),
         )

@@ -45,6 +45,7 @@ class Place(NamedTuple):
     center: Vector
     # How sharply the distance rises to either side: 1 on a straight rod, 0 at a bend's centre.
     convexity: Scalar
+    touches_border: Any = False  # whether the point also touches where the two stretches meet
 
     def velocity(self, twists: Float[Array, "cell 3 6"], x: Vector) -> Vector:
         """Of the point x, if it is fixed to the section here."""
@@ -116,7 +117,13 @@ class Body(Counterpart):
         offset = x - place.center
         # The border between the stretches is nearest only if the other one is nearer still.
         assert self.stretch is not None
-        is_own = index + place.u != self.stretch.cut
+        cut = self.stretch.cut
+        is_own = index + place.u != cut
+        border, radius = row(
+            (self.cells.position[:, 0], self.cells.radius[:, 0]), jnp.maximum(cut, 0)
+        )
+        touches_border = (cut >= 0) & (norm(x - border) < radius + self.own.radius.max())
+        place = place._replace(touches_border=touches_border)
         return Near(x, distance, offset * (1 / jnp.maximum(norm(offset), 1e-12)), place, is_own)
 
     def velocity(self, near: Near, x: Vector) -> Vector:
@@ -223,8 +230,14 @@ def has_vague_touch(touches: Touch) -> Bool[Array, ""]:
 
     All of the bend is then about equally near, and the force jumps from place to place.
     """
-    is_vague = lambda x: jnp.any((x.depth > 0) & (x.place.convexity < _LEAST_CONVEXITY))
-    return jnp.any(map_over(is_vague, touches))
+
+    def of_pair(points: Touch) -> tuple[Array, Array]:
+        presses, place = points.depth > 0, points.place
+        is_flat = place.convexity < _LEAST_CONVEXITY
+        return jnp.any(presses & is_flat), jnp.any(presses & place.touches_border)
+
+    is_flat, is_at_border = map_over(of_pair, touches)
+    return jnp.any(is_flat) | jnp.any(jnp.all(is_at_border.reshape(2, -1), axis=0))
 
 
 def self_touches(cells: Cell, law: Law) -> tuple[Touch, Float[Array, "cell 3 6"]]:

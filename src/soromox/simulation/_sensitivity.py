@@ -68,11 +68,12 @@ class Accuracy(NamedTuple):
     def tolerance(self, h: Scalar) -> Scalar:
         """For the error of a step of h, relative to the size of the derivative.
 
-        A vibration that the step only just resolves lasts for about h / retardation steps.
+        A vibration that the step only just resolves lasts for about h / retardation steps. An
+        impact can amplify any error.
         """
         tolerance = self.control.tolerance_at(self.equations, self.scale)
         retardation = jnp.nan_to_num(self.scale.body.retardation, posinf=0.0)  # without springs
-        factor = _ERROR_FACTORS[1] * _FREE_STEPS * retardation / h
+        factor = _ERROR_FACTORS[1] * _FREE_STEPS * retardation / h * self.equations.is_smooth
         return jnp.clip(factor, *_ERROR_FACTORS) * tolerance + 20 * rounding(tolerance)
 
     @property

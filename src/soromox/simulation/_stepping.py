@@ -43,8 +43,9 @@ __all__ = [
 DEFAULT_TOLERANCE = 1e-4
 _CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
 _TIE_MEMORY = 0.02  # the same for a tie, such as a wound tendon
-# Of the tolerance, in a differentiated rollout; and the least that these shares make of it.
-_TUMBLING_SHARE, _KINKED_SHARE, _FINEST = 0.003, 0.25, 1e-9
+_TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
+_KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
+_FINEST = 1e-9  # the least that those shares make of it
 _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the motion's size
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _NEWTON_SHARE = 0.003  # of the error that a step may make
@@ -139,14 +140,16 @@ class Control(eqx.Module):
         """For the next step under error control.
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
-        nothing. That makes a derivative seem far larger than it is, and its errors smaller. After
+        nothing. That makes a motion or a derivative seem larger than it is, and errors smaller. After
         an impact, a derivative is more sensitive to the errors of the motion than the motion is.
         """
-        tolerance = self.tolerance
-        if self.is_differentiated and (equations.tumbles or not equations.is_smooth):
-            share = _TUMBLING_SHARE if equations.tumbles else _KINKED_SHARE
-            tolerance = jnp.minimum(tolerance, jnp.maximum(share * tolerance, _FINEST))
-        return scale.tightened(tolerance)
+        share = 1.0
+        if equations.tumbles:
+            share = _TUMBLING_SHARES[self.is_differentiated]
+        elif self.is_differentiated and not equations.is_smooth:
+            share = _KINKED_SHARE
+        finer = jnp.maximum(share * self.tolerance, _FINEST)
+        return scale.tightened(jnp.minimum(self.tolerance, finer))
 
     def start(self, equations: Equations, y: StateVector) -> March:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
