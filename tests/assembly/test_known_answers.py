@@ -8,6 +8,7 @@ from assemblies import EI, GJ, LENGTH, MASS_PER_LENGTH, four_bar, slender
 from numpy.testing import assert_allclose
 from robots import gvs, random_state, rod_a
 from scipy.integrate import solve_ivp
+from scipy.stats.qmc import Sobol
 
 from soromox.actuation import Cable
 from soromox.analysis import compliance, static_equilibrium, vibration_modes
@@ -225,9 +226,9 @@ def test_shapes_have_the_inertia_of_the_points_inside_them():
         Capsule([-0.3, -0.3, 0], [-0.2, 0.3, 0.2], 0.1),
         Box([0.2, 0.1, -0.2], [0.2, 0.1, 0.15], 0.5),
     ]
-    points = np.stack(np.meshgrid(*[np.linspace(-0.495, 0.495, 100)] * 3), -1).reshape(-1, 3)
+    points = Sobol(3, seed=0).random_base2(20) - 0.5
     inside = points[np.any([jax.vmap(x.distance)(points) < 0 for x in shapes], axis=0)]
-    free = Assembly([Part("lump", RigidBody(shapes, density=1e6), joint=JointSpec.free())])
+    free = Assembly([Part("lump", RigidBody(shapes, density=len(points)), joint=JointSpec.free())])
     M = np.asarray(free.inertia_matrix(np.zeros(6)))
     assert_allclose(M[3, 3], len(inside), 5e-3)
     assert_allclose(free.center_of_mass(np.zeros(6)), inside.mean(axis=0), atol=1e-3)

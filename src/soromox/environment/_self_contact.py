@@ -6,7 +6,7 @@ in two between those places, and the cell meets each stretch.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
