@@ -14,9 +14,9 @@ WINDOWS := $(OTHERS)/win-64
 # Each run compiles its own kernels.
 FRESH = rm -rf $(OTHERS)/cache-$@ && SOROMOX_CACHE_DIR=$(OTHERS)/cache-$@ PYTHONPATH=src
 PYTEST := -m pytest -p no:cacheprovider
-# QEMU is some ten times slower, so it leaves out the tests that are long and not about the
-# processor. `SELECT=` runs them too.
-SELECT ?= not (grad or jvp or hessian or deriv or arrays or algebra or stored or notice or export or macos)
+# QEMU is over ten times slower, so it runs a selection. `SELECT=` runs all that it can.
+SELECT ?= comes_to_rest or test_runtime or test_stack or test_not_a_number or trigonometry \
+	or lanes or vmap-0 or jit-1 or usable_cores or sleeps or awkward
 EMULATED := $(PYTEST) -m "not subprocess" -k "$(SELECT)" $(TESTS)
 
 test-arm64: $(ARM)/installed
@@ -39,6 +39,14 @@ test-windows: $(WINDOWS)/installed
 	set -o pipefail; true | ($(FRESH) wine $(WINDOWS)/python.exe $(PYTEST) $(TESTS); \
 		status=$$?; wineserver -k; exit $$status) 2>&1 | cat
 
+# Between them, these tests use every dependency. `TESTS=tests` runs the whole suite instead.
+test-oldest: TESTS = tests/native/test_rollouts.py tests/native/test_meshes.py \
+	tests/native/test_stored.py tests/native/test_library_functions.py \
+	tests/simulation/test_rollouts.py::test_step_response \
+	tests/simulation/test_batches.py::test_any_size_and_any_pytree \
+	tests/analysis/test_inverse.py::test_derivative_by_the_target \
+	tests/rendering/test_matplotlib.py::test_a_gif_has_a_frame_per_sample_at_the_rate_asked \
+	tests/rendering/test_viewer.py::test_a_sequence_plays_to_its_end_and_live_states_are_shown
 test-oldest: $(OTHERS)/oldest/installed
 	$(FRESH) $(OTHERS)/oldest/bin/python $(PYTEST) $(TESTS)
 
