@@ -25,7 +25,7 @@ test-arm64: $(ARM)/installed
 
 # jaxlib itself needs AVX, which Sandy Bridge was the first to have.
 test-without-avx2: $(OTHERS)/linux-64/installed
-	$(FRESH) qemu-x86_64 -cpu SandyBridge,-x2apic,-tsc-deadline \
+	$(FRESH) OPENBLAS_CORETYPE=Sandybridge qemu-x86_64 -cpu SandyBridge,-x2apic,-tsc-deadline \
 		$(OTHERS)/linux-64/bin/python $(EMULATED)
 
 # NumPy and jaxlib need Microsoft's C and C++ libraries in place of Wine's. Python under Wine wants

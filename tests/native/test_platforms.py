@@ -20,7 +20,7 @@ from soromox.simulation._options import check_fits
 # Of C99's library, which macOS has in full, and three that LLVM calls only on Apple's systems.
 MATH = (
     "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log1p "
-    "pow cbrt erf erfc lgamma fmod nextafter"
+    "log2 pow cbrt erf erfc lgamma fmod nextafter"
 )
 ON_MACOS = {
     *(f"_{name}{suffix}" for name in MATH.split() for suffix in ("", "f")),
@@ -60,7 +60,7 @@ def test_code_builds_for_macos_and_imports_only_what_it_has(monkeypatch):
     def arithmetic(x):
         binary = {"rem", "pow", "atan2", "nextafter", "max", "min", "add", "sub", "mul", "div"}
         names = [name for name, op in OPERATIONS.items() if op.floating and not op.compares]
-        function = lambda name: getattr(jax.lax, name, jnp.rint)
+        function = lambda name: getattr(jax.lax, name, None) or getattr(jnp, name)
         return [function(name)(*x[: 1 + (name in binary)]) for name in names]
 
     def everything():

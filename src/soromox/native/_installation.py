@@ -10,7 +10,10 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import equinox as eqx
 import jax
+import jaxlib
+import numpy as np
 
 from soromox.native._backend import default_device
 from soromox.native._fingerprint import Uncertain, is_library
@@ -24,7 +27,7 @@ _ROOT = Path(__file__).parents[1]
 
 def describe_installation() -> str:
     """Our source, the libraries' releases, the device and JAX's flags. Raises `Uncertain`."""
-    releases = [getattr(sys.modules.get(name), "__version__", None) for name in _PACKAGES]
+    releases = jax.__version__, jaxlib.__version__, eqx.__version__, np.__version__
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     flags = sorted(jax.config.values.items())
     device = default_device(), jax.device_count()
@@ -71,13 +74,13 @@ def _settings() -> Iterator[tuple[str, str, str]]:
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] != "soromox":
             continue
+        # The compiler's numbers change no result, and a run that loads does not import it.
+        is_physics = module_name != "soromox" and not module_name.startswith("soromox.native")
         classes = [x for x in vars(module).values() if isinstance(x, type)]
         owners: list[Any] = [module, *(x for x in classes if x.__module__ == module_name)]
         for owner in owners:
             for name, value in vars(owner).items():
-                if name == "_IMPORTED_AT":
-                    continue
-                if isinstance(value, int | float):
+                if isinstance(value, int | float) and is_physics:
                     yield owner.__name__, name, repr(value)
                 elif _is_users_function(value):
                     raise Uncertain(f"`{owner.__name__}.{name}` has been replaced")

@@ -90,7 +90,7 @@ OPERATIONS = {
         for name in [
             *("sin", "cos", "tan", "asin", "acos", "atan"),
             *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-            *("exp", "exp2", "expm1", "log", "log1p", "cbrt", "nextafter"),
+            *("exp", "exp2", "expm1", "log", "log2", "log1p", "cbrt", "nextafter"),
         ]
     },
 }

@@ -32,6 +32,11 @@ def _integer_pow(g: Graph, x: int, y: int, **_: Any) -> int:
     return g.mul(_integer_pow(g, x, y // 2), _integer_pow(g, x, y - y // 2))
 
 
+def _polynomial(g: Graph, x: int, *coefficients: int, **_: Any) -> int:
+    """By Horner's rule. The constant term comes first."""
+    return functools.reduce(lambda rest, a: g.add(g.mul(rest, x), a), reversed(coefficients))
+
+
 def _select_n(g: Graph, which: int, *cases: int, **_: Any) -> int:
     if g.dtype(which) == BOOL:
         return g.select(which, cases[-1], cases[0])
@@ -121,6 +126,8 @@ _SCALAR: dict[str, Callable] = {
     "select_n": _select_n,
     "clamp": lambda g, low, x, high: g.apply("min", g.apply("max", x, low), high),
     "integer_pow": _integer_pow,
+    "polynomial": _polynomial,
+    "fmuladd": lambda g, a, b, c, **_: g.add(g.mul(a, b), c),
     "square": lambda g, x: g.mul(x, x),
     "one_minus_square": lambda g, x: g.mul(g.sub(_like(g, 1, x), x), g.add(_like(g, 1, x), x)),
     "pow": lambda g, x, y: g.apply("pow", x, g.convert(y, g.dtype(x))),
