@@ -68,6 +68,7 @@ WAYS = {
     "jitted helper": lambda k: define("g = jax.jit(lambda x: K * x)\nf = lambda x: g(x)", K=k),
     "fused helper": lambda k: fuse(lambda x: k * x),
     "recursion": lambda k: define(f"def f(x, n={k}): return x + f(x, n - 1) if n else 0 * x"),
+    "builtins": lambda k: lambda x: sum(x for _ in zip(range(k), "abcdefg", strict=False)),
     "partial": lambda k: functools.partial(jnp.multiply, k),
 }
 

@@ -5,6 +5,7 @@ its closure and the globals that it reads. Our own code and that of a few librar
 `_installation` covers it. Anything else raises `Uncertain`, so that it is traced.
 """
 
+import builtins
 import dis
 import enum
 import functools
@@ -15,7 +16,6 @@ import re
 import sys
 from collections.abc import Iterator
 from types import (
-    BuiltinFunctionType,
     CodeType,
     EllipsisType,
     FunctionType,
@@ -26,6 +26,7 @@ from types import (
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import Primitive
 
 __all__ = ["Fingerprint", "Uncertain", "fingerprint", "is_library"]
 
@@ -107,7 +108,8 @@ class _Pickler(pickle.Pickler):
         if kind is type and thing in _PLAIN_TYPES:
             return thing.__name__
         owner = thing if isinstance(thing, type) else kind
-        if not is_library(owner.__module__):
+        # The rules of a primitive lie in tables elsewhere.
+        if not is_library(owner.__module__) or issubclass(owner, Primitive):
             raise Uncertain(f"it depends on {owner}")
         return None  # A class is pickled as its name, and an instance as its class and its state.
 
@@ -125,15 +127,15 @@ class _Pickler(pickle.Pickler):
 
 def _library_name(thing: Any) -> str | None:
     """The name under which a function of a library is imported, if `thing` is one."""
-    if not callable(thing) or isinstance(thing, type | MethodType):
+    if not callable(thing) or isinstance(thing, MethodType):
         return None
     module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", None)
     path = getattr(thing, "__qualname__", name)
     if not isinstance(path, str):
         return None
-    if isinstance(thing, BuiltinFunctionType) and module == "builtins" and path in _BUILTINS:
+    if path in _BUILTINS and thing is getattr(builtins, path):
         return path
-    if not is_library(module) or module not in sys.modules:
+    if isinstance(thing, type) or not is_library(module) or module not in sys.modules:
         return None
     if _IMPURE_NAME.match(path):
         raise Uncertain(f"it calls `{path}`")
