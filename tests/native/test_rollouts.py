@@ -1,5 +1,6 @@
 """Whole rollouts through the compiler. The emulated platforms run these too."""
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,8 +29,9 @@ def test_an_arm_comes_to_rest_where_its_forces_balance():
         assert_allclose(arm.forward_dynamics(0.0, y, (u, None)), 0, atol=1e-3)
 
 
-def closed_loop(controller):
-    return Decay(1, 2).rollout_closed_loop_to(SystemState(0.0, np.ones(2)), controller, t1=1.0).y
+def closed_loop(controller, **options):
+    start = SystemState(0.0, np.ones(2))
+    return Decay(1, 2).rollout_closed_loop_to(start, controller, t1=1.0, **options).y
 
 
 def test_a_controller_with_a_diagonal_matrix_stays_in_the_kernel():
@@ -39,12 +41,13 @@ def test_a_controller_with_a_diagonal_matrix_stays_in_the_kernel():
     assert all(report.native for report in reports)
 
 
-def test_a_rollout_that_falls_back_says_so_once_and_names_the_operation(monkeypatch):
+@pytest.mark.parametrize("solver", [None, diffrax.Heun()], ids=["stiff", "diffrax"])
+def test_a_rollout_that_falls_back_says_so_once_and_names_the_operation(solver, monkeypatch):
     monkeypatch.setattr(_backend, "_warned_of", set())
     controller = lambda state: (0 * state.y - jax.lax.bessel_i0e(state.y), None)
     with pytest.warns(RuntimeWarning, match="rollout runs through XLA.*`bessel_i0e`") as caught:
         for _ in range(2):
-            jax.jit(lambda: closed_loop(controller)).lower()
+            jax.jit(lambda: closed_loop(controller, solver=solver)).lower()
     assert len(caught) == 1
 
 

@@ -103,11 +103,12 @@ def call_fused(
     reverse: Callable | None = None,
     check: Check | None = None,
     shows_nan: bool = False,
+    is_rollout: bool = False,
 ) -> Any:
     """Trace `f` now, and call it as a kernel. `check` looks at its derivatives.
 
     For an `f` with while loops, reverse mode differentiates its twin `reverse` instead. The twin
-    may not close over a tracer.
+    may not close over a tracer. `Program` explains the last two options.
     """
     call, arrays = Call.split(args, kwargs)
     jaxpr, closed_over, tree = trace(call.of(f), *arrays)
@@ -116,7 +117,7 @@ def call_fused(
         return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
     twin = reverse and (lambda *operands: jax.tree.leaves(call.of(reverse)(*operands[skip:])))
     program = Program(_name(f), jaxpr, twin)
-    program.check_derivatives, program.shows_nan = check, shows_nan
+    program.check_derivatives, program.shows_nan, program.is_rollout = check, shows_nan, is_rollout
     return tree.unflatten(run(program, operands))
 
 

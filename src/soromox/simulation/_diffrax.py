@@ -14,7 +14,7 @@ from jaxtyping import Array, Int
 from soromox._checks import check_type
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import Closure, call_fused, fuse
+from soromox.native._fuse import Closure, call_fused, filtered_jit
 from soromox.native._program import Check
 from soromox.native._trees import frozen
 from soromox.simulation import _sdirk
@@ -35,9 +35,14 @@ class _Field(eqx.Module):
     vector_field: Closure
     stiff: Equations | None  # for our own method
 
-    @fuse
+    @filtered_jit
     def rate(self, t: Scalar, y: StateVector) -> StateVector:
-        return self.vector_field(t, y, self.held)
+        """Diffrax's loop runs through XLA, so this kernel is all that is native in its rollout."""
+
+        def rate(field: _Field, t: Scalar, y: StateVector) -> StateVector:
+            return field.vector_field(t, y, field.held)
+
+        return call_fused(rate, (self, t, y), {}, is_rollout=True)
 
     def equations(self) -> Equations:
         assert self.stiff is not None
