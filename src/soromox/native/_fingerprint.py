@@ -158,7 +158,7 @@ def _globals_read(code: CodeType, f: FunctionType) -> Iterator[Any]:
         if operation in _ATTRIBUTE_INSTRUCTIONS and _IMPURE_NAME.match(name):
             raise Uncertain(f"`{code.co_name}` uses `{name}`")
         if operation == "LOAD_GLOBAL":
-            value = f.__globals__[name] if name in f.__globals__ else f.__builtins__[name]
+            value = f.__globals__[name] if name in f.__globals__ else getattr(builtins, name)
             for following in instructions[place + 1 :]:
                 if isinstance(value, ModuleType) and following.opname in _ATTRIBUTE_INSTRUCTIONS:
                     value = getattr(value, following.argval)
