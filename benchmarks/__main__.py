@@ -19,7 +19,7 @@ from .workloads import WORKLOADS
 ROOT = Path(__file__).resolve().parents[1]
 OUTPUT = ROOT / "output" / "benchmarks"
 PLOT = ROOT / "docs" / "images" / "error-against-time.png"
-PEER_PACKAGES = ["soromox==0.5.0", "mujoco==4.*", "pyelastica==1.0.*", "pin"]
+PEER_PACKAGES = ["soromox==0.5.0", "mujoco==4.*", "pyelastica==1.0.*", "pin", "example-robot-data"]
 # Upstream needs eight minutes for these cases, so the peers run them only on request.
 SLOW_FOR_PEERS = re.compile(r".*/pcs20|(rollout_gradient|gradient|batch_params)/pcs8")
 

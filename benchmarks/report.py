@@ -145,6 +145,12 @@ def _costs(ours: dict):
         small, large = (ours.get(f"{name}/{robot}") for robot in ("pcs2", "pcs20"))
         if small and large:
             yield [f"{label}, against 2 segments", "pcs20", *_comparison(large[key], small[key])]
+    if hands := ours.get("fingers/hand"):
+        yield [
+            "Compiling the rollout of 30 fingers, against 3",
+            "hand",
+            *_comparison(*hands["compiles"]),
+        ]
     if solve := ours.get("equilibrium/pcs2"):
         title = "Static solve from straight, against a time step"
         yield [title, "pcs2", *_comparison(solve["seconds"], solve["step"])]
@@ -158,6 +164,8 @@ def _quantities(ours: dict):
             yield ["Tentacle wrapping a cylinder, default arguments", text]
     if sweep := ours.get("workspace/pcs2"):
         yield [f"Workspace of {WORKSPACE:,} equilibria", _time(sweep["seconds"])]
+    if solve := ours.get("parallel/platform"):
+        yield ["Stewart–Gough platform, a static solve from the last pose", _time(solve["seconds"])]
     for case, title in (
         ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
         ("memory_gradient/pcs2", "Peak memory, gradient of a 10 s rollout"),

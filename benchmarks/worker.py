@@ -21,8 +21,8 @@ def versions() -> str:
 
 
 def main(output: str, robot_name: str, *names: str) -> None:
-    robot = (ROBOTS | REFINEMENTS).get(robot_name)  # the other rod codes build their own
-    if robot is not None:
+    robot = (ROBOTS | REFINEMENTS).get(robot_name, robot_name)  # the others build their own
+    if robot_name in ROBOTS | REFINEMENTS:
         _ = robot.model  # built here, since it cannot be under tracing
     measurements = {}
     for name in names:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import closed_loop, contact, costs, peers, rollouts, start_up, statics
+from . import assemblies, closed_loop, contact, costs, peers, rollouts, start_up, statics
 from .evaluations import bent_state, mean_rate, time_one
 from .registry import OURS, PEERS, WORKLOADS, workload
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
@@ -149,6 +149,11 @@ def chain(robot):
         return peers.pinocchio_chain(y)
     measured = measure(lambda y: mean_rate(robot.model, y, None, steps), y, evaluations=steps)
     return measured | {"result": robot.model.forward_dynamics(0.0, y)[robot.dofs :]}
+
+
+@workload("Rigid tree from URDF, against the same", robots=tuple(assemblies.URDF_FILES), bound=1e-9)
+def tree(name):
+    return assemblies.pinocchio_tree(name) if UPSTREAM else assemblies.our_tree(name)
 
 
 _XLA = {"robots": ("pcs2", "gvs2"), "sides": OURS}
@@ -295,6 +300,24 @@ def segment_dynamics(robot):
 @workload(cost="Default rollout per segment, 5 segments against 4", **_UNROLLED)
 def segment_rollout(robot):
     return costs.one_more_segment(robot, rollouts.time_default)
+
+
+# Assemblies
+
+
+@workload(cost="An assembly of one part, against that part", robots=("pcs2", "gvs2"), sides=OURS)
+def one_part(robot):
+    return assemblies.one_part(robot)
+
+
+@workload(cost="Default rollout of 30 fingers, against 3", robots=("hand",), sides=OURS)
+def fingers(_):
+    return assemblies.hands()
+
+
+@workload(robots=("platform",), sides=OURS)
+def parallel(_):
+    return assemblies.platform()
 
 
 # Limits of the machine

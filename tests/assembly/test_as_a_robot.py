@@ -76,7 +76,7 @@ def test_a_batch_of_assemblies_with_traced_parts_runs_in_kernels():
         return y[robot.coordinates("right")][2]
 
     assert_allclose(jax.vmap(sag)(jnp.array([1e6, 2e6])), [0.764, 0.382], 0.01)
-    assert all(report.native for report in native.explain(sag, 1e6))
+    assert all(report.native for report in native.explain(sag, np.array(1e6)))
 
 
 def test_inverse_statics_reaches_with_a_site():

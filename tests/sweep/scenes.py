@@ -3,24 +3,30 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from robots import ROBOTS, SCALES, STRAIGHT
 
 from soromox import presets
 from soromox.actuation import FirstOrderLag, ThreadlikeActuator, ThreadlikeRouting
-from soromox.environment import Capsule, Contact, Plane, PointLoad, Sphere
+from soromox.environment import Box, Capsule, Contact, Plane, PointLoad, Sphere
 from soromox.geometry import se3
 from soromox.systems import (
     GVS,
     PCS,
+    Assembly,
     GVSSegment,
     JointSpec,
     LinkSpec,
+    LoopJoint,
+    Part,
     PCSParams,
     PlanarPCS,
     PlanarPCSParams,
     PointMass,
+    RigidBody,
+    Site,
     StrainBasisSpec,
 )
 
@@ -310,3 +316,60 @@ def umarm_against_a_bar(rng):
     below = tip - [0, 0, 0.035 + rng.uniform(0.002, 0.02)]
     bar = Capsule(below - [0, 0.2, 0], below + [0, 0.2, 0], 0.02)
     return draw._replace(loads=(Contact(bar, friction=rng.uniform(0, 0.8), resolution=4),))
+
+
+@scene
+def floating_hand(rng):
+    """Two fingers on a palm that is thrown, one of them on a hinge with limits."""
+    finger, material = tendon_rod(rng, segments=1)
+    mass = material.density * np.pi * material.radius**2 * LENGTH * spread(rng, 0.3, 30)
+    palm = RigidBody(Box([0, 0, 0], [0.02, 0.04, 0.01]), mass=mass)
+    hinge = dict(joint=JointSpec.revolute("z"), damping=1e-2 * material.EI, limits=(-0.2, 0.2))
+    parts = [
+        Part("palm", palm, joint=JointSpec.free()),
+        Part("left", finger.robot, on=Site("palm", position=[0, 0.04, 0], rotation=[0, 0, 0.5])),
+        Part("right", finger.robot, on=Site("palm", position=[0, -0.04, 0]), **hinge),
+    ]
+    qd = np.pad(np.concatenate([5 * rng.normal(size=3), rng.normal(size=3)]), (0, 13))
+    return pulled(rng, Assembly(parts), material, stiffness="left.young_modulus", qd=qd)
+
+
+@scene
+def rod_on_a_servo(rng):
+    """A light rod on the end of a heavy link that follows a path, and slides to where it is told."""
+    draw, material = tendon_rod(rng)
+    link = RigidBody(Capsule([0, 0, 0], [0.3, 0, 0], 0.03), mass=5.0)
+    swing = jax.tree_util.Partial(_swing, np.array([rng.uniform(0.1, 1), rng.uniform(2, 20)]))
+    end = Site("link", position=[0.3, 0, 0], rotation=rng.normal(size=3))
+    parts = [
+        Part("link", link, joint=JointSpec.revolute("y"), drive=swing),
+        Part("rod", draw.robot, on=end, joint=JointSpec.prismatic("x"), drive="position"),
+    ]
+    size = np.append(1e-3, draw.input_size)
+    return Draw(Assembly(parts), size * rng.uniform(0, 1.5, len(size)), size)
+
+
+def _swing(shape, t):
+    return shape[0] * (1 - jnp.cos(shape[1] * t))
+
+
+@scene
+def rods_in_a_loop(rng):
+    """Two rods side by side carry a bar, to which one is welded and the other is pinned."""
+    draw, material = jointed(rng, "fixed", orders=(0, 2, 2))
+    turn = rng.normal(size=3)
+    mass = material.density * np.pi * material.radius**2 * LENGTH * spread(rng, 0.1, 3)
+    bar = RigidBody(Capsule([0, 0, 0], [0, 0.05, 0], 0.005), mass=mass)
+    beside = np.asarray(se3.exp(np.pad(turn, (0, 3))))[:3, 1] * 0.05
+    parts = [
+        Part("left", draw.robot, on=Site("world", rotation=turn)),
+        Part("bar", bar, on=Site("left")),
+        Part(
+            "right",
+            draw.robot,
+            on=Site("world", position=beside, rotation=turn),
+            joint=JointSpec.prismatic("x"),
+        ),
+    ]
+    pin = LoopJoint(Site("bar", position=[0, 0.05, 0]), Site("right"), JointSpec.spherical())
+    return pulled(rng, Assembly(parts, loops=[pin]), material, stiffness="left.young_modulus")
