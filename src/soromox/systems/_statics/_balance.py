@@ -23,7 +23,7 @@ from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
 from soromox.mechanics._sweep import sweep
 from soromox.native._fuse import call_when, fuse
 from soromox.native._loops import map_over
-from soromox.native._trees import frozen
+from soromox.native._trees import choose, frozen
 from soromox.systems._methods import checked
 from soromox.systems._models import model_of
 from soromox.systems._robot import SoftRobot
@@ -136,11 +136,28 @@ class Tangent(NamedTuple):
     stride: Scalar  # the longest step that the loads allow, in lengths of the robot
     # Projects on the directions that constraints block. On those, `stiffness` is the identity.
     blocked: Matrix | None
+    coupling: Matrix | None  # what opening the gaps does to the forces in the other directions
+
+    def with_imbalance(self, units: "Scales", r: Coordinates) -> "Tangent":
+        """The force allows for the step that shuts the gaps, so that `stiffness` need not."""
+        force = r @ units.basis
+        if self.blocked is not None and self.coupling is not None:
+            force -= force @ self.coupling / jnp.maximum(1.0, 2 * units.size(self.blocked @ force))
+        return self._replace(force=force)
 
 
 def tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Any = True) -> Tangent:
     """One kernel for every analysis. Members of a batch that are not `needed` cost nothing."""
     return _tangent(balance, units, q, jnp.asarray(needed, bool))
+
+
+@fuse
+def renewed(
+    balance: Balance, units: "Scales", q: Coordinates, near: Tangent, keeps: Array, needed: Array
+) -> Tangent:
+    """The tangent at q. If it `keeps` the matrices of a very `near` one, that is far quicker."""
+    kept = lambda q: near.with_imbalance(units, imbalance(balance, units, q))
+    return choose(keeps, call_when(keeps, kept, q), tangent(balance, units, q, needed & ~keeps))
 
 
 @fuse
@@ -150,15 +167,13 @@ def _tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Array) -
             return jax.jvp(lambda q: imbalance(balance, units, q), (q,), (direction,))[1] @ B
 
         B, stride = units.basis, _stride(*frozen((balance, q)))
-        force, columns = imbalance(balance, units, q) @ B, map_over(column, B.T)
-        if not balance.model.constraints:
-            return Tangent(force, columns.T, stride, None)
-        blocked = _blocked(balance, units, q)
-        # What shutting the gaps does to the forces moves from the matrix into the force.
-        closing = blocked @ force
-        force -= (closing @ columns - closing) / jnp.maximum(1.0, 2 * units.size(closing))
-        columns = map_over(lambda x: x[0] - x[1] @ columns + x[1], (columns, blocked))
-        return Tangent(force, columns.T, stride, blocked)
+        r, columns = imbalance(balance, units, q), map_over(column, B.T)
+        blocked = coupling = None
+        if balance.model.constraints:
+            blocked = _blocked(balance, units, q)
+            coupling = map_over(lambda row: row @ columns - row, blocked)
+            columns -= coupling
+        return Tangent(r, columns.T, stride, blocked, coupling).with_imbalance(units, r)
 
     return call_when(needed, evaluate, q)
 

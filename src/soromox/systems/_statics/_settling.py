@@ -28,6 +28,7 @@ from soromox.systems._statics._balance import (
     diagonal,
     imbalance,
     precision,
+    renewed,
     scales,
     tangent,
 )
@@ -44,12 +45,14 @@ _TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per un
 @filtered_jit
 def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates, Bool[Array, ""]]:
     """The equilibrium, and whether it was found."""
-    units, has_loops = scales(balance.robot), balance.model.has_loops
-    options: dict[str, Any] = dict(scales=units, ramped=jnp.asarray(ramped, bool))
+    units = scales(balance.robot)
 
     def search(_: Any, q0: Coordinates) -> tuple[Coordinates, Scalar]:
         residual = lambda q, balance: imbalance(balance, units, q)
-        q0 = _nudged(balance, units, q0) if has_loops else q0
+        options: dict[str, Any] = dict(scales=units, ramped=jnp.asarray(ramped, bool))
+        if balance.model.has_loops:  # Loads cannot be raised from a shape whose loops are open.
+            q0, is_open = _nudged(balance, units, q0)
+            options["ramped"] &= ~is_open
         found: Any = optx.root_find(
             residual, Settling(), q0, balance, options, max_steps=_MAX_STEPS, throw=False
         )
@@ -74,14 +77,17 @@ def _is_shut(balance: Balance, q: Coordinates) -> Bool[Array, ""]:
 
 
 @fuse
-def _nudged(balance: Balance, units: Scales, q: Coordinates) -> Coordinates:
-    """Off any symmetry if a loop is open, since a straight rod would not know which way to bend."""
+def _nudged(balance: Balance, units: Scales, q: Coordinates) -> tuple[Coordinates, Array]:
+    """q, off any symmetry if a loop is open; and whether one is.
+
+    A straight rod would not know which way to bend.
+    """
     held = balance.held(q)
     is_open = jnp.any(held.is_loop & (jnp.abs(held.gaps.value) > 1e-3 * balance.robot._size))
     steps = diagonal(units.basis) / jnp.sqrt(diagonal(units.motion))
     effects = jnp.abs(held.gaps.force(held.is_loop * _irregular(len(held.is_loop)))) * steps
     is_in_a_loop = effects > precision(1 / 2) * effects.max()
-    return q + jnp.where(is_open & is_in_a_loop, _NUDGE * steps * _irregular(len(q)), 0.0)
+    return q + jnp.where(is_open & is_in_a_loop, _NUDGE * steps * _irregular(len(q)), 0.0), is_open
 
 
 def _irregular(count: int) -> np.ndarray:
@@ -96,6 +102,8 @@ class _Path(NamedTuple):
     radius: Scalar
     converged: Bool[Array, ""]
     stuck: Bool[Array, ""]
+    local: Tangent  # from which the last step was taken
+    is_close: Bool[Array, ""]  # whether that step was so short that its tangent still serves
 
 
 class Settling(optx.AbstractRootFinder):
@@ -109,12 +117,16 @@ class Settling(optx.AbstractRootFinder):
         number = lambda x: jnp.asarray(x, q.dtype)
         withheld = number(jnp.where(options["ramped"], np.inf, 0.0))
         zero, no = jnp.zeros_like(q), jnp.array(False)
-        return _Path(zero, zero, withheld, number(0.1), number(_LONGEST_STEP), no, no)
+        shapes = jax.eval_shape(lambda q: tangent(args, options["scales"], q), q)
+        none = jax.tree.map(jnp.zeros_like, shapes)
+        return _Path(zero, zero, withheld, number(0.1), number(_LONGEST_STEP), no, no, none, no)
 
     def step(  # type: ignore[override]
         self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
     ) -> tuple[Coordinates, _Path, None]:
-        local = tangent(args, options["scales"], q, ~(path.converged | path.stuck))
+        local = renewed(
+            args, options["scales"], q, path.local, path.is_close, ~(path.converged | path.stuck)
+        )
         q, path = _advance(options["scales"], local, q, path)
         return q, path, None
 
@@ -132,7 +144,9 @@ def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tup
     def advance(local: Tangent) -> tuple[Coordinates, _Path]:
         r, J = local.force, local.stiffness
         radius = jnp.minimum(path.radius, local.stride / _TIP_OVER_MEAN)
-        step, shift = _least_shift(scales, r, J, path, radius)
+        # Constraints hold under any share of the load.
+        x = path.x if local.blocked is None else path.x - local.blocked @ path.x
+        step, shift = _least_shift(scales, r, J, path._replace(x=x), radius)
         size, last = scales.size(step), scales.size(path.step)
         settled = (size < precision(1 / 2)) | (scales.size(r) < precision(3 / 4))
         # A step that undoes the last one has overshot. One that carries on may be longer.
@@ -147,6 +161,8 @@ def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tup
             jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, longest)),
             (shift == 0) & settled & ((last > 0) | (size == 0)),
             jnp.array(False),
+            local,
+            (shift == 0) & (size < precision(1 / 4)) & ~path.is_close,
         )
         # Where the forces are not finite, go back half way.
         back = path._replace(x=path.x - path.step / 2, step=path.step / 2, radius=last / 4)

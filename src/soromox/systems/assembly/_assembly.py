@@ -23,8 +23,9 @@ from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
-from soromox.native._fuse import filtered_jit
+from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._loops import map_over
+from soromox.native._packing import Packed
 from soromox.simulation import SystemState
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._methods import numerical
@@ -230,6 +231,12 @@ class Assembly(AssembledInputs):
     def _extent(self) -> Scalar:
         return self._chain().extent
 
+    def _rates(self, y: ArrayLike, u: Any = None, tau_ext: Any = None) -> Array:
+        """In a user's loop that closes over it, its hundreds of arrays reach the kernel as one."""
+        if _checks.is_traced(self) or not _checks.is_traced(y):
+            return super()._rates(y, u, tau_ext)
+        return _packed_rates(Packed.of(self), y, u, tau_ext)
+
     def _describe(self) -> Chain:
         return describe(Layout(self))
 
@@ -311,6 +318,11 @@ class Assembly(AssembledInputs):
         segments = np.concatenate([layout.segments[name] for name in names], dtype=np.int32)
         tip = lambda segment: Located.of(swept, swept.chain.section(segment, jnp.ones(())))
         return map_over(lambda segment: view(tip(segment).frame()), segments)
+
+
+@fuse
+def _packed_rates(packed: Packed, *arguments: Any) -> Array:
+    return packed.unpacked()._rates(*arguments)
 
 
 def _items(name: str, given: Any, kind: type) -> tuple:

@@ -116,7 +116,14 @@ def _rigid_inertias(layout: Layout, frames: Pose) -> Inertia:
         rows = np.arange(len(bodies))
         rows[welded] = len(bodies) + np.arange(len(welded))
         own = take(jax.tree.map(lambda *x: jnp.concatenate(x), own, moved), rows)
-    return jax.tree.map(lambda x: x.sum(axis=1), take(own, _padded(held)))
+    # Few elements hold several bodies, and only those take part in the sum.
+    shared = [row for row, indices in enumerate(held) if len(indices) > 1]
+    rows = np.array([indices[0] if indices else -1 for indices in held])
+    if shared:
+        sums = jax.tree.map(lambda x: x.sum(axis=1), take(own, _padded([held[i] for i in shared])))
+        own = jax.tree.map(lambda *x: jnp.concatenate(x), own, sums)
+        rows[shared] = len(bodies) + np.arange(len(shared))
+    return take(own, rows)
 
 
 def _add_joints(stock: _Stock, layout: Layout, inertias: Inertia) -> None:
