@@ -320,23 +320,34 @@ def umarm_against_a_bar(rng):
 
 @scene
 def floating_hand(rng):
-    """Two fingers on a palm that is thrown, one of them on a hinge with limits."""
+    """Two fingers on a palm that is thrown, one of them on a hinge."""
     finger, material = tendon_rod(rng, segments=1)
     mass = material.density * np.pi * material.radius**2 * LENGTH * spread(rng, 0.3, 30)
     palm = RigidBody(Box([0, 0, 0], [0.02, 0.04, 0.01]), mass=mass)
-    hinge = dict(joint=JointSpec.revolute("z"), damping=1e-2 * material.EI, limits=(-0.2, 0.2))
+    hinge = dict(joint=JointSpec.revolute("z"), damping=1e-2 * material.EI)
     parts = [
         Part("palm", palm, joint=JointSpec.free()),
         Part("left", finger.robot, on=Site("palm", position=[0, 0.04, 0], rotation=[0, 0, 0.5])),
         Part("right", finger.robot, on=Site("palm", position=[0, -0.04, 0]), **hinge),
     ]
     qd = np.pad(np.concatenate([5 * rng.normal(size=3), rng.normal(size=3)]), (0, 13))
-    return pulled(rng, Assembly(parts), material, stiffness="left.young_modulus", qd=qd)
+    return pulled(
+        rng, Assembly(parts), material, stiffness="left.young_modulus", qd=qd, duration=0.1
+    )
+
+
+@scene
+def rod_against_a_stop(rng):
+    """It falls on a hinge until that meets its limit."""
+    draw, material = tendon_rod(rng, segments=1)
+    hinge = dict(joint=JointSpec.revolute("y"), damping=1e-2 * material.EI, limits=(-0.1, 0.1))
+    robot = Assembly([Part("rod", draw.robot, on=Site("world"), **hinge)])
+    return draw._replace(robot=robot, duration=0.1)
 
 
 @scene
 def rod_on_a_servo(rng):
-    """A light rod on the end of a heavy link that follows a path, and slides to where it is told."""
+    """A light rod slides to where it is told, on the end of a heavy link that follows a path."""
     draw, material = tendon_rod(rng)
     link = RigidBody(Capsule([0, 0, 0], [0.3, 0, 0], 0.03), mass=5.0)
     swing = jax.tree_util.Partial(_swing, np.array([rng.uniform(0.1, 1), rng.uniform(2, 20)]))

@@ -43,7 +43,7 @@ Placements = tuple[Float[Array, "points ..."], Float[Array, "points axes"]]
 
 
 class OperationalSpaceDynamics(TransformedDynamics):
-    """The dynamics of a task: some velocity components of the points at arc lengths or sites `s_ps`.
+    """The dynamics of a task: some velocity components at the arc lengths or sites `s_ps`.
 
     A point's velocity is `[ω, v]` in world axes, and its pose `[orientation, position]`.
     `task_selector` picks velocity components with booleans, for all points alike or for each.

@@ -220,7 +220,9 @@ class Surface:
         """The segment of each cell, and the fractions of that segment's length."""
         by_run = zip(self.chain.runs, self.cuts, strict=True)
         cells = [
-            (np.int32(run.segments)[cuts.element], cuts.fractions) for run, cuts in by_run if cuts
+            (np.array(run.segments, np.int32)[cuts.element], cuts.fractions)
+            for run, cuts in by_run
+            if cuts
         ]
         segments, fractions = map(np.concatenate, zip(*cells, strict=True))
         return segments, fractions

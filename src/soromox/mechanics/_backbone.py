@@ -69,11 +69,13 @@ class Located(NamedTuple):
 
     def rates(self) -> tuple[Float[Array, "place 6"], Float[Array, "place 6"]]:
         """The twist ġ g⁻¹ of each in the world's frame, and the rate of that."""
+        lift = self.sweep.lift
+        assert lift is not None
 
         def in_world(carried: tuple[Pose, Motion]) -> tuple[Twist, Twist]:
             base, motion = carried
             acceleration = base.twist_to_parent(motion.acceleration)
-            return base.twist_to_parent(motion.twist), acceleration.at[3:].add(-self.sweep.lift)
+            return base.twist_to_parent(motion.twist), acceleration - jnp.pad(lift, (3, 0))
 
         moving = {i: map_over(in_world, group) for i, group in self.groups.items()}
         fixed = {i: (jnp.zeros((len(s.members), 6)),) * 2 for i, s in self.places.on_run(WORLD)}
@@ -99,7 +101,7 @@ class Located(NamedTuple):
     def force(self, wrenches: Float[Array, "place 6"]) -> Coordinates:
         """The generalized force of that loading."""
         force, on_elements, *_ = self.loading(wrenches)
-        assert on_elements is not None
+        assert force is not None and on_elements is not None
         return force + transmit(self.sweep, on_elements)
 
     def frame(self) -> Frame:

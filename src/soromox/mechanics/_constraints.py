@@ -27,7 +27,7 @@ from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
-from soromox.native._trees import frozen
+from soromox.native._trees import frozen, joined
 
 __all__ = ["Constraint", "Gaps", "Held", "Mobility"]
 
@@ -98,7 +98,7 @@ class Held(NamedTuple):
             first, *others = (part.force(x) for part, x in zip(parts, own, strict=True))
             return sum(others, first)
 
-        value, rate, acceleration = (jnp.concatenate([p[i] for p in parts]) for i in range(3))
+        value, rate, acceleration = joined([part[:3] for part in parts])
         frequency = np.repeat([constraint.frequency for constraint in constraints], sizes)
         is_loop = np.repeat([constraint.is_loop for constraint in constraints], sizes)
         return Held(sweep.chain, Gaps(value, rate, acceleration, force), frequency, is_loop)

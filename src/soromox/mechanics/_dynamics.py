@@ -6,7 +6,6 @@ an element in the place of a joint and its link.
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
@@ -15,7 +14,7 @@ from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Twist, Wrench
 from soromox.mechanics._sweep import Body, Sweep, Swept, base_poses
 from soromox.mechanics._walks import Link, inward, outward
 from soromox.native._loops import map_over, sum_over
-from soromox.native._trees import add
+from soromox.native._trees import add, summed
 
 __all__ = [
     "Wrenches",
@@ -120,4 +119,4 @@ def _in_world(sweep: Sweep, to_parent: PyTree, by_run: Sequence[PyTree]) -> PyTr
     """The sum of what each element has in its own base frame."""
     pairs = zip(base_poses(sweep), by_run, strict=True)
     sums = [sum_over(lambda element: to_parent(*element), pair) for pair in pairs]
-    return jax.tree.map(lambda first, *others: sum(others, first), *sums)
+    return summed(sums)

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
@@ -18,7 +17,7 @@ from soromox.mechanics._chain import FOLLOWS, Run
 from soromox.mechanics._places import Anchor, Places
 from soromox.mechanics._spatial import Pose, Scalar
 from soromox.native._loops import map_over
-from soromox.native._trees import take
+from soromox.native._trees import joined, take
 
 __all__ = ["Element", "Forest", "Parent", "grow", "without_indices"]
 
@@ -56,8 +55,8 @@ def without_indices(run: Run) -> Run:
 
 def grow(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> Forest:
     """Each element comes after its parents."""
-    kinds = [_kind(source) for source in sources]
-    kinds = [kinds.index(kind) for kind in kinds]
+    structures = [_kind(source) for source in sources]
+    kinds = [structures.index(structure) for structure in structures]
     heirs = _heirs(elements, [kinds[element.source] for element in elements])
     groups = _groups(elements, heirs, kinds)
     order = [index for group in groups for index in group]
@@ -96,7 +95,7 @@ def grow(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> 
     runs, mounts = tuple(map(run_of, groups)), Places()
     if branches:
         # A robot of several runs has no offset between them.
-        none, table = len(offsets.position), _joined([offsets, Pose.shift(np.zeros((1, 3)))])
+        none, table = len(offsets.position), joined([offsets, Pose.shift(np.zeros((1, 3)))])
         rows = [none if elements[i].offset is None else elements[i].offset for i in branches]
         mounts = Places.of(runs, [anchor(elements[i].parent) for i in branches], take(table, rows))
     base = take(offsets, elements[order[0]].offset) if has_one_root else Pose.identity()
@@ -110,7 +109,8 @@ def _kind(source: Run) -> Hashable:
 
 def _heirs(elements: Sequence[Element], kinds: list[int]) -> dict[int, int]:
     """Of each element that has one. A robot's own next element goes first."""
-    descendants, heirs = [0] * len(elements), {}
+    descendants = [0] * len(elements)
+    heirs: dict[int, int] = {}
     claim = lambda index: (elements[index].offset is None, descendants[index])
     for index in reversed(range(len(elements))):
         parents, along = elements[index].parent
@@ -145,7 +145,7 @@ def _rows(sources: Sequence[Run], elements: list[Element]) -> Run:
     used = list(dict.fromkeys(element.source for element in elements))
     sizes = [len(sources[source].stiffness) for source in used]
     firsts = dict(zip(used, np.cumsum(sizes) - sizes, strict=True))
-    table = _joined([sources[source] for source in used])
+    table = joined([sources[source] for source in used])
     return take(table, [firsts[element.source] + element.row for element in elements])
 
 
@@ -158,8 +158,4 @@ def _exits(run: Run, following: list[int | None], offsets: Pose) -> Pose:
     exits = map_over(lambda x: x[0].tip_pose(Pose.identity()) @ x[1], onward)
     rows = np.arange(len(following))
     rows[changed] = len(following) + np.arange(len(changed))
-    return take(_joined([run.exit, exits]), rows)
-
-
-def _joined(stacks: Sequence) -> Run | Pose:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *stacks)
+    return take(joined([run.exit, exits]), rows)

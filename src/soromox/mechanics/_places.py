@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._spatial import Pose, Scalar
-from soromox.native._trees import take
+from soromox.native._trees import summed, take
 
 if TYPE_CHECKING:
     from soromox.mechanics._chain import Run
@@ -114,7 +114,7 @@ class Places(eqx.Module):
                 holds = spots.along.holds
                 values = jax.tree.map(lambda x, holds=holds: jnp.where(holds, x.T, 0.0).T, values)
             terms.append(take(values, rows))
-        return jax.tree.map(lambda first, *others: sum(others, first), *terms)
+        return summed(terms)
 
 
 def _positions(items: Sequence[int], wanted: Sequence[int]) -> list[int]:

@@ -24,7 +24,7 @@ class Site(eqx.Module):
     Attributes:
         s: The arc length [m] along a robot, by default that of its tip. A rigid body takes none.
         position: [m], from the frame of that section or of the body, and in its axes.
-        rotation: From those axes: a rotation vector [rad], or a matrix with the new axes as columns.
+        rotation: From those axes: a rotation vector [rad], or a matrix whose columns are its own.
     """
 
     part: str = eqx.field(static=True)

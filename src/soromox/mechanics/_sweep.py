@@ -123,6 +123,7 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
         run, restart = inputs[0], restarts(chain, inputs[0], mounted)
         if isinstance(run.shape, Joint):  # SIMD lanes go to a rod's nodes, or else to joints
             moved = map_over(lambda x: move(*x), inputs[:2])
+            rates: tuple
             carry, rates = jax.lax.scan(propagate, carry, (moved, restart))
             swept = map_over(lambda x: sum_masses(*x), (*inputs, moved, rates))
         else:

@@ -8,7 +8,6 @@ carries and takes up what that branch's mount has brought.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
@@ -17,7 +16,7 @@ from soromox.mechanics._chain import FOLLOWS, Chain, Run
 from soromox.mechanics._places import WORLD
 from soromox.mechanics._spatial import Pose
 from soromox.native._loops import map_over
-from soromox.native._trees import add, choose, take
+from soromox.native._trees import add, choose, summed, take
 
 __all__ = ["Link", "Links", "Restarts", "inward", "outward", "restarted", "restarts"]
 
@@ -104,7 +103,7 @@ def inward(
             element = {mount: i for i, mount in enumerate(chain.runs[index].mounts)}
             if max(rows := [element.get(mount, -1) for mount in mounts]) >= 0:
                 terms.append(take(values, rows))
-        return jax.tree.map(lambda first, *others: sum(others, first), *terms)
+        return summed(terms)
 
     carry, outputs = none, []
     by_run: dict[int, PyTree] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from soromox.native._fuse import call_fused
-from soromox.native._trees import alike, take
+from soromox.native._trees import alike, joined, take
 
 __all__ = ["map_alike", "map_over", "map_stacked", "sum_over"]
 
@@ -37,5 +37,4 @@ def map_alike(f: Callable, trees: Sequence) -> PyTree:
     """`f` on each of any trees, stacked. It is traced once for each kind of tree."""
     groups = alike(trees)
     results = [map_stacked(f, [trees[index] for index in group]) for group in groups]
-    joined = jax.tree.map(lambda *stacks: jnp.concatenate(stacks), *results)
-    return take(joined, np.argsort(np.concatenate(groups)))
+    return take(joined(results), np.argsort(np.concatenate(groups)))

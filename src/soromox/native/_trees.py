@@ -1,5 +1,6 @@
 """Operations on every leaf of a pytree."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-__all__ = ["add", "alike", "choose", "frozen", "row", "take"]
+__all__ = ["add", "alike", "choose", "frozen", "joined", "row", "summed", "take"]
 
 Tree = TypeVar("Tree")
 
@@ -43,6 +44,15 @@ def take(table: Tree, indices: Any) -> Tree:
         return jnp.asarray(x).at[indices % len(x)].get(wrap_negative_indices=False)
 
     return jax.tree.map(of_leaf, table)
+
+
+def joined(stacks: Sequence[Tree]) -> Tree:
+    """The rows of all, one stack after another."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *stacks)
+
+
+def summed(trees: Sequence[Tree]) -> Tree:
+    return functools.reduce(add, trees)
 
 
 def add(a: Tree, b: Tree) -> Tree:

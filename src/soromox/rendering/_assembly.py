@@ -36,7 +36,7 @@ class AssemblyBody:
         self._sites = [Site(x.name, 0.0) for x, _ in self.rods] + [Site(x.name) for x in self.rigid]
         self._sites += [site for _, sites in self.cables for site in sites]
         bodies = [body for _, body in self.rods]
-        self.radii = np.concatenate([body.radii for body in bodies] or [[self.size / 40]])
+        self.radii = np.concatenate([body.radii for body in bodies] or [np.array([self.size / 40])])
         self.lift = min((body.lift for body in bodies), default=self.size / 100)
         firsts = np.cumsum([0, *(len(body.robot.segment_length) for body in bodies)])
         segments = [first + body.segment for first, body in zip(firsts, bodies, strict=False)]

@@ -140,8 +140,8 @@ class Control(eqx.Module):
         """For the next step under error control.
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
-        nothing. That makes a motion or a derivative seem larger than it is, and errors smaller. After
-        an impact, a derivative is more sensitive to the errors of the motion than the motion is.
+        nothing. That makes a motion or a derivative seem larger than it is, and errors smaller.
+        After an impact, a derivative is more sensitive to errors in the motion than the motion is.
         """
         share = 1.0
         if equations.tumbles:

@@ -71,7 +71,7 @@ def _updated_robot(robot: Robot, of_robot: Changes) -> Robot:
     # What is left are an assembly's parts, and the fields that a user's subclass has added.
     others = {keys: x for keys, x in of_robot.items() if keys[0].name != "params"}
     robot = _with_children_updated(robot, others) if others else robot
-    return robot.with_parts() if others and robot._has_parts else robot  # type: ignore[attr-defined]
+    return robot.with_parts() if others and robot._has_parts else robot  # type: ignore[union-attr]
 
 
 def _written(array: Any, location: Location, name: str, value: ArrayLike) -> Array:

@@ -1,7 +1,7 @@
 """What every robot offers. A family adds its parameters and describes its chain."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -14,13 +14,12 @@ from soromox._params import copy_with
 from soromox.actuation._forces import PassiveForce
 from soromox.environment._loads import as_force
 from soromox.mechanics import _dynamics, _springs
-from soromox.mechanics._backbone import Located
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
-from soromox.mechanics._sweep import Sweep, sweep
+from soromox.mechanics._sweep import sweep
 from soromox.native._loops import map_over
 from soromox.simulation import SystemState
 from soromox.systems._by_name import get_by_name, set_by_name
@@ -227,12 +226,6 @@ class SoftRobot(ActuatedRobot):
         if overridden and not self._num_auxiliary:
             return (OwnActuation(self),)
         return self._actuator_forces()
-
-    def _locate(self, q: Coordinates, places: Sequence) -> Located:
-        return Located.of(self._swept(q), self._places(places))
-
-    def _swept(self, q: Coordinates) -> Sweep:
-        return sweep(self._chain(), State.at_rest(q))
 
     def _inertial_force(
         self,

@@ -13,14 +13,16 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from soromox.environment._loads import check_on_backbone
 from soromox.geometry import poses
+from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._kinematics import Frame, element_frames, frame_at, frame_in
 from soromox.mechanics._places import Places
 from soromox.mechanics._rod import along_rod, along_segments
-from soromox.mechanics._shapes import Joint
+from soromox.mechanics._shapes import Joint, State
 from soromox.mechanics._site import Site, at_each
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.systems._dynamical_system import DynamicalSystem
@@ -200,8 +202,14 @@ class KinematicRobot(DynamicalSystem):
         (s,), chain = places, self._chain()
         return chain.section(*chain.place(s))
 
+    def _locate(self, q: Coordinates, places: Sequence) -> Located:
+        return Located.of(self._swept(q), self._places(places))
+
+    def _swept(self, q: Coordinates) -> Sweep:
+        return sweep(self._chain(), State.at_rest(q))
+
     def _skin(self) -> Skin:
-        """The radii are those of circles round the sections, read clear of the segments' borders."""
+        """Its radii are of circles round the sections, read clear of the segments' borders."""
 
         def radius(s: Scalar) -> Scalar:
             shape, sizes = self.cross_section_geometry(jnp.zeros(self.num_dofs), s)

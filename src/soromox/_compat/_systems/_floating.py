@@ -25,8 +25,8 @@ def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
     """`base_pose` is what the constructor was given."""
     if base_pose is not None:
         raise ValueError(
-            "A robot with `floating_base=True` has its pose in its state, and takes no `base_pose`. "
-            "Pass it to `pack_configuration`."
+            "A robot with `floating_base=True` has its pose in its state, and takes no "
+            "`base_pose`. Pass it to `pack_configuration`."
         )
     if robot.is_planar:
         raise NotImplementedError(

@@ -282,7 +282,7 @@ class Assembly(AssembledInputs):
 
     @numerical
     def _loop_wrenches(
-        self, q: Coordinates, qd: Coordinates | None = None, u: Any = None, loads: tuple = ()
+        self, q: Any, qd: Any = None, u: Any = None, loads: tuple = ()
     ) -> Float[Array, "loop 6"]:
         model, t = self._model(loads, (), 0), jnp.zeros(())
         if not model.has_loops:

@@ -15,7 +15,7 @@ from soromox.mechanics._forest import Element, Parent, grow, without_indices
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
 from soromox.native._loops import map_alike, map_over, map_stacked
-from soromox.native._trees import alike, take
+from soromox.native._trees import alike, joined, take
 from soromox.systems._robot import SoftRobot
 from soromox.systems.assembly._layout import Layout, mounting_of
 from soromox.systems.assembly._members import Member
@@ -69,7 +69,7 @@ def describe(layout: Layout) -> Chain:
     _add_joints(stock, layout, inertias)
     for group in robots:
         _add_robots(stock, layout, group, mounting.on)
-    offsets = jax.tree.map(lambda *x: jnp.concatenate(x), *stock.offsets)
+    offsets = joined(stock.offsets)
     forest = grow(stock.sources, _with_parents(stock, layout), offsets)
 
     lengths = [
@@ -115,13 +115,13 @@ def _rigid_inertias(layout: Layout, frames: Pose) -> Inertia:
         moved = map_over(lambda pair: pair[0].to_parent(pair[1]), pairs)
         rows = np.arange(len(bodies))
         rows[welded] = len(bodies) + np.arange(len(welded))
-        own = take(jax.tree.map(lambda *x: jnp.concatenate(x), own, moved), rows)
+        own = take(joined([own, moved]), rows)
     # Few elements hold several bodies, and only those take part in the sum.
     shared = [row for row, indices in enumerate(held) if len(indices) > 1]
     rows = np.array([indices[0] if indices else -1 for indices in held])
     if shared:
         sums = jax.tree.map(lambda x: x.sum(axis=1), take(own, _padded([held[i] for i in shared])))
-        own = jax.tree.map(lambda *x: jnp.concatenate(x), own, sums)
+        own = joined([own, sums])
         rows[shared] = len(bodies) + np.arange(len(shared))
     return take(own, rows)
 
@@ -222,7 +222,7 @@ def _payloads(layout: Layout, robots: Sequence[_Robots]) -> Masses | None:
             carriers = carriers.union(*segments)
     if not rows:
         return None
-    segment, X, inertia = jax.tree.map(lambda *x: jnp.concatenate(x), *rows)
+    segment, X, inertia = joined(rows)
     return Masses(segment, X, inertia, frozenset(carriers))
 
 

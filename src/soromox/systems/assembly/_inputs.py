@@ -10,8 +10,7 @@ from jaxtyping import Array, Float
 from soromox._params import copy_with
 from soromox.actuation._forces import ActuatorForce
 from soromox.actuation.core import Actuator, ActuatorMetadata
-from soromox.mechanics._forces import Instant, StateForce, placed
-from soromox.mechanics._shapes import State
+from soromox.mechanics._forces import StateForce, placed
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
@@ -68,8 +67,8 @@ class AssembledInputs(SoftRobot):
         def of_robot(own: _Own) -> Array:
             return placed(own.robot.actuator_coordinate_jacobian(q[own.q]), own.q.start, len(q))
 
-        others = [actuator._coordinate_jacobian(self, q) for actuator in self.actuators]
-        others = jnp.vstack([jnp.zeros((0, len(q))), *others])
+        rows = [actuator._coordinate_jacobian(self, q) for actuator in self.actuators]
+        others = jnp.vstack([jnp.zeros((0, len(q))), *rows])
         return self._by_channel(lambda _, at, __: np.eye(len(q))[at], of_robot, others)
 
     @numerical
@@ -108,7 +107,7 @@ class AssembledInputs(SoftRobot):
     ) -> Coordinates:
         force = super().actuation_force(q, u, qd, auxiliary_state=auxiliary_state)
         for joints in self._joint_forces():
-            force += joints.of_state(State.at_rest(q), Instant(q[:0], u, q[:0])).force
+            force += joints.of_input(u, len(q))
         for own in self._robots():
             z = None if auxiliary_state is None else auxiliary_state[own.z]
             rates = None if qd is None else qd[own.q]
@@ -180,6 +179,7 @@ def _drive_metadata(part: Part) -> ActuatorMetadata:
     is_angle, is_force = part.joint._structure()._is_angle, part.drive == "force"
     name = f"{part.name}/joint_{part.drive}"
     labels = [f"{name}_{i}" for i in range(len(is_angle))] if len(is_angle) > 1 else [name]
-    units = [(("m", "rad"), ("N", "N·m"))[is_force][angle] for angle in is_angle]
+    of_length, of_angle = ("N", "N·m") if is_force else ("m", "rad")
+    units = [of_angle if angle else of_length for angle in is_angle]
     lower, upper = (None, None) if is_force or part.limits is None else part.limits
     return ActuatorMetadata(labels=labels, units=units, lower_bounds=lower, upper_bounds=upper)

@@ -15,10 +15,10 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._constraints import Constraint, Gaps
 from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
-from soromox.native._trees import frozen, take
+from soromox.native._trees import frozen, joined, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import Mimic, Part
 
@@ -26,7 +26,7 @@ __all__ = ["JointForces", "Limits", "Servos", "spread", "within_limits"]
 
 Own = Float[Array, " k"]
 
-_LIMIT_DEPTH = 1e-5  # of the assembly's size, or in radians, under its whole weight
+_LIMIT_DEPTH = 1e-4  # of the assembly's size, or in radians, under its whole weight
 _LIMIT_SPEED = 0.01  # the same per second, at which a joint that leaves its limit feels no push
 
 
@@ -57,7 +57,10 @@ class JointForces(StateForce):
         return False
 
     def of_state(self, state: State, now: Instant) -> Loading:
-        return Loading(spread(take(now.u, self.inputs), self.coordinates, len(state.q)))
+        return Loading(self.of_input(now.u, len(state.q)))
+
+    def of_input(self, u: Float[Array, " channels"], num_dofs: int) -> Coordinates:
+        return spread(take(u, self.inputs), self.coordinates, num_dofs)
 
 
 @final
@@ -98,9 +101,7 @@ class Servos(Constraint):
             (q, qd), (_, qdd) = jax.jvp(with_rate, (now.t,), (tick,))
             return State(q, qd, qdd)
 
-        return jax.tree.map(
-            lambda *x: jnp.concatenate(x), *map(target, self.followers, self.leaders)
-        )
+        return joined(list(map(target, self.followers, self.leaders)))
 
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
         def gaps(state: State) -> State:
@@ -115,7 +116,11 @@ class Servos(Constraint):
 
 @final
 class Limits(StateForce):
-    """Stiff stops, with the law of contact: they push but never pull, and nothing bounces."""
+    """Stiff stops that push but never pull, and from which nothing bounces.
+
+    The push grows with the square of the depth. With a kink at its onset, a derivative's
+    acceleration would jump by more than any step can resolve.
+    """
 
     lower: Float[Array, " limited"]
     upper: Float[Array, " limited"]
@@ -126,9 +131,7 @@ class Limits(StateForce):
 
     @staticmethod
     def of(members: Sequence[Member], chain: Chain) -> "Limits":
-        lower, upper = jax.tree.map(
-            lambda *x: jnp.concatenate(x), *(m.part.limits for m in members)
-        )
+        lower, upper = joined([member.part.limits or () for member in members])
         weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
         coordinates = tuple(i for member in members for i in member.joint_coordinates)
         is_angle = tuple(x for m in members for x in m.part.joint._structure()._is_angle)
@@ -161,4 +164,5 @@ class Limits(StateForce):
         bound = jnp.where(q < self.lower, self.lower, jnp.where(q > self.upper, self.upper, q))
         depth, speed = (q - bound) / lever, qd / lever
         resistance = jnp.maximum(1 + jnp.sign(depth) * speed / _LIMIT_SPEED, 0.0)
-        return -self.weight * self.size / lever * depth / _LIMIT_DEPTH * resistance
+        push = depth * jnp.abs(depth) / _LIMIT_DEPTH**2 * resistance
+        return -self.weight * self.size / lever * push

@@ -20,7 +20,7 @@ from soromox.mechanics._site import Site, offsets_of
 from soromox.mechanics._spatial import Pose, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
-from soromox.native._trees import take
+from soromox.native._trees import joined, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import WORLD_NAME
 
@@ -92,7 +92,6 @@ def mounting_of(assembly: "Assembly") -> Mounting:
     frames = jax.tree.map(lambda none, base: jnp.stack([none, base]), Pose.identity(), base)
     on, found = own, {WORLD_NAME: 1}  # the row of `frames` for each member that has one
     compose = lambda parents, own: map_over(lambda pair: pair[0] @ pair[1], (parents, own))
-    joined = lambda *stacks: jax.tree.map(lambda *x: jnp.concatenate(x), *stacks)
 
     # Each round takes the members that stand on a frame which the rounds before have found.
     is_owner = lambda name: layout.owner[name] == name and name != WORLD_NAME
@@ -101,7 +100,7 @@ def mounting_of(assembly: "Assembly") -> Mounting:
     for member in layout.ordered:
         if is_owner(member.parent) and not is_owner(member.name):
             found[member.name] = 2 + layout.row[member.name]
-    frames = joined(frames, own)
+    frames = joined([frames, own])
     while waiting:
         ready = [member for member in waiting if member.parent in found]
         waiting = [member for member in waiting if member.parent not in found]
@@ -110,7 +109,7 @@ def mounting_of(assembly: "Assembly") -> Mounting:
         rows[indices] = len(on.position) + np.arange(len(ready))
         first = len(frames.position)
         found |= {x.name: first + i for i, x in enumerate(ready) if not is_owner(x.name)}
-        on, frames = joined(on, new), joined(frames, new)
+        on, frames = joined([on, new]), joined([frames, new])
     names = [*(member.name for member in layout.ordered), WORLD_NAME]
     return Mounting(take(on, rows), take(frames, [found.get(name, 0) for name in names]))
 

@@ -45,7 +45,7 @@ class _Joint(NamedTuple):
 
 @final
 class Loops(Constraint):
-    """Angles count as the arcs that they sweep over the assembly's size, so all gaps are lengths."""
+    """An angle counts as the arc that it sweeps over the assembly's size, so gaps are lengths."""
 
     places: Places  # a and then b, of each loop in turn
     joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
@@ -118,7 +118,7 @@ def _joint(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _Joint
 
 
 def _gap(joint: GVSJointStructure, size: Scalar, g: Pose) -> Rows:
-    """It vanishes where the joint allows the pose g, and has a row for each freedom that it takes."""
+    """Zero where the joint allows the pose g. It has a row for each freedom that is taken."""
     if joint.type == "free":
         return g.position[:0]
     if joint.type == "spherical":

@@ -193,7 +193,7 @@ def _as_joint(given: JointSpec | None) -> JointSpec:
 
 
 def _as_limits(limits: Any, k: int) -> tuple[Own, Own]:
-    if not np.iterable(limits) or len(limits) != 2:
+    if not np.iterable(limits) or len(list(limits)) != 2:
         raise ValueError(f"`limits` must be a pair (lower, upper); got {limits!r}.")
     bounds = zip(limits, (-np.inf, np.inf), strict=True)
     lower, upper = (

@@ -118,6 +118,7 @@ class RigidBody(eqx.Module):
             for other in others:
                 filled = add(filled, other)
             density = self.density if mass is None else mass / filled.mass
+            assert density is not None
             centroid = filled.moment / filled.mass
             shift = Inertia.of_body(filled.mass, centroid, jnp.zeros((3, 3))).rotational
             mass = density * filled.mass if mass is None else mass

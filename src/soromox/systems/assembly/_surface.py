@@ -2,11 +2,11 @@
 
 import warnings
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from soromox.mechanics._skin import Skin
+from soromox.native._trees import joined
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import WORLD_NAME
@@ -48,5 +48,5 @@ def skin_of(layout: Layout) -> Skin:
         return skin._replace(hidden=jnp.zeros_like(skin.hidden)) if can_move(member.name) else skin
 
     skins = [of_member(layout.members[name]) for name in layout.segments]
-    sizes = jax.tree.map(lambda *x: jnp.concatenate(x), *(skin[:3] for skin in skins))
+    sizes = joined([skin[:3] for skin in skins])
     return Skin(*sizes, np.concatenate([skin.caps for skin in skins]))  # type: ignore[call-arg]

@@ -92,7 +92,8 @@ def _parts(robot: Any, drive: str | None, floating: bool, meshes: "_Meshes") -> 
             raise ValueError(f"link {name!r}: {error}") from error
 
     def part(joint: Any) -> Part:
-        spec, limits, own_drive = _joint(joint), None, drive
+        spec, limits = _joint(joint), None
+        own_drive: str | Mimic | None = drive
         if joint.type in ("revolute", "prismatic") and joint.limit is not None:
             lower, upper = joint.limit.lower or 0.0, joint.limit.upper or 0.0
             limits = (lower, upper) if lower < upper else None  # Exporters write 0 to 0 for none.
@@ -171,7 +172,8 @@ def _look(elements: Sequence, meshes: "_Meshes") -> Look | None:
 
     found = [(meshes.triangles(x.geometry), _pose(x.origin)) for x in elements]
     placed = [mesh.copy().apply_transform(g) for mesh, g in found if mesh is not None]
-    if not placed or not (whole := trimesh.util.concatenate(placed)).extents.any():
+    whole: Any = trimesh.util.concatenate(placed) if placed else None
+    if whole is None or not whole.extents.any():
         return None
     cells = np.round(whole.vertices * _CELLS / whole.extents.max())
     _, cell, counts = np.unique(cells, axis=0, return_inverse=True, return_counts=True)

@@ -1,7 +1,7 @@
 """The choices that fix the compiled program of a geometric variable strain robot."""
 
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -132,7 +132,7 @@ class GVSJointStructure(eqx.Module):
     """The kind of a joint, with its `axis`, `plane` and `pitch` [m/rad] where it has them."""
 
     type: str = static(partial(as_choice, _JOINTS), "type")
-    axis: str | tuple[float, ...] = static(_as_axis, "axis", default="x")
+    axis: str | Sequence[float] = static(_as_axis, "axis", default="x")
     plane: str = static(partial(as_choice, _PLANES), "plane", default="xy")
     pitch: float = static(_as_pitch, "pitch", default=0.0)
 
@@ -140,7 +140,7 @@ class GVSJointStructure(eqx.Module):
     def _screws(self) -> np.ndarray:
         """S, (6, dof): the joint's transform is the exponential of the twist S q."""
         turn, slide = np.pad(self._axes[0], (0, 3)), np.pad(self._axes[0], (3, 0))
-        twists = {
+        twists: dict[str, Any] = {
             "revolute": [turn],
             "prismatic": [slide],
             "helical": [turn + self.pitch * slide],
@@ -168,7 +168,7 @@ class GVSJointStructure(eqx.Module):
     @property
     def _is_angle(self) -> list[bool]:
         """Of each coordinate."""
-        return self._screws[:3].any(axis=0).tolist()
+        return [bool(twist[:3].any()) for twist in self._screws.T]
 
     @property
     def _tumbles(self) -> bool:
