@@ -31,6 +31,7 @@ nav:
       - models/isupport.md
       - models/hsa.md
       - models/articulated.md
+  - assemblies.md
   - parameters.md
   - actuation.md
   - tendons.md

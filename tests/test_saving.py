@@ -114,7 +114,7 @@ def test_loading_gives_back_what_was_saved(name, path):
     soromox.save(str(path), robot)
     assert_same(soromox.load(path), robot)
     assert list(path.parent.iterdir()) == [path]
-    assert np.load(path)["version"] == (2 if name in SECOND_FORMAT else 1)
+    assert np.load(path)["version"] == (2 if name in SECOND_FORMAT or robot._has_parts else 1)
 
 
 def test_a_file_of_the_first_format_still_loads():

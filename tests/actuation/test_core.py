@@ -24,6 +24,7 @@ from soromox.actuation import (
     IdentityTransmission,
     PassiveElement,
     Transmission,
+    cable,
     core,
     effort,
     joint,
@@ -87,10 +88,10 @@ class Dashpot(PassiveElement):
 
 
 def test_the_package_exports_every_public_name():
-    modules = core, effort, joint, mckibben, threadlike
+    modules = cable, core, effort, joint, mckibben, threadlike
     names = {name for module in modules for name in module.__all__}
     assert set(soromox.actuation.__all__) == names - {"ThreadlikeKind"}
-    assert len(names) == 38
+    assert len(names) == 40
 
 
 def test_metadata_defaults():

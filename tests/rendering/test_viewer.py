@@ -11,6 +11,7 @@ import pytest
 import robots
 from numpy.testing import assert_allclose
 
+from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
@@ -149,3 +150,15 @@ def test_what_the_viewer_cannot_do_is_refused(viewer, tmp_path):
         viewer.start_live_simulation(input_ranges=(1, 0))
     with pytest.raises(ValueError, match="`backbone_style`"):
         ViserRenderer(viewer.robot, backbone_style="dots")
+
+
+def test_an_assembly_is_shown_and_gets_a_slider_for_each_input():
+    hand = presets.hand(1)
+    viewer = ViserRenderer(hand, num_points=6, port=0, open_browser=False, cylinder_sections=8)
+    try:
+        viewer.show(np.zeros(hand.num_dofs), blocking=False)
+        assert_allclose(highest_point(viewer), 0.05, 1e-6)  # the edge of the palm
+    finally:
+        viewer.stop()
+    (low, high), (slack, taut) = slider_ranges(hand, np.zeros(hand.num_dofs), None)
+    assert -0.1 < low < 0 < high < 0.1 and slack == 0 and 1 <= taut <= 100

@@ -141,7 +141,7 @@ class DiffraxStepper(eqx.Module):
         controller = diffrax.ConstantStepSize() if controller is None else controller
         check_type("stepsize_controller", controller, diffrax.AbstractStepSizeController)
         if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
-            solver = _with_own_tolerances(solver, tolerance)
+            solver = _with_newtons_method(solver, tolerance)
         if len(jumps):
             if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
                 raise ValueError(
@@ -192,13 +192,16 @@ def _for_one_field(solver: Any) -> diffrax.AbstractSolver:
     return solver
 
 
-def _with_own_tolerances(solver: Any, tolerance: Scalar) -> diffrax.AbstractSolver:
-    """An implicit solver takes those of its iteration from an adaptive controller, if it can."""
+def _with_newtons_method(solver: Any, tolerance: Scalar) -> diffrax.AbstractSolver:
+    """For constant steps. Diffrax's own iteration needs an adaptive controller.
+
+    It takes its tolerances from that, and relies on it to shorten a step that does not converge.
+    """
     finder = getattr(solver, "root_finder", None)
     if finder is None or eqx.is_array_like(finder.rtol):
         return solver
-    where = lambda s: (s.root_finder.rtol, s.root_finder.atol, s.root_finder.norm)
-    return eqx.tree_at(where, solver, (tolerance, tolerance, optx.rms_norm))
+    newton = optx.Newton(tolerance, tolerance, optx.rms_norm)
+    return eqx.tree_at(lambda s: s.root_finder, solver, newton)
 
 
 def _solve(

@@ -179,6 +179,7 @@ class Control(eqx.Module):
         continues, contraction = old.continues, jnp.ones_like(h)
         if self.adaptive:
             continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
+        if self.adaptive and equations.is_smooth:
             contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
         before, surveyed = Before(old.stages[-1], continues), survey(equations, old.t, y, h)
         goal = control._newton_goal(equations, old.scale)

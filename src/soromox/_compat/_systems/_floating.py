@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox._checks import as_shaped
+from soromox._checks import as_finite
 from soromox._compat._systems._options import scalar_first
 from soromox.geometry import rotations
 from soromox.geometry._screw import Screw
@@ -55,7 +55,7 @@ def pack_configuration(
     self: SoftRobot, q_internal: ArrayLike, *, base_pose: ArrayLike | None = None
 ) -> Coordinates:
     """q. A floating robot needs its `base_pose`, `[qx, qy, qz, qw, x, y, z]`: scalar LAST."""
-    q = as_shaped("q_internal", q_internal, (num_internal_dofs(self),))
+    q = as_finite("q_internal", q_internal, (num_internal_dofs(self),))
     if (base_pose is not None) != floating_base(self):
         raise ValueError("`base_pose` must be given for a floating robot, and for no other.")
     if (pose := scalar_first(base_pose)) is None:
@@ -65,7 +65,7 @@ def pack_configuration(
 
 def split_configuration(self: SoftRobot, q: ArrayLike) -> tuple[Array | None, Coordinates]:
     """The two arguments of `pack_configuration`, the base's pose first."""
-    q = as_shaped("q", q, (self.num_dofs,))
+    q = as_finite("q", q, (self.num_dofs,))
     if not floating_base(self):
         return None, q
     quaternion = rotations.rotation_vector_to_quaternion(q[:3])
@@ -80,12 +80,12 @@ def pack_velocity(
     q: ArrayLike | None = None,
 ) -> Coordinates:
     """q̇. `base_velocity` is [ω, v] in world axes. If ω is not zero, this needs `q` as well."""
-    qd = as_shaped("qd_internal", qd_internal, (num_internal_dofs(self),))
+    qd = as_finite("qd_internal", qd_internal, (num_internal_dofs(self),))
     if not floating_base(self):
         if base_velocity is not None:
             raise ValueError("`base_velocity` can be given only for a floating robot.")
         return qd
-    base = as_shaped("base_velocity", np.zeros(6) if base_velocity is None else base_velocity, (6,))
+    base = as_finite("base_velocity", np.zeros(6) if base_velocity is None else base_velocity, (6,))
     if q is None:
         _require_no_spin(base, "pack_velocity")
         return jnp.concatenate([base, qd])
@@ -96,7 +96,7 @@ def split_velocity(
     self: SoftRobot, v: ArrayLike, *, q: ArrayLike | None = None
 ) -> tuple[Array | None, Coordinates]:
     """The two arguments of `pack_velocity`, the base's velocity first."""
-    v = as_shaped("v", v, (self.num_dofs,))
+    v = as_finite("v", v, (self.num_dofs,))
     if not floating_base(self):
         return None, v
     if q is None:
@@ -106,7 +106,7 @@ def split_velocity(
 
 
 def _spin_per_rate(robot: SoftRobot, q: ArrayLike) -> Float[Array, "3 3"]:
-    rotation_vector = as_shaped("q", q, (robot.num_dofs,))[:3]
+    rotation_vector = as_finite("q", q, (robot.num_dofs,))[:3]
     return Screw.along(jnp.pad(rotation_vector, (0, 3))).tangent()[:3, :3]
 
 
