@@ -192,7 +192,7 @@ def _for_one_field(solver: Any) -> diffrax.AbstractSolver:
     return solver
 
 
-def _with_newtons_method(solver: Any, tolerance: Scalar) -> diffrax.AbstractSolver:
+def _with_newtons_method(solver: Any, tolerance: Any) -> diffrax.AbstractSolver:
     """For constant steps. Diffrax's own iteration needs an adaptive controller.
 
     It takes its tolerances from that, and relies on it to shorten a step that does not converge.
@@ -200,7 +200,7 @@ def _with_newtons_method(solver: Any, tolerance: Scalar) -> diffrax.AbstractSolv
     finder = getattr(solver, "root_finder", None)
     if finder is None or eqx.is_array_like(finder.rtol):
         return solver
-    newton = optx.Newton(tolerance, tolerance, optx.rms_norm)
+    newton: optx.Newton = optx.Newton(tolerance, tolerance, optx.rms_norm)
     return eqx.tree_at(lambda s: s.root_finder, solver, newton)
 
 

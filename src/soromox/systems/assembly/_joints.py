@@ -131,7 +131,8 @@ class Limits(StateForce):
 
     @staticmethod
     def of(members: Sequence[Member], chain: Chain) -> "Limits":
-        lower, upper = joined([member.part.limits or () for member in members])
+        limits = [member.part.limits for member in members if member.part.limits is not None]
+        lower, upper = joined(limits)
         weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
         coordinates = tuple(i for member in members for i in member.joint_coordinates)
         is_angle = tuple(x for m in members for x in m.part.joint._structure()._is_angle)
