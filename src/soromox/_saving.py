@@ -22,9 +22,10 @@ from soromox import actuation, environment, systems
 from soromox._checks import check_type, is_traced
 from soromox._npz import NpzFile
 from soromox._params import copy_with
+from soromox.environment._mesh_field import Field, Look
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
-from soromox.systems.assembly._rigid_body import Look, measured_inertias_allowed
+from soromox.systems.assembly._rigid_body import measured_inertias_allowed
 
 __all__ = ["load", "save"]
 
@@ -36,8 +37,8 @@ _CLASSES = {
     for name in module.__all__
     if isinstance(value := getattr(module, name), type) and issubclass(value, eqx.Module)
 }
-_CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Sphere")}
-_CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look}
+_CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Mesh", "Sphere")}
+_CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look, "Field": Field}
 
 # The constructor's arguments, beside `params`, of each component that is not made of its fields.
 _COMPONENTS = {
@@ -107,7 +108,7 @@ def _version_needed(robot: SoftRobot) -> int:
     paths = [part.routing.params for part in components if isinstance(part, threadlike)]
     zero_axes = [0, 2] if robot.is_planar else [0]
     new_in_version_2 = (
-        any(mass.s.ndim for mass in robot.masses),
+        any(mass.s.ndim or mass.shape for mass in robot.masses),
         isinstance(robot, systems.GVS)
         and any(not isinstance(x.joint.axis, str) for x in robot.structure.segments),
         isinstance(robot, systems.ISupport) and robot.passive_elements,
@@ -145,8 +146,13 @@ def _parts(value: Any, where: str) -> dict[str, Any]:
         return dict(num_channels=value.num_channels, effort_model=value._law)
     if isinstance(value, actuation.Cable):
         return dict(vars(value.params), effort_model=value._law)
+    if isinstance(value, environment.Mesh):
+        pose = dict(position=value.position, rotation=value.rotation)
+        return dict(source=value._field, scale=value.scale, **pose)
     if name not in _COMPONENTS:
-        fields = (field.name for field in dataclasses.fields(value) if field.init)
+        fields = [field.name for field in dataclasses.fields(value) if field.init]
+        if isinstance(value, systems.PointMass) and not value.shape:
+            fields.remove("shape")  # which version 1 does not know
         return {name.lstrip("_"): getattr(value, name) for name in fields}
     if hasattr(value, "routing") and not value.routing._is_linear:
         raise _user_defined(where, "routing law")

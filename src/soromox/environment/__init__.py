@@ -6,7 +6,9 @@ from soromox._lazy import on_first_use
 from soromox.environment._loads import Load, PointLoad
 
 if TYPE_CHECKING:
-    from soromox.environment._contact import Contact, ContactForces
+    from soromox.environment._contact import Contact
+    from soromox.environment._contact_forces import ContactForces
+    from soromox.environment._mesh import Mesh
     from soromox.environment._obstacles import (
         Box,
         Capsule,
@@ -23,6 +25,7 @@ __all__ = [
     "Contact",
     "ContactForces",
     "Load",
+    "Mesh",
     "Obstacle",
     "Plane",
     "PointLoad",
@@ -31,4 +34,4 @@ __all__ = [
     "Tube",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "_obstacles", "_contact")
+__getattr__, __dir__ = on_first_use(globals(), "_obstacles", "_mesh", "_contact_forces", "_contact")

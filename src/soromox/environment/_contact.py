@@ -1,16 +1,19 @@
 """Contact as a load."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox.environment._contact_force import ContactForce
+from soromox.environment._contact_forces import ContactForces
 from soromox.environment._loads import Load
+from soromox.environment._mesh import Mesh
 from soromox.environment._obstacles import Obstacle, SignedDistance
 from soromox.environment._patches import Law
 from soromox.mechanics._forces import Instant
@@ -20,19 +23,13 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
 from soromox.native._fuse import fuse
 
-__all__ = ["Contact", "ContactForces"]
+__all__ = ["Contact"]
 
 # [s/m]. A resting body sinks in by microns; with much less, friction would make it chatter.
 _DAMPING = 300.0
 _MAX_RESOLUTION = 256
-
-
-class ContactForces(NamedTuple):
-    """Forces on the robot's surface, in the world. Rows where nothing touches are zero."""
-
-    points: Float[Array, "K d"]
-    forces: Float[Array, "K d"]
-    depths: Float[Array, " K"]
+_STICKING_SPEED = 1e-7  # [m/s], stands for a creep speed of 0: at half the limit, 0.6 µm in 10 s
+_SUSPICIOUS_RATIO = 300  # of the sizes of a mesh and a robot; millimetres make it about 1000
 
 
 @final
@@ -45,9 +42,11 @@ class Contact(Load):
 
     Args:
         obstacles: One or a sequence of `Obstacle`s and signed-distance functions.
+        self_contact: Whether the robot meets itself, and the parts of an assembly each other.
+        ignore: Pairs of an assembly's parts that never meet. `"world"` stands for the obstacles.
         stiffness: [N/m²]. By default it follows from the robot's elasticity, size and weight.
         damping: [s/m], by default 300, at which nothing bounces.
-        creep_speed: [m/s].
+        creep_speed: [m/s]. At 0, things stick.
         resolution: The cells into which each segment is cut; by default from 4 to 16.
     """
 
@@ -57,7 +56,9 @@ class Contact(Load):
     damping: Scalar
     creep_speed: Scalar
     self_contact: bool = eqx.field(static=True)
+    ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
     resolution: int | None = eqx.field(static=True)
+    _sticks: bool = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class Contact(Load):
         *,
         friction: ArrayLike = 0.0,
         self_contact: bool = False,
+        ignore: Sequence[tuple[str, str]] = (),
         stiffness: ArrayLike | None = None,
         damping: ArrayLike | None = None,
         creep_speed: ArrayLike = 1e-3,
@@ -76,7 +78,9 @@ class Contact(Load):
         self.stiffness = None if stiffness is None else _scalar("stiffness", stiffness)
         damping = _DAMPING if damping is None else damping
         self.damping = _scalar("damping", damping, _checks.check_nonnegative)
-        self.creep_speed = _scalar("creep_speed", creep_speed)
+        self.creep_speed = _scalar("creep_speed", creep_speed, _checks.check_nonnegative)
+        self._sticks = not _checks.is_traced(creep_speed) and not np.any(creep_speed)
+        self.ignore = _as_pairs(ignore)
         _checks.check_type("self_contact", self_contact, bool)
         if resolution is not None:
             resolution = _checks.as_count("resolution", resolution)
@@ -101,7 +105,17 @@ class Contact(Load):
             raise TypeError(
                 f"Contact needs a `robot` with a body, such as a PCS; got {type(robot).__name__}."
             )
-        robot._check_contact(self.self_contact)
+        robot._check_contact(sorted({name for pair in self.ignore for name in pair}))
+        meshes = [x for x in (*self.obstacles, *robot._shapes()) if isinstance(x, Mesh)]
+        if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
+            largest, size = max(float(mesh._size) for mesh in meshes), float(robot._size)
+            if 0 < _SUSPICIOUS_RATIO * size < largest:
+                warnings.warn(
+                    f"A Mesh is {largest:.3g} m across, and the robot only {size:.3g} m. If the "
+                    "mesh is in millimetres, give it `scale=0.001`.",
+                    UserWarning,
+                    stacklevel=2,
+                )
 
     def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
         self._check_for(robot)
@@ -113,8 +127,10 @@ class Contact(Load):
         )
 
     def _as_force(self, robot: Any) -> ContactForce:
-        law = Law(self.stiffness, self.damping, self.friction, self.creep_speed)  # type: ignore[arg-type]
-        return ContactForce(robot, self.obstacles, law, self.self_contact, self.resolution)
+        creep_speed = jnp.where(self.creep_speed > 0, self.creep_speed, _STICKING_SPEED)
+        law = Law(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
+        options = self.self_contact, self.ignore, self.resolution, self._sticks
+        return ContactForce(robot, self.obstacles, law, *options)
 
     @fuse
     def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
@@ -128,10 +144,19 @@ class Contact(Load):
         d = 2 if robot.is_planar else 3
         # With the cells innermost, a kernel copies the rows in long runs.
         flat = lambda x: x.swapaxes(0, 1).reshape(-1, x.shape[-1])
-        rows = [(flat(x.point), flat(x.force), x.depth.T.ravel()) for x in found]
-        none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0)
-        points, forces, depths = map(jnp.concatenate, zip(none, *rows, strict=True))
-        return ContactForces(points[:, :d], forces[:, :d], depths)
+        rows = [(flat(x.point), flat(x.force), x.depth.T.ravel(), on.T.ravel()) for x, on in found]
+        none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)
+        points, forces, *others = map(jnp.concatenate, zip(none, *rows, strict=True))
+        return ContactForces(points[:, :d], forces[:, :d], *others, robot._anatomy().names)  # type: ignore[call-arg]
+
+
+def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:
+    is_pair = lambda x: isinstance(x, tuple | list) and list(map(type, x)) == [str, str]
+    if not isinstance(given, tuple | list | set) or not all(map(is_pair, given)):
+        raise TypeError(
+            f"`ignore` must be a list of pairs of names, such as `[('palm', 'ball')]`; got {given!r}."
+        )
+    return tuple(sorted((a, b) for a, b in given))
 
 
 def _scalar(name: str, value: Any, check: Callable = _checks.check_positive) -> Scalar:

@@ -1,50 +1,41 @@
 """Contact as a force of a model.
 
-A broad phase first holds a ball round each element against the obstacles and against the other
-elements. Only if something is near are the cells placed and searched. The slope of a touch on an
-obstacle is a block on its element. That of the body on itself joins two elements, and has low rank.
+A broad phase first holds a ball round each element and each shape against the obstacles and against
+the other elements. Only if something is near are the cells placed and searched.
 """
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from soromox.environment._obstacles import Obstacle, SignedDistance, norm
-from soromox.environment._patches import Counterpart, Law, Solid, Touch, touches, velocity_at
-from soromox.environment._self_contact import Body, has_vague_touch, self_touches, strongest_slope
-from soromox.environment._surface import Cell, Hull, Surface
-from soromox.mechanics._articulated import Block
-from soromox.mechanics._forces import (
-    Blocks,
-    Clearance,
-    Force,
-    Instant,
-    Linearized,
-    Loading,
-    Slope,
-    placed,
-)
-from soromox.mechanics._spatial import Scalar
+from soromox.environment._cells import Cell
+from soromox.environment._contact_slopes import Slopes
+from soromox.environment._obstacles import Obstacle
+from soromox.environment._patches import Counterpart, Grip, Law, Touch, touches
+from soromox.environment._scene import NONE, Placed, Scene, kinds_of, stack_of
+from soromox.environment._self_contact import Backbones, has_vague_touch, is_folded, self_touches
+from soromox.environment._surface import Surface
+from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, total
+from soromox.mechanics._spatial import Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
-from soromox.native._trees import frozen, row
+from soromox.native._loops import map_over, sum_by
+from soromox.native._trees import frozen, row, summed, take
 
 __all__ = ["ContactForce"]
 
 
 class _Meeting(NamedTuple):
-    """What the cells touch. Each `Touch` is stacked by obstacle and cell, and then by point."""
+    """What the cells touch. Each `Touch` is stacked by pair, and then by point."""
 
-    obstacles: list[Touch]  # one for each kind
-    own: Touch | None
-    wrenches: Float[Array, "cell 3 6"]  # all of them, on the cells' samples
+    solids: list[Touch]  # for each of the scene's `pairs`
+    own: Touch | None  # for its `own_pairs`
+    on_cells: Float[Array, "cell 3 6"]  # the wrenches on the samples of the backbones' cells
+    on_bodies: Float[Array, "body 6"]  # about the world's origin
 
 
 @final
@@ -53,7 +44,9 @@ class ContactForce(Force):
     obstacles: tuple[Obstacle, ...]
     law: Law  # its stiffness may be None, for the default
     self_contact: bool = eqx.field(static=True)
+    ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
     resolution: int | None = eqx.field(static=True)
+    sticks: bool = eqx.field(static=True)
 
     reads_elements: ClassVar[bool] = True
 
@@ -62,90 +55,174 @@ class ContactForce(Force):
         return False
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        return self._respond(sweep, now, None).loading
+        return self._respond(sweep, now, None, None).loading
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        """The slopes hold the points and the normals fixed."""
-        return self._respond(sweep, now, lead)
+        return self._respond(sweep, now, lead, None)
 
-    def all_touches(self, sweep: Sweep, t: Scalar) -> list[Touch]:
-        """A touch of the body on itself appears once for each of its sides."""
-        surface = Surface(self.robot._skin(), sweep.chain, self.resolution)
-        found, own, _ = self._meet(surface.cells(sweep), self._full_law(surface), t, True)
-        return found + ([] if own is None else [own, own._replace(force=-own.force)])
+    def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
+        return self._respond(sweep, now, lead, memory)
+
+    def all_touches(self, sweep: Sweep, t: Scalar) -> list[tuple[Touch, Int[Array, "pair 3"]]]:
+        """Each with the part on which it acts. One between two parts appears once for each."""
+        scene, found = self._scene(sweep), []
+        meeting = _meet(scene, scene.place(sweep, t), self._full_law(scene), True)
+        opposite = lambda touch: touch._replace(force=-touch.force)
+        by_point = lambda parts: jnp.tile(parts[:, None], 3)
+        for pairs, points in zip(scene.pairs, meeting.solids, strict=True):
+            parts = scene.part_of_cell[pairs.cell]
+            on_robot = np.flatnonzero(parts != NONE)
+            found.append((take(points, on_robot), by_point(parts[on_robot])))
+            found += [] if pairs.are_obstacles else [(opposite(points), by_point(pairs.part))]
+        if scene.own_pairs is not None and (own := meeting.own) is not None:
+            found.append((own, by_point(scene.part_of_cell[scene.own_pairs.cell])))
+            found.append((opposite(own), jnp.asarray(scene.part_of_cell)[own.place.cell]))
+        return found
 
     def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
         """After moving by its room, a cell is at most half its radius deep."""
-        bounded = [obstacle for obstacle in self.obstacles if obstacle._is_bounded]
-        if not (bounded or self.self_contact):
+        scene = self._scene(sweep)
+        bounded = [pairs for pairs in scene.pairs if pairs.solids[0]._is_bounded]
+        if not bounded and scene.own_pairs is None:
             return Clearance()
-        cells = Surface(self.robot._skin(), sweep.chain, self.resolution).cells(sweep)
+        placed = scene.place(sweep, now.t)
+        radii = scene.thickness_by_cell(placed)
 
-        def against(other: Counterpart, cell: Cell) -> Array:
+        def against(cell: Cell, other: Counterpart, radius: Scalar) -> Array:
             def limits(gap: Scalar, speed: Scalar) -> Array:
-                room = jnp.maximum(gap, 0) + cell.radius[0] / 2
+                room = jnp.maximum(gap, 0) + radius / 2
                 return jnp.stack([room, 2 * room / speed])  # the state is that of a step's middle
 
-            return jnp.where(cell.radius[0] > 0, other.least(limits, cell), np.inf)
+            return jnp.where((radius > 0) & (cell.first < 1), other.least(limits, cell), np.inf)
 
-        found = list(_for_pairs(lambda o, c: against(Solid(o, now.t, False), c), bounded, cells))
-        if self.self_contact:
-            balls = map_over(Cell.ball, cells)
-            found.append(map_over(lambda cell: against(Body(cells, balls, cell), cell), cells))
+        found = [scene.for_pairs(against, x, placed, False, take(radii, x.cell)) for x in bounded]
+        if scene.own_pairs is not None:
+            cells, indices = scene.rod_cells(placed), np.arange(scene.num_rod_cells, dtype=np.int32)
+            others = cells, map_over(Cell.ball, cells), scene.rod_parts()
+            of_cell = lambda x: against(x[0], Backbones(*others, x[0], x[1]), x[2])
+            found.append(map_over(of_cell, (cells, indices, take(radii, indices))))
         return Clearance(*jnp.concatenate(found).min(axis=0))
 
-    def _full_law(self, surface: Surface) -> Law:
+    def _scene(self, sweep: Sweep) -> Scene:
+        options = self.self_contact, self.ignore, self.resolution
+        return Scene(self.robot, sweep.chain, self.obstacles, *options)
+
+    def _full_law(self, scene: Scene) -> Law:
         if self.law.stiffness is None:
-            return self.law._replace(stiffness=surface.stiffness())
+            return self.law._replace(stiffness=scene.stiffness())
         return self.law
 
-    def _respond(self, sweep: Sweep, now: Instant, lead: Scalar | None) -> Linearized:
+    def _respond(
+        self, sweep: Sweep, now: Instant, lead: Scalar | None, memory: PyTree
+    ) -> Linearized:
         """Without slopes if `lead` is None."""
-        surface = Surface(self.robot._skin(), sweep.chain, self.resolution)
-        law, hulls = self._full_law(surface), frozen(surface.hulls(sweep))
-        is_folded = _is_folded(hulls) if self.self_contact else jnp.array(False)
+        scene = self._scene(sweep)
+        if not scene.pairs and scene.own_pairs is None:
+            return Linearized(Loading())
+        law, size = self._full_law(scene), len(sweep.state.q) + len(now.z)
+        is_near, may_fold = self._broad_phase(scene, frozen(sweep), now.t)
 
-        def narrow_phase(sweep: Sweep) -> tuple[Loading, list[Slope], Bool[Array, ""]]:
-            meeting = self._meet(surface.cells(sweep), law, now.t, is_folded)
-            loaded = map_over(lambda wrenches: jnp.any(wrenches != 0), frozen(meeting.wrenches))
-            loading, slopes = _loading(surface, sweep, meeting.wrenches, loaded), []
-            if lead is not None:
-                slopes = _slopes(surface, *frozen((sweep, meeting, loaded, law, lead)))
-            if lead is not None and meeting.own is not None:
-                jumps = has_vague_touch(frozen(meeting.own))
+        def narrow_phase(sweep: Sweep) -> tuple:
+            meeting = _meet(scene, scene.place(sweep, now.t), law, may_fold)
+            loaded = map_over(lambda wrenches: jnp.any(wrenches != 0), frozen(meeting.on_cells))
+            loading = _loading(scene, sweep, meeting, loaded)
+            if lead is None:
+                return loading, [], jnp.array(False), None
+            if scene.own_pairs is not None and meeting.own is not None:
+                jumps = has_vague_touch(frozen(meeting.own), scene.own_pairs)
                 loading = loading._replace(force=_without_derivative_if(loading.force, jumps))
-            return loading, slopes, jnp.any(loaded)
+            found, grips = frozen((meeting.solids, meeting.own)), None
+            if self.sticks:
+                found, grips = _regripped(found, frozen(law), memory)
+            slopes = Slopes(self._frozen_scene(sweep), *frozen((sweep, law, lead)), size)
+            touching = jnp.any(loaded) | jnp.any(meeting.on_bodies != 0)
+            return loading, slopes.of(*found, loaded, self.sticks), touching, grips
 
-        is_near = is_folded | self._is_near_an_obstacle(hulls, now.t)
-        loading, slopes, touching = call_when(is_near, narrow_phase, sweep)
-        # A slope of low rank has a column for each unknown, the first-order states included.
-        size = len(sweep.state.q) + len(now.z)
-        widen = lambda s: s._replace(left=placed(s.left, 0, size), right=placed(s.right, 0, size))
-        slopes = [slope if isinstance(slope, Blocks) else widen(slope) for slope in slopes]
+        loading, slopes, touching, grips = call_when(is_near, narrow_phase, sweep)
         steepness = jnp.maximum(law.damping, (law.friction > 0) / law.creep_speed)
-        return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness))
+        return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness), grips)
 
-    def _is_near_an_obstacle(self, hulls: Hull, t: Scalar) -> Bool[Array, ""]:
-        def reaches(obstacle: Obstacle, hull: Hull) -> Bool[Array, ""]:
-            center, size = hull.ball()
-            return ~(obstacle.at(t)._distance(center) > size)
+    def _frozen_scene(self, sweep: Sweep) -> Scene:
+        return frozen(self)._scene(frozen(sweep))
 
-        if not all(obstacle._is_exact for obstacle in self.obstacles):
-            return jnp.array(True)
-        found = _for_pairs(reaches, frozen(self.obstacles), hulls)
-        return jnp.any(jnp.array([False, *map(jnp.any, found)]))
+    def _broad_phase(self, scene: Scene, sweep: Sweep, t: Scalar) -> tuple[Array, Array]:
+        """Whether anything may touch, and whether backbones may touch each other."""
+        may_fold = jnp.array(False)
+        if scene.surface is None:
+            return jnp.array(True), may_fold
+        hulls = frozen(scene.surface.hulls(sweep))
+        if scene.own_pairs is not None:
+            may_fold = is_folded(hulls, scene.anatomy.part_of_segment[scene.surface.segments])
+        if scene.shapes or not all(obstacle._is_exact for obstacle in self.obstacles):
+            return jnp.array(True), may_fold
+        balls, is_near = map_over(lambda hull: hull.ball(), hulls), may_fold
+        for alike in kinds_of(self.obstacles):
+            obstacles = stack_of(frozen([self.obstacles[index] for index in alike]))
 
-    def _meet(self, cells: Cell, law: Law, t: Scalar, is_folded: Any) -> _Meeting:
-        found, own, total = [], None, jnp.zeros_like(cells.twist)
-        meet = lambda obstacle, cell: touches(cell, Solid(obstacle, t, self.robot.is_planar), law)
-        for points, wrenches in _for_pairs(meet, self.obstacles, cells):
-            found.append(points)
-            total += _by_cell(wrenches, len(total))
+            def reaches(pair: tuple[Array, Array], obstacles: Any = obstacles) -> Array:
+                center, size = row(balls, pair[1])
+                return ~(obstacles(pair[0]).at(t)._distance(center) > size)
 
-        if self.self_contact:
-            own, wrenches = call_when(is_folded, lambda cells: self_touches(cells, law), cells)
-            total += wrenches
-        return _Meeting(found, own, total)
+            count = len(hulls.length)
+            pairs = np.divmod(np.arange(len(alike) * count, dtype=np.int32), count)
+            is_near |= jnp.any(map_over(reaches, pairs))
+        return is_near, may_fold
+
+
+def _meet(scene: Scene, placed: Placed, law: Law, may_fold: Any) -> _Meeting:
+    rod_cells, bodies = scene.num_rod_cells, len(scene.anatomy.bodies)
+    found, own = [], None
+    on_cells, on_bodies = [jnp.zeros((rod_cells, 3, 6))], [jnp.zeros((bodies, 6))]
+
+    def meet(cell: Cell, other: Counterpart, strand: Array) -> tuple[Touch, Array, Wrench]:
+        points, wrenches = touches(cell, strand, other, law)
+        moment = jnp.cross(points.point, points.force).sum(axis=0)
+        return points, wrenches, jnp.concatenate([moment, points.force.sum(axis=0)])
+
+    for pairs in scene.pairs:
+        points, wrenches, wrench = scene.for_pairs(
+            meet, pairs, placed, scene.is_planar, pairs.strand
+        )
+        found.append(points)
+        on_cells.append(sum_by(pairs.cell, wrenches, rod_cells))
+        on_bodies.append(sum_by(scene.body_of_cell[pairs.cell], wrench, bodies))
+        on_bodies.append(-sum_by(pairs.body, wrench, bodies))
+    if (own_pairs := scene.own_pairs) is not None:
+        parts = scene.rod_parts()
+        among = lambda cells: self_touches(cells, parts, own_pairs, law)
+        own, wrenches = call_when(may_fold, among, scene.rod_cells(placed))
+        on_cells.append(wrenches)
+    return _Meeting(found, own, summed(on_cells), summed(on_bodies))
+
+
+def _loading(scene: Scene, sweep: Sweep, meeting: _Meeting, loaded: Array) -> Loading:
+    loadings = [scene.locate(sweep).loading(meeting.on_bodies)] if scene.shapes else []
+    if scene.surface:
+        loadings.append(_on_backbones(scene.surface, sweep, meeting.on_cells, loaded))
+    return total(loadings)
+
+
+def _on_backbones(surface: Surface, sweep: Sweep, wrenches: Array, loaded: Array) -> Loading:
+    pull = lambda cell, jacobians: jnp.tensordot(row(wrenches, cell), jacobians)
+    by_run = zip(surface.sum_over_cells(sweep, pull, loaded), sweep.elements, strict=True)
+    sums = [jnp.pad(0 * swept.state.q, ((0, 0), (6, 0))) if x is None else x for x, swept in by_run]
+    return Loading(sweep.chain.join([x[:, 6:] for x in sums]), [x[:, :6] for x in sums])
+
+
+def _regripped(found: PyTree, law: Law, memory: PyTree) -> tuple[PyTree, PyTree]:
+    """The touches with the shares of friction that suit Newton's method, and the next memory."""
+    is_touch = lambda x: isinstance(x, Touch)
+    if memory is None:
+        grip = lambda touch: Grip(touch.velocity, touch.share, touch.depth > 0)
+        return found, jax.tree.map(grip, found, is_leaf=is_touch)
+
+    def of_pair(pair: tuple[Touch, Grip]) -> Grip:
+        of_points = lambda pair: jax.lax.map(lambda x: x[0].grip(law, x[1]), pair)
+        return call_when(pair[0].length[0] > 0, of_points, pair)
+
+    grips = jax.tree.map(lambda *pair: map_over(of_pair, pair), found, memory, is_leaf=is_touch)
+    regripped = lambda touch, grip: touch._replace(share=grip.share)
+    return jax.tree.map(regripped, found, grips, is_leaf=is_touch), grips
 
 
 @jax.custom_jvp
@@ -157,93 +234,3 @@ def _without_derivative_if(x: Any, condition: Bool[Array, ""]) -> Array:
 @_without_derivative_if.defjvp
 def _without_derivative_if_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return primals[0], tangents[0] * jnp.where(primals[1], np.nan, 1.0)
-
-
-def _is_folded(hulls: Hull) -> Bool[Array, ""]:
-    """False only if the body cannot be touching itself.
-
-    Two places that touch have at least π/2 − 1 of their radii more backbone than air between them.
-    So has any stretch that holds both.
-    """
-    gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
-    ends = jnp.cumsum(hulls.length + gaps)
-
-    def meets_an_earlier_one(own: tuple[Hull, Scalar]) -> Bool[Array, ""]:
-        def compare(found: Array, other: tuple[Hull, Scalar]) -> tuple[Array, None]:
-            (a, a_end), (b, b_end) = own, other
-            slack = a_end - (b_end - b.length) - norm(a.end - b.start)
-            is_slack = slack > 0.25 * (a.least_radius + b.least_radius)
-            is_close = norm(a.ball()[0] - b.ball()[0]) < a.ball()[1] + b.ball()[1]
-            return found | (is_slack & is_close), None
-
-        return jax.lax.scan(compare, jnp.array(False), (hulls, ends))[0]
-
-    return jnp.any(map_over(meets_an_earlier_one, (hulls, ends)))
-
-
-def _loading(surface: Surface, sweep: Sweep, wrenches: Array, loaded: Array) -> Loading:
-    pull = lambda cell, jacobians: jnp.tensordot(row(wrenches, cell), jacobians)
-    by_run = zip(surface.sum_over_cells(sweep, pull, loaded), sweep.elements, strict=True)
-    sums = [jnp.pad(0 * swept.state.q, ((0, 0), (6, 0))) if x is None else x for x, swept in by_run]
-    return Loading(sweep.chain.join([x[:, 6:] for x in sums]), [x[:, :6] for x in sums])
-
-
-def _slopes(
-    surface: Surface, sweep: Sweep, meeting: _Meeting, loaded: Array, law: Law, lead: Scalar
-) -> list[Slope]:
-    def of_pair(points: Touch, jacobians: Array) -> Array:
-        """Σ Jᵀ S J over the points, where S is the slope and J leads to a point's velocity."""
-
-        def of_point(touch: Touch) -> tuple[Array, Array]:
-            J = velocity_at(touch.u, touch.lever, jacobians)
-            return J, (-lead * touch.slope(law, lead)) @ J
-
-        J, SJ = (jax.lax.collapse(x, 0, 2) for x in jax.lax.map(of_point, points))
-        return J.T @ SJ
-
-    def block(cell: Array, jacobians: Array) -> Array:
-        def add_kind(total: Array, points: Touch) -> Array:
-            add = lambda total, pair: (total + of_pair(row(points, pair), jacobians), None)
-            pairs = cell + np.arange(0, len(points.u), len(loaded), dtype=np.int32)
-            return jax.lax.scan(add, total, pairs)[0]
-
-        none = jnp.zeros((jacobians.shape[-1],) * 2)
-        return functools.reduce(add_kind, meeting.obstacles, none).ravel()
-
-    slopes: list[Slope] = []
-    if meeting.obstacles:
-        by_run = zip(surface.sum_over_cells(sweep, block, loaded), sweep.elements, strict=True)
-        side = lambda swept: 6 + swept.state.q.shape[1]
-        wholes = [
-            x if x is None else x.reshape(-1, side(swept), side(swept)) for x, swept in by_run
-        ]
-        slopes.append(Blocks([Block(whole=whole) for whole in wholes]))
-    if meeting.own is not None:
-        slopes.append(strongest_slope(surface, sweep, meeting.own, law, lead))
-    return slopes
-
-
-def _for_pairs(f: Callable, obstacles: Sequence[Obstacle], parts: Cell | Hull) -> Iterator[Any]:
-    """`f(obstacle, part)`, stacked by obstacle and then by part. Like obstacles share one loop."""
-    kinds: dict[Any, list[Obstacle]] = {}
-    for index, obstacle in enumerate(obstacles):
-        unique = isinstance(obstacle, SignedDistance) or any(map(callable, vars(obstacle).values()))
-        kinds.setdefault(index if unique else type(obstacle), []).append(obstacle)
-
-    def stacked(alike: list[Obstacle]) -> Any:
-        if len(alike) == 1:
-            return map_over(lambda part: f(alike[0], part), parts)
-        table, count = jax.tree.map(lambda *x: jnp.stack(x), *alike), len(parts.length)
-        pairs = np.divmod(np.arange(len(alike) * count, dtype=np.int32), count)
-        return map_over(lambda pair: f(row(table, pair[0]), row(parts, pair[1])), pairs)
-
-    return map(stacked, kinds.values())
-
-
-def _by_cell(wrenches: Float[Array, "pair 3 6"], count: int) -> Float[Array, "cell 3 6"]:
-    """The sum over the obstacles of a stack."""
-    if len(wrenches) == count:
-        return wrenches
-    add = lambda total, pair: (total + row(wrenches, pair), None)
-    total = lambda pairs: jax.lax.scan(add, jnp.zeros((3, 6)), pairs)[0]
-    return map_over(total, np.arange(len(wrenches), dtype=np.int32).reshape(-1, count).T)

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, final
 
@@ -14,18 +15,15 @@ from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox.environment._cells import BALL, Outline, norm
 from soromox.environment._loads import Signal, _as_pytree
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 
-__all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube", "norm"]
+__all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
 
 _SLICE_STEPS = 5
-
-
-def norm(x: Array) -> Scalar:
-    """With a zero gradient at zero."""
-    square = jnp.sum(x * x)
-    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
+_CAPSULE_CELLS = 4
+_EDGE_RADIUS = 0.02  # of a box, over its least half extent
 
 
 class Obstacle(eqx.Module):
@@ -38,6 +36,8 @@ class Obstacle(eqx.Module):
     _is_bounded: ClassVar[bool] = True
     # Whether its distance can be trusted far from the surface.
     _is_exact: ClassVar[bool] = True
+    # Whether its `_outline` is the whole solid. If not, a point can slip between its cells.
+    _is_round: ClassVar[bool] = False
 
     def at(self, t: ArrayLike) -> Self:
         """The obstacle as it stands at that time, with arrays in all its fields."""
@@ -55,6 +55,18 @@ class Obstacle(eqx.Module):
     @abc.abstractmethod
     def _follow(self, before: Self, x: Vector) -> Vector:
         """Where the piece of surface is that was at x. Only motion along the surface counts."""
+
+    @property
+    def _num_cells(self) -> int:
+        """In its `_outline`. A solid without cells touches only the cells of others."""
+        return 0
+
+    def _outline(self) -> Outline:
+        raise NotImplementedError
+
+    def _thickness(self) -> Scalar:
+        """The radius of the largest ball in it."""
+        raise NotImplementedError
 
     def _distance_in_plane(self, x: Vector) -> Scalar:
         """To the slice by z = 0, along the path of steepest descent in that plane."""
@@ -74,7 +86,7 @@ class Obstacle(eqx.Module):
         return travelled + 1e3 * jnp.maximum(left[-1] - 1e-2 * jnp.abs(left[0]), 0.0)
 
     def _fields(self) -> list[str]:
-        return [field.name for field in dataclasses.fields(self)]
+        return [field.name for field in dataclasses.fields(self) if field.name in _READERS]
 
     def _read(self, *values: Any) -> None:
         for name, value in zip(self._fields(), values, strict=True):
@@ -109,8 +121,20 @@ class Sphere(Obstacle):
     center: Any
     radius: Any
 
+    _is_round: ClassVar[bool] = True
+
     def __init__(self, center: Signal, radius: Signal) -> None:
         self._read(center, radius)
+
+    @property
+    def _num_cells(self) -> int:
+        return 1
+
+    def _outline(self) -> Outline:
+        return Outline.of_balls(self.center[None], self.radius[None])
+
+    def _thickness(self) -> Scalar:
+        return self.radius
 
     def _distance(self, x: Vector) -> Scalar:
         return norm(x - self.center) - self.radius
@@ -146,6 +170,25 @@ class _Round(Obstacle):
 class Capsule(_Round):
     """A cylinder with round ends, which are centred on `start` and `end`."""
 
+    _is_round: ClassVar[bool] = True
+
+    @property
+    def _num_cells(self) -> int:
+        return _CAPSULE_CELLS + 2
+
+    def _outline(self) -> Outline:
+        along = (np.arange(_CAPSULE_CELLS)[:, None] + [0, 0.5, 1]) / _CAPSULE_CELLS
+        fractions = np.vstack([np.zeros(3), along, np.ones(3)])
+        is_cap = fractions[:, 0] == fractions[:, 2]
+        return Outline(
+            self.start + fractions[..., None] * (self.end - self.start),
+            self.radius * np.where(is_cap[:, None], BALL, 1.0),
+            jnp.where(is_cap, self.radius, norm(self.end - self.start) / _CAPSULE_CELLS),
+        )
+
+    def _thickness(self) -> Scalar:
+        return self.radius
+
     def _distance(self, x: Vector) -> Scalar:
         return norm(x - self._on_axis(jnp.clip(self._fraction(x), 0, 1))) - self.radius
 
@@ -177,6 +220,21 @@ class Box(Obstacle):
 
     def __init__(self, center: Signal, half_extents: Signal, rotation: Any = None) -> None:
         self._read(center, half_extents, np.eye(3) if rotation is None else rotation)
+
+    @property
+    def _num_cells(self) -> int:
+        return len(_half_edges())
+
+    def _outline(self) -> Outline:
+        """Its edges are a little round, so that a box stands on an equal one, and not beside it."""
+        radius, edges = _EDGE_RADIUS * self._thickness(), _half_edges()
+        inner = self.half_extents - radius
+        position = self.center + (edges * inner) @ self.rotation.T
+        lengths = np.abs(edges[:, 2] - edges[:, 0]) @ inner
+        return Outline(position, jnp.full((len(edges), 3), radius), lengths)
+
+    def _thickness(self) -> Scalar:
+        return self.half_extents.min()
 
     def _distance(self, x: Vector) -> Scalar:
         return _corner(jnp.abs((x - self.center) @ self.rotation) - self.half_extents)
@@ -215,6 +273,13 @@ class SignedDistance(Obstacle):
 
     def _follow(self, before: Self, x: Vector) -> Vector:
         return x
+
+
+def _half_edges() -> np.ndarray:
+    """Of the cube from −1 to 1: three points on each, from a corner to the edge's middle."""
+    corners = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
+    shrunk = 1 - np.array([0, 0.5, 1])[:, None] * np.eye(3)[:, None, :]
+    return (corners[:, None, None] * shrunk).reshape(-1, 3, 3)
 
 
 def _takes_time(function: Callable) -> bool:
@@ -279,9 +344,10 @@ def _rotation(name: str, value: Any) -> Array:
 
 
 _READERS: dict[str, Callable[[str, Any], Array]] = {
-    **dict.fromkeys(("point", "center", "start", "end"), _vector),
+    **dict.fromkeys(("point", "center", "start", "end", "position"), _vector),
     "normal": _direction,
     "radius": _length,
+    "scale": _length,
     "half_extents": _extents,
     "rotation": _rotation,
 }

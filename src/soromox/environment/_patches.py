@@ -14,18 +14,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._obstacles import Obstacle, norm
-from soromox.environment._surface import Cell, parabola, shares
+from soromox.environment._cells import Cell, norm, parabola, shares
+from soromox.environment._obstacles import Obstacle
+from soromox.environment._strands import strand
 from soromox.geometry._screw import cross
 from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar, Vector, Wrench
+from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench
 from soromox.native._fuse import call_when
 from soromox.native._trees import frozen
 
 __all__ = [
+    "Carried",
     "Counterpart",
+    "Grip",
     "Law",
     "Near",
     "Solid",
@@ -44,13 +47,21 @@ class Law(NamedTuple):
     friction: Scalar
     creep_speed: Scalar
 
-    def force(self, length: Scalar, depth: Scalar, normal: Vector, velocity: Vector) -> Vector:
-        """Hunt and Crossley's pressure over a length, and Coulomb's friction made smooth."""
-        parting = normal @ velocity
-        push = self.stiffness * length * depth * jnp.maximum(1 - self.damping * parting, 0.0)
-        slip = velocity - parting * normal
-        drag = self.friction * jax.lax.rsqrt(slip @ slip + self.creep_speed**2)
-        return push * (normal - drag * slip)
+    def push(self, length: Scalar, depth: Scalar, parting: Scalar) -> Scalar:
+        """Hunt and Crossley's pressure over a length."""
+        return self.stiffness * length * depth * jnp.maximum(1 - self.damping * parting, 0.0)
+
+    def per_speed(self, slip: Vector) -> Scalar:
+        """The share of the greatest friction, over the slip. It makes Coulomb's law smooth."""
+        return jax.lax.rsqrt(slip @ slip + self.creep_speed**2)
+
+
+class Grip(NamedTuple):
+    """What Newton's method remembers of a touch from one iteration to the next."""
+
+    slip: Vector
+    share: Vector  # its estimate of the friction, as a share of the greatest
+    touches: Bool[Array, ""]
 
 
 class Near(NamedTuple):
@@ -73,9 +84,11 @@ class Counterpart(eqx.Module):
     def velocity(self, near: Near, x: Vector) -> Vector:
         """Of its surface at x."""
 
-    @abc.abstractmethod
     def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         """The least `f(gap, relative speed)` over its parts, with a lower bound on each gap."""
+        center, size = cell.ball()
+        near = self.near(center)
+        return f(near.distance - size, norm(cell.twist[1, 3:] - self.velocity(near, center)))
 
 
 @final
@@ -97,17 +110,29 @@ class Solid(Counterpart):
         g, along = near.gradient, self._in_space(along)
         return along - (receding + g @ along) * g / jnp.maximum(g @ g, 1e-6)
 
-    def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
-        center, size = cell.ball()
-        near = self.near(center)
-        return f(near.distance - size, norm(cell.twist[1, 3:] - self.velocity(near, center)))
-
     def _distance(self, x: Vector, t: Scalar) -> Scalar:
         now = self.obstacle.at(t)
         return now._distance_in_plane(self._in_space(x)) if self.is_planar else now._distance(x)
 
     def _in_space(self, x: Vector) -> Vector:
         return x * np.array([1, 1, not self.is_planar], x.dtype)
+
+
+@final
+class Carried(Counterpart):
+    """A shape of a rigid body."""
+
+    shape: Obstacle
+    pose: Pose
+    twist: Twist  # about the world's origin
+
+    def near(self, x: Vector) -> Near:
+        own = (x - self.pose.position) @ self.pose.rotation
+        distance, gradient = jax.value_and_grad(self.shape._distance)(own)
+        return Near(x, distance, self.pose.rotation @ gradient)
+
+    def velocity(self, near: Near, x: Vector) -> Vector:
+        return self.twist[3:] + cross(self.twist[:3], x)
 
 
 class Touch(NamedTuple):
@@ -122,15 +147,37 @@ class Touch(NamedTuple):
     velocity: Vector  # of the surface, relative to the counterpart's
     force: Vector
     place: Any  # on the counterpart
+    share: Vector  # the friction, as a share of the greatest
+
+    @property
+    def slip(self) -> Vector:
+        return self.velocity - (self.normal @ self.velocity) * self.normal
 
     def slope(self, law: Law, lead: Scalar) -> Float[Array, "3 3"]:
         """∂force/∂velocity, if a change of velocity also moves the point for the time `lead`."""
+        n, parting = self.normal, self.normal @ self.velocity
 
-        def force(change: Vector) -> Vector:
-            depth = self.depth - lead * (self.depth > 0) * self.normal @ change
-            return law.force(self.length, depth, self.normal, self.velocity + change)
+        def push(change: Scalar) -> Scalar:
+            depth = self.depth - lead * (self.depth > 0) * change
+            return law.push(self.length, depth, parting + change)
 
-        return jax.jacfwd(force)(jnp.zeros(3))
+        pushes, rise = jax.value_and_grad(push)(jnp.zeros_like(parting))
+        per_speed = law.per_speed(self.slip)
+        turning = np.eye(3) - jnp.outer(n, n) - jnp.outer(self.share, per_speed * self.slip)
+        pressing = jnp.outer(n - law.friction * self.share, rise * n)
+        return pressing - law.friction * pushes * per_speed * turning
+
+    def grip(self, law: Law, before: Grip) -> Grip:
+        """With the `share` that the linearized law predicted for this slip.
+
+        Plain Newton's method sees no slope in sliding, and so jumps over the narrow range in which
+        things stick. This is the primal–dual method of Chan, Golub and Mulet (1999), which finds it.
+        """
+        per_speed, change = law.per_speed(before.slip), self.slip - before.slip
+        share = per_speed * (self.slip - before.share * (per_speed * before.slip @ change))
+        share -= (self.normal @ share) * self.normal
+        share = jnp.where(before.touches, share * jax.lax.rsqrt(jnp.maximum(share @ share, 1)), 0)
+        return Grip(self.slip, share, self.depth > 0)
 
 
 def velocity_at(u: Scalar, lever: Vector, twists: Float[Array, "3 6 ..."]) -> Array:
@@ -145,8 +192,13 @@ def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
     return shares(u)[:, None] * wrench
 
 
-def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Array, "3 6"]]:
-    """The cell's Gauss points, stacked, and the wrenches on its samples."""
+def touches(
+    cell: Cell, which: Int[Array, ""], other: Counterpart, law: Law
+) -> tuple[Touch, Float[Array, "3 6"]]:
+    """The Gauss points of a cell, or of that one of its strands; and the wrenches on its samples."""
+    if cell.section is not None:
+        found_strand = lambda cell: strand(cell, which, lambda x: other.near(x).gradient)
+        cell = call_when(cell.first < 1, found_strand, cell)
     found = _overlap(*frozen((cell, other)))
 
     def touch(start: Scalar, end: Scalar, total: Array, node: tuple) -> tuple[Array, Touch]:
@@ -158,9 +210,14 @@ def touches(cell: Cell, other: Counterpart, law: Law) -> tuple[Touch, Float[Arra
         depth = jnp.where(near.counts & (near.distance <= radius), radius - near.distance, 0.0)
         lever, length = -radius * normal, slope * cell.length * (end - start) * node[1]
         point = center + lever
+        if cell.offset is not None:
+            lever += parabola(cell.offset, u)[0]
         velocity = velocity_at(u, lever, cell.twist) - other.velocity(near, point)
-        force = law.force(length, depth, normal, velocity)
-        result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place)
+        parting = normal @ velocity
+        slip = velocity - parting * normal
+        share = law.per_speed(slip) * slip
+        force = law.push(length, depth, parting) * (normal - law.friction * share)
+        result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place, share)
         return total + wrench_at(u, lever, force), result
 
     def integrate(ends: Array) -> tuple[Touch, Array]:

@@ -1,8 +1,8 @@
-"""The robot as its own obstacle.
+"""Backbones against themselves and against each other.
 
-A cell meets the nearest place of the body before it. It may also be wedged between two places. If
-it met only the nearer one, its force would jump from one to the other. So the body before it is cut
-in two between those places, and the cell meets each stretch.
+A cell meets the nearest place of the cells before it. It may also be wedged between several places.
+If it met only the nearest one, its force would jump from one to another. So the cells before it are
+cut into stretches between those places, and it meets each stretch.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._obstacles import norm
+from soromox.environment._cells import Cell, norm, parabola
 from soromox.environment._patches import (
     Counterpart,
     Law,
@@ -23,18 +23,16 @@ from soromox.environment._patches import (
     velocity_at,
     wrench_at,
 )
-from soromox.environment._surface import Cell, Surface, parabola
-from soromox.mechanics._forces import LowRank
+from soromox.environment._strands import nearest_disc
+from soromox.environment._surface import Hull
 from soromox.mechanics._spatial import Scalar, Vector
-from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
+from soromox.native._loops import map_over, sum_by
 from soromox.native._trees import frozen, row
 
-__all__ = ["Body", "has_vague_touch", "self_touches", "strongest_slope"]
+__all__ = ["Backbones", "OwnPairs", "Parts", "has_vague_touch", "is_folded", "self_touches"]
 
 _LEAST_CONVEXITY = 0.04
-_STIFF_CELLS = 4  # whose slopes reach Newton's matrix
 
 
 class Place(NamedTuple):
@@ -52,15 +50,19 @@ class Place(NamedTuple):
         return velocity_at(self.u, x - self.center, row(twists, self.cell))
 
 
-class _Seen(NamedTuple):
-    """On the way along the cells, by one of them."""
+class Parts(NamedTuple):
+    """Of several backbones."""
 
-    square: Scalar  # of the distance to the cell just passed
-    has_receded: Bool[Array, ""]  # whether that distance has grown since `first`
-    # Of the cells in reach.
-    first: Int[Array, ""]
-    second: Int[Array, ""]  # the first one that comes nearer again
-    last: Int[Array, ""]
+    of_cell: Int[Array, " cell"]
+    may_meet: Bool[Array, "cell part"]
+
+
+class OwnPairs(NamedTuple):
+    """Each strand of each cell with each of its stretches."""
+
+    stretch: Int[np.ndarray, " pair"]
+    cell: Int[np.ndarray, " pair"]
+    strand: Int[np.ndarray, " pair"]
 
 
 class Stretch(NamedTuple):
@@ -68,7 +70,20 @@ class Stretch(NamedTuple):
 
     first: Int[Array, ""]
     last: Int[Array, ""]
-    cut: Int[Array, ""]  # the cell at whose start it borders on the other stretch; −1 if none
+    # The cells at whose starts it borders on the stretch before and on the next one; −1 if none.
+    cuts: Int[Array, "2"]
+
+
+class _Seen(NamedTuple):
+    """On the way along the cells, by one of them."""
+
+    square: Scalar  # of the distance to the cell just passed
+    has_receded: Bool[Array, ""]  # whether that distance has grown within the current stretch
+    part: Int[Array, ""]  # of the last cell in reach
+    current: Int[Array, ""]  # the stretch; −1 before the first
+    firsts: Int[Array, " stretch"]
+    lasts: Int[Array, " stretch"]
+    cuts: Int[Array, " stretch"]  # at their starts
 
 
 class Seams(NamedTuple):
@@ -101,12 +116,14 @@ class Seams(NamedTuple):
 
 
 @final
-class Body(Counterpart):
-    """The `cells` along the backbone, as the cell `own` meets them."""
+class Backbones(Counterpart):
+    """The `cells` of all backbones, as the cell `own` meets them."""
 
     cells: Cell
     balls: tuple[Array, Array]  # those of the cells
+    parts: Parts | None  # None for one backbone
     own: Cell
+    own_index: Int[Array, ""]
     # Only `near` needs these.
     stretch: Stretch | None = None  # the one that it meets
     seams: Seams | None = None
@@ -115,68 +132,93 @@ class Body(Counterpart):
         index = frozen(self)._nearest_cell(frozen(x))
         place, distance = self._nearest_on(index, x)
         offset = x - place.center
-        # The border between the stretches is nearest only if the other one is nearer still.
+        if self.cells.section is not None:
+            center, radius = nearest_disc(row(self.cells.section, index), place.u, place.center, x)
+            offset, distance = x - center, norm(x - center) - radius
         assert self.stretch is not None
-        cut = self.stretch.cut
-        is_own = index + place.u != cut
-        border, radius = row(
-            (self.cells.position[:, 0], self.cells.radius[:, 0]), jnp.maximum(cut, 0)
-        )
-        touches_border = (cut >= 0) & (norm(x - border) < radius + self.own.radius.max())
-        place = place._replace(touches_border=touches_border)
+
+        def touches_border(cut: Array) -> Bool[Array, ""]:
+            starts = self.cells.position[:, 0], self.cells.radius[:, 0]
+            border, radius = row(starts, jnp.maximum(cut, 0))
+            return (cut >= 0) & (norm(x - border) < radius + self.own.radius.max())
+
+        # A border between stretches is nearest only if the other stretch is nearer still.
+        before, after = self.stretch.cuts
+        is_own = (index + place.u != before) & (index + place.u != after)
+        place = place._replace(touches_border=touches_border(before) | touches_border(after))
         return Near(x, distance, offset * (1 / jnp.maximum(norm(offset), 1e-12)), place, is_own)
 
     def velocity(self, near: Near, x: Vector) -> Vector:
         return near.place.velocity(self.cells.twist, x)
 
-    def stretches(self) -> Stretch:
-        """Two, stacked, that hold all cells in reach. The second starts where they near again."""
+    def stretches(self, count: int) -> Stretch:
+        """Stacked. They hold all cells in reach, and the last one all that the others leave.
+
+        A new one starts with each backbone, and where the cells come nearer again.
+        """
+        slots = np.arange(count, dtype=np.int32)
 
         def visit(seen: _Seen, item: tuple[Cell, tuple, Array]) -> tuple[_Seen, None]:
             cell, ball, index = item
-            offset, is_close = ball[0] - self.own.position[1], self._may_touch(cell, ball)
-            square = offset @ offset
-            nears_again = is_close & seen.has_receded & (square < seen.square)
+            offset, is_close = ball[0] - self.own.position[1], self._may_touch(cell, ball, index)
+            square, part = offset @ offset, self._part(index)
+            is_cut = (part == seen.part) & seen.has_receded & (square < seen.square)
+            starts = is_close & (is_cut | (part != seen.part)) & (seen.current < count - 1)
+            current = seen.current + starts
+            is_new, ends_here = (
+                starts & (slots == current),
+                starts & is_cut & (slots == current - 1),
+            )
+            lasts = jnp.where(ends_here, index - 1, seen.lasts)
             return _Seen(
                 square,
-                seen.has_receded | ((seen.first < count) & (square > seen.square)),
-                jnp.where(is_close, jnp.minimum(seen.first, index), seen.first),
-                jnp.where(nears_again, jnp.minimum(seen.second, index), seen.second),
-                jnp.where(is_close, index, seen.last),
+                ~starts & (seen.has_receded | (square > seen.square)),
+                jnp.where(is_close, part, seen.part),
+                current,
+                jnp.where(is_new, index, seen.firsts),
+                jnp.where(is_close & (slots == current), index, lasts),
+                jnp.where(is_new & is_cut, index, seen.cuts),
             ), None
 
-        count = jnp.asarray(len(self.cells.length), np.int32)
-        none = _Seen(jnp.zeros_like(self.own.length), jnp.array(False), count, count, 0 * count - 1)
-        seen, _ = jax.lax.scan(visit, none, (*self._with_balls(), self._indices()))
-        lasts = jnp.stack([jnp.minimum(seen.last, seen.second - 1), seen.last])
-        cut = jnp.where(seen.second < count, seen.second, -1)
-        return Stretch(jnp.stack([seen.first, seen.second]), lasts, jnp.stack([cut, cut]))
+        none = jnp.full(count, -1, np.int32)
+        zero = jnp.zeros_like(self.own.length)
+        first = _Seen(zero, jnp.array(False), none[0], none[0], 0 * none, none, none)
+        seen, _ = jax.lax.scan(visit, first, (self.cells, self.balls, self._indices()))
+        cuts = jnp.stack([seen.cuts, jnp.append(seen.cuts[1:], none[0])], axis=1)
+        return Stretch(seen.firsts, seen.lasts, cuts)
 
     def least(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
         center, size = cell.ball()
 
-        def compare(least: Scalar, item: tuple[Cell, tuple]) -> tuple[Scalar, None]:
-            other, (middle, reach) = item
+        def compare(least: Scalar, item: tuple[Cell, tuple, Array]) -> tuple[Scalar, None]:
+            other, (middle, reach), index = item
             speed = norm(cell.twist[1, 3:] - other.twist[1, 3:])
             value = f(norm(middle - center) - size - reach, speed)
-            return jnp.where(self._is_apart(other) & (value < least), value, least), None
+            return jnp.where(self._is_apart(other, index) & (value < least), value, least), None
 
-        return jax.lax.scan(compare, jnp.full_like(f(size, size), np.inf), self._with_balls())[0]
-
-    def _with_balls(self) -> tuple[Cell, tuple]:
-        return self.cells, self.balls
+        items = self.cells, self.balls, self._indices()
+        return jax.lax.scan(compare, jnp.full_like(f(size, size), np.inf), items)[0]
 
     def _indices(self) -> Int[Array, " cell"]:
         return jnp.arange(len(self.cells.length), dtype=np.int32)
 
-    def _may_touch(self, cell: Cell, ball: tuple[Vector, Scalar]) -> Bool[Array, ""]:
+    def _part(self, index: Int[Array, ""]) -> Int[Array, ""]:
+        return jnp.zeros_like(index) if self.parts is None else row(self.parts.of_cell, index)
+
+    def _may_touch(self, cell: Cell, ball: tuple[Vector, Scalar], index: Array) -> Bool[Array, ""]:
         center, size = self.own.ball()
         offset = ball[0] - center
-        return self._is_apart(cell) & (offset @ offset < (ball[1] + size) ** 2)
+        return self._is_apart(cell, index) & (offset @ offset < (ball[1] + size) ** 2)
 
-    def _is_apart(self, cell: Cell) -> Bool[Array, ""]:
-        """Whether enough backbone lies between the two for the tightest U-turn."""
-        return self.own.arc[0] - cell.arc[2] > np.pi / 2 * (self.own.radius[0] + cell.radius[2])
+    def _is_apart(self, cell: Cell, index: Int[Array, ""]) -> Bool[Array, ""]:
+        """Whether it lies on an earlier backbone, or far enough back for the tightest U-turn."""
+        far_back = self.own.arc[0] - cell.arc[2] > np.pi / 2 * (self.own.radius[0] + cell.radius[2])
+        if self.parts is None:
+            return far_back
+        own, other, table = self._part(self.own_index), self._part(index), self.parts.may_meet
+        may_meet = lambda cell, part: row(table.ravel(), cell * table.shape[1] + part)
+        is_allowed = may_meet(self.own_index, other) & may_meet(index, own)
+        return is_allowed & jnp.where(own == other, far_back, index < self.own_index)
 
     def _nearest_cell(self, x: Vector) -> Int[Array, ""]:
         assert self.stretch is not None and self.seams is not None
@@ -225,7 +267,7 @@ class Body(Counterpart):
         return Place(index, u, center, convexities[-1]), norm(x - center) - parabola(radius, u)[0]
 
 
-def has_vague_touch(touches: Touch) -> Bool[Array, ""]:
+def has_vague_touch(touches: Touch, pairs: OwnPairs) -> Bool[Array, ""]:
     """Whether a point that touches lies at the centre of a bend, as in a coil of the body's width.
 
     All of the bend is then about equally near, and the force jumps from place to place.
@@ -237,24 +279,56 @@ def has_vague_touch(touches: Touch) -> Bool[Array, ""]:
         return jnp.any(presses & is_flat), jnp.any(presses & place.touches_border)
 
     is_flat, is_at_border = map_over(of_pair, touches)
-    return jnp.any(is_flat) | jnp.any(jnp.all(is_at_border.reshape(2, -1), axis=0))
+    at_borders = is_at_border.reshape(pairs.stretch.max() + 1, -1).sum(axis=0)
+    return jnp.any(is_flat) | jnp.any(at_borders > 1)
 
 
-def self_touches(cells: Cell, law: Law) -> tuple[Touch, Float[Array, "cell 3 6"]]:
-    """The touches, stacked by stretch and then by cell, and the wrenches on both their sides."""
+def is_folded(hulls: Hull, parts: Int[np.ndarray, " hull"]) -> Bool[Array, ""]:
+    """False only if the backbones cannot be touching themselves or each other.
+
+    Two places that touch have at least π/2 − 1 of their radii more backbone than air between them.
+    So has any stretch that holds both.
+    """
+    gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
+    items = hulls, jnp.cumsum(hulls.length + gaps), parts
+
+    def meets_an_earlier_one(own: tuple) -> Bool[Array, ""]:
+        def compare(found: Array, other: tuple) -> tuple[Array, None]:
+            (a, a_end, a_part), (b, b_end, b_part) = own, other
+            slack = a_end - (b_end - b.length) - norm(a.end - b.start)
+            is_slack = (slack > 0.25 * (a.least_radius + b.least_radius)) | (a_part != b_part)
+            is_close = norm(a.ball()[0] - b.ball()[0]) < a.ball()[1] + b.ball()[1]
+            return found | (is_slack & is_close), None
+
+        return jax.lax.scan(compare, jnp.array(False), items)[0]
+
+    return jnp.any(map_over(meets_an_earlier_one, items))
+
+
+def self_touches(
+    cells: Cell, parts: Parts | None, pairs: OwnPairs, law: Law
+) -> tuple[Touch, Float[Array, "cell 3 6"]]:
+    """The touches of the pairs, and the wrenches on both their sides."""
     count, balls = len(cells.length), map_over(Cell.ball, frozen(cells))
-    stretches = map_over(lambda cell: Body(frozen(cells), balls, cell).stretches(), frozen(cells))
+    seams, most = Seams.of(cells), int(pairs.stretch.max()) + 1
 
-    seams = Seams.of(cells)
+    def stretches_of(own: tuple[Cell, Array]) -> Stretch:
+        return Backbones(frozen(cells), balls, parts, *own).stretches(most)
 
-    def meet(index: Int[Array, ""], stretch: Stretch) -> tuple[Touch, Array]:
+    def meet(index: Int[Array, ""], strand: Int[Array, ""], stretch: Stretch) -> tuple:
         cell = row(cells, index)
-        return touches(cell, Body(cells, balls, cell, stretch, seams), law)
+        return touches(
+            cell, strand, Backbones(cells, balls, parts, cell, index, stretch, seams), law
+        )
 
-    indices = np.tile(np.arange(count, dtype=np.int32), 2)
-    pairs = indices, Stretch(*(x.T.ravel() for x in stretches))
-    found, wrenches = map_over(lambda x: call_when(x[1].first <= x[1].last, meet, *x), pairs)
-    return found, wrenches[:count] + wrenches[count:] + _reactions(found, count)
+    stretches = map_over(stretches_of, (frozen(cells), np.arange(count, dtype=np.int32)))
+    items = (
+        pairs.cell,
+        pairs.strand,
+        jax.tree.map(lambda x: x[pairs.cell, pairs.stretch], stretches),
+    )
+    found, wrenches = map_over(lambda x: call_when(x[2].first <= x[2].last, meet, *x), items)
+    return found, sum_by(pairs.cell, wrenches, count) + _reactions(found, count)
 
 
 def _reactions(touches: Touch, count: int) -> Float[Array, "cell 3 6"]:
@@ -273,39 +347,6 @@ def _reactions(touches: Touch, count: int) -> Float[Array, "cell 3 6"]:
         return jax.lax.cond(jnp.any(touches.length[:, 0] > 0), collect, jnp.copy, jnp.zeros((3, 6)))
 
     return map_over(on_cell, np.arange(count, dtype=np.int32))
-
-
-def strongest_slope(
-    surface: Surface, sweep: Sweep, touches: Touch, law: Law, lead: Scalar
-) -> LowRank:
-    """Of the cells that press hardest, each as if it did so at one point: a rank of 3 for each.
-
-    Where more cells press hard, Newton's method needs shorter steps.
-    """
-    pressures = map_over(lambda points: points.length @ points.depth, touches)
-
-    def take_strongest(left: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        index = jax.lax.argmax(left, 0, np.int32)
-        return jnp.where(np.arange(len(left)) == index, 0.0, left), (index, row(left, index) > 0)
-
-    def of_cell(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
-        pair, presses = chosen
-        points, cell = row(touches, pair), pair % (len(pressures) // 2)
-        slope = jax.lax.map(lambda touch: touch.slope(law, lead), points).sum(axis=0)
-        middle = jax.tree.map(lambda x: x[1], points)
-        sides = jnp.stack([cell, middle.place.cell]), jnp.stack([middle.u, middle.place.u])
-        jacobian = lambda side: surface.point_jacobian(sweep, side[0], side[1], middle.point)
-        own, other = jax.lax.map(jacobian, sides)
-        relative = jnp.where(presses, own - other, 0.0)
-        return -lead * slope.T @ relative, relative
-
-    def rows(pressures: Array) -> tuple[Array, ...]:
-        chosen = jax.lax.scan(take_strongest, pressures, None, min(_STIFF_CELLS, len(pressures)))[1]
-        return tuple(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in map_over(of_cell, chosen))
-
-    active = jnp.any(pressures > 0)
-    left, right = call_when(active, rows, pressures)
-    return LowRank(left, right, active)
 
 
 def _along_chord(position: Float[Array, "3 3"], x: Vector) -> Scalar:

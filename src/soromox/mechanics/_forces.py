@@ -99,6 +99,7 @@ class Linearized(NamedTuple):
     loading: Loading
     slopes: tuple[Slope, ...] = ()
     linear_speed: ArrayLike = np.inf  # the change of speed [m/s] over which the slopes hold
+    memory: PyTree = None  # for the next iteration
 
 
 class Clearance(NamedTuple):
@@ -120,6 +121,10 @@ class Force(eqx.Module):
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         """The loading, and the slopes that are cheap enough for each of Newton's iterations."""
         return Linearized(self.apply(sweep, now))
+
+    def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
+        """The same within Newton's method, with the last iteration's `memory`, or zeros like it."""
+        return self.linearize(sweep, now, lead)
 
     def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
         """The slopes that are found only once a step. They are never `Blocks`."""

@@ -41,6 +41,7 @@ class Linearization(NamedTuple):
     residual: Unknowns
     matrix: Matrix  # close to the residual's derivative by the unknowns; it has no derivative
     linear_speed: Scalar  # the change of speed [m/s] over which the matrix holds
+    memory: tuple  # of each force, for the next iteration
 
 
 class Model(eqx.Module):
@@ -91,18 +92,32 @@ class Model(eqx.Module):
         return self._held(swept, now, loading).with_reactions(residual, mass, jnp.zeros(()))
 
     def linearize(
-        self, state: State, now: Instant, zd: States, lead: Scalar, costly: tuple[Correction, ...]
+        self,
+        state: State,
+        now: Instant,
+        zd: States,
+        lead: Scalar,
+        costly: tuple[Correction, ...],
+        memory: tuple | None = None,
     ) -> Linearization:
-        """The residual and Newton's matrix, with the `costly` corrections from a nearby state."""
+        """The residual and Newton's matrix, with the `costly` corrections from a nearby state.
+
+        With the `memory` of the iteration before, the matrix suits a state far from the solution.
+        """
         swept = sweep(self.chain, state)
-        parts = [force.linearize(swept, now, lead) for force in self.forces]
+        if memory is None:
+            parts = [force.linearize(swept, now, lead) for force in self.forces]
+        else:
+            both = zip(self.forces, memory, strict=True)
+            parts = [force.relinearize(swept, now, lead, own) for force, own in both]
         matrix = Matrix.of(*frozen((swept, [slope for part in parts for slope in part.slopes])))
         matrix = matrix._replace(corrections=matrix.corrections + costly)
         loading = total(part.loading for part in parts)
         residual = _residual(swept, now, zd, loading)
         if self.constraints:
             residual = self._held(swept, now, loading).with_reactions(residual, matrix, lead)
-        return Linearization(residual, matrix, frozen(_least(part.linear_speed for part in parts)))
+        speed, memory = _least(part.linear_speed for part in parts), [x.memory for x in parts]
+        return Linearization(residual, matrix, *frozen((speed, tuple(memory))))
 
     def closed(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
         """The state without the drift of its loops."""

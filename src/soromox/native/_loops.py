@@ -6,12 +6,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.native._fuse import call_fused
-from soromox.native._trees import alike, joined, take
+from soromox.native._trees import alike, joined, row, take
 
-__all__ = ["map_alike", "map_over", "map_stacked", "sum_over"]
+__all__ = ["map_alike", "map_over", "map_stacked", "sum_by", "sum_over"]
 
 
 def map_over(f: Callable, xs: PyTree) -> PyTree:
@@ -22,6 +22,24 @@ def map_over(f: Callable, xs: PyTree) -> PyTree:
 def sum_over(f: Callable, xs: PyTree) -> PyTree:
     """The sum of `f` over the rows of `xs`."""
     return jax.tree.map(lambda terms: terms.sum(axis=0), map_over(f, xs))
+
+
+def sum_by(
+    owners: Int[np.ndarray, " term"], terms: Float[Array, "term ..."], count: int
+) -> Float[Array, "count ..."]:
+    """For each of `count` owners, the sum of its terms. Those of other owners are left out."""
+    if np.array_equal(owners, np.arange(count)):
+        return terms
+    members = [np.flatnonzero(owners == owner) for owner in range(count)]
+    most = max(map(len, members), default=0)
+    if not most:
+        return jnp.zeros((count, *terms.shape[1:]), terms.dtype)
+    table = np.array([np.pad(x, (0, most - len(x)), constant_values=-1) for x in members], np.int32)
+
+    def add(total: Array, member: Array) -> tuple[Array, None]:
+        return total + jnp.where(member >= 0, row(terms, jnp.maximum(member, 0)), 0), None
+
+    return map_over(lambda members: jax.lax.scan(add, jnp.zeros_like(terms[0]), members)[0], table)
 
 
 def map_stacked(f: Callable, trees: Sequence, *xs: PyTree) -> PyTree:

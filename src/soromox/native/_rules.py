@@ -13,6 +13,7 @@ from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._memory import constants
 from soromox.native._operations import OPERATIONS, Unsupported
 from soromox.native._regions import each, elementwise, is_large, scan
+from soromox.native._tables import lookup_rule
 from soromox.native._trigonometry import sine
 
 __all__ = ["MOVES", "RULES"]
@@ -347,6 +348,7 @@ RULES: dict[str, Callable] = {
     "dynamic_slice": _indexing.dynamic_slice,
     "dynamic_update_slice": _indexing.dynamic_update_slice,
     "gather": _indexing.gather,
+    "table_lookup": lookup_rule,
     "scatter": functools.partial(_indexing.scatter, lambda g, old, new: new),
     **{
         f"scatter-{op}": functools.partial(_indexing.scatter, _SCALAR[op])

@@ -46,6 +46,7 @@ class Equations(eqx.Module):
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _survey: Closure
     _linearize: Closure
+    _relinearize: Closure | None  # None if no force has a memory
     _solve: Closure
     _body: Closure
     _rewrap: Closure
@@ -71,11 +72,18 @@ class Equations(eqx.Module):
             return Survey(corrections, jnp.asarray(clearance.time))
 
         def linearize(
-            t: Scalar, y: StateVector, u: Input, lead: Scalar, x: Unknowns, corrections: tuple
+            t: Scalar,
+            y: StateVector,
+            u: Input,
+            lead: Scalar,
+            x: Unknowns,
+            corrections: tuple,
+            memory: tuple | None = None,
         ) -> Linearization:
             model, state, now = at(t, y, u)
             n = model.chain.num_dofs
-            return model.linearize(state._replace(qdd=x[:n]), now, x[n:], lead, corrections)
+            state = state._replace(qdd=x[:n])
+            return model.linearize(state, now, x[n:], lead, corrections, memory)
 
         def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
             return matrix.solve(at(t, y, u)[0].chain, r)
@@ -95,9 +103,12 @@ class Equations(eqx.Module):
 
         surveyed = Closure(survey, t, y, u, t)
         x = jax.ShapeDtypeStruct((len(y) - facts["n"],), y.dtype)
-        linearized = Closure(linearize, t, y, u, t, x, surveyed.shapes().corrections)
+        arguments = t, y, u, t, x, surveyed.shapes().corrections
+        linearized = Closure(linearize, *arguments)
+        memory = linearized.shapes().memory
+        again = Closure(linearize, *arguments, memory) if jax.tree.leaves(memory) else None
         solved = Closure(solve, linearized.shapes().matrix, x)
-        closures = surveyed, linearized, solved, Closure(body, y), Closure(rewrap, y, y)
+        closures = surveyed, linearized, again, solved, Closure(body, y), Closure(rewrap, y, y)
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
         kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
         shut = Closure(closed, y) if facts["has_loops"] else None
@@ -107,9 +118,26 @@ class Equations(eqx.Module):
         return self._survey(self.start + t, y, self.held, lead)
 
     def linearize(
-        self, t: Scalar, y: StateVector, x: Unknowns, lead: Scalar, survey: Survey
+        self,
+        t: Scalar,
+        y: StateVector,
+        x: Unknowns,
+        lead: Scalar,
+        survey: Survey,
+        memory: tuple | None = None,
     ) -> Linearization:
-        return self._linearize(self.start + t, y, self.held, lead, x, survey.corrections)
+        arguments = self.start + t, y, self.held, lead, x, survey.corrections
+        if memory is None or self._relinearize is None:
+            return self._linearize(*arguments)
+        return self._relinearize(*arguments, memory)
+
+    @property
+    def has_memory(self) -> bool:
+        return self._relinearize is not None
+
+    def blank_memory(self) -> tuple:
+        """For the first iteration of Newton's method."""
+        return jax.tree.map(jnp.zeros_like, self._linearize.shapes().memory)
 
     def solve(self, matrix: Matrix, r: Unknowns) -> Unknowns:
         return self._solve(matrix, r)

@@ -39,7 +39,8 @@ __all__ = [
 
 Stages = Float[Array, "5 unknowns"]
 
-_MAX_ITERATIONS = 10
+_PATIENCE = 2, 6  # iterations that need not improve: without a memory of the forces, and with one
+_FURTHER_ITERATIONS = 8
 _REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
 _NEGLIGIBLE = 1e-4  # of the error that a stage may have
 _SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
@@ -155,18 +156,18 @@ def solve_step(
     influences = np.abs(tableau().b) / np.abs(tableau().b).max()
 
     def solve_stage(carry: tuple, row: tuple[Stage, Scalar]) -> tuple:
-        (stages, contraction, found), (stage, influence) = carry, row
+        (stages, contraction, found, memory), (stage, influence) = carry, row
         problem = _Problem(equations, stage.t, stage.state(y, h, stages), GAMMA * h, surveyed)
         accuracy = _Accuracy(scale, y, stage.fraction, *goal, influence)
-        hints = _Hints(stage.guess(guess, stages), contraction, found, accuracy)
-        x, (contraction, found, touches) = _solve_stage(problem, frozen(hints))
-        return (stage.put(x, stages), frozen(contraction), found), touches
+        hints = _Hints(stage.guess(guess, stages), contraction, found, accuracy, memory)
+        x, (contraction, found, touches, memory) = _solve_stage(problem, frozen(hints))
+        return (stage.put(x, stages), frozen(contraction), found, frozen(memory)), touches
 
     none = jnp.zeros((STAGES, len(guess)), y.dtype)
-    first = none, contraction, h <= surveyed.longest_step
+    first = none, contraction, h <= surveyed.longest_step, equations.blank_memory()
     rows = Stage.all(equations, t, h), influences
     touches: Array
-    (stages, contraction, found), touches = jax.lax.scan(solve_stage, first, rows)
+    (stages, contraction, found, _), touches = jax.lax.scan(solve_stage, first, rows)
     return Step(y, h, stages), NewtonReport(contraction, found, jnp.any(touches))
 
 
@@ -182,8 +183,8 @@ class _Problem(NamedTuple):
     def state(self, x: Unknowns) -> StateVector:
         return self.base + shift(x, self.lead, self.equations.n)
 
-    def linearize(self, x: Unknowns) -> Linearization:
-        return self.equations.linearize(self.t, self.state(x), x, self.lead, self.survey)
+    def linearize(self, x: Unknowns, memory: tuple | None = None) -> Linearization:
+        return self.equations.linearize(self.t, self.state(x), x, self.lead, self.survey, memory)
 
 
 class _Accuracy(NamedTuple):
@@ -218,6 +219,7 @@ class _Hints(NamedTuple):
     contraction: Scalar  # that of the stage before
     wanted: Bool[Array, ""]  # false once an earlier stage has failed
     accuracy: _Accuracy
+    memory: tuple  # of the forces, from the stage before
 
 
 class _Iterate(NamedTuple):
@@ -228,15 +230,17 @@ class _Iterate(NamedTuple):
     solved: Bool[Array, ""]
     touches: Bool[Array, ""]
     going: Bool[Array, ""]
+    memory: tuple
 
 
 @eqx.filter_custom_jvp
 def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
-    """The unknowns; and the contraction, whether they were found, and whether the body touches.
+    """The unknowns; and the contraction, whether they were found, whether it touches, the memory.
 
     The stopping rule is that of Hairer and Wanner, section IV.8.
     """
     equations = problem.equations
+    patience = _PATIENCE[equations.has_memory]
     # Where a force can switch on between two stages, one contraction says little about the next.
     least_contraction = 1e-3 if equations.is_smooth else 0.005
 
@@ -247,7 +251,7 @@ def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
     reduction = jnp.minimum(jnp.clip(0.01 * damped, *_REDUCTIONS), hints.accuracy.reduction)
 
     def iterate(old: _Iterate) -> _Iterate:
-        residual, matrix, linear_speed = problem.linearize(old.x)
+        residual, matrix, linear_speed, memory = problem.linearize(old.x, old.memory)
         correction = equations.solve(matrix, residual)
         x, change = old.x - correction, shift(correction, problem.lead, equations.n)
         size = hints.accuracy.excess(change, problem.state(x), linear_speed)
@@ -256,15 +260,16 @@ def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
         contraction = jnp.where(old.count > 0, measured, old.contraction)
         solved = size * jnp.maximum(contraction, least_contraction) <= 1
         solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE)
-        improves = jnp.isfinite(size) & ((old.count < 2) | (ratio < 0.9))
-        going = ~solved & improves & (old.count + 1 < _MAX_ITERATIONS)
-        return _Iterate(x, size, contraction, old.count + 1, solved, linear_speed < np.inf, going)
+        improves = jnp.isfinite(size) & ((old.count < patience) | (ratio < 0.9))
+        going = ~solved & improves & (old.count + 1 < patience + _FURTHER_ITERATIONS)
+        touches = linear_speed < np.inf
+        return _Iterate(x, size, contraction, old.count + 1, solved, touches, going, memory)
 
     one, zero = jnp.ones_like(hints.contraction), jnp.zeros((), np.int32)
     no = jnp.array(False)
-    first = _Iterate(hints.guess, one, hints.contraction, zero, no, no, hints.wanted)
+    first = _Iterate(hints.guess, one, hints.contraction, zero, no, no, hints.wanted, hints.memory)
     last = jax.lax.while_loop(lambda iterate: iterate.going, iterate, first)
-    return last.x, (last.contraction, last.solved, last.touches)
+    return last.x, (last.contraction, last.solved, last.touches, last.memory)
 
 
 @_solve_stage.def_jvp
@@ -275,7 +280,7 @@ def _solve_stage_jvp(primals: tuple, tangents: tuple) -> tuple:
     """
     problem, hints = primals
     x, facts = _solve_stage(problem, hints)
-    solved, none = facts[1], (None,) * len(facts)
+    solved, none = facts[1], jax.tree.map(lambda _: None, facts)
     at = jnp.where(solved, x, 0.0)  # what a rejected step leaves must not spoil reverse mode
     problem = problem._replace(base=jnp.where(solved, problem.base, hints.accuracy.start))
     _, change = eqx.filter_jvp(lambda p: p.linearize(at).residual, (problem,), tangents[:1])

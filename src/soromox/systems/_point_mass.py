@@ -10,11 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox.environment._anatomy import Anatomy, Body, Junction
+from soromox.environment._shapes import Shape, as_shapes
 from soromox.mechanics._chain import Chain, Masses
+from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Inertia
+from soromox.mechanics._spatial import Inertia, Pose
 
-__all__ = ["PointMass"]
+__all__ = ["PointMass", "anatomy_with_payloads", "shaped_payloads"]
 
 
 @final
@@ -26,12 +29,15 @@ class PointMass(eqx.Module):
 
     Several arc lengths give a row of bodies. Each other field then holds either one value that
     every body has, or one value per place along a leading axis.
+
+    With a `shape`, in the section's frame, it touches things. The shape adds no inertia.
     """
 
     s: Any  # arc lengths, or one site
     mass: Float[Array, "*place"]
     offset: Float[Array, "*place axes"] | None
     inertia: Float[Array, "..."] | None
+    shape: tuple[Shape, ...]
 
     def __init__(
         self,
@@ -39,7 +45,9 @@ class PointMass(eqx.Module):
         mass: ArrayLike | Sequence[ArrayLike],
         offset: ArrayLike | None = None,
         inertia: ArrayLike | None = None,
+        shape: Shape | Sequence[Shape] | None = None,
     ) -> None:
+        self.shape = as_shapes(shape)
         self.s = s if isinstance(s, Site) else _as_arc_lengths(s)
         self.mass = _checks.as_float("mass", mass)
         self.offset = None if offset is None else _checks.as_float("offset", offset)
@@ -111,3 +119,27 @@ def stack_masses(chain: Chain, masses: Sequence[PointMass]) -> Masses:
     inertias = jax.vmap(Inertia.of_body)(bodies.mass, bodies.offset, bodies.inertia)
     segment, X = jax.vmap(chain.place)(bodies.s)
     return Masses(segment, X, inertias, frozenset(range(len(chain.segment_length))))
+
+
+def shaped_payloads(masses: Sequence[PointMass]) -> list[tuple[str, Array, tuple[Shape, ...]]]:
+    """The name, the arc length and the shapes of each body that has any."""
+    shaped = [(index, payload) for index, payload in enumerate(masses) if payload.shape]
+    return [(f"masses[{i}]", s, x.shape) for i, x in shaped for s in x.s.reshape(-1)]
+
+
+def anatomy_with_payloads(chain: Chain, masses: Sequence[PointMass]) -> Anatomy:
+    """Of a robot with one backbone."""
+    payloads, segments = shaped_payloads(masses), range(len(chain.segment_length))
+    count = 1 + len(payloads)
+    anchors = [chain.anchor(segments, chain.place(s)) for _, s, _ in payloads]
+    are_neighbours = np.zeros((count, count), bool)
+    are_neighbours[0, 1:] = are_neighbours[1:, 0] = True
+    return Anatomy(
+        names=("backbone", *(name for name, _, _ in payloads)),
+        part_of_segment=np.zeros(len(segments), np.int32),
+        bodies=[Body(1 + i, shapes) for i, (_, _, shapes) in enumerate(payloads)],
+        frames=Places.of(chain.runs, anchors, Pose.shift(np.zeros((len(payloads), 3)))),
+        can_move=np.ones(count, bool),
+        are_neighbours=are_neighbours,
+        junctions=[Junction(0, 1 + i, s) for i, (_, s, _) in enumerate(payloads)],
+    )

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
+from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import check_on_backbone
 from soromox.geometry import poses
 from soromox.mechanics._backbone import Located
@@ -27,7 +28,7 @@ from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._methods import numerical
-from soromox.systems._point_mass import PointMass, stack_masses
+from soromox.systems._point_mass import PointMass, anatomy_with_payloads, stack_masses
 
 __all__ = ["CrossSectionGeometry", "KinematicRobot"]
 
@@ -191,8 +192,16 @@ class KinematicRobot(DynamicalSystem):
         if within:
             check_on_backbone(name, place, self.segment_length)
 
-    def _check_contact(self, self_contact: bool) -> None:
-        """Refuse contact that it cannot model."""
+    def _check_contact(self, ignored: Sequence[str]) -> None:
+        """Refuse the names of parts that it does not have, and contact that it cannot model."""
+        if ignored:
+            raise ValueError(
+                f"`ignore` names the parts of an Assembly, and this is a {type(self).__name__}."
+            )
+
+    def _shapes(self) -> list:
+        """Those of all its rigid bodies."""
+        return [shape for payload in self.masses for shape in payload.shape]
 
     def _check_payload(self, payload: PointMass) -> None:
         self._check_place("s", payload.s)
@@ -211,26 +220,36 @@ class KinematicRobot(DynamicalSystem):
     def _skin(self) -> Skin:
         """Its radii are of circles round the sections, read clear of the segments' borders."""
 
-        def radius(s: Scalar) -> Scalar:
+        def outline(s: Scalar) -> Float[Array, "3"]:
+            """That radius, and the section's reach along y and along z."""
             shape, sizes = self.cross_section_geometry(jnp.zeros(self.num_dofs), s)
             is_box = shape == CrossSectionGeometry.RECTANGULAR
-            return jnp.where(
-                is_box, jnp.sqrt(jnp.where(is_box, sizes @ sizes, 1.0)) / 2, sizes.max()
-            )
+            diagonal = jnp.sqrt(jnp.where(is_box, sizes @ sizes, 1.0))
+            sizes = jnp.broadcast_to(sizes, (2,))
+            in_box = jnp.append(diagonal, sizes) / 2
+            return jnp.where(is_box, in_box, jnp.append(sizes.max(), sizes))
 
         chain = self._chain()
         lengths, joint = chain.segment_length, chain.runs[0].shape
         starts = jnp.cumsum(lengths) - lengths
         inside = starts[:, None] + lengths[:, None] * np.array([0.1, 0.9])
-        near, far = map_over(radius, inside.ravel()).reshape(-1, 2).T
-        radii = jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
+        near, far = map_over(outline, inside.ravel()).reshape(-1, 2, 3).swapaxes(0, 1)
+        at_ends = jnp.stack([near - (far - near) / 8, far + (far - near) / 8], axis=1)
+        radii = at_ends[..., 0]
         # A mounted base may stand on an obstacle, into which its ball would reach.
         slides = isinstance(joint, Joint) and jnp.any(joint.screws[0, 3:] != 0)
         hidden = jnp.full_like(lengths, jnp.where(slides, 0.0, radii[0, 0]))
         # Only where a path could run from one segment into the next is the backbone unbroken.
         breaks = np.append(True, np.full(len(lengths), not self._supports_threadlike))
         breaks[[-1, *(run.segments[0] for run in chain.runs if not run.spans_segment)]] = True
-        return Skin(radii, starts, hidden, np.column_stack([breaks[:-1], breaks[1:]]))
+        caps = np.column_stack([breaks[:-1], breaks[1:]])
+        return Skin(radii, starts, hidden, caps, self._section_kinds(), at_ends[..., 1:])
+
+    def _section_kinds(self) -> tuple[str, ...]:
+        return ("circle",) * len(self._chain().segment_length)
+
+    def _anatomy(self) -> Anatomy:
+        return anatomy_with_payloads(self._chain(), self.masses)
 
     def _frame(self, q: Coordinates, s: Place) -> Frame:
         return frame_at(self._chain(), q, jnp.asarray(s))

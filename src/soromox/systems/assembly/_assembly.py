@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import as_loads, check_on_backbone
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
@@ -39,7 +40,7 @@ from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Members, spans
 from soromox.systems.assembly._part import LoopJoint, Part
 from soromox.systems.assembly._rigid_body import RigidBody
-from soromox.systems.assembly._surface import check_contact, skin_of
+from soromox.systems.assembly._surface import anatomy_of, skin_of
 from soromox.systems.assembly._text import assembly_text
 from soromox.systems.params import BaseSoftRobotParams
 
@@ -245,8 +246,24 @@ class Assembly(AssembledInputs):
         """Its payloads are among its members."""
         return self._describe()
 
-    def _check_contact(self, self_contact: bool) -> None:
-        check_contact(Members(self), self_contact)
+    def _check_contact(self, ignored: Sequence[str]) -> None:
+        members = Members(self)
+        for name in ignored:
+            members.site("ignore", Site(name))
+        if not members.backbones and not self._shapes():
+            raise ValueError(
+                "Contact needs something that can touch, and this assembly has neither a backbone "
+                "nor a body with a `shape`."
+            )
+
+    def _shapes(self) -> list:
+        members = Members(self)
+        of_bodies = [x.part.model.shape for x in members if x.part._is_rigid]
+        of_rods = [rod.part.model._shapes() for rod in members.backbones]
+        return [shape for shapes in (*of_bodies, *of_rods) for shape in shapes]
+
+    def _anatomy(self) -> Anatomy:
+        return anatomy_of(Layout(self), self._chain())
 
     def _start(self) -> Coordinates:
         return _rest.start_coordinates(self)

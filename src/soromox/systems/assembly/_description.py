@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._params import copy_with
-from soromox.environment._obstacles import norm
+from soromox.environment._cells import norm
 from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
 from soromox.mechanics._forest import Element, Parent, grow, without_indices
 from soromox.mechanics._shapes import Joint

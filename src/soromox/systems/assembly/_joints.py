@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.environment._obstacles import norm
+from soromox.environment._cells import norm
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._constraints import Constraint, Gaps

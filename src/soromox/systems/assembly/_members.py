@@ -218,10 +218,10 @@ def _as_part(payload: PointMass, site: Site) -> Part:
     """A payload on a site is a fixed body without a name."""
     body = assemble(
         RigidBody,
-        shape=(),
+        shape=payload.shape,
         mass=payload.mass,
         density=None,
-        center_of_mass=payload.offset,
+        center_of_mass=np.zeros(3) if payload.offset is None else payload.offset,
         inertia=np.zeros((3, 3)) if payload.inertia is None else payload.inertia,
         _look=None,
     )

@@ -2,8 +2,6 @@
 
 import contextlib
 import contextvars
-import dataclasses
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, final
 
@@ -11,31 +9,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._obstacles import Box, Capsule, Sphere, norm
+from soromox.environment._cells import norm
+from soromox.environment._mesh import Mesh
+from soromox.environment._mesh_field import Look
+from soromox.environment._obstacles import Box, Sphere
+from soromox.environment._shapes import Shape, as_shapes
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
 from soromox.native._trees import add
 
-__all__ = ["Look", "RigidBody", "is_possible", "measured_inertias_allowed"]
+__all__ = ["RigidBody", "is_possible", "measured_inertias_allowed"]
 
-Solid = Sphere | Capsule | Box
 _checks_moments = contextvars.ContextVar("checks_moments", default=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class Look:
-    """Triangles in a body's frame that are drawn in the place of its shapes."""
-
-    vertices: Float[np.ndarray, "vertex 3"] = dataclasses.field(compare=False, repr=False)
-    faces: Int[np.ndarray, "face 3"] = dataclasses.field(compare=False, repr=False)
-    digest: str = dataclasses.field(init=False)  # by which looks are compared
-
-    def __post_init__(self) -> None:
-        digest = hashlib.sha256(self.vertices.tobytes() + self.faces.tobytes()).hexdigest()
-        object.__setattr__(self, "digest", digest)
 
 
 @final
@@ -46,15 +34,15 @@ class RigidBody(eqx.Module):
     they overlap they count twice. Without one, give `mass` and `inertia`.
 
     Attributes:
-        shape: A `Sphere`, a `Capsule` or a `Box` in the body's frame, or a sequence of them. It is
-            stored as a tuple.
+        shape: A `Sphere`, `Capsule`, `Box` or `Mesh` in the body's frame, or a sequence of them.
+            It is stored as a tuple.
         mass: [kg].
         density: [kg/m³].
         center_of_mass: [m], in the body's frame; by default the shapes' centre, or the origin.
         inertia: [kg·m²], about the centre of mass and in the body's axes.
     """
 
-    shape: tuple[Solid, ...]
+    shape: tuple[Shape, ...]
     mass: Scalar | None
     density: Scalar | None
     center_of_mass: Vector | None
@@ -63,7 +51,7 @@ class RigidBody(eqx.Module):
 
     def __init__(
         self,
-        shape: Solid | Sequence[Solid] | None = None,
+        shape: Shape | Sequence[Shape] | None = None,
         *,
         mass: ArrayLike | None = None,
         density: ArrayLike | None = None,
@@ -73,7 +61,7 @@ class RigidBody(eqx.Module):
         def optional(name: str, value: Any, shape: tuple) -> Array | None:
             return None if value is None else _checks.as_finite(name, value, shape)
 
-        self.shape, self._look = _as_shapes(shape), None
+        self.shape, self._look = as_shapes(shape), None
         self.mass, self.density = optional("mass", mass, ()), optional("density", density, ())
         self.center_of_mass = optional("center_of_mass", center_of_mass, (3,))
         self.inertia = optional("inertia", inertia, (3, 3))
@@ -144,22 +132,11 @@ def measured_inertias_allowed() -> Iterator[None]:
         _checks_moments.reset(token)
 
 
-def _as_shapes(given: Any) -> tuple[Solid, ...]:
-    shapes = () if given is None else tuple(given) if isinstance(given, Sequence) else (given,)
-    for shape in shapes:
-        if not isinstance(shape, Solid):
-            raise TypeError(
-                "`shape` must be a Sphere, a Capsule or a Box, or a sequence of them; "
-                f"got {type(shape).__name__}."
-            )
-        if any(map(callable, vars(shape).values())):
-            raise TypeError("`shape` is fixed to its body, so it cannot hold a function of time.")
-    return shapes
-
-
-def _filled(shape: Solid) -> Inertia:
+def _filled(shape: Shape) -> Inertia:
     """At a density of 1."""
     eye = np.eye(3)
+    if isinstance(shape, Mesh):
+        return shape._filled()
     if isinstance(shape, Sphere):
         volume = 4 / 3 * np.pi * shape.radius**3
         return Inertia.of_body(volume, shape.center, 2 / 5 * volume * shape.radius**2 * eye)

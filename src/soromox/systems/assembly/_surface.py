@@ -1,52 +1,138 @@
-"""What contact sees of an assembly: the outlines of its backbones."""
+"""What contact sees of an assembly: its outlines and shapes, and where its parts are joined."""
 
-import warnings
+import collections
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from soromox._params import assemble
+from soromox.environment._anatomy import Anatomy, Body, Junction
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._places import Places
+from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
+from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import joined
+from soromox.systems._point_mass import shaped_payloads
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import WORLD_NAME
 
-__all__ = ["check_contact", "skin_of"]
+__all__ = ["anatomy_of", "skin_of"]
 
 
-def check_contact(members: Members, self_contact: bool) -> None:
-    if not members.backbones:
-        raise NotImplementedError(
-            "Contact acts on the backbones of an assembly, and this one has only rigid bodies."
-        )
-    if self_contact and len(members.backbones) > 1:
-        raise NotImplementedError(
-            "The parts of an assembly cannot touch each other, so `self_contact` needs an assembly "
-            f"of one backbone; this one has {len(members.backbones)}."
-        )
-    if shaped := [x.name for x in members if x.part._is_rigid and x.part.model.shape]:
-        warnings.warn(
-            "Contact acts only on the backbones of an assembly. These rigid bodies pass through "
-            f"everything: {', '.join(shaped)}.",
-            UserWarning,
-            stacklevel=2,
-        )
+class _Link(NamedTuple):
+    """A joint or a weld, as seen from one of its two parts."""
+
+    other: int
+    s: Scalar | None  # where it lies on the backbone of the part from which it is seen
+    moves: bool
+
+
+def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
+    """The parts are the members, then the payloads on their backbones, and last the world."""
+    members = layout.members
+    index = {member.name: i for i, member in enumerate(members)}
+    payloads = [
+        (f"{rod.name}/{name}", _site(rod.name, s), shapes)
+        for rod in members.backbones
+        for name, s, shapes in shaped_payloads(rod.part.model.masses)
+    ]
+    names = (*index, *(name for name, _, _ in payloads), WORLD_NAME)
+    index[WORLD_NAME] = len(names) - 1
+    shaped = [x for x in members if x.part._is_rigid and x.part.model.shape]
+    bodies = [Body(index[x.name], x.part.model.shape) for x in shaped]
+    sites = [_site(x.name) for x in shaped]
+    links = _links(members, index)
+    for part, (_, site, shapes) in enumerate(payloads, len(members.by_name)):
+        bodies.append(Body(part, shapes))
+        sites.append(site)
+        links[index[site.part]].append(_Link(part, site.s, False))
+        links[part].append(_Link(index[site.part], None, False))
+
+    rods = {index[rod.name] for rod in members.backbones}
+    are_neighbours, junctions = np.zeros((len(names),) * 2, bool), []
+    for part in sorted(rods | {body.part for body in bodies}):
+        for link in links[part]:
+            for other in _reached(links, rods, index[WORLD_NAME], part, link):
+                are_neighbours[part, other] = True
+                junctions += [] if link.s is None else [Junction(part, other, link.s)]
+    can_move = [x.has_backbone or _base_can_move(members, x.name) for x in members]
+    owners = [index[name] for name, segments in layout.segments.items() for _ in segments]
+    return Anatomy(
+        names=names,
+        part_of_segment=np.array(owners, np.int32),
+        bodies=bodies,
+        frames=layout.places(chain, sites) if sites else Places(),
+        can_move=np.array([*can_move, *(True for _ in payloads), False]),
+        are_neighbours=are_neighbours | are_neighbours.T,
+        junctions=junctions,
+    )
+
+
+def _site(part: str, s: Scalar | None = None) -> Site:
+    return assemble(Site, part=part, s=s, position=None, rotation=None)
+
+
+def _links(members: Members, index: dict[str, int]) -> dict[int, list[_Link]]:
+    """Those of each part. A free joint is none."""
+    links = collections.defaultdict(list)
+
+    def arc(site: Site) -> Scalar | None:
+        if site.part == WORLD_NAME or not members[site.part].has_backbone:
+            return None
+        return members[site.part].part.model.length if site.s is None else site.s
+
+    def join(a: Site, b: Site, kind: str) -> None:
+        if kind != "free":
+            links[index[a.part]].append(_Link(index[b.part], arc(a), kind != "fixed"))
+            links[index[b.part]].append(_Link(index[a.part], arc(b), kind != "fixed"))
+
+    for member in members:
+        on = _site(member.parent) if member.part.on is None else member.part.on
+        join(_site(member.name, jnp.zeros(())), on, member.part.joint.type)
+    for loop in members.loops:
+        join(members.site("a", loop.a), members.site("b", loop.b), loop.joint.type)
+    return links
+
+
+def _reached(
+    links: dict[int, list[_Link]], rods: set[int], world: int, start: int, first: _Link
+) -> Iterator[int]:
+    """The parts beyond a link: past rigid ones, and one joint at most, which is not the world's."""
+    seen, waiting = {start}, [(first.other, int(first.moves), False)]
+    while waiting:
+        part, joints, through_world = waiting.pop()
+        through_world |= part == world
+        if part in seen or joints > (0 if through_world else 1):
+            continue
+        seen.add(part)
+        yield part
+        if part not in rods:
+            waiting += [(link.other, joints + link.moves, through_world) for link in links[part]]
+
+
+def _base_can_move(members: Members, name: str) -> bool:
+    member = members[name]
+    if member.joint_coordinates or member.parent == WORLD_NAME:
+        return bool(member.joint_coordinates)
+    return members[member.parent].has_backbone or _base_can_move(members, member.parent)
 
 
 def skin_of(layout: Layout) -> Skin:
-    def can_move(name: str) -> bool:
-        """Whether the base of that member can."""
-        member = layout.members[name]
-        if member.joint_coordinates or member.parent == WORLD_NAME:
-            return bool(member.joint_coordinates)
-        return layout.members[member.parent].has_backbone or can_move(member.parent)
-
     def of_member(member: Member) -> Skin:
         if not member.has_backbone:
-            return Skin(jnp.zeros((1, 2)), jnp.zeros(1), jnp.zeros(1), np.zeros((1, 2), bool))
+            zero, no_caps = jnp.zeros(1), np.zeros((1, 2), bool)
+            return Skin(jnp.zeros((1, 2)), zero, zero, no_caps, ("circle",), jnp.zeros((1, 2, 2)))
         skin = member.part.model._skin()
-        return skin._replace(hidden=jnp.zeros_like(skin.hidden)) if can_move(member.name) else skin
+        if _base_can_move(layout.members, member.name):
+            return skin._replace(hidden=jnp.zeros_like(skin.hidden))
+        return skin
 
     skins = [of_member(layout.members[name]) for name in layout.segments]
-    sizes = joined([skin[:3] for skin in skins])
-    return Skin(*sizes, np.concatenate([skin.caps for skin in skins]))  # type: ignore[call-arg]
+    return joined([skin._replace(caps=None, kinds=None) for skin in skins])._replace(  # type: ignore[arg-type]
+        caps=np.concatenate([skin.caps for skin in skins]),
+        kinds=tuple(kind for skin in skins for kind in skin.kinds),
+    )

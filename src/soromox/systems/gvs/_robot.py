@@ -158,6 +158,14 @@ class GVS(Family):
             dimensions = jnp.where(jnp.asarray(shapes)[segment] == shape, sizes, dimensions)
         return jnp.asarray(shapes, np.int32)[segment], dimensions
 
+    def _section_kinds(self) -> tuple[str, ...]:
+        kinds = {
+            CrossSectionGeometry.RECTANGULAR: "rectangle",
+            CrossSectionGeometry.ELLIPTICAL: "ellipse",
+        }
+        links = [segment.link for segment in self.structure.segments]
+        return tuple(kinds.get(link.cross_section_geometry, "circle") for link in links)
+
     def _outer_radii(self) -> Float[np.ndarray, " segment"]:
         """Half the greatest dimension of each link's section [m], from concrete params."""
         radii = []

@@ -1,0 +1,94 @@
+"""Solids that are given by triangles."""
+
+from typing import Any, Self, final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from soromox import _checks
+from soromox._extras import require
+from soromox.environment._cells import Outline
+from soromox.environment._loads import Signal
+from soromox.environment._mesh_field import Field
+from soromox.environment._obstacles import Obstacle
+from soromox.mechanics._spatial import Inertia, Scalar, Vector
+
+__all__ = ["Mesh"]
+
+
+@final
+class Mesh(Obstacle):
+    """A triangle mesh, as an obstacle or as the shape of a body. It needs the `mesh` extra.
+
+    Its smooth distance field is built once, here. The field is not among the arrays of the mesh, so
+    a batch shares it, and a different mesh compiles anew.
+
+    Args:
+        source: The path of an STL, OBJ, PLY or GLB file, or `(vertices, faces)`.
+        scale: Metres per unit of the source: 0.001 for millimetres.
+        position: [m], of the source's origin. It may be a function of time, as may `rotation`.
+        rotation: A matrix with the source's axes as columns, or an angle about z [rad].
+        inside: Whether the robot is inside the surface, as in a vessel. Its ends may be open.
+        resolution: The cells of the field along the longest side; by default 400,000 in all.
+    """
+
+    scale: Any
+    position: Any
+    rotation: Any
+    _field: Field = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        scale: Any = 1.0,
+        position: Signal | None = None,
+        rotation: Any = None,
+        inside: bool = False,
+        resolution: int | None = None,
+    ) -> None:
+        if callable(scale):
+            raise TypeError("`scale` must be a number; only the pose of a Mesh can change in time.")
+        position = np.zeros(3) if position is None else position
+        self._read(scale, position, np.eye(3) if rotation is None else rotation)
+        _checks.check_type("inside", inside, bool)
+        if not isinstance(source, Field):  # as it is in a saved robot
+            require("mesh", "trimesh", "igl", "scipy")
+            from soromox.environment._mesh_building import field_of
+
+            source = field_of(source, inside, resolution)
+        self._field = source
+
+    @property
+    def _size(self) -> Scalar:
+        """Its longest side [m]."""
+        return self.scale * self._field.size
+
+    @property
+    def _num_cells(self) -> int:
+        return len(self._field.balls)
+
+    def _outline(self) -> Outline:
+        balls = self.scale * self._field.balls
+        return Outline.of_balls(self.position + balls[:, :3] @ self.rotation.T, balls[:, 3])
+
+    def _thickness(self) -> Scalar:
+        return self.scale * self._field.balls[:, 3].max()
+
+    def _distance(self, x: Vector) -> Scalar:
+        return self.scale * self._field.distance(self._own(x))
+
+    def _follow(self, before: Self, x: Vector) -> Vector:
+        return self.position + self.rotation @ (self.scale * before._own(x))
+
+    def _filled(self) -> Inertia:
+        """At a density of 1."""
+        field, R = self._field, self.rotation
+        center = self.position + R @ (self.scale * field.centroid)
+        rotational = self.scale**5 * R @ field.inertia @ R.T
+        return Inertia.of_body(self.scale**3 * field.volume, center, rotational)
+
+    def _own(self, x: Vector) -> Array:
+        return jnp.matmul(x - self.position, self.rotation) / self.scale

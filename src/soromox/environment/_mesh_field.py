@@ -1,0 +1,97 @@
+"""The distance field of a mesh: a cubic spline on a grid, in the mesh's own frame and units.
+
+The grid is even in a box round the mesh. Outside that box its cells grow, as a hyperbolic sine
+does, so that a few more reach far out.
+"""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from soromox.environment._cells import norm
+from soromox.mechanics._spatial import Scalar, Vector
+from soromox.native._tables import Table
+
+__all__ = ["OUTER_NODES", "Field", "Look", "node_positions"]
+
+OUTER_NODES = 15  # on each side of the box
+_GROWTH = 2.5  # the number of outer nodes over which the cells grow e-fold
+_UNUSED_NODES = 3  # the outermost ones, near which the spline is poor
+
+
+def _array() -> Any:
+    return dataclasses.field(compare=False, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Look:
+    """Triangles to draw."""
+
+    vertices: Float[np.ndarray, "vertex 3"] = _array()
+    faces: Int[np.ndarray, "face 3"] = _array()
+    digest: str = dataclasses.field(init=False)  # by which looks are compared
+
+    def __post_init__(self) -> None:
+        digest = hashlib.sha256(self.vertices.tobytes() + self.faces.tobytes()).hexdigest()
+        object.__setattr__(self, "digest", digest)
+
+
+def node_positions(cells: int) -> Float[np.ndarray, " node"]:
+    """Along a side of the box with that many cells: from its centre, and in cells."""
+    outer = cells / 2 + _GROWTH * np.sinh(np.arange(1, OUTER_NODES + 1) / _GROWTH)
+    return np.concatenate([-outer[::-1], np.arange(cells + 1) - cells / 2, outer])
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """All that contact, inertia and the renderers need of a mesh."""
+
+    coefficients: Float[np.ndarray, "x y z"] = _array()  # of the spline
+    center: Float[np.ndarray, "3"] = _array()
+    spacing: float
+    size: float  # the mesh's longest side
+    inside: bool
+    look: Look
+    # Centres and radii of balls that lie in the solid, and together reach most of its surface.
+    balls: Float[np.ndarray, "ball 4"] = _array()
+    volume: float
+    centroid: Float[np.ndarray, "3"] = _array()
+    inertia: Float[np.ndarray, "3 3"] = _array()  # about the centroid, at a density of 1
+    table: Table = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", Table(self.coefficients.ravel()))
+
+    def distance(self, x: Vector) -> Scalar:
+        """Past the grid, it is a lower bound."""
+        shape = np.array(self.coefficients.shape)
+        half = ((shape - 1) / 2 - OUTER_NODES).astype(x.dtype)
+        reach = half + _GROWTH * np.sinh((OUTER_NODES - _UNUSED_NODES) / _GROWTH, dtype=x.dtype)
+        in_cells = (x - self.center.astype(x.dtype)) / self.spacing
+        in_grid = jnp.clip(in_cells, -reach, reach)
+        in_box = jnp.where(in_grid > half, half, jnp.where(in_grid < -half, -half, in_grid))
+        past = (in_grid - in_box) / _GROWTH
+        side = jnp.where(past < 0, -1.0, 1.0)
+        outer = side * _GROWTH * jnp.log(side * past + jnp.sqrt(past**2 + 1))
+        distance = self._spline(in_box + outer + half + OUTER_NODES)
+        beyond = self.spacing * (in_cells - in_grid)
+        return jnp.where(beyond @ beyond > 0, norm(jnp.append(beyond, distance)), distance)
+
+    def _spline(self, node: Vector) -> Scalar:
+        first = jnp.floor(node)
+        strides = np.array(self.coefficients.strides, np.int32) // self.coefficients.itemsize
+        offsets = np.tensordot(strides, np.indices((4, 4, 4)), 1)
+        index = jnp.sum((first.astype(np.int32) - 1) * strides, dtype=np.int32)
+        around = self.table.around(index, offsets).astype(node.dtype)
+        along_x, along_y, along_z = _weights(node - first).T
+        return along_x @ (around @ along_z) @ along_y
+
+
+def _weights(u: Array) -> Float[Array, "4 ..."]:
+    """Of the four B-splines that reach into a cell."""
+    v = 1 - u
+    return jnp.stack([v**3, 4 - 3 * u**2 * (1 + v), 4 - 3 * v**2 * (1 + u), u**3]) / 6

@@ -1,0 +1,141 @@
+"""From a file or two arrays to triangles that face one way and have no small holes."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import igl
+import numpy as np
+import trimesh
+from jaxtyping import Float, Int
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from soromox import _checks
+
+__all__ = ["Triangles", "clustered", "mended", "read"]
+
+_MAX_FACES = 5_000_000
+_SUFFIXES = (".stl", ".obj", ".ply", ".glb")
+# The largest hole that is closed, over the area of the mesh: in a solid, and in a vessel's wall.
+_LARGEST_HOLE = {False: 0.3, True: 0.02}
+
+
+class Triangles(NamedTuple):
+    vertices: Float[np.ndarray, "vertex 3"]
+    faces: Int[np.ndarray, "face 3"]
+
+    def areas(self) -> Float[np.ndarray, "face 3"]:
+        """As vectors along the normals."""
+        a, b, c = (self.vertices[corners] for corners in self.faces.T)
+        return np.cross(b - a, c - a) / 2
+
+
+def read(source: Any) -> Triangles:
+    """Vertices that coincide become one."""
+    if isinstance(source, str | os.PathLike):
+        name, (vertices, faces) = f"'{source}'", _read_file(Path(source).expanduser())
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        name, (vertices, faces) = "`source`", _read_arrays(*source)
+    else:
+        raise TypeError(
+            f"`source` must be a path or `(vertices, faces)`; got {type(source).__name__}."
+        )
+    _check_count(name, len(faces))
+    if not np.isfinite(vertices[faces]).all():
+        raise ValueError(f"{name} has vertices that are not finite.")
+    size = np.ptp(vertices[faces], axis=(0, 1)).max() if len(faces) else 0.0
+    triangles = clustered(Triangles(vertices, faces), 1e-6 * size) if size > 0 else None
+    if triangles is None or not triangles.areas().any():
+        raise ValueError(
+            f"{name} holds no triangle with an area. It may be damaged, or only points."
+        )
+    return triangles
+
+
+def clustered(triangles: Triangles, spacing: float) -> Triangles:
+    """The vertices within one cell of a grid become the first of them."""
+    used = np.unique(triangles.faces)
+    cells = np.round((triangles.vertices[used] - triangles.vertices[used].min(axis=0)) / spacing)
+    keys = np.ravel_multi_index(tuple(cells.astype(int).T), cells.max(axis=0).astype(int) + 1)
+    _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+    faces = merged[np.searchsorted(used, triangles.faces)]
+    is_whole = (faces != np.roll(faces, 1, axis=1)).all(axis=1)
+    return Triangles(triangles.vertices[used[first]], faces[is_whole])
+
+
+def mended(triangles: Triangles, inside: bool) -> tuple[Triangles, Triangles]:
+    """The surface with its holes closed, and the lids of the openings that stay."""
+    vertices, faces = triangles = _oriented(triangles)
+    edges, owners = faces[:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2), np.arange(faces.size) // 3
+    keys = edges.min(axis=1) * len(vertices) + edges.max(axis=1)
+    _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    edges, owners = edges[counts[which] == 1], owners[counts[which] == 1]
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (len(vertices),) * 2)
+    hole = np.unique(connected_components(graph)[1][edges[:, 0]], return_inverse=True)[1]
+
+    def by_hole(values: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.bincount(hole, column) for column in values.T])
+
+    centers = by_hole(vertices[edges[:, 0]]) / np.bincount(hole)[:, None]
+    fans = np.column_stack([edges[:, ::-1], len(vertices) + hole])
+    vertices, areas = np.vstack([vertices, centers]), triangles.areas()
+    lids, lengths = Triangles(vertices, fans).areas(), lambda x: np.linalg.norm(x, axis=1)
+    lid_areas = np.bincount(hole, lengths(lids))
+    is_hole = lid_areas < _LARGEST_HOLE[inside] * lengths(areas).sum()
+    if inside:  # The lid of a hole continues the wall, while that of an open end lies across it.
+        normals = areas[owners] / np.maximum(lengths(areas[owners]), 1e-300)[:, None]
+        is_hole &= np.bincount(hole, np.sum(lids * normals, axis=1)) > 0.5 * lid_areas
+    closed = np.vstack([faces, fans[is_hole[hole]]])
+    return Triangles(vertices, closed), Triangles(vertices, fans[~is_hole[hole]])
+
+
+def _oriented(triangles: Triangles) -> Triangles:
+    """Each connected piece faces the way that most of its triangles did."""
+    faces, piece = igl.bfs_orient(triangles.faces)
+    piece, before = piece.ravel(), triangles.areas()
+    agrees = np.sum(Triangles(triangles.vertices, faces).areas() * before, axis=1) >= 0
+    is_reversed = np.bincount(piece, np.where(agrees, 1, -1))[piece] < 0
+    return triangles._replace(faces=np.where(is_reversed[:, None], faces[:, ::-1], faces))
+
+
+def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"'{path}' must be a mesh file that ends in {', '.join(_SUFFIXES)}.")
+    with path.open("rb") as file:
+        # A binary STL file states its size, so one that is too large need not be read.
+        stated = int.from_bytes(file.read(84)[80:], "little")
+    if path.stat().st_size == 84 + 50 * stated:
+        _check_count(f"'{path}'", stated)
+    try:
+        mesh = trimesh.load_mesh(path, process=False, skip_materials=True)
+    except Exception as error:  # Its readers raise errors of every kind.
+        raise ValueError(f"'{path}' cannot be read as a mesh: {error!r}") from error
+    return np.asarray(mesh.vertices, float), np.asarray(mesh.faces, int).reshape(-1, 3)
+
+
+def _read_arrays(vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:
+    if _checks.is_traced((vertices, faces)):
+        raise TypeError("`source` is traced. Build the Mesh outside `jit`, `vmap` and `grad`.")
+    vertices, faces = np.asarray(vertices, float), np.asarray(faces)
+    _check_count("`source`", len(faces))
+    if vertices.shape[1:] != (3,) or faces.shape[1:] not in ((3,), (4,)):
+        raise ValueError(
+            "`source` must hold vertices of shape (n, 3), and faces of shape (m, 3) or (m, 4); "
+            f"got {vertices.shape} and {faces.shape}."
+        )
+    if faces.dtype.kind not in "iu" or ((faces < 0) | (faces >= len(vertices))).any():
+        raise ValueError(
+            f"The faces of `source` must be integers from 0 to {len(vertices) - 1}, which index "
+            "its vertices."
+        )
+    if faces.shape[1] == 4:
+        faces = np.vstack([faces[:, :3], faces[:, [0, 2, 3]]])
+    return vertices, faces.astype(int)
+
+
+def _check_count(name: str, count: int) -> None:
+    if count > _MAX_FACES:
+        raise ValueError(
+            f"{name} has {count:,} faces, and a Mesh may have {_MAX_FACES:,}. Simplify it first."
+        )

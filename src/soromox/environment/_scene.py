@@ -1,0 +1,285 @@
+"""All that may touch: the cells that probe, the solids that they meet, and which pairs count.
+
+The cells are those of the backbones, then those of the rigid shapes, then those of the obstacles.
+A round shape is all cells, so its cells alone meet the other solid. Where both have faces, each
+probes the other.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox.environment._anatomy import Anatomy
+from soromox.environment._cells import Cell, FlatSection, Outline, norm
+from soromox.environment._neighbours import hidden_cells
+from soromox.environment._obstacles import Obstacle, SignedDistance
+from soromox.environment._patches import Carried, Counterpart, Solid
+from soromox.environment._self_contact import OwnPairs, Parts
+from soromox.environment._strands import STRANDS
+from soromox.environment._surface import Surface
+from soromox.geometry._screw import cross
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Pose, Scalar
+from soromox.mechanics._sweep import Sweep, sweep
+from soromox.native._loops import map_over
+from soromox.native._trees import frozen, joined, row, take
+
+__all__ = ["NONE", "Pairs", "Placed", "Scene", "kinds_of", "stack_of"]
+
+NONE = -1  # in the place of a body or a part: the world
+_DESIGN_DEPTH = 0.02  # of the radius, under the forces of `Scene.stiffness`
+_MOST_STRETCHES = 7  # a rod in the middle of a bundle has six neighbours
+
+
+class _Rigid(NamedTuple):
+    """An obstacle, or a shape of a body."""
+
+    solid: Obstacle
+    body: int = NONE
+    part: int = NONE
+
+
+class Pairs(NamedTuple):
+    """Cells with solids of one kind, which are all obstacles or all shapes."""
+
+    solids: list[Obstacle]
+    solid: Int[np.ndarray, " pair"]
+    body: Int[np.ndarray, " pair"]  # that carries the solid
+    part: Int[np.ndarray, " pair"]  # the same
+    cell: Int[np.ndarray, " pair"]
+    strand: Int[np.ndarray, " pair"]
+
+    @property
+    def are_obstacles(self) -> bool:
+        return self.body[0] == NONE
+
+
+class Placed(NamedTuple):
+    """A scene in one state."""
+
+    t: Scalar
+    cells: Cell
+    poses: Pose | None  # of the bodies
+    twists: Float[Array, "body 6"] | None
+
+
+class Scene:
+    def __init__(
+        self,
+        robot: Any,
+        chain: Chain,
+        obstacles: Sequence[Obstacle],
+        self_contact: bool,
+        ignore: Sequence[tuple[str, str]],
+        resolution: int | None,
+    ) -> None:
+        self.chain, self.is_planar = chain, robot.is_planar
+        self.anatomy: Anatomy = robot._anatomy()
+        has_cells = any(run.spans_segment and run.has_backbone for run in chain.runs)
+        self.surface = Surface(robot._skin(), chain, resolution) if has_cells else None
+        segments = self.surface.places()[0] if self.surface else np.zeros(0, np.int32)
+        self.num_rod_cells = len(segments)
+        self.may_meet = _may_meet(self.anatomy, self_contact, ignore)
+
+        self.obstacles = [_Rigid(obstacle) for obstacle in obstacles]
+        bodies = enumerate(self.anatomy.bodies)
+        self.shapes = [_Rigid(shape, i, body.part) for i, body in bodies for shape in body.shapes]
+        has_faces = any(not shape.solid._is_round for shape in self.shapes)
+        self.probes = self.shapes + [x for x in self.obstacles if has_faces and x.solid._num_cells]
+        counts = [probe.solid._num_cells for probe in self.probes]
+        self._probe_of_cell = np.repeat(np.arange(len(counts)), counts)
+
+        def by_cell(on_rods: Any, on_probes: list[int]) -> np.ndarray:
+            rigid = np.array(on_probes, np.int32)[self._probe_of_cell]
+            return np.append(np.broadcast_to(on_rods, segments.shape), rigid).astype(np.int32)
+
+        self.part_of_cell = by_cell(
+            self.anatomy.part_of_segment[segments], [x.part for x in self.probes]
+        )
+        self.body_of_cell = by_cell(NONE, [x.body for x in self.probes])
+        kinds = np.array(self.surface.skin.kinds)[segments] if self.surface else ()
+        self._strands = by_cell([STRANDS[kind] for kind in kinds], [1] * len(counts))
+        self.rods = np.unique(self.part_of_cell[: self.num_rod_cells])
+        found = (self._pairs(alike) for alike in self._kinds())
+        self.pairs = [pairs for pairs in found if len(pairs.cell)]
+        rods_meet = self.may_meet[np.ix_(self.rods, self.rods)].any()
+        self.own_pairs = self._own_pairs() if rods_meet else None
+
+    def place(self, sweep: Sweep, t: Scalar) -> Placed:
+        cells = [self.surface.cells(sweep)] if self.surface else []
+        if not self.shapes:
+            return Placed(t, cells[0], None, None)
+        located = self.locate(sweep)
+        poses, twists = located.poses(), located.rates()[0]
+        cells.append(self._cells_of_shapes(poses, twists))
+        if len(self.probes) > len(self.shapes):
+            cells.append(self._cells_of_obstacles(t))
+        return Placed(t, joined(cells), poses, twists)
+
+    def locate(self, sweep: Sweep) -> Located:
+        """The bodies."""
+        return Located.of(sweep, self.anatomy.frames, with_rates=True)
+
+    def for_pairs(
+        self, f: Callable, pairs: Pairs, placed: Placed, is_planar: bool, *more: Array
+    ) -> Any:
+        """`f(cell, counterpart, *rows of more)` for each pair, stacked.
+
+        A cell that is hidden from its counterpart has its `first` at its end.
+        """
+        solids, count = stack_of(pairs.solids), len(placed.cells.length)
+        is_in_order = np.array_equal(pairs.cell, np.arange(count))
+
+        def of_pair(item: tuple) -> Any:
+            (cell, solid, body, hidden), own = item
+            cell, solid = cell if is_in_order else row(placed.cells, cell), solids(solid)
+            other: Counterpart = Solid(solid, placed.t, is_planar)
+            if not pairs.are_obstacles:
+                other = Carried(solid, *row((placed.poses, placed.twists), body))
+                cell = cell._replace(first=jnp.where(hidden, 1.0, cell.first))
+            return f(cell, other, *own)
+
+        hidden = None
+        if not pairs.are_obstacles:
+            hidden = jnp.zeros(len(pairs.cell), bool)
+        if not pairs.are_obstacles and self.surface:
+            on_rod = pairs.cell < self.num_rod_cells
+            hidden = self._hidden()[pairs.cell * on_rod, pairs.part] & on_rod
+        cells = placed.cells if is_in_order else pairs.cell
+        return map_over(of_pair, ((cells, pairs.solid, pairs.body, hidden), more))
+
+    def rod_cells(self, placed: Placed) -> Cell:
+        return take(placed.cells, range(self.num_rod_cells))
+
+    def rod_parts(self) -> Parts | None:
+        if len(self.rods) == 1:
+            return None
+        parts = self.part_of_cell[: self.num_rod_cells]
+        return Parts(jnp.asarray(parts), self.may_meet[parts, :-1] & ~self._hidden())
+
+    def thickness_by_cell(self, placed: Placed) -> Float[Array, " cell"]:
+        """Half that of the backbone or the solid to which each cell belongs."""
+        cells = self.rod_cells(placed)
+        on_rods = cells.radius[:, 0] if cells.section is None else cells.section.half_sizes[:, 0, 1]
+        if not self.probes:
+            return on_rods
+        of_probes = jnp.stack([probe.solid.at(placed.t)._thickness() for probe in self.probes])
+        return jnp.concatenate([on_rods, take(of_probes, self._probe_of_cell)])
+
+    def stiffness(self) -> Scalar:
+        """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
+
+        They are 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest part.
+        """
+        chain, sizes = self.chain, [shape.solid._thickness() for shape in self.shapes]
+        force = 3 * chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
+        if self.surface:
+            force += 50 * self.surface.bending_stiffness() / chain.extent**2
+            sizes.append(self.surface.thinnest())
+        # A point that is δ deep in a rod of radius r meets the force k · 4/3 · δ √(2 r δ).
+        depth = _DESIGN_DEPTH * jnp.stack(sizes).min()
+        return force / (4 / 3 * math.sqrt(2 / _DESIGN_DEPTH) * depth**2)
+
+    def _hidden(self) -> Bool[Array, "cell part"]:
+        """Whether a cell of a backbone lies where that is joined to a part."""
+        assert self.surface is not None
+        at_rest = sweep(frozen(self.chain), State.at_rest(jnp.zeros(self.chain.num_dofs)))
+        poses = self.locate(at_rest).poses() if self.shapes else None
+        cells, parts = self.surface.cells(at_rest), self.part_of_cell[: self.num_rod_cells]
+        return hidden_cells(self.anatomy, frozen(cells), parts, frozen(poses))
+
+    def _kinds(self) -> list[list[_Rigid]]:
+        return [
+            [rigids[index] for index in alike]
+            for rigids in (self.obstacles, self.shapes)
+            for alike in kinds_of([rigid.solid for rigid in rigids])
+        ]
+
+    def _pairs(self, targets: list[_Rigid]) -> Pairs:
+        found = []
+        for index, target in enumerate(targets):
+            probes = np.array([_probes(x, target) for x in self.probes], bool)[self._probe_of_cell]
+            wanted = np.append(np.ones(self.num_rod_cells, bool), probes)
+            for cell in np.flatnonzero(wanted & self.may_meet[self.part_of_cell, target.part]):
+                strands = range(self._strands[cell])
+                found += [(index, target.body, target.part, cell, strand) for strand in strands]
+        return Pairs([x.solid for x in targets], *np.array(found, np.int32).reshape(-1, 5).T)
+
+    def _own_pairs(self) -> OwnPairs:
+        stretches = range(min(len(self.rods) + 1, _MOST_STRETCHES))
+        cells = itertools.product(stretches, range(self.num_rod_cells))
+        found = [(*pair, strand) for pair in cells for strand in range(self._strands[pair[1]])]
+        return OwnPairs(*np.array(found, np.int32).T)
+
+    def _cells_of_shapes(self, poses: Pose, twists: Float[Array, "body 6"]) -> Cell:
+        def in_world(item: tuple[Outline, Array]) -> Cell:
+            outline, body = item
+            pose, twist = row((poses, twists), body)
+            position = pose.position + outline.position @ pose.rotation.T
+            speeds = twist[3:] + cross(twist[:3], position.T).T
+            return self._cell(outline._replace(position=position), twist[:3], speeds)
+
+        outlines = joined([shape.solid._outline() for shape in self.shapes])
+        return map_over(in_world, (outlines, self.body_of_cell[self.body_of_cell != NONE]))
+
+    def _cells_of_obstacles(self, t: Scalar) -> Cell:
+        obstacles = self.probes[len(self.shapes) :]
+        at = lambda t: joined([obstacle.solid.at(t)._outline() for obstacle in obstacles])
+        outlines, rates = jax.jvp(at, (t,), (jnp.ones_like(t),))
+        return map_over(lambda x: self._cell(x[0], jnp.zeros(3), x[1]), (outlines, rates.position))
+
+    def _cell(self, outline: Outline, spin: Array, speeds: Float[Array, "3 3"]) -> Cell:
+        section = None
+        if self.surface and not self.surface.is_round:
+            sizes = jnp.full((3, 2), outline.radius[0])
+            section = FlatSection(jnp.zeros((3, 2, 3)), sizes, jnp.array(False))
+        twist, zero = jnp.hstack([jnp.tile(spin, (3, 1)), speeds]), jnp.zeros_like(outline.radius)
+        return Cell(outline.position, twist, outline.radius, zero, outline.length, zero[0], section)
+
+
+def kinds_of(solids: Sequence[Obstacle]) -> list[list[int]]:
+    """Their indices, in groups that can share one loop."""
+    kinds: dict[Any, list[int]] = {}
+    for index, solid in enumerate(solids):
+        unique = isinstance(solid, SignedDistance) or any(map(callable, vars(solid).values()))
+        kinds.setdefault(index if unique else jax.tree.structure(solid), []).append(index)
+    return list(kinds.values())
+
+
+def stack_of(solids: Sequence[Obstacle]) -> Callable[[Array], Obstacle]:
+    """From an index to that one of some solids of one kind."""
+    if len(solids) == 1:
+        return lambda _: solids[0]
+    table = jax.tree.map(lambda *x: jnp.stack(x), *solids)
+    return lambda index: row(table, index)
+
+
+def _probes(probe: _Rigid, target: _Rigid) -> bool:
+    """Whether the cells of one rigid solid meet another."""
+    if probe.solid._is_round and target.solid._is_round:
+        rank = lambda x: (x.body == NONE, x.solid._num_cells, x.body)
+        return rank(probe) < rank(target)
+    return not target.solid._is_round
+
+
+def _may_meet(
+    anatomy: Anatomy, self_contact: bool, ignore: Sequence[tuple[str, str]]
+) -> Bool[np.ndarray, "part+1 part+1"]:
+    """The last row and column are the obstacles', so that `NONE` indexes them."""
+    is_rigid = np.isin(np.arange(len(anatomy.names)), [body.part for body in anatomy.bodies])
+    moves = anatomy.can_move
+    attached = (anatomy.are_neighbours | np.eye(len(moves), dtype=bool)) & np.outer(*[is_rigid] * 2)
+    among_parts = self_contact & ~attached & (moves[:, None] | moves)
+    table = np.block([[among_parts, moves[:, None]], [moves, np.zeros(1, bool)]])
+    for names in ignore:
+        a, b = (np.append(anatomy.parts_named(name), name == "world") for name in names)
+        table &= ~(np.outer(a, b) | np.outer(b, a))
+    return table

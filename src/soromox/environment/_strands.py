@@ -1,0 +1,120 @@
+"""Rectangular and elliptical sections, as round strands that lie inside them.
+
+Either section is filled by discs whose centres lie on its long axis. One strand is the disc that
+reaches deepest into the counterpart. Two more are the outermost discs, so that a flat side has a
+broad footing. A rectangle also has a thin strand in each corner.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from soromox.environment._cells import Cell, FlatSection, norm, parabola
+from soromox.mechanics._spatial import Scalar, Vector
+from soromox.native._trees import row
+
+__all__ = ["STRANDS", "nearest_disc", "strand"]
+
+STRANDS = {"circle": 1, "ellipse": 3, "rectangle": 7}
+# The sides on which each strand lies: along the width, and along the thickness.
+_SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], float)
+_CORNER = 0.1  # the radius of a corner, over half the thickness
+# By this share of half the thickness, a rectangle's moving disc shrinks towards the ends. Against a
+# plane it would otherwise jump from one end to the other.
+_CROWN = 0.02
+_REFINEMENTS = 4
+
+Gradient = Callable[[Vector], Vector]  # of the distance from the counterpart
+
+
+class _Slice(NamedTuple):
+    """A section at one place. Its discs go from m = −1 to m = 1."""
+
+    center: Vector
+    along: Vector  # its width
+    wide: Scalar  # half its width
+    thin: Scalar
+    is_rectangle: Bool[Array, ""]
+
+    def disc(self, m: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Its distance from the centre, its radius, and the slope of the radius by the distance."""
+        a, b = self.wide, self.thin
+        shrink = jax.lax.rsqrt(b**2 + (a**2 - b**2) * m**2)
+        crown = _CROWN * jnp.minimum(a - b, b)
+        tilt = 2 * _CROWN * b / jnp.maximum(a - b, b)
+        in_rectangle = (a - b) * m, b - crown * m**2, -tilt * m
+        in_ellipse = (a**2 - b**2) * m * shrink, b**2 * shrink, -m
+        both = zip(in_rectangle, in_ellipse, strict=True)
+        return tuple(jnp.where(self.is_rectangle, x, y) for x, y in both)  # type: ignore[return-value]
+
+    def deepest(self, gradient: Gradient) -> Scalar:
+        """The m at which the depth stops rising, by the rule of false position."""
+
+        def rise(m: Scalar) -> Scalar:
+            distance, _, slope = self.disc(m)
+            return slope - gradient(self.center + distance * self.along) @ self.along
+
+        def root(ends: Array, rises: Array) -> Scalar:
+            up, down = jnp.maximum(rises[0], 0), jnp.maximum(-rises[1], 0)
+            return (ends[0] * down + ends[1] * up) / (up + down + 1e-9)
+
+        def narrow(bracket: tuple[Array, Array], count: Array) -> tuple:
+            ends, rises = bracket
+            m = jnp.where(count < 2, 2.0 * count - 1, root(ends, rises))
+            found = rise(m)
+            holds_root = (rises[0] > 0) & (rises[1] < 0)
+            replaces = jnp.where(count < 2, count == 0, found > 0) == np.array([True, False])
+            replaces &= (count < 2) | holds_root
+            return (jnp.where(replaces, m, ends), jnp.where(replaces, found, rises)), None
+
+        rounds = jnp.arange(2 + _REFINEMENTS, dtype=self.wide.dtype)
+        return root(*jax.lax.scan(narrow, (jnp.zeros(2), jnp.zeros(2)), rounds)[0])
+
+
+def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
+    """One of the round cells that stand for a cell against a counterpart."""
+    section, side = cell.section, row(jnp.asarray(_SIDES, cell.first.dtype), index)
+    assert section is not None
+
+    def at_sample(sample: tuple[Vector, Array, Array]) -> tuple[Vector, Scalar]:
+        center, axes, half_sizes = sample
+        flat = _Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle)
+        moves = (index == 0) & (flat.wide > flat.thin)
+        m = jax.lax.cond(moves, lambda: flat.deepest(gradient), lambda: side[0])
+        distance, radius, _ = flat.disc(m)
+        radius = jnp.where(section.is_rectangle & (index > 0), flat.thin, radius)
+        corner = _CORNER * flat.thin
+        is_corner = side[1] != 0
+        offset = jnp.where(is_corner, (side * (half_sizes - corner)) @ axes, distance * axes[0])
+        return offset, jnp.where(is_corner, corner, radius)
+
+    offset, radius = jax.lax.map(at_sample, (cell.position, section.axes, section.half_sizes))
+    is_cap = cell.arc[0] == cell.arc[2]
+    return cell._replace(
+        position=cell.position + offset,
+        radius=jnp.where(is_cap, radius * cell.radius / cell.radius[0], radius),
+        length=jnp.where(is_cap, cell.length * radius[0] / cell.radius[0], cell.length),
+        section=None,
+        offset=offset,
+    )
+
+
+def nearest_disc(
+    section: FlatSection, u: Scalar, center: Vector, x: Vector
+) -> tuple[Vector, Scalar]:
+    """The centre and the radius of that disc of the section at u which is nearest to x."""
+    along, (wide, thin) = parabola(section.axes[:, 0], u)[0], parabola(section.half_sizes, u)[0]
+    flat = _Slice(center, along / norm(along), wide, thin, section.is_rectangle)
+
+    def in_rectangle() -> tuple[Scalar, Scalar]:
+        return jnp.clip((x - center) @ flat.along, thin - wide, wide - thin), thin
+
+    def in_ellipse() -> tuple[Scalar, Scalar]:
+        return flat.disc(flat.deepest(lambda y: (y - x) / jnp.maximum(norm(y - x), 1e-12)))[:2]
+
+    distance, radius = jax.lax.cond(section.is_rectangle, in_rectangle, in_ellipse)
+    return center + distance * flat.along, radius
