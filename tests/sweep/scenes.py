@@ -1,16 +1,18 @@
 """Random robots and what acts on them. All draws of one scene share their compiled code."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import trimesh
 from robots import ROBOTS, SCALES, STRAIGHT
 
 from soromox import presets
 from soromox.actuation import FirstOrderLag, ThreadlikeActuator, ThreadlikeRouting
-from soromox.environment import Box, Capsule, Contact, Plane, PointLoad, Sphere
+from soromox.environment import Box, Capsule, Contact, Mesh, Plane, PointLoad, Sphere
 from soromox.geometry import se3
 from soromox.systems import (
     GVS,
@@ -384,3 +386,72 @@ def rods_in_a_loop(rng):
     ]
     pin = LoopJoint(Site("bar", position=[0, 0.05, 0]), Site("right"), JointSpec.spherical())
     return pulled(rng, Assembly(parts, loops=[pin]), material, stiffness="left.young_modulus")
+
+
+def loose(name, shape, position, mass):
+    """An object."""
+    on = Site("world", position=position)
+    return Part(name, RigidBody(shape, mass=mass), on=on, joint=JointSpec.free())
+
+
+def pushing(rng, shape, size, **law):
+    """A rod bends sideways into an object of that half size, which lies on a floor."""
+    draw, material = tendon_rod(rng, segments=1, base_pose=np.eye(7)[0], gravity=[0, 0, 0])
+    mass = material.EI / LENGTH**2 / 9.81 * spread(rng, 0.1, 1)
+    beside = [rng.uniform(0.1, 0.15), size + material.radius + rng.uniform(0.001, 0.005), 0]
+    robot = Assembly([Part("rod", draw.robot), loose("object", shape, beside, mass)])
+    ground = Plane([0, 0, -size], [0, 0, 1])
+    law |= dict(friction=rng.uniform(0.1, 0.8), self_contact=True, resolution=4)
+    contact = Contact(ground, ignore=[("rod", "world")], **law)
+    u = draw.input_size * [rng.uniform(1, 2), 0, 0]
+    return draw._replace(robot=robot, u=u, loads=(contact,), duration=0.1)
+
+
+@scene
+def rod_pushes_a_ball(rng):
+    size = rng.uniform(0.015, 0.03)
+    return pushing(rng, Sphere([0, 0, 0], size), size)
+
+
+@scene
+def rod_pushes_a_sticking_box(rng):
+    size = rng.uniform(0.015, 0.03)
+    return pushing(rng, Box([0, 0, 0], [0.02, size, size]), size, creep_speed=0)
+
+
+@scene
+def fingers_meet(rng):
+    """Two rods that cross are bent against each other."""
+    draw, material = tendon_rod(rng, segments=1, base_pose=np.eye(7)[0], gravity=[0, 0, 0])
+    gap = 2 * material.radius + rng.uniform(0.001, 0.005)
+    across = Site("world", position=[0.13, gap, 0.14], rotation=[0, np.pi / 2, 0])
+    robot = Assembly([Part("a", draw.robot), Part("b", draw.robot, on=across)], gravity=[0, 0, 0])
+    contact = Contact(friction=rng.uniform(0, 0.8), self_contact=True, resolution=8)
+    size = np.tile(draw.input_size, 2)
+    u = size * [rng.uniform(0.5, 1), 0, 0, 0, rng.uniform(0, 0.3), 0]
+    return Draw(robot, u, size, "a.young_modulus", (contact,), duration=0.1)
+
+
+@functools.cache
+def pebble():
+    ball = trimesh.creation.icosphere(4)
+    return Mesh((ball.vertices * [0.04, 0.02, 0.03], ball.faces), resolution=24)
+
+
+@scene
+def flat_rod_against_a_mesh(rng):
+    E, density, radius, viscosity = material = Material.draw(rng)
+    sides = dict(h=1.5 * radius, w=rng.uniform(2, 4) * radius)
+    link = LinkSpec.rectangular(E=E, nu=0.4, rho=density, eta=viscosity, L=LENGTH, **sides)
+    basis = StrainBasisSpec("legendre", [1, 1, 1, 0, 0, 0], [0, 0, 1, 0, 0, 0])
+    robot = GVS.from_segments(
+        [GVSSegment(link, JointSpec.fixed(), basis, 5)],
+        base_pose=np.eye(7)[0],
+        gravity=[0, 0, 0],
+        actuators=ThreadlikeActuator.tendons(routing(material, 1)),
+    )
+    beside = [rng.uniform(0.1, 0.17), 0.02 + radius + rng.uniform(0, 0.005), rng.normal(0, 0.003)]
+    mesh = eqx.tree_at(lambda mesh: mesh.position, pebble(), jnp.array(beside))
+    contact = Contact(mesh, friction=rng.uniform(0, 0.8), resolution=8)
+    size = np.full(3, material.tension)
+    return Draw(robot, size * [rng.uniform(1, 2), 0, 0], size, loads=(contact,), duration=0.1)

@@ -144,6 +144,11 @@ def _balls(
 
 
 def _simplified(triangles: Triangles, size: float) -> Triangles:
+    """Neither too many to draw, nor so large that they are hard to sort by depth."""
+    if len(triangles.faces) < _DRAWN_FACES / 10:
+        area = np.linalg.norm(triangles.areas(), axis=1).sum()
+        longest = max(size / 60, np.sqrt(20 * area / _DRAWN_FACES))
+        triangles = Triangles(*trimesh.remesh.subdivide_to_size(*triangles, longest))
     simpler, spacing = triangles, size / 300
     while len(simpler.faces) > _DRAWN_FACES:
         simpler, spacing = clustered(triangles, spacing), 1.4 * spacing

@@ -15,12 +15,13 @@ from soromox.rendering._body import METAL, Body, Detail, Paint, Strands
 from soromox.rendering._colors import Colors
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
-from soromox.systems import Assembly, RigidBody, Site
+from soromox.systems import Assembly, Part, Site
 from soromox.systems.assembly._members import Member, Members
 
 __all__ = ["AssemblyBody"]
 
 _RIGID = np.array([0.72, 0.74, 0.78, 1.0])
+_OBJECT = np.array([0.9, 0.55, 0.25, 1.0])  # a body on a free joint
 
 
 class AssemblyBody:
@@ -43,7 +44,7 @@ class AssemblyBody:
         self.segment = np.concatenate([np.zeros(0, int), *segments])
         self.point = np.concatenate([np.zeros(0, int), *(body.point for body in bodies)])
         self.strands = [x for body in bodies for x in body.strands] + [x for x, _ in self.cables]
-        self._solids = [list(self._solid(member.part.model)) for member in self.rigid]
+        self._solids = [list(self._solid(member.part)) for member in self.rigid]
 
     @property
     def drawn_channels(self) -> np.ndarray:
@@ -97,13 +98,14 @@ class AssemblyBody:
         alone = lambda x, body: body.robot.forward_kinematics(q[x.model_coordinates], 0.0)
         return [g @ np.linalg.inv(alone(*rod)) for rod, g in zip(self.rods, poses, strict=False)]
 
-    def _solid(self, body: RigidBody) -> Iterator[Surface]:
+    def _solid(self, part: Part) -> Iterator[Surface]:
         """In its own frame. Without a shape, it is a small ball at its centre of mass."""
+        body, color = part.model, _OBJECT if part.joint.type == "free" else _RIGID
         if (look := body._look) is not None:
             faces = look.faces[:, [0, 1, 2, 2]]
-            yield Surface(look.vertices, faces, np.tile(_RIGID, (len(faces), 1)))
+            yield Surface(look.vertices, faces, np.tile(color, (len(faces), 1)))
         elif body.shape:
-            yield from (solid_shape(shape, _RIGID) for shape in jax.device_get(body.shape))
+            yield from (solid_shape(shape, color) for shape in jax.device_get(body.shape))
         elif not body._is_massless:
             center = np.zeros(3) if body.center_of_mass is None else np.asarray(body.center_of_mass)
             yield shapes.ball(center, self.size / 30, METAL, self.detail.ball_sides)

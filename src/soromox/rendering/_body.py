@@ -13,6 +13,7 @@ from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._colors import Colors
+from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
 from soromox.systems import GVS, CrossSectionGeometry, ISupport, PlanarHSA, SoftRobot
 from soromox.systems._rigid_chain import RigidChain
@@ -253,13 +254,16 @@ class Body:
             masses = np.broadcast_to(payload.mass, payload.s.size)
             offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
             offsets = np.broadcast_to(offset, (len(masses), offset.shape[-1]))
-            payloads += list(zip(masses, offsets, strict=True))
+            payloads += [(*x, payload.shape) for x in zip(masses, offsets, strict=True)]
         if isinstance(robot, PlanarHSA):
-            payloads.append((robot.params.platform_mass, robot.params.platform_center_of_gravity))
-        for g, (mass, offset) in zip(carriers, payloads, strict=False):
+            params = robot.params
+            payloads.append((params.platform_mass, params.platform_center_of_gravity, ()))
+        for g, (mass, offset, solids) in zip(carriers, payloads, strict=False):
+            for solid in (solid_shape(x, _PAYLOAD) for x in jax.device_get(solids)):
+                yield solid._replace(vertices=solid.vertices @ g[:3, :3].T + g[:3, 3])
             radius = np.cbrt(3 * float(mass) / (4 * np.pi * _PAYLOAD_DENSITY))
             arm = g[:3, :3] @ shapes.in_space(offset)
-            if radius > 0:
+            if radius > 0 and not solids:
                 ball = shapes.ball(g[:3, 3] + arm, radius, _PAYLOAD, sides)
                 yield ball._replace(lift=1.2 * self.lift)
                 yield from shapes.bar(g[:3, 3], g[:3, 3] + arm, radius / 5, METAL, sides)

@@ -1,12 +1,13 @@
 """The shapes of obstacles: whole in space, and their slice by z = 0 beside a planar robot."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.environment import Box, Capsule, Plane, Sphere, Tube
+from soromox.environment import Box, Capsule, Mesh, Plane, Sphere, Tube
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._shapes import Points, Shape, Surface
@@ -28,6 +29,8 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
     now, behind = obstacle.at(t), -100 * np.ptp(region, axis=0).max()
     if isinstance(now, Plane):
         return _plane(np.asarray(now.point), np.asarray(now.normal), region, is_planar, behind)
+    if isinstance(now, Mesh) and not is_planar:
+        return list(mesh_shapes(jax.device_get(now), _CLEAR if now._field.inside else _SOLID))
     if not isinstance(now, Sphere | Capsule | Box | Tube):
         return _level_set(obstacle, t, region, is_planar, behind)
     solid = solid_shape(jax.device_get(now), _SOLID)
@@ -39,8 +42,20 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
     return [solid]
 
 
+def mesh_shapes(mesh: Mesh, color: np.ndarray) -> Iterator[Surface]:
+    """Both its sides, if it is no closed solid."""
+    surface = solid_shape(mesh, color)
+    yield surface
+    if not mesh._num_cells:
+        yield surface._replace(faces=surface.faces[:, ::-1])
+
+
 def solid_shape(o: Any, color: np.ndarray) -> Surface:
     """A tube is always clear."""
+    if isinstance(o, Mesh):
+        look = o._field.look
+        vertices, faces = o.position + o.scale * look.vertices @ o.rotation.T, look.faces
+        return Surface(vertices, faces[:, [0, 1, 2, 2]], np.tile(color, (len(faces), 1)))
     if isinstance(o, Sphere):
         return shapes.ball(o.center, o.radius, color, _SIDES)
     if isinstance(o, Capsule):

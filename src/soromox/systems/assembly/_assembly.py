@@ -21,6 +21,7 @@ from soromox.mechanics._forces import Instant, StateForce
 from soromox.mechanics._kinematics import Frame
 from soromox.mechanics._model import Model
 from soromox.mechanics._places import Places
+from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
