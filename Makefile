@@ -4,13 +4,16 @@ WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test test-docs sweep lint site benchmark clean
+.PHONY: demo test test-slow test-docs sweep lint site benchmark clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses $(WORKERS) --dist loadfile
+
+test-slow: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses $(WORKERS) -m slow
 
 # The Python blocks of the README and of docs/, and every example.
 test-docs: $(DEV)/installed

@@ -154,7 +154,8 @@ def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:
     is_pair = lambda x: isinstance(x, tuple | list) and list(map(type, x)) == [str, str]
     if not isinstance(given, tuple | list | set) or not all(map(is_pair, given)):
         raise TypeError(
-            f"`ignore` must be a list of pairs of names, such as `[('palm', 'ball')]`; got {given!r}."
+            "`ignore` must be a list of pairs of names, such as `[('palm', 'ball')]`; "
+            f"got {given!r}."
         )
     return tuple(sorted((a, b) for a, b in given))
 

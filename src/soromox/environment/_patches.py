@@ -171,7 +171,7 @@ class Touch(NamedTuple):
         """With the `share` that the linearized law predicted for this slip.
 
         Plain Newton's method sees no slope in sliding, and so jumps over the narrow range in which
-        things stick. This is the primal–dual method of Chan, Golub and Mulet (1999), which finds it.
+        things stick. The primal–dual method of Chan, Golub and Mulet (1999) finds that range.
         """
         per_speed, change = law.per_speed(before.slip), self.slip - before.slip
         share = per_speed * (self.slip - before.share * (per_speed * before.slip @ change))
@@ -195,7 +195,7 @@ def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
 def touches(
     cell: Cell, which: Int[Array, ""], other: Counterpart, law: Law
 ) -> tuple[Touch, Float[Array, "3 6"]]:
-    """The Gauss points of a cell, or of that one of its strands; and the wrenches on its samples."""
+    """The Gauss points of a cell, or of one of its strands; and the wrenches on its samples."""
     if cell.section is not None:
         found_strand = lambda cell: strand(cell, which, lambda x: other.near(x).gradient)
         cell = call_when(cell.first < 1, found_strand, cell)
