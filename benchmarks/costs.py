@@ -109,3 +109,20 @@ def one_more_segment(robot: Robot, time: Callable[[Robot], dict]) -> dict:
         return measured | {"seconds": measured["seconds"] / rod.segments}
 
     return compare(per_segment(replace(robot, segments=robot.segments + 1)), per_segment(robot))
+
+
+def far_objects(count: int = 4) -> dict:
+    """A hand curls its fingers, while balls float far from it and from each other."""
+    from soromox import presets
+    from soromox.environment import Contact, Sphere
+    from soromox.systems import JointSpec, Part, RigidBody, Site
+
+    ball, free = RigidBody(Sphere([0, 0, 0], 0.025), mass=0.02), JointSpec.free()
+    sites = [Site("world", position=[1 + index, 0, 0]) for index in range(count)]
+    balls = [Part(f"ball_{index}", ball, on=on, joint=free) for index, on in enumerate(sites)]
+    robot = presets.hand().with_parts(*balls).update_params(gravity=[0, 0, 0])
+    start, u = robot.rest_state(), np.array([0, 1.0, 1, 1])
+    timed = lambda loads: measure(
+        lambda u: robot.rollout_to(start, u, t1=DURATION, loads=loads).y, u
+    )
+    return compare(timed(Contact(friction=FRICTION, self_contact=True)), timed(()))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import accuracy, contact
+from . import accuracy, contact, grasp
 from .robots import LENGTH, ROBOTS
 from .rollouts import TIP_ERROR, UpstreamSetting
 from .statics import WORKSPACE
@@ -19,6 +19,10 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 HEADLINE = "default"  # the workload that leads the table of ratios
 # The codes' rods differ in shear and stretch, which move the tip by about this much [m].
 SAG_BOUND = 0.02 * LENGTH
+CONTACT_SCENES = {
+    "wrap/tentacle": ("Tentacle wrapping a cylinder", contact.DURATION),
+    "lift/hand": ("Hand lifting a ball", grasp.DURATION),
+}
 
 
 def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
@@ -53,9 +57,9 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
             "Falling rod | Time to 10 mm | To 3 mm | To 1 mm | Sag, from ours",
             _falls(curves, ours, peers, faults),
         ),
-        _table(
-            "Tentacle wrapping a cylinder | Time to 3 mm | To 1 mm | To 0.15 mm",
-            _wraps(ours, peers),
+        *(
+            _table(f"{title} | Time to 3 mm | To 1 mm | To 0.15 mm", _ladders(case, ours, peers))
+            for case, (title, _) in CONTACT_SCENES.items()
         ),
     ]
     return "\n\n".join(filter(None, sections)), faults
@@ -157,15 +161,19 @@ def _costs(ours: dict):
 
 
 def _quantities(ours: dict):
-    for trial in ours.get("wrap/tentacle", {}).get("trials", ()):
-        if trial["label"] == contact.DEFAULT_LABEL:
-            pace = f"{_number(contact.DURATION / trial['seconds'])} times real time"
-            text = f"{_time(trial['seconds'])}, {pace}, tip error {1e3 * trial['error']:.2g} mm"
-            yield ["Tentacle wrapping a cylinder, default arguments", text]
+    for case, (title, duration) in CONTACT_SCENES.items():
+        for trial in ours.get(case, {}).get("trials", ()):
+            if trial["label"] == contact.DEFAULT_LABEL:
+                pace = f"{_number(duration / trial['seconds'])} times real time"
+                text = f"{_time(trial['seconds'])}, {pace}, error {1e3 * trial['error']:.2g} mm"
+                yield [f"{title}, default arguments", text]
     if sweep := ours.get("workspace/pcs2"):
         yield [f"Workspace of {WORKSPACE:,} equilibria", _time(sweep["seconds"])]
     if solve := ours.get("parallel/platform"):
         yield ["Stewart–Gough platform, a static solve from the last pose", _time(solve["seconds"])]
+    if mesh := ours.get("mesh_field/torus"):
+        text = f"{_time(mesh['seconds'])}, {mesh['bytes'] / 1e9:.2f} GB"
+        yield ["Building the field of a torus with a million faces", text]
     for case, title in (
         ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
         ("memory_gradient/pcs2", "Peak memory, gradient of a 10 s rollout"),
@@ -204,8 +212,7 @@ def _falls(curves: dict, ours: dict, peers: dict, faults: list[str]):
         yield [*row, "" if distance is None else f"{1e3 * distance:.1f} mm"]
 
 
-def _wraps(ours: dict, peers: dict):
-    case = "wrap/tentacle"
+def _ladders(case: str, ours: dict, peers: dict):
     if case not in ours or case not in peers:
         return
     for label, side in (("faster-soromox", ours), ("MuJoCo", peers)):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import assemblies, closed_loop, contact, costs, peers, rollouts, start_up, statics
+from . import assemblies, closed_loop, contact, costs, grasp, peers, rollouts, start_up, statics
 from .evaluations import bent_state, mean_rate, time_one
 from .registry import OURS, PEERS, WORKLOADS, workload
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
@@ -251,6 +251,11 @@ def wrap(_):
     return contact.mujoco_trials() if UPSTREAM else contact.our_trials()
 
 
+@workload(robots=("hand",))
+def lift(_):
+    return grasp.mujoco_trials() if UPSTREAM else grasp.our_trials()
+
+
 # Costs against ourselves
 
 _LONG = {"robots": ("pcs20",), "sides": OURS}
@@ -271,6 +276,11 @@ def wound(robot):
 @workload(cost="Contact with everything far away, against the plain rollout", **_LONG)
 def far_contact(robot):
     return costs.far_contact(robot)
+
+
+@workload(cost="Four objects far away, against the plain rollout", robots=("hand",), sides=OURS)
+def far_objects(_):
+    return costs.far_objects()
 
 
 @workload(cost="Lying on a floor, against 5 segments", **_LONG)
@@ -340,6 +350,17 @@ def memory_batch(robot):
 def memory_gradient(robot):
     loss = lambda u: jnp.sum(from_rest(robot, u, duration=10.0) ** 2) * SAVE_DT
     return _peak_memory(jax.jit(jax.grad(loss))(robot.u))
+
+
+@workload(robots=("torus",), sides=OURS, alone=True)
+def mesh_field(_):
+    import trimesh
+
+    from soromox.environment import Mesh
+
+    torus = trimesh.creation.torus(0.1, 0.03, major_sections=1000, minor_sections=500)
+    seconds, mesh = best_time(lambda: Mesh((torus.vertices, torus.faces)))
+    return _peak_memory(mesh.distance([0, 0, 0])) | {"seconds": seconds}
 
 
 @workload(robots=("pcs2",), sides=OURS)

@@ -60,7 +60,7 @@ def test_fields_and_functions_can_follow_the_time():
         (lambda: Contact(friction=-1), ValueError, "`friction` must be non-negative"),
         (lambda: Contact(stiffness=0), ValueError, "`stiffness` must be positive"),
         (lambda: Contact(damping=[1, 2]), ValueError, "`damping` must have shape"),
-        (lambda: Contact(creep_speed=0), ValueError, "`creep_speed` must be positive"),
+        (lambda: Contact(creep_speed=-1), ValueError, "`creep_speed` must be non-negative"),
         (lambda: Contact(resolution=0), ValueError, "`resolution` must be from 1"),
         (lambda: Contact(self_contact="no"), TypeError, "`self_contact` must be of type bool"),
         (lambda: Contact().forces(None, [0]), TypeError, "needs a `robot` with a body"),

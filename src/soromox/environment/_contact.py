@@ -146,8 +146,8 @@ class Contact(Load):
         flat = lambda x: x.swapaxes(0, 1).reshape(-1, x.shape[-1])
         rows = [(flat(x.point), flat(x.force), x.depth.T.ravel(), on.T.ravel()) for x, on in found]
         none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)
-        points, forces, *others = map(jnp.concatenate, zip(none, *rows, strict=True))
-        return ContactForces(points[:, :d], forces[:, :d], *others, robot._anatomy().names)  # type: ignore[call-arg]
+        points, forces, depths, parts = map(jnp.concatenate, zip(none, *rows, strict=True))
+        return ContactForces(points[:, :d], forces[:, :d], depths, parts, robot._anatomy().names)
 
 
 def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:

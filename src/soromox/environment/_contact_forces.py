@@ -51,5 +51,5 @@ class ContactForces(_Rows):
 jax.tree_util.register_pytree_node(
     ContactForces,
     lambda x: ((*x, x.parts), x.part_names),
-    lambda names, arrays: ContactForces(*arrays, part_names=names),
+    lambda names, arrays: ContactForces(arrays[0], arrays[1], arrays[2], arrays[3], names),
 )

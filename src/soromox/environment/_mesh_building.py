@@ -127,7 +127,8 @@ def _balls(
     ]
     samples = np.vstack([samples, surface.vertices[:: 1 + len(surface.vertices) // 4000]])
     gaps_to = lambda points, center, radius: np.linalg.norm(points - center, axis=-1) - radius
-    chosen, best, gaps = [], radii.argmax(), np.full(len(samples), np.inf)
+    chosen: list = []
+    best, gaps = radii.argmax(), np.full(len(samples), np.inf)
     while len(chosen) < _MOST_BALLS:
         if best not in chosen:
             chosen.append(best)

@@ -6,7 +6,6 @@ does, so that a few more reach far out.
 
 import dataclasses
 import hashlib
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,16 +22,12 @@ _GROWTH = 2.5  # the number of outer nodes over which the cells grow e-fold
 _UNUSED_NODES = 3  # the outermost ones, near which the spline is poor
 
 
-def _array() -> Any:
-    return dataclasses.field(compare=False, repr=False)
-
-
 @dataclasses.dataclass(frozen=True)
 class Look:
     """Triangles to draw."""
 
-    vertices: Float[np.ndarray, "vertex 3"] = _array()
-    faces: Int[np.ndarray, "face 3"] = _array()
+    vertices: Float[np.ndarray, "vertex 3"] = dataclasses.field(compare=False, repr=False)
+    faces: Int[np.ndarray, "face 3"] = dataclasses.field(compare=False, repr=False)
     digest: str = dataclasses.field(init=False)  # by which looks are compared
 
     def __post_init__(self) -> None:
@@ -50,17 +45,19 @@ def node_positions(cells: int) -> Float[np.ndarray, " node"]:
 class Field:
     """All that contact, inertia and the renderers need of a mesh."""
 
-    coefficients: Float[np.ndarray, "x y z"] = _array()  # of the spline
-    center: Float[np.ndarray, "3"] = _array()
+    # Those of the spline.
+    coefficients: Float[np.ndarray, "x y z"] = dataclasses.field(compare=False, repr=False)
+    center: Float[np.ndarray, "3"] = dataclasses.field(compare=False, repr=False)
     spacing: float
     size: float  # the mesh's longest side
     inside: bool
     look: Look
     # Centres and radii of balls that lie in the solid, and together reach most of its surface.
-    balls: Float[np.ndarray, "ball 4"] = _array()
+    balls: Float[np.ndarray, "ball 4"] = dataclasses.field(compare=False, repr=False)
     volume: float
-    centroid: Float[np.ndarray, "3"] = _array()
-    inertia: Float[np.ndarray, "3 3"] = _array()  # about the centroid, at a density of 1
+    centroid: Float[np.ndarray, "3"] = dataclasses.field(compare=False, repr=False)
+    # About the centroid, at a density of 1.
+    inertia: Float[np.ndarray, "3 3"] = dataclasses.field(compare=False, repr=False)
     table: Table = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:

@@ -28,12 +28,12 @@ def hidden_cells(
     def of_cell(own: tuple[Cell, Scalar, Array, Array]) -> Bool[Array, " part"]:
         cell, radius, part, neighbours = own
 
-        def at_junction(hidden: Array, junction: tuple[Array, Scalar]) -> tuple[Array, None]:
+        def at_junction(hidden: Array, junction: tuple) -> tuple[Array, None]:
             (rod, other), s = junction
             is_near = jnp.maximum(cell.arc[0] - s, s - cell.arc[2]) < np.pi * cell.radius[0]
             return hidden | (is_near & (rod == part) & (every_part == other)), None
 
-        def in_cell(inside: Array, item: tuple[Cell, Scalar, Array]) -> tuple[Array, None]:
+        def in_cell(inside: Array, item: tuple) -> tuple[Array, None]:
             other, other_radius, other_part = item
             distance = jax.lax.map(lambda x: _to_chord(other, x), cell.position).min()
             overlaps = (distance < _OVERLAP * (radius + other_radius)) & (other_part != part)

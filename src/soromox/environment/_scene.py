@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._cells import Cell, FlatSection, Outline, norm
@@ -129,7 +129,7 @@ class Scene:
         return Located.of(sweep, self.anatomy.frames, with_rates=True)
 
     def for_pairs(
-        self, f: Callable, pairs: Pairs, placed: Placed, is_planar: bool, *more: Array
+        self, f: Callable, pairs: Pairs, placed: Placed, is_planar: bool, *more: ArrayLike
     ) -> Any:
         """`f(cell, counterpart, *rows of more)` for each pair, stacked.
 
@@ -143,7 +143,8 @@ class Scene:
             cell, solid = cell if is_in_order else row(placed.cells, cell), solids(solid)
             other: Counterpart = Solid(solid, placed.t, is_planar)
             if not pairs.are_obstacles:
-                other = Carried(solid, *row((placed.poses, placed.twists), body))
+                assert placed.poses is not None and placed.twists is not None
+                other = Carried(solid, row(placed.poses, body), row(placed.twists, body))
                 cell = cell._replace(first=jnp.where(hidden, 1.0, cell.first))
             return f(cell, other, *own)
 

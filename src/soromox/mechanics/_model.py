@@ -116,8 +116,8 @@ class Model(eqx.Module):
         residual = _residual(swept, now, zd, loading)
         if self.constraints:
             residual = self._held(swept, now, loading).with_reactions(residual, matrix, lead)
-        speed, memory = _least(part.linear_speed for part in parts), [x.memory for x in parts]
-        return Linearization(residual, matrix, *frozen((speed, tuple(memory))))
+        speed, memory = _least(x.linear_speed for x in parts), tuple(x.memory for x in parts)
+        return Linearization(residual, matrix, *frozen((speed, memory)))
 
     def closed(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
         """The state without the drift of its loops."""

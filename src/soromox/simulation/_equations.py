@@ -108,11 +108,12 @@ class Equations(eqx.Module):
         memory = linearized.shapes().memory
         again = Closure(linearize, *arguments, memory) if jax.tree.leaves(memory) else None
         solved = Closure(solve, linearized.shapes().matrix, x)
-        closures = surveyed, linearized, again, solved, Closure(body, y), Closure(rewrap, y, y)
+        newton = surveyed, linearized, again, solved
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
         kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
         shut = Closure(closed, y) if facts["has_loops"] else None
-        return Equations(t, u, *kind, *closures, scheduled, shut)
+        others = Closure(body, y), Closure(rewrap, y, y), scheduled, shut
+        return Equations(t, u, *kind, *newton, *others)
 
     def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
         return self._survey(self.start + t, y, self.held, lead)
