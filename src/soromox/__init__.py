@@ -20,6 +20,7 @@ _MODULES = (
     "coordinate_transformations",
     "environment",
     "geometry",
+    "materials",
     "native",
     "presets",
     "rendering",

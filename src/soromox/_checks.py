@@ -4,7 +4,7 @@ Shapes are checked always, values only when they are concrete. Concrete values g
 so a check compiles nothing and also works on an array closed over inside `jax.jit`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -123,6 +123,48 @@ def broadcast(name: str, value: Any, count: int, each: str = "channel") -> Float
         )
     xp = np if isinstance(array, np.ndarray) else jnp
     return as_float(name, xp.broadcast_to(array, (count,)))
+
+
+def as_pytree(function: Callable) -> Callable:
+    """A plain function becomes structure, so that it can pass through `jax.jit`."""
+    is_leaf = jax.tree_util.all_leaves([function])
+    return jax.tree_util.Partial(function) if is_leaf else function
+
+
+def as_signal(name: str, value: Any) -> Any:
+    """A function as a pytree, or else a finite array."""
+    if callable(value):
+        return as_pytree(value)
+    check_finite(name, array := as_float(name, value))
+    return array
+
+
+def as_space_vector(name: str, value: Any) -> Float[Array, "3"]:
+    """Two numbers stand for a vector in the xy plane."""
+    numbers = as_numbers(name, value)
+    if numbers.shape == (2,):
+        numbers = (np if isinstance(numbers, np.ndarray) else jnp).append(numbers, 0.0)
+    return as_finite(name, numbers, (3,), "or (2,) in the plane")
+
+
+def as_field(name: str, value: Any) -> Any:
+    """A vector in space, or a function that gives one."""
+    return as_pytree(value) if callable(value) else as_space_vector(name, value)
+
+
+def field_at(name: str, field: Any, *arguments: Any) -> Float[Array, "3"]:
+    """The value of what `as_field` gives."""
+    return as_space_vector(f"{name}(...)", field(*arguments)) if callable(field) else field
+
+
+def as_names(name: str, value: Any) -> tuple[str, ...] | None:
+    """One name or several, for a static field. None stays."""
+    names = (value,) if isinstance(value, str) else value
+    if names is None:
+        return None
+    if not isinstance(names, tuple | list | set) or not all(isinstance(x, str) for x in names):
+        raise TypeError(f"`{name}` must be a name or a list of names; got {_show(value)}.")
+    return tuple(sorted(names))
 
 
 def check_type(name: str, value: Any, expected: type, error: type[Exception] = TypeError) -> None:

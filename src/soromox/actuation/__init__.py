@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         ArticulatedTendonImpedance,
         ArticulatedTendonImpedanceParams,
     )
+    from soromox.actuation.magnetic import MagneticActuator, MagneticActuatorParams
     from soromox.actuation.mckibben import (
         ArticulatedMcKibbenActuator,
         ArticulatedMcKibbenActuatorParams,
@@ -76,6 +77,8 @@ __all__ = [
     "IdentityActuatorParams",
     "IdentityTransmission",
     "LinearThreadlikeRoutingParams",
+    "MagneticActuator",
+    "MagneticActuatorParams",
     "PassiveElement",
     "Saturation",
     "StatefulEffortModel",
@@ -91,4 +94,4 @@ __all__ = [
     "linear_threadlike_routing_derivative",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "mckibben", "joint", "cable")
+__getattr__, __dir__ = on_first_use(globals(), "mckibben", "joint", "cable", "magnetic")

@@ -10,7 +10,9 @@ from jaxtyping import Array, Float
 
 from soromox.actuation._host import Channels, Coordinates, Host, States
 from soromox.actuation.core import Actuator, PassiveElement
+from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import (
+    Force,
     Instant,
     Linearized,
     Loading,
@@ -20,7 +22,7 @@ from soromox.mechanics._forces import (
     placed,
 )
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._spatial import Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._trees import frozen
 
@@ -73,6 +75,35 @@ class ActuatorForce(StateForce):
         steady = self.actuator._steady_state(self.robot, q, self._own(now)[0])
         return placed(steady, self.first_state, len(now.z))
 
+    def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States | None:
+        transmission = self.actuator.transmission
+        if not transmission._num_states:
+            return self.steady_states(q, now)
+        (u, z), count = self._own(now), transmission._num_states
+        slip = transmission._slip_after(self.robot, before, q, z[-count:])
+        states = self.actuator._steady_state(self.robot, q, u).at[-count:].set(slip)
+        return placed(states, self.first_state, len(now.z))
+
+    def beyond(self, cut: Cut, now: Instant) -> Wrench:
+        if not self.actuator._joins_sites:
+            return jnp.zeros(6)
+        (q, qd, _), (u, z) = cut.sweep.state, self._own(now)
+        effort = self.actuator._respond(self.robot, q, u, qd, z)[0]
+        return cut.of_places(*self.actuator.transmission._on_sites(self.robot, q, effort))
+
+    def efforts(self, now: Instant) -> Channels:
+        """Of an actuator that acts from outside, whose law does not read the robot's motion."""
+        u, z = self._own(now)
+        return self.actuator.effort_model._for(self.actuator)._respond(u, None, None, z)[0]
+
+    def force(self, q: Coordinates, now: Instant) -> Coordinates:
+        """Under those efforts."""
+        return self.actuator.transmission._force(self.robot, q, self.efforts(now))
+
+    def from_outside(self) -> Force:
+        efforts = jax.tree_util.Partial(ActuatorForce.efforts, self)
+        return self.actuator._outside_force(self.robot, efforts)
+
     def _own(self, now: Instant) -> tuple[Channels, States]:
         u, z = now.u[self.first_channel :], now.z[self.first_state :]
         return u[: self.actuator.num_channels], z[: self.actuator._num_states]
@@ -104,6 +135,7 @@ class ActuatorForce(StateForce):
             yd = jacobian @ qd + lead * ydd
             moved = None if y is None else y + lead**2 * ydd
             effort, rate = law._respond(u, moved, yd, states[:split])
+            effort = actuator._delivered(robot, q, effort)
             return effort, jnp.concatenate([rate, transmission._slip_rate(yd, states[split:])])
 
         at_rest = jnp.zeros(self._rank)

@@ -7,6 +7,10 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
 from soromox.mechanics._backbone import Located
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._places import Places
+from soromox.mechanics._skin import Skin
+from soromox.mechanics._sweep import Sweep
 
 __all__: list[str] = []
 
@@ -42,6 +46,18 @@ class Host(Protocol):
     def forward_kinematics(self, q: Coordinates, s: Float[Array, ""]) -> Array: ...
 
     def _check_place(self, name: str, place: Any) -> None: ...
+
+    def _check_parts(self, name: str, parts: Sequence[str] | None) -> None: ...
+
+    def _segments_of(self, parts: Sequence[str] | None) -> tuple[bool, ...]: ...
+
+    def _chain(self) -> Chain: ...
+
+    def _skin(self) -> Skin: ...
+
+    def _swept(self, q: Coordinates) -> Sweep: ...
+
+    def _places(self, places: Sequence) -> Places: ...
 
     def _locate(self, q: Coordinates, places: Sequence) -> "Located":
         """Where some sites are, and what forces on them do."""

@@ -18,6 +18,8 @@ from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, c
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation.core import EffortModel, Transmission, _AnyLawActuator
 from soromox.actuation.threadlike import _winch
+from soromox.actuation.threadlike._guides import pulls_on_guides
+from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 
 __all__ = ["Cable", "CableParams"]
@@ -62,6 +64,7 @@ class Cable(Parameterized, _AnyLawActuator):
     """
 
     _params_class: ClassVar[type] = CableParams
+    _joins_sites: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -138,16 +141,16 @@ class _CableTransmission(Transmission):
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return self._pull(robot, q, None)[None]
 
-    def _pull(self, robot: Host, q: Coordinates, friction: Array | None) -> Coordinates:
-        """The generalized force of a unit tension at the first site."""
+    def _on_sites(self, robot: Host, q: Coordinates, effort: Channels) -> tuple[Places, Array]:
         located = robot._locate(q, self.sites)
-        points = located.poses().position
-        spans = jnp.diff(points, axis=0)
-        pulls = directions = spans * norm_and_inverse(spans)[1][:, None]
-        if friction is not None and len(spans) > 1:
-            before, after = directions[:-1], directions[1:]
-            apart, together = (norm_and_inverse(after + sign * before)[0] for sign in (-1, 1))
-            turns = 2 * jnp.arctan2(apart, jnp.where(apart + together > 0, together, 1.0))
-            pulls = directions * jnp.exp(-friction * jnp.cumsum(jnp.append(0.0, turns)))[:, None]
-        forces = jnp.diff(jnp.pad(pulls, ((1, 1), (0, 0))), axis=0)
-        return located.force(jnp.hstack([jnp.cross(points, forces), forces]))
+        return located.places, effort * _wrenches(located.poses().position, self.friction)
+
+    def _pull(self, robot: Host, q: Coordinates, friction: Array | None) -> Coordinates:
+        located = robot._locate(q, self.sites)
+        return located.force(_wrenches(located.poses().position, friction))
+
+
+def _wrenches(points: Float[Array, "site 3"], friction: Array | None) -> Float[Array, "site 6"]:
+    """Under a unit tension at the first site."""
+    forces = pulls_on_guides(points, friction)
+    return jnp.hstack([jnp.cross(points, forces), forces])

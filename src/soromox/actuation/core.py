@@ -5,6 +5,7 @@ a control u into an effort e. An actuator joins the two: ẏ = Aᵀq̇ and τ = 
 """
 
 import abc
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
@@ -23,6 +24,8 @@ from soromox.actuation._host import (
     as_coordinates,
 )
 from soromox.actuation._metadata import ActuatorKind, ActuatorMetadata
+from soromox.mechanics._forces import Force, Instant
+from soromox.mechanics._places import Places
 
 __all__ = [
     "Actuator",
@@ -109,6 +112,16 @@ class Transmission(eqx.Module):
     def _slip_rate(self, velocity: Channels, state: States) -> States:
         """The state's rate, from ẏ."""
         return state
+
+    def _slip_after(
+        self, robot: Host, before: Coordinates, q: Coordinates, state: States
+    ) -> States:
+        """The state after a move to q from `before`, in which no channel turns round."""
+        return state
+
+    def _on_sites(self, robot: Host, q: Coordinates, effort: Channels) -> tuple[Places, Array]:
+        """If its actuator `_joins_sites`: those, and the wrench on each, in the world's frame."""
+        raise NotImplementedError
 
 
 class EffortModel(eqx.Module):
@@ -212,6 +225,9 @@ class Actuator(_Component):
         effort_model: eqx.AbstractVar[EffortModel]
         metadata: eqx.AbstractVar[ActuatorMetadata]
 
+    # Whether it pulls across free space, as a cable does, and not along the inside of the body.
+    _joins_sites: ClassVar[bool] = False
+
     @property
     def num_channels(self) -> int:
         return self.transmission.num_channels
@@ -251,7 +267,11 @@ class Actuator(_Component):
             A = as_shaped("transmission_matrix", A, (len(q), count), "coordinates by channels")
         model = self.effort_model._for(self)
         effort = model.effort(control, *self._feedback(robot, q, qd, A))
-        return _as_result(model, "effort", effort, (count,))
+        return self._delivered(robot, q, _as_result(model, "effort", effort, (count,)))
+
+    def _delivered(self, robot: Host, q: Coordinates, effort: Channels) -> Channels:
+        """What the actuator's own body makes of the law's effort."""
+        return effort
 
     def _feedback(
         self, robot: Host, q: Coordinates, qd: Coordinates | None, A: MomentMatrix | None = None
@@ -305,7 +325,9 @@ class Actuator(_Component):
                 f"{type(self).__name__} overrides `efforts`, which cannot see the states of its "
                 "`effort_model`. Move that code into a law, and join the two in an EffortChain."
             )
-        return self.effort_model._for(self)._respond(control, *self._feedback(robot, q, qd), own)
+        law = self.effort_model._for(self)
+        effort, rate = law._respond(control, *self._feedback(robot, q, qd), own)
+        return self._delivered(robot, q, effort), rate
 
     def _applied(
         self, robot: Host, q: Coordinates, control: Channels, qd: Coordinates, state: States
@@ -324,6 +346,22 @@ class Actuator(_Component):
         """Whether the user's code, of whose slope nothing is known, makes a part of the force."""
         custom = self._overrides("moment_matrix") or self._overrides("efforts")
         return custom or self.transmission._is_stiff
+
+    @property
+    def _acts_from_outside(self) -> bool:
+        """Whether the world takes its reaction, so that it has to know where the robot is."""
+        return False
+
+    def _idle(self) -> Self:
+        """Without any force from outside."""
+        return self
+
+    def _on_part(self, name: str) -> Self:
+        """One that acts from outside, as the assembly sees it in which its robot has that name."""
+        raise NotImplementedError
+
+    def _outside_force(self, robot: Host, efforts: Callable[[Instant], Channels]) -> Force:
+        raise NotImplementedError
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Actuator, method)

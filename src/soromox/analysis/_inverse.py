@@ -1,28 +1,31 @@
-"""The input that holds a point of the robot at a target.
+"""The input that holds places of the robot at their targets.
 
 It minimises ‖miss‖² + ε‖effort‖² within the bounds, for an ε that falls in stages. The minima lead
 to the nearest point and, where several inputs reach that, to the one of least effort.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix as optx
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool
 
-from soromox._checks import as_shaped, check_finite
+from soromox._checks import as_switch, is_traced
 from soromox._params import copy_with
 from soromox.actuation import Actuator, Cable, ThreadlikeActuator
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
-from soromox.analysis._statics import place_on
+from soromox.analysis._statics import judged
+from soromox.analysis._targets import Targets, as_targets
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
-from soromox.native._trees import frozen
+from soromox.native._trees import choose, frozen, joined, row, take
 from soromox.systems import PlanarHSA, SoftRobot
 from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
 from soromox.systems._statics._settling import settle
@@ -30,50 +33,67 @@ from soromox.systems._statics._settling import settle
 __all__ = ["Reach", "inverse_statics"]
 
 _STEPS_PER_STAGE = 200
-_RESTARTS = 4
+_STARTS = 16  # in one batch, if the search from rest has failed
+# ε at the start of a search, in its own units. A large one draws the input back towards rest.
+_FIRST_STAGES = dict(rest=9.0, guess=0.3, path=0.003)
 
 
 class Reach(eqx.Module):
-    """An input, and where it holds the robot.
+    """An input, and where it holds the robot. Along a path, each field has a row for each target.
 
     Attributes:
-        error: The distance that is left to the target [m]; infinite if no equilibrium was found.
-        reached: Whether that is within about a millionth of the robot's length, in 64 bits.
+        error: The greatest distance that is left to a target [m]; infinite if no equilibrium was
+            found.
+        reached: Whether all misses are within about a millionth of the robot's length or of a
+            radian, in 64 bits.
+        angle: The greatest angle that is left to a direction or an orientation [rad].
+        stable: Whether the robot stays in that shape.
     """
 
     u: Channels
     q: Coordinates
     error: Scalar
     reached: Bool[Array, ""]
+    angle: Scalar | None = None
+    stable: Bool[Array, ""] | None = None
 
     def __repr__(self) -> str:
-        return fields_text(self, u="", q="", error="m", reached="")
+        return fields_text(self, u="", q="", error="m", angle="rad", reached="", stable="")
 
 
 def inverse_statics(
     robot: SoftRobot,
-    target: ArrayLike,
+    target: ArrayLike | None = None,
     *,
-    s: ArrayLike | Site | None = None,
+    s: ArrayLike | Site | Sequence[ArrayLike | Site] | None = None,
+    direction: ArrayLike | None = None,
+    orientation: ArrayLike | None = None,
+    along_path: bool = False,
     loads: Any = (),
     u0: ArrayLike | None = None,
 ) -> Reach:
-    """The input within the actuators' bounds that brings the point `s` nearest to `target`.
+    """The input within the actuators' bounds that brings the place `s` nearest to its targets.
 
-    `s` is the tip by default. Of several such inputs it gives that with the least sum of squared
-    efforts. The search is local: it starts from `u0`, or from rest and, while the target is
-    missed, from a few bent shapes. Derivatives come from the implicit function theorem.
+    Of several such inputs it gives that with the least sum of squared efforts. A miss by a radian
+    counts as much as one by the robot's length. Derivatives are those of an implicit function.
+
+    Args:
+        target: A position in the world.
+        s: The place, by default the tip. With several, each target has a row for each.
+        direction: Of the backbone's axis there, in the world.
+        orientation: Of the frame there, as a rotation matrix.
+        along_path: Whether the targets have a leading axis over a path. Each row then starts from
+            the answer to the one before, and so stays on one branch of equilibria.
+        u0: Where a local search starts. Without it, the search starts from rest. If that misses or
+            ends in an unstable shape, it is repeated from many bent shapes at once.
     """
-    balance = Balance.of(robot, None, loads)
+    balance, along_path = Balance.of(robot, None, loads), as_switch("along_path", along_path)
     if not robot.num_actuators:
         raise ValueError("`robot` must have an actuator to reach with; it has none.")
-    target = as_shaped("target", target, (2 if robot.is_planar else 3,), "a position in the world")
-    check_finite("target", target)
-    goal = _Goal(balance, target, place_on(robot, robot.length if s is None else s))
-    if u0 is None and any(_is_wound(actuator) for _, actuator, _ in robot._every_actuator()):
-        u0 = _taut_start(frozen(goal))
-    start = _rest(robot) if u0 is None else as_vector(robot, "u0", u0, "u")
-    return _reach(goal, start, np.bool_(u0 is not None))
+    places, targets = as_targets(robot, s, target, direction, orientation, along_path)
+    goal = _Goal(balance, take(targets, 0) if along_path else targets, places)
+    first = _first_search(frozen(goal), None if u0 is None else as_vector(robot, "u0", u0, "u"))
+    return _along_path(goal, targets, first) if along_path else _reach(goal, first)
 
 
 def _rest(robot: SoftRobot) -> Channels:
@@ -85,20 +105,15 @@ def _rest(robot: SoftRobot) -> Channels:
 
 class _Goal(NamedTuple):
     balance: Balance
-    target: Float[Array, " world"]
-    s: Scalar | Site
+    targets: Targets
+    places: Any
 
     def outcome(self, u: Channels, q0: Coordinates, ramped: Any = False) -> tuple:
-        """(The miss in lengths of the robot, the efforts, q), and whether q was found."""
+        """(The `Misses`, the efforts, q), and whether q was found."""
         robot = self.balance.robot
         q, found = settle(self.balance._replace(u=u), q0, ramped)
-        pose = robot.forward_kinematics(q, self.s)
-        miss = ((pose[1:] if robot.is_planar else pose[:3, 3]) - self.target) / robot._size
-        return (
-            miss,
-            robot.actuator_efforts(q, u) if robot.actuator_input_metadata else u,
-            q,
-        ), found
+        efforts = robot.actuator_efforts(q, u) if robot.actuator_input_metadata else u
+        return (self.targets.misses(robot, q, self.places), efforts, q), found
 
     def bounds(self) -> tuple[Channels, Channels]:
         robot = self.balance.robot
@@ -119,22 +134,95 @@ class _Point(NamedTuple):
     distance: Scalar
     effort: Scalar  # its square
     unit: Scalar  # ε over the stage's number: the square of the point's motion per effort, at first
-    sway: Channels  # how far a unit of each input moves the body
+    sway: Channels  # how far a unit of each input moves the body; zero until it is known
+
+    @staticmethod
+    def at(q: Coordinates, ramped: Any, unit: Scalar, u: Channels) -> "_Point":
+        zero = jnp.zeros(())
+        return _Point(jnp.asarray(q), jnp.asarray(ramped), zero + np.inf, zero, unit, 0 * u)
+
+
+class _Found(NamedTuple):
+    """The end of one search."""
+
+    u: Channels
+    point: _Point
+    stage: Scalar
+    stable: Bool[Array, ""]
+
+    @property
+    def is_good(self) -> Bool[Array, ""]:
+        return self.stable & (self.point.distance <= _tolerance())
 
 
 def _tolerance() -> float:
     return precision(3 / 8)
 
 
+def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
+    robot = goal.balance.robot
+    if u0 is None and any(_is_wound(actuator) for _, actuator, _ in robot._every_actuator()):
+        u0 = _taut_start(goal)
+    start = _rest(robot) if u0 is None else frozen(u0)
+    stage = np.array(_FIRST_STAGES["rest" if u0 is None else "guess"])
+    found = _from_unloaded(goal, start, stage)
+    # Outside a traced function, a search that has succeeded need not compile the batch.
+    if u0 is not None or (not is_traced(found) and found.is_good):
+        return found
+    return _from_many_starts(goal, start, found)
+
+
 @filtered_jit
-def _reach(goal: _Goal, u0: Channels, given: Any) -> Reach:
-    u, point, stage = _search(frozen(goal), frozen(u0), given)
+def _from_unloaded(goal: _Goal, u: Channels, stage: Scalar) -> _Found:
+    return _search(goal, u, _Point.at(goal.balance.robot._start(), True, jnp.zeros(()), u), stage)
+
+
+@filtered_jit
+def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
+    """The best of all: a stable shape before an unstable one, then the nearer, then the gentler."""
+
+    def search(turns: Channels) -> _Found:
+        sway = first.point.sway
+        u = rest + jnp.where(sway > _tolerance() * sway.max(), turns / sway, 0)
+        point = _Point.at(goal.balance.robot._start(), True, first.point.unit, u)
+        return _search(goal, jnp.clip(u, *goal.bounds()), point, jnp.array(_FIRST_STAGES["guess"]))
+
+    def best_of_batch() -> _Found:
+        drawn = np.random.default_rng(0).uniform(-1, 1, (_STARTS // 2, len(rest)))
+        drawn *= np.resize([1, 1, 2, 3], len(drawn))[:, None]  # [rad], about
+        batch = jax.vmap(search)(np.vstack([drawn, -drawn]))
+        every = joined([jax.tree.map(lambda x: x[None], first), batch])
+        distance = jnp.maximum(jnp.nan_to_num(every.point.distance, nan=np.inf), _tolerance())
+        distance = jnp.where(every.stable | ~every.stable.any(), distance, np.inf)
+        is_nearest = distance <= distance.min() * (1 + 1e-3)
+        return row(every, jnp.argmin(jnp.where(is_nearest, every.point.effort, np.inf)))
+
+    # A batch of targets skips this too, unless one of its members needs it.
+    better = jax.lax.cond(eqxi.unvmap_all(first.is_good), lambda: first, best_of_batch)
+    return choose(first.is_good, first, better)
+
+
+@filtered_jit
+def _along_path(goal: _Goal, path: Targets, first: _Found) -> Reach:
+    def to_row(before: _Found, targets: Targets) -> tuple[_Found, Reach]:
+        own = goal._replace(targets=targets)
+        point = _Point.at(before.point.q, False, before.point.unit, before.u)
+        found = _search(frozen(own), before.u, point, jnp.array(_FIRST_STAGES["path"]))
+        return found, _reach(own, found)
+
+    return jax.lax.scan(to_row, first, path)[1]
+
+
+@filtered_jit
+def _reach(goal: _Goal, found: _Found) -> Reach:
+    """With the derivatives of the input that was found."""
+    u, point, stage, stable = found
     free = jnp.all(jnp.stack(frozen(goal).bounds()) != u, axis=0)
 
     def stationary(v: Channels) -> Channels:
         def cost(v: Channels) -> Scalar:
-            (miss, effort, _), _ = goal.outcome(v, point.q)
-            return (miss @ miss + stage * point.unit * effort @ effort) / 2
+            (misses, effort, _), _ = goal.outcome(v, point.q)
+            return (jnp.sum(misses.flat() ** 2) + stage * point.unit * effort @ effort) / 2
 
         return jax.jacfwd(cost)(v)
 
@@ -142,11 +230,11 @@ def _reach(goal: _Goal, u0: Channels, given: Any) -> Reach:
     held = jnp.where(free, u, jnp.where(u == lower, lower, upper))
     u = _implicitly(lambda v: stationary(jnp.where(free, v, held)), u, free)
     u = jnp.where(free, u, held)
-    (miss, _, q), found = goal.outcome(u, point.q)
-    square = miss @ miss
-    distance = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
-    distance = jnp.where(found & jnp.isfinite(square + point.distance), distance, np.inf)
-    return Reach(u, q, distance * goal.balance.robot._size, distance <= _tolerance())
+    (misses, _, q), exists = goal.outcome(u, point.q)
+    exists &= jnp.isfinite(misses.flat().sum() + point.distance)
+    distance, angle = (jnp.where(exists, x, np.inf) for x in misses.worst())
+    reached = jnp.maximum(distance, angle) <= _tolerance()
+    return Reach(u, q, distance * goal.balance.robot._size, reached, angle, stable)
 
 
 def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -> Channels:
@@ -155,17 +243,17 @@ def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -
     return jax.lax.custom_root(residual, root, lambda _, root: root, respond)
 
 
-def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, Scalar]:
-    """The best input of all starts, and the last stage's number."""
+def _search(goal: _Goal, u: Channels, start: _Point, stage: Scalar) -> _Found:
     robot, (lower, upper) = goal.balance.robot, goal.bounds()
-    units, zero = scales(robot), jnp.zeros(())
+    units = scales(robot)
     to_x = jnp.linalg.inv(units.basis)
     motion = to_x.T @ units.motion @ to_x
     solver = BoundedDescent(precision(3 / 4), precision(7 / 4))
 
     def evaluate(u: Channels, last: _Point, stage: Scalar) -> tuple[Scalar, Quadratic]:
         def outcome(u: Channels) -> tuple:
-            values, found = goal.outcome(u, last.q, last.ramped)
+            (misses, *others), found = goal.outcome(u, last.q, last.ramped)
+            values = misses.flat(), *others
             return values, (values, found)
 
         (J, E, Q), ((miss, effort, q), found) = jax.jacfwd(outcome, has_aux=True)(u)
@@ -181,7 +269,7 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
     def descend(state: tuple) -> tuple:
         u, point, stage = state
         # The first stage learns the sway, and holds u still. No later step turns by over a radian.
-        reach = jnp.where(point.ramped, 0.0, 1 / point.sway)
+        reach = jnp.where(point.sway.any(), 1 / point.sway, 0.0)
         options = dict(lower=lower, upper=upper, reach=reach)
         fn = lambda u, last: evaluate(u, last, stage / 30)
         found = optx.minimise(
@@ -194,26 +282,9 @@ def _search(goal: _Goal, u0: Channels, given: Array) -> tuple[Channels, _Point, 
         penalty = stage * jnp.clip(point.unit * point.effort, 1.0, 1 / precision(1))
         return (point.distance > precision(9 / 16)) & (penalty > precision(7 / 8))
 
-    def attempt(state: tuple) -> tuple:
-        count, best = state
-        drawn = np.random.default_rng(0).uniform(-1, 1, (_RESTARTS // 2, len(u0)))
-        turns = jnp.asarray(np.vstack([0 * drawn[0], drawn, -drawn]))[count]
-        sway = best[1].sway
-        u = jnp.clip(
-            u0 + jnp.where(sway > _tolerance() * sway.max(), turns / sway, 0), lower, upper
-        )
-        # A large ε would lead every start back to rest.
-        stage = jnp.where(given | (count > 0), 0.3, 9.0) + zero
-        new = jax.lax.while_loop(unfinished, descend, (u, rest._replace(unit=best[1].unit), stage))
-        nearer = (count == 0) | (new[1].distance < best[1].distance * (1 - 1e-3))
-        return count + 1, jax.tree.map(lambda a, b: jnp.where(nearer, a, b), new, best)
-
-    def missed(state: tuple) -> Array:
-        count, (_, point, _) = state
-        return (count == 0) | (~given & (count <= _RESTARTS) & (point.distance > _tolerance()))
-
-    rest = _Point(jnp.asarray(robot._start()), jnp.array(True), zero + np.inf, zero, zero, 0 * u0)
-    return jax.lax.while_loop(missed, attempt, (0, (u0, rest, zero)))[1]
+    u, point, stage = jax.lax.while_loop(unfinished, descend, (u, start, stage))
+    exists = jnp.isfinite(point.distance)
+    return _Found(u, point, stage, judged(goal.balance._replace(u=u), point.q, exists).stable)
 
 
 def _is_wound(actuator: Any) -> bool:
@@ -222,7 +293,6 @@ def _is_wound(actuator: Any) -> bool:
     )
 
 
-@filtered_jit
 def _taut_start(goal: _Goal) -> Channels:
     """A slack tendon shows no way to the target, so seek the tensions, and wind in to match."""
 
@@ -232,15 +302,25 @@ def _taut_start(goal: _Goal) -> Channels:
         params = copy_with(actuator.params, stiffness=None)
         if isinstance(actuator, ThreadlikeActuator):
             zero = jnp.zeros(actuator.num_channels)
-            params = copy_with(params, lower_bounds=zero, upper_bounds=zero + np.inf)
+            params = copy_with(
+                params, lower_bounds=zero, upper_bounds=zero + np.inf, pretension=None
+            )
         return copy_with(actuator, params=params, _law=None)
 
     robot = goal.balance.robot
     twin = jax.tree.map(pulled, robot, is_leaf=lambda node: isinstance(node, Actuator))
     twin_goal = goal._replace(balance=goal.balance._replace(robot=twin))
-    u, point, _ = _search(twin_goal, jnp.zeros(robot.num_actuators), jnp.array(False))
-    shortening = robot.actuator_coordinates(point.q) - robot.actuator_coordinates(0 * point.q)
+    return _wound_in(robot, _first_search(twin_goal, None))
+
+
+@filtered_jit
+def _wound_in(robot: SoftRobot, pulled: _Found) -> Channels:
+    """The input under which the wound tendons have the tensions that were found."""
+    u, q = pulled.u, pulled.point.q
+    shortening = robot.actuator_coordinates(q) - robot.actuator_coordinates(0 * q)
     for _, actuator, own in robot._every_actuator():
         if _is_wound(actuator):
-            u = u.at[own].set(shortening[own] + u[own] / actuator.params.stiffness)
+            pretension = getattr(actuator.params, "pretension", None)
+            tension = u[own] if pretension is None else u[own] - pretension
+            u = u.at[own].set(shortening[own] + tension / actuator.params.stiffness)
     return u

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.environment._loads import _as_pytree, as_loads
+from soromox.analysis._sequences import follow
+from soromox.environment._loads import as_loads
 from soromox.geometry import poses
 from soromox.mechanics._site import Site, as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -111,11 +112,18 @@ def predict(data: Measurements, robot: SoftRobot, markers: Markers) -> Samples:
 
 @final
 class MeasuredPoses(Measurements):
-    """The `positions` of markers on a robot at rest, under each row of `u` and the `loads`."""
+    """The `positions` of markers on a robot at rest, under each row of `u` and the `loads`.
+
+    If they are a `sequence`, each pose follows from the one before, as in `quasi_static`.
+    """
 
     u: Float[Array, "sample channels"]
+    sequence: bool = eqx.field(static=True)
 
-    def __init__(self, u: ArrayLike, positions: ArrayLike, *, loads: Any = ()) -> None:
+    def __init__(
+        self, u: ArrayLike, positions: ArrayLike, *, loads: Any = (), sequence: bool = False
+    ) -> None:
+        self.sequence = _checks.as_switch("sequence", sequence)
         self.positions, self.loads = _as_positions(positions), _as_loads(loads)
         self.u = _as_finite("u", u, (len(self.positions), "channels"), "one row per pose")
 
@@ -124,6 +132,9 @@ class MeasuredPoses(Measurements):
         _checks.check_shape("u", self.u, shape, "poses by actuator channels")
 
     def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
+        if self.sequence:
+            q, found, _ = follow(Balance.of(robot, None, self.loads), self.u)
+            return jnp.where(found[:, None], q, np.nan)
         return jax.vmap(lambda u: _at_rest(Balance.of(robot, u, self.loads)))(self.u)
 
 
@@ -170,7 +181,7 @@ class MeasuredMotion(Measurements):
         if y0 is not None and (u0 is not None or self.loads0):
             raise ValueError("Give the first state as `y0`, or by `u0` and `loads0`; got both.")
         optional = lambda name, value: None if value is None else _as_finite(name, value)
-        self.u = _as_pytree(u) if callable(u) else optional("u", u)
+        self.u = _checks.as_pytree(u) if callable(u) else optional("u", u)
         self.y0, self.u0 = optional("y0", y0), optional("u0", u0)
         jumps = (
             None if jump_ts is None else tuple(np.ravel(_as_finite("jump_ts", jump_ts)).tolist())
@@ -242,4 +253,6 @@ def _as_positions(value: Any) -> Samples:
 def _as_loads(loads: Any) -> tuple:
     """As a pytree of arrays. They are checked once the robot is known."""
     loads = tuple(loads) if isinstance(loads, tuple | list) else (loads,)
-    return tuple(_as_pytree(load) if callable(load) else load for load in loads if load is not None)
+    return tuple(
+        _checks.as_pytree(load) if callable(load) else load for load in loads if load is not None
+    )

@@ -96,7 +96,7 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
 
 @filtered_jit
 def _matrices(balance: Balance, q: Coordinates) -> tuple[Matrix, ...]:
-    units, mass = scales(balance.robot), balance.robot.inertia_matrix(q)
+    units, mass = scales(balance.robot), balance.mass(q)
     local = tangent(balance, units, q)
     B, M = units.confined(mass, local.blocked)
     return units.basis, M, B.T @ dissipation(balance, q).damping @ B, local.stiffness

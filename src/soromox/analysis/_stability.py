@@ -68,7 +68,7 @@ def is_stable(
     parts = dissipation(balance, q)
     decided, stable = _by_energy(units, local.stiffness, parts.damping)
     decided = ~converged | (decided & (balance.num_states == 0))
-    spectrum = lambda: _by_spectrum(units, balance.robot.inertia_matrix(q), local, parts)
+    spectrum = lambda: _by_spectrum(units, balance.mass(q), local, parts)
     # A batch skips the eigenvalues too, unless one of its members needs them.
     otherwise = jax.lax.cond(eqxi.unvmap_all(decided), lambda: stable, spectrum)
     return converged & jnp.where(decided, stable, otherwise)

@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from soromox._checks import as_switch, require
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._stability import is_stable
-from soromox.environment._loads import as_place
-from soromox.mechanics._site import Site
+from soromox.mechanics._site import Site, as_place
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
+from soromox.systems._overstretch import warn_if_overstretched
 from soromox.systems._statics._balance import Balance, as_vector, imbalance, scales, tangent
 from soromox.systems._statics._settling import settle
 
@@ -66,6 +66,7 @@ def static_equilibrium(
     balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
     q0 = robot._start() if q0 is None else as_vector(robot, "q0", q0, "q")
     result = _equilibrium(balance, q0, ramped)
+    warn_if_overstretched(robot, result.q, 2)
     return require(result, result.converged, _FAILURE) if throw else result
 
 
@@ -93,7 +94,10 @@ def place_on(robot: SoftRobot, s: Any) -> Scalar | Site:
 
 @filtered_jit
 def _equilibrium(balance: Balance, q0: Coordinates, ramped: Any) -> Equilibrium:
-    q, converged = settle(balance, q0, ramped)
+    return judged(balance, *settle(balance, q0, ramped))
+
+
+def judged(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
     balance, at = frozen((balance, q))
     units = scales(balance.robot)
     stable = is_stable(balance, units, at, tangent(balance, units, at), converged)

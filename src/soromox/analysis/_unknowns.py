@@ -28,7 +28,8 @@ __all__ = ["Parameter"]
 _POSITIVE = re.compile(
     r"(?<!center_of_mass_)(length|radius|density|modulus|mass|(?<!bending_shear_)stiffness|damping"
     r"|damping_coefficient|damping_matrix|time_constant|thickness|area|inertia|armature|num_turns"
-    r"|distance|dimension|_initial|_final)$|center_of_mass_inertia$"
+    r"|distance|dimension|shear_factor|strengths|times|wall_compliance|pretension"
+    r"|_initial|_final)$|center_of_mass_inertia$"
 )
 _SYMMETRIC = re.compile(r"(joint_stiffness|joint_damping|damping_matrix|inertia)$")
 _ACROSS = ("intercept", "slope")  # their x entries are always zero

@@ -8,6 +8,9 @@ from soromox.environment._loads import Load, PointLoad
 if TYPE_CHECKING:
     from soromox.environment._contact import Contact
     from soromox.environment._contact_forces import ContactForces
+    from soromox.environment._distributed import DistributedLoad
+    from soromox.environment._fluid import Fluid
+    from soromox.environment._magnetic import Magnetic, dipole_field
     from soromox.environment._mesh import Mesh
     from soromox.environment._obstacles import (
         Box,
@@ -24,7 +27,10 @@ __all__ = [
     "Capsule",
     "Contact",
     "ContactForces",
+    "DistributedLoad",
+    "Fluid",
     "Load",
+    "Magnetic",
     "Mesh",
     "Obstacle",
     "Plane",
@@ -32,6 +38,16 @@ __all__ = [
     "SignedDistance",
     "Sphere",
     "Tube",
+    "dipole_field",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "_obstacles", "_mesh", "_contact_forces", "_contact")
+__getattr__, __dir__ = on_first_use(
+    globals(),
+    "_obstacles",
+    "_mesh",
+    "_contact_forces",
+    "_contact",
+    "_distributed",
+    "_magnetic",
+    "_fluid",
+)

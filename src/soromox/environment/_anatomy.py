@@ -41,6 +41,11 @@ class Anatomy(NamedTuple):
     are_neighbours: Bool[np.ndarray, "part part"]
     junctions: Sequence[Junction]
 
+    def chosen(self, names: Sequence[str] | None) -> Bool[np.ndarray, " part"]:
+        """Those parts, or all."""
+        none = np.full(len(self.names), names is None)
+        return np.any([none, *map(self.parts_named, names or ())], axis=0)
+
     def parts_named(self, name: str) -> Bool[np.ndarray, " part"]:
         """That part, and if it is an assembly, all its own parts."""
         return np.array([x == name or x.startswith(f"{name}/") for x in self.names])

@@ -26,11 +26,13 @@ def norm(x: Array) -> Scalar:
 
 
 class FlatSection(NamedTuple):
-    """A rectangle or an ellipse, at each sample of a cell."""
+    """A rectangle or an ellipse, at each sample of a cell. A circle is an ellipse here."""
 
     axes: Float[Array, "3 2 3"]  # in the world: along its width, and along its thickness
     half_sizes: Float[Array, "3 2"]  # along those
     is_rectangle: Bool[Array, ""]
+    # If ends are flat: for a cap, the unit vector towards the end's face; zero for other cells.
+    outward: Vector | None = None
 
 
 class Cell(NamedTuple):
@@ -48,7 +50,10 @@ class Cell(NamedTuple):
     def ball(self) -> tuple[Vector, Scalar]:
         """The centre and the radius of a ball that holds it."""
         start, middle, end = self.position
-        return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + self.radius.max()
+        radius = self.radius.max()
+        if self.section is not None and self.section.outward is not None:
+            radius *= jnp.sqrt(1 + self.section.outward @ self.section.outward)  # to the rim
+        return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + radius
 
 
 class Outline(NamedTuple):

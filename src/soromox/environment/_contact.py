@@ -2,22 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import Any, Literal, final
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox.environment._contact_force import ContactForce
 from soromox.environment._contact_forces import ContactForces
-from soromox.environment._loads import Load
+from soromox.environment._loads import PlacedLoad
 from soromox.environment._mesh import Mesh
 from soromox.environment._obstacles import Obstacle, SignedDistance
 from soromox.environment._patches import Law
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._model import Model
+from soromox.environment._scene import Options
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
@@ -33,7 +32,7 @@ _SUSPICIOUS_RATIO = 300  # of the sizes of a mesh and a robot; millimetres make 
 
 
 @final
-class Contact(Load):
+class Contact(PlacedLoad):
     """The push and the friction of obstacles on the robot, and of the robot on itself.
 
     Where the body is δ deep in something, it feels `stiffness` · δ · max(1 + `damping` · δ̇, 0) per
@@ -48,6 +47,8 @@ class Contact(Load):
         damping: [s/m], by default 300, at which nothing bounces.
         creep_speed: [m/s]. At 0, things stick.
         resolution: The cells into which each segment is cut; by default from 4 to 16.
+        ends: Of the rods. A `"round"` one has a cap that reaches a radius past the last section.
+            A `"flat"` one stops there.
     """
 
     obstacles: tuple[Obstacle, ...]
@@ -58,6 +59,7 @@ class Contact(Load):
     self_contact: bool = eqx.field(static=True)
     ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
     resolution: int | None = eqx.field(static=True)
+    ends: str = eqx.field(static=True)
     _sticks: bool = eqx.field(static=True, repr=False)
 
     def __init__(
@@ -71,7 +73,11 @@ class Contact(Load):
         damping: ArrayLike | None = None,
         creep_speed: ArrayLike = 1e-3,
         resolution: int | None = None,
+        ends: Literal["round", "flat"] = "round",
     ) -> None:
+        if not isinstance(ends, str) or ends not in ("round", "flat"):
+            raise ValueError(f"`ends` must be 'round' or 'flat'; got {ends!r}.")
+        self.ends = ends
         given = obstacles if isinstance(obstacles, Sequence) else (obstacles,)
         self.obstacles = tuple(o if isinstance(o, Obstacle) else SignedDistance(o) for o in given)
         self.friction = _scalar("friction", friction, _checks.check_nonnegative)
@@ -88,9 +94,6 @@ class Contact(Load):
             _checks.check_entries("resolution", resolution, within, f"from 1 to {_MAX_RESOLUTION}")
         self.self_contact, self.resolution = self_contact, resolution
 
-    def __call__(self, robot: Any, t: ArrayLike, q: ArrayLike, qd: Any = None) -> Coordinates:
-        return self._force(robot, *self._state(robot, t, q, qd))
-
     def forces(
         self, robot: Any, q: ArrayLike, qd: ArrayLike | None = None, t: ArrayLike = 0.0
     ) -> ContactForces:
@@ -101,11 +104,9 @@ class Contact(Load):
         return self._forces(robot, *self._state(robot, t, q, qd))
 
     def _check_for(self, robot: Any) -> None:
-        if not getattr(robot, "_has_chain", False):
-            raise TypeError(
-                f"Contact needs a `robot` with a body, such as a PCS; got {type(robot).__name__}."
-            )
-        robot._check_contact(sorted({name for pair in self.ignore for name in pair}))
+        super()._check_for(robot)
+        robot._check_parts("ignore", sorted({name for pair in self.ignore for name in pair}))
+        robot._check_contact()
         meshes = [x for x in (*self.obstacles, *robot._shapes()) if isinstance(x, Mesh)]
         if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
             largest, size = max(float(mesh._size) for mesh in meshes), float(robot._size)
@@ -117,25 +118,11 @@ class Contact(Load):
                     stacklevel=2,
                 )
 
-    def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
-        self._check_for(robot)
-        shape, meaning = (robot.num_dofs,), "one entry per coordinate"
-        return (
-            _checks.as_shaped("t", t, ()),
-            _checks.as_shaped("q", q, shape, meaning),
-            _checks.as_shaped("qd", np.zeros(shape) if qd is None else qd, shape, meaning),
-        )
-
     def _as_force(self, robot: Any) -> ContactForce:
         creep_speed = jnp.where(self.creep_speed > 0, self.creep_speed, _STICKING_SPEED)
         law = Law(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
-        options = self.self_contact, self.ignore, self.resolution, self._sticks
-        return ContactForce(robot, self.obstacles, law, *options)
-
-    @fuse
-    def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
-        model, nothing = Model(robot._chain(), (self._as_force(robot),)), jnp.zeros(0)
-        return model.applied(State(q, qd, jnp.zeros_like(q)), Instant(t, nothing, nothing))[0]
+        options = Options(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
+        return ContactForce(robot, self.obstacles, law, options, self._sticks)
 
     @fuse
     def _forces(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:

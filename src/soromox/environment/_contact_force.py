@@ -16,11 +16,12 @@ from soromox.environment._cells import Cell
 from soromox.environment._contact_slopes import Slopes
 from soromox.environment._obstacles import Obstacle
 from soromox.environment._patches import Counterpart, Grip, Law, Touch, touches
-from soromox.environment._scene import NONE, Placed, Scene, kinds_of, stack_of
+from soromox.environment._scene import NONE, Options, Placed, Scene, kinds_of, stack_of
 from soromox.environment._self_contact import Backbones, has_vague_touch, is_folded, self_touches
 from soromox.environment._surface import Surface
+from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, total
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics._spatial import Pose, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over, sum_by
@@ -43,9 +44,7 @@ class ContactForce(Force):
     robot: Any
     obstacles: tuple[Obstacle, ...]
     law: Law  # its stiffness may be None, for the default
-    self_contact: bool = eqx.field(static=True)
-    ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
-    resolution: int | None = eqx.field(static=True)
+    options: Options = eqx.field(static=True)
     sticks: bool = eqx.field(static=True)
 
     reads_elements: ClassVar[bool] = True
@@ -79,6 +78,20 @@ class ContactForce(Force):
             found.append((opposite(own), jnp.asarray(scene.part_of_cell)[own.place.cell]))
         return found
 
+    def beyond(self, cut: Cut, now: Instant) -> Wrench:
+        scene, total = self._scene(cut.sweep), jnp.zeros(6)
+        placed = scene.place(cut.sweep, now.t)
+        meeting = _meet(scene, placed, self._full_law(scene), True)
+        if scene.shapes:
+            total += cut.of_places(scene.anatomy.frames, meeting.on_bodies)
+        if scene.surface:
+            segments, X = scene.surface.places()
+            points = scene.rod_cells(placed).position.reshape(-1, 3)
+            about_origin = lambda x: Pose.shift(x[0]).wrench_to_parent(x[1])
+            wrenches = map_over(about_origin, (points, meeting.on_cells.reshape(-1, 6)))
+            total += cut.of_points(jnp.repeat(segments, 3), X.ravel(), wrenches)
+        return total
+
     def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
         """After moving by its room, a cell is at most half its radius deep."""
         scene = self._scene(sweep)
@@ -104,8 +117,7 @@ class ContactForce(Force):
         return Clearance(*jnp.concatenate(found).min(axis=0))
 
     def _scene(self, sweep: Sweep) -> Scene:
-        options = self.self_contact, self.ignore, self.resolution
-        return Scene(self.robot, sweep.chain, self.obstacles, *options)
+        return Scene(self.robot, sweep.chain, self.obstacles, self.options)
 
     def _full_law(self, scene: Scene) -> Law:
         if self.law.stiffness is None:

@@ -5,22 +5,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox.mechanics._backbone import Located
+from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce
+from soromox.mechanics._model import Model
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import PLANAR, Coordinates, Pose, Scalar
+from soromox.mechanics._site import Site, as_place
+from soromox.mechanics._spatial import PLANAR, Coordinates, Pose, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import fuse
 from soromox.native._trees import take
 
-__all__ = ["FunctionForce", "Load", "PointLoad", "as_force", "as_loads"]
+__all__ = ["FunctionForce", "Load", "PlacedLoad", "PointLoad", "as_force", "as_frame", "as_loads"]
 
 Signal = ArrayLike | Sequence[float] | Callable[[Scalar], Any]
 
@@ -42,6 +44,37 @@ class Load(eqx.Module):
         return FunctionForce(robot, self)
 
 
+class PlacedLoad(Load):
+    """A load that acts at places on the body, through the force that `_as_force` gives."""
+
+    def __call__(self, robot: Any, t: ArrayLike, q: ArrayLike, qd: Any = None) -> Coordinates:
+        return self._force(robot, *self._state(robot, t, q, qd))
+
+    @abc.abstractmethod
+    def _as_force(self, robot: Any) -> Force: ...
+
+    def _check_for(self, robot: Any) -> None:
+        if not getattr(robot, "_has_chain", False):
+            raise TypeError(
+                f"{type(self).__name__} needs a `robot` with a body, such as a PCS; "
+                f"got {type(robot).__name__}."
+            )
+
+    def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
+        self._check_for(robot)
+        shape, meaning = (robot.num_dofs,), "one entry per coordinate"
+        return (
+            _checks.as_shaped("t", t, ()),
+            _checks.as_shaped("q", q, shape, meaning),
+            _checks.as_shaped("qd", np.zeros(shape) if qd is None else qd, shape, meaning),
+        )
+
+    @fuse
+    def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
+        model, nothing = Model(robot._chain(), (self._as_force(robot),)), jnp.zeros(0)
+        return model.applied(State(q, qd, jnp.zeros_like(q)), Instant(t, nothing, nothing))[0]
+
+
 @final
 class FunctionForce(StateForce):
     """A load of the user's own."""
@@ -53,6 +86,12 @@ class FunctionForce(StateForce):
         force, meaning = self.load(self.robot, now.t, state.q, state.qd), "one entry per coordinate"
         shape = (self.robot.num_dofs,)
         return Loading(_checks.as_shaped("load(robot, t, q, qd)", force, shape, meaning))
+
+    def beyond(self, cut: Cut, now: Instant) -> Wrench:
+        raise TypeError(
+            "`section_wrench` has to know where each load acts, and a function of "
+            "`(robot, t, q, qd)` does not say. Use a PointLoad or a DistributedLoad."
+        )
 
 
 @final
@@ -75,10 +114,9 @@ class PointLoad(Load):
         moment: Signal | None = None,
         frame: Literal["world", "body"] = "world",
     ) -> None:
-        if not isinstance(frame, str) or frame not in ("world", "body"):
-            raise ValueError(f"`frame` must be 'world' or 'body'; got {frame!r}.")
-        self.s, self.frame = as_place(s), frame
-        self.force, self.moment = _as_signal("force", force), _as_signal("moment", moment)
+        self.s, self.frame = as_place(s), as_frame(frame)
+        self.force = None if force is None else _checks.as_signal("force", force)
+        self.moment = None if moment is None else _checks.as_signal("moment", moment)
 
     def __call__(self, robot: Any, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
         jacobian = robot.jacobian_bodyframe if self.frame == "body" else robot.jacobian
@@ -113,19 +151,19 @@ class _PointForce(Force):
     reads_elements: ClassVar[bool] = True
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        located, is_planar = Located.of(sweep, self.place), sweep.chain.is_planar
-        wrench, pose = self.load._wrench(is_planar, now.t), take(located.poses(), 0)
+        located = Located.of(sweep, self.place)
+        return located.loading(self._in_world(located, now.t)[None])
+
+    def beyond(self, cut: Cut, now: Instant) -> Wrench:
+        wrench = self._in_world(Located.of(cut.sweep, self.place), now.t)
+        return cut.of_places(self.place, wrench[None])
+
+    def _in_world(self, located: Located, t: Scalar) -> Wrench:
+        is_planar = located.sweep.chain.is_planar
+        wrench, pose = self.load._wrench(is_planar, t), take(located.poses(), 0)
         wrench = jnp.zeros(6).at[PLANAR].set(wrench) if is_planar else wrench
         axes = Pose.shift(pose.position) if self.load.frame == "world" else pose
-        return located.loading(axes.wrench_to_parent(wrench)[None])
-
-
-def as_place(s: Any) -> Scalar | Site:
-    """A site, or one arc length."""
-    if not isinstance(s, Site):
-        s = _checks.as_shaped("s", s, (), "one arc length")
-        _checks.check_nonnegative("s", s)
-    return s
+        return axes.wrench_to_parent(wrench)
 
 
 def check_on_backbone(name: str, s: ArrayLike, segment_length: ArrayLike) -> None:
@@ -148,7 +186,7 @@ def as_loads(loads: Any, robot: Any) -> tuple:
             )
         if isinstance(load, Load):
             load._check_for(robot)
-    return tuple(map(_as_pytree, loads))
+    return tuple(map(_checks.as_pytree, loads))
 
 
 def as_force(load: Callable, robot: Any) -> Force:
@@ -156,15 +194,7 @@ def as_force(load: Callable, robot: Any) -> Force:
     return load._as_force(robot) if isinstance(load, Load) else FunctionForce(robot, load)
 
 
-def _as_signal(name: str, value: Signal | None) -> Any:
-    if value is None or callable(value):
-        return None if value is None else _as_pytree(value)
-    array = _checks.as_float(name, value)
-    _checks.check_finite(name, array)
-    return array
-
-
-def _as_pytree(function: Callable) -> Callable:
-    """A plain function becomes structure, so that it can pass through `jax.jit`."""
-    is_leaf = jax.tree_util.all_leaves([function])
-    return jax.tree_util.Partial(function) if is_leaf else function
+def as_frame(frame: Any) -> str:
+    if not isinstance(frame, str) or frame not in ("world", "body"):
+        raise ValueError(f"`frame` must be 'world' or 'body'; got {frame!r}.")
+    return frame

@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._cells import BALL, Outline, norm
-from soromox.environment._loads import Signal, _as_pytree
+from soromox.environment._loads import Signal
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 
 __all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
@@ -91,7 +91,9 @@ class Obstacle(eqx.Module):
     def _read(self, *values: Any) -> None:
         for name, value in zip(self._fields(), values, strict=True):
             setattr(
-                self, name, _as_pytree(value) if callable(value) else _READERS[name](name, value)
+                self,
+                name,
+                _checks.as_pytree(value) if callable(value) else _READERS[name](name, value),
             )
 
 
@@ -261,7 +263,7 @@ class SignedDistance(Obstacle):
                 "An obstacle must be an instance such as `Sphere(center, radius)`, or a `function` "
                 f"of `(point)` or `(point, t)`; got {function!r}."
             )
-        self.function = _as_pytree(function)
+        self.function = _checks.as_pytree(function)
         self._time = _checks.as_float("t", 0.0) if _takes_time(function) else None
 
     def at(self, t: ArrayLike) -> Self:

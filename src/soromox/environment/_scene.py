@@ -21,7 +21,6 @@ from soromox.environment._neighbours import hidden_cells
 from soromox.environment._obstacles import Obstacle, SignedDistance
 from soromox.environment._patches import Carried, Counterpart, Solid
 from soromox.environment._self_contact import OwnPairs, Parts
-from soromox.environment._strands import STRANDS
 from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
 from soromox.mechanics._backbone import Located
@@ -32,7 +31,7 @@ from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined, row, take
 
-__all__ = ["NONE", "Pairs", "Placed", "Scene", "kinds_of", "stack_of"]
+__all__ = ["NONE", "Options", "Pairs", "Placed", "Scene", "kinds_of", "stack_of"]
 
 NONE = -1  # in the place of a body or a part: the world
 _DESIGN_DEPTH = 0.02  # of the radius, under the forces of `Scene.stiffness`
@@ -62,6 +61,15 @@ class Pairs(NamedTuple):
         return self.body[0] == NONE
 
 
+class Options(NamedTuple):
+    """The choices of a `Contact` that fix its structure."""
+
+    self_contact: bool
+    ignore: tuple[tuple[str, str], ...]
+    resolution: int | None
+    has_flat_ends: bool
+
+
 class Placed(NamedTuple):
     """A scene in one state."""
 
@@ -77,17 +85,15 @@ class Scene:
         robot: Any,
         chain: Chain,
         obstacles: Sequence[Obstacle],
-        self_contact: bool,
-        ignore: Sequence[tuple[str, str]],
-        resolution: int | None,
+        options: Options,
     ) -> None:
         self.chain, self.is_planar = chain, robot.is_planar
         self.anatomy: Anatomy = robot._anatomy()
         has_cells = any(run.spans_segment and run.has_backbone for run in chain.runs)
-        self.surface = Surface(robot._skin(), chain, resolution) if has_cells else None
-        segments = self.surface.places()[0] if self.surface else np.zeros(0, np.int32)
+        self.surface = Surface(robot._skin(), chain, *options[2:]) if has_cells else None
+        segments = self.surface.segment_of_cell() if self.surface else np.zeros(0, np.int32)
         self.num_rod_cells = len(segments)
-        self.may_meet = _may_meet(self.anatomy, self_contact, ignore)
+        self.may_meet = _may_meet(self.anatomy, options.self_contact, options.ignore)
 
         self.obstacles = [_Rigid(obstacle) for obstacle in obstacles]
         bodies = enumerate(self.anatomy.bodies)
@@ -105,8 +111,10 @@ class Scene:
             self.anatomy.part_of_segment[segments], [x.part for x in self.probes]
         )
         self.body_of_cell = by_cell(NONE, [x.body for x in self.probes])
-        kinds = np.array(self.surface.skin.kinds)[segments] if self.surface else ()
-        self._strands = by_cell([STRANDS[kind] for kind in kinds], [1] * len(counts))
+        self._strands = [
+            *(self.surface.strands() if self.surface else ()),
+            *[range(1)] * sum(counts),
+        ]
         self.rods = np.unique(self.part_of_cell[: self.num_rod_cells])
         found = (self._pairs(alike) for alike in self._kinds())
         self.pairs = [pairs for pairs in found if len(pairs.cell)]
@@ -210,14 +218,14 @@ class Scene:
             probes = np.array([_probes(x, target) for x in self.probes], bool)[self._probe_of_cell]
             wanted = np.append(np.ones(self.num_rod_cells, bool), probes)
             for cell in np.flatnonzero(wanted & self.may_meet[self.part_of_cell, target.part]):
-                strands = range(self._strands[cell])
+                strands = self._strands[cell]
                 found += [(index, target.body, target.part, cell, strand) for strand in strands]
         return Pairs([x.solid for x in targets], *np.array(found, np.int32).reshape(-1, 5).T)
 
     def _own_pairs(self) -> OwnPairs:
         stretches = range(min(len(self.rods) + 1, _MOST_STRETCHES))
         cells = itertools.product(stretches, range(self.num_rod_cells))
-        found = [(*pair, strand) for pair in cells for strand in range(self._strands[pair[1]])]
+        found = [(*pair, strand) for pair in cells for strand in self._strands[pair[1]]]
         return OwnPairs(*np.array(found, np.int32).T)
 
     def _cells_of_shapes(self, poses: Pose, twists: Float[Array, "body 6"]) -> Cell:
@@ -241,7 +249,8 @@ class Scene:
         section = None
         if self.surface and not self.surface.is_round:
             sizes = jnp.full((3, 2), outline.radius[0])
-            section = FlatSection(jnp.zeros((3, 2, 3)), sizes, jnp.array(False))
+            outward = jnp.zeros(3) if self.surface.has_flat_ends else None
+            section = FlatSection(jnp.zeros((3, 2, 3)), sizes, jnp.array(False), outward)
         twist, zero = jnp.hstack([jnp.tile(spin, (3, 1)), speeds]), jnp.zeros_like(outline.radius)
         return Cell(outline.position, twist, outline.radius, zero, outline.length, zero[0], section)
 

@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from soromox.environment._cells import norm
 from soromox.environment._mesh import Mesh
 from soromox.environment._obstacles import Box, Capsule, Sphere
+from soromox.mechanics._spatial import Inertia
+from soromox.native._trees import summed
 
-__all__ = ["Shape", "as_shapes"]
+__all__ = ["Shape", "as_shapes", "filled"]
 
 Shape = Sphere | Capsule | Box | Mesh
 
@@ -27,3 +34,29 @@ def as_shapes(given: Any) -> tuple[Shape, ...]:
                 "cells of its `resolution`, and cannot have `inside=True`."
             )
     return shapes
+
+
+def filled(shapes: Sequence[Shape]) -> Inertia:
+    """At a density of 1. Where shapes overlap, each counts."""
+    return summed([_filled(shape) for shape in shapes])
+
+
+def _filled(shape: Shape) -> Inertia:
+    eye = np.eye(3)
+    if isinstance(shape, Mesh):
+        return shape._filled()
+    if isinstance(shape, Sphere):
+        volume = 4 / 3 * np.pi * shape.radius**3
+        return Inertia.of_body(volume, shape.center, 2 / 5 * volume * shape.radius**2 * eye)
+    if isinstance(shape, Box):
+        (a, b, c), R = shape.half_extents, shape.rotation
+        moments = 8 * a * b * c / 3 * jnp.stack([b**2 + c**2, a**2 + c**2, a**2 + b**2])
+        return Inertia.of_body(8 * a * b * c, shape.center, (R * moments) @ R.T)
+    r, axis = shape.radius, shape.end - shape.start
+    L = norm(axis)
+    ball, cylinder = 4 / 3 * np.pi * r**3, np.pi * r**2 * L
+    about_axis = (2 / 5 * ball + cylinder / 2) * r**2
+    across = ball * (2 / 5 * r**2 + L**2 / 4 + 3 / 8 * L * r) + cylinder * (r**2 / 4 + L**2 / 12)
+    along = jnp.outer(axis, axis) / jax.lax.select(L > 0, L**2, jnp.ones_like(L))
+    rotational = across * eye + (about_axis - across) * along
+    return Inertia.of_body(ball + cylinder, (shape.start + shape.end) / 2, rotational)

@@ -3,6 +3,9 @@
 Either section is filled by discs whose centres lie on its long axis. One strand is the disc that
 reaches deepest into the counterpart. Two more are the outermost discs, so that a flat side has a
 broad footing. A rectangle also has a thin strand in each corner.
+
+A flat end is a round cap that is set back until it just reaches the face, and a fan of strands that
+taper from that cap to the rim.
 """
 
 from collections.abc import Callable
@@ -17,9 +20,10 @@ from soromox.environment._cells import Cell, FlatSection, norm, parabola
 from soromox.mechanics._spatial import Scalar, Vector
 from soromox.native._trees import row
 
-__all__ = ["STRANDS", "nearest_disc", "strand"]
+__all__ = ["RIM_STRANDS", "STRANDS", "nearest_disc", "strand"]
 
 STRANDS = {"circle": 1, "ellipse": 3, "rectangle": 7}
+RIM_STRANDS = 16
 # The sides on which each strand lies: along the width, and along the thickness.
 _SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], float)
 _CORNER = 0.1  # the radius of a corner, over half the thickness
@@ -76,7 +80,32 @@ class _Slice(NamedTuple):
 
 
 def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
-    """One of the round cells that stand for a cell against a counterpart."""
+    """One of the round cells that stand for a cell against a counterpart.
+
+    The strands to the rim have the indices from −1 downward.
+    """
+    assert cell.section is not None
+    if cell.section.outward is None:
+        return _along_backbone(cell, index, gradient)
+    along = lambda: _along_backbone(cell, jnp.maximum(index, 0), gradient)
+    return jax.lax.cond(index < 0, lambda: _to_rim(cell, jnp.maximum(-1 - index, 0)), along)
+
+
+def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
+    assert cap.section is not None
+    axes, half_sizes, is_rectangle, outward = cap.section
+    assert outward is not None
+    angles = 2 * np.pi / RIM_STRANDS * np.arange(RIM_STRANDS)
+    side = row(jnp.asarray(np.column_stack([np.cos(angles), np.sin(angles)]), axes.dtype), index)
+    side /= jnp.where(is_rectangle, jnp.abs(side).max(), 1.0)
+    thin, u = half_sizes[0, 1], np.array([0, 0.5, 1], axes.dtype)
+    corner = _CORNER * thin
+    offset = u[:, None] * ((side * (half_sizes[0] - corner)) @ axes[0] + (thin - corner) * outward)
+    position, radius = cap.position + offset, thin + u * (corner - thin)
+    return cap._replace(position=position, radius=radius, length=thin, section=None, offset=offset)
+
+
+def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
     section, side = cell.section, row(jnp.asarray(_SIDES, cell.first.dtype), index)
     assert section is not None
 

@@ -1,9 +1,9 @@
-"""The backbones as contact sees them: cut into cells, with a round cap wherever one ends."""
+"""The backbones as contact sees them: cut into cells, with a cap wherever one ends."""
 
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._cells import BALL, Cell, FlatSection
+from soromox.environment._strands import RIM_STRANDS, STRANDS
 from soromox.geometry._screw import cross
 from soromox.mechanics import _springs
 from soromox.mechanics._backbone import Located, motion_in
@@ -47,18 +48,20 @@ class _Cuts(NamedTuple):
     """The cells of a run."""
 
     element: Int[np.ndarray, " cell"]
-    fractions: Float[np.ndarray, "cell 3"]  # of that element's length
+    fractions: Float[Array | np.ndarray, "cell 3"]  # of that element's length
 
 
 class Surface:
     """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code."""
 
-    def __init__(self, skin: Skin, chain: Chain, resolution: int | None) -> None:
-        self.skin, self.chain = skin, chain
+    def __init__(
+        self, skin: Skin, chain: Chain, resolution: int | None, has_flat_ends: bool
+    ) -> None:
+        self.skin, self.chain, self.has_flat_ends = skin, chain, has_flat_ends
         has_cells = [run.spans_segment and run.has_backbone for run in chain.runs]
         with_cells = itertools.compress(chain.runs, has_cells)
         self.segments = [segment for run in with_cells for segment in run.segments]
-        self.is_round = set(skin.kinds) == {"circle"}
+        self.is_round = set(skin.kinds) == {"circle"} and not has_flat_ends
         share = math.ceil(_CELLS / len(self.segments))
         self.resolution = resolution or min(max(share, 4), _CELLS // 2)
         along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
@@ -67,7 +70,11 @@ class Surface:
             caps = skin.caps[list(run.segments)].astype(int)
             parts = [np.vstack([np.zeros((a, 3)), along, np.ones((b, 3))]) for a, b in caps]
             elements = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
-            return _Cuts(elements, np.vstack(parts))
+            fractions: Any = np.vstack(parts)
+            if has_flat_ends:
+                first, last = self._set_back(np.array(run.segments)[elements]).T[:, :, None]
+                fractions = first + fractions * (1 - last - first)
+            return _Cuts(elements, fractions)
 
         self.cuts = [cut(x) if has else None for x, has in zip(chain.runs, has_cells, strict=True)]
 
@@ -96,7 +103,10 @@ class Surface:
                 motion = motion_in(run, swept, element, X)
                 position, twist = motion.pose.position, carried + motion.twist
                 moving = base.point(position), self._in_world(base, position, twist)
-                return moving if self.is_round else (*moving, (base @ motion.pose).rotation)
+                if self.is_round:
+                    return moving
+                axes = _axes_along(row(run.shape, element).direction())
+                return *moving, (base @ motion.pose).rotation @ axes
 
             return map_over(lambda c: jax.lax.map(lambda X: sample(c[0], X), c[1]), tuple(cuts))
 
@@ -172,45 +182,76 @@ class Surface:
         turned = jnp.concatenate([base.rotation @ spin, base.rotation @ speed])
         return (turned.T * self.chain.mask).T
 
-    def places(self) -> tuple[Int[np.ndarray, " cell"], Float[np.ndarray, "cell 3"]]:
-        """The segment of each cell, and the fractions of that segment's length."""
+    def segment_of_cell(self) -> Int[np.ndarray, " cell"]:
         by_run = zip(self.chain.runs, self.cuts, strict=True)
-        cells = [
-            (np.array(run.segments, np.int32)[cuts.element], cuts.fractions)
-            for run, cuts in by_run
-            if cuts
-        ]
-        segments, fractions = map(np.concatenate, zip(*cells, strict=True))
-        return segments, fractions
+        return np.concatenate(
+            [np.array(run.segments, np.int32)[x.element] for run, x in by_run if x]
+        )
+
+    def places(self) -> tuple[Int[np.ndarray, " cell"], Any]:
+        """The segment of each cell, and the fractions of that segment's length."""
+        xp: Any = jnp if self.has_flat_ends else np
+        return self.segment_of_cell(), xp.concatenate([x.fractions for x in self.cuts if x])
+
+    def strands(self) -> list[range]:
+        """The indices of each cell's strands."""
+        kinds = np.array(self.skin.kinds)[self.segment_of_cell()]
+        rims = RIM_STRANDS * (self._sides() != 0) * self.has_flat_ends
+        return [range(-rim, STRANDS[kind]) for kind, rim in zip(kinds, rims, strict=True)]
+
+    def _sides(self) -> Int[np.ndarray, " cell"]:
+        """−1 for the cap at a segment's start, 1 for that at its end, and 0 for other cells."""
+        caps = self.skin.caps[self.segments].astype(int)
+        return np.concatenate(
+            [np.repeat([-1, 0, 1], [a, self.resolution, b]) for a, b in caps], dtype=np.int32
+        )
+
+    def _set_back(self, segments: Int[np.ndarray, " cell"]) -> Float[Array, "cell 2"]:
+        """The fractions of their lengths by which their caps lie before their flat ends."""
+        lengths, thin = take(
+            (self.chain.segment_length, self.skin.half_sizes.min(axis=2)), segments
+        )
+        shares = thin / jnp.where(lengths > 0, lengths, 1.0)[:, None]
+        return jnp.minimum(shares, 0.49) * self.skin.caps[segments]
 
     def _sections(self, rotations: Float[Array, "cell 3 3 3"]) -> FlatSection:
         def section(cell: tuple[Array, ...]) -> FlatSection:
-            segment, X, rotation, is_rectangle = cell
+            segment, X, rotation, is_rectangle, side = cell
             near, far = row(self.skin.half_sizes, segment)
             sizes, axes = near + X[:, None] * (far - near), rotation[:, :, 1:].swapaxes(1, 2)
+            outward = side * rotation[0, :, 0] if self.has_flat_ends else None
             is_upright = sizes[1, 1] > sizes[1, 0]
             axes, sizes = (jnp.where(is_upright, x[:, ::-1], x) for x in (axes, sizes))
-            return FlatSection(axes, sizes.at[:, 0].max(sizes[:, 1]), is_rectangle)
+            return FlatSection(axes, sizes.at[:, 0].max(sizes[:, 1]), is_rectangle, outward)
 
         segments, fractions = self.places()
         is_rectangle = np.array(self.skin.kinds)[segments] == "rectangle"
-        return map_over(section, (segments, fractions, rotations, is_rectangle))
+        return map_over(section, (segments, fractions, rotations, is_rectangle, self._sides()))
 
     def _outline(self) -> tuple[Array, Array, Array, Array]:
         """The fields of the cells that do not change with the state."""
-        (radii, starts, hidden), lengths = self.skin[:3], self.chain.segment_length
+        radii, starts, hidden = self.skin.radii, self.skin.starts, self.skin.hidden
+        lengths = self.chain.segment_length
 
-        def outline(cell: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
-            segment, X = cell
-            is_cap = X[0] == X[2]
+        def outline(cell: tuple[Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            segment, X, side = cell
+            is_cap = side != 0
             (near, far), span = row(radii, segment), row(lengths, segment)
             radius, arc = near + X * (far - near), row(starts, segment) + X * span
-            length = jnp.where(is_cap, radius[0], span / self.resolution)
+            length = jnp.where(is_cap, radius[0], span * (X[2] - X[0]))
             first = (row(hidden, segment) - arc[0]) / jnp.where(length > 0, length, 1.0)
-            first = jnp.where(is_cap, first > 0, jnp.clip(first, 0, 1))
+            is_at_base = (side < 0) & (row(starts, segment) < row(hidden, segment))
+            first = jnp.where(is_cap, (first > 0) | is_at_base, jnp.clip(first, 0, 1))
             return jnp.where(is_cap, radius * BALL, radius), arc, length, first
 
-        return map_over(outline, self.places())
+        return map_over(outline, (*self.places(), self._sides()))
+
+
+def _axes_along(x: Vector) -> Float[Array, "3 3"]:
+    """As columns, turned the shortest way from the x axis to that direction or its opposite."""
+    sign = jnp.where(x[0] < 0, -1.0, 1.0)
+    middle = sign * x + np.eye(3)[0]
+    return sign * (jnp.outer(middle, middle) / middle[0] - np.eye(3)) * np.array([1, -1, -1])
 
 
 def _sum_by(owners: Int[np.ndarray, " cell"], terms: Float[Array, "cell d"]) -> Array:

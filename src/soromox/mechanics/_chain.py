@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from soromox.mechanics._continuum import Continuum
 from soromox.mechanics._places import Anchor, Places
 from soromox.mechanics._shapes import Shape
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar, Vector
@@ -75,6 +76,7 @@ class Chain(eqx.Module):
     preload: Coordinates | None = None
     rest_energy: Scalar | None = None
     masses: Masses | None = None
+    continua: tuple[Continuum, ...] = ()  # the elements whose material is more than these springs
     # Where branches start. A run carries only those of later runs. With one on the world, `base` is
     # the identity.
     mounts: Places = eqx.field(default_factory=Places)
@@ -197,6 +199,12 @@ class Chain(eqx.Module):
         """The one frame of the backbone at the fraction X of a segment."""
         anchor = self.anchor(range(len(self.segment_length)), (segment, X))
         return Places.of(self.runs, [anchor], Pose.shift(np.zeros((1, 3))))
+
+    def sections(self, s: Float[Array, " place"]) -> Places:
+        """The frames of the backbone at these arc lengths."""
+        at, segments = jax.vmap(self.place)(s), range(len(self.segment_length))
+        anchors = [self.anchor(segments, along) for along in zip(*at, strict=True)]
+        return Places.of(self.runs, anchors, Pose.shift(np.zeros((len(s), 3))))
 
     @staticmethod
     def _slots(run: Run) -> Int[np.ndarray, "count k"]:

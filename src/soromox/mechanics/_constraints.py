@@ -22,9 +22,10 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant, Unknowns, placed
 from soromox.mechanics._matrix import Matrix
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined
@@ -50,6 +51,10 @@ class Constraint(eqx.Module):
 
     @abc.abstractmethod
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps: ...
+
+    def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
+        """What its reactions apply beyond a cut. `multipliers` start with its own."""
+        return jnp.zeros(6)
 
 
 class Mobility(NamedTuple):

@@ -11,7 +11,7 @@ residuals are checked, so they may leave out whatever is not stiff.
 
 import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,15 +22,19 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._dynamics import Wrenches
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import add
+
+if TYPE_CHECKING:
+    from soromox.mechanics._cut import Cut
 
 __all__ = [
     "Blocks",
     "Clearance",
     "Dense",
+    "Followers",
     "Force",
     "Instant",
     "Linearized",
@@ -92,7 +96,25 @@ class Dense(NamedTuple):
     active: Bool[Array, ""] | None = None
 
 
-Slope = Blocks | LowRank | Dense
+class Followers(eqx.Module):
+    """The slope of first-order states that each follow the coordinates of one element.
+
+    With an element's residuals r and ρ, and its unknowns x and ξ, the equations are
+
+        A x + `push` ξ = r,    ξ / `kept` − `pull` x = ρ.
+
+    Eliminating ξ adds a block to A, which the force has to give as well.
+    """
+
+    kept: Float[Array, "element term"]
+    push: Float[Array, "element k term"]  # each state acts on its own coordinate
+    pull: Float[Array, "element k k"]  # the same for each term
+    # The places of each element's coordinates in q, and of their first terms in z; −1 if unused.
+    coordinates: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    states: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+
+
+Slope = Blocks | LowRank | Dense | Followers
 
 
 class Linearized(NamedTuple):
@@ -130,12 +152,29 @@ class Force(eqx.Module):
         """The slopes that are found only once a step. They are never `Blocks`."""
         return ()
 
+    def inertia(self, sweep: Sweep, now: Instant) -> Blocks:
+        """Its slope at a `lead` of zero. Only a force that `has_inertia` is asked."""
+        raise NotImplementedError
+
+    def beyond(self, cut: "Cut", now: Instant) -> Wrench:
+        """What it applies beyond a cut. Forces within the body, as of tendons, cancel there."""
+        return jnp.zeros(6)
+
     def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
         return Clearance()
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         """Where its own states settle while the chain rests at q; zero for all others."""
         return None
+
+    def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States | None:
+        """The same, after a slow move to q from `before`, where the states were `now.z`."""
+        return self.steady_states(q, now)
+
+    @property
+    def has_inertia(self) -> bool:
+        """Whether it reads the accelerations. It must be linear in them."""
+        return False
 
     @property
     def is_smooth(self) -> bool:

@@ -10,16 +10,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics import _articulated
 from soromox.mechanics._articulated import Block, Factors
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._forces import Blocks, Dense, LowRank, Slope, Unknowns
+from soromox.mechanics._continuum import scattered, state_slots
+from soromox.mechanics._forces import Blocks, Dense, Followers, LowRank, Slope, States, Unknowns
+from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
+from soromox.native._trees import take
 
 __all__ = ["Correction", "Matrix"]
 
@@ -40,7 +44,7 @@ class Correction(NamedTuple):
     def __call__(self, x: Unknowns) -> Unknowns:
         def corrected(x: Unknowns) -> Unknowns:
             b = x if self.right is None else self.right @ x
-            lower = solve_triangular(self.lu, b[self.order], lower=True, unit_diagonal=True)
+            lower = solve_triangular(self.lu, _permuted(b, self.order), lower=True, unit_diagonal=True)
             solution = solve_triangular(self.lu, lower)
             return solution if self.responses is None else x - solution @ self.responses
 
@@ -50,17 +54,19 @@ class Correction(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Without corrections, it is the identity on the first-order states."""
+    """Without corrections or followers, it is the identity on the first-order states."""
 
     factors: Factors | None  # None for a system without a body
     corrections: tuple[Correction, ...] = ()
+    followers: tuple[Followers, ...] = ()
 
     @staticmethod
     def of(sweep: Sweep, slopes: Sequence[Slope]) -> "Matrix":
         by_run = zip(*(slope.runs for slope in slopes if isinstance(slope, Blocks)), strict=True)
         blocks = [Block(*map(_sum, zip(*parts, strict=True))) for parts in by_run]
         factors = _articulated.factorize(sweep, blocks or None) if sweep.elements else None
-        return Matrix(factors).plus(sweep.chain, slopes)
+        followers = tuple(slope for slope in slopes if isinstance(slope, Followers))
+        return Matrix(factors, (), followers).plus(sweep.chain, slopes)
 
     def plus(self, chain: Chain, slopes: Sequence[Slope]) -> "Matrix":
         """With corrections for those of the slopes that are not `Blocks`."""
@@ -73,7 +79,13 @@ class Matrix(NamedTuple):
     def solve(self, chain: Chain, r: Unknowns) -> Unknowns:
         x, n = r, chain.num_dofs
         if n and self.factors is not None:
-            x = jnp.concatenate([_articulated.solve(chain, self.factors, r[:n]), r[n:]])
+            force, rates = r[:n], r[n:]
+            for followers in self.followers:
+                force -= _pushed(followers, rates, n)
+            accelerations = _articulated.solve(chain, self.factors, force)
+            for followers in self.followers:
+                rates += _followed(followers, rates, accelerations)
+            x = jnp.concatenate([accelerations, rates])
         for correction in self.corrections:
             x = correction(x)
         return x
@@ -95,11 +107,34 @@ class Matrix(NamedTuple):
         return call_when(slope.active, factorized, slope)._replace(active=slope.active)
 
 
+def _permuted(b: Array, order: Int[Array, " rank"]) -> Array:
+    """A long one as a loop, since the transpose of indexing takes code for each pair of entries."""
+    if len(b) <= 16:
+        return b[order]
+    return map_over(lambda index: jnp.where(np.arange(len(b)) == index, b, 0.0).sum(), order)
+
+
+def _pushed(followers: Followers, rates: States, n: int) -> Coordinates:
+    """The force of the states that their own residuals would give."""
+    own = take(rates, state_slots(followers.states, followers.kept.shape[1]))
+    forces = map_over(lambda x: (x[0] * x[1]) @ x[2], (followers.push, own, followers.kept))
+    return scattered(forces, np.array(followers.coordinates), n)
+
+
+def _followed(followers: Followers, rates: States, accelerations: Coordinates) -> States:
+    """What the solution for those states has more than their residuals."""
+    slots = state_slots(followers.states, followers.kept.shape[1])
+    own = take(rates, slots), take(accelerations, followers.coordinates)
+    change = lambda rho, x, pull, kept: kept * (rho + (pull @ x)[:, None]) - rho
+    changes = map_over(lambda x: change(*x), (*own, followers.pull, followers.kept))
+    return scattered(changes, slots, len(rates))
+
+
 def _merged(slopes: Sequence[Slope]) -> list[LowRank | Dense]:
     """With one dense slope at most. A rank near the number of unknowns saves nothing."""
     low_rank, dense = [], []
     for slope in slopes:
-        if isinstance(slope, Blocks):
+        if isinstance(slope, Blocks | Followers):
             continue
         if isinstance(slope, Dense):
             dense.append(slope)

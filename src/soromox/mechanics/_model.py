@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -27,6 +28,7 @@ from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._springs import Springs
 from soromox.mechanics._sweep import Sweep, sweep
+from soromox.native._loops import map_over
 from soromox.native._trees import frozen
 
 __all__ = ["Linearization", "Model", "StateVector"]
@@ -68,14 +70,23 @@ class Model(eqx.Module):
         swept, now, rate = self._without_constraints(t, y, u)
         _, qd, qdd = swept.state
         if self.constraints:
-            qdd += Held.of(self.constraints, swept, now).reactions(Matrix.of(swept, ()))[1]
+            qdd += Held.of(self.constraints, swept, now).reactions(self._mass(swept, now))[1]
         return jnp.concatenate([qd, qdd, rate])
 
     def multipliers(self, t: Scalar, y: StateVector, u: Array) -> Array:
         """Those that keep the constraints' gaps from accelerating, whatever the gaps are."""
         swept, now, _ = self._without_constraints(t, y, u)
         held = Held.of(self.constraints, swept, now)
-        return held._replace(frequency=0 * held.frequency).reactions(Matrix.of(swept, ()))[0]
+        return held._replace(frequency=0 * held.frequency).reactions(self._mass(swept, now))[0]
+
+    def mass_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
+        """M, with the inertia that forces add."""
+        M = _dynamics.mass_matrix(sweep(self.chain, State.at_rest(q)))
+        if not (forces := tuple(force for force in self.forces if force.has_inertia)):
+            return M
+        now, zero = Instant(jnp.zeros(()), q[:0], q[:0]), jnp.zeros_like(q)
+        added = lambda qdd: Model(self.chain, forces).applied(State(q, zero, qdd), now)[0]
+        return M - map_over(lambda qdd: jax.jvp(added, (zero,), (qdd,))[1], jnp.eye(len(q)))
 
     def applied(self, state: State, now: Instant) -> tuple[Coordinates, States]:
         """The generalized force of all forces together, without reactions; and ż."""
@@ -88,7 +99,7 @@ class Model(eqx.Module):
         residual = _residual(swept, now, zd, loading)
         if not self.constraints:
             return residual
-        mass = Matrix.of(frozen(swept), ())
+        mass = frozen(self)._mass(*frozen((swept, now)))
         return self._held(swept, now, loading).with_reactions(residual, mass, jnp.zeros(()))
 
     def linearize(
@@ -149,14 +160,28 @@ class Model(eqx.Module):
         parts = (force.steady_states(q, now) for force in self.forces)
         return sum((part for part in parts if part is not None), jnp.zeros_like(now.z))
 
+    def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States:
+        """The same, after a slow move to q from `before`, where the states were `now.z`."""
+        parts = (force.states_after(before, q, now) for force in self.forces)
+        return sum((part for part in parts if part is not None), jnp.zeros_like(now.z))
+
     def _without_constraints(self, t: Scalar, y: StateVector, u: Array) -> tuple:
         """The sweep at the q̈ that the forces alone give, the instant, and ż."""
         q, qd, z = self.split(y)
         now = Instant(t, u, z)
         force, rate, loading = self._applied(State(q, qd, jnp.zeros_like(q)), now)
-        state = State(q, qd, acceleration(self.chain, q, qd, force) if self.chain.runs else force)
+        if any(force.has_inertia for force in self.forces):
+            swept = sweep(self.chain, State(q, qd, jnp.zeros_like(q)))
+            force -= _dynamics.inverse_dynamics(swept)
+            qdd = self._mass(swept, now).solve(self.chain, force)
+        else:
+            qdd = acceleration(self.chain, q, qd, force) if self.chain.runs else force
+        state = State(q, qd, qdd)
         swept = sweep(self.chain, state) if self.constraints else Sweep(self.chain, state, [])
         return swept, _with_feedback(now, loading), rate
+
+    def _mass(self, swept: Sweep, now: Instant) -> Matrix:
+        return Matrix.of(swept, [x.inertia(swept, now) for x in self.forces if x.has_inertia])
 
     def _applied(self, state: State, now: Instant) -> tuple[Coordinates, States, Loading]:
         swept = self._for_forces(state)

@@ -1,5 +1,6 @@
 """Frames that are fixed to the elements of a chain, and the elements that carry them."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._spatial import Pose, Scalar
+from soromox.native._loops import map_over
 from soromox.native._trees import summed, take
 
 if TYPE_CHECKING:
@@ -94,6 +96,15 @@ class Places(eqx.Module):
             return Spots(run, tuple(members), (), along, offset)
 
         return Places(tuple(group(*key, members) for key, members in alike.items()), len(anchors))
+
+    def shifted(self, offsets: Pose) -> "Places":
+        """Each frame moved on by its row of `offsets`."""
+
+        def of_group(spots: Spots) -> Spots:
+            pairs = spots.offset, take(offsets, spots.members)
+            return dataclasses.replace(spots, offset=map_over(lambda x: x[0] @ x[1], pairs))
+
+        return Places(tuple(map(of_group, self.groups)), self.count)
 
     def on_run(self, run: int) -> list[tuple[int, Spots]]:
         """The groups that it carries, each with its index."""

@@ -88,7 +88,7 @@ def along_segments(
 
 def _node(rod: Rod, index: Array, start: Scalar, X: Any, weight: Any, change: Twist) -> RodNode:
     s = start + X * rod.length
-    return RodNode(index, s, weight * rod.length, change + rod.reference, change)
+    return RodNode(index, s, weight * rod.length, change + rod.reference_at(X), change)
 
 
 def _walk(chain: Chain, q: Coordinates, visit: Callable, carry: PyTree) -> tuple[Any, Any]:

@@ -11,10 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-__all__ = ["Section", "circle", "circular_pattern", "ellipse", "rectangle"]
+__all__ = [
+    "Section",
+    "circle",
+    "circular_pattern",
+    "cowper_circle",
+    "cowper_ellipse",
+    "cowper_rectangle",
+    "ellipse",
+    "rectangle",
+]
 
 Values = Float[Array, "..."]
 Diagonal = Float[Array, "... 6"]
+ShearFactors = tuple[Values | float, Values | float]  # along y and along z
 
 
 def _six(*entries: Values) -> Diagonal:
@@ -37,11 +47,11 @@ class Section(NamedTuple):
         I_y, I_z, mass = density * self.I_y, density * self.I_z, density * self.area
         return _six(I_y + I_z, I_y, I_z, mass, mass, mass)
 
-    def stiffness(self, E: Values, G: Values) -> Diagonal:
-        """(GJ, EI_y, EI_z, EA, GA, GA), without a shear correction factor."""
+    def stiffness(self, E: Values, G: Values, shear: ShearFactors = (1.0, 1.0)) -> Diagonal:
+        """(GJ, EI_y, EI_z, EA, k_y GA, k_z GA), with the `shear` factors k."""
         A, I_y, I_z, J = self
         J = I_y + I_z if J is None else J
-        return _six(G * J, E * I_y, E * I_z, E * A, G * A, G * A)
+        return _six(G * J, E * I_y, E * I_z, E * A, shear[0] * G * A, shear[1] * G * A)
 
     def damping(self, viscosity: Values) -> Diagonal:
         """η (J, 3I_y, 3I_z, 3A, A, A): an incompressible Kelvin–Voigt material."""
@@ -88,6 +98,35 @@ def circular_pattern(tube: Section, distance: Values, azimuths: Float[Array, "..
         count * tube.I_y + moment * jnp.sum(jnp.sin(azimuths) ** 2, axis=-1),
         count * tube.I_z + moment * jnp.sum(jnp.cos(azimuths) ** 2, axis=-1),
     )
+
+
+def cowper_circle(nu: Values, bore: Values | float) -> ShearFactors:
+    """The shear factors of Cowper (1966). `bore` is the inner radius over the outer one."""
+    square = (1 + bore**2) ** 2
+    factor = 6 * (1 + nu) * square / ((7 + 6 * nu) * square + (20 + 12 * nu) * bore**2)
+    return factor, factor
+
+
+def cowper_ellipse(nu: Values, a: Values, b: Values) -> ShearFactors:
+    def along(a: Values, b: Values) -> Values:
+        ratio = (b / a) ** 2
+        return 12 * (1 + nu) * (3 + ratio) / (40 + 37 * nu + (16 + 10 * nu) * ratio + nu * ratio**2)
+
+    return along(a, b), along(b, a)
+
+
+def cowper_rectangle(nu: Values, h: Values, w: Values, wall: Values | None) -> ShearFactors:
+    """A hollow one counts as thin-walled."""
+    if wall is None:
+        return (10 * (1 + nu) / (12 + 11 * nu),) * 2
+
+    def along(webs: Values, flanges: Values) -> Values:
+        m = (flanges - wall) / (webs - wall)
+        plain = 12 + 72 * m + 150 * m**2 + 90 * m**3 + 10 * m**2 * (3 * m + 3 * m**2)
+        by_nu = 11 + 66 * m + 135 * m**2 + 100 * m**3
+        return 10 * (1 + nu) * (1 + 3 * m) ** 2 / (plain + nu * by_nu)
+
+    return along(h, w), along(w, h)
 
 
 def _bar_torsion(h: Values, w: Values) -> Values:

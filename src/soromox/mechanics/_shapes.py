@@ -4,6 +4,7 @@ X is the fraction of an element's length. All results are in the element's base 
 """
 
 import abc
+import math
 from collections.abc import Callable
 from typing import NamedTuple, final
 
@@ -26,6 +27,7 @@ __all__ = [
     "Shape",
     "State",
     "VariableStrain",
+    "between_samples",
     "gauss_legendre",
     "last",
 ]
@@ -112,6 +114,10 @@ class Shape(eqx.Module):
         """Undoes `end_pose`."""
 
     @abc.abstractmethod
+    def direction(self) -> Vector:
+        """Of the backbone at rest, in the frames of its sections."""
+
+    @abc.abstractmethod
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         """Where the backbone starts and ends, and its deformed length. `end` is the end frame."""
 
@@ -143,6 +149,9 @@ class Joint(Shape):
     def tip_pose(self, end: Pose) -> Pose:
         return end @ Pose.shift(self.tip)
 
+    def direction(self) -> Vector:
+        return _unit(self.tip)
+
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         return end.position, end.point(self.tip), jnp.linalg.norm(self.tip)
 
@@ -169,13 +178,19 @@ class Rod(Shape):
         """Φ(X)."""
 
     def strain(self, q: Float[Array, " k"], X: ArrayLike) -> Twist:
-        return self.basis(X) @ q + self.reference
+        return self.basis(X) @ q + self.reference_at(X)
+
+    def reference_at(self, X: ArrayLike) -> Twist:
+        return self.reference
 
     def end_pose(self, tip: Pose) -> Pose:
         return tip
 
     def tip_pose(self, end: Pose) -> Pose:
         return end
+
+    def direction(self) -> Vector:
+        return _unit(self.reference[3:])
 
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
         X, weights = gauss_legendre(self.num_nodes)
@@ -184,6 +199,21 @@ class Rod(Shape):
 
     def cuts(self) -> Float[np.ndarray, " nodes+1"]:
         return np.append(gauss_legendre(self.num_nodes)[0], 1.0)
+
+
+def _unit(x: Vector) -> Vector:
+    return x * jax.lax.rsqrt(jnp.where(x @ x > 0, x @ x, 1.0))
+
+
+def between_samples(samples: Float[Array, "sample 6"], X: ArrayLike) -> Twist:
+    """The cubic through the four nearest of samples that are evenly spaced from X = 0 to 1."""
+    count, place = min(len(samples), 4), jnp.asarray(X) * (len(samples) - 1)
+    first = jnp.clip(jnp.floor(place) - 1, 0, len(samples) - count)
+    nodes, x = np.arange(count), place - first
+    weights = [
+        math.prod((x - j) / (i - j) for j in nodes.tolist() if j != i) for i in nodes.tolist()
+    ]
+    return jnp.stack(weights) @ jax.lax.dynamic_slice_in_dim(samples, first.astype(np.int32), count)
 
 
 def gauss_legendre(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -222,6 +252,12 @@ class VariableStrain(Rod):
     scale: Twist  # multiplies the rows of `functions`
     functions: Callable[[ArrayLike], Basis] = eqx.field(static=True)
     num_nodes: int = eqx.field(static=True)
+    variation: Float[Array, "sample 6"] | None = None  # of the reference along the rod
+
+    def reference_at(self, X: ArrayLike) -> Twist:
+        if self.variation is None:
+            return self.reference
+        return self.reference + between_samples(self.variation, X)
 
     def basis(self, X: ArrayLike) -> Basis:
         return self.scale[:, None] * self.functions(X)
@@ -240,7 +276,7 @@ class VariableStrain(Rod):
         start = row(jnp.append(0.0, self.cuts()), passed)
         at_base: tuple = Pose.identity(), 0.0, 0.0
         pose, jacobian, twist = choose(passed > 0, tuple(node(passed - 1)[:3]), at_base)
-        values = jax.vmap(self.functions)(start + (X - start) * gauss_legendre(2)[0])
+        values = jax.vmap(self._values)(start + (X - start) * gauss_legendre(2)[0])
         step = self._magnus_step(state, X - start, values, pose)
         return Motion(step.pose, jacobian + step.jacobian, twist + step.twist, jnp.zeros(6))
 
@@ -252,7 +288,7 @@ class VariableStrain(Rod):
         starts = jnp.append(0.0, ends[:-1])
         widths = ends - starts
         # Outside the loop, where the values at constant X fold.
-        values = jax.vmap(jax.vmap(self.functions))(
+        values = jax.vmap(jax.vmap(self._values))(
             starts[:, None] + widths[:, None] * gauss_legendre(2)[0]
         )
         steps = map_over(lambda cell: self._magnus_step(state, *cell).pose, (widths, values))
@@ -269,12 +305,20 @@ class VariableStrain(Rod):
             after, jnp.cumsum(own.jacobian, axis=0), twists, jnp.cumsum(accelerations, axis=0)
         )
 
+    def _values(self, X: Scalar) -> tuple[Basis, Twist | None]:
+        """Of the functions, and of the variation."""
+        return self.functions(X), None if self.variation is None else between_samples(
+            self.variation, X
+        )
+
     def _magnus_step(
-        self, state: State, width: Scalar, values: Float[Array, "2 6 k"], start: Pose | None = None
+        self, state: State, width: Scalar, values: tuple, start: Pose | None = None
     ) -> Motion:
-        h, (q, qd, qdd) = width * self.length, state
-        B1, B2 = self.scale[:, None] * values
-        xi1, xi2, c = B1 @ q + self.reference, B2 @ q + self.reference, np.sqrt(3) / 12 * h
+        """`values` are those at the two Gauss points of the step, stacked."""
+        h, (q, qd, qdd), (functions, variations) = width * self.length, state, values
+        B1, B2 = self.scale[:, None] * functions
+        rest1, rest2 = (self.reference,) * 2 if variations is None else self.reference + variations
+        xi1, xi2, c = B1 @ q + rest1, B2 @ q + rest2, np.sqrt(3) / 12 * h
         xi = (xi1 + xi2) / 2 + c * bracket(xi1, xi2)
         Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)
         return _screw_motion(xi, Z, Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd), h, start)

@@ -14,7 +14,7 @@ from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.native._loops import map_alike, map_over
 
-__all__ = ["Site", "as_sites", "at_each", "offsets_of"]
+__all__ = ["Site", "as_place", "as_sites", "at_each", "offsets_of"]
 
 
 @final
@@ -47,6 +47,14 @@ class Site(eqx.Module):
         self.rotation = None if rotation is None else _as_rotation(rotation)
         if self.s is not None:
             _checks.check_nonnegative("s", self.s)
+
+
+def as_place(s: Any) -> Scalar | Site:
+    """A site, or one arc length."""
+    if not isinstance(s, Site):
+        s = _checks.as_shaped("s", s, (), "one arc length")
+        _checks.check_nonnegative("s", s)
+    return s
 
 
 def as_sites(name: str, value: Any) -> tuple | None:

@@ -8,10 +8,11 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._continuum import Continuum, Piece, scattered
 from soromox.mechanics._forces import Blocks, Dense, Force, Instant, Linearized, Loading, Slope
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
-from soromox.native._trees import add
+from soromox.native._trees import add, frozen, take
 
 __all__ = [
     "Springs",
@@ -28,13 +29,19 @@ class Springs(Force):
     """The force −τ_el − D q̇. Only what couples different elements has a dense slope."""
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        return Loading(-_restoring_force(sweep.chain, sweep.state.q, sweep.state.qd))
+        chain, (q, qd, _) = sweep.chain, sweep.state
+        return Loading(-_with_materials(chain, q, _linear_force(chain, q, qd)))
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         chain = sweep.chain
         blocks = [lead * run.damping + lead**2 * run.stiffness for run in chain.runs]
         if (coupled := _coupled_slope(chain, lead)) is not None:
             blocks = add(blocks, chain.diagonal_blocks(coupled))
+        for continuum in _nonlinear(chain):
+            excess = lambda piece, q: lead**2 * piece.excess_stiffness(q)
+            rows = frozen(continuum).each(excess, take(frozen(sweep.state.q), continuum.slots))
+            by_run = continuum.by_run(rows, [run.coordinates for run in chain.runs])
+            blocks = [a if b is None else a + b for a, b in zip(blocks, by_run, strict=True)]
         return Linearized(self.apply(sweep, now), (Blocks([Block(own) for own in blocks]),))
 
     def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
@@ -73,8 +80,8 @@ def diagonals(chain: Chain) -> tuple[Coordinates, Coordinates]:
     return stiffness, of([run.damping for run in chain.runs], chain.coupled_damping)
 
 
-def _restoring_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinates:
-    """τ_el + D q̇."""
+def _linear_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinates:
+    """τ_el + D q̇, if all materials were linear."""
     e = _deflection(chain, q)
 
     def of_element(_: None, element: Run, e: Array, qd: Array) -> tuple[None, Array]:
@@ -88,13 +95,26 @@ def _restoring_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinat
     return force if chain.preload is None else force + chain.preload
 
 
+def _with_materials(chain: Chain, q: Coordinates, force: Coordinates) -> Coordinates:
+    for continuum in _nonlinear(chain):
+        excess = continuum.each(Piece.excess_force, take(q, continuum.slots))
+        force += scattered(excess, continuum.slots, len(q))
+    return force
+
+
+def _nonlinear(chain: Chain) -> list[Continuum]:
+    return [continuum for continuum in chain.continua if continuum.is_nonlinear]
+
+
 def elastic_force(chain: Chain, q: Coordinates) -> Coordinates:
-    return _restoring_force(chain, q, jnp.zeros_like(q))
+    return _with_materials(chain, q, _linear_force(chain, q, jnp.zeros_like(q)))
 
 
 def elastic_energy(chain: Chain, q: Coordinates) -> Scalar:
-    force = elastic_force(chain, q) + (0.0 if chain.preload is None else chain.preload)
-    energy = _deflection(chain, q) @ force / 2
+    force = _linear_force(chain, q, jnp.zeros_like(q))
+    energy = _deflection(chain, q) @ (force + (0.0 if chain.preload is None else chain.preload)) / 2
+    for continuum in _nonlinear(chain):
+        energy += continuum.each(Piece.excess_energy, take(q, continuum.slots)).sum()
     return energy if chain.rest_energy is None else energy + chain.rest_energy
 
 

@@ -17,7 +17,7 @@ __all__ = ["BOOL", "ELEMENT", "INDEX", "Buffer", "Graph", "Ids", "Region"]
 Ids = np.ndarray
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 ELEMENT = 1 << 32  # element i of the buffer with node id b has the id (b + 1) · ELEMENT + i
-_NODE_LIMIT = 200_000  # LLVM would take minutes for more
+_NODE_LIMIT = 600_000  # LLVM takes minutes for that many
 
 
 @dataclasses.dataclass(eq=False)

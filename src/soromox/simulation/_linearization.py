@@ -13,12 +13,10 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from soromox.mechanics import _dynamics
 from soromox.mechanics._forces import Instant, Unknowns, placed
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
-from soromox.mechanics._sweep import sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import choose
 from soromox.simulation._equations import Equations, Input, System
@@ -107,7 +105,6 @@ def _slopes(
     by_rest, by_input = jnp.split(derivatives(lambda v: residual(q, v), others), [len(x)])
     direct = placed(jnp.eye(len(z)), n, len(x))
     if n:
-        mass = _dynamics.mass_matrix(sweep(model.chain, State.at_rest(q)))
-        direct = jnp.vstack([placed(mass, 0, len(x)) + lead**2 * by_q, direct])
+        direct = jnp.vstack([placed(model.mass_matrix(q), 0, len(x)) + lead**2 * by_q, direct])
     lu, _, order = jax.lax.linalg.lu((direct + lead * by_rest).T)
     return _Slopes(jnp.vstack([by_q, by_rest]), by_input, lu, order)

@@ -30,6 +30,7 @@ from soromox.simulation._wiring import Wiring
 from soromox.systems._discrete import DiscreteModel
 from soromox.systems._methods import bind_methods
 from soromox.systems._models import ConstantForce, bodiless_model
+from soromox.systems._overstretch import warn_if_overstretched
 
 __all__ = ["DynamicalSystem"]
 
@@ -113,7 +114,7 @@ class DynamicalSystem(eqx.Module):
             )
             wiring = _without_control_state(wiring)
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+        return self._vetted(_continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw))
 
     def rollout_closed_loop_to(
         self,
@@ -143,7 +144,7 @@ class DynamicalSystem(eqx.Module):
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         wiring = dataclasses.replace(wiring, controller=_function("controller", controller))
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+        return self._vetted(_continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw))
 
     def rollout_discrete_closed_loop_to(
         self,
@@ -190,7 +191,15 @@ class DynamicalSystem(eqx.Module):
             rows,
             switches,
         )
-        return _finish(outcome, switches.throw)
+        return self._vetted(_finish(outcome, switches.throw))
+
+    def _vetted(self, trajectory: SystemState) -> SystemState:
+        warn_if_overstretched(self, trajectory.y, 4)
+        return trajectory
+
+    def _stretch_limits(self) -> list[tuple[int, float]]:
+        """Each coordinate that stretches a linear rod, with the stretch at which that collapses."""
+        return []
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         """With further forces, whose states follow the system's own."""

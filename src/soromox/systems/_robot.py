@@ -12,11 +12,13 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox._checks import as_float, check_shape, check_type
 from soromox._params import copy_with
 from soromox.actuation._forces import PassiveForce
-from soromox.environment._loads import as_force
+from soromox.environment._loads import as_force, as_loads
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._model import Model
+from soromox.mechanics._relaxation import Relaxation
 from soromox.mechanics._shapes import State
+from soromox.mechanics._site import as_place
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
 from soromox.mechanics._sweep import sweep
@@ -28,6 +30,7 @@ from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot_components import ActuatedRobot, Channels
 from soromox.systems._robot_text import robot_text
+from soromox.systems._section_wrench import section_wrench
 
 if TYPE_CHECKING:
     from soromox.systems.assembly import Assembly
@@ -129,7 +132,7 @@ class SoftRobot(ActuatedRobot):
 
     @numerical
     def stiffness_matrix(self) -> Matrix:
-        """The constant K of the body, without passive elements."""
+        """The constant K of the body, as for a linear material, and without passive elements."""
         return _springs.stiffness_matrix(self._chain())
 
     @numerical
@@ -184,6 +187,32 @@ class SoftRobot(ActuatedRobot):
         """Kinetic plus potential [J]."""
         return self.kinetic_energy(q, qd) + self.potential_energy(q)
 
+    def section_wrench(
+        self,
+        q: ArrayLike,
+        s: Any,
+        qd: ArrayLike | None = None,
+        u: ArrayLike | None = None,
+        *,
+        loads: Any = (),
+    ) -> Float[Array, " d"]:
+        """[moment, force] that all beyond `s` applies to the section there, in its frame.
+
+        At s = 0 it is what a load cell under the base reads. It includes the pull of the tendons
+        that cross the section. Unless q is an equilibrium under `u` and the `loads` at t = 0, the
+        robot accelerates, and its inertia counts too.
+        """
+        self._check_place("s", place := as_place(s))
+        return self._section_wrench(q, place, qd, u, as_loads(loads, self))
+
+    @numerical
+    def _section_wrench(
+        self, q: Any, s: Any, qd: Any = None, u: Any = None, loads: tuple = ()
+    ) -> Float[Array, " d"]:
+        qd = jnp.zeros_like(q) if qd is None else qd
+        u = jnp.zeros(self.num_actuators) if u is None else u
+        return section_wrench(self, q, s, qd, u, loads)
+
     def forward_dynamics(
         self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
     ) -> Array:
@@ -205,8 +234,10 @@ class SoftRobot(ActuatedRobot):
         return self._model((), outside, 0).vector_field(jnp.zeros(()), jnp.asarray(y), u)
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        applied = *self._own_forces(), *(as_force(load, self) for load in loads), *outside
-        return Model(self._chain(), (Springs(), *applied))
+        chain = self._chain()
+        relaxations = (Relaxation(x) for x in chain.continua if x.laws[1] is not None)
+        own = Springs(), *relaxations, *self._own_forces(), *self._forces_from_outside()
+        return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
     def _start(self) -> Coordinates:
         """Where a search for an equilibrium starts."""
@@ -223,7 +254,7 @@ class SoftRobot(ActuatedRobot):
     def _drives(self) -> tuple[StateForce, ...]:
         """The forces that take the input and own the auxiliary states."""
         overridden = type(self).actuation_force is not SoftRobot.actuation_force
-        if overridden and not self._num_auxiliary:
+        if overridden and not any(actuator._num_states for actuator in self.actuators):
             return (OwnActuation(self),)
         return self._actuator_forces()
 

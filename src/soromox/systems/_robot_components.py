@@ -19,7 +19,7 @@ from soromox.actuation.core import (
     PassiveElement,
     _as_result,
 )
-from soromox.mechanics._forces import Instant
+from soromox.mechanics._forces import Force, Instant
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.systems._fields import as_integer
@@ -120,6 +120,7 @@ class ActuatedRobot(KinematicRobot):
         if auxiliary_state is not None:
             state, now = State(q, qd, 0 * q), Instant(jnp.zeros(()), u, auxiliary_state)
             forces: list = [force.of_state(state, now).force for force in self._actuator_forces()]
+            forces += [x.force(q, now) for x in self._driven() if x.actuator._acts_from_outside]
         else:
             forces = [a._force(self, q, u[own], qd) for a, own in self._channels()]
         return sum(forces, jnp.zeros_like(q))
@@ -173,12 +174,20 @@ class ActuatedRobot(KinematicRobot):
     def _num_auxiliary(self) -> int:
         return sum(actuator._num_states for actuator in self.actuators)
 
-    def _actuator_forces(self) -> tuple[ActuatorForce, ...]:
+    def _driven(self) -> tuple[ActuatorForce, ...]:
+        """Its own actuators, each with the places of its channels and states."""
         states = _slices(actuator._num_states for actuator in self.actuators)
         return tuple(
             ActuatorForce(self, actuator, channels.start, own.start)
             for (actuator, channels), own in zip(self._channels(), states, strict=True)
         )
+
+    def _actuator_forces(self) -> tuple[ActuatorForce, ...]:
+        """One that acts from outside is idle here, and only runs its effort law."""
+        return tuple(copy_with(x, actuator=x.actuator._idle()) for x in self._driven())
+
+    def _forces_from_outside(self) -> tuple[Force, ...]:
+        return tuple(x.from_outside() for x in self._driven() if x.actuator._acts_from_outside)
 
     def _passive_sum(self, method: str, q: Coordinates, shape: tuple[int, ...]) -> Array:
         terms = (

@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import enum
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import check_on_backbone
@@ -192,12 +193,25 @@ class KinematicRobot(DynamicalSystem):
         if within:
             check_on_backbone(name, place, self.segment_length)
 
-    def _check_contact(self, ignored: Sequence[str]) -> None:
-        """Refuse the names of parts that it does not have, and contact that it cannot model."""
-        if ignored:
+    def _check_parts(self, name: str, parts: Sequence[str] | None) -> None:
+        """Refuse the names of parts that it does not have."""
+        if parts:
             raise ValueError(
-                f"`ignore` names the parts of an Assembly, and this is a {type(self).__name__}."
+                f"`{name}` names the parts of an Assembly, and this is a {type(self).__name__}."
             )
+
+    def _check_contact(self) -> None:
+        """Refuse contact if it has nothing that could touch."""
+
+    def _segments_of(self, parts: Sequence[str] | None) -> tuple[bool, ...]:
+        """For each segment of the chain, whether it belongs to those parts. None stands for all."""
+        anatomy = self._anatomy()
+        return tuple(anatomy.chosen(parts)[anatomy.part_of_segment].tolist())
+
+    def _cut_at(self, s: Any) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
+        """The segment that holds s, the fraction of it, and which other segments lie beyond."""
+        segment, X = self._chain().place(s)
+        return segment, X, np.arange(len(self._chain().segment_length)) > segment
 
     def _shapes(self) -> list:
         """Those of all its rigid bodies."""
@@ -208,8 +222,7 @@ class KinematicRobot(DynamicalSystem):
         payload._check_for(self.is_planar)
 
     def _places(self, places: Sequence) -> Places:
-        (s,), chain = places, self._chain()
-        return chain.section(*chain.place(s))
+        return self._chain().sections(jnp.asarray(places))
 
     def _locate(self, q: Coordinates, places: Sequence) -> Located:
         return Located.of(self._swept(q), self._places(places))
@@ -242,8 +255,13 @@ class KinematicRobot(DynamicalSystem):
         # Only where a path could run from one segment into the next is the backbone unbroken.
         breaks = np.append(True, np.full(len(lengths), not self._supports_threadlike))
         breaks[[-1, *(run.segments[0] for run in chain.runs if not run.spans_segment)]] = True
-        caps = np.column_stack([breaks[:-1], breaks[1:]])
-        return Skin(radii, starts, hidden, caps, self._section_kinds(), at_ends[..., 1:])
+        caps = tuple(itertools.pairwise(breaks.tolist()))
+        sizes = at_ends[..., 1:], self._areas(radii), jnp.full_like(lengths, lengths.sum())
+        return Skin(radii, starts, hidden, *sizes, caps, self._section_kinds())
+
+    def _areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+        """Of the material at the start, the middle and the end of each segment."""
+        return np.pi * (radii @ np.array([[1, 0.5, 0], [0, 0.5, 1]])) ** 2
 
     def _section_kinds(self) -> tuple[str, ...]:
         return ("circle",) * len(self._chain().segment_length)

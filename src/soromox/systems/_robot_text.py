@@ -53,6 +53,10 @@ def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
             continue
         unit = next((unit for unit, endings in _UNITS.items() if name.endswith(endings)), "")
         yield name, show(leaf, unit)
+    if (material := getattr(robot, "material", None)) is not None:
+        yield "material", type(material).__name__
+    if (relaxation := getattr(robot, "relaxation", None)) is not None:
+        yield "relaxation", f"{show(relaxation.strengths, '')} over {show(relaxation.times, 's')}"
 
 
 def _component(component: Actuator | PassiveElement) -> str:

@@ -77,6 +77,12 @@ def dahl_rate(z: Channels, sliding: Channels, length: Channels) -> Channels:
     return (sliding - jnp.abs(sliding) * z) / length
 
 
+def dahl_step(z: Channels, slid: Channels, length: Channels) -> Channels:
+    """The integral of `dahl_rate` over a slide in one direction."""
+    direction = jnp.where(slid == 0, jnp.where(z < 0, -1.0, 1.0), jnp.sign(slid))
+    return direction + (z - direction) * jnp.exp(-direction * slid / length)
+
+
 def _angle_between(a: Directions, b: Directions) -> Channels:
     """Zero, with a finite gradient, if they are parallel or one of them vanishes."""
     sine, cosine = norm_and_inverse(jnp.cross(a, b))[0], jnp.sum(a * b, axis=-1)

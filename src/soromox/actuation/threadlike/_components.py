@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._checks import (
@@ -28,11 +29,8 @@ from soromox.actuation._host import (
 )
 from soromox.actuation._metadata import check_kind
 from soromox.actuation.core import EffortModel, PassiveElement
-from soromox.actuation.threadlike import _paths, _winch
-from soromox.actuation.threadlike._routing import (
-    BaseThreadlikeRoutingParams,
-    as_routing,
-)
+from soromox.actuation.threadlike import _winch
+from soromox.actuation.threadlike._routing import as_routing
 from soromox.actuation.threadlike._transmission import (
     Routed,
     RoutedParams,
@@ -58,22 +56,33 @@ _PRESETS = {
 class ThreadlikeActuatorParams(ActuatorParams):
     """A threadlike transmission's params, and the bounds of each control.
 
-    Position tendons, and only they, have a `stiffness` [N/m].
+    Position tendons, and only they, have a `stiffness` [N/m], and may have a `pretension` [N].
+    Pressure chambers may have a `wall_compliance` [1/Pa].
     """
 
     _transmission_class: ClassVar[type] = ThreadlikeTransmissionParams
 
     stiffness: Channels | None = None
+    pretension: Channels | None = eqx.field(default=None, kw_only=True)
+    wall_compliance: Channels | None = eqx.field(default=None, kw_only=True)
 
     def validate_structure(self) -> None:
         super().validate_structure()
-        if self.stiffness is not None:
-            check_channels(self, self.transmission.num_channels, "stiffness")
+        check_channels(self, self.transmission.num_channels, *self._optional())
+        if self.pretension is not None and self.stiffness is None:
+            raise ValueError(
+                "Only position tendons, which have a `stiffness`, take a `pretension`."
+            )
 
     def validate_values(self) -> None:
         super().validate_values()
-        if self.stiffness is not None:
-            check_nonnegative("stiffness", self.stiffness)
+        for name in self._optional():
+            check_nonnegative(name, getattr(self, name))
+
+    def _optional(self) -> list[str]:
+        """Those of its optional fields that are set."""
+        names = "stiffness", "pretension", "wall_compliance"
+        return [name for name in names if getattr(self, name) is not None]
 
     def _succeeded_by(self, other: Any) -> Any:
         check_same_option("stiffness", self, other)
@@ -113,6 +122,8 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         kind: ThreadlikeKind,
     ) -> None:
         check_kind(kind, ThreadlikeKind)
+        if getattr(params, "wall_compliance", None) is not None and kind != "pneumatic":
+            raise ValueError(f"Only pressure chambers take a `wall_compliance`; got a {kind}.")
         prefix = _PRESETS[kind][1] if kind in _PRESETS else name
         if getattr(params, "stiffness", None) is not None:
             prefix = "tendon_winding"
@@ -144,18 +155,24 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         routing: Any,
         *,
         stiffness: Any,
+        pretension: Any = None,
         friction: Any = 0.0,
         hysteresis_length: Any = None,
         labels: Iterable[str] | None = None,
     ) -> Self:
         """Tendons on winches; the control u is the length taken in [m], or let out if negative.
 
-        The tension is `stiffness` [N/m] · max(ℓ(q) − ℓ(0) + u, 0). Friction is as in `tendons`.
+        The tension is max(`stiffness` [N/m] · (ℓ(q) − ℓ(0) + u) + `pretension` [N], 0). Friction
+        is as in `tendons`.
         """
         routing = as_routing("routing", routing)
         params = ThreadlikeActuatorParams._bounded(
             transmission_params(routing, -1.0, friction, hysteresis_length), lower=None
         ).replace(stiffness=broadcast("stiffness", stiffness, routing.num_paths))
+        if pretension is not None:
+            params = params.replace(
+                pretension=broadcast("pretension", pretension, routing.num_paths)
+            )
         return cls(
             params=params,
             routing=routing,
@@ -177,13 +194,26 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
 
     @classmethod
     def pressure_chambers(
-        cls, routings: Any, *, effective_areas: Any, labels: Iterable[str] | None = None
+        cls,
+        routings: Any,
+        *,
+        effective_areas: Any,
+        wall_compliance: Any = None,
+        labels: Iterable[str] | None = None,
     ) -> Self:
-        """Chambers of these areas [m²]; the control is their pressure [Pa], and y their volume."""
+        """Chambers of these areas [m²]; the control is their pressure p [Pa], and y their volume.
+
+        With a `wall_compliance` c [1/Pa] they balloon. At the stretch λ of its path, a chamber's
+        area is then 1 / (1 − c p λ) times as large, and so is its effort. It bursts at c p λ = 1.
+        """
         count = as_routing("routings", routings).num_paths
         areas = broadcast("effective_areas", effective_areas, count)
         check_positive("effective_areas", areas)
-        return cls._preset("pneumatic", routings, areas, labels)
+        chambers = cls._preset("pneumatic", routings, areas, labels)
+        if wall_compliance is None:
+            return chambers
+        compliance = broadcast("wall_compliance", wall_compliance, count)
+        return chambers.update_params(wall_compliance=compliance)
 
     @classmethod
     def _preset(
@@ -210,7 +240,11 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
     @property
     def effort_model(self) -> EffortModel:
         law, stiffness = super().effort_model, self.params.stiffness
-        return law if stiffness is None else _winch.through_spring(self._law, stiffness)
+        return (
+            law
+            if stiffness is None
+            else _winch.through_spring(self._law, stiffness, self.params.pretension)
+        )
 
     def with_effort_model(self, model: EffortModel) -> Self:
         """The same actuator with another law. That of position tendons sets the length taken in."""
@@ -220,11 +254,22 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         if self.params.stiffness is None:
             return self.coordinates(robot, q)
-        elongation = _paths.elongations(self.routing, robot, self._configuration(robot, q))
+        elongation = self._geometry.elongations(self.routing, robot, self._configuration(robot, q))
         return self.params.transmission.coordinate_scale * elongation
 
-    def _routing_params(self) -> BaseThreadlikeRoutingParams:
-        return self.params.transmission.routing
+    def _delivered(self, robot: Host, q: Coordinates, effort: Channels) -> Channels:
+        """A chamber's wall stores (A/c)(a − 1 − ln a) per length, when its area is a times A.
+
+        The gas does the work p A a λ, and the two balance at a = 1 / (1 − c p λ).
+        """
+        if self.params.wall_compliance is None:
+            return effort
+        stretch = self.path_lengths(robot, q) / self.path_lengths(robot, jnp.zeros_like(q))
+        margin = 1 - self.params.wall_compliance * effort * stretch
+        return effort / margin * jnp.where(margin > 0, 1.0, np.nan)
+
+    def _routed_params(self) -> RoutedParams:
+        return self.params.transmission
 
 
 class ThreadlikeImpedance(Routed, PassiveElement):
@@ -250,6 +295,7 @@ class ThreadlikeImpedance(Routed, PassiveElement):
             broadcast("stiffness", stiffness, routing.num_paths),
             broadcast("damping", damping, routing.num_paths),
             broadcast("rest_length", rest_length, routing.num_paths),
+            guides=routing.guides,
         )
         self._borrow_law(routing)
         self.name = name

@@ -102,7 +102,7 @@ def positions(
     first, last = np.array(params.start_segment_index, int), np.array(params.end_segment_index, int)
     start, end = borders[first], borders[last + 1]
     stations = jnp.where(s < start, start, jnp.where(s > end, end, s))
-    d, _ = _offsets(routing, params, robot, stations)
+    d, _ = routing._offsets(params, stations, robot.is_planar)
     poses = map_over(lambda station: robot.forward_kinematics(q, station), stations)
     if robot.is_planar:
         normal = jnp.stack([-jnp.sin(poses[:, 0]), jnp.cos(poses[:, 0])], axis=-1)
@@ -162,24 +162,12 @@ def row(table: Any, segment: Int[Array, ""]) -> Array:
     )
 
 
-def _offsets(
-    routing: ThreadlikeRouting, paths: Any, robot: Host, s: Float[Array, " path"]
-) -> tuple[Array, Array]:
-    """d and d′, with the components that have to be zero written as constants.
-
-    Their arithmetic then folds away, and their gradient is zero, so a step along it stays valid.
-    """
-    free = np.array([not (routing._is_linear or robot.is_planar), True, not robot.is_planar])
-    d, d_prime = routing._evaluate(paths, s)
-    return d * free.astype(d.dtype), d_prime * free.astype(d.dtype)
-
-
 def tangents(
     routing: ThreadlikeRouting, paths: Any, robot: Host, node: RodNode, count: int | None = None
 ) -> tuple[Float[Array, "path 3"], Float[Array, "path 3"]]:
     """d and t of these paths, in the frame of the node's section."""
     s = jnp.full(routing.num_paths if count is None else count, node.s)
-    d, d_prime = _offsets(routing, paths, robot, s)
+    d, d_prime = routing._offsets(paths, s, robot.is_planar)
     return d, node.strain[3:] + jnp.cross(node.strain[:3], d) + d_prime
 
 

@@ -18,10 +18,12 @@ from soromox._checks import (
     as_numbers,
     check_entries,
     check_finite,
+    check_nonnegative,
     check_shape,
     is_round_off,
     is_traced,
 )
+from soromox._params import copy_with
 from soromox.actuation._builtin import ComponentParams, Parameterized, check_unchanged
 
 __all__: list[str] = []
@@ -29,6 +31,7 @@ __all__: list[str] = []
 Law = Callable[[Any, Any], Float[Array, "3"]]
 
 _SPANS = ("start_segment_index", "end_segment_index")
+_MOST_GUIDES = 1000
 
 
 class BaseThreadlikeRoutingParams(ComponentParams):
@@ -179,6 +182,7 @@ class ThreadlikeRouting(Parameterized):
 
     offset_fn: Law = eqx.field(static=True)
     derivative_fn: Law = eqx.field(static=True)
+    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
 
     def __init__(
         self,
@@ -225,6 +229,16 @@ class ThreadlikeRouting(Parameterized):
         start, end = (span * count if len(span) == 1 else span for span in (start, end))
         return cls(LinearThreadlikeRoutingParams(intercept, slope, start, end))
 
+    def with_guides(self, s: Any) -> Self:
+        """The same paths, running straight from guide to guide, as they do through spacer discs.
+
+        `s` holds the guides' arc lengths [m], rising. The routing gives the holes' offsets there.
+        Each path passes the guides within its span, and its own two ends count as guides.
+        """
+        guides = as_float("s", s)
+        check_guides("s", guides := guides[None] if guides.ndim == 0 else guides)
+        return copy_with(self, guides=guides)
+
     @property
     def num_paths(self) -> int:
         return self.params.num_paths
@@ -259,6 +273,26 @@ class ThreadlikeRouting(Parameterized):
 
         axes = jax.tree.map(lambda leaf: 0 if np.ndim(leaf) else None, paths)
         return jax.vmap(one, in_axes=(axes, 0))(paths, s)
+
+    def _offsets(
+        self, paths: Any, s: Float[Array, " path"], is_planar: bool
+    ) -> tuple[Array, Array]:
+        """The same, with the components that have to be zero written as constants.
+
+        Their arithmetic then folds away. Their gradient is zero, so a step along it stays valid.
+        """
+        free = np.array([not (self._is_linear or is_planar), True, not is_planar])
+        d, d_prime = self._evaluate(paths, s)
+        return d * free.astype(d.dtype), d_prime * free.astype(d.dtype)
+
+
+def check_guides(name: str, guides: Array) -> None:
+    check_shape(name, guides, ("guides",), "one arc length per guide")
+    check_nonnegative(name, guides)
+    if len(guides) > _MOST_GUIDES:
+        raise ValueError(f"`{name}` may hold {_MOST_GUIDES} guides at most; got {len(guides)}.")
+    if not is_traced(guides):
+        check_entries(name, guides, np.diff(np.asarray(guides), prepend=-1.0) > 0, "rising")
 
 
 def as_routing(name: str, routing: Any) -> ThreadlikeRouting:

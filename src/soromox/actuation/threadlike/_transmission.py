@@ -1,5 +1,6 @@
 """Routed paths as a transmission, and the queries that everything threadlike answers."""
 
+from types import ModuleType
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float
 from soromox._checks import (
     as_shaped,
     broadcast,
+    check_entries,
     check_finite,
     check_nonnegative,
     check_positive,
@@ -33,26 +35,30 @@ from soromox.actuation._host import (
     check_host,
 )
 from soromox.actuation.core import Transmission
-from soromox.actuation.threadlike import _capstan, _paths
+from soromox.actuation.threadlike import _capstan, _guides, _paths
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
     Law,
     ThreadlikeRouting,
     as_routing,
+    check_guides,
 )
 
 __all__: list[str] = []
 
 
 class RoutedParams(ComponentParams):
-    """Params that hold those of a routing."""
+    """Params that hold those of a routing, and the arc lengths of its `guides` if it has any."""
 
     routing: BaseThreadlikeRoutingParams
+    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
 
     def validate_structure(self) -> None:
         check_type("routing", self.routing, BaseThreadlikeRoutingParams)
         self.routing.validate_structure()
         self.routing._check_spans()
+        if self.guides is not None:
+            check_guides("guides", self.guides)
 
     def validate_values(self) -> None:
         self.routing.validate()
@@ -111,14 +117,15 @@ class Routed(Parameterized):
     def routing(self) -> ThreadlikeRouting:
         return assemble(
             ThreadlikeRouting,
-            params=self._routing_params(),
+            params=self._routed_params().routing,
+            guides=self._routed_params().guides,
             offset_fn=self._offset_fn,
             derivative_fn=self._derivative_fn,
         )
 
     def path_lengths(self, robot: Host, q: Coordinates) -> Channels:
         """ℓ [m], without sign or scale."""
-        return _paths.lengths(self.routing, robot, self._configuration(robot, q))
+        return self._geometry.lengths(self.routing, robot, self._configuration(robot, q))
 
     def path_velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
         """dℓ/dt [m/s], without sign or scale."""
@@ -127,7 +134,7 @@ class Routed(Parameterized):
     def path_poses(self, robot: Host, q: Coordinates, s: Any) -> Float[Array, "path world"]:
         """The world position of each path at the arc length s, clamped to that path's span."""
         q, s = self._configuration(robot, q), as_shaped("s", s, (), "a scalar")
-        return _paths.positions(self.routing, robot, q, s)
+        return self._geometry.positions(self.routing, robot, q, s)
 
     def validate_structure_for_robot(self, robot: Host) -> None:
         self._check_rod(robot)
@@ -136,22 +143,43 @@ class Routed(Parameterized):
     def validate_values_for_robot(self, robot: Host) -> None:
         if robot.is_planar:
             _paths.check_in_plane(self.routing, robot)
+        if (guides := self.routing.guides) is not None and not is_traced(
+            guides, robot.segment_length
+        ):
+            length = np.asarray(robot.segment_length).sum()
+            within = np.asarray(guides) <= length * (1 + 1e-6)
+            check_entries("guides", guides, within, f"at most the robot's length, {length:g} m")
 
     def _values_under_test(self) -> Any:
         return self._routing_params()
 
+    def _routed_params(self) -> RoutedParams:
+        return self.params
+
     def _routing_params(self) -> BaseThreadlikeRoutingParams:
-        return self.params.routing
+        return self._routed_params().routing
+
+    @property
+    def _geometry(self) -> ModuleType:
+        """The module that knows how its paths run."""
+        return _paths if self._routed_params().guides is None else _guides
 
     def _borrow_law(self, routing: Any) -> None:
         """Take the functions of `routing`, which linear params can do without."""
         params = self._routing_params()
         routing = as_routing("routing", params if routing is None else routing)
         routing.params.assert_same_topology(params)
+        if routing.guides is not None and self._routed_params().guides is None:
+            raise ValueError(
+                "`routing` has guides, but only lends its functions here. Give the params "
+                "`guides=routing.guides`."
+            )
         self._offset_fn, self._derivative_fn = routing.offset_fn, routing.derivative_fn
 
     def _lengths_and_gradient(self, robot: Host, q: Coordinates) -> tuple[Channels, MomentMatrix]:
-        return _paths.lengths_and_gradient(self.routing, robot, self._configuration(robot, q))
+        return self._geometry.lengths_and_gradient(
+            self.routing, robot, self._configuration(robot, q)
+        )
 
     def _configuration(self, robot: Host, q: Any) -> Coordinates:
         self._check_rod(robot)  # a component can be queried without having been installed
@@ -184,7 +212,7 @@ class ThreadlikeTransmission(Routed, Transmission):
         if self._is_lossless:
             return self._coordinate_jacobian(robot, q).T
         p, q = self.params, self._configuration(robot, q)
-        return _capstan.force(self.routing, robot, q, p.coordinate_scale, p.friction, by_path=True)
+        return self._with_friction(robot, q, p.coordinate_scale, p.friction, by_path=True)
 
     def velocities(self, robot: Host, q: Coordinates, qd: Coordinates) -> Channels:
         """ẏ, on which friction has no bearing."""
@@ -206,23 +234,34 @@ class ThreadlikeTransmission(Routed, Transmission):
     def _force(self, robot: Host, q: Coordinates, effort: Channels) -> Coordinates:
         thrust = self.params.coordinate_scale * effort
         if self._is_lossless:
-            return _paths.force(self.routing, robot, q, thrust)
-        return _capstan.force(self.routing, robot, q, thrust, self.params.friction)
+            return self._geometry.force(self.routing, robot, q, thrust)
+        return self._with_friction(robot, q, thrust, self.params.friction)
+
+    def _with_friction(
+        self,
+        robot: Host,
+        q: Coordinates,
+        thrust: Channels,
+        friction: Channels,
+        by_path: bool = False,
+    ) -> Array:
+        force = _capstan.force if self.params.guides is None else _guides.force
+        return force(self.routing, robot, q, thrust, friction, by_path)
 
     def _applied(
         self, robot: Host, q: Coordinates, qd: Coordinates, effort: Channels, state: States
     ) -> tuple[Coordinates, States]:
         if not self._num_states:
             return super()._applied(robot, q, qd, effort, state)
-        p, routing = self.params, self.routing
-        force = _capstan.force(routing, robot, q, p.coordinate_scale * effort, p.friction * state)
+        p = self.params
+        force = self._with_friction(robot, q, p.coordinate_scale * effort, p.friction * state)
         return force, self._slip_rate(self.velocities(robot, q, qd), state)
 
     def _moment_matrix_in(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
         if not self._num_states:
             return self.moment_matrix(robot, q)
         scale, friction = self.params.coordinate_scale, self.params.friction * state
-        return _capstan.force(self.routing, robot, q, scale, friction, by_path=True)
+        return self._with_friction(robot, q, scale, friction, by_path=True)
 
     def _slip_rate(self, velocity: Channels, state: States) -> States:
         if not self._num_states:
@@ -230,6 +269,13 @@ class ThreadlikeTransmission(Routed, Transmission):
         scale = jnp.abs(self.params.coordinate_scale)
         sliding = velocity / jnp.where(scale > 0, scale, 1.0)
         return _capstan.dahl_rate(state, sliding, self.params.hysteresis_length)
+
+    def _slip_after(
+        self, robot: Host, before: Coordinates, q: Coordinates, state: States
+    ) -> States:
+        start, end = (self._geometry.elongations(self.routing, robot, x) for x in (before, q))
+        slid = jnp.sign(self.params.coordinate_scale) * (end - start)
+        return _capstan.dahl_step(state, slid, self.params.hysteresis_length)
 
 
 def transmission_params(
@@ -247,7 +293,9 @@ def transmission_params(
     elif not is_traced(friction) and not np.asarray(friction).any():
         friction = None
     scale = broadcast("coordinate_scale", scale, count)
-    return ThreadlikeTransmissionParams(routing.params, scale, friction, length)
+    return ThreadlikeTransmissionParams(
+        routing.params, scale, friction, length, guides=routing.guides
+    )
 
 
 def check_same_option(name: str, old: Any, new: Any) -> None:

@@ -18,11 +18,13 @@ class TendonSpring(EffortModel):
     requires_velocity: ClassVar[bool] = False
 
     stiffness: Channels
+    pretension: Channels | None = None
 
     def effort(self, control: Channels, coordinate: Any, velocity: Channels | None) -> Channels:
-        stretch = control - coordinate
+        tension = self.stiffness * (control - coordinate)
+        tension += 0.0 if self.pretension is None else self.pretension
         # A tendon that is just taut has its full stiffness, so that solvers can start there.
-        return self.stiffness * jnp.where(stretch < 0, 0.0, stretch)
+        return jnp.where(tension < 0, 0.0, tension)
 
     def _for(self, actuator: Actuator) -> Self:
         if getattr(actuator.params, "stiffness", None) is None:
@@ -33,9 +35,11 @@ class TendonSpring(EffortModel):
         return self
 
 
-def through_spring(motor: EffortModel | None, stiffness: Channels) -> EffortModel:
+def through_spring(
+    motor: EffortModel | None, stiffness: Channels, pretension: Channels | None = None
+) -> EffortModel:
     """The motor's law, if it has one, and then the tendon's own elasticity."""
-    spring = TendonSpring(stiffness)
+    spring = TendonSpring(stiffness, pretension)
     return spring if motor is None else EffortChain(motor, spring)
 
 

@@ -56,6 +56,13 @@ def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) 
     return vector
 
 
+class Memory(NamedTuple):
+    """The last equilibrium, from which the robot has moved slowly."""
+
+    q: Coordinates
+    z: Float[Array, " auxiliary"]
+
+
 class Balance(NamedTuple):
     """A robot under a constant input, with its loads as they are at t = 0."""
 
@@ -63,6 +70,7 @@ class Balance(NamedTuple):
     u: Channels
     loads: tuple
     build: Callable[[Any, tuple], Model] = model_of
+    memory: Memory | None = None  # without one, all tendons are being pulled in
 
     @staticmethod
     def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
@@ -91,7 +99,13 @@ class Balance(NamedTuple):
     @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
         """The states beyond q and q̇, once they have settled."""
+        if self.memory is not None:
+            return self.model.states_after(self.memory.q, q, self.instant(self.memory.z))
         return self.model.steady_states(q, self.instant(jnp.zeros(self.num_states)))
+
+    @fuse
+    def mass(self, q: Coordinates) -> Matrix:
+        return self.model.mass_matrix(q)
 
     def resistance(self, q: Coordinates, qd: Coordinates, z: Array) -> tuple[Coordinates, Array]:
         """τ_el + D q̇ − τ_u − τ_ext, and ż."""

@@ -1,6 +1,7 @@
 """A robot that is made of parts."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -9,12 +10,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import as_loads, check_on_backbone
+from soromox.materials import Material
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Instant, StateForce
@@ -32,6 +34,7 @@ from soromox.simulation import SystemState
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
+from soromox.systems._rods import RodFamily
 from soromox.systems.assembly import _rest
 from soromox.systems.assembly._description import describe
 from soromox.systems.assembly._inputs import AssembledInputs
@@ -169,6 +172,23 @@ class Assembly(AssembledInputs):
         inner = outer.model.update_part(name.removeprefix(f"{outer.name}/"), model)
         return self.update_part(outer.name, inner)
 
+    def with_material(self, material: Material) -> Self:
+        """The same assembly, with all its rods made of one of `soromox.materials`."""
+        return self._with_rods(lambda robot: robot.with_material(material))
+
+    def with_relaxation(self, strengths: ArrayLike, times: ArrayLike) -> Self:
+        """The same assembly, in which all rods creep with this Prony series."""
+        return self._with_rods(lambda robot: robot.with_relaxation(strengths, times))
+
+    def _with_rods(self, changed: Callable) -> Self:
+        rods = [
+            x for x in Members(copy_with(self, masses=())) if isinstance(x.part.model, RodFamily)
+        ]
+        if not rods:
+            raise ValueError("Only rods have a material, and this assembly has none.")
+        update = lambda whole, rod: whole.update_part(rod.name, changed(rod.part.model))
+        return functools.reduce(update, rods, self)
+
     def with_params(self, params: AssemblyParams) -> Self:
         _checks.check_type("params", params, AssemblyParams)
         params.validate_for_update()
@@ -247,15 +267,33 @@ class Assembly(AssembledInputs):
         """Its payloads are among its members."""
         return self._describe()
 
-    def _check_contact(self, ignored: Sequence[str]) -> None:
-        members = Members(self)
-        for name in ignored:
-            members.site("ignore", Site(name))
-        if not members.backbones and not self._shapes():
+    def _check_parts(self, name: str, parts: Sequence[str] | None) -> None:
+        for part in parts or ():
+            Members(self).site(name, Site(part))
+
+    def _cut_at(self, s: Any) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
+        for where, actuator, _ in self._every_actuator():
+            if actuator._joins_sites and where.startswith("robot["):
+                raise ValueError(
+                    f"`section_wrench` does not see the cable `{where}` of an inner assembly. "
+                    "Give that cable to the outermost one."
+                )
+        return Layout(self).cut_at(Members(self).site("s", s))
+
+    def _check_contact(self) -> None:
+        if not Members(self).backbones and not self._shapes():
             raise ValueError(
                 "Contact needs something that can touch, and this assembly has neither a backbone "
                 "nor a body with a `shape`."
             )
+
+    def _stretch_limits(self) -> list[tuple[int, float]]:
+        rods = Members(self).backbones
+        return [
+            (rod.model_coordinates.start + index, limit)
+            for rod in rods
+            for index, limit in rod.part.model._stretch_limits()
+        ]
 
     def _shapes(self) -> list:
         members = Members(self)

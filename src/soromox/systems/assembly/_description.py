@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from soromox._params import copy_with
 from soromox.environment._cells import norm
 from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
+from soromox.mechanics._continuum import Continuum
 from soromox.mechanics._forest import Element, Parent, grow, without_indices
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
@@ -87,6 +88,7 @@ def describe(layout: Layout) -> Chain:
         assembly.params.gravity,
         jnp.concatenate(lengths),
         masses=_payloads(layout, robots),
+        continua=tuple(x for group in robots for x in _continua(group)),
         mounts=forest.mounts,
         size=_size(layout, mounting.on, reaches),
         carried_mass=_carried_mass(layout, masses),
@@ -208,6 +210,11 @@ def _gathered(robots: Sequence[_Robots], field: str, n: int) -> Array | None:
             whole = jnp.zeros((n,) * (values.ndim - 1)) if whole is None else whole
             whole = whole.at[where].set(values)
     return whole
+
+
+def _continua(robots: _Robots) -> list[Continuum]:
+    q, _, z = zip(*(member.start.of_joint(member.part) for member in robots.members), strict=True)
+    return [continuum.merged(q, z) for continuum in robots.chains.continua]
 
 
 def _payloads(layout: Layout, robots: Sequence[_Robots]) -> Masses | None:

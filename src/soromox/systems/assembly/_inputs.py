@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -10,13 +11,13 @@ from jaxtyping import Array, Float
 from soromox._params import copy_with
 from soromox.actuation._forces import ActuatorForce
 from soromox.actuation.core import Actuator, ActuatorMetadata
-from soromox.mechanics._forces import StateForce, placed
+from soromox.mechanics._forces import Force, Instant, StateForce, placed
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
 from soromox.systems._robot_components import Auxiliary, Channels
 from soromox.systems.assembly._joints import JointForces
-from soromox.systems.assembly._members import Sizes, spans
+from soromox.systems.assembly._members import Members, Sizes, spans
 from soromox.systems.assembly._part import Part
 from soromox.systems.assembly._part_forces import part_forces
 
@@ -24,7 +25,7 @@ __all__ = ["AssembledInputs"]
 
 
 class _Own(NamedTuple):
-    """A robot among the parts, and its slices of q, u and z."""
+    """A robot among the parts, without forces from outside; and its slices of q, u and z."""
 
     robot: SoftRobot
     q: slice
@@ -54,13 +55,15 @@ class AssembledInputs(SoftRobot):
     @numerical
     def actuator_coordinates(self, q: Coordinates) -> Channels:
         of_robot = lambda own: own.robot.actuator_coordinates(q[own.q])
-        return self._by_channel(lambda _, at, __: q[at], of_robot, super().actuator_coordinates(q))
+        rows = self._by_channel(lambda _, at, __: q[at], of_robot, super().actuator_coordinates(q))
+        return self._with_carried(rows, lambda actuator: actuator.coordinates(self, q))
 
     @numerical
     def actuator_velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
         of_robot = lambda own: own.robot.actuator_velocities(q[own.q], qd[own.q])
         others = super().actuator_velocities(q, qd)
-        return self._by_channel(lambda _, at, __: qd[at], of_robot, others)
+        rows = self._by_channel(lambda _, at, __: qd[at], of_robot, others)
+        return self._with_carried(rows, lambda actuator: actuator.velocities(self, q, qd))
 
     @numerical
     def actuator_coordinate_jacobian(self, q: Coordinates) -> Float[Array, "channels dof"]:
@@ -69,13 +72,15 @@ class AssembledInputs(SoftRobot):
 
         rows = [actuator._coordinate_jacobian(self, q) for actuator in self.actuators]
         others = jnp.vstack([jnp.zeros((0, len(q))), *rows])
-        return self._by_channel(lambda _, at, __: np.eye(len(q))[at], of_robot, others)
+        jacobian = self._by_channel(lambda _, at, __: np.eye(len(q))[at], of_robot, others)
+        return self._with_carried(jacobian, lambda actuator: actuator._coordinate_jacobian(self, q))
 
     @numerical
     def actuation_matrix(self, q: Coordinates) -> Float[Array, "dof channels"]:
         of_joint = lambda part, at, _: np.eye(len(q))[at] * (part.drive == "force")
         of_robot = lambda own: placed(own.robot.actuation_matrix(q[own.q]).T, own.q.start, len(q))
-        return self._by_channel(of_joint, of_robot, super().actuation_matrix(q).T).T
+        rows = self._by_channel(of_joint, of_robot, super().actuation_matrix(q).T)
+        return self._with_carried(rows, lambda actuator: actuator.moment_matrix(self, q).T).T
 
     @numerical
     def actuator_efforts(
@@ -113,6 +118,11 @@ class AssembledInputs(SoftRobot):
             rates = None if qd is None else qd[own.q]
             part = own.robot.actuation_force(q[own.q], u[own.u], rates, auxiliary_state=z)
             force += placed(part, own.q.start, len(q))
+        for carried in self._carried():
+            if auxiliary_state is None:
+                force += carried.actuator._force(self, q, u[_channels_of(carried)], qd)
+            else:
+                force += carried.force(q, Instant(jnp.zeros(()), u, auxiliary_state))
         return force
 
     def _passive_sum(self, method: str, q: Coordinates, shape: tuple[int, ...]) -> Array:
@@ -141,9 +151,26 @@ class AssembledInputs(SoftRobot):
     def _states(self, z: Auxiliary) -> list[Auxiliary]:
         return super()._states(z[spans(self.parts)[-1].z :])
 
-    def _actuator_forces(self) -> tuple[ActuatorForce, ...]:
-        first, forces = spans(self.parts)[-1].z, super()._actuator_forces()
+    def _driven(self) -> tuple[ActuatorForce, ...]:
+        first, forces = spans(self.parts)[-1].z, super()._driven()
         return tuple(copy_with(x, first_state=first + x.first_state) for x in forces)
+
+    def _forces_from_outside(self) -> tuple[Force, ...]:
+        return *super()._forces_from_outside(), *(x.from_outside() for x in self._carried())
+
+    def _carried(self) -> Iterator[ActuatorForce]:
+        """The actuators of parts that act from outside. Only the whole knows where they are."""
+        for member in Members(self):  # type: ignore[arg-type]
+            start = member.start.of_joint(member.part)
+            for x in () if member.part._is_rigid else member.part.model._driven():
+                if x.actuator._acts_from_outside:
+                    places = start.u + x.first_channel, start.z + x.first_state
+                    yield ActuatorForce(self, x.actuator._on_part(member.name), *places)
+
+    def _with_carried(self, rows: Array, of_actuator: Callable[[Actuator], Array]) -> Array:
+        for carried in self._carried():
+            rows = rows.at[_channels_of(carried)].set(of_actuator(carried.actuator))
+        return rows
 
     def _joint_forces(self) -> tuple[JointForces, ...]:
         pairs = [
@@ -172,7 +199,15 @@ class AssembledInputs(SoftRobot):
 
 
 def _own(part: Part, start: Sizes, end: Sizes) -> _Own:
-    return _Own(part.model, *map(slice, start.of_joint(part), end))
+    is_actuator = lambda node: isinstance(node, Actuator)
+    robot = jax.tree.map(
+        lambda x: x._idle() if is_actuator(x) else x, part.model, is_leaf=is_actuator
+    )
+    return _Own(robot, *map(slice, start.of_joint(part), end))
+
+
+def _channels_of(force: ActuatorForce) -> slice:
+    return slice(force.first_channel, force.first_channel + force.actuator.num_channels)
 
 
 def _drive_metadata(part: Part) -> ActuatorMetadata:

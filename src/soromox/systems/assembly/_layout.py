@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from soromox._params import assemble
 from soromox.geometry import poses
@@ -72,6 +72,32 @@ class Layout:
         frames = take(mounting_of(self.assembly).frames, [self.row[site.part] for site in sites])
         offsets = map_over(lambda pair: pair[0] @ pair[1], (frames, offsets_of(sites)))
         return Places.of(chain.runs, list(map(anchor, sites)), offsets)
+
+    def cut_at(self, site: Site) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
+        """The site's segment, the fraction of it, and which other segments lie beyond.
+
+        A rigid body is cut at its joint.
+        """
+        if site.part not in self.segments:
+            raise ValueError(
+                f"`s` must lie on a backbone, or on a body that has a joint or stands in the "
+                f"world. {site.part!r} is welded to another body, or is no body."
+            )
+        own, has_backbone = self.segments[site.part], self.members[site.part].has_backbone
+        at_end = lambda segment, X: (jnp.asarray(segment, np.int32), jnp.asarray(X, float))
+        segment, X = self.along(site) or at_end(own[-1], has_backbone)
+        is_beyond = {WORLD_NAME: jnp.array(False)}
+        for member in self.ordered:
+            is_beyond[member.name] = is_beyond[member.parent]
+            if member.parent == site.part:
+                on = self.along(member.part.on) or at_end(own[-1], 1)
+                is_beyond[member.name] = (on[0] > segment) | ((on[0] == segment) & (on[1] >= X))
+        flags = [
+            index > segment if name == site.part else is_beyond[name]
+            for name, indices in self.segments.items()
+            for index in indices
+        ]
+        return segment, X, jnp.stack(flags)
 
     def _is_welded(self, member: Member) -> bool:
         if member.has_backbone or member.joint_coordinates:

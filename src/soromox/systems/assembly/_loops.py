@@ -13,6 +13,7 @@ from soromox.geometry._screw import cross, skew
 from soromox.geometry.rotations import matrix_to_rotation_vector
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench, bracket
@@ -68,6 +69,10 @@ class Loops(Constraint):
         located, groups = self._evaluate(sweep)
         about = lambda point, wrench: Pose.shift(point).wrench_to_child(wrench)
         return jax.vmap(about)(located.poses().position[1::2], -self._on_b(groups, multipliers))
+
+    def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
+        on_b = -self._on_b(self._evaluate(cut.sweep)[1], multipliers)
+        return cut.of_places(self.places, jnp.stack([-on_b, on_b], axis=1).reshape(-1, 6))
 
     def loop_of_row(self) -> np.ndarray:
         return np.concatenate([np.repeat(loops, 6 - x._num_dofs) for x, loops in self._alike()])

@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.environment._loads import _as_pytree
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Scalar
 from soromox.systems._robot import SoftRobot
@@ -138,7 +137,7 @@ class Part(eqx.Module):
                 f"time or a Mimic; got {drive!r}."
             )
         jax.eval_shape(lambda t: self._path_at(drive, t), 0.0)
-        return _as_pytree(drive)
+        return _checks.as_pytree(drive)
 
     def _path_at(self, path: Callable, t: Scalar) -> Own:
         k, value = self._num_joint_dofs, jnp.atleast_1d(_checks.as_float("drive(t)", path(t)))

@@ -86,14 +86,27 @@ class PartForces(StateForce):
         return costly if _is_cheap(others) else costly + others
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
+        return self._states(
+            lambda force, x, now: force.steady_states(x.q, now), State.at_rest(q), now
+        )
+
+    def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States | None:
+        move = State(q, q - before, jnp.zeros_like(q))
+        return self._states(
+            lambda force, x, now: force.states_after(x.q - x.qd, x.q, now), move, now
+        )
+
+    def _states(self, f: Callable, state: State, now: Instant) -> States | None:
+        """The sum of `f(force, state, instant)` over the forces of each part, in its place."""
+
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> States:
-            states = (force.steady_states(sweep.state.q, now) for force in forces)
+            states = (f(force, sweep.state, now) for force in forces)
             return sum((z for z in states if z is not None), jnp.zeros_like(now.z))
 
         if not self.robots[0]._num_auxiliary:
             return None
-        steady = self._each(of_part, State.at_rest(q), now)
-        return spread(steady.ravel(), self._indices()[2].ravel().tolist(), len(now.z))
+        states = self._each(of_part, state, now)
+        return spread(states.ravel(), self._indices()[2].ravel().tolist(), len(now.z))
 
     def _linearized(self, state: State, now: Instant, lead: Scalar) -> tuple[Loading, tuple]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> tuple[Array, list[Slope]]:

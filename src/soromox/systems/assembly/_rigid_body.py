@@ -6,20 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._cells import norm
-from soromox.environment._mesh import Mesh
 from soromox.environment._mesh_field import Look
-from soromox.environment._obstacles import Box, Sphere
-from soromox.environment._shapes import Shape, as_shapes
+from soromox.environment._shapes import Shape, as_shapes, filled
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
-from soromox.native._trees import add
 
 __all__ = ["RigidBody", "is_possible", "measured_inertias_allowed"]
 
@@ -102,16 +97,14 @@ class RigidBody(eqx.Module):
         """About the body's origin."""
         mass, center, rotational = self.mass, self.center_of_mass, self.inertia
         if self.shape:
-            filled, *others = map(_filled, self.shape)
-            for other in others:
-                filled = add(filled, other)
-            density = self.density if mass is None else mass / filled.mass
+            solid = filled(self.shape)
+            density = self.density if mass is None else mass / solid.mass
             assert density is not None
-            centroid = filled.moment / filled.mass
-            shift = Inertia.of_body(filled.mass, centroid, jnp.zeros((3, 3))).rotational
-            mass = density * filled.mass if mass is None else mass
+            centroid = solid.moment / solid.mass
+            shift = Inertia.of_body(solid.mass, centroid, jnp.zeros((3, 3))).rotational
+            mass = density * solid.mass if mass is None else mass
             center = centroid if center is None else center
-            rotational = density * (filled.rotational - shift) if rotational is None else rotational
+            rotational = density * (solid.rotational - shift) if rotational is None else rotational
         assert mass is not None and rotational is not None
         return Inertia.of_body(mass, jnp.zeros(3) if center is None else center, rotational)
 
@@ -130,25 +123,3 @@ def measured_inertias_allowed() -> Iterator[None]:
         yield
     finally:
         _checks_moments.reset(token)
-
-
-def _filled(shape: Shape) -> Inertia:
-    """At a density of 1."""
-    eye = np.eye(3)
-    if isinstance(shape, Mesh):
-        return shape._filled()
-    if isinstance(shape, Sphere):
-        volume = 4 / 3 * np.pi * shape.radius**3
-        return Inertia.of_body(volume, shape.center, 2 / 5 * volume * shape.radius**2 * eye)
-    if isinstance(shape, Box):
-        (a, b, c), R = shape.half_extents, shape.rotation
-        moments = 8 * a * b * c / 3 * jnp.stack([b**2 + c**2, a**2 + c**2, a**2 + b**2])
-        return Inertia.of_body(8 * a * b * c, shape.center, (R * moments) @ R.T)
-    r, axis = shape.radius, shape.end - shape.start
-    L = norm(axis)
-    ball, cylinder = 4 / 3 * np.pi * r**3, np.pi * r**2 * L
-    about_axis = (2 / 5 * ball + cylinder / 2) * r**2
-    across = ball * (2 / 5 * r**2 + L**2 / 4 + 3 / 8 * L * r) + cylinder * (r**2 / 4 + L**2 / 12)
-    along = jnp.outer(axis, axis) / jax.lax.select(L > 0, L**2, jnp.ones_like(L))
-    rotational = across * eye + (about_axis - across) * along
-    return Inertia.of_body(ball + cylinder, (shape.start + shape.end) / 2, rotational)

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from soromox._params import assemble
+from soromox._params import assemble, copy_with
 from soromox.environment._anatomy import Anatomy, Body, Junction
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Scalar
-from soromox.native._trees import joined
 from soromox.systems._point_mass import shaped_payloads
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Member, Members
@@ -124,15 +123,10 @@ def _base_can_move(members: Members, name: str) -> bool:
 def skin_of(layout: Layout) -> Skin:
     def of_member(member: Member) -> Skin:
         if not member.has_backbone:
-            zero, no_caps = jnp.zeros(1), np.zeros((1, 2), bool)
-            return Skin(jnp.zeros((1, 2)), zero, zero, no_caps, ("circle",), jnp.zeros((1, 2, 2)))
+            return Skin.of_rigid_body()
         skin = member.part.model._skin()
         if _base_can_move(layout.members, member.name):
-            return skin._replace(hidden=jnp.zeros_like(skin.hidden))
+            return copy_with(skin, hidden=jnp.zeros_like(skin.hidden))
         return skin
 
-    skins = [of_member(layout.members[name]) for name in layout.segments]
-    return joined([skin._replace(caps=None, kinds=None) for skin in skins])._replace(  # type: ignore[arg-type]
-        caps=np.concatenate([skin.caps for skin in skins]),
-        kinds=tuple(kind for skin in skins for kind in skin.kinds),
-    )
+    return Skin.joined([of_member(layout.members[name]) for name in layout.segments])

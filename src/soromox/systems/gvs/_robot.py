@@ -15,10 +15,13 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
+from soromox.native._trees import joined
 from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._family import Family, rotational_scale
+from soromox.systems._family import rotational_scale
 from soromox.systems._methods import numerical
+from soromox.systems._overstretch import collapse_stretch
 from soromox.systems._robot_kinematics import CrossSectionGeometry
+from soromox.systems._rods import RodFamily
 from soromox.systems.gvs.params import DIMENSIONS, GVSParams
 from soromox.systems.gvs.specs import GVSSegment, split_segments
 from soromox.systems.gvs.structures import GVSStructure
@@ -26,7 +29,7 @@ from soromox.systems.gvs.structures import GVSStructure
 __all__ = ["GVS"]
 
 
-class GVS(Family):
+class GVS(RodFamily):
     """A spatial chain of segments, each a joint and then a link with strain Φ(X) q + ξ_ref.
 
     q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on. `from_segments` is the
@@ -219,18 +222,16 @@ class GVS(Family):
         L, reference = self.segment_length[own], self.params.reference_strain[own]
         scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
         shape: Shape
-        if any(basis.orders):
+        if (variation := self.params.reference_variation) is not None:
+            shape = VariableStrain(L, reference, scale, basis, nodes, variation[own])
+        elif any(basis.orders):
             shape = VariableStrain(L, reference, scale=scale, functions=basis, num_nodes=nodes)
         else:  # one exponential then equals all the Magnus steps
             matrix = scale[:, :, None] * basis(0.0)
             shape = ConstantStrain(L, reference, matrix=matrix, num_nodes=nodes)
         X, weights = gauss_legendre(nodes)
-        alike = itertools.groupby(links, lambda i: self.structure.segments[i].link)
-        diagonals = [self._diagonals(np.array(list(group)), X) for _, group in alike]
-        inertia, stiffness, damping = (
-            jnp.concatenate(parts) * (L[:, None] * weights)[:, :, None]
-            for parts in zip(*diagonals, strict=True)
-        )
+        shares = (L[:, None] * weights)[:, :, None]
+        inertia, stiffness, damping = (shares * x for x in self._diagonals(links, X))
         return Run(
             shape,
             Pose.shift(np.zeros((len(links), 3))),
@@ -241,22 +242,56 @@ class GVS(Family):
             segments=tuple(links),
         )
 
-    def _diagonals(self, links: np.ndarray, X: np.ndarray) -> tuple[Float[Array, "link X 6"], ...]:
-        """Inertia, stiffness and damping per length, of links with one kind of section."""
+    def _section_stiffness(self, run: Run) -> Float[Array, "link node 6"]:
+        nodes = self.structure.segments[run.segments[0]].num_gauss_points
+        return self._diagonals(run.segments, gauss_legendre(nodes)[0])[1]
+
+    def _areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+        inertia = self._diagonals(range(self.num_segments), np.array([0, 0.5, 1]))[0]
+        return inertia[..., 3] / self.params.link.density[:, None]
+
+    @property
+    def _num_rod_dofs(self) -> int:
+        return int(self.structure._dofs[:, 1].sum())
+
+    def _stretch_limits(self) -> list[tuple[int, float]]:
+        """By each link's constant term, and without the factor that `cowper` brings."""
+        p, ends = self.params.link, np.cumsum(self.structure._dofs)
+        factor = 1.0 if p.shear_factor is None else np.asarray(p.shear_factor)
+        limits = collapse_stretch(2 * (1 + np.asarray(p.poisson_ratio)), factor)
+        sizes = [segment.basis._functions.sizes for segment in self.structure.segments]
+        return [
+            (first + sum(own[:3]), limit)
+            for first, own, limit in zip(ends[::2], sizes, limits, strict=True)
+            if self.material is None and own[3] and any(own[4:])
+        ]
+
+    def _diagonals(self, links: Sequence[int], X: np.ndarray) -> tuple[Array, Array, Array]:
+        """Inertia, stiffness and damping per length, each (link, X, 6)."""
+        alike = itertools.groupby(links, lambda i: self.structure.segments[i].link)
+        return joined([self._diagonals_of_kind(np.array(list(group)), X) for _, group in alike])
+
+    def _diagonals_of_kind(self, links: np.ndarray, X: np.ndarray) -> tuple[Array, Array, Array]:
         p, kind, own = self.params.link, self.structure.segments[links[0]].link, links[:, None]
         shape, true_torsion = kind.cross_section_geometry, kind.torsion == "saint_venant"
-        sizes = self._dimensions(shape, own, X)
+        sizes, E, nu = self._dimensions(shape, own, X), p.young_modulus[own], p.poisson_ratio[own]
         wall = p.wall_thickness[own] if kind.hollow else None
         if shape == CrossSectionGeometry.CIRCULAR:
             section = _sections.circle(sizes[0], 0.0 if wall is None else sizes[0] - wall)
+            cowper = lambda: _sections.cowper_circle(
+                nu, 0.0 if wall is None else 1 - wall / sizes[0]
+            )
         elif shape == CrossSectionGeometry.RECTANGULAR:
             section = _sections.rectangle(sizes[0], sizes[1], wall, saint_venant=true_torsion)
+            cowper = lambda: _sections.cowper_rectangle(nu, sizes[0], sizes[1], wall)
         else:
             section = _sections.ellipse(sizes[0], sizes[1], saint_venant=true_torsion)
-        E = p.young_modulus[own]
+            cowper = lambda: _sections.cowper_ellipse(nu, sizes[0], sizes[1])
+        along_y, along_z = cowper() if kind.cowper else (1.0, 1.0)
+        factor = 1.0 if p.shear_factor is None else p.shear_factor[own]
         return (
             section.inertia(p.density[own]),
-            section.stiffness(E, E / (2 * (1 + p.poisson_ratio[own]))),
+            section.stiffness(E, E / (2 * (1 + nu)), (factor * along_y, factor * along_z)),
             section.damping(p.damping_coefficient[own]),
         )
 

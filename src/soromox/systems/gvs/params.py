@@ -36,7 +36,8 @@ class GVSLinkParams(BaseSystemParams):
     """The material and dimensions of all N links, each field (N,) and in SI units.
 
     A dimension varies linearly from its `_initial` to its `_final` value, and is ignored by a link
-    whose shape does not have it. So is `wall_thickness` by a solid link.
+    whose shape does not have it. So is `wall_thickness` by a solid link. `shear_factor`
+    multiplies GA, and is 1 by default.
     """
 
     length: PerLink
@@ -55,6 +56,7 @@ class GVSLinkParams(BaseSystemParams):
     semi_minor_initial: PerLink
     semi_minor_final: PerLink
     wall_thickness: PerLink | None = eqx.field(default=None, kw_only=True)
+    shear_factor: PerLink | None = eqx.field(default=None, kw_only=True)
 
     def validate_structure(self) -> None:
         N = count_of(self, "length", "link")
@@ -62,7 +64,7 @@ class GVSLinkParams(BaseSystemParams):
 
     def validate_values(self) -> None:
         check_each(self, self._names(), check_finite)
-        check_each(self, "length young_modulus density", check_positive)
+        check_each(self, "length young_modulus density shear_factor", check_positive)
         check_nonnegative("damping_coefficient", self.damping_coefficient)
         nu = np.asarray(self.poisson_ratio)
         check_entries("poisson_ratio", nu, (nu > -1) & (nu <= 0.5), "in (−1, 0.5]")
@@ -79,8 +81,8 @@ class GVSLinkParams(BaseSystemParams):
             self._check_section(i, segment.link)
 
     def _names(self) -> str:
-        unset = "wall_thickness" if self.wall_thickness is None else None
-        return " ".join(field.name for field in dataclasses.fields(self) if field.name != unset)
+        is_unset = lambda field: field.default is None and getattr(self, field.name) is None
+        return " ".join(field.name for field in dataclasses.fields(self) if not is_unset(field))
 
     def _check_section(self, i: int, link: GVSLinkStructure) -> None:
         smallest = np.inf
@@ -108,7 +110,9 @@ class GVSParams(BaseSoftRobotParams):
 
     Attributes:
         link: Materials and dimensions.
-        reference_strain: (N, 6), the unloaded strain, constant along each link.
+        reference_strain: (N, 6), the unloaded strain of each link.
+        reference_variation: (N, samples, 6), which is added to that. The samples are evenly spaced
+            from a link's start to its end, and are joined by cubics.
         joint_stiffness: (N, max_dof, max_dof). A joint uses the leading block that fits its
             coordinates.
     """
@@ -118,6 +122,9 @@ class GVSParams(BaseSoftRobotParams):
     link: GVSLinkParams
     reference_strain: Float[Array, "link 6"]
     joint_stiffness: Float[Array, "link max_dof max_dof"]
+    reference_variation: Float[Array, "link sample 6"] | None = eqx.field(
+        default=None, kw_only=True
+    )
 
     def validate_structure(self) -> None:
         super().validate_structure()
@@ -125,6 +132,10 @@ class GVSParams(BaseSoftRobotParams):
         self.link.validate_structure()
         N = len(self.link.length)
         check_shapes(self, "reference_strain", (N, 6), "one row per link")
+        if self.reference_variation is not None:
+            check_shapes(self, "reference_variation", (N, "samples", 6), "samples along each link")
+            if self.reference_variation.shape[1] < 2:
+                raise ValueError("`reference_variation` must have at least two samples a link.")
         check_shapes(self, "joint_stiffness", (N, "max_dof", "max_dof"), "one matrix per joint")
         size = self.joint_stiffness.shape[-1]
         check_shapes(self, "joint_stiffness", (N, size, size), "one square matrix per joint")
@@ -132,7 +143,7 @@ class GVSParams(BaseSoftRobotParams):
     def validate_values(self) -> None:
         super().validate_values()
         self.link.validate()
-        check_each(self, "reference_strain joint_stiffness", check_finite)
+        check_each(self, "reference_strain reference_variation joint_stiffness", check_finite)
 
     def validate_structure_compatibility(self, structure: Any) -> None:
         self.link.validate_structure_compatibility(structure)

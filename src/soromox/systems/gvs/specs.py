@@ -13,6 +13,7 @@ from jaxtyping import ArrayLike
 from soromox._checks import as_numbers, check_shape, check_type, is_traced
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._robot_kinematics import CrossSectionGeometry
+from soromox.systems.gvs._rest_shapes import as_samples, references_of
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (
     _JOINTS,
@@ -34,10 +35,12 @@ _SPEC_NAMES = {
         for f, name in zip(dataclasses.fields(GVSLinkParams), _LINK_NUMBERS, strict=False)
     },
     "reference_strain": "xi_ref",
+    "reference_variation": "xi_ref",
     "joint_stiffness": "stiffness",
 }
 
 Size = ArrayLike | None
+Factor = ArrayLike | str | None
 
 
 @dataclass
@@ -52,6 +55,7 @@ class LinkSpec:
         wall_thickness: Makes a circular or rectangular link hollow [m].
         torsion: The constant in the torsional stiffness: `"polar"` for the polar moment, which is
             too stiff unless the section is round, or `"saint_venant"` for the true one.
+        shear_factor: Multiplies GA: a number, by default 1, or `"cowper"` for the section's own.
     """
 
     cross_section_geometry: CrossSectionGeometry
@@ -73,6 +77,7 @@ class LinkSpec:
     _: KW_ONLY
     wall_thickness: Size = None
     torsion: str = "polar"
+    shear_factor: Factor = None
 
     def __post_init__(self) -> None:
         self.cross_section_geometry = self._structure().cross_section_geometry
@@ -82,12 +87,12 @@ class LinkSpec:
     def circular(
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         r: Size = None, r_i: Size = None, r_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar",
+        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
     ) -> Self:
         """A round link. `r` stands for whichever of `r_i` and `r_f` is not given."""
         return cls(
             CrossSectionGeometry.CIRCULAR, E, nu, rho, eta, L, **_ends("r", r, r_i, r_f),
-            wall_thickness=wall_thickness, torsion=torsion,
+            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
         )
 
     @classmethod
@@ -95,13 +100,13 @@ class LinkSpec:
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         h: Size = None, w: Size = None,
         h_i: Size = None, h_f: Size = None, w_i: Size = None, w_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar",
+        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
     ) -> Self:
         """A bar of height `h` along y and width `w` along z, which stand for ends not given."""
         return cls(
             CrossSectionGeometry.RECTANGULAR, E, nu, rho, eta, L,
             **_ends("h", h, h_i, h_f), **_ends("w", w, w_i, w_f),
-            wall_thickness=wall_thickness, torsion=torsion,
+            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
         )
 
     @classmethod
@@ -109,19 +114,25 @@ class LinkSpec:
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         a: Size = None, b: Size = None,
         a_i: Size = None, a_f: Size = None, b_i: Size = None, b_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar",
+        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
     ) -> Self:
         """A solid link of semi-axes `a` along y and `b` along z, which stand for missing ends."""
         return cls(
             CrossSectionGeometry.ELLIPTICAL, E, nu, rho, eta, L,
             **_ends("a", a, a_i, a_f), **_ends("b", b, b_i, b_f),
-            wall_thickness=wall_thickness, torsion=torsion,
+            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
         )
     # fmt: on
 
     def _structure(self) -> GVSLinkStructure:
-        hollow = self.wall_thickness is not None
-        return GVSLinkStructure(self.cross_section_geometry, hollow=hollow, torsion=self.torsion)
+        hollow, cowper = self.wall_thickness is not None, isinstance(self.shear_factor, str)
+        if cowper and self.shear_factor != "cowper":
+            raise ValueError(
+                f"`shear_factor` must be a number or 'cowper'; got {self.shear_factor!r}."
+            )
+        return GVSLinkStructure(
+            self.cross_section_geometry, hollow=hollow, torsion=self.torsion, cowper=cowper
+        )
 
 
 def _ends(name: str, both: Size, initial: Size, final: Size) -> dict[str, Any]:
@@ -230,7 +241,8 @@ class StrainBasisSpec:
         active: Six flags, or names out of `kappa_x`, `kappa_y`, `kappa_z`, `sigma_x`, `sigma_y`
             and `sigma_z`. With none, the link is rigid.
         orders: Six orders, or one for all strains.
-        xi_ref: The unloaded strain.
+        xi_ref: The unloaded strain, (6,). One that varies is a function of the fraction X of the
+            link's length, or (samples, 6) at even steps from X = 0 to 1.
     """
 
     type: str
@@ -241,7 +253,7 @@ class StrainBasisSpec:
     def __post_init__(self) -> None:
         basis = self._structure()
         self.type, self.active, self.orders = basis.type, list(basis.active), list(basis.orders)
-        check_shape("xi_ref", as_numbers("xi_ref", self.xi_ref), (6,), "angular part first")
+        as_samples(self.xi_ref)
 
     def _structure(self) -> GVSStrainBasisStructure:
         return GVSStrainBasisStructure(self.type, self.active, self.orders)
@@ -277,22 +289,28 @@ def split_segments(
     structure = GVSStructure(tuple(parts), **options)
     structure = dataclasses.replace(structure, max_dof=structure._padding)
 
-    def column(name: str) -> Any:
+    def column(name: str, default: float | None = None) -> Any:
+        """With a `default`, the field is optional, and None if no link gives it a number."""
         values = [getattr(segment.link, name) for segment in segments]
-        numbers = [
-            as_numbers(name, 0.0 if value is None and name == "wall_thickness" else value)
-            for value in values
-        ]
+        if default is not None:
+            is_number = [not isinstance(value, str | None) for value in values]
+            if not any(is_number):
+                return None
+            values = [x if given else default for x, given in zip(values, is_number, strict=True)]
+        numbers = [as_numbers(name, value) for value in values]
         for number in numbers:
             check_shape(name, number, (), "a single number")
         return numbers
 
-    hollow = any(segment.link.hollow for segment in structure.segments)
-    wall_thickness = column("wall_thickness") if hollow else None
-    strains: Any = [segment.basis.xi_ref for segment in segments]
+    strains, variation = references_of([segment.basis.xi_ref for segment in segments])
     springs: Any = [segment.joint._padded_stiffness(structure._padding) for segment in segments]
-    link = GVSLinkParams(*map(column, _LINK_NUMBERS), wall_thickness=wall_thickness)
-    params = GVSParams(link, strains, springs, base_pose=base_pose, gravity=gravity)
+    optional = dict(
+        wall_thickness=column("wall_thickness", 0.0), shear_factor=column("shear_factor", 1.0)
+    )
+    link = GVSLinkParams(*map(column, _LINK_NUMBERS), **optional)
+    params = GVSParams(
+        link, strains, springs, reference_variation=variation, base_pose=base_pose, gravity=gravity
+    )
     try:
         params.validate_for_update_against_structure(structure)
     except ValueError as error:

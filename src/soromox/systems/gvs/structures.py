@@ -111,7 +111,8 @@ class GVSLinkStructure(eqx.Module):
     """The kind of a link's section.
 
     `torsion` names the constant in its torsional stiffness: `"polar"` for the polar moment, or
-    `"saint_venant"`. A `hollow` link takes its wall from `GVSLinkParams.wall_thickness`.
+    `"saint_venant"`. A `hollow` link takes its wall from `GVSLinkParams.wall_thickness`. With
+    `cowper`, the shear stiffness has the factor that Cowper found for the section's shape.
     """
 
     cross_section_geometry: CrossSectionGeometry = static(_as_geometry, "cross_section_geometry")
@@ -119,6 +120,7 @@ class GVSLinkStructure(eqx.Module):
     torsion: str = static(
         partial(as_choice, ("polar", "saint_venant")), "torsion", default="polar", kw_only=True
     )
+    cowper: bool = static(as_switch, "cowper", default=False, kw_only=True)
 
     def __check_init__(self) -> None:
         if self.hollow and self.cross_section_geometry == CrossSectionGeometry.ELLIPTICAL:

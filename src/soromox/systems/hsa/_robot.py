@@ -1,6 +1,6 @@
 """Planar robots of handed shearing auxetics: parallel rods that lengthen when twisted."""
 
-from typing import ClassVar, final
+from typing import ClassVar, Self, final
 
 import equinox as eqx
 import jax
@@ -10,15 +10,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox._checks import as_shaped
 from soromox.geometry import se2
-from soromox.mechanics._chain import Chain
+from soromox.materials import Material
+from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._forces import Instant, Loading, StateForce, placed
 from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._shapes import State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar
-from soromox.systems._family import Family, constant_strain_run, scatter, spatial
+from soromox.systems._family import constant_strain_run, scatter, spatial
 from soromox.systems._fields import as_index, check_num_dofs, selection
 from soromox.systems._methods import numerical
 from soromox.systems._robot_components import Channels
+from soromox.systems._rods import RodFamily
 from soromox.systems.hsa import _rods
 from soromox.systems.hsa._rods import ALONG, SIDEWAYS, RodStrains, Strains
 from soromox.systems.hsa.params import PlanarHSAParams
@@ -30,7 +32,7 @@ PlanarPose = Float[Array, "3"]
 Jacobian = Float[Array, "3 dof"]
 
 
-class PlanarHSA(Family):
+class PlanarHSA(RodFamily):
     """Segments of parallel rods between rigid platforms, on a virtual backbone of constant strain.
 
     Material frames have y along the backbone, and a strain is `[κ, σ_shear, σ_axial]`. Arc length
@@ -70,6 +72,16 @@ class PlanarHSA(Family):
     @property
     def segment_length(self) -> Float[Array, " segment"]:
         return self.params.length
+
+    def with_material(self, material: Material) -> Self:
+        """Only `Linear()`: the rods are lattices, whose stiffness is measured as a whole."""
+        robot = super().with_material(material)
+        if robot.material is not None:
+            raise TypeError(
+                "An HSA's rods are lattices and no solid, so `material` must be `Linear()`. Their "
+                "params already make the stiffness follow the twist."
+            )
+        return robot
 
     @numerical
     def strain(self, q: Coordinates) -> Float[Array, " strain"]:
@@ -212,6 +224,9 @@ class PlanarHSA(Family):
     @property
     def _num_auxiliary(self) -> int:
         return self.num_hysteresis + super()._num_auxiliary
+
+    def _section_stiffness(self, run: Run) -> None:
+        return None
 
     def _drives(self) -> tuple[StateForce, ...]:
         return (_Rods(self),)

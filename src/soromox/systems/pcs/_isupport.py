@@ -87,12 +87,10 @@ class ISupport(PCS):
         """The params of the pieces, which inherit material and reference strain."""
         (_, p), physical = with_array_module(self.params), self._pieces[0]
         fields = {name: getattr(p, name)[physical] for name in _INHERITED}
-        if p.damping_matrix is None:
-            viscosity = p.material_damping_coefficient
-            fields["material_damping_coefficient"] = (
-                viscosity[physical] if viscosity.ndim else viscosity
-            )
-        else:
+        for name in ("material_damping_coefficient", "shear_factor"):
+            value = getattr(p, name)
+            fields[name] = value[physical] if np.ndim(value) else value
+        if p.damping_matrix is not None:
             blocks = self._damping_blocks()[:, :, None] * np.eye(len(physical))[:, None, :, None]
             fields["damping_matrix"] = blocks.reshape(6 * len(physical), -1)
         return PCSParams(

@@ -10,14 +10,16 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox._checks import as_shaped, is_traced
 from soromox.geometry import se2, se3
-from soromox.mechanics._chain import Chain
+from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._sections import Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
 from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._family import Family, constant_strain_run, rotational_scale, scatter, spatial
+from soromox.systems._family import constant_strain_run, rotational_scale, scatter, spatial
 from soromox.systems._fields import check_num_dofs, selection
 from soromox.systems._methods import numerical
+from soromox.systems._overstretch import collapse_stretch
+from soromox.systems._rods import RodFamily
 from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
 from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
 
@@ -26,7 +28,7 @@ __all__ = ["PCS", "PlanarPCS"]
 Blocks = Float[Array, "segment 6 6"]
 
 
-class _ConstantStrainRod(Family):
+class _ConstantStrainRod(RodFamily):
     """Segments with the strains ξ = B q + ξ_ref, where B selects and scales the active ones."""
 
     structure: Any = eqx.field(static=True)
@@ -94,7 +96,29 @@ class _ConstantStrainRod(Family):
         return {"segments": len(params.length)}
 
     def _section(self) -> Section:
-        return circle(self._segments.radius)
+        radius, wall = self._segments.radius, self._segments.wall_thickness
+        return circle(radius, 0.0 if wall is None else radius - wall)
+
+    def _stiffness(self) -> Float[Array, "segment 6"]:
+        p = self._segments
+        factor = 1.0 if p.shear_factor is None else p.shear_factor
+        return self._section().stiffness(p.young_modulus, p.shear_modulus, (factor, factor))
+
+    def _section_stiffness(self, run: Run) -> Float[Array, "segment 1 6"]:
+        return self._stiffness()[:, None]
+
+    def _areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+        return jnp.tile(self._section().area[:, None], 3)
+
+    def _stretch_limits(self) -> list[tuple[int, float]]:
+        p, active, stretch = self._segments, self._active, 1 if self.is_planar else 3
+        if self.material is not None:
+            return []
+        factor = 1.0 if p.shear_factor is None else np.asarray(p.shear_factor)
+        limits = collapse_stretch(np.asarray(p.young_modulus), factor * np.asarray(p.shear_modulus))
+        places = np.cumsum(active).reshape(active.shape)[:, stretch] - 1
+        can_collapse = active[:, stretch] & active[:, stretch + 1 :].any(axis=1)
+        return list(zip(places[can_collapse], limits[can_collapse], strict=True))
 
     def _reference(self) -> Float[Array, "segment d"]:
         return self._segments.reference_strain.reshape(self._active.shape)
@@ -131,7 +155,7 @@ class _ConstantStrainRod(Family):
             scale=rotational_scale(L, structure.scale_rotational_basis_by_length),
             num_nodes=structure.num_gauss_points,
             inertia=Inertia.of_sections(section.inertia(p.density * L)[:, None] * weights[:, None]),
-            stiffness=blocks(section.stiffness(p.young_modulus, p.shear_modulus)),
+            stiffness=blocks(self._stiffness()),
             damping=damping,
         )
         return self._mounted(run, coupled_damping=coupled)

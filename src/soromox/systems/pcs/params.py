@@ -29,6 +29,8 @@ class _RodParams(BaseContinuumSoftRobotParams):
         default=None, kw_only=True
     )
     damping_matrix: Float[Array, "strain strain"] | None = eqx.field(default=None, kw_only=True)
+    wall_thickness: Float[Array, "*segment"] | None = eqx.field(default=None, kw_only=True)
+    shear_factor: Float[Array, "*segment"] | None = eqx.field(default=None, kw_only=True)
 
     def validate_structure(self) -> None:
         super().validate_structure()
@@ -47,14 +49,19 @@ class _RodParams(BaseContinuumSoftRobotParams):
             )
         if viscosity is None:
             self._check_damping_shape()
-        elif np.ndim(viscosity):
-            check_shape("material_damping_coefficient", viscosity, (N,), "or be a scalar")
+        for name in ("material_damping_coefficient", "wall_thickness", "shear_factor"):
+            if np.ndim(value := getattr(self, name)):
+                check_shape(name, value, (N,), "or be a scalar")
 
     def validate_values(self) -> None:
         super().validate_values()
         check_each(self, "length density radius young_modulus shear_modulus", check_positive)
         check_each(self, "reference_strain damping_matrix", check_finite)
         check_each(self, "material_damping_coefficient", check_nonnegative)
+        check_each(self, "wall_thickness shear_factor", check_positive)
+        if self.wall_thickness is not None:
+            wall, radius = np.broadcast_arrays(self.wall_thickness, self.radius)
+            check_entries("wall_thickness", wall, wall <= radius, "at most `radius`")
 
     def validate_structure_compatibility(self, structure: Any) -> None:
         check_type("structure", structure, PlanarPCSStructure if self.is_planar else PCSStructure)
@@ -70,7 +77,7 @@ class _RodParams(BaseContinuumSoftRobotParams):
 
 
 class PCSParams(_RodParams):
-    """A spatial rod of N solid circular segments.
+    """A spatial rod of N circular segments.
 
     Attributes:
         length, radius: (N,) [m].
@@ -79,6 +86,8 @@ class PCSParams(_RodParams):
         young_modulus, shear_modulus: (N,) [Pa].
         material_damping_coefficient: A scalar or (N,) [Pa·s].
         damping_matrix: (6N, 6N), over all strains, in place of the coefficient.
+        wall_thickness: A scalar or (N,) [m], which makes the rod a tube.
+        shear_factor: A scalar or (N,), which multiplies GA. By default it is 1.
     """
 
     is_planar: ClassVar[bool] = False
@@ -112,6 +121,8 @@ class ISupportParams(PCSParams):
 
     def validate_structure(self) -> None:
         super().validate_structure()
+        if self.wall_thickness is not None:
+            raise ValueError("I-SUPPORT takes no `wall_thickness`: its chambers have their radii.")
         P, each = self._num_pneumatic(), "one entry per pneumatic segment"
         check_shapes(self, "chamber_outer_radius chamber_distance", (P,), each)
         if self.chamber_effective_pressure_area is not None:

@@ -1,0 +1,90 @@
+"""The magnets of a robot, and the force of a field on them.
+
+A magnetic moment m in the field B has the energy −m · B. So it feels the moment m × B and the force
+∇(m · B).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+
+from soromox import _checks
+from soromox.actuation._host import Host
+from soromox.geometry._screw import cross
+from soromox.mechanics._body_forces import BodyForce, Moving
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._places import Places
+from soromox.mechanics._site import as_place
+from soromox.mechanics._skin import Slice
+from soromox.mechanics._spatial import Scalar, Vector, Wrench
+from soromox.mechanics._sweep import Sweep
+
+__all__ = ["MagneticForce", "Magnets", "as_dipoles", "as_magnetization"]
+
+
+def as_magnetization(value: Any) -> Any:
+    return None if value is None else _checks.as_field("magnetization", value)
+
+
+def as_dipoles(given: Any) -> tuple[tuple[Any, Vector], ...]:
+    is_pair = lambda x: isinstance(x, tuple | list) and len(x) == 2
+    if not isinstance(given, tuple | list) or not all(map(is_pair, given)):
+        raise TypeError(
+            "`dipoles` must be a list of pairs of a place and a moment, such as "
+            f"`[(0.1, [0.01, 0, 0])]`; got {given!r}."
+        )
+    return tuple((as_place(s), _checks.as_space_vector("dipoles", moment)) for s, moment in given)
+
+
+class Magnets(NamedTuple):
+    magnetization: Any
+    dipoles: Sequence[tuple[Any, Vector]]
+    parts: tuple[str, ...] | None
+
+    def check_given(self) -> None:
+        if self.magnetization is None and not self.dipoles:
+            raise ValueError("Give a `magnetization` or `dipoles`, or the field acts on nothing.")
+
+    def check_for(self, robot: Host) -> None:
+        robot._check_parts("parts", self.parts)
+        for place, _ in self.dipoles:
+            robot._check_place("dipoles", place)
+
+    def in_field(self, robot: Host, field: Callable[[Vector, Instant], Vector]) -> "MagneticForce":
+        """`field` is a pytree."""
+        frames, moments, acts_on = Places(), None, robot._segments_of(self.parts)
+        if self.dipoles:
+            frames = robot._places([place for place, _ in self.dipoles])
+            moments = jnp.stack([moment for _, moment in self.dipoles])
+        if self.magnetization is None:
+            acts_on = (False,) * len(acts_on)
+        return MagneticForce(robot._skin(), acts_on, frames, moments, self.magnetization, field)
+
+
+class MagneticForce(BodyForce):
+    magnetization: Any
+    field: Callable[[Vector, Instant], Vector]
+
+    def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
+        magnetization = _checks.field_at("magnetization", self.magnetization, section.s)
+        return self.on_frame(moving, section.area * magnetization, now)
+
+    def on_frame(self, moving: Moving, own: Vector, now: Instant) -> Wrench:
+        moment = moving.pose.rotation @ own
+        B, pull_back = jax.vjp(lambda point: self.field(point, now), moving.pose.position)
+        return jnp.concatenate([cross(moment, B), *pull_back(moment)])
+
+    def coenergy(self, sweep: Sweep, now: Instant) -> Scalar:
+        """Σ m · B."""
+        aligned = _Alignment(**vars(self))
+        return aligned.samples(sweep, now)[1][:, 0].sum()
+
+
+@final
+class _Alignment(MagneticForce):
+    """Not a force: each entry of its wrench is m · B, so that its samples sum to the coenergy."""
+
+    def on_frame(self, moving: Moving, own: Vector, now: Instant) -> Wrench:
+        return jnp.full(6, (moving.pose.rotation @ own) @ self.field(moving.pose.position, now))

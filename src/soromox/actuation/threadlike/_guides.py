@@ -1,0 +1,163 @@
+"""Paths that run straight from guide to guide, as through the holes of spacer discs.
+
+The *stations* are the guides, and then the borders of the segments, where paths start and end. A
+path has a hole at each guide. For a guide outside its span, that hole lies at its own nearer end.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox._params import copy_with
+from soromox.actuation._builtin import norm_and_inverse
+from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
+from soromox.actuation.threadlike._routing import ThreadlikeRouting
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.mechanics._sweep import sweep
+from soromox.native._fuse import fuse
+from soromox.native._loops import map_over, sum_over
+from soromox.native._trees import choose, row
+
+__all__: list[str] = []
+
+Points = Float[Array, "hole 3"]
+
+_SAME_PLACE = 1e-6  # of the robot's length: a guide that near to a path's end is that end
+
+
+def pulls_on_guides(points: Points, friction: Scalar | None) -> Points:
+    """The force on each of the points that a cable passes, under a unit tension at the first.
+
+    Past each point the tension is less by exp(−friction · θ), where θ is the angle turned there.
+    """
+    chords = jnp.diff(points, axis=0)
+    pulls = directions = map_over(lambda chord: chord * norm_and_inverse(chord)[1], chords)
+
+    def past_point(carry: tuple[Scalar, Vector], leaving: Vector) -> tuple[tuple, Vector]:
+        angle, arriving = carry
+        apart, together = (norm_and_inverse(leaving + sign * arriving)[0] for sign in (-1, 1))
+        turns = (leaving @ leaving > 0) & (arriving @ arriving > 0)
+        angle += jnp.where(turns, 2 * jnp.arctan2(apart, jnp.where(turns, together, 1.0)), 0.0)
+        onward = jnp.where(leaving @ leaving > 0, leaving, arriving)
+        return (angle, onward), jnp.exp(-friction * angle) * leaving
+
+    if friction is not None:
+        pulls = jax.lax.scan(past_point, (jnp.zeros(()), jnp.zeros(3)), directions)[1]
+    return jnp.diff(jnp.pad(pulls, ((1, 1), (0, 0))), axis=0)
+
+
+class _Path(NamedTuple):
+    """One of them. Its holes are its start, the guides, and its end."""
+
+    s: Float[Array, " hole"]
+    offsets: Points
+    ends: Array  # the stations of its start and of its end
+    is_before: Array  # for each guide
+    is_after: Array
+
+    def points(self, stations: Pose) -> Points:
+        start, end = row(stations, self.ends[0]), row(stations, self.ends[1])
+
+        def at_guide(guide: tuple) -> Vector:
+            pose, offset, is_before, is_after = guide
+            return choose(is_before, start, choose(is_after, end, pose)).point(offset)
+
+        guides = jax.tree.map(lambda x: x[: len(self.is_before)], stations)
+        between = map_over(at_guide, (guides, self.offsets[1:-1], self.is_before, self.is_after))
+        return jnp.vstack([start.point(self.offsets[0]), between, end.point(self.offsets[-1])])
+
+    def length(self, stations: Pose) -> Scalar:
+        chords = jnp.diff(self.points(stations), axis=0)
+        return sum_over(lambda chord: norm_and_inverse(chord)[0], chords)
+
+    def wrenches(self, stations: Pose, friction: Scalar | None) -> Float[Array, "station 6"]:
+        """Under a unit thrust, which is a tension of −1."""
+        points = self.points(stations)
+        both = points, -pulls_on_guides(points, friction)
+        at_holes = map_over(lambda hole: jnp.append(jnp.cross(*hole), hole[1]), both)
+        at_guides, only = at_holes[1:-1], lambda mask, x: jnp.where(mask[:, None], x, 0.0)
+        on_start = at_holes[0] + only(self.is_before, at_guides).sum(axis=0)
+        on_end = at_holes[-1] + only(self.is_after, at_guides).sum(axis=0)
+        borders = np.arange(len(at_guides), len(stations.position))
+        on_borders = only(borders == self.ends[0], on_start) + only(borders == self.ends[1], on_end)
+        return jnp.vstack([only(~(self.is_before | self.is_after), at_guides), on_borders])
+
+
+def _paths(routing: ThreadlikeRouting, robot: Host) -> tuple[_Path, Float[Array, " station"]]:
+    """Stacked; and the arc lengths of the stations."""
+    params, guides = routing.params, routing.guides
+    assert guides is not None
+    spans = np.array([params.start_segment_index, params.end_segment_index]).T + [0, 1]
+    used, ends = np.unique(spans, return_inverse=True)
+    borders = jnp.append(0.0, jnp.cumsum(robot.segment_length))
+    start, end, near = borders[spans[:, :1]], borders[spans[:, 1:]], _SAME_PLACE * borders[-1]
+    is_before, is_after = guides <= start + near, guides >= end - near
+    s = jnp.hstack([start, jnp.where(is_before, start, jnp.where(is_after, end, guides)), end])
+    offsets = map_over(lambda s: routing._offsets(params, s, robot.is_planar)[0], s.T)
+    ends = (len(guides) + ends.reshape(-1, 2)).astype(np.int32)
+    paths = _Path(s, offsets.swapaxes(0, 1), jnp.asarray(ends), is_before, is_after)
+    return paths, jnp.append(guides, borders[used])
+
+
+def _located(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> tuple[_Path, Located]:
+    """Seen from the robot's base, so that a distant mounting costs no digits."""
+    (paths, s), chain = _paths(routing, robot), copy_with(robot._chain(), base=Pose.identity())
+    return paths, Located.of(sweep(chain, State.at_rest(q)), chain.sections(s))
+
+
+@fuse
+def lengths(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
+    paths, located = _located(routing, robot, q)
+    stations = located.poses()
+    return map_over(lambda path: path.length(stations), paths)
+
+
+def elongations(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
+    return lengths(routing, robot, q) - lengths(routing, robot, jnp.zeros_like(q))
+
+
+def lengths_and_gradient(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates
+) -> tuple[Channels, MomentMatrix]:
+    return lengths(routing, robot, q), force(
+        routing, robot, q, jnp.ones(routing.num_paths), by_path=True
+    )
+
+
+@fuse
+def force(
+    routing: ThreadlikeRouting,
+    robot: Host,
+    q: Coordinates,
+    thrust: Channels,
+    friction: Channels | None = None,
+    by_path: bool = False,
+) -> Float[Array, "dof *path"]:
+    """The generalized force of the thrusts: their sum, or a column for each."""
+    paths, located = _located(routing, robot, q)
+    stations, rows = located.poses(), (paths, thrust, friction)
+    wrenches = lambda path: path[1] * path[0].wrenches(stations, path[2])
+    if by_path:
+        return map_over(lambda path: located.force(wrenches(path)), rows).T
+    return located.force(sum_over(wrenches, rows))
+
+
+@fuse
+def positions(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates, s: Scalar
+) -> Float[Array, "path world"]:
+    """On the straight line between the holes before and after s."""
+    (paths, located), base = _located(routing, robot, q), robot._chain().base
+    stations = located.poses()
+
+    def of_path(path: _Path) -> Vector:
+        points, gaps = path.points(stations), jnp.diff(path.s)
+        passed = jnp.clip((s - path.s[:-1]) / jnp.where(gaps > 0, gaps, 1.0), 0, 1)
+        return base.point(points[0] + passed @ jnp.diff(points, axis=0))
+
+    return map_over(of_path, paths)[:, : 2 if robot.is_planar else 3]

@@ -1,0 +1,184 @@
+"""Water and other fluids: buoyancy, drag and added mass."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox import _checks
+from soromox.environment._cells import norm
+from soromox.environment._loads import PlacedLoad
+from soromox.environment._shapes import filled
+from soromox.geometry._screw import cross
+from soromox.mechanics._body_forces import BodyForce, Moving
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._places import Places
+from soromox.mechanics._skin import Slice
+from soromox.mechanics._spatial import Inertia, Pose, Scalar, Vector, Wrench
+from soromox.native._loops import map_alike
+
+__all__ = ["Fluid"]
+
+# Slender-body theory fails for a stub, so the logarithm of length over radius stays above this.
+_LEAST_SLENDERNESS = 1.5
+
+
+@final
+class Fluid(PlacedLoad):
+    """A fluid round all backbones, and round the rigid bodies that have a shape.
+
+    A slice of diameter d and area A, which moves through the fluid at vₙ across itself and at vₜ
+    along itself, feels these forces per length:
+
+        buoyancy          −ρ A g
+        quadratic drag    −½ ρ Cₙ d |vₙ| vₙ − ½ ρ Cₜ π d |vₜ| vₜ
+        viscous drag      −4π μ vₙ / (ln(2L/d) + 0.193) − 2π μ vₜ / (ln(2L/d) − 0.807)
+        added mass        −d/dt (Cₐ ρ A vₙ)
+
+    The viscous law is that of Cox (1970) for a rod of length L.
+
+    Args:
+        density: ρ [kg/m³].
+        viscosity: μ [Pa·s].
+        velocity: Of the fluid [m/s]: a vector, or `function(point, t)`. By default it is still.
+        normal_drag, tangential_drag, added_mass: Cₙ, Cₜ and Cₐ.
+        parts: Those of an assembly that are in the fluid; by default all.
+    """
+
+    density: Scalar
+    viscosity: Scalar
+    velocity: Any
+    normal_drag: Scalar
+    tangential_drag: Scalar
+    added_mass: Scalar
+    parts: tuple[str, ...] | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        density: ArrayLike = 1000.0,
+        viscosity: ArrayLike = 1e-3,
+        *,
+        velocity: Any = None,
+        normal_drag: ArrayLike = 1.1,
+        tangential_drag: ArrayLike = 0.02,
+        added_mass: ArrayLike = 1.0,
+        parts: str | Sequence[str] | None = None,
+    ) -> None:
+        self.density, self.viscosity = _amount("density", density), _amount("viscosity", viscosity)
+        self.normal_drag = _amount("normal_drag", normal_drag)
+        self.tangential_drag = _amount("tangential_drag", tangential_drag)
+        self.added_mass = _amount("added_mass", added_mass)
+        self.velocity = None if velocity is None else _checks.as_field("velocity", velocity)
+        self.parts = _checks.as_names("parts", parts)
+
+    def _check_for(self, robot: Any) -> None:
+        super()._check_for(robot)
+        robot._check_parts("parts", self.parts)
+
+    def _as_force(self, robot: Any) -> "_FluidForce":
+        frames, solids, anatomy = Places(), None, robot._anatomy()
+        if anatomy.bodies:
+            is_wet = anatomy.chosen(self.parts)[[body.part for body in anatomy.bodies]]
+            centers, solids = map_alike(_Solid.of, [body.shapes for body in anatomy.bodies])
+            frames, solids = anatomy.frames.shifted(Pose.shift(centers)), (solids, is_wet)
+        acts_on, gravity = robot._segments_of(self.parts), robot._chain().gravity
+        return _FluidForce(robot._skin(), acts_on, frames, solids, self, gravity)
+
+
+class _Solid(NamedTuple):
+    """A rigid body counts as the ellipsoid that has the second moments of its shapes."""
+
+    volume: Scalar
+    # vᵀ shadow v is the square of |v| times the area that the ellipsoid shows from that direction.
+    shadow: Float[Array, "3 3"]
+
+    @staticmethod
+    def of(shapes: Sequence) -> tuple[Vector, "_Solid"]:
+        """With its centroid."""
+        volume, moment, rotational = filled(shapes)
+        center = moment / volume
+        central = rotational - Inertia.of_body(volume, center, jnp.zeros((3, 3))).rotational
+        a, b, c = 5 / volume * (central[np.diag_indices(3)].sum() / 2 * np.eye(3) - central)
+        # That matrix has the squares of the semi-axes as eigenvalues. This is its adjugate.
+        return center, _Solid(volume, np.pi**2 * jnp.stack([cross(b, c), cross(c, a), cross(a, b)]))
+
+
+class _Relative(NamedTuple):
+    """A frame's motion against the fluid, in that frame's own axes."""
+
+    spin: Vector
+    velocity: Vector
+    acceleration: Vector  # the rate of that velocity, as the world sees it
+    lift: Vector  # per unit of displaced mass: the gradient of the fluid's pressure
+
+
+@final
+class _FluidForce(BodyForce):
+    fluid: Fluid
+    gravity: Vector
+
+    @property
+    def has_inertia(self) -> bool:
+        return True
+
+    def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
+        fluid, (spin, v, acceleration, lift) = self.fluid, self._relative(moving, now.t)
+        along, (a, b) = section.along, section.half_sizes
+        across = lambda x: x - (x @ along) * along
+        # Motion along y meets the section's size along z, and the other way round.
+        radius = jnp.sqrt(jnp.where(a * b > 0, a * b, 1.0)) * (a * b > 0)
+        breadth = jnp.stack([radius, b, a]) / jnp.where(radius > 0, radius, 1.0)
+        v_along, v_across, twirl = v @ along, across(v), spin @ along
+
+        pressure = fluid.normal_drag * norm(v_across) * across(breadth * v_across)
+        skin = fluid.tangential_drag * np.pi * jnp.abs(v_along) * v_along * along
+        quadratic = fluid.density * radius * (pressure + skin)
+
+        slenderness = jnp.log(section.backbone_length / jnp.where(radius > 0, radius, 1.0))
+        slenderness = jnp.maximum(slenderness, _LEAST_SLENDERNESS)
+        resistance = 2 * v_across / (slenderness + 0.193) + v_along * along / (slenderness - 0.807)
+        viscous = 2 * np.pi * fluid.viscosity * resistance
+
+        # Kirchhoff's equations for the momentum that the fluid takes up.
+        displaced = fluid.density * section.outer_area
+        carried = lambda x: fluid.added_mass * displaced * across(breadth**2 * across(x))
+        inertial = carried(acceleration - cross(spin, v)) + cross(spin, carried(v))
+
+        moment = -cross(v, carried(v)) - 4 * np.pi * fluid.viscosity * radius**2 * twirl * along
+        return _in_world(moving, moment, displaced * lift - quadratic - viscous - inertial)
+
+    def on_frame(self, moving: Moving, own: tuple[_Solid, Array], now: Instant) -> Wrench:
+        """Its viscous drag, its added mass and the drag on its spin are those of a ball."""
+        fluid, (spin, v, acceleration, lift) = self.fluid, self._relative(moving, now.t)
+        (volume, shadow), is_wet = own
+        radius, square = (3 * volume / (4 * np.pi)) ** (1 / 3), v @ shadow @ v
+        swept = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
+        drag = fluid.density * fluid.normal_drag * swept / 2 + 6 * np.pi * fluid.viscosity * radius
+        skin = 3 * np.pi**2 / 8 * fluid.density * fluid.tangential_drag * radius**5 * norm(spin)
+        moment = -(skin + 8 * np.pi * fluid.viscosity * radius**3) * spin
+        force = fluid.density * volume * (lift - fluid.added_mass / 2 * acceleration) - drag * v
+        return is_wet * _in_world(moving, moment, force)
+
+    def _relative(self, moving: Moving, t: Scalar) -> _Relative:
+        (R, point), spin, v = moving.pose, moving.twist[:3], moving.twist[3:]
+        acceleration, lift, flow = moving.acceleration, -self.gravity, self.fluid.velocity
+        if flow is not None:
+            at = lambda point, t: _checks.field_at("velocity", flow, point, t)
+            rate_along = lambda path: jax.jvp(at, (point, t), (path, jnp.ones_like(t)))[1]
+            acceleration, lift = acceleration - rate_along(v), lift + rate_along(at(point, t))
+            v = v - at(point, t)
+        return _Relative(spin @ R, v @ R, acceleration @ R, lift @ R)
+
+
+def _in_world(moving: Moving, moment: Vector, force: Vector) -> Wrench:
+    return jnp.concatenate([moving.pose.rotation @ moment, moving.pose.rotation @ force])
+
+
+def _amount(name: str, value: ArrayLike) -> Scalar:
+    number = _checks.as_shaped(name, value, (), "a single number")
+    _checks.check_nonnegative(name, number)
+    return number

@@ -1,0 +1,150 @@
+"""Elements of rods whose material is not linear, or relaxes.
+
+The chain's springs are always the linear ones. A material adds its *excess* over those.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from soromox._params import copy_with
+from soromox.mechanics._shapes import Rod, gauss_legendre
+from soromox.mechanics._spatial import Scalar, Twist, symmetric
+from soromox.native._loops import map_over, sum_over
+from soromox.native._trees import row, take
+
+__all__ = ["Continuum", "Piece", "Prony", "scattered", "state_slots"]
+
+Own = Float[Array, " k"]
+Table = tuple[tuple[int, ...], ...]
+
+
+class Prony(NamedTuple):
+    """After a step in strain, the force is its lasting value times 1 + Σ gᵢ exp(−t/τᵢ)."""
+
+    strengths: Float[Array, " term"]
+    times: Float[Array, " term"]
+
+
+class Piece(NamedTuple):
+    """One element."""
+
+    rod: Rod
+    sections: Float[Array, "node 6"]  # the stiffness at each node of a Gauss rule
+    stiffness: Float[Array, "k k"]  # of its linear springs
+    material: Any  # None for a linear one
+    relaxation: Prony | None
+
+    def excess_energy(self, q: Own) -> Scalar:
+        return self._integral(q, lambda excess, strain, _: excess(strain))
+
+    def excess_force(self, q: Own) -> Own:
+        return self._integral(q, lambda excess, strain, basis: jax.grad(excess)(strain) @ basis)
+
+    def excess_stiffness(self, q: Own) -> Float[Array, "k k"]:
+        def at_node(excess: Callable, strain: Twist, basis: Array) -> Array:
+            return symmetric(basis.T @ jax.hessian(excess)(strain) @ basis)
+
+        return self._integral(q, at_node)
+
+    def tangent_stiffness(self, q: Own) -> Float[Array, "k k"]:
+        return self.stiffness + (0.0 if self.material is None else self.excess_stiffness(q))
+
+    def _integral(self, q: Own, f: Callable) -> Array:
+        """Of `f(excess energy by strain, strain, Φ)` along the element."""
+
+        def at_node(node: tuple) -> Array:
+            X, weight, stiffness = node
+            rest, basis = self.rod.reference_at(X), self.rod.basis(X)
+
+            def excess(strain: Twist) -> Scalar:
+                linear = jnp.sum(stiffness * (strain - rest) ** 2) / 2
+                return self.material.energy(strain, rest, stiffness) - linear
+
+            return weight * self.rod.length * f(excess, rest + basis @ q, basis)
+
+        return sum_over(at_node, (*gauss_legendre(len(self.sections)), self.sections))
+
+
+class Continuum(eqx.Module):
+    """Like elements of one robot, or of several like ones."""
+
+    pieces: Piece  # stacked over the elements, and without their material and relaxation
+    laws: tuple[Any, Prony | None]  # those two, whose arrays are stacked over the robots
+    robots: tuple[int, ...] = eqx.field(static=True)  # of each element
+    # Where each element finds its coordinates in q, and its first term's states in z; −1 if unused.
+    coordinates: Table = eqx.field(static=True)
+    states: Table = eqx.field(static=True)  # the further terms' states follow each of these
+
+    @staticmethod
+    def of(
+        rods: Rod, sections: Any, stiffness: Array, laws: tuple, coordinates: Table, states: Table
+    ) -> "Continuum":
+        """For one robot."""
+        laws = jax.tree.map(lambda x: x[None] if eqx.is_array(x) else x, laws)
+        pieces = Piece(rods, sections, stiffness, None, None)
+        return Continuum(pieces, laws, (0,) * len(coordinates), coordinates, states)
+
+    def merged(self, first_coordinates: Sequence[int], first_states: Sequence[int]) -> "Continuum":
+        """From those of like robots, stacked, whose q and z start at these places in the whole."""
+
+        def moved(table: Table, firsts: Sequence[int]) -> Table:
+            return tuple(
+                tuple(x if x < 0 else first + x for x in own) for first in firsts for own in table
+            )
+
+        flat = lambda x: jax.lax.collapse(x, 0, 2) if eqx.is_array(x) else x
+        return copy_with(
+            jax.tree.map(flat, self),
+            robots=tuple(robot for robot in range(len(first_states)) for _ in self.robots),
+            coordinates=moved(self.coordinates, first_coordinates),
+            states=moved(self.states, first_states),
+        )
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return self.laws[0] is not None
+
+    @property
+    def slots(self) -> Int[np.ndarray, "element k"]:
+        return np.array(self.coordinates, int)
+
+    @property
+    def state_slots(self) -> Int[np.ndarray, "element k term"]:
+        assert self.laws[1] is not None
+        return state_slots(self.states, self.laws[1].times.shape[1])
+
+    def each(self, f: Callable, *rows: PyTree) -> PyTree:
+        """`f(piece, *its rows)` of each element, stacked."""
+        arrays, others = eqx.partition(self.laws, eqx.is_array)
+
+        def of_element(element: tuple) -> PyTree:
+            piece, robot, own = element
+            laws = row(arrays, robot) if max(self.robots) else take(arrays, 0)
+            material, relaxation = eqx.combine(laws, others)
+            return f(piece._replace(material=material, relaxation=relaxation), *own)
+
+        return map_over(of_element, (self.pieces, np.array(self.robots, np.int32), rows))
+
+    def by_run(self, values: Array, runs: Sequence[Table]) -> list[Array | None]:
+        """The rows of its elements, in the places of the elements with those coordinates."""
+        own = {slots: i for i, slots in enumerate(self.coordinates) if max(slots) >= 0}
+        rows = [[own.get(slots, -1) for slots in run] for run in runs]
+        return [take(values, indices) if max(indices) >= 0 else None for indices in rows]
+
+
+def state_slots(firsts: Table, terms: int) -> Int[np.ndarray, "element k term"]:
+    first = np.array(firsts, int)[..., None]
+    return np.where(first < 0, -1, first + np.arange(terms))
+
+
+def scattered(values: Array, slots: Int[np.ndarray, "..."], size: int) -> Float[Array, " size"]:
+    """Each value at its slot, among zeros. Those whose slot is −1 are dropped."""
+    sources, used = np.full(size, -1), np.flatnonzero(slots >= 0)
+    sources[slots.ravel()[used]] = used
+    return take(values.ravel(), sources)

@@ -1,0 +1,36 @@
+"""The wrench that a robot carries across one of its sections."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._cut import Cut
+from soromox.mechanics._forces import Instant
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import PLANAR, Coordinates
+from soromox.mechanics._sweep import sweep
+from soromox.native._trees import take
+
+if TYPE_CHECKING:
+    from soromox.systems._robot import SoftRobot
+
+__all__ = ["section_wrench"]
+
+
+def section_wrench(
+    robot: "SoftRobot", q: Coordinates, s: Any, qd: Coordinates, u: Array, loads: tuple
+) -> Float[Array, " d"]:
+    """The sum of all that acts beyond the section from outside, less the rate of its momentum."""
+    model, t, n = robot._model(loads, (), 0), jnp.zeros(()), len(q)
+    z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
+    y, now = jnp.concatenate([q, qd, z]), Instant(t, u, z)
+    swept = sweep(model.chain, State(q, qd, model.vector_field(t, y, u)[n : 2 * n]))
+    cut = Cut(swept, *robot._cut_at(s))
+
+    wrench = sum((force.beyond(cut, now) for force in model.forces), -cut.inertial())
+    if model.has_loops:
+        wrench += model.constraints[0].beyond(cut, model.multipliers(t, y, u))
+    wrench = take(Located.of(swept, robot._places([s])).poses(), 0).wrench_to_child(wrench)
+    return wrench[PLANAR] if robot.is_planar else wrench
