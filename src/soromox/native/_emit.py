@@ -271,7 +271,7 @@ class Emitter:
             )
         else:
             self.ir.repeat(lambda: self._goes_on(region), body, phis)
-        self.names.update({x: self.names[inner] for x, inner in self._results(region)})
+        self.names.update({x: self.names[inner] for x, inner in self.schedule.results(region)})
 
     def _goes_on(self, region: Region) -> str:
         """Whether some lane is still in a while loop, and the user has not interrupted."""
@@ -290,7 +290,7 @@ class Emitter:
         return self.ir.do(f"sub i64 {region.length - 1}, {trip}") if region.reverse else trip
 
     def _branch(self, region: Region) -> None:
-        g, lanes, results = self.g, region.lanes, self._results(region)
+        g, lanes, results = self.g, region.lanes, self.schedule.results(region)
         taken = self.ir.any_lane(self._value(region.control, lanes), lanes)
         skipped, inside, after = (self.ir.fresh("b") for _ in range(3))
         self.ir.lines.append(f"br i1 {taken}, label %{inside}, label %{skipped}")
@@ -308,12 +308,3 @@ class Emitter:
         for (x, _), value in zip(results, values, strict=True):
             sources = f"[zeroinitializer, %{skipped}], [{value}, %{end}]"
             self.names[x] = self.ir.do(f"phi {type_name(g.dtypes[x], lanes)} {sources}")
-
-    def _results(self, region: Region) -> list[tuple[int, int]]:
-        """The nodes by which the parent reads a region's values, each with the node inside."""
-        g = self.g
-        found = (
-            (g.memo.get(("result", (inner, region), g.dtypes[inner])), inner)
-            for inner in region.carries
-        )
-        return [(x, inner) for x, inner in found if x in self.schedule.live]

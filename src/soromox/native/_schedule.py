@@ -33,6 +33,15 @@ class Schedule:
                 count += 1
         return count
 
+    def results(self, region: Region) -> list[tuple[int, int]]:
+        """The nodes by which the parent reads a region's values, each with the node inside."""
+        g = self.graph
+        found = (
+            (g.memo.get(("result", (inner, region), g.dtypes[inner])), inner)
+            for inner in region.carries
+        )
+        return [(x, inner) for x, inner in found if x in self.live]
+
 
 def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Schedule:
     """For those buffers, and for further single ids."""

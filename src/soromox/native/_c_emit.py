@@ -1,0 +1,248 @@
+"""Write a jaxpr as a function in C99: the graph and the schedule of a kernel, without lanes.
+
+Node 12 becomes the variable `v12`, or the array `b12` if it is a buffer.
+"""
+
+import contextlib
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+
+from soromox.native._c_expressions import c_type, expression, literal
+from soromox.native._graph import ELEMENT, Buffer, Graph, Region
+from soromox.native._interpreter import dtype_of, evaluate
+from soromox.native._memory import allocate, dense, elements
+from soromox.native._schedule import Schedule, schedule
+
+__all__ = ["CFunction", "c_function"]
+
+_MOST_STACK = 256 * 2**10  # bytes of arrays; a function that needs more keeps them static
+_NOT_STATEMENTS = {"constant", "load", "pin", "counter", "carry", "result"}
+
+
+class CFunction(NamedTuple):
+    """It returns 0, or 1 if a result is NaN. Its body needs math.h, stdint.h and string.h."""
+
+    signature: str
+    body: str
+    memory: int  # the bytes that its arrays take
+    is_reentrant: bool
+
+
+def c_function(
+    name: str, jaxpr: ClosedJaxpr, arguments: Sequence[str], results: Sequence[str]
+) -> CFunction:
+    """Arrays are flat and row-major, and a scalar argument goes by value. Raises `Unsupported`.
+
+    All arguments are read before any result is written, so the two may share their memory.
+    """
+    g = Graph(lanes=1, width=1)
+    inputs = [allocate(g, Buffer("input", a.size), dtype_of(a), g.root) for a in jaxpr.in_avals]
+    given = [elements(g, x).reshape(a.shape) for x, a in zip(inputs, jaxpr.in_avals, strict=True)]
+    outputs = [dense(g, ids) if ids.size else None for ids in evaluate(g, jaxpr, given)]
+    emitter = _Emitter(schedule(g, [x for x in outputs if x is not None]))
+
+    parameters = []
+    for argument, buffer, aval in zip(arguments, inputs, jaxpr.in_avals, strict=True):
+        scalar = f"{c_type(dtype_of(aval))} {argument}"
+        parameters.append(f"const {_array(argument, aval)}" if aval.ndim else scalar)
+        emitter.read(argument, buffer, by_value=not aval.ndim)
+    emitter.statements(g.root)
+    emitter.line("int failed_ = 0;")
+    for result, output, aval in zip(results, outputs, jaxpr.out_avals, strict=True):
+        parameters.append(_array(result, aval))
+        emitter.write(result, output)
+    emitter.line("return failed_;")
+
+    memory = emitter.memory()
+    is_reentrant = memory <= _MOST_STACK
+    body = "\n".join([*emitter.declarations(is_static=not is_reentrant), *emitter.lines])
+    return CFunction(f"int {name}({', '.join(parameters) or 'void'})", body, memory, is_reentrant)
+
+
+def _array(name: str, aval: Any) -> str:
+    kind = c_type(dtype_of(aval))
+    return f"{kind} {name}[{aval.size}]" if aval.size else f"{kind} *{name}"
+
+
+class _Emitter:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.g = schedule, schedule.graph
+        self.lines: list[str] = []
+        self.depth = 1
+        self.buffers: set[int] = set()  # those that the lines name
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head + " {")
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}")
+
+    # The function's boundary.
+
+    def read(self, argument: str, buffer: int, by_value: bool) -> None:
+        if buffer not in self.schedule.live:
+            self.line(f"(void){argument};")
+        elif by_value:
+            self.line(f"{self._element(buffer, 0)} = {argument};")
+        else:
+            self.line(f"memcpy({self._array(buffer)}, {argument}, {self._bytes(buffer)});")
+
+    def write(self, result: str, buffer: int | None) -> None:
+        if buffer is None:
+            self.line(f"(void){result};")
+            return
+        array, size = self._array(buffer), self.g.args[buffer].size
+        self.line(f"memcpy({result}, {array}, {self._bytes(buffer)});")
+        if self.g.dtypes[buffer].kind == "f":
+            self.line(f"for (int k_ = 0; k_ < {size}; k_++) failed_ |= isnan({array}[k_]) != 0;")
+
+    def memory(self) -> int:
+        return sum(self._bytes(x) for x in self.buffers if self.g.args[x].kind != "constant")
+
+    def declarations(self, is_static: bool) -> Iterator[str]:
+        """Of all arrays. One that a skipped branch leaves unwritten may be read, so it is zero."""
+        g = self.g
+        escaping = {
+            g.origin(x)
+            for x in self.schedule.live
+            if g.ops[x] == "buffer" and g.args[x].loop and g.args[x].loop.kind == "when"
+        }
+        for x in sorted(self.buffers):
+            buffer, dtype = g.args[x], g.dtypes[x]
+            array = f"{c_type(dtype)} b{x}[{buffer.size}]"
+            if buffer.kind == "constant":
+                numbers = ", ".join(literal(value, dtype) for value in buffer.content.tolist())
+                table = f"static const {array} = {{{numbers}}};"
+                yield from textwrap.wrap(table, 100, initial_indent="  ", subsequent_indent="    ",
+                                         break_on_hyphens=False)  # fmt: skip
+            elif is_static:
+                yield f"  static {array};"
+            else:
+                yield f"  {array}{' = {0}' * (x in escaping or x in g.stacks.values())};"
+
+    # Values and memory.
+
+    def _value(self, x: int) -> str:
+        g, op = self.g, self.g.ops[x]
+        if op == "constant":
+            number = literal(g.values[x], g.dtypes[x])
+            return f"({number})" if number.startswith("-") else number
+        if op == "pin":
+            return self._value(g.args[x][0])
+        if op == "load":
+            buffer, first, stride, _, index = g.args[x]
+            if index in g.values:
+                return self._element(buffer, first + stride * g.values[index])
+            return self._element(buffer, first, stride, self._value(index))
+        is_final_carry = op == "result" and g.args[x][1].kind != "when"
+        return f"v{g.args[x][0] if is_final_carry else x}"
+
+    def _array(self, buffer: int) -> str:
+        self.buffers.add(owner := self.g.origin(buffer))
+        return f"b{owner}"
+
+    def _bytes(self, buffer: int) -> int:
+        return self.g.args[buffer].size * self.g.dtypes[buffer].itemsize
+
+    def _element(self, buffer: int, first: int, stride: int = 0, index: str = "") -> str:
+        """Element `first + stride · index`."""
+        step = index if stride == 1 else f"{stride} * {index}"
+        place = f"{first} + {step}" if first and stride else step if stride else first
+        return f"{self._array(buffer)}[{place}]"
+
+    def _define(self, name: str, x: int, value: str, qualifier: str = "const ") -> None:
+        self.line(f"{qualifier}{c_type(self.g.dtypes[x])} {name} = {value};")
+
+    def _transfer(self, buffer: int, place: int, step: int, ids: np.ndarray) -> None:
+        """Copy evenly spaced ids."""
+        first, count = int(ids[0]), len(ids)
+        if first < ELEMENT:
+            value = self._value(first)
+        else:
+            stride = int(ids[-1] - first) // max(count - 1, 1)
+            value = self._element(first // ELEMENT - 1, first % ELEMENT, stride, "k_")
+        if count == 1:
+            self.line(f"{self._element(buffer, place)} = {value};")
+        else:
+            target = self._element(buffer, place, step, "k_")
+            self.line(f"for (int k_ = 0; k_ < {count}; k_++) {target} = {value};")
+
+    def _copy(self, source: int, target: int) -> None:
+        self.line(f"memcpy({self._array(target)}, {self._array(source)}, {self._bytes(source)});")
+
+    def _row_of(self, stack: int, index: int, like: int) -> str:
+        return "&" + self._element(stack, 0, self.g.args[like].size, self._value(index))
+
+    # Control flow.
+
+    def statements(self, region: Region) -> None:
+        g = self.g
+        for x in self.schedule.statements[region]:
+            op, args = g.ops[x], g.args[x]
+            if op == "region":
+                self._branch(args) if args.kind == "when" else self._loop(args)
+            elif op == "push":
+                size, stack, index, row = args
+                top = self._row_of(stack, index, row)
+                self.line(f"memcpy({top}, {self._array(row)}, {self._bytes(row)});")
+                self._define(f"v{x}", x, self._value(size))
+            elif op == "buffer" and args.kind == "top":
+                top = self._row_of(args.content[0], args.content[1], x)
+                self.line(f"memcpy({self._array(x)}, {top}, {self._bytes(x)});")
+            elif op == "buffer":
+                for run in args.content if args.kind == "table" else ():
+                    self._transfer(x, *run)
+            elif op not in _NOT_STATEMENTS:
+                values = list(map(self._value, args))
+                self._define(f"v{x}", x, expression(op, values, g.dtypes[args[0]], g.dtypes[x]))
+
+    def _loop(self, region: Region) -> None:
+        g, live, control = self.g, self.schedule.live, f"v{region.control}"
+        carries = {x: ends for x, ends in region.carries.items() if x in live}
+        buffers = {x: g.args[x] for x in region.buffers if x in live}
+        carried = {x: buffer.content for x, buffer in buffers.items() if buffer.kind == "carry"}
+        for x, (first, _) in carries.items():
+            self._define(f"v{x}", x, self._value(first), qualifier="")
+        for x, (first, _) in carried.items():
+            self._copy(first, x)
+        if region.kind == "while":
+            head = f"while ({control})"
+        elif region.reverse:
+            head = f"for (int64_t {control} = {region.length - 1}; {control} >= 0; {control}--)"
+        else:
+            head = f"for (int64_t {control} = 0; {control} < {region.length}; {control}++)"
+        with self.block(head):
+            self.statements(region)
+            for x, buffer in buffers.items():
+                for k in sorted(self.schedule.columns[x]):
+                    target = self._element(x, k * buffer.strides[1], buffer.strides[0], control)
+                    self.line(f"{target} = {self._value(buffer.content[k])};")
+            # One carry's next value may be another carry, so all are read before any is changed.
+            for x, (_, following) in carries.items():
+                self._define(f"n{x}", x, self._value(following))
+            for x, (_, following) in carried.items():
+                self._copy(following, x)
+            for x in carries:
+                self.line(f"v{x} = n{x};")
+
+    def _branch(self, region: Region) -> None:
+        results = self.schedule.results(region)
+        for x, _ in results:
+            self._define(f"v{x}", x, "0", qualifier="")
+        with self.block(f"if ({self._value(region.control)})"):
+            self.statements(region)
+            for x, inner in results:
+                self.line(f"v{x} = {self._value(inner)};")
+        if cleared := sorted(self.schedule.live.intersection(region.buffers)):
+            with self.block("else"):
+                for buffer in cleared:
+                    self.line(f"memset({self._array(buffer)}, 0, {self._bytes(buffer)});")
