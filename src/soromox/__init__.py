@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from soromox import _compat
 
 if TYPE_CHECKING:
-    from soromox._saving import load, save
+    from soromox._files import load, save
 
 __all__ = ["load", "save"]
 
@@ -19,6 +19,7 @@ _MODULES = (
     "control",
     "coordinate_transformations",
     "environment",
+    "export",
     "geometry",
     "native",
     "presets",
@@ -31,7 +32,7 @@ _MODULES = (
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import soromox` does not load JAX."""
     if name in __all__:
-        return getattr(importlib.import_module("soromox._saving"), name)
+        return getattr(importlib.import_module("soromox._files"), name)
     if name in _MODULES:
         return importlib.import_module(f"soromox.{name}")
     raise AttributeError(f"module 'soromox' has no attribute {name!r}")

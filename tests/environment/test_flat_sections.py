@@ -26,7 +26,9 @@ LINKS = {
 
 
 def strip(kind, joint="free"):
-    segment = GVSSegment(LINKS[kind], JointSpec(joint), StrainBasisSpec("legendre", ["kappa_y"], 0), 5)
+    segment = GVSSegment(
+        LINKS[kind], JointSpec(joint), StrainBasisSpec("legendre", ["kappa_y"], 0), 5
+    )
     return GVS.from_segments([segment], base_pose=np.eye(7)[0], actuators=())
 
 
@@ -39,7 +41,9 @@ def deepest(obstacle, kind):
 def test_a_section_reaches_a_plane_as_far_as_its_outline(angle):
     y, z, depth = np.sin(angle), np.cos(angle), 3e-4
     corner = 0.1 * B * (y + z - 1)  # which its rounding takes off
-    for kind, reach in dict(rectangle=A * y + B * z - corner, ellipse=np.hypot(A * y, B * z)).items():
+    for kind, reach in dict(
+        rectangle=A * y + B * z - corner, ellipse=np.hypot(A * y, B * z)
+    ).items():
         normal = np.array([0, y, z])
         assert_allclose(deepest(Plane((depth - reach) * normal, normal), kind), depth, 1e-3)
 
@@ -52,7 +56,10 @@ def test_a_ball_finds_a_flat_side_anywhere(y):
 
 @pytest.mark.parametrize("kind", LINKS)
 def test_a_tilted_strip_comes_to_lie_flat(kind):
-    robot, contact = strip(kind), Contact(Plane([0, 0, -0.008], [0, 0, 1]), friction=0.5, resolution=4)
+    robot, contact = (
+        strip(kind),
+        Contact(Plane([0, 0, -0.008], [0, 0, 1]), friction=0.5, resolution=4),
+    )
     start = SystemState(0.0, np.pad([0.3], (0, 13)))
     q = robot.rollout_to(start, save_ts=np.array([3.0]), loads=contact).y[-1, :7]
     pose = robot.forward_kinematics(q, 0.05)
@@ -64,7 +71,9 @@ def test_a_tilted_strip_comes_to_lie_flat(kind):
 def test_two_flat_fingers_meet_face_to_face():
     above = Site("world", position=[0, 0.002, 2 * B - 1e-4])
     finger = strip("rectangle", "fixed")
-    robot = Assembly([Part("a", finger), Part("b", finger, on=above, joint=JointSpec.prismatic("z"))])
+    robot = Assembly(
+        [Part("a", finger), Part("b", finger, on=above, joint=JointSpec.prismatic("z"))]
+    )
     contact = Contact(self_contact=True, resolution=4)
     assert_allclose(contact.forces(robot, np.zeros(3)).depths.max(), 1e-4, 1e-3)
     assert not contact.forces(robot, np.array([0, 2e-4, 0])).forces.any()

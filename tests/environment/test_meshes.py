@@ -52,7 +52,9 @@ def test_a_meshed_sphere_pushes_as_the_analytic_one_does_in_a_batch(ball):
     moved = lambda center: eqx.tree_at(lambda mesh: mesh.position, ball, center)
     found = jax.vmap(lambda center: push(moved(center)))(centers)
     expected = jax.vmap(lambda center: push(Sphere(center, 0.03)))(centers)
-    assert (np.linalg.norm(found - expected, axis=1) < 0.02 * np.linalg.norm(expected, axis=1)).all()
+    assert (
+        np.linalg.norm(found - expected, axis=1) < 0.02 * np.linalg.norm(expected, axis=1)
+    ).all()
     assert sum(leaf.size for leaf in jax.tree.leaves(ball)) == 13
 
 
@@ -68,7 +70,9 @@ def test_a_meshed_ball_rolls_and_is_saved(ball, tmp_path):
 def test_a_meshed_brick_has_the_inertia_of_a_box_and_lies_flat():
     mesh = coarse((BRICK.vertices, BRICK.faces), scale=1e-3)
     meshed, exact = (Assembly([loose("brick", x, [0, 0, 0.02], 0.1)]) for x in (mesh, EXACT_BRICK))
-    assert_allclose(meshed.inertia_matrix(np.zeros(6)), exact.inertia_matrix(np.zeros(6)), atol=1e-12)
+    assert_allclose(
+        meshed.inertia_matrix(np.zeros(6)), exact.inertia_matrix(np.zeros(6)), atol=1e-12
+    )
     contact = Contact(Plane([0, 0, 0], [0, 0, 1]), friction=0.5)
     y = meshed.rollout_to(meshed.rest_state(), save_ts=np.array([0.5]), loads=contact).y[-1]
     assert np.abs(y[:3]).max() < 0.01 and np.abs(y[3:6]).max() < 3e-4
@@ -76,7 +80,13 @@ def test_a_meshed_brick_has_the_inertia_of_a_box_and_lies_flat():
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("a.STL", "stl"), ("a b.stl", "stl_ascii"), ("a.Obj", "obj"), ("a.ply", "ply"), ("a.GLB", "glb")],
+    [
+        ("a.STL", "stl"),
+        ("a b.stl", "stl_ascii"),
+        ("a.Obj", "obj"),
+        ("a.ply", "ply"),
+        ("a.GLB", "glb"),
+    ],
 )
 def test_every_format_gives_the_same_field(tmp_path, name, kind):
     BRICK.export(tmp_path / name, kind)
@@ -84,11 +94,17 @@ def test_every_format_gives_the_same_field(tmp_path, name, kind):
 
 
 def test_an_obj_file_may_have_quads_and_several_bodies(tmp_path):
-    quads = np.array([[1, 2, 4, 3], [5, 7, 8, 6], [1, 5, 6, 2], [3, 4, 8, 7], [1, 3, 7, 5], [2, 6, 8, 4]])
+    quads = np.array(
+        [[1, 2, 4, 3], [5, 7, 8, 6], [1, 5, 6, 2], [3, 4, 8, 7], [1, 3, 7, 5], [2, 6, 8, 4]]
+    )
     lines = ["# Müller's parts", "mtllib missing.mtl"]
     for body, x in enumerate([-0.05, 0.05]):
         corners = (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * 0.04 + [x, 0, 0]
-        lines += [f"o cube{body}", f"usemtl paint{body}", *(f"v {a} {b} {c}" for a, b, c in corners)]
+        lines += [
+            f"o cube{body}",
+            f"usemtl paint{body}",
+            *(f"v {a} {b} {c}" for a, b, c in corners),
+        ]
         lines += ["f " + " ".join(map(str, quad + 8 * body)) for quad in quads]
     (tmp_path / "cubes.obj").write_text("\r\n".join(lines), encoding="utf-8")
     mesh = Mesh(tmp_path / "cubes.obj", resolution=28)
@@ -123,7 +139,12 @@ def test_a_mesh_in_millimetres_gets_a_warning():
 def test_what_cannot_be_read_is_refused_by_name(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent.stl"):
         Mesh(tmp_path / "absent.stl")
-    for name, content in [("a.stl", b"rubbish"), ("a.obj", b""), ("a.ply", b"ply\n"), ("a.step", b"")]:
+    for name, content in [
+        ("a.stl", b"rubbish"),
+        ("a.obj", b""),
+        ("a.ply", b"ply\n"),
+        ("a.step", b""),
+    ]:
         (tmp_path / name).write_bytes(content)
         with pytest.raises(ValueError, match=name):
             Mesh(tmp_path / name)

@@ -90,7 +90,9 @@ def test_a_box_stands_on_an_equal_one_and_on_a_post():
     q, qd, _ = robot.split_state(run(robot, contact, [0.5]).y[-1])
     assert np.abs(q).max() < 2e-4
     forces = contact.forces(robot, q, qd)
-    assert_allclose([forces.on("lower"), forces.on("upper")], G * np.outer([0.2, 0.1], [0, 0, 1]), atol=1e-3)
+    assert_allclose(
+        [forces.on("lower"), forces.on("upper")], G * np.outer([0.2, 0.1], [0, 0, 1]), atol=1e-3
+    )
 
 
 def test_a_hand_lifts_a_ball_and_holds_it():

@@ -15,7 +15,7 @@ from soromox.systems._point_mass import PointMass
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
 
-__all__ = ["component_rows", "robot_text"]
+__all__ = ["component_rows", "robot_text", "unit_of"]
 
 # Units by how a field's name ends. The first ending that fits counts.
 _UNITS = {
@@ -51,8 +51,12 @@ def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
         # A GVS robot stores zeros for the dimensions of the shapes that it does not have.
         if name.endswith(("_initial", "_final")) and values is not None and not np.any(values):
             continue
-        unit = next((unit for unit, endings in _UNITS.items() if name.endswith(endings)), "")
-        yield name, show(leaf, unit)
+        yield name, show(leaf, unit_of(name))
+
+
+def unit_of(field: str) -> str:
+    """The SI unit of a field of a robot's params, or nothing if its name does not tell."""
+    return next((unit for unit, endings in _UNITS.items() if field.endswith(endings)), "")
 
 
 def _component(component: Actuator | PassiveElement) -> str:

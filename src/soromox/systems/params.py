@@ -1,15 +1,14 @@
 """What the parameters of all robot families share: mounting, gravity and common fields."""
 
-import math
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, as_numbers, as_shaped, check_finite, check_shape, is_traced
+from soromox._checks import as_float, as_numbers, check_finite, check_shape, is_traced
 from soromox._params import BaseSystemParams
+from soromox.systems._mounting import mounting_pose
 
 __all__ = [
     "DEFAULT_GRAVITY_MAGNITUDE",
@@ -22,14 +21,6 @@ __all__ = [
 ]
 
 DEFAULT_GRAVITY_MAGNITUDE = 9.81
-
-_ROOT_HALF = math.sqrt(0.5)
-# The rotation of each mounting: a planar angle, and a quaternion with its scalar first.
-_MOUNTINGS = {
-    "horizontal": ((0.0,), (1.0, 0.0, 0.0, 0.0)),
-    "upright": ((math.pi / 2,), (_ROOT_HALF, 0.0, -_ROOT_HALF, 0.0)),
-    "hanging": ((-math.pi / 2,), (_ROOT_HALF, 0.0, _ROOT_HALF, 0.0)),
-}
 
 
 def validate_planar_base_pose(name: str, value: Any) -> None:
@@ -117,13 +108,7 @@ class BaseSoftRobotParams(BaseSystemParams):
 
     @classmethod
     def _mounting_pose(cls, mounting: str, position: Any) -> Float[Array, " pose"]:
-        dimension = cls._world_dimension()
-        position = np.zeros(dimension) if position is None else position
-        position = as_shaped("base_position", position, (dimension,))
-        check_finite("base_position", position)
-        rotation = np.array(_MOUNTINGS[mounting][0 if cls.is_planar else 1])
-        xp = jnp if is_traced(position) else np
-        return as_float("base_pose", xp.concatenate([rotation, position]))
+        return mounting_pose(cls._world_dimension() == 2, mounting, position)
 
     @classmethod
     def _mounted(cls, mounting: str, position: Any, kwargs: dict[str, Any]) -> Self:

@@ -1,44 +1,45 @@
-"""Robots in files.
+"""A robot as nested classes, fields and arrays: what both formats of file hold.
 
-A file is an `.npz` archive of a `format` name, a `version`, a JSON description `robot`, and the
-arrays that it refers to. The description holds only public class and argument names, and is read
-by calling the public constructors, so that every check runs and private fields are free to change.
+The description has only public class and argument names, and is read by calling the public
+constructors, so that every check runs and private fields are free to change.
 """
 
-import contextlib
 import dataclasses
 import functools
-import json
 import os
-import shutil
-import uuid
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Mapping
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 
 from soromox import actuation, environment, systems
-from soromox._checks import check_type, is_traced
-from soromox._npz import NpzFile
 from soromox._params import copy_with
 from soromox.environment._mesh_field import Field, Look
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
 from soromox.systems.assembly._rigid_body import measured_inertias_allowed
 
-__all__ = ["load", "save"]
+__all__ = [
+    "CLASSES",
+    "NEWEST_VERSION",
+    "build",
+    "construct",
+    "describe",
+    "parts_of",
+    "version_needed",
+]
 
-_FORMAT, _NEWEST_VERSION = "soromox robot", 2
+NEWEST_VERSION = 2
 
-_CLASSES = {
+CLASSES = {
     name: value
     for module in (systems, actuation)
     for name in module.__all__
     if isinstance(value := getattr(module, name), type) and issubclass(value, eqx.Module)
 }
-_CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Mesh", "Sphere")}
-_CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look, "Field": Field}
+CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Mesh", "Sphere")}
+CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look, "Field": Field}
 
 # The constructor's arguments, beside `params`, of each component that is not made of its fields.
 _COMPONENTS = {
@@ -51,55 +52,7 @@ _COMPONENTS = {
 }
 
 
-def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
-    """Write a robot, with its built-in components and payloads, to exactly this path.
-
-    If writing fails, a file that was there before is left as it was.
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(
-            f"`path` must be a str or a Path; got {type(path).__name__}. It is `save(path, robot)`."
-        )
-    check_type("robot", robot, SoftRobot)
-    if is_traced(robot):
-        raise TypeError("`robot` is traced. Call `save` outside `jit`, `vmap` and `grad`.")
-    arrays: dict[str, Any] = {}
-    try:
-        description = json.dumps(_describe(robot, "robot", arrays), indent=1)
-        _build(json.loads(description), arrays)
-    except ValueError as error:
-        raise ValueError(
-            f"`robot` must be one valid robot, not a batch or a gradient, to be saved: {error}"
-        ) from error
-    arrays |= dict(format=_FORMAT, version=_version_needed(robot), robot=description)
-    _write_atomically(os.path.realpath(path), lambda file: np.savez_compressed(file, **arrays))
-
-
-def load(path: str | os.PathLike[str]) -> SoftRobot:
-    """The robot that `save` wrote. A damaged, foreign or newer file raises `ValueError`."""
-    file = NpzFile(path)
-    if "format" not in file or file["format"].tolist() != _FORMAT:
-        raise ValueError(
-            f"'{file.path}' was not written by `soromox.save`. For a file of parameters, see "
-            "`PlanarHSAParams.from_npz` and `McKibbenActuatedUMArm.from_cached_parameters`."
-        )
-    version = file["version"].tolist() if "version" in file else None
-    if not isinstance(version, int) or version < 1:
-        raise ValueError(f"'{file.path}' is damaged: its format version is {version!r}.")
-    if version > _NEWEST_VERSION:
-        raise ValueError(
-            f"'{file.path}' has format version {version}, newer than the {_NEWEST_VERSION} that "
-            "this release reads. Upgrade faster-soromox."
-        )
-    try:
-        robot = _build(json.loads(file.text("robot") or ""), file)
-        check_type("robot", robot, SoftRobot)
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error
-    return robot
-
-
-def _version_needed(robot: SoftRobot) -> int:
+def version_needed(robot: SoftRobot) -> int:
     """The oldest format that can hold the robot, so that as many releases as possible read it."""
     if isinstance(robot, systems.Assembly):
         return 2
@@ -118,26 +71,26 @@ def _version_needed(robot: SoftRobot) -> int:
     return 2 if any(new_in_version_2) else 1
 
 
-def _describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
+def describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
     """`value` as JSON. Its arrays go into `arrays`, under their paths."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if eqx.is_array(value):
-        arrays[where] = np.asarray(value)
+        arrays[where] = value
         return {"array": where}
     if isinstance(value, tuple | list):
-        return [_describe(item, f"{where}.{i}", arrays) for i, item in enumerate(value)]
+        return [describe(item, f"{where}.{i}", arrays) for i, item in enumerate(value)]
     name = "function" if isinstance(value, functools.partial) else type(value).__name__
-    if _CLASSES.get(name) is not type(value):
+    if CLASSES.get(name) is not type(value):
         raise _user_defined(where, name)
-    parts = _parts(value, where).items()
-    return {"class": name, "fields": {k: _describe(v, f"{where}.{k}", arrays) for k, v in parts}}
+    parts = parts_of(value, where).items()
+    return {"class": name, "fields": {k: describe(v, f"{where}.{k}", arrays) for k, v in parts}}
 
 
-def _parts(value: Any, where: str) -> dict[str, Any]:
-    """What `_construct` needs to make `value` again."""
+def parts_of(value: Any, where: str) -> dict[str, Any]:
+    """What `construct` needs to make `value` again."""
     name = type(value).__name__
     if isinstance(value, SoftRobot):
         names = "params", "structure", "parts", "loops", "actuators", "passive_elements", "masses"
@@ -171,22 +124,22 @@ def _user_defined(where: str, what: str) -> TypeError:
     )
 
 
-def _build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if isinstance(node, list):
-        return tuple(_build(item, arrays) for item in node)
+        return tuple(build(item, arrays) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
-    if node["class"] not in _CLASSES:
+    if node["class"] not in CLASSES:
         raise ValueError(f"this release has no class {node['class']!r}.")
-    fields = {name: _build(value, arrays) for name, value in node["fields"].items()}
-    return _construct(_CLASSES[node["class"]], fields)
+    fields = {name: build(value, arrays) for name, value in node["fields"].items()}
+    return construct(CLASSES[node["class"]], fields)
 
 
-def _construct(cls: Any, fields: dict[str, Any]) -> Any:
+def construct(cls: Any, fields: dict[str, Any]) -> Any:
     if issubclass(cls, SoftRobot):
-        masses = fields.pop("masses")
+        masses = fields.pop("masses", ())
         with distant_paths_allowed():  # Any warning was given when the robot was first built.
             return _construct_robot(cls, fields).with_masses(*masses)
     if issubclass(cls, actuation.Actuator):
@@ -218,20 +171,3 @@ def _construct_robot(cls: Any, fields: dict[str, Any]) -> SoftRobot:
         own.with_params(saved.params)
         saved.validate_for_robot(robot)
     return copy_with(robot, actuators=fields["actuators"])
-
-
-def _write_atomically(path: str, write: Callable[[BinaryIO], None]) -> None:
-    draft = os.path.join(os.path.dirname(path), f".soromox-{uuid.uuid4().hex}")
-    try:
-        with open(draft, "xb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        with contextlib.suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        os.replace(draft, path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(draft)

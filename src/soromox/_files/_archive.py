@@ -1,0 +1,45 @@
+"""The `.npz` format: a `format` name, a `version`, the description as JSON, and its arrays."""
+
+import json
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from soromox._checks import check_type
+from soromox._files._description import NEWEST_VERSION, build, version_needed
+from soromox._npz import NpzFile
+from soromox.systems import SoftRobot
+
+__all__ = ["read_archive", "write_archive"]
+
+_FORMAT = "soromox robot"
+
+
+def write_archive(
+    file: BinaryIO, robot: SoftRobot, description: dict, arrays: dict[str, Any]
+) -> None:
+    text = json.dumps(description, indent=1)
+    np.savez_compressed(file, **arrays, format=_FORMAT, version=version_needed(robot), robot=text)
+
+
+def read_archive(path: str) -> SoftRobot:
+    file = NpzFile(path)
+    if "format" not in file or file["format"].tolist() != _FORMAT:
+        raise ValueError(
+            f"'{file.path}' was not written by `soromox.save`. For a file of parameters, see "
+            "`PlanarHSAParams.from_npz` and `McKibbenActuatedUMArm.from_cached_parameters`."
+        )
+    version = file["version"].tolist() if "version" in file else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError(f"'{file.path}' is damaged: its format version is {version!r}.")
+    if version > NEWEST_VERSION:
+        raise ValueError(
+            f"'{file.path}' has format version {version}, newer than the {NEWEST_VERSION} that "
+            "this release reads. Upgrade faster-soromox."
+        )
+    try:
+        robot = build(json.loads(file.text("robot") or ""), file)
+        check_type("robot", robot, SoftRobot)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error
+    return robot
