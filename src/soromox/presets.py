@@ -144,7 +144,8 @@ def planar_hsa(name: str = "fpu_control") -> "PlanarHSA":
 
     `name` is a material, `fpu` or `epu`, and then a model: `_system_id` has the four real rods,
     `_control` merges them into two, and `_hysteresis_control` adds axial hysteresis to that. The
-    input is each rod's motor angle [rad]. The EPU robot is stable only with its rods twisted.
+    input is each rod's motor angle [rad]. The EPU robot is stable only with its rods twisted, as
+    they are under its `rest_input()`.
     """
     from soromox.systems import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
 
@@ -201,7 +202,7 @@ _UMARM_LINKS = np.array(
 def umarm() -> "McKibbenActuatedUMArm":
     """The UMArm, hanging: six universal joints and 24 McKibben muscles over 1 m. Published.
 
-    The input is the pressure in each muscle [Pa], four to a joint.
+    The input is the pressure in each muscle [Pa], four to a joint, up to its working 150 kPa.
     """
     from soromox.systems import McKibbenActuatedUMArm, McKibbenActuatedUMArmParams
 
@@ -251,7 +252,7 @@ def _umarm_muscles(long_links: np.ndarray) -> "ArticulatedMcKibbenActuator":
         num_turns=by_segment(1.04, 1.04, 1.0),
         joint_pair_indices=np.arange(12).reshape(6, 2),
     )
-    bounds: Any = np.zeros(24), np.full(24, np.inf)
+    bounds: Any = np.zeros(24), np.full(24, 150e3)
     transmission = ArticulatedMcKibbenTransmissionParams(**fields)
     return ArticulatedMcKibbenActuator(
         params=ArticulatedMcKibbenActuatorParams(transmission, *bounds)

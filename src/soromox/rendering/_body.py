@@ -269,19 +269,6 @@ class Body:
                 yield from shapes.bar(g[:3, 3], g[:3, 3] + arm, radius / 5, METAL, sides)
 
 
-def tip_position(robot: SoftRobot, q: Any) -> Float[Array, " world"]:
-    """The end of the last segment, or an HSA's end effector."""
-    if isinstance(robot, PlanarHSA):
-        return robot.forward_kinematics_end_effector(q)[1:]
-    pose = robot.forward_kinematics_tips(q)[-1]
-    return pose[1:] if robot.is_planar else pose[:3, 3]
-
-
-@filtered_jit
-def tip_path(robot: SoftRobot, q_ts: Any) -> Float[Array, "time world"]:
-    return jax.vmap(lambda q: tip_position(robot, q))(q_ts)
-
-
 def _strands(robot: SoftRobot) -> list[Strands]:
     drawn = ThreadlikeActuator | ArticulatedMcKibbenActuator
     active = [

@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from soromox.rendering._colors import gradient
 from soromox.rendering._config import CameraConfig
 from soromox.rendering._shapes import Line, Shape, unit
-from soromox.rendering._stage import Stage, channel_names, with_unit
+from soromox.rendering._stage import Stage, with_unit
+from soromox.systems._readouts import channel_names
 
 __all__: list[str] = []
 

@@ -9,10 +9,10 @@ from jaxtyping import Array
 from soromox import _checks
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._base import require
-from soromox.rendering._body import tip_path
 from soromox.rendering._colors import distinct
-from soromox.rendering._stage import channel_names, with_unit
+from soromox.rendering._stage import with_unit
 from soromox.systems import SoftRobot, SystemState
+from soromox.systems._readouts import channel_names, tip_path
 
 __all__ = ["plot_trajectory"]
 

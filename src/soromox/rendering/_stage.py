@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 from soromox import _checks
 from soromox.actuation import ActuatorKind
 from soromox.rendering import _shapes as shapes
-from soromox.rendering._body import Body, Paint, tip_path
+from soromox.rendering._body import Body, Paint
 from soromox.rendering._colors import Colors, backbone_colors, gradient, rgba
 from soromox.rendering._config import (
     ActuatorStyleConfig,
@@ -21,6 +21,7 @@ from soromox.rendering._config import (
 )
 from soromox.rendering._shapes import Point, Points, Shape, Surface
 from soromox.rendering._surroundings import Surroundings
+from soromox.systems._readouts import channel_names, tip_path
 
 __all__: list[str] = []
 
@@ -227,16 +228,6 @@ def evenly_spaced(ts: Float[np.ndarray, " T"], every: int) -> tuple[list[int], f
     step = np.ptp(ts) / max(len(ts) - 1, 1) or 1.0
     samples = np.interp(ts[0] + step * np.arange(0, len(ts), every), ts, np.arange(len(ts)))
     return [round(sample) for sample in samples], float(step * every)
-
-
-def channel_names(robot: Any) -> tuple[list[str], list[str]]:
-    """The label and the unit of each entry of u."""
-    metadata, m = robot.actuator_input_metadata, robot.num_actuators
-    if metadata or not m:
-        return [x for a in metadata for x in a.labels], [x for a in metadata for x in a.units]
-    has_motors = robot.structure.consider_underactuation  # only the HSA has channels of its own
-    label, unit = ("motor_angle", "rad") if has_motors else ("generalized_force", "")
-    return [f"{label}_{i}" for i in range(m)], [unit] * m
 
 
 def with_unit(label: str, unit: str) -> str:

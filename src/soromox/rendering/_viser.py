@@ -23,7 +23,6 @@ from soromox.rendering._stage import (
     Options,
     SequenceOptions,
     Stage,
-    channel_names,
     evenly_spaced,
     finite,
     one_of,
@@ -33,6 +32,7 @@ from soromox.rendering._stage import (
 from soromox.rendering._video import Video
 from soromox.rendering._viser_scene import Nodes, to_bytes
 from soromox.systems import SoftRobot, SystemState
+from soromox.systems._readouts import channel_names
 
 __all__ = ["ViserRenderer"]
 

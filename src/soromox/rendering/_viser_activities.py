@@ -14,9 +14,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox.environment._loads import as_loads
 from soromox.native._fuse import filtered_jit
-from soromox.rendering._stage import Stage, channel_names, finite, with_unit
+from soromox.rendering._stage import Stage, finite, with_unit
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import PlanarHSA, SoftRobot, SystemState
+from soromox.systems._readouts import channel_names
 
 __all__: list[str] = []
 

@@ -80,6 +80,16 @@ class SoftRobot(ActuatedRobot):
         """At t = 0, with q = 0 and without velocity."""
         return SystemState(0.0, as_float("y", np.zeros(self.state_size)))
 
+    def rest_input(self) -> Channels:
+        """The input with which the robot is left alone: the one nearest to zero within its bounds.
+
+        An HSA whose rods have no stiffness until they are twisted gets half its motors' range.
+        """
+        nearest = [
+            jnp.clip(0.0, m.lower_bounds, m.upper_bounds) for m in self.actuator_input_metadata
+        ]
+        return jnp.concatenate(nearest) if nearest else jnp.zeros(self.num_actuators)
+
     @property
     def state_size(self) -> int:
         return 2 * self.num_dofs + self._num_auxiliary

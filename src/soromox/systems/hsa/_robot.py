@@ -72,6 +72,13 @@ class PlanarHSA(Family):
         return self.params.length
 
     @numerical
+    def rest_input(self) -> Channels:
+        if not self.structure.consider_underactuation:
+            return jnp.zeros(self.num_actuators)
+        is_stiff = jnp.isfinite(jnp.linalg.cholesky(self.stiffness_matrix())).all()
+        return jnp.where(is_stiff, 0.0, self.params.rod_height * self.phi_max / 2).ravel()
+
+    @numerical
     def strain(self, q: Coordinates) -> Float[Array, " strain"]:
         """The backbone's strains, active or not, from base to tip."""
         return self._strains(q).ravel()

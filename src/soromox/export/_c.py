@@ -1,0 +1,152 @@
+"""A robot as a small C library: one source, one header and a CMake file."""
+
+import contextlib
+import os
+import re
+import string
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from soromox import _checks
+from soromox._writing import replacing
+from soromox.export._routines import Routine, in_double, robot_routines, user_routines
+from soromox.native._c_emit import CFunction, c_function
+from soromox.native._operations import Unsupported
+from soromox.systems import DiscreteModel, SoftRobot
+from soromox.systems._readouts import channel_names
+
+__all__ = ["c_sources", "discretized", "from_template", "identifier", "to_c"]
+
+
+def to_c(
+    robot: SoftRobot,
+    folder: str | os.PathLike[str],
+    *,
+    dt: float,
+    loads: Any = (),
+    functions: Mapping[str, Callable | tuple[Callable, Any]] | None = None,
+) -> None:
+    """Write the robot's model as C99 that needs only libm and allocates nothing.
+
+    In a folder named `arm`, the files are `arm_model.c`, `arm_model.h` and `CMakeLists.txt`, and
+    the functions are `arm_step` and so on. All parameters are constants, in double precision.
+
+    Args:
+        dt: The time [s] by which `step` advances, as in `robot.discretize`.
+        functions: Further JAX functions, by their names. Each is a pair of a function and a tuple
+            with an example of each argument. A function alone will do if its arguments are called
+            `t`, `s`, `q`, `qd`, `y`, `u` or `state`.
+    """
+    folder = Path(folder)
+    name = identifier(folder.resolve().name)
+    with jax.enable_x64(True):
+        robot, model = discretized(robot, dt, loads)
+        own, added = robot_routines(model, robot), list(user_routines(robot, functions))
+        taken = {"input_labels", "input_units", *(routine.name for routine in own)}
+        if clashes := taken.intersection(routine.name for routine in added):
+            raise ValueError(f"`functions` cannot have the name {min(clashes)!r}; it is taken.")
+        files = c_sources(name, robot, float(dt), [*own, *added])
+    files["CMakeLists.txt"] = from_template("CMakeLists.txt.in", name=name)
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as drafts:  # No file is replaced before all are written.
+        for file_name, text in files.items():
+            draft = drafts.enter_context(replacing(folder / file_name))
+            draft.write(text.encode("ascii"))
+            draft.flush()
+
+
+def discretized(robot: SoftRobot, dt: float, loads: Any) -> tuple[SoftRobot, DiscreteModel]:
+    """Checked, and in double precision."""
+    _checks.check_type("robot", robot, SoftRobot)
+    if _checks.is_traced(robot, dt, loads):
+        raise TypeError("`robot` is traced. Export it outside `jit`, `vmap` and `grad`.")
+    robot = in_double(robot)
+    return robot, robot.discretize(dt, loads=in_double(loads))
+
+
+def identifier(text: str) -> str:
+    """A name for C, as near to the text as its rules allow."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:40]
+    return name if name[:1].isalpha() else f"robot_{name}".rstrip("_")
+
+
+def from_template(template: str, **values: Any) -> str:
+    text = (resources.files(__package__) / template).read_text(encoding="ascii")
+    return _Template(text).substitute(values)
+
+
+class _Template(string.Template):
+    delimiter = "@"  # CMake has its own use for the dollar sign.
+
+
+def c_sources(
+    name: str, robot: SoftRobot, dt: float, routines: Sequence[Routine]
+) -> dict[str, str]:
+    """The header and the source, by their file names."""
+    translated = [_translated(name, routine) for routine in routines]
+    header = from_template(
+        "model.h.in",
+        name=name,
+        NAME=name.upper(),
+        num_dofs=robot.num_dofs,
+        state_size=robot.state_size,
+        num_inputs=robot.num_actuators,
+        dt=repr(dt),
+        declarations="\n\n".join(f"{comment}\n{f.signature};" for comment, f in translated),
+    )
+    labels, units = ("".join(f"{_string(x)}, " for x in texts) for texts in channel_names(robot))
+    definitions = "\n\n".join(f"{f.signature} {{\n{f.body}\n}}" for _, f in translated)
+    source = from_template(
+        "model.c.in", name=name, labels=labels, units=units, definitions=definitions
+    )
+    return {f"{name}_model.h": header, f"{name}_model.c": source}
+
+
+def _translated(prefix: str, routine: Routine) -> tuple[str, CFunction]:
+    """The comment for the header, and the function."""
+    # Numbers among the examples become arguments. Whatever else they hold is fixed.
+    numbers, fixed = eqx.partition(list(routine.arguments.values()), eqx.is_array_like)
+    call = lambda numbers: routine.function(*eqx.combine(numbers, fixed))
+    with jax.default_matmul_precision("highest"):
+        jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(numbers)
+    if routine.results is None:
+        pairs = zip(routine.arguments, numbers, strict=True)
+        arguments = [x for name, tree in pairs for x in _leaf_names(f"in_{name}", tree)]
+        results = _leaf_names("out", shapes)
+    else:
+        arguments, results = list(routine.arguments), list(routine.results)
+    try:
+        function = c_function(f"{prefix}_{routine.name}", jaxpr, arguments, results)
+    except Unsupported as error:
+        raise ValueError(
+            f"`{routine.name}` cannot be written in C, because {error}. Code that calls back to "
+            "Python cannot be exported; in rollouts and solves, pass `throw=False`."
+        ) from None
+
+    named = zip([*arguments, *results], [*jaxpr.in_avals, *jaxpr.out_avals], strict=True)
+    sizes = [f"{x} is {' by '.join(map(str, aval.shape))}." for x, aval in named if aval.ndim > 1]
+    kilobytes = int(np.ceil(function.memory / 1000))
+    memory = "stack" if function.is_reentrant else "static memory, so it is not reentrant"
+    text = " ".join([routine.summary, *sizes, f"Its arrays take {kilobytes} kB of {memory}."])
+    return textwrap.fill(f"/* {text} */", 100, subsequent_indent="   "), function
+
+
+def _leaf_names(stem: str, tree: PyTree) -> list[str]:
+    """By their paths in the tree, or by their places if those do not tell them apart."""
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
+    names = [identifier(f"{stem}_{path}") for path in paths]
+    return names if len(set(names)) == len(names) else [f"{stem}_{k}" for k in range(len(names))]
+
+
+def _string(text: str) -> str:
+    """A literal of its UTF-8 bytes, in which nothing can end it or form a trigraph."""
+    plain = set((string.ascii_letters + string.digits + " _-.").encode())
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'

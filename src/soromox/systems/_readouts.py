@@ -1,0 +1,56 @@
+"""What pictures, exports and the command show of any robot: its tip, and its inputs' names."""
+
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from soromox.mechanics._site import Site
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import filtered_jit
+from soromox.systems._robot import SoftRobot
+
+__all__ = ["channel_names", "has_arc_length", "tip_path", "tip_place", "tip_position"]
+
+
+def tip_position(robot: SoftRobot, q: Coordinates) -> Float[Array, " world"]:
+    """The end of the last segment, or an HSA's end effector."""
+    if hasattr(robot, "forward_kinematics_end_effector"):
+        return robot.forward_kinematics_end_effector(q)[1:]
+    pose = robot.forward_kinematics_tips(q)[-1]
+    return pose[1:] if robot.is_planar else pose[:3, 3]
+
+
+@filtered_jit
+def tip_path(robot: SoftRobot, q_ts: Any) -> Float[Array, "time world"]:
+    return jax.vmap(lambda q: tip_position(robot, q))(q_ts)
+
+
+def tip_place(robot: SoftRobot) -> Scalar | Site:
+    """The end of the last backbone. In an assembly without one, it is the last body's origin."""
+    if not robot._has_parts:
+        return robot.length
+    from soromox.systems.assembly._layout import Layout
+
+    layout = Layout(robot)
+    names = [member.name for member in layout.members.backbones] or list(layout.segments)
+    return Site(names[-1])
+
+
+def has_arc_length(robot: SoftRobot) -> bool:
+    """Whether a bare arc length means a place on it, as it does if there is just one backbone."""
+    if not robot._has_parts:
+        return True
+    from soromox.systems.assembly._members import Members
+
+    return len(Members(robot).backbones) == 1
+
+
+def channel_names(robot: Any) -> tuple[list[str], list[str]]:
+    """The label and the unit of each entry of u."""
+    metadata, m = robot.actuator_input_metadata, robot.num_actuators
+    if metadata or not m:
+        return [x for a in metadata for x in a.labels], [x for a in metadata for x in a.units]
+    has_motors = robot.structure.consider_underactuation  # only the HSA has channels of its own
+    label, unit = ("motor_angle", "rad") if has_motors else ("generalized_force", "")
+    return [f"{label}_{i}" for i in range(m)], [unit] * m
