@@ -44,7 +44,9 @@ class Correction(NamedTuple):
     def __call__(self, x: Unknowns) -> Unknowns:
         def corrected(x: Unknowns) -> Unknowns:
             b = x if self.right is None else self.right @ x
-            lower = solve_triangular(self.lu, _permuted(b, self.order), lower=True, unit_diagonal=True)
+            lower = solve_triangular(
+                self.lu, _permuted(b, self.order), lower=True, unit_diagonal=True
+            )
             solution = solve_triangular(self.lu, lower)
             return solution if self.responses is None else x - solution @ self.responses
 
