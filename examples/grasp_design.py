@@ -39,7 +39,7 @@ def loss(design):
     return (grip - GRIP) ** 2, (path.t, q, height, grip)
 
 
-design, motions = jnp.log(jnp.array([1.9e6, 1.9e6])), []
+design, motions = jnp.log(jnp.array([4e6, 4e6])), []
 evaluate = jax.jit(jax.value_and_grad(loss, has_aux=True))
 for _ in range(5):
     (value, (t, q, height, grip)), gradient = evaluate(design)

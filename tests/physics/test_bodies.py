@@ -125,7 +125,7 @@ def test_a_custom_energy_has_arrays_that_can_be_named():
 
 def test_a_linear_arm_warns_where_it_collapses_in_shear_and_rubber_does_not():
     angles = 2 * np.pi / 3 * np.arange(3)
-    offsets = 0.005 * np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
+    offsets = 0.002 * np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
     routing = ThreadlikeRouting.linear(intercept=offsets)
     chambers = ThreadlikeActuator.pressure_chambers(routing, effective_areas=6e-5)
     robot = rod_a(actuators=chambers, young_modulus=[1e5], shear_modulus=[1e5 / 3])

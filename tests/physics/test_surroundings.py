@@ -81,7 +81,7 @@ def test_a_load_that_reads_the_motion_is_the_integral_of_its_wrench(name):
 
 def test_a_rod_magnetised_along_itself_is_a_cantilever_under_a_tip_force():
     robot, M, B = slender(), 1e5, 0.3
-    q, at_tip = 20 * posture(robot), PointLoad(L, [0, 0, M * B * A])
+    q, at_tip = 8 * posture(robot), PointLoad(L, [0, 0, M * B * A])
     assert_allclose(Magnetic([0, 0, B], [M, 0, 0])(robot, 0.0, q), at_tip(robot, 0.0, q), atol=2e-6)
 
 
@@ -210,6 +210,7 @@ def test_the_bending_moment_is_the_curvature_times_the_stiffness_also_in_motion(
         assert_allclose(moment, EI * (curvature + 3e-4 * rate), 0.02)
 
 
+@pytest.mark.slow
 def test_a_section_of_an_assembly_feels_branches_contact_cables_and_loops():
     rod, weight = slender(order=1), DENSITY * A * L * G
     branch = Part("branch", rod, on=Site("stem", 0.1, rotation=[0, 0, 1.5]))

@@ -3,7 +3,6 @@
 import abc
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -37,8 +36,12 @@ class RelaxationParams(BaseSystemParams):
 class RodFamily(Family):
     """A robot whose segments are Cosserat rods. Without a `material` it is linear."""
 
-    material: Material | None = eqx.field(default=None, kw_only=True)
-    relaxation: RelaxationParams | None = eqx.field(default=None, kw_only=True)
+    material: Material | None
+    relaxation: RelaxationParams | None
+
+    def _install(self, *arguments: Any) -> None:
+        self.material = self.relaxation = None
+        super()._install(*arguments)
 
     @abc.abstractmethod
     def _section_stiffness(self, run: Run) -> Float[Array, "count node 6"] | None:

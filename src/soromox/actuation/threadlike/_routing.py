@@ -182,7 +182,7 @@ class ThreadlikeRouting(Parameterized):
 
     offset_fn: Law = eqx.field(static=True)
     derivative_fn: Law = eqx.field(static=True)
-    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
+    guides: Float[Array, " guide"] | None
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class ThreadlikeRouting(Parameterized):
         offset_fn: Law = linear_threadlike_routing,
         derivative_fn: Law = linear_threadlike_routing_derivative,
     ) -> None:
-        self.params = self._checked(params)
+        self.params, self.guides = self._checked(params), None
         for name, function in (("offset_fn", offset_fn), ("derivative_fn", derivative_fn)):
             if not callable(function):
                 raise TypeError(
