@@ -29,24 +29,24 @@ def u(t):
     return jnp.append(lift, jnp.full(3, 4 * jnp.tanh(10 * t)))
 
 
-def loss(design):
-    """`design` is the logarithm of the moduli."""
+def grasp(design):
+    """The grip at the end, and the motion. `design` is the logarithm of the moduli."""
     robot = scene.set({f"{name}.young_modulus": jnp.exp(design) for name in FINGERS})
-    path = robot.rollout_to(scene.rest_state(), u, t1=0.8, save_dt=0.04, loads=contact)
+    steps = dict(t1=0.8, save_dt=0.04, solver_dt=0.01)
+    path = robot.rollout_to(scene.rest_state(), u, loads=contact, **steps)
     q, qd, _ = robot.split_state(path.y)
-    height = q[-1, scene.coordinates("ball")][5]
     grip = jnp.linalg.norm(contact.forces(robot, q[-1], qd[-1]).on("finger_0"))
-    return (grip - GRIP) ** 2, (path.t, q, height, grip)
+    return grip, (grip, path.t, q)
 
 
 design, motions = jnp.log(jnp.array([4e6, 4e6])), []
-evaluate = jax.jit(jax.value_and_grad(loss, has_aux=True))
-for _ in range(5):
-    (value, (t, q, height, grip)), gradient = evaluate(design)
-    moduli = np.round(np.exp(design) / 1e6, 2)
+evaluate = jax.jit(jax.jacfwd(grasp, has_aux=True))
+for _ in range(4):
+    gradient, (grip, t, q) = evaluate(design)
+    moduli, height = np.round(np.exp(design) / 1e6, 2), q[-1, scene.coordinates("ball")][5]
     print(f"E = {moduli} MPa lifts the ball by {1e3 * height:4.1f} mm, with {grip:.3f} N.")
     motions.append(q)
-    design -= 2 * value * gradient / (gradient @ gradient)  # Newton's step for a square
+    design += (GRIP - grip) * gradient / (gradient @ gradient)  # the shortest of Newton's steps
 
 MatplotlibRenderer(scene, 640, 400, grid_spacing=(0.15, 0.15)).render_sequence(
     t,

@@ -33,6 +33,8 @@ __all__: list[str] = []
 Matrix = Float[Array, "dof dof"]
 Channels = Float[Array, " channels"]
 
+_SMALL = 64  # Up to this size, LAPACK spends longer on waking its threads than on solving.
+
 
 def precision(power: float) -> float:
     """A power of the rounding error, so that one tolerance serves 32 and 64 bits."""
@@ -225,6 +227,8 @@ class Scales(NamedTuple):
     def solve(self, stiffness: Matrix, force: Coordinates) -> Coordinates:
         """The q under a force, from the stiffness in x. It stays finite in a neutral direction."""
         matrix = stiffness + precision(0.85) * np.eye(len(force))
+        if len(force) <= _SMALL:
+            return self.basis @ (_inverse(matrix) @ (self.basis.T @ force))
         return self.basis @ solve(matrix, self.basis.T @ force)
 
     def confined(self, mass: Matrix, blocked: Matrix | None) -> tuple[Matrix, Matrix]:
@@ -237,6 +241,11 @@ class Scales(NamedTuple):
         allowed = self.basis - self.basis @ blocked
         least = 1 / jnp.trace(jnp.linalg.inv(self.reduced(frozen(mass))))
         return allowed, allowed.T @ mass @ allowed + precision(3 / 8) * least * blocked
+
+
+@fuse
+def _inverse(matrix: Matrix) -> Matrix:
+    return map_over(lambda unit: jnp.linalg.solve(matrix, unit), jnp.eye(len(matrix))).T
 
 
 def solve(matrix: Matrix, vector: Coordinates) -> Coordinates:
