@@ -2,13 +2,16 @@
 
 from functools import cache
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from robots import ROBOTS, rod_a, tendons
 
-from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, fit
-from soromox.systems import PointMass
+from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, align, fit
+from soromox.environment import PointLoad
+from soromox.geometry.rotations import rotation_vector_to_matrix
+from soromox.systems import Assembly, Part, PointMass
 
 NOISE = 2e-4
 MARKERS = Markers([0.1, 0.2], [[0.0, 0.01], [0.005, 0.0]])
@@ -166,3 +169,84 @@ def test_bad_parameters_are_named(parameters, error, message):
 def test_bad_data_are_named(data, message):
     with pytest.raises(ValueError, match=message):
         fitted(data())
+
+
+def as_seen(data, angle, shift=(3.0, -4.0)):
+    """From cameras whose frame is turned and shifted."""
+    R = np.asarray(rotation_vector_to_matrix([0, 0, angle]))[:2, :2]
+    return MeasuredPoses(data.u, data.positions @ R.T + np.array(shift))
+
+
+@pytest.mark.parametrize("angle", [0.5, np.pi, -2.0])
+def test_a_fit_in_the_cameras_frame_finds_the_true_modulus(angle):
+    guess, data = truth().update_params(young_modulus=[1e6]), as_seen(poses(noise=0.0), angle)
+    assert data.rmse(align(truth(), MARKERS, data), MARKERS) < 1e-9
+    aligned = align(guess, MARKERS, data)
+    result = fit(aligned, MARKERS, data, ["young_modulus", "camera_pose"], progress=False)
+    assert_allclose(result.values["young_modulus"], 6e5, rtol=1e-6)
+    down = 9.81 * np.array([np.sin(angle), -np.cos(angle)])
+    assert_allclose(result.robot.params.gravity, down, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_assembly", [False, True])
+def test_alignment_in_space_takes_any_orientation_and_loads(is_assembly):
+    robot, u = ROBOTS["pcs"](), np.vstack([np.zeros(3), 3 * np.eye(3)])
+    if is_assembly:
+        robot = Assembly([Part("arm", robot)])
+    markers, pull = Markers([0.1, 0.2]), PointLoad(0.2, [0.01, 0.0, 0.02])
+    blank = MeasuredPoses(u, np.zeros((4, 2, 3)), loads=pull)
+    for turn in ([np.pi, 0, 0], [1.0, -2.0, 0.5]):
+        gravity = rotation_vector_to_matrix(turn) @ robot.params.gravity
+        true = robot.set({"base_rotation": turn, "base_position": [5, 1, 2], "gravity": gravity})
+        data = MeasuredPoses(u, blank.predict(true, markers), loads=pull)
+        assert_allclose(align(robot, markers, data).params.gravity, gravity, atol=1e-5)
+        guess = align(robot.set({"young_modulus": 5e5}), markers, data)
+        result = fit(guess, markers, data, ["young_modulus", "camera_pose"], progress=False)
+        assert_allclose(result.values["young_modulus"], [1e6, 8e5], rtol=1e-6)
+
+
+def test_huber_withstands_swapped_markers_and_spikes():
+    spoilt = np.array(poses().positions)
+    spoilt[2], spoilt[5, 0] = spoilt[2, ::-1].copy(), [0.5, 0.3]
+    data, clean = MeasuredPoses(INPUTS, spoilt), fitted(poses())
+    robust = fitted(data, loss="huber")
+    assert robust.converged
+    assert np.all(np.abs(flat(robust.values) - KNOWN) < 4 * flat(robust.standard_errors))
+    assert np.all(flat(robust.standard_errors) < 3 * flat(clean.standard_errors))
+    with pytest.warns(UserWarning, match="tenth of the robot's size"):
+        assert np.abs(flat(fitted(data).values) / KNOWN - 1).max() > 0.3
+    assert_allclose(flat(fitted(poses(noise=0.0), loss="huber").values), KNOWN, rtol=1e-7)
+
+
+def test_data_in_other_units_or_another_frame_do_not_pass_silently():
+    in_millimetres = MeasuredPoses(INPUTS, 1000 * poses().positions)
+    for refuses in (fitted, lambda data: align(rod(), MARKERS, data)):
+        with pytest.raises(ValueError, match="units.*millimetres"):
+            refuses(in_millimetres)
+    with pytest.warns(UserWarning, match="while gravity has not.*align|fit is poor"):
+        fitted(as_seen(poses(), 0.6, (0, 0)))
+    with pytest.raises(ValueError, match="`loss`"):
+        fitted(poses(), loss="cauchy")
+    with pytest.raises(ValueError, match="parameter of `MeasuredMotion`"):
+        fitted(poses(), "delay")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("u", [[4.0, 0.0], np.outer(np.sin(np.linspace(0, 6, 61)) ** 2, [4, 0])])
+def test_an_unknown_delay_is_found_and_leaves_the_damping_true(u):
+    t, blank = np.linspace(0, 0.6, 61), np.zeros((61, 2, 2))
+    true = rod().update_params(material_damping_coefficient=2e4)
+    prompt = MeasuredMotion(t, blank, u).predict(true, MARKERS)
+    late = MeasuredMotion(t, np.concatenate([[prompt[0]] * 5, prompt[:-5]]), u)  # by 50 ms
+    assert MeasuredMotion(t, late.positions, u, delay=0.05).rmse(true, MARKERS) < 1e-6
+
+    miss = lambda delay: MeasuredMotion(t, late.positions, u, delay=delay).rmse(true, MARKERS)
+    slope = (miss(0.0231) - miss(0.0229)) / 2e-4
+    assert_allclose([jax.grad(miss)(0.023), jax.jacfwd(miss)(0.023)], slope, rtol=1e-2)
+
+    names = ["material_damping_coefficient", "delay"]
+    result = fit(rod(), MARKERS, [late, MeasuredMotion(t, prompt, u)], names, progress=False)
+    assert_allclose(result.values["delay"], [0.05, 0], atol=1e-5)
+    assert_allclose(result.values["material_damping_coefficient"], 2e4, rtol=1e-3)
+    assert result.data[0].rmse(result.robot, MARKERS) < 1e-5

@@ -13,9 +13,8 @@ __all__ = ["ROD_KEYS", "joint_of", "rod"]
 
 ROD_KEYS = ("segments", "tendons", "chambers")
 
-_STRAINS = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
-_STRAIGHT = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
-_IN_PLANE = slice(2, 5)
+_STRAINS: tuple = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
+_STRAIGHT: tuple = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
 _SEGMENT_KEYS = (
     *("count", "length", "young_modulus", "poisson_ratio", "shear_modulus", "density", "damping"),
     *("reference_strain", "strains"),
@@ -63,7 +62,7 @@ def joint_of(table: Table) -> JointSpec:
 
 def _constant_strain(table: Table, is_planar: bool) -> tuple[Any, Any]:
     cls: Any = systems.PlanarPCSParams if is_planar else systems.PCSParams
-    own = _IN_PLANE if is_planar else slice(None)
+    straight, strains = (x[2:5] if is_planar else x for x in (_STRAIGHT, _STRAINS))
     # Any further field of the params that has a number per segment goes by its own name.
     of_whole_rod = "base_pose", "gravity", "damping_matrix", "material_damping_coefficient"
     further = [key for key in keywords_of(cls) if key not in (*_SEGMENT_KEYS, *of_whole_rod)]
@@ -75,8 +74,8 @@ def _constant_strain(table: Table, is_planar: bool) -> tuple[Any, Any]:
         return fields | dict(
             {key: segment.number(key) for key in further if key in segment},
             material_damping_coefficient=segment.number("damping", 0.0, "Pa·s"),
-            reference_strain=_reference_strain(segment, _STRAIGHT[own]),
-            strains=_active(segment, _STRAINS[own]),
+            reference_strain=_reference_strain(segment, straight),
+            strains=_active(segment, strains),
         )
 
     rows = table.repeated("segments", read)
@@ -85,7 +84,7 @@ def _constant_strain(table: Table, is_planar: bool) -> tuple[Any, Any]:
     fields = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     active = fields.pop("strains").ravel()
     fields["reference_strain"] = fields["reference_strain"].ravel()
-    structure = systems.PlanarPCSStructure if is_planar else systems.PCSStructure
+    structure: Any = systems.PlanarPCSStructure if is_planar else systems.PCSStructure
     return cls(**fields), structure(strain_selector=None if active.all() else active)
 
 

@@ -146,7 +146,8 @@ def _loop(table: Table) -> Any:
     table.allow("a", "b", "joint")
     joint = joint_of(table.table("joint", "type")) if "joint" in table else None
     with table.naming_errors():
-        return systems.LoopJoint(*(_site(table.table(end, "part")) for end in "ab"), joint)
+        a, b = (_site(table.table(end, "part")) for end in "ab")
+        return systems.LoopJoint(a, b, joint)
 
 
 def _cable(table: Table) -> Cable:

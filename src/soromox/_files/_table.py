@@ -82,7 +82,7 @@ class Table:
             raise self.error(str(error), key) from error
 
     def allow(self, *keys: str) -> None:
-        """Refuse any other key. Call it first, since a misspelt key also looks like a lacking one."""
+        """Refuse any other key. Call it first, since a misspelt key is also a missing one."""
         for key in self.entries:
             if key not in keys:
                 raise self.error(f"there is no such key. {nearest(key, keys)}", key[:100])
@@ -173,4 +173,6 @@ class Table:
 
 
 def _shown(value: Any) -> str:
-    return {dict: "a table", list: "a list"}.get(type(value)) or repr(value)[:100]
+    if isinstance(value, dict | list):
+        return "a table" if isinstance(value, dict) else "a list"
+    return repr(value)[:100]

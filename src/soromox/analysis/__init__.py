@@ -1,9 +1,11 @@
 """Questions that need no rollout: equilibria, modes, reach, and a real robot's parameters."""
 
+from soromox.analysis._alignment import align
 from soromox.analysis._fit import Fit, fit
 from soromox.analysis._inverse import Reach, inverse_statics
 from soromox.analysis._measurements import Markers, MeasuredMotion, MeasuredPoses
 from soromox.analysis._modes import VibrationModes, damping_for_ratio, vibration_modes
+from soromox.analysis._recordings import Recording, read_recording
 from soromox.analysis._stability import linearize
 from soromox.analysis._statics import Equilibrium, compliance, static_equilibrium
 from soromox.analysis._unknowns import Parameter
@@ -16,12 +18,15 @@ __all__ = [
     "MeasuredPoses",
     "Parameter",
     "Reach",
+    "Recording",
     "VibrationModes",
+    "align",
     "compliance",
     "damping_for_ratio",
     "fit",
     "inverse_statics",
     "linearize",
+    "read_recording",
     "static_equilibrium",
     "vibration_modes",
 ]

@@ -3,18 +3,28 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
+from soromox._params import copy_with
+from soromox.analysis._alignment import check_scale
 from soromox.analysis._descent import BoundedDescent, Quadratic
-from soromox.analysis._measurements import Markers, Measurements, predict
+from soromox.analysis._losses import Loss
+from soromox.analysis._measurements import (
+    Data,
+    Markers,
+    MeasuredMotion,
+    Measurements,
+    as_data_sets,
+    predict,
+)
 from soromox.analysis._result_text import fit_text, undetermined
-from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, value
+from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, setup_of, value
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup
@@ -23,6 +33,9 @@ from soromox.systems._statics._balance import precision
 __all__ = ["Fit", "fit"]
 
 Misfit = tuple[np.ndarray, np.ndarray]  # the misses of all measured coordinates, and ∂/∂θ
+
+_POOR_FIT = 0.1  # of the robot's size
+_LARGE_TURN = 0.25  # [rad], more than a mounting is askew by accident
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +48,7 @@ class Fit:
         indistinguishable: Groups of entries that can change together without moving any marker.
         rmse_before, rmse: The root mean square distance between measured and predicted markers [m].
         converged: False if the search ran out of steps.
+        data: The sets of data, with their fitted delays.
     """
 
     robot: SoftRobot
@@ -45,6 +59,7 @@ class Fit:
     rmse_before: float
     rmse: float
     converged: bool
+    data: tuple[Measurements, ...] = ()
 
     def __repr__(self) -> str:
         return fit_text(self)
@@ -53,10 +68,11 @@ class Fit:
 def fit(
     robot: SoftRobot,
     markers: Markers,
-    data: Measurements | Sequence[Measurements],
+    data: Data,
     parameters: str | Parameter | Sequence[str | Parameter],
     *,
     noise: float | None = None,
+    loss: Literal["squared", "huber"] = "squared",
     max_steps: int = 300,
     progress: bool = True,
 ) -> Fit:
@@ -69,28 +85,30 @@ def fit(
         data: `MeasuredPoses`, `MeasuredMotion`, or a sequence of them.
         parameters: Names, or `Parameter`s. Beside the fields of the body, actuators, passive
             elements, masses and markers there are `base_position` and `base_rotation`, a rotation
-            vector in world axes from the first mounting.
+            vector in world axes from the first mounting. `camera_pose` moves the base and turns
+            gravity with it, and `delay` has an entry for each `MeasuredMotion`.
         noise: The standard deviation of a measured coordinate [m]; by default, what the misses
             that remain suggest. It scales the standard errors, and the weight of a `spread`.
+        loss: With `"huber"`, a marker that is more than 2.5 times the noise off pulls no harder
+            for being further. That withstands spikes and swapped markers.
     """
-    sets = tuple(data) if isinstance(data, Sequence) else (data,)
-    if not sets or not all(isinstance(part, Measurements) for part in sets):
-        raise TypeError(
-            "`data` must be `MeasuredPoses`, `MeasuredMotion` or a sequence of them; "
-            f"got {[type(part).__name__ for part in sets]}."
-        )
+    sets = as_data_sets(data)
     if _checks.is_traced(robot, markers, sets):
         raise TypeError(
             "`fit` cannot be traced. Inside `jit` or `grad`, use `data.rmse` as a loss."
         )
     if noise is not None:
         _checks.check_positive("noise", _checks.as_shaped("noise", noise, ()))
+    if not isinstance(loss, str) or loss not in ("squared", "huber"):
+        raise ValueError(f"`loss` must be 'squared' or 'huber'; got {loss!r}.")
     max_steps = _checks.as_count("max_steps", max_steps)
     progress = _checks.as_switch("progress", progress)
     for part in sets:
         markers = part._check_for(robot, markers)
-    unknowns = Unknowns(Setup.of(robot, markers), parameters)
+    unknowns = Unknowns(setup_of(robot, markers, sets), parameters)
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
+    size, dimension = float(robot._size), 2 if robot.is_planar else 3
+    motions = np.cumsum([0, *(isinstance(part, MeasuredMotion) for part in sets)])[:-1]
     seen = [~np.isnan(np.asarray(part.positions)).any(axis=-1) for part in sets]
     if not (count := sum(mask.sum() for mask in seen)):
         raise ValueError("`data` must hold at least one marker position that is not NaN.")
@@ -101,7 +119,9 @@ def fit(
     with tqdm(desc="Fitting", unit=" steps", disable=not progress) as bar:
 
         def misfit(theta: np.ndarray) -> Misfit:
-            parts = [_linearised(setup, changes, part, theta) for part in sets]
+            parts = [
+                _linearised(setup, changes, *x, theta) for x in zip(sets, motions, strict=True)
+            ]
             pick = lambda i: [np.asarray(p[i], float)[m] for p, m in zip(parts, seen, strict=True)]
             misses, J = np.concatenate(pick(0)).ravel(), np.concatenate(pick(1))
             bar.set_postfix_str(f"RMSE {1e3 * rmse(misses):.4g} mm", refresh=False)
@@ -114,9 +134,12 @@ def fit(
                 "The first guess cannot be simulated: an equilibrium was not found, or a rollout "
                 "failed. `data.predict(robot, markers)` is NaN at those samples."
             )
-        theta, end, sigma, converged = _minimise(misfit, unknowns, start, noise, max_steps)
+        _check_scales(start[0].reshape(-1, dimension), seen, unknowns)
+        least = size * precision(1 / 3) if loss == "huber" else np.inf
+        found = _minimise(misfit, unknowns, start, Loss(dimension, least), noise, max_steps)
 
-    errors, groups = _uncertainty(end[1], unknowns, sigma)
+    theta, misses = found.theta, found.misfit[0]
+    errors, groups = _uncertainty(found.loss.weighted(*found.misfit)[1], unknowns, found.noise)
     values, standard_errors = {}, {}
     for name, (leaf, places) in unknowns.named.items():
         change = unknowns.changes[leaf]
@@ -126,28 +149,89 @@ def fit(
         standard_errors[name] = np.asarray(
             np.take(np.where(slope > 0, error[change.source], 0) * slope, places)
         )
-    if np.isinf(errors).any():
-        lost = "; ".join(undetermined(groups)) or "there are too few samples"
-        message = f"The data do not determine every parameter ({lost}). Fit fewer, or add data."
-        warnings.warn(message, UserWarning, stacklevel=2)
-    if not converged:
-        warnings.warn(f"The fit has not converged in {max_steps} steps.", UserWarning, stacklevel=2)
-    fitted = changed(setup, changes, theta)
-    return Fit(*fitted, values, standard_errors, groups, rmse(start[0]), rmse(end[0]), converged)
+    robot, markers, delays = changed(setup, changes, theta)
+    sets = tuple(_with_delay(part, delays, k) for part, k in zip(sets, motions, strict=True))
+    outcome = rmse(start[0]), rmse(misses), found.converged
+    result = Fit(robot, markers, values, standard_errors, groups, *outcome, sets)
+    # A robust fit is not poor for the outliers that it was asked to withstand.
+    miss = np.median(found.loss.distances(misses)) if found.loss.is_robust else result.rmse
+    turn = np.linalg.norm(values.get("base_rotation", 0.0)) * np.any(robot.params.gravity)
+    _warn_of_doubts(result, float(turn), float(miss), size, max_steps)
+    return result
+
+
+def _check_scales(misses: np.ndarray, seen: list[np.ndarray], unknowns: Unknowns) -> None:
+    """Each set of data on its own. If the base may move, a common shift is no fault."""
+    hint = " If they are, then `align` finds the frame in which they were measured."
+    for own in np.split(misses, np.cumsum([mask.sum() for mask in seen])[:-1]):
+        if len(own) and "base_position" in unknowns.named:
+            own = own - np.median(own, axis=0)
+        check_scale(own, float(unknowns.setup.robot._size), hint)
+
+
+def _warn_of_doubts(result: Fit, turn: float, error: float, size: float, max_steps: int) -> None:
+    """`turn` [rad] is that of the base against gravity, and `error` [m] a marker's typical miss."""
+    doubts = []
+    if any(np.isinf(errors).any() for errors in result.standard_errors.values()):
+        lost = "; ".join(undetermined(result.indistinguishable)) or "there are too few samples"
+        doubts.append(
+            f"The data do not determine every parameter ({lost}). Fit fewer, or add data."
+        )
+    if not result.converged:
+        doubts.append(f"The fit has not converged in {max_steps} steps.")
+    if error > _POOR_FIT * size > 0:
+        doubts.append(
+            f"The fit is poor: its error of {error:.3g} m is above a tenth of the robot's size, "
+            f"{size:.3g} m. Check the units, the order of the markers, and their frame (`align`)."
+        )
+    if turn > _LARGE_TURN:
+        doubts.append(
+            f"The base has turned by {np.degrees(turn):.0f}° while gravity has not. If it is the "
+            "cameras' frame that is turned, call `align` first, and fit 'camera_pose'."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, UserWarning, stacklevel=3)
+
+
+def _with_delay(data: Measurements, delays: Any, motion: Any) -> Measurements:
+    """`motion` is the number of the motions before these data."""
+    if not isinstance(data, MeasuredMotion):
+        return data
+    return copy_with(data, delay=jnp.ravel(_checks.as_float("delay", delays))[motion])
 
 
 @filtered_jit
 def _linearised(
-    setup: Setup, changes: tuple[Change, ...], data: Measurements, theta: Float[ArrayLike, " n"]
+    setup: Setup,
+    changes: tuple[Change, ...],
+    data: Measurements,
+    motion: Int[np.ndarray, ""],
+    theta: Float[ArrayLike, " n"],
 ) -> tuple[Array, Array]:
-    misses = lambda theta: (predict(data, *changed(setup, changes, theta)) - data.positions,) * 2
+    def misses(theta: Array) -> tuple[Array, Array]:
+        robot, markers, delays = changed(setup, changes, theta)
+        return (predict(_with_delay(data, delays, motion), robot, markers) - data.positions,) * 2
+
     return jax.jacfwd(misses, has_aux=True)(theta)[::-1]
 
 
+class _Minimum(NamedTuple):
+    theta: np.ndarray
+    misfit: Misfit
+    noise: float
+    loss: Loss
+    converged: bool
+
+
 def _minimise(
-    misfit: Callable, unknowns: Unknowns, start: Misfit, noise: float | None, max_steps: int
-) -> tuple[np.ndarray, Misfit, float, bool]:
-    """θ, its misfit, the noise, and whether it converged. Noise and θ are estimated in turn."""
+    misfit: Callable,
+    unknowns: Unknowns,
+    start: Misfit,
+    loss: Loss,
+    noise: float | None,
+    max_steps: int,
+) -> _Minimum:
+    """θ is estimated in turn with the noise, which weighs the priors and scales a robust loss."""
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
     prior, size = 1 / unknowns.column("spread"), float(setup.robot._size)
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
@@ -156,6 +240,7 @@ def _minimise(
     solver = BoundedDescent(precision(1 / 2), rounding, first_damping=1.0)
     theta, best, latest = np.zeros(len(prior), jnp.result_type(float)), start, start
     sigma = np.sqrt(np.mean(start[0] ** 2)) / 10 if noise is None else float(noise)
+    loss = loss.scaled(loss.robust_noise(start[0]))
 
     def evaluate(trial: Any, _: None) -> tuple:
         nonlocal latest
@@ -166,9 +251,15 @@ def _minimise(
             latest = best[0] + np.nan, best[1]
         else:
             latest = best if np.array_equal(trial, theta) else misfit(trial)
-        (misses, J), weights = latest, np.sum(_alive(latest[1], size) ** 2, axis=0)
-        J = np.vstack([_alive(J, size), np.diag(sigma * prior)])
-        return Quadratic.of(np.append(misses, sigma * prior * trial), J, weights)
+        (misses, J), pull = loss.weighted(latest[0], _alive(latest[1], size)), sigma * prior * trial
+        rows = np.append(misses, pull), np.vstack([J, np.diag(sigma * prior)])
+        return loss.cost(latest[0]) + pull @ pull / 2, Quadratic.of(*rows, np.sum(J**2, axis=0))[1]
+
+    def noise_left() -> float:
+        if noise is not None:
+            return float(noise)
+        plain = _noise(best, sigma * prior, size)
+        return loss.robust_noise(best[0]) if loss.is_robust and plain < np.inf else plain
 
     search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
     for _ in range(max_steps):
@@ -177,11 +268,14 @@ def _minimise(
             theta, best = np.asarray(trial), latest
         trial = np.asarray(proposal)
         if search.done:
-            last, sigma = sigma, _noise(best, sigma * prior, size) if noise is None else sigma
-            if not prior.any() or not 0.01 * last < abs(sigma - last) < np.inf:
-                return theta, best, sigma, True
+            last_sigma, last_threshold, sigma = sigma, loss.threshold, noise_left()
+            loss = loss.scaled(sigma)
+            priors_changed = prior.any() and 0.01 * last_sigma < abs(sigma - last_sigma) < np.inf
+            loss_changed = sigma < np.inf and not np.isclose(loss.threshold, last_threshold, 0.1, 0)
+            if not (priors_changed or loss_changed):
+                return _Minimum(theta, best, sigma, loss, True)
             search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
-    return theta, best, _noise(best, sigma * prior, size) if noise is None else sigma, False
+    return _Minimum(theta, best, noise_left(), loss, False)
 
 
 def _alive(J: np.ndarray, size: float) -> np.ndarray:

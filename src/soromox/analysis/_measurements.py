@@ -104,6 +104,19 @@ class Measurements(eqx.Module):
         return markers
 
 
+Data = Measurements | Sequence[Measurements]
+
+
+def as_data_sets(data: Data) -> tuple[Measurements, ...]:
+    sets = tuple(data) if isinstance(data, Sequence) else (data,)
+    if not sets or not all(isinstance(part, Measurements) for part in sets):
+        raise TypeError(
+            "`data` must be `MeasuredPoses`, `MeasuredMotion` or a sequence of them; "
+            f"got {[type(part).__name__ for part in sets]}."
+        )
+    return sets
+
+
 @filtered_jit
 def predict(data: Measurements, robot: SoftRobot, markers: Markers) -> Samples:
     return jax.vmap(lambda q: _positions(markers, robot, q))(data._configurations(robot))
@@ -135,6 +148,8 @@ class MeasuredMotion(Measurements):
         u: A constant input, a function of time, or one row per time, joined by straight lines.
         y0: The state at the first time. By default the robot is at rest then, in its equilibrium
             under `u0` and `loads0`, which act only until that time.
+        delay: [s], by which the measured motion lags behind the model's. Until the model has
+            started, it is in its first state. `fit` takes it as the parameter `"delay"`.
         solver_dt, tolerance, jump_ts: As in `rollout_to`, but `tolerance` defaults to 1e-6.
     """
 
@@ -143,6 +158,7 @@ class MeasuredMotion(Measurements):
     y0: Any
     u0: Any
     loads0: Any
+    delay: Scalar
     _stepping: tuple = eqx.field(static=True)
 
     def __init__(
@@ -155,6 +171,7 @@ class MeasuredMotion(Measurements):
         y0: ArrayLike | None = None,
         u0: ArrayLike | None = None,
         loads0: Any = (),
+        delay: ArrayLike = 0.0,
         solver_dt: float | None = None,
         tolerance: float | None = None,
         jump_ts: ArrayLike | None = None,
@@ -166,6 +183,7 @@ class MeasuredMotion(Measurements):
         if not _checks.is_traced(self.t):
             rising = np.diff(np.asarray(self.t), prepend=-np.inf) > 0
             _checks.check_entries("t", self.t, rising, "rising")
+        self.delay = _as_finite("delay", delay, ())
         self.loads, self.loads0 = _as_loads(loads), _as_loads(loads0)
         if y0 is not None and (u0 is not None or self.loads0):
             raise ValueError("Give the first state as `y0`, or by `u0` and `loads0`; got both.")
@@ -195,8 +213,9 @@ class MeasuredMotion(Measurements):
             q = _at_rest(before)
             y0 = robot.pack_state(q, jnp.zeros_like(q), before.steady(q))
         if not callable(u) and np.ndim(u) == 2:
-            u = jax.tree_util.Partial(_interpolate, self.t, u)
-        options: Any = dict(self._stepping, save_ts=self.t, loads=self.loads, throw=False)
+            u = jax.tree_util.Partial(interpolate, self.t, u)
+        ts = jnp.where(self.t - self.delay > self.t[0], self.t - self.delay, self.t[0])
+        options: Any = dict(self._stepping, save_ts=ts, loads=self.loads, throw=False)
         return robot.rollout_to(SystemState(self.t[0], y0), u, **options).y[:, : robot.num_dofs]
 
 
@@ -205,7 +224,9 @@ def _at_rest(balance: Balance) -> Coordinates:
     return jnp.where(found, q, np.nan)
 
 
-def _interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t: Scalar) -> Array:
+def interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t: Scalar) -> Array:
+    """Straight lines between the rows. Outside their times, the nearest row holds."""
+
     def halve(_: Any, ends: tuple) -> tuple:
         low, high = ends
         middle = jnp.floor((low + high) / 2)
@@ -214,6 +235,7 @@ def _interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t:
 
     ends = jnp.zeros(()), jnp.zeros(()) + len(ts) - 1
     k = jax.lax.fori_loop(0, len(ts).bit_length(), halve, ends)[0].astype(np.int32)
+    t = jnp.where(t > ts[-1], ts[-1], jnp.where(t < ts[0], ts[0], t))
     return rows[k] + (t - ts[k]) / (ts[k + 1] - ts[k]) * (rows[k + 1] - rows[k])
 
 

@@ -1,4 +1,4 @@
-"""From the names of parameters to a vector θ, and from θ back to a robot with markers.
+"""From the names of parameters to a vector θ, and from θ back to a robot, markers and delays.
 
 θ is zero at the start. An entry that has to stay positive is its first value times exp θ, and any
 other is its first value plus θ.
@@ -18,7 +18,8 @@ from jaxtyping import ArrayLike
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.actuation import Actuator, PassiveElement
-from soromox.analysis._measurements import Markers
+from soromox.analysis._measurements import Markers, MeasuredMotion, Measurements
+from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup, locate
 
@@ -32,6 +33,10 @@ _POSITIVE = re.compile(
 )
 _SYMMETRIC = re.compile(r"(joint_stiffness|joint_damping|damping_matrix|inertia)$")
 _ACROSS = ("intercept", "slope")  # their x entries are always zero
+_POSES = {
+    "base_pose": ("base_position", "base_rotation"),
+    "camera_pose": ("base_position", "camera_rotation"),
+}
 _LIMITS = {"poisson_ratio": (-0.999, 0.5), "friction": (0.0, np.inf)}
 
 
@@ -70,8 +75,21 @@ class Change(eqx.Module):
     logarithmic: Any  # for each entry
 
 
-def changed(setup: Setup, changes: tuple[Change, ...], theta: Any) -> tuple[SoftRobot, Markers]:
-    """The robot and its markers at θ. If θ is concrete, an invalid robot raises `ValueError`."""
+def setup_of(robot: SoftRobot, markers: Markers, data: Sequence[Measurements]) -> Setup:
+    """With a delay for each motion. That of a single motion is a scalar."""
+    setup = Setup.of(robot, markers)
+    delays = np.array([part.delay for part in data if isinstance(part, MeasuredMotion)], float)
+    delay = () if not len(delays) else delays.reshape(()) if len(delays) == 1 else delays
+    return setup._replace(camera_rotation=np.zeros_like(setup.base_rotation), delay=delay)
+
+
+def changed(
+    setup: Setup, changes: tuple[Change, ...], theta: Any
+) -> tuple[SoftRobot, Markers, Any]:
+    """The robot, its markers and the delays at θ.
+
+    If θ is concrete, an invalid robot raises `ValueError`.
+    """
     xp: Any = jnp if _checks.is_traced(setup, theta) else np
     leaves = jax.tree.leaves(setup)
     new = {c.leaf: _checks.as_float("θ", value(leaves[c.leaf], c, theta, xp)) for c in changes}
@@ -81,11 +99,15 @@ def changed(setup: Setup, changes: tuple[Change, ...], theta: Any) -> tuple[Soft
     )
     moved = put(setup)
     bodies = moved.robot
-    if max(new) >= len(leaves) - 2:
-        pose = _checks.as_float("base_pose", moved.base_pose())
-        bodies = copy_with(bodies, params=copy_with(bodies.params, base_pose=pose))
+    fields = {
+        keys[0].name for k, (keys, _) in enumerate(jax.tree.leaves_with_path(setup)) if k in new
+    }
+    if fields & {"base_position", "base_rotation"}:
+        bodies = _with_params(bodies, base_pose=moved.base_pose())
+    if "camera_rotation" in fields:
+        bodies = _turned_with_gravity(bodies, moved.camera_rotation)
     # A family may derive its actuators from its body, so the body goes first.
-    robot, markers, _, _ = put(setup._replace(robot=setup.robot._with_bodies_of(bodies)))
+    robot, markers, *_ = put(setup._replace(robot=setup.robot._with_bodies_of(bodies)))
     is_component = lambda node: isinstance(node, Actuator | PassiveElement)
     for component in filter(is_component, jax.tree.leaves(robot, is_leaf=is_component)):
         component.params.validate_for_update()
@@ -99,7 +121,21 @@ def changed(setup: Setup, changes: tuple[Change, ...], theta: Any) -> tuple[Soft
         return copy_with(part, s=jnp.where(s > robot.length * (1 + 1e-6), robot.length, s))
 
     masses = tuple(map(carried, robot.masses, setup.robot.masses))
-    return copy_with(robot, masses=masses), carried(markers, setup.markers)
+    return copy_with(robot, masses=masses), carried(markers, setup.markers), moved.delay
+
+
+def _with_params(robot: SoftRobot, **fields: Any) -> SoftRobot:
+    converted = {name: _checks.as_float(name, numbers) for name, numbers in fields.items()}
+    return copy_with(robot, params=copy_with(robot.params, **converted))
+
+
+def _turned_with_gravity(robot: SoftRobot, turn: Any) -> SoftRobot:
+    """About its base, by a rotation vector in world axes, or by an angle in the plane."""
+    gravity = robot.params.gravity
+    vector = jnp.append(jnp.zeros(2), turn) if robot.is_planar else turn
+    R = rotation_vector_to_matrix(vector)[: len(gravity), : len(gravity)]
+    pose = Setup.of(robot)._replace(base_rotation=turn).base_pose()
+    return _with_params(robot, base_pose=pose, gravity=R @ gravity)
 
 
 def value(start: Any, change: Change, theta: Any, xp: Any = np) -> Any:
@@ -134,6 +170,8 @@ class Unknowns:
 
     def _add(self, parameter: Parameter) -> None:
         name = parameter.name
+        if name == "delay" and np.size(self.setup.delay) == 0:
+            raise ValueError("'delay' is a parameter of `MeasuredMotion`, and `data` has none.")
         location = locate(self.setup, name)
         path, field, places = location.path, location.field, location.places
         if location.array is None:
@@ -222,6 +260,6 @@ def _as_parameters(given: Any) -> list[Parameter]:
                 f"`parameters` must hold names or `Parameter`s; got {type(item).__name__}."
             )
         item = Parameter(item) if isinstance(item, str) else item
-        names = ("base_position", "base_rotation") if item.name == "base_pose" else (item.name,)
+        names = _POSES.get(item.name, (item.name,))
         parameters += [dataclasses.replace(item, name=name) for name in names]
     return parameters

@@ -96,6 +96,8 @@ class Picture:
             ax.set_aspect("equal")
             ax.grid(color="0.88", linewidth=0.6)
             ax.set_axisbelow(True)
+            ax.xaxis.set_inverted(stage.is_upside_down)
+            ax.yaxis.set_inverted(stage.is_upside_down)
             ax.add_collection(self.painter, autolim=False)
         else:
             stage.toward_viewer = view.direction

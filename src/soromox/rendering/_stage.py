@@ -156,6 +156,12 @@ class Stage:
 
         return np.concatenate([extremes(k) for k in self._samples])
 
+    @property
+    def is_upside_down(self) -> bool:
+        """Whether gravity points up the y axis of a planar robot, as it does for a hanging HSA."""
+        x, y = np.asarray(self.body.robot.params.gravity)[:2]
+        return bool(self.body.robot.is_planar and y > abs(x))
+
     def view(self, default: CameraConfig) -> View:
         camera = self.options.get("camera_config", default)
         vector = lambda name: finite(name, getattr(camera, name), (3,))

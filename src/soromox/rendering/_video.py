@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from soromox._checks import check_type
@@ -15,9 +15,9 @@ __all__: list[str] = []
 
 _SUFFIXES = (".gif", ".mp4", ".mov", ".mkv", ".avi")
 # One palette for the whole GIF, without dithering, so that only what moves is stored again.
-_GIF = (
-    "split[a][b];[a]palettegen=max_colors=128[p];[b][p]paletteuse=dither=none:diff_mode=rectangle"
-)
+_PALETTE = "palettegen=max_colors=128"
+_WITH_PALETTE = "paletteuse=dither=none:diff_mode=rectangle"
+_LOSSLESS = ("-c:v", "qtrle")  # It stores only the runs of pixels that change, and is quick.
 _GIF_RATE = 50  # players slow down GIFs that are any faster
 _EVEN_SIZE = "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white"
 
@@ -36,44 +36,46 @@ class Video:
 
     def record(self, draw: Callable[[int], Image], count: int, fps: float) -> None:
         """Encode `draw(k)` for k up to `count`. A failure leaves any older file as it was."""
-        from imageio_ffmpeg import get_ffmpeg_exe
         from tqdm.auto import tqdm
 
         self.path.parent.mkdir(parents=True, exist_ok=True)
         first = draw(0)
-        source = (
-            f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {fps:.6g} -i -"
-        )
-        with (
-            tempfile.TemporaryDirectory(dir=self.path.parent) as folder,
-            tempfile.TemporaryFile() as log,
-        ):
+        height, width, _ = first.shape
+        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps:.6g} -i -".split()
+        numbers = tqdm(range(count), desc=self.path.name, unit="frame")
+        frames = (draw(k) if k else first for k in numbers)
+        with tempfile.TemporaryDirectory(dir=self.path.parent) as folder:
             draft = Path(folder, "draft" + self.path.suffix)
-            command = [
-                get_ffmpeg_exe(),
-                "-v",
-                "error",
-                *source.split(),
-                *self._encoding(fps),
-                draft,
-            ]
+            if self.path.suffix.lower() == ".gif":
+                # The palette needs all frames, so they wait in a file and not in memory.
+                kept, palette = Path(folder, "frames.mov"), Path(folder, "palette.png")
+                rate = f"fps={min(fps, _GIF_RATE):.6g}"
+                self._run_ffmpeg([*source, "-vf", rate, *_LOSSLESS, kept], frames)
+                self._run_ffmpeg(["-i", kept, "-vf", _PALETTE, palette])
+                self._run_ffmpeg(["-i", kept, "-i", palette, "-lavfi", _WITH_PALETTE, draft])
+            else:
+                self._run_ffmpeg([*source, *self._encoding(), draft], frames)
+            draft.replace(self.path)
+
+    def _run_ffmpeg(self, arguments: list, frames: Iterable[Image] = ()) -> None:
+        from imageio_ffmpeg import get_ffmpeg_exe
+
+        command = [get_ffmpeg_exe(), "-v", "error", *arguments]
+        with tempfile.TemporaryFile() as log:
             with (
                 contextlib.suppress(BrokenPipeError),  # ffmpeg gave up, and its log says why
                 subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as ffmpeg,
             ):
                 assert ffmpeg.stdin is not None
-                for k in tqdm(range(count), desc=self.path.name, unit="frame"):
-                    ffmpeg.stdin.write((draw(k) if k else first).tobytes())
+                for frame in frames:
+                    ffmpeg.stdin.write(frame.tobytes())
             if ffmpeg.wait():
                 log.seek(0)
                 raise RuntimeError(
                     f"ffmpeg could not write {self.path}: {log.read().decode(errors='replace')}"
                 )
-            draft.replace(self.path)
 
-    def _encoding(self, fps: float) -> list[str]:
-        if self.path.suffix.lower() == ".gif":
-            return ["-vf", f"fps={min(fps, _GIF_RATE):.6g},{_GIF}"]
+    def _encoding(self) -> list[str]:
         c = self.config
         options = {
             "-vf": _EVEN_SIZE,

@@ -6,13 +6,14 @@ import os
 import threading
 import time
 import webbrowser
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox import _checks
+from soromox.actuation._metadata import as_strings
 from soromox.rendering import _display
 from soromox.rendering import _viser_activities as activities
 from soromox.rendering._base import BaseSoftRobotRenderer, Image, check_keywords, require
@@ -30,25 +31,29 @@ from soromox.rendering._stage import (
     whole,
 )
 from soromox.rendering._video import Video
+from soromox.rendering._viser_controls import NARROWEST_VIEW, set_up_panel
+from soromox.rendering._viser_playback import Playback, plots_of
 from soromox.rendering._viser_scene import Nodes, to_bytes
+from soromox.rendering._viser_server import start_server
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._readouts import channel_names
 
 __all__ = ["ViserRenderer"]
 
 _CAPTURE_TIMEOUT = 60.0
 _RECONNECT_TIME = 2.0  # [s] in which a page that is open already finds a new server
-_PLOT_ASPECT = 0.7  # height over width
 # Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
 _SPATIAL_CAMERA = CameraConfig(fov=35.0)
 _PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
+_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, -0.2, 1.0))
 
 
 class ViserRenderer(BaseSoftRobotRenderer):
     """Serves a 3-D scene to web browsers. Each drawing call replaces what the last one drew.
 
     `width` and `height` are those of captured images. The server has no password, so any `host`
-    but the default lets others on the network in.
+    but the default lets others on the network in. It refuses web pages other than its own, unless
+    `allowed_origins` has theirs, as in `"https://notebook.example"`. Only with `allow_sharing` can
+    a page ask for a public link.
     """
 
     def __init__(
@@ -76,12 +81,16 @@ class ViserRenderer(BaseSoftRobotRenderer):
         material: str = "standard",
         flat_shading: bool = False,
         wireframe: bool = False,
+        allowed_origins: Sequence[str] = (),
+        allow_sharing: bool = False,
     ) -> None:
         require("viewer", "viser", "matplotlib")
         common = robot, width, height, num_points, background_color, color_config
         super().__init__(*common, grid_spacing=grid_spacing, base_offsets=base_offsets)
         _checks.check_type("host", host, str)
         self.host, self.port = host, whole("port", port, 0, 2**16 - 1)
+        self.allowed_origins = as_strings("allowed_origins", allowed_origins)
+        self.allow_sharing = _checks.as_switch("allow_sharing", allow_sharing)
         self.open_browser = _checks.as_switch("open_browser", open_browser)
         self.backbone_style = one_of("backbone_style", backbone_style, "swept", "discrete")
         self.actuator_line_width = positive("actuator_line_width", actuator_line_width)
@@ -121,13 +130,12 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def start(self) -> None:
         """Start the server, unless it runs."""
-        import viser
-
         if self._server is not None:
             return
         self._stopped = threading.Event()
-        self._server = server = viser.ViserServer(self.host, self.port, "soromox", verbose=False)
-        server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
+        server = start_server(self.host, self.port, self.allowed_origins, self.allow_sharing)
+        self._server = server
+        set_up_panel(server.gui, self.allow_sharing)
         self._nodes = Nodes(server, self._look, self._lights)
         server.scene.set_background_image(
             np.tile(to_bytes(self.background_color), (2, 2, 1)), "png"
@@ -156,10 +164,18 @@ class ViserRenderer(BaseSoftRobotRenderer):
     def render_frame(
         self, q: ArrayLike, *, capture_client_idx: int = 0, **options: Unpack[Options]
     ) -> Image:
-        """A picture taken by a connected browser, counted in the order of their arrival."""
+        """A picture taken by a connected browser, counted in the order of their arrival.
+
+        Whatever is playing goes on, and the picture is taken from its camera.
+        """
         index = whole("capture_client_idx", capture_client_idx, 0)
-        self._present(self._still(q, options))
-        return self._capture(self._client(index, timeout=0.0))
+        stage = self._still(q, options)
+        if self._activity is None or not self._activity.is_running:
+            self._present(stage)
+            return self._capture(self._client(index, timeout=0.0))
+        client = self._client(index, timeout=0.0)
+        with self._nodes.holding(stage.frame(0)):
+            return self._capture(client)
 
     def render_sequence(
         self,
@@ -207,7 +223,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         )
         if is_overlay and options.get("base_offsets") is None:
             stage.offsets = np.zeros_like(stage.offsets)
-        plots = _plots(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
+        plots = plots_of(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
         video = (
             None
             if record_path is None
@@ -224,10 +240,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
                 return
             nodes.show(stage.frame(0))
         with self._folder(robot_name):
-            playback = activities.Playback(stage, nodes, speed, autoplay, loop)
-            for title, (figure, aspect) in plots:
-                with self._server.gui.add_folder(title):
-                    self._server.gui.add_plotly(figure, aspect=aspect)
+            playback = Playback(stage, nodes, plots, speed, autoplay, loop)
         self._run(playback, blocking)
 
     def start_live_mode(
@@ -272,13 +285,16 @@ class ViserRenderer(BaseSoftRobotRenderer):
     ) -> activities.LiveSimulation:
         """Simulate the robot in real time, under `loads`, with a slider for each actuator channel.
 
-        It starts at rest and unloaded by default. `input_ranges` is (low, high), or a row of that
-        per channel; by default the actuators' bounds, or where there are none, inputs that bend
-        the robot well. The result has the latest `state`, and `stop()`.
+        It starts at rest by default, under the robot's `rest_input()`. `input_ranges` is (low,
+        high), or a row of that per channel; by default the actuators' bounds, or where there are
+        none, inputs that bend the robot well. The ball at the tip can be dragged. The result has
+        the latest `state`, and `pause()`, `resume()`, `step()`, `reset()` and `stop()`.
         """
         robot, dt = self.robot, positive("dt", dt)
         _check_switches(blocking=blocking)
-        state = robot.rest_state() if initial_state is None else initial_state
+        state = initial_state
+        if state is None:
+            state = activities.resting_state(robot, options.get("loads"))
         _checks.check_type("initial_state", state, SystemState)
         y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
         q = y[: robot.num_dofs]
@@ -291,7 +307,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
         stage.color_by(ranges.T)
         nodes = self._present(stage, leeway=True)
-        with self._folder("Inputs"):
+        with self._folder(None):
             simulation = activities.LiveSimulation(stage, nodes, state, ranges, dt)
         self._run(simulation, blocking)
         return simulation
@@ -331,10 +347,11 @@ class ViserRenderer(BaseSoftRobotRenderer):
             axes = margin * np.eye(3)[: 2 if is_planar else 3]
             cloud = (cloud[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
             stage.surroundings.widen(margin)
-        view = stage.view(_PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA)
-        self._nodes.set_up(cloud, view, self.width / self.height)
+        camera = _PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA
+        view = stage.view(_INVERTED_CAMERA if stage.is_upside_down else camera)
+        self._nodes.set_up(cloud, view, min(self.width / self.height, NARROWEST_VIEW))
 
-    def _folder(self, label: str) -> Any:
+    def _folder(self, label: str | None) -> Any:
         self._panel = self._server.gui.add_folder(label)
         return self._panel
 
@@ -421,32 +438,3 @@ class ViserRenderer(BaseSoftRobotRenderer):
 def _check_switches(**switches: Any) -> None:
     for name, value in switches.items():
         _checks.as_switch(name, value)
-
-
-def _plots(
-    stage: Stage, configurations: bool, actuators: bool, custom: Mapping
-) -> list[tuple[str, Any]]:
-    plots, robot, q = [], stage.body.robot, stage.q[0]
-    if configurations or actuators or custom:
-        require("viewer", "plotly")
-    if (configurations or actuators) and len(stage.q) > 1:
-        raise ValueError(
-            "`plot_configurations` and `plot_actuator_positions` need a single robot; `q_ts` has "
-            f"{len(stage.q)}. Use `custom_plots`."
-        )
-    if configurations:
-        labels = [f"q{i}" for i in range(robot.num_dofs)]
-        plots.append(("Configurations", (activities.time_plot(stage.ts, q, labels), _PLOT_ASPECT)))
-    if actuators:
-        y, labels = activities.actuator_positions(robot, q), channel_names(robot)[0]
-        plots.append(
-            ("Actuator positions", (activities.time_plot(stage.ts, y, labels), _PLOT_ASPECT))
-        )
-    for title, plot in custom.items():
-        if not (isinstance(plot, tuple | list) and len(plot) == 2 and hasattr(plot[0], "to_json")):
-            raise TypeError(
-                f"`custom_plots` must map each title to `(plotly_figure, aspect)`; got "
-                f"{type(plot).__name__} for {title!r}."
-            )
-        plots.append((str(title), (plot[0], positive("aspect", plot[1]))))
-    return plots

@@ -1,20 +1,22 @@
-"""What keeps a Viser scene moving: playback, streamed states, and a robot driven by sliders."""
+"""What keeps a Viser scene moving: streamed states, and a robot driven by sliders and the mouse."""
 
-import html
+import queue
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage, finite, with_unit
+from soromox.rendering._viser_controls import Bounded
+from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import PlanarHSA, SoftRobot, SystemState
 from soromox.systems._readouts import channel_names
@@ -23,6 +25,8 @@ __all__: list[str] = []
 
 _LONGEST_TICK = 0.1  # [s] a simulation that falls further behind the clock slows down instead
 _MOST_STEPS = 5000  # in one tick, after which it has failed
+_SPRING_OVER_ROBOT = 30.0  # how much stiffer the mouse's pull is than the tip
+_PULL, _REACH = "pulls on it", "sets a target for the inputs"
 
 
 class Activity:
@@ -49,6 +53,9 @@ class Activity:
     def _tick(self, elapsed: float) -> None:
         raise NotImplementedError
 
+    def _finish(self) -> None:
+        """Take away what is of no use once it has stopped."""
+
     def _run(self) -> None:
         last = time.monotonic()
         try:
@@ -59,47 +66,8 @@ class Activity:
             self._error = error
             self._stopped.set()
             warnings.warn(f"The viewer has stopped moving: {error!r}", RuntimeWarning, stacklevel=1)
-
-
-class Playback(Activity):
-    """Shows the frames of a stage at the pace of its times, under the viewer's controls."""
-
-    def __init__(
-        self, stage: Stage, nodes: Nodes, speed: float, autoplay: bool, loop: bool
-    ) -> None:
-        super().__init__(1 / 60)
-        gui, self.stage, self.nodes = nodes.server.gui, stage, nodes
-        self.playing, self.loop = (
-            gui.add_checkbox("Play", bool(autoplay)),
-            gui.add_checkbox("Loop", bool(loop)),
-        )
-        self.sample = gui.add_slider("Sample", 0, max(len(stage.ts) - 1, 1), 1, 0)
-        self.speed = gui.add_number("Speed", speed, min=0.0, step=min(speed, 0.1))
-        self.clock = gui.add_text("Time [s]", f"{stage.ts[0]:.3f}", disabled=True)
-        self.t, self.shown = stage.ts[0], 0
-
-        @self.sample.on_update
-        def seek(event: Any) -> None:
-            if event.client is not None:  # and not the playback's own doing
-                self.t = stage.ts[min(int(self.sample.value), len(stage.ts) - 1)]
-
-        @self.playing.on_update
-        def rewind(_: Any) -> None:
-            if self.playing.value and self.t >= stage.ts[-1]:
-                self.t = stage.ts[0]
-
-    def _tick(self, elapsed: float) -> None:
-        ts = self.stage.ts
-        if self.playing.value and self.t < ts[-1]:
-            self.t = min(self.t + elapsed * self.speed.value, ts[-1])
-            if self.t == ts[-1] and not self.loop.value:
-                self.playing.value = False
-        elif self.playing.value and self.loop.value:
-            self.t = ts[0]
-        k = int(np.searchsorted(ts, self.t, side="right")) - 1
-        if k != self.shown:
-            self.nodes.show(self.stage.frame(k))
-            self.shown, self.sample.value, self.clock.value = k, k, f"{ts[k]:.3f}"
+        finally:
+            self._finish()
 
 
 class LiveStream(Activity):
@@ -129,37 +97,130 @@ class LiveSimulation(Activity):
     ) -> None:
         super().__init__(dt)
         self._stage, self._nodes, self._initial, self.state = stage, nodes, state, state
-        gui, names = nodes.server.gui, channel_names(stage.body.robot)
-        self._clock = gui.add_text("Time [s]", "0.00", disabled=True)
+        self._robot = robot = stage.body.robot
+        self._is_paused = False
+        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the simulating thread
+        self._spring_stiffness = _SPRING_OVER_ROBOT / _tip_compliance(robot, self._q)
+
+        gui = nodes.server.gui
+        self._buttons = gui.add_button_group("Simulation", ("Pause", "Step", "Reset"))
+        actions = dict(Pause=self.pause, Resume=self.resume, Step=self.step, Reset=self.reset)
+        self._buttons.on_click(lambda event: actions[event.target.value]())
+        self._clock = gui.add_text("Time [s]", f"{state.t:.2f}", disabled=True)
+        modes = (_PULL, _REACH) if robot.num_actuators else (_PULL,)
+        self._drag_mode = gui.add_dropdown("Dragging the tip", modes)
         self._sliders = [
-            gui.add_slider(with_unit(label, unit), low, high, (high - low) / 200, u)
-            for label, unit, (low, high), u in zip(
-                *names, ranges.tolist(), np.asarray(state.u).tolist(), strict=True
+            Bounded(gui.add_slider(with_unit(label, unit), *ends, _slider_step(*ends), u, marks=()))
+            for label, unit, ends, u in zip(
+                *channel_names(robot), ranges.tolist(), np.asarray(state.u).tolist(), strict=True
             )
         ]
-        self._reset = threading.Event()
-        gui.add_button("Reset").on_click(lambda _: self._reset.set())
+        radius = max(
+            0.035 * stage.body.size, min(1.4 * stage.body.radii[-1], 0.1 * stage.body.size)
+        )
+        self._grip = Grip(nodes, float(radius), stage.offsets[0], robot.is_planar)
+        self._aim: np.ndarray | None = None  # the last target that inputs were found for
+        self._draw()
 
-    def _advance(self, state: SystemState, duration: float) -> SystemState:
-        robot, loads = self._stage.body.robot, self._stage.surroundings.loads
-        y = np.asarray(_simulate(robot, state, duration, loads))
-        return SystemState(state.t + duration, y, state.u)
+    @property
+    def is_paused(self) -> bool:
+        return self._is_paused
+
+    def pause(self) -> None:
+        """Hold the time still, until `resume()`."""
+        self._is_paused, self._buttons.options = True, ("Resume", "Step", "Reset")
+
+    def resume(self) -> None:
+        self._is_paused, self._buttons.options = False, ("Pause", "Step", "Reset")
+
+    def step(self) -> None:
+        """Pause, and advance by one `dt`."""
+        self.pause()
+        self._requests.put("step")
+
+    def reset(self) -> None:
+        """Go back to the first state and the first inputs."""
+        self._requests.put("reset")
+
+    @property
+    def _q(self) -> Any:
+        return self.state.y[: self._robot.num_dofs]
+
+    @property
+    def _u(self) -> np.ndarray:
+        return np.array([slider.value for slider in self._sliders], float)
+
+    def _set_sliders(self, u: Any) -> None:
+        for slider, value in zip(self._sliders, np.asarray(u).tolist(), strict=True):
+            slider.value = value
 
     def _tick(self, elapsed: float) -> None:
-        if self._reset.is_set():
-            self._reset.clear()
-            self.state = self._initial
-            for slider, u in zip(self._sliders, np.asarray(self._initial.u).tolist(), strict=True):
-                slider.value = u
-        u = np.array([slider.value for slider in self._sliders], float)
-        duration = min(elapsed, max(self._dt, _LONGEST_TICK))
-        state = self._advance(SystemState(self.state.t, self.state.y, u), duration)
-        if not np.isfinite(state.y).all():
-            self._clock.value = "failed: lower the inputs, or reset"
+        self._reach()
+        while not self._requests.empty():
+            if self._requests.get() == "step":
+                self._advance(self._dt)
+            else:
+                self.state = self._initial
+                self._set_sliders(self._initial.u)
+                self._draw()
+        if not self._is_paused:
+            self._advance(min(elapsed, max(self._dt, _LONGEST_TICK)))
+        self._grip.show(np.asarray(tip_of(self._robot, self._q)))
+
+    def _finish(self) -> None:
+        self._grip.remove()
+
+    def _reach(self) -> None:
+        """Move the sliders to where the tip comes nearest to the mouse."""
+        grip, aim = self._grip, self._grip.target
+        aim, grip.released = grip.released if aim is None else aim, None
+        if self._drag_mode.value != _REACH or aim is None or aim is self._aim:
             return
-        self.state, self._clock.value = state, f"{state.t:.2f}"
-        q = state.y[: self._stage.body.robot.num_dofs]
-        self._nodes.show(self._stage.robots(float(state.t), q[None], u[None]))
+        if self._aim is None:
+            self._clock.value = "compiling inverse statics"
+        self._aim, loads = aim, self._stage.surroundings.loads
+        u = inputs_that_reach(self._robot, aim, self._q, self._u, loads)
+        if np.isfinite(u).all():
+            self._set_sliders(u)
+        self._clock.value = f"{self.state.t:.2f}"
+
+    def _advance(self, duration: float) -> None:
+        target, spring = self._grip.target, _slack_spring(self._robot)
+        if target is not None and self._drag_mode.value == _PULL:
+            spring = Spring(target, self._spring_stiffness)
+        start = SystemState(self.state.t, self.state.y, self._u)
+        loads = *self._stage.surroundings.loads, spring
+        y = np.asarray(_simulate(self._robot, start, duration, loads))
+        if np.isfinite(y).all():
+            self.state = SystemState(start.t + duration, y, start.u)
+            self._draw()
+        else:
+            self._clock.value = "failed: lower the inputs, or reset"
+
+    def _draw(self) -> None:
+        t, u = float(self.state.t), np.asarray(self.state.u)
+        self._clock.value = f"{t:.2f}"
+        self._nodes.show(self._stage.robots(t, self._q[None], u[None]))
+
+
+def _slider_step(low: float, high: float) -> float:
+    """A power of ten, so that a round number can be set."""
+    return float(10 ** np.floor(np.log10((high - low) / 100)))
+
+
+def _slack_spring(robot: SoftRobot) -> Spring:
+    """It is always among the loads, so that the first pull has nothing to compile."""
+    return Spring(np.zeros(2 if robot.is_planar else 3), 0.0)
+
+
+def resting_state(robot: SoftRobot, loads: Any) -> SystemState:
+    """A robot that needs an input to rest starts in its equilibrium under that input."""
+    state, u = robot.rest_state(), np.asarray(robot.rest_input())
+    if not u.any():
+        return state
+    rest = static_equilibrium(robot, u, loads=loads or (), throw=False)
+    y = robot.pack_state(rest.q, np.zeros(robot.num_dofs))
+    return SystemState(state.t, y if np.isfinite(y).all() else state.y, u)
 
 
 def slider_ranges(
@@ -188,13 +249,21 @@ def slider_ranges(
     return np.column_stack([low, np.where(high > low, high, low + strong)])
 
 
+def _stiffness(robot: SoftRobot, q: Any) -> Float[np.ndarray, "n n"]:
+    """Roughly. Swinging like a pendulum stands in for the stiffness that gravity gives."""
+    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
+    return np.asarray(robot.stiffness_matrix()) + gravity / L * np.asarray(robot.inertia_matrix(q))
+
+
+def _tip_compliance(robot: SoftRobot, q: Any) -> float:
+    """[m/N], in the direction in which the tip yields most."""
+    J = np.asarray(robot.jacobian_tips(q))[-1, 1 if robot.is_planar else 3 :]
+    return float(np.linalg.norm(J @ np.linalg.lstsq(_stiffness(robot, q), J.T)[0], 2)) or 1.0
+
+
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """Round inputs that, to first order, move a segment's end by 40 % of the length or 1.5 rad."""
-    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity)
-    # Swinging like a pendulum stands in for the stiffness that gravity gives.
-    stiffness = np.asarray(robot.stiffness_matrix()) + (gravity or 1.0) / L * np.asarray(
-        robot.inertia_matrix(q)
-    )
+    L, stiffness = float(robot._size) or 1.0, _stiffness(robot, q)
     A = np.asarray(robot.actuation_matrix(q))
     deflection = np.linalg.lstsq(stiffness, A)[0]
     motion = np.abs(np.asarray(robot.jacobian_tips(q)) @ deflection)
@@ -223,7 +292,7 @@ def _simulate(robot: SoftRobot, state: SystemState, duration: Any, loads: tuple)
 
 def preview(robot: SoftRobot, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
     """Shapes of the first second, for the camera to hold. This also compiles the simulation."""
-    loads, states = as_loads(loads, robot), [state.y]
+    loads, states = (*as_loads(loads, robot), _slack_spring(robot)), [state.y]
     for k in range(10):
         now = SystemState(state.t + k * _LONGEST_TICK, states[-1], state.u)
         y = np.asarray(_simulate(robot, now, _LONGEST_TICK, loads))
@@ -231,22 +300,3 @@ def preview(robot: SoftRobot, state: SystemState, loads: Any) -> Float[np.ndarra
             break
         states.append(y)
     return np.array(states)[:, : robot.num_dofs]
-
-
-def time_plot(ts: np.ndarray, values: Any, labels: list[str]) -> Any:
-    """A Plotly figure, which would read its texts as HTML."""
-    from plotly import graph_objects as go
-
-    plain = lambda text: html.escape(text, quote=False).replace("$", "&#36;")
-    curves = [
-        go.Scatter(x=ts, y=y, name=plain(label))
-        for y, label in zip(np.transpose(values), labels, strict=True)
-    ]
-    margin = dict(l=10, r=10, t=10, b=10)
-    layout = dict(xaxis_title="time [s]", template="plotly_white", margin=margin)
-    return go.Figure(curves, layout)
-
-
-@filtered_jit
-def actuator_positions(robot: SoftRobot, q_ts: Array) -> Array:
-    return jax.vmap(robot.actuator_coordinates)(q_ts)

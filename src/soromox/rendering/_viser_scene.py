@@ -1,5 +1,6 @@
 """Shapes, lights and cameras on a Viser server."""
 
+import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -18,10 +19,15 @@ _MARGIN = 1.15
 class Nodes:
     """The server's scene nodes for a list of shapes. A new list updates them in place."""
 
+    OVERLAY = "/soromox/overlay"  # the parent of nodes that belong in no picture
+
     def __init__(self, server: Any, look: dict[str, Any], lights: dict[str, float]) -> None:
-        self.server, self.look, self.lock = server, look, threading.Lock()
+        self.server, self.look, self.lock = server, look, threading.RLock()
         self.handles: dict[str, Any] = {}
+        self._latest: list[Shape] = []
+        self._holder = threading.Lock()  # locked while other shapes than the latest are shown
         scene = server.scene
+        self._overlay = scene.add_frame(self.OVERLAY, show_axes=False)
         scene.configure_default_lights(enabled=False)
         scene.configure_environment_map(None)
         # In three.js, an intensity of π lights a surface to its own colour.
@@ -33,6 +39,25 @@ class Nodes:
         self.fill = scene.add_light_directional("/soromox/fill", intensity=0.35 * sun)
 
     def show(self, shapes: list[Shape]) -> None:
+        with self.lock:
+            self._latest = shapes
+            if not self._holder.locked():
+                self._send(shapes)
+
+    @contextlib.contextmanager
+    def holding(self, shapes: list[Shape]) -> Iterator[None]:
+        """Show only these, and afterwards what `show` was last given."""
+        try:
+            with self._holder:
+                self._overlay.visible = False
+                self._send(shapes)
+                yield
+        finally:
+            with self.lock:
+                self._overlay.visible = not self._holder.locked()
+                self.show(self._latest)
+
+    def _send(self, shapes: list[Shape]) -> None:
         meshes = {f"/soromox/mesh_{i}": mesh for i, mesh in enumerate(_meshes(shapes))}
         lines = {f"/soromox/line_{i}": line for i, line in enumerate(_lines(shapes))}
         scene = self.server.scene

@@ -25,12 +25,17 @@ Keys = tuple[Any, ...]  # JAX's path from the root of a pytree to one of its nod
 
 
 class Setup(NamedTuple):
-    """Everything that has a name. The mounting is a position, and a turn from the robot's own."""
+    """Everything that has a name. The mounting is a position, and a turn from the robot's own.
+
+    Only a fit has the last two: a turn of the base together with gravity, and the motions' delays.
+    """
 
     robot: "SoftRobot"
     markers: PyTree
     base_position: Float[Array | np.ndarray, " world"]
     base_rotation: Float[Array | np.ndarray, "..."]
+    camera_rotation: PyTree = ()
+    delay: PyTree = ()
 
     @staticmethod
     def of(robot: "SoftRobot", markers: PyTree = ()) -> "Setup":

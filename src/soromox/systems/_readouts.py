@@ -1,16 +1,21 @@
-"""What pictures, exports and the command show of any robot: its tip, and its inputs' names."""
+"""What pictures, exports and the command show of any robot: its tip, mass and inputs."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from soromox.mechanics._dynamics import whole_inertia
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import filtered_jit
+from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems._robot import SoftRobot
 
-__all__ = ["channel_names", "has_arc_length", "tip_path", "tip_place", "tip_position"]
+if TYPE_CHECKING:
+    from soromox.systems.assembly import Assembly
+
+__all__ = ["channel_names", "has_arc_length", "tip_path", "tip_place", "tip_position", "total_mass"]
 
 
 def tip_position(robot: SoftRobot, q: Coordinates) -> Float[Array, " world"]:
@@ -32,7 +37,7 @@ def tip_place(robot: SoftRobot) -> Scalar | Site:
         return robot.length
     from soromox.systems.assembly._layout import Layout
 
-    layout = Layout(robot)
+    layout = Layout(cast("Assembly", robot))
     names = [member.name for member in layout.members.backbones] or list(layout.segments)
     return Site(names[-1])
 
@@ -43,7 +48,13 @@ def has_arc_length(robot: SoftRobot) -> bool:
         return True
     from soromox.systems.assembly._members import Members
 
-    return len(Members(robot).backbones) == 1
+    return len(Members(cast("Assembly", robot)).backbones) == 1
+
+
+@fuse
+def total_mass(robot: SoftRobot) -> Scalar:
+    """[kg], payloads included."""
+    return whole_inertia(robot._swept(jnp.zeros(robot.num_dofs))).mass
 
 
 def channel_names(robot: Any) -> tuple[list[str], list[str]]:

@@ -1,0 +1,86 @@
+"""`soromox info`: what a robot comes to, and which of its numbers look like a wrong unit."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from soromox._printing import counted
+from soromox.analysis import static_equilibrium, vibration_modes
+from soromox.systems import SoftRobot
+from soromox.systems._names import full_name
+from soromox.systems._readouts import channel_names, tip_path, total_mass
+
+__all__ = ["report", "suspect_units"]
+
+_MODES = 4
+_LENGTHS = ("length", "radius", "radius_initial", "radius_final", "thickness", "half_extents")
+# By how a field's name ends: the range of real robots, its unit, and the likely slip on each side.
+_PLAUSIBLE = (
+    (("modulus",), 1e3, 1.3e12, "Pa", "MPa or kPa", "a smaller unit"),
+    (("density",), 10, 25e3, "kg/m³", "g/cm³", "a smaller unit"),
+    (_LENGTHS, 1e-6, 5, "m", "a larger unit", "mm or cm"),
+    (("intercept",), 0, 0.5, "m", "", "mm or cm"),
+    ((".mass",), 0, 50, "kg", "", "g"),
+    (("gravity",), 0, 30, "m/s²", "", "mm/s² or cm/s²"),
+    (("rotation", "angles", "phi_max"), 0, 13, "rad", "", "degrees"),
+)
+
+
+def report(robot: SoftRobot) -> Iterator[str]:
+    """Line by line, since the later ones take some seconds to compile."""
+    row = lambda label, text: f"{label:13}{text}"
+    yield row("Robot", f"{type(robot).__name__}, {counted(robot.num_dofs, 'coordinate')}")
+    yield from (row("Check", remark) for remark in suspect_units(robot))
+    yield row("Length", _shown(float(robot.length), "m"))
+    yield row("Mass", _shown(1e3 * float(total_mass(robot)), "g"))
+    for k, text in enumerate(_inputs(robot) or ["none"]):
+        yield row("" if k else "Inputs", text)
+
+    u, start = robot.rest_input(), robot.rest_state().y[: robot.num_dofs]
+    rest = static_equilibrium(robot, u, throw=False)
+    if not rest.converged:
+        yield row("Sag", "no equilibrium: nothing holds it against gravity, or it is far too soft")
+        return
+    before, after = np.asarray(tip_path(robot, np.stack([start, rest.q])))
+    remark = " and its resting input" * bool(np.any(u)) + "; it is unstable" * (not rest.stable)
+    sag = _shown(float(np.linalg.norm(after - before)), "m")
+    yield row("Sag", f"{sag} at the tip, under its own weight{remark}")
+    modes = vibration_modes(robot, rest.q, u)
+    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[:_MODES])
+    yield row("Frequencies", f"{listed(modes.frequencies)} Hz")
+    yield row("Damping", f"{listed(modes.damping_ratios)} of critical")
+
+
+def suspect_units(robot: SoftRobot) -> Iterator[str]:
+    for keys, leaf in jax.tree.leaves_with_path(robot):
+        name, values = full_name(keys), np.abs(np.ravel(leaf))
+        for endings, low, high, unit, if_low, if_high in _PLAUSIBLE:
+            if not f".{name}".endswith(endings):
+                continue
+            for value in values[(values > high) | ((values < low) & (values > 0))][:1]:
+                verdict, meant = ("large", if_high) if value > high else ("small", if_low)
+                yield f"{name} = {value:.4g} {unit} is very {verdict}. Was it meant in {meant}?"
+    radii, lengths = (np.asarray(getattr(robot.params, x, 0.0)) for x in ("radius", "length"))
+    if radii.max() > lengths.sum() > 0:
+        yield f"radius = {radii.max():.4g} m exceeds the robot's length. Was it meant in mm?"
+
+
+def _inputs(robot: SoftRobot) -> list[str]:
+    bounds = [
+        x
+        for a in robot.actuator_input_metadata
+        for x in zip(a.lower_bounds.tolist(), a.upper_bounds.tolist(), strict=True)
+    ]
+    lines = []
+    for k, (label, unit) in enumerate(zip(*channel_names(robot), strict=True)):
+        ends = zip(("from", "to"), bounds[k] if bounds else (), strict=False)
+        limits = "".join(f" {word} {end:g}" for word, end in ends if np.isfinite(end))
+        lines.append(f"u_{k}: {label}{f' [{unit}]' * bool(unit)}{limits}")
+    return lines
+
+
+def _shown(value: float, unit: str) -> str:
+    """With the prefix that suits it."""
+    factor, prefix = (1e3, "m") if value < 1 else (1e-3, "k") if value >= 1e3 else (1, "")
+    return f"{value * factor:.4g} {prefix}{unit}"

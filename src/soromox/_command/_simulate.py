@@ -1,0 +1,86 @@
+"""`soromox simulate`."""
+
+import sys
+from typing import Any, BinaryIO
+
+import jax
+import numpy as np
+
+from soromox._command._robots import constant_input, input_columns, open_robot
+from soromox._writing import replacing
+from soromox.analysis._columns import TIME_NAMES
+from soromox.analysis._measurements import interpolate
+from soromox.analysis._recordings import in_si, read_sheet
+from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
+from soromox.rendering._video import Video
+from soromox.systems import SoftRobot, SystemState
+from soromox.systems._readouts import tip_path
+
+__all__ = ["run"]
+
+_DURATION = 3.0  # [s]
+_FRAME_RATE = 30  # [1/s], roughly
+
+
+def run(
+    robot: str,
+    inputs: str | None,
+    time: float | None,
+    every: float,
+    out: str | None,
+    video: str | None,
+) -> None:
+    model = open_robot(robot)
+    if video is not None:
+        Video(video, VideoEncodingConfig())  # so that a wrong name is refused before the work
+    u: Any = model.rest_input() if inputs is None else constant_input(model, inputs)
+    duration = _DURATION
+    if inputs is not None and u is None:
+        ts, rows = _input_table(model, inputs)
+        u = (
+            jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
+            if len(ts) > 1
+            else rows[0]
+        )
+        duration = ts[-1] if ts[-1] > 0 else duration
+    motion = model.rollout_to(model.rest_state(), u, t1=time or duration, save_dt=every)
+    if out is not None:
+        with replacing(out) as file:
+            _write_table(file, model, motion)
+    elif video is None:
+        _write_table(sys.stdout.buffer, model, motion)
+    if video is not None:
+        stride = max(1, round(1 / (_FRAME_RATE * every)))
+        t, y, us = (np.asarray(x)[::stride] for x in (motion.t, motion.y, motion.u))
+        options: Any = dict(record_path=video, interval=1000 * stride * every, actuator_inputs=us)
+        MatplotlibRenderer(model).render_sequence(t, y[:, : model.num_dofs], **options)
+
+
+def _input_table(robot: SoftRobot, path: str) -> tuple[np.ndarray, np.ndarray]:
+    """Its times and its rows. Columns without telling names are taken in their order."""
+    sheet = read_sheet(path)
+    time, count = sheet.named(*TIME_NAMES), robot.num_actuators
+    if time is None and not any(column.heading for column in sheet.columns):
+        time = 0
+    others = [k for k in range(len(sheet.columns)) if k != time]
+    columns = input_columns(robot, sheet) or others
+    if time is None or len(columns) != count:
+        raise sheet.error(f"it needs a column 't', and one for each of the robot's {count} inputs.")
+    table = in_si(sheet, [time, *columns], sheet.read([time, *columns]))
+    if not len(table) or not np.isfinite(table).all():
+        raise sheet.error("it needs at least one row, and a number in every cell.")
+    steps = np.diff(table[:, 0])
+    if (steps < 0).any() or not steps[-1:].all():
+        raise sheet.error("its times must rise. Only a jump before the end may repeat a time.")
+    return table[:, 0], table[:, 1:]
+
+
+def _write_table(file: BinaryIO, robot: SoftRobot, motion: SystemState) -> None:
+    """The headings are numbered, so no label from a file can reach a spreadsheet as a formula."""
+    q, qd, z = robot.split_state(motion.y)
+    tip = np.pad(tip_path(robot, q), ((0, 0), (0, int(robot.is_planar))))
+    groups: dict[str, Any] = {"u": np.asarray(motion.u), "q": q, "qd": qd, "state": z}
+    numbered = [f"{name}_{k}" for name, values in groups.items() for k in range(values.shape[1])]
+    header = ",".join(["t", "tip_x", "tip_y", "tip_z", *numbered])
+    table = np.column_stack([motion.t, tip, *groups.values()])
+    np.savetxt(file, table, "%.12g", ",", header=header, comments="")

@@ -1,0 +1,88 @@
+"""A ball at the tip, by which the mouse pulls on the robot or gives it a target."""
+
+from typing import Any, final
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from soromox.analysis import inverse_statics
+from soromox.environment import Load
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._fuse import filtered_jit
+from soromox.rendering._shapes import Point, in_space
+from soromox.rendering._viser_scene import Nodes
+from soromox.systems import SoftRobot
+from soromox.systems._readouts import tip_place, tip_position
+
+__all__ = ["Grip", "Spring", "inputs_that_reach", "tip_of"]
+
+_COLOR = (230, 120, 20)
+tip_of = filtered_jit(tip_position)
+
+
+@final
+class Spring(Load):
+    """Draws the tip to a `target`. The solver sees its stiffness, so a light robot stays calm."""
+
+    target: Float[ArrayLike, " world"]
+    stiffness: float  # [N/m]
+
+    def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
+        tip, pull_back = jax.vjp(lambda q: tip_position(robot, q), q)
+        return pull_back(self.stiffness * (self.target - tip))[0]
+
+
+class Grip:
+    """`target` is where the mouse holds the ball, in the robot's world; or None."""
+
+    def __init__(self, nodes: Nodes, radius: float, offset: Point, is_planar: bool) -> None:
+        self.target: np.ndarray | None = None
+        self.released: np.ndarray | None = None  # where it was last let go, until that is read
+        self._offset, self._is_planar = offset, is_planar
+        scene = nodes.server.scene
+        self._frame = scene.add_frame(f"{nodes.OVERLAY}/grip", show_axes=False)
+        self._ball = scene.add_icosphere(
+            f"{self._frame.name}/ball", radius, _COLOR, opacity=0.45, cast_shadow=False
+        )
+        self._thread = scene.add_line_segments(
+            f"{self._frame.name}/thread",
+            np.zeros((1, 2, 3)),
+            _COLOR,
+            thickness=3.0,
+            thickness_units="screen",
+            visible=False,
+        )
+        self._ball.on_drag(self._follow)
+
+    def show(self, tip: ArrayLike) -> None:
+        target = self.target
+        self._ball.position = in_space(tip) + self._offset
+        self._thread.visible = target is not None
+        if target is not None:
+            self._thread.points = (in_space([[tip, target]]) + self._offset).astype(np.float32)
+
+    def remove(self) -> None:
+        self._frame.remove()
+
+    async def _follow(self, event: Any) -> None:
+        """Being a coroutine, it gets the events in their order."""
+        point = np.array(event.end_position) - self._offset
+        if self._is_planar:  # Follow the line of sight to the robot's plane.
+            sight = point + self._offset - event.client.camera.position
+            if abs(sight[2]) > 0.1 * np.linalg.norm(sight):
+                point = point - point[2] / sight[2] * sight
+            point = point[:2]
+        if event.phase == "end":
+            self.target, self.released = None, self.target
+        elif np.isfinite(point).all():
+            self.target = point
+
+
+def inputs_that_reach(robot: SoftRobot, target: np.ndarray, q: Any, u: Any, loads: tuple) -> Array:
+    """Those that hold the tip nearest to the target, starting from the present ones."""
+    place = tip_place(robot)
+    pose = np.asarray(robot.forward_kinematics(q, place))
+    # An end effector may lie beyond the end of the backbone.
+    beyond = np.asarray(tip_of(robot, q)) - (pose[1:] if robot.is_planar else pose[:3, 3])
+    return inverse_statics(robot, target - beyond, s=place, loads=loads, u0=u).u
