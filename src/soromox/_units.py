@@ -68,7 +68,7 @@ def factor_to_si(unit: str, expected: str | None = None) -> float:
         raise ValueError(f"it is a pure number, so it cannot be in {unit!r}.")
     fault = "is no known unit" if one is None else f"does not convert to {expected}"
     candidates = {x.lower(): x for x in usual or sum(_USUAL.values(), ())}
-    nearest = difflib.get_close_matches(unit.lower(), candidates, 1, 0.0)[0]
+    nearest = [*difflib.get_close_matches(unit.lower(), candidates, 1, 0.5), *candidates][0]
     others = f" It can be in {', '.join(usual)}." if len(usual) > 1 else ""
     raise ValueError(f"{unit!r} {fault}. Did you mean {candidates[nearest]!r}?{others}")
 

@@ -15,7 +15,7 @@ from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage, finite, with_unit
-from soromox.rendering._viser_controls import Bounded
+from soromox.rendering._viser_controls import add_slider
 from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import PlanarHSA, SoftRobot, SystemState
@@ -110,15 +110,12 @@ class LiveSimulation(Activity):
         modes = (_PULL, _REACH) if robot.num_actuators else (_PULL,)
         self._drag_mode = gui.add_dropdown("Dragging the tip", modes)
         self._sliders = [
-            Bounded(gui.add_slider(with_unit(label, unit), *ends, _slider_step(*ends), u, marks=()))
+            add_slider(gui, with_unit(label, unit), *ends, u)
             for label, unit, ends, u in zip(
                 *channel_names(robot), ranges.tolist(), np.asarray(state.u).tolist(), strict=True
             )
         ]
-        radius = max(
-            0.035 * stage.body.size, min(1.4 * stage.body.radii[-1], 0.1 * stage.body.size)
-        )
-        self._grip = Grip(nodes, float(radius), stage.offsets[0], robot.is_planar)
+        self._grip = Grip(nodes, stage)
         self._aim: np.ndarray | None = None  # the last target that inputs were found for
         self._draw()
 
@@ -201,11 +198,6 @@ class LiveSimulation(Activity):
         t, u = float(self.state.t), np.asarray(self.state.u)
         self._clock.value = f"{t:.2f}"
         self._nodes.show(self._stage.robots(t, self._q[None], u[None]))
-
-
-def _slider_step(low: float, high: float) -> float:
-    """A power of ten, so that a round number can be set."""
-    return float(10 ** np.floor(np.log10((high - low) / 100)))
 
 
 def _slack_spring(robot: SoftRobot) -> Spring:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["NARROWEST_VIEW", "Bounded", "set_up_panel"]
+__all__ = ["NARROWEST_VIEW", "Bounded", "add_slider", "set_up_panel"]
 
 _PANEL_WIDTH = 440  # pixels
 NARROWEST_VIEW = (1280 - _PANEL_WIDTH) / 800  # width over height, beside the panel on a laptop
@@ -50,3 +50,11 @@ class Bounded:
         # What falls short of a bound may be the first digits of a number that reaches it.
         if not (0 <= typed <= bounded or bounded <= typed <= 0):
             self.handle.value = bounded
+
+
+def add_slider(gui: Any, label: str, low: float, high: float, value: float) -> Bounded:
+    """Its step is a power of ten, to reach round numbers. Two more digits can be typed."""
+    exponent = int(np.floor(np.log10((high - low) / 100)))
+    handle = gui.add_slider(label, low, high, 10.0**exponent, value, marks=())
+    handle.precision = max(2 - exponent, 0)
+    return Bounded(handle)

@@ -10,7 +10,8 @@ from soromox.analysis import inverse_statics
 from soromox.environment import Load
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
-from soromox.rendering._shapes import Point, in_space
+from soromox.rendering._shapes import in_space
+from soromox.rendering._stage import Stage
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import tip_place, tip_position
@@ -36,10 +37,14 @@ class Spring(Load):
 class Grip:
     """`target` is where the mouse holds the ball, in the robot's world; or None."""
 
-    def __init__(self, nodes: Nodes, radius: float, offset: Point, is_planar: bool) -> None:
+    def __init__(self, nodes: Nodes, stage: Stage) -> None:
         self.target: np.ndarray | None = None
         self.released: np.ndarray | None = None  # where it was last let go, until that is read
-        self._offset, self._is_planar = offset, is_planar
+        body = stage.body
+        self._offset, self._is_planar = stage.offsets[0].copy(), body.robot.is_planar
+        if self._is_planar:  # In front of the robot, where no platform hides it.
+            self._offset[2] = stage.cloud[:, 2].max()
+        radius = float(np.clip(1.4 * body.radii[-1], 0.035 * body.size, 0.1 * body.size))
         scene = nodes.server.scene
         self._frame = scene.add_frame(f"{nodes.OVERLAY}/grip", show_axes=False)
         self._ball = scene.add_icosphere(
@@ -68,7 +73,7 @@ class Grip:
     async def _follow(self, event: Any) -> None:
         """Being a coroutine, it gets the events in their order."""
         point = np.array(event.end_position) - self._offset
-        if self._is_planar:  # Follow the line of sight to the robot's plane.
+        if self._is_planar:  # Follow the line of sight to the plane of the ball.
             sight = point + self._offset - event.client.camera.position
             if abs(sight[2]) > 0.1 * np.linalg.norm(sight):
                 point = point - point[2] / sight[2] * sight

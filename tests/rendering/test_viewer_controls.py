@@ -1,0 +1,287 @@
+"""What a user does in the viewer. The slow tests do it in Chromium, in a window of 1280 by 800."""
+
+import errno
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import robots
+import viser
+from numpy.testing import assert_allclose
+from viser._messages import ShareUrlRequest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from soromox import presets
+from soromox.analysis import static_equilibrium
+from soromox.geometry.rotations import quaternion_to_matrix
+from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
+from soromox.rendering._viser_activities import slider_ranges
+from soromox.systems._readouts import tip_position
+
+GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
+LOOK = dict(color_config=GREEN, cylinder_sections=8, cast_shadows=False)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def rod():
+    return robots.rod_a(planar=True, actuators=robots.tendons((0.005, 0), (-0.005, 0)))
+
+
+@pytest.fixture
+def serve():
+    viewers = []
+
+    def serve(robot, **options):
+        options = dict(port=0, open_browser=False) | LOOK | options
+        viewers.append(ViserRenderer(robot, 240, 160, 12, **options))
+        return viewers[-1]
+
+    yield serve
+    for viewer in viewers:
+        viewer.stop()
+
+
+@pytest.fixture
+def visit():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        pytest.skip("needs Chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+
+        def visit(viewer):
+            page = browser.new_page(viewport=dict(width=1280, height=800), device_scale_factor=0.25)
+            page.set_default_timeout(90_000)
+            page.goto(viewer.url)
+            wait_for(viewer.server.get_clients)
+            return page
+
+        yield visit
+        browser.close()
+
+
+def on_screen(viewer, points):
+    """Pixels of the page, from the camera of its browser."""
+    camera = viewer._client(0, 0).camera
+    wait_for(lambda: np.allclose(camera.position, viewer.server.initial_camera.position, atol=1e-4))
+    viewer._capture(viewer._client(0, 0))  # After that, the scene has arrived.
+    wait_for(lambda: camera.aspect < 1.1)  # The panel has taken its side.
+    x, y, z = ((points - camera.position) @ np.asarray(quaternion_to_matrix(camera.wxyz))).T
+    focus = 400 / np.tan(camera.fov / 2)
+    return np.stack([400 * camera.aspect + focus * x / z, 400 + focus * y / z], axis=-1)
+
+
+def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
+    live = serve(rod()).start_live_simulation(input_ranges=(0, 8), dt=0.02, blocking=False)
+    live.step()
+    live.reset()
+    wait_for(lambda: live._requests.empty() and live.state.t == 0)
+    live._sliders[0].handle.value = 1e3
+    for _ in range(3):
+        live.step()
+    wait_for(lambda: live.state.t > 0.059)
+    time.sleep(0.1)
+    assert live.is_paused and live.state.t == pytest.approx(0.06)
+    assert live.state.u.tolist() == [8, 0]
+    live.resume()
+    wait_for(lambda: live.state.t > 0.1)
+
+
+def test_presets_have_their_real_ranges_and_an_input_to_rest_under():
+    assert slider_ranges(presets.umarm(), np.zeros(12), None).tolist() == [[0, 150e3]] * 24
+    assert not presets.planar_hsa("fpu_control").rest_input().any()
+    epu = presets.planar_hsa("epu_control")
+    assert_allclose(epu.rest_input(), np.radians([135, 135]))
+    assert rod().update_actuator_params(0, lower_bounds=[1, -1]).rest_input().tolist() == [1, 0]
+
+
+def test_only_its_own_page_can_open_the_socket(serve):
+    def opens(viewer, origin, name="127.0.0.1"):
+        port, protocols = viewer.server.get_port(), [f"viser-v{viser.__version__}"]
+        options = dict(origin=origin and origin.format(port), subprotocols=protocols)
+        # Whatever the name in the request, the connection goes to this server.
+        with socket.create_connection(("127.0.0.1", port)) as local:
+            try:
+                with connect(f"ws://{name}:{port}", sock=local, max_size=None, **options):
+                    return True
+            except InvalidStatus as error:
+                assert error.response.status_code == 403
+                return False
+
+    viewer = serve(rod())
+    assert opens(viewer, "http://127.0.0.1:{}") and opens(viewer, None)
+    assert opens(viewer, "http://localhost:{}", "localhost")
+    for origin in ("http://127.0.0.1:1", "https://other.invalid", "null"):
+        assert not opens(viewer, origin)
+    assert not opens(viewer, "http://other.invalid:{}", "other.invalid")
+    assert opens(serve(rod(), allowed_origins=["https://Other.invalid/"]), "https://other.invalid")
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_page_gets_a_share_link_only_if_that_is_allowed(serve, monkeypatch, allowed):
+    asked = []
+    monkeypatch.setattr(viser.ViserServer, "request_share_url", lambda *_: asked.append(True))
+    server = serve(rod(), allow_sharing=allowed).server
+    for handler in server._websock_server._incoming_handlers.get(ShareUrlRequest, ()):
+        handler(0, ShareUrlRequest())
+    server._thread_executor.shutdown()
+    assert bool(asked) == allowed
+
+
+def test_an_address_that_cannot_be_bound_is_an_error(serve, monkeypatch):
+    taken = serve(rod()).server.get_port()
+    assert serve(rod(), port=taken).server.get_port() > taken
+
+    def refuse(*_, **__):
+        raise OSError(errno.EADDRNOTAVAIL, "Cannot assign requested address")
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(OSError, match="cannot listen on `host` '127.0.0.1'.*Cannot assign"):
+        serve(rod())
+
+
+@pytest.mark.slow
+@pytest.mark.subprocess
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_long_gif_takes_the_memory_of_a_few_frames(tmp_path):
+    # A child's peak counts what it shared with Python before it became ffmpeg, so ask ffmpeg's own.
+    code = """if True:
+        import pathlib, re, subprocess, sys, threading, time, numpy as np
+        from soromox.rendering._video import Video, VideoEncodingConfig
+        peak, start = [0], subprocess.Popen
+        def watch(process):
+            while process.poll() is None:
+                try:
+                    status = pathlib.Path(f"/proc/{process.pid}/status").read_text()
+                    peak.append(int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]))
+                except (OSError, TypeError):
+                    pass
+                time.sleep(0.05)
+        class Watched(start):
+            def __init__(self, *args, **options):
+                super().__init__(*args, **options)
+                threading.Thread(target=watch, args=[self], daemon=True).start()
+        subprocess.Popen = Watched
+        def draw(k):
+            frame = np.full((1200, 1920, 3), 255, np.uint8)
+            frame[100:900, 5 * k : 5 * k + 200] = 200, 30, k
+            return frame
+        Video(sys.argv[1], VideoEncodingConfig()).record(draw, 200, 25)
+        print(max(peak))
+    """
+    result = subprocess.run([sys.executable, "-c", code, tmp_path / "a.gif"], capture_output=True)
+    assert 0 < int(result.stdout) * 1024 < 30 * 1200 * 1920 * 4
+
+
+@pytest.mark.slow
+def test_in_a_browser_the_buttons_work_and_a_picture_leaves_the_run_going(serve, visit):
+    viewer = serve(rod())
+    live = viewer.start_live_simulation(input_ranges=(0, 8), dt=0.05, blocking=False)
+    page = visit(viewer)
+    page.get_by_role("button", name="Pause").click()
+    page.get_by_role("button", name="Reset").click()
+    wait_for(lambda: live.is_paused and live.state.t == 0)
+    box = page.locator(".mantine-Slider-root + div input").first
+    box.fill("999")
+    wait_for(lambda: box.input_value() == "8")
+    page.get_by_role("button", name="Step").click()
+    wait_for(lambda: live.state.t == 0.05)
+    assert live.state.u[0] == 8
+    page.get_by_role("button", name="Resume").click()
+    wait_for(lambda: live.state.t > 0.1)
+
+    rows = lambda image: np.nonzero(image[..., 1] > image[..., 0] + 40.0)[0]
+    up, down = (rows(viewer.render_frame(np.array([bend, 0, 0]))) for bend in (5, -5))
+    assert up.mean() < down.mean() - 10
+    t = live.state.t
+    wait_for(lambda: live.is_running and live.state.t > t)
+
+
+@pytest.mark.slow
+def test_in_a_browser_dragging_the_tip_pulls_it_or_sets_the_inputs(serve, visit):
+    viewer = serve(robot := rod())
+    live = viewer.start_live_simulation(input_ranges=(0, 20), dt=0.1, blocking=False)
+    page = visit(viewer)
+    page.get_by_role("button", name="Reset").wait_for()
+    goal = np.asarray(tip_position(robot, static_equilibrium(robot, [4.0, 0.0]).q))
+    miss = lambda point: np.linalg.norm(tip_position(robot, live.state.y[:3]) - np.array(point))
+
+    def drag_to_the_goal():
+        ends = on_screen(viewer, np.array([[0.2, 0, 0], [*goal, 0]]) + live._grip._offset)
+        page.mouse.move(*ends[0])
+        page.mouse.down()
+        page.mouse.move(*ends[1], steps=4)
+
+    drag_to_the_goal()
+    wait_for(lambda: miss(goal) < 0.005)
+    assert not live.state.u.any()
+    page.mouse.up()
+    wait_for(lambda: miss([0.2, 0]) < 1e-3)
+
+    page.get_by_label("Dragging the tip").first.click()
+    page.get_by_role("option", name="sets a target").click()
+    drag_to_the_goal()
+    page.mouse.up()
+    wait_for(lambda: miss(goal) < 0.003)
+    assert_allclose(live.state.u @ np.array([1, -1]), 4, rtol=0.05)
+
+
+@pytest.mark.slow
+def test_in_a_browser_playback_takes_typed_numbers_and_moves_its_cursor(serve, visit):
+    viewer, ts = serve(rod()), np.linspace(0, 2, 21)
+    plots = dict(plot_configurations=True, plot_actuator_positions=True)
+    viewer.render_sequence(ts, np.outer(ts, [3, 0, 0]), autoplay=False, blocking=False, **plots)
+    page, playback = visit(viewer), viewer._activity
+    for text in ("strain [rad/m, m/m]", "position [m]", "tendon_0"):
+        page.get_by_text(text, exact=True).wait_for()
+    assert "tension" not in page.inner_text("body")
+
+    for typed, expected in [("0.25", 0.25), ("-1", 0.001)]:
+        page.get_by_label("Speed").fill("")
+        page.get_by_label("Speed").press_sequentially(typed)
+        wait_for(lambda expected=expected: playback.speed.handle.value == expected)
+    page.get_by_label("Time [s]").fill("1.3")
+    cursors = "[...document.querySelectorAll('.js-plotly-plot')].map(p => p.layout.shapes[0].x0)"
+    wait_for(lambda: playback.shown == 13 and np.allclose(page.evaluate(cursors), [1.3] * 2))
+
+
+@pytest.mark.slow
+def test_in_a_browser_the_umarm_and_all_its_controls_are_in_view(serve, visit):
+    viewer = serve(presets.umarm())
+    live = viewer.start_live_simulation(blocking=False)
+    live.pause()
+    page = visit(viewer)
+    page.get_by_role("slider").last.press("End")
+    boxes = page.locator(".mantine-Slider-root + div input").all()
+    wait_for(lambda: len(boxes) == 24 and boxes[-1].input_value() == "150000")
+    for control in (page.get_by_role("button", name="Reset"), *boxes):
+        place = control.bounding_box()
+        assert place["x"] + place["width"] <= 1280 and place["y"] + place["height"] <= 800
+    assert boxes[-1].evaluate("box => box.scrollWidth <= box.clientWidth")
+    pixels = on_screen(viewer, live._stage.cloud)
+    assert (pixels > 0).all() and (pixels < [830, 800]).all()
+
+
+@pytest.mark.slow
+def test_in_a_browser_the_epu_robot_hangs_and_rests(serve, visit):
+    viewer = serve(presets.planar_hsa("epu_control"))
+    live = viewer.start_live_simulation(blocking=False)
+    first = np.array(live._initial.y)
+    wait_for(lambda: live.state.t > 2)
+    assert_allclose(live.state.y, first, atol=1e-6)
+    live.pause()
+    visit(viewer)
+    base, tip = on_screen(viewer, np.array([[0, 0, 0], [0, 0.1, 0]]))
+    assert tip[1] > base[1] + 200
