@@ -33,9 +33,11 @@ nav:
       - models/articulated.md
   - assemblies.md
   - parameters.md
+  - materials.md
   - actuation.md
   - tendons.md
   - simulation.md
+  - loads.md
   - contact.md
   - analysis.md
   - fitting.md

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from robots import rod_a, tendons
 
-from soromox.actuation import ThreadlikeActuator
+from soromox.actuation import MagneticActuator, ThreadlikeActuator
 from soromox.analysis import inverse_statics, static_equilibrium
 
 
@@ -81,3 +81,58 @@ def test_wound_tendons_are_taken_in_from_slack():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         inverse_statics(arm(), **options)
+
+
+def pose(robot, u, s=0.2):
+    return robot.forward_kinematics(static_equilibrium(robot, u).q, s)
+
+
+def test_a_direction_or_an_orientation_alone_is_reached_with_the_best_lever():
+    angle = pose(arm(), [4.0, 2.0, 0.0])[0]
+    c, s = np.cos(angle), np.sin(angle)
+    for aim in dict(direction=[3 * c, 3 * s]), dict(orientation=[[c, -s], [s, c]]):
+        found = inverse_statics(arm(), **aim)
+        assert found.reached and found.stable and found.angle < 1e-7
+        assert_allclose(found.u, [4, 2, 0], atol=1e-4)
+
+
+def test_several_places_are_reached_at_once():
+    u = np.array([6.0, 1.0, 3.0])
+    found = inverse_statics(arm(), [place(arm(), u, s) for s in (0.1, 0.2)], s=[0.1, 0.2])
+    assert found.reached
+    assert_allclose(found.q, static_equilibrium(arm(), u).q, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_path_stays_on_its_branch_past_half_a_turn():
+    angles = np.linspace(0.3, 5, 12)
+    found = inverse_statics(
+        arm(), direction=np.column_stack([np.cos(angles), np.sin(angles)]), along_path=True
+    )
+    assert found.reached.all() and found.u.shape == (12, 3)
+    assert_allclose(0.2 * found.q[:, 0], angles, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_of_two_shapes_that_reach_the_stable_one_is_chosen():
+    """A straight magnetic rod points along x in a field either way, but buckles in a strong one."""
+    magnet = MagneticActuator([1e5, 0, 0], upper_bounds=[-0.01, 1, 1], lower_bounds=-1)
+    robot = rod_a(planar=True, actuators=magnet)
+    assert not inverse_statics(robot, direction=[1, 0], u0=[-0.01, 0, 0]).stable
+    assert inverse_statics(robot, direction=[1, 0]).stable
+
+
+@pytest.mark.parametrize(
+    ("aim", "message"),
+    [
+        ({}, "Give a `target`"),
+        (dict(direction=[0, 0]), "`direction` must not be zero"),
+        (dict(orientation=[[1, 0], [0, 2]]), "orthonormal"),
+        (dict(target=np.zeros((3, 2))), "`along_path=True`"),
+        (dict(target=np.zeros((3, 2)), s=[0.1, 0.2]), "a row for each of `s`"),
+        (dict(target=np.ones((3, 2)), direction=np.ones((2, 2)), along_path=True), "same rows"),
+    ],
+)
+def test_bad_targets_are_refused_by_name(aim, message):
+    with pytest.raises(ValueError, match=message):
+        inverse_statics(arm(), **aim)

@@ -11,9 +11,22 @@ import trimesh
 from robots import ROBOTS, SCALES, STRAIGHT
 
 from soromox import presets
-from soromox.actuation import FirstOrderLag, ThreadlikeActuator, ThreadlikeRouting
-from soromox.environment import Box, Capsule, Contact, Mesh, Plane, PointLoad, Sphere
+from soromox.actuation import FirstOrderLag, MagneticActuator, ThreadlikeActuator, ThreadlikeRouting
+from soromox.environment import (
+    Box,
+    Capsule,
+    Contact,
+    DistributedLoad,
+    Fluid,
+    Magnetic,
+    Mesh,
+    Plane,
+    PointLoad,
+    Sphere,
+    dipole_field,
+)
 from soromox.geometry import se3
+from soromox.materials import NeoHookean
 from soromox.systems import (
     GVS,
     PCS,
@@ -455,3 +468,72 @@ def flat_rod_against_a_mesh(rng):
     contact = Contact(mesh, friction=rng.uniform(0, 0.8), resolution=8)
     size = np.full(3, material.tension)
     return Draw(robot, size * [rng.uniform(1, 2), 0, 0], size, loads=(contact,), duration=0.1)
+
+
+@scene
+def rubber_that_balloons_and_creeps(rng):
+    E = spread(rng, 1e5, 1e7)
+    material = Material(E, 1e3, 0.012, E / 3 * spread(rng, 3e-4, 3e-2))
+    area = 0.1 * np.pi * material.radius**2
+    chambers = ThreadlikeActuator.pressure_chambers(
+        routing(material, 2), effective_areas=area, wall_compliance=rng.uniform(0.1, 1) / E
+    ).with_effort_model(FirstOrderLag(spread(rng, 0.01, 0.1)))
+    robot = rod(material, chambers, base_pose=mounting(rng)).with_material(NeoHookean())
+    robot = robot.with_relaxation(
+        rng.uniform(0.1, 1, 2), [spread(rng, 1e-3, 0.1), spread(rng, 0.1, 10)]
+    )
+    size = np.full(3, 0.25 * E)
+    return Draw(robot, size * rng.uniform(0, 1.5, 3), size)
+
+
+@scene
+def wound_tendons_through_discs(rng):
+    material = Material.draw(rng)
+    stroke, guided = material.offset, routing(material, 2).with_guides(np.linspace(0.02, 0.18, 6))
+    tendons = ThreadlikeActuator.position_tendons(
+        guided,
+        stiffness=material.tension / stroke * spread(rng, 1, 100),
+        pretension=material.tension * rng.uniform(0, 0.5),
+        friction=rng.uniform(0.01, 0.3),
+        hysteresis_length=stroke * spread(rng, 0.01, 0.3),
+    ).with_effort_model(FirstOrderLag(0.05))
+    robot = rod(material, tendons, base_pose=mounting(rng))
+    return Draw(robot, stroke * rng.uniform(-0.5, 0.5, 3), np.full(3, stroke))
+
+
+@scene
+def magnetic_rod_on_a_bed(rng):
+    """A field is its input, a magnet outside pulls on its tip, and a bed of springs resists."""
+    material = Material.draw(rng)
+    force = material.EI / LENGTH**2
+    magnetization = force / (np.pi * material.radius**2) * rng.normal(size=3)
+    robot = rod(material, MagneticActuator(magnetization), base_pose=mounting(rng))
+    magnet = dipole_field([0.4, 0, 0], 1e4 * rng.normal(size=3))
+    pull = Magnetic(magnet, dipoles=[(LENGTH, 0.1 * force * rng.normal(size=3))])
+    bed = DistributedLoad(
+        jax.tree_util.Partial(springs, np.array(spread(rng, 1, 100) * force / LENGTH**2))
+    )
+    return Draw(robot, rng.normal(size=3), np.ones(3), loads=(pull, bed))
+
+
+def springs(stiffness, t, s, pose, twist):
+    return jnp.zeros(6).at[5].set(-stiffness * pose[2, 3])
+
+
+@scene
+def free_rod_in_a_fluid(rng):
+    draw, material = tendon_rod(rng)
+    density = material.density * spread(rng, 0.1, 10)
+    fluid = Fluid(density, spread(rng, 1e-3, 100), velocity=0.3 * rng.normal(size=3))
+    return draw._replace(robot=draw.robot.floating(), loads=(fluid,))
+
+
+@scene
+def flat_end_against_a_wall(rng):
+    draw, material = tendon_rod(rng, segments=1, base_pose=np.eye(7)[0], gravity=[0, 0, 0])
+    wall = Plane(
+        [LENGTH, material.radius + rng.uniform(0.002, 0.01), 0], [-0.1, -1, rng.normal(0, 0.2)]
+    )
+    contact = Contact(wall, friction=rng.uniform(0, 0.8), resolution=4, ends="flat")
+    u = draw.input_size * [rng.uniform(0.5, 1.5), 0, 0]
+    return draw._replace(u=u, loads=(contact,), duration=0.1)

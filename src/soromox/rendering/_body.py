@@ -21,6 +21,7 @@ from soromox.systems._rigid_chain import RigidChain
 __all__: list[str] = []
 
 METAL = np.array([0.55, 0.57, 0.6, 1.0])
+_DISC = np.array([0.85, 0.86, 0.88, 1.0])
 _PAYLOAD = np.array([0.85, 0.68, 0.25, 1.0])
 _PAYLOAD_DENSITY = 7800.0  # a payload is as large as a steel ball of its mass
 
@@ -56,7 +57,7 @@ class Strands(NamedTuple):
 
 
 class Body:
-    """Samples a robot at *stations*: `num_points` arc lengths, and both ends of each segment."""
+    """Samples a robot at *stations*: `num_points` arc lengths, guides, and the segments' ends."""
 
     def __init__(self, robot: SoftRobot, detail: Detail) -> None:
         self.robot, self.detail = robot, detail
@@ -64,16 +65,17 @@ class Body:
         borders = np.append(0.0, np.cumsum(lengths, dtype=float))
         points = np.linspace(0, borders[-1], detail.num_points)
         hair = 64 * np.finfo(lengths.dtype).eps * borders[-1]  # a border belongs to one side only
-        stations = {}
+        self.strands = _strands(robot)
+        self.discs = _discs(self.strands)
+        stations, inner = {}, np.union1d(points, self.discs[:, 0])
         for i in np.flatnonzero(lengths > 4 * hair).tolist():
             start, end, gap = borders[i] + hair, borders[i + 1] - hair, points[1] / 100
-            stations[i] = [start, *points[(points > start + gap) & (points < end - gap)], end]
+            stations[i] = [start, *inner[(inner > start + gap) & (inner < end - gap)], end]
         stations = stations or {0: [0.0, 0.0]}
         self.s = np.concatenate(list(stations.values()))
         self.segment = np.repeat(list(stations), [len(s) for s in stations.values()])
         self.point = np.abs(self.s[:, None] - points).argmin(axis=1)
         self.spans = {i: np.flatnonzero(self.segment == i) for i in stations}
-        self.strands = _strands(robot)
 
         tags, dimensions = map(np.asarray, _sections(robot, np.zeros(robot.num_dofs), self.s))
         self.outlines = {
@@ -128,7 +130,19 @@ class Body:
             parts += self._paths(strands, path, paint)
             if isinstance(strands.component, ArticulatedMcKibbenActuator):
                 parts += self._levers(g[:, :3, 3], path.reshape(-1, 3))
+        if paint.actuators and len(self.discs):
+            parts += self._spacers(q)
         return [*parts, *self._payloads(carriers)]
+
+    def _spacers(self, q: np.ndarray) -> Iterator[Surface]:
+        s, radii = self.discs.T
+        poses = shapes.as_matrices(
+            self.robot.forward_kinematics_batched(q, s), self.robot.is_planar
+        )
+        for g, radius in zip(poses, radii, strict=True):
+            faces = g[:3, 3] + np.outer([-1, 1], 0.05 * radius * g[:3, 0])
+            rim = radius * shapes.circle(self.detail.sides) @ g[:3, 1:3].T
+            yield shapes.loft(faces[:, None] + rim, _DISC)
 
     def _base(self) -> Point:
         pose = np.asarray(self.robot.base_pose)
@@ -278,6 +292,16 @@ def _strands(robot: SoftRobot) -> list[Strands]:
         Strands(e, "passive", None) for e in robot.passive_elements if hasattr(e, "path_poses")
     ]
     return [strands for strands in active if strands.component.num_channels] + passive
+
+
+def _discs(strands: list[Strands]) -> Float[np.ndarray, "disc 2"]:
+    """The arc length and the radius of each. They reach a little past their outermost holes."""
+    radii: dict[float, float] = {}
+    for routing in (x.component.routing for x in strands if hasattr(x.component, "routing")):
+        for s in () if routing.guides is None else np.asarray(routing.guides).tolist():
+            offsets = routing._evaluate(routing.params, np.full(routing.num_paths, s))[0]
+            radii[s] = max(radii.get(s, 0.0), 1.25 * np.linalg.norm(offsets, axis=1).max())
+    return np.reshape(list(radii.items()), (-1, 2))
 
 
 def _outlines(tag: int, dimensions: np.ndarray, sides: int) -> Float[np.ndarray, "ring around 2"]:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.environment import Contact, PointLoad
-from soromox.environment._loads import as_loads
+from soromox.environment._loads import PlacedLoad, as_loads
+from soromox.mechanics._forces import Instant
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import Body
@@ -21,6 +23,7 @@ _LOAD = np.array([0.0, 0.62, 0.45, 1.0])
 _CONTACT = np.array([0.5, 0.2, 0.62, 1.0])
 _LONGEST_ARROW = 0.25  # of the robot's size
 _CONTACT_SPACING = 0.08  # likewise, within which contact forces share an arrow
+_LOAD_SPACING = 0.17  # the same for distributed loads
 _MARGIN = 0.15  # likewise, by which unbounded obstacles reach past the robot
 
 
@@ -92,6 +95,11 @@ class Surroundings:
             elif isinstance(load, Contact):
                 points, forces = map(shapes.in_space, _contact(load, robot, float(t), q))
                 vectors += _resultants(points, forces, _CONTACT_SPACING * self.body.size)
+            elif isinstance(load, PlacedLoad):
+                points, wrenches = jax.device_get(_spread_load(load, robot, float(t), q))
+                for kind, values in ("moment", wrenches[:, :3]), ("force", wrenches[:, 3:]):
+                    spread = _resultants(points, values.copy(), _LOAD_SPACING * self.body.size)
+                    vectors += [vector._replace(kind=kind) for vector in spread]
         vectors = [vector for vector in vectors if np.linalg.norm(vector.value) > 0]
         for kind, _, value in vectors:
             self._largest[kind] = max(self._largest[kind], float(np.linalg.norm(value)))
@@ -120,6 +128,12 @@ def _arc(axis: Point, share: Any) -> Points:
 @filtered_jit
 def _point_load(load: PointLoad, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
     return robot.forward_kinematics(q, load.s), load._wrench(robot.is_planar, t)
+
+
+@filtered_jit
+def _spread_load(load: Any, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
+    """On the robot at rest."""
+    return load._as_force(robot).samples(robot._swept(q), Instant(jnp.asarray(t), q[:0], q[:0]))
 
 
 @filtered_jit

@@ -43,7 +43,7 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
             if not isinstance(component, ThreadlikeActuator | ThreadlikeImpedance):
                 continue
             routing = component.routing
-            if not routing._is_linear or is_traced(routing):
+            if not routing._is_linear or routing.guides is not None or is_traced(routing):
                 continue
             paths = routing.params
             offsets = np.asarray(paths.intercept) + borders[:, None, None] * np.asarray(paths.slope)
@@ -58,7 +58,8 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
                     f"A tendon or other path lies more than {_MOST_RADII} radii from the backbone: "
                     f"path {path} of `{field}[{index}]` is {distance[where, path]:.3g} m out in "
                     f"segment {where}, whose radius is {radii[where]:.3g} m. Offsets are in "
-                    "metres; is this one in millimetres? If discs hold it there, all is well."
+                    "metres; is this one in millimetres? If discs hold it there, all is well; see "
+                    "`routing.with_guides`."
                 )
                 return
 
