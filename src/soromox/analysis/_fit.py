@@ -34,6 +34,7 @@ __all__ = ["Fit", "fit"]
 
 Misfit = tuple[np.ndarray, np.ndarray]  # the misses of all measured coordinates, and ∂/∂θ
 
+_ENOUGH = 1e-5  # a smaller fall in the cost, as a share of it, is lost in any noise
 _POOR_FIT = 0.1  # of the robot's size
 _LARGE_TURN = 0.25  # [rad], more than a mounting is askew by accident
 
@@ -237,7 +238,7 @@ def _minimise(
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
-    solver = BoundedDescent(precision(1 / 2), rounding, first_damping=1.0)
+    solver = BoundedDescent(_ENOUGH, rounding, first_damping=1.0)
     theta, best, latest = np.zeros(len(prior), jnp.result_type(float)), start, start
     sigma = np.sqrt(np.mean(start[0] ** 2)) / 10 if noise is None else float(noise)
     loss = loss.scaled(loss.robust_noise(start[0]))

@@ -164,7 +164,7 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
     if u0 is None and any(_is_wound(actuator) for _, actuator, _ in robot._every_actuator()):
         u0 = _taut_start(goal)
     start = _rest(robot) if u0 is None else frozen(u0)
-    stage = np.array(_FIRST_STAGES["rest" if u0 is None else "guess"])
+    stage: Any = np.array(_FIRST_STAGES["rest" if u0 is None else "guess"])
     found = _from_unloaded(goal, start, stage)
     # Outside a traced function, a search that has succeeded need not compile the batch.
     if u0 is not None or (not is_traced(found) and found.is_good):
@@ -190,7 +190,7 @@ def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
     def best_of_batch() -> _Found:
         drawn = np.random.default_rng(0).uniform(-1, 1, (_STARTS // 2, len(rest)))
         drawn *= np.resize([1, 1, 2, 3], len(drawn))[:, None]  # [rad], about
-        batch = jax.vmap(search)(np.vstack([drawn, -drawn]))
+        batch = jax.vmap(search)(jnp.vstack([drawn, -drawn]))
         every = joined([jax.tree.map(lambda x: x[None], first), batch])
         distance = jnp.maximum(jnp.nan_to_num(every.point.distance, nan=np.inf), _tolerance())
         distance = jnp.where(every.stable | ~every.stable.any(), distance, np.inf)

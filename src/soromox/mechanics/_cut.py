@@ -109,4 +109,4 @@ def _shares(count: int, X: Scalar) -> Float[Array, " node"]:
     nodes, weights = gauss_legendre(count)
     legendre = lambda X: jnp.stack(BASES["legendre"](jnp.asarray(X), count - 1)[:count])
     integrals = (1 - X) * legendre(X + (1 - X) * nodes) @ weights
-    return ((2 * np.arange(count) + 1) * integrals) @ legendre(nodes)
+    return (integrals * (2 * np.arange(count) + 1)) @ legendre(nodes)

@@ -1,6 +1,6 @@
 """The outline of a chain's backbones."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -60,7 +60,7 @@ class Skin(eqx.Module):
 
     @staticmethod
     def joined(skins: list["Skin"]) -> "Skin":
-        join = lambda x: sum(x, ()) if isinstance(x[0], tuple) else jnp.concatenate(x)
+        join: Any = lambda x: sum(x, ()) if isinstance(x[0], tuple) else jnp.concatenate(x)
         return Skin(**{name: join([getattr(x, name) for x in skins]) for name in vars(skins[0])})
 
     @property

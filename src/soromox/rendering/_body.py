@@ -134,7 +134,7 @@ class Body:
             parts += self._spacers(q)
         return [*parts, *self._payloads(carriers)]
 
-    def _spacers(self, q: np.ndarray) -> Iterator[Surface]:
+    def _spacers(self, q: Any) -> Iterator[Surface]:
         s, radii = self.discs.T
         poses = shapes.as_matrices(
             self.robot.forward_kinematics_batched(q, s), self.robot.is_planar

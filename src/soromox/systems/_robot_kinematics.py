@@ -211,7 +211,7 @@ class KinematicRobot(DynamicalSystem):
     def _cut_at(self, s: Any) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
         """The segment that holds s, the fraction of it, and which other segments lie beyond."""
         segment, X = self._chain().place(s)
-        return segment, X, np.arange(len(self._chain().segment_length)) > segment
+        return segment, X, segment < np.arange(len(self._chain().segment_length))
 
     def _shapes(self) -> list:
         """Those of all its rigid bodies."""

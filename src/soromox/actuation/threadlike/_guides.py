@@ -39,6 +39,7 @@ def pulls_on_guides(points: Points, friction: Scalar | None) -> Points:
     pulls = directions = map_over(lambda chord: chord * norm_and_inverse(chord)[1], chords)
 
     def past_point(carry: tuple[Scalar, Vector], leaving: Vector) -> tuple[tuple, Vector]:
+        assert friction is not None
         angle, arriving = carry
         apart, together = (norm_and_inverse(leaving + sign * arriving)[0] for sign in (-1, 1))
         turns = (leaving @ leaving > 0) & (arriving @ arriving > 0)

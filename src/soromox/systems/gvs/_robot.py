@@ -15,7 +15,7 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
-from soromox.native._trees import joined
+from soromox.native._trees import joined, take
 from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._family import rotational_scale
 from soromox.systems._methods import numerical
@@ -222,10 +222,11 @@ class GVS(RodFamily):
         L, reference = self.segment_length[own], self.params.reference_strain[own]
         scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
         shape: Shape
-        if (variation := self.params.reference_variation) is not None:
-            shape = VariableStrain(L, reference, scale, basis, nodes, variation[own])
-        elif any(basis.orders):
-            shape = VariableStrain(L, reference, scale=scale, functions=basis, num_nodes=nodes)
+        variation = take(self.params.reference_variation, links)
+        if any(basis.orders) or variation is not None:
+            shape = VariableStrain(
+                L, reference, scale=scale, functions=basis, num_nodes=nodes, variation=variation
+            )
         else:  # one exponential then equals all the Magnus steps
             matrix = scale[:, :, None] * basis(0.0)
             shape = ConstantStrain(L, reference, matrix=matrix, num_nodes=nodes)
