@@ -15,7 +15,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from soromox import presets
-from soromox.analysis import Markers, MeasuredPoses, Parameter, fit
+from soromox.analysis import Markers, MeasuredPoses, Parameter, fit, read_recording
 
 jax.config.update("jax_enable_x64", True)
 
@@ -91,8 +91,8 @@ def recorded(folder, files):
     """The mean of each recording, from the capture's frame to the model's."""
     poses = []
     for name, (*_, slots) in files.items():
-        table = np.genfromtxt(folder / f"{name}.csv", delimiter=",")
-        base, *markers = np.nanmean(table[:, 2:17], axis=0).reshape(5, 3)[list(map(int, slots))]
+        take = read_recording(folder / f"{name}.csv", unit="m", markers=list(map(int, slots)))
+        base, *markers = np.nanmean(take.positions, axis=0)
         x, y, z = (markers - base + [0.03, 0.013, 0]).T
         poses.append(np.column_stack([x, z, -y]))
     return MeasuredPoses(tensions(files), poses)

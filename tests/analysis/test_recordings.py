@@ -119,6 +119,7 @@ def test_markers_inputs_and_time_can_be_chosen(read):
         ("t,x,y,z\n0,1,2,3\n1,2", dict(unit="m"), "line 3.*2 cells"),
         ("t;x;y;z\n0;1,5;2;3\n\n1;1.234;2;3", dict(unit="m"), "line 4.*'1.234' under 'x'"),
         ("t,x,y,z\n0,1,2,3\n1,one,2,3", dict(unit="m"), "line 3.*'one'"),
+        ("t,x,y,z\n# A comment\n#DIV/0!,1,2,3", dict(unit="m"), "line 3.*DIV"),
         ("t,x,y,z\n1,1,2,3\n0,1,2,3", dict(unit="m"), "time of sample 1"),
         ("t,x,y,z\n", dict(unit="m"), "no samples"),
         ("x,y,z\n1,2,3", dict(unit="m"), "Give `time`"),

@@ -3,7 +3,6 @@
 import array
 import csv
 import itertools
-import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +16,7 @@ __all__ = ["read_csv"]
 _HEAD = 200  # rows, among which the headings must be
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none")
 _NUMBER = re.compile(r"(?i)\s*[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan)\s*")
+_TITLE = re.compile(r'"?([A-Za-z][A-Za-z ]{0,40}?)"?[,;\t ]*')
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 Row = list[str]
@@ -33,15 +33,18 @@ class _Text:
     """The rows of a file, or of the section of a Vicon export that has the markers."""
 
     def __init__(self, path: str, text: str) -> None:
-        self.path, self.lines_before = path, 0
-        section = re.search(r"""(?im)^"?(Trajectories|Objects)"?[,;\t ]*$""", text)
-        self.is_vicon = section is not None
-        if section:
-            self.lines_before, text = text.count("\n", 0, section.start()), text[section.start() :]
-            # The next section starts with a line of one word.
-            if end := re.compile(r"""\n"?[A-Za-z ]+"?[,;\t ]*\n""").search(text):
-                text = text[: end.start()]
-        self.lines = text.split("\n")
+        self.path, self.lines = path, text.split("\n")
+        # A section of a Vicon export starts with a line that has nothing but its title.
+        titles = {
+            k: match[1].lower()
+            for k, line in enumerate(self.lines)
+            if not line[:1].isdigit() and (match := _TITLE.fullmatch(line))
+        }
+        starts = [k for k, title in titles.items() if title in ("trajectories", "objects")]
+        self.is_vicon, self.lines_before = bool(starts), max(starts, default=0)
+        if self.is_vicon:
+            end = min((k for k in titles if k > self.lines_before), default=None)
+            self.lines = self.lines[self.lines_before : end]
         sample = list(itertools.islice(filter(str.strip, self.lines), _HEAD))[-20:]
         is_common = lambda mark: 2 * sum(mark in line for line in sample) > len(sample)
         self.delimiter = next(filter(is_common, "\t;,"), " ")
@@ -63,19 +66,18 @@ class _Text:
 
     def numbers(self, layout: _Layout, indices: Sequence[int]) -> np.ndarray:
         values, width = array.array("d"), len(layout.columns)
-        pick = operator.itemgetter(*indices, 0)  # With one more, it always gives a tuple.
         for line, row in itertools.islice(self.rows(), layout.first_row, None):
-            if row[0].startswith("#"):
-                continue
-            if len(row) != width:
+            if len(row) != width or row[0][:1] == "#":
+                if row[0].partition(" ")[0] == "#":  # a comment
+                    continue
                 row = self._fitted(line, row, layout)
-            cells = pick(row)[:-1]
+            cells = [row[k] for k in indices]
             if self.has_decimal_commas:
-                cells = "\0".join(cells).translate(_SWAP_MARKS).split("\0")
+                cells = "\0".join(cells).translate(_SWAP_MARKS).split("\0", len(cells) - 1)
             try:
-                values.extend([float(cell or "nan") for cell in cells])
+                values.fromlist(list(map(float, cells)))
             except ValueError:
-                values.extend([self._number(line, row[k], layout.columns[k]) for k in indices])
+                values.fromlist([self._number(line, row[k], layout.columns[k]) for k in indices])
         return np.frombuffer(values).reshape(-1, len(indices))
 
     def _fitted(self, line: int, row: Row, layout: _Layout) -> Row:
@@ -197,8 +199,9 @@ def _under_names(names: Row, headings: Row) -> list[Column]:
 
 
 def _with_units(columns: list[Column], units: Row) -> list[Column]:
-    pairs = itertools.zip_longest(columns, units[: len(columns)], fillvalue="")
-    return [x._replace(unit=known_unit(unit) or unit or x.unit) for x, unit in pairs]  # type: ignore[union-attr, arg-type]
+    units = [unit.strip("-[]()") for unit in units] + [""] * len(columns)
+    pairs = zip(columns, units, strict=False)
+    return [x._replace(unit=known_unit(unit) or unit or x.unit) for x, unit in pairs]
 
 
 def _has_known_headings(row: Row) -> bool:
