@@ -24,6 +24,8 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
+  - command.md
+  - robot-files.md
   - Robots:
       - models/index.md
       - models/pcs.md
@@ -39,7 +41,9 @@ nav:
   - contact.md
   - analysis.md
   - fitting.md
+  - recordings.md
   - saving.md
+  - export.md
   - control.md
   - rendering.md
   - geometry.md

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -247,3 +248,9 @@ def test_an_assembly_includes_other_files(read):
     assert (hand.num_dofs, hand.num_actuators, len(hand.loops)) == (25, 9, 1)
     assert hand.parts[0].joint.stiffness.tolist() == [[2000]]
     assert_allclose(hand.parts[1].on.rotation, [0, np.pi / 2, 0])
+
+
+def test_the_files_in_the_manual_load(read):
+    page = (Path(__file__).parents[1] / "docs" / "robot-files.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"(?s)```toml\n# (\S+)\n(.*?)```", page)
+    assert [read(text, name).num_dofs for name, text in blocks] == [12, 7, 2, 25]

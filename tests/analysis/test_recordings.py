@@ -59,7 +59,7 @@ WAYS_TO_SAVE = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "semicolons": lambda text: text.replace(",", ";").replace("p.", "p_").replace(".", ","),
     "tabs": lambda text: text.replace(",", "\t"),
-    "title": lambda text: "Trial 3 of the arm\n\n" + text,
+    "title": lambda text: "Trajectories\n\n" + text,
     "empty rows": lambda text: text.replace("\n", "\n\n,,,\n"),
     "capitals": str.upper,
     "spaces": lambda text: text.replace(",", " , "),

@@ -17,6 +17,7 @@ _HEAD = 200  # rows, among which the headings must be
 _BLANKS = ("", "na", "n/a", "#n/a", "null", "none")
 _NUMBER = re.compile(r"(?i)\s*[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan)\s*")
 _TITLE = re.compile(r'"?([A-Za-z][A-Za-z ]{0,40}?)"?[,;\t ]*')
+_RATE = re.compile(r'[",;\s]*\d+([.,]\d+)?[",;\t ]*\n')
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 Row = list[str]
@@ -40,7 +41,8 @@ class _Text:
             for k, line in enumerate(self.lines)
             if not line[:1].isdigit() and (match := _TITLE.fullmatch(line))
         }
-        starts = [k for k, title in titles.items() if title in ("trajectories", "objects")]
+        of_markers = [k for k, title in titles.items() if title in ("trajectories", "objects")]
+        starts = [k for k in of_markers if _RATE.match("\n".join(self.lines[k + 1 : k + 9]))]
         self.is_vicon, self.lines_before = bool(starts), max(starts, default=0)
         if self.is_vicon:
             end = min((k for k in titles if k > self.lines_before), default=None)
