@@ -79,9 +79,8 @@ def pulse(t, positions, millibars):
     tip = positions[:, TIP_MARKERS].mean(axis=1)
     travel = np.linalg.norm(tip - np.median(tip[:30], axis=0), axis=1)
     high = np.flatnonzero(travel > travel.max() / 2)
-    speed, least = np.diff(travel), 0.005 * travel.max()
-    on = np.flatnonzero(speed[: high[0]] < least)[-1]
-    off = np.flatnonzero(speed[: high[-1]] > -least)[-1]
+    on = np.flatnonzero(travel[: high[0]] < 0.03 * travel.max())[-1] - 1
+    off = np.flatnonzero(travel > 0.97 * travel[high[-1] - 30])[-1] - 1
     is_on = (np.arange(len(t)) > on) & (np.arange(len(t)) <= off)
     return MeasuredMotion(t, positions, 100.0 * millibars * is_on[:, None], solver_dt=0.005)
 
