@@ -108,7 +108,8 @@ def main():
 
     robot = first_guess()
     markers = markers_at(robot, data[FITTED[0]].positions[20])
-    result = fit(robot, markers, [data[p] for p in FITTED], PARAMETERS, noise=1e-3)
+    # Misses that last for many samples are not independent, so the priors get a larger `noise`.
+    result = fit(robot, markers, [data[p] for p in FITTED], PARAMETERS, noise=0.02)
     print(result)
 
     figure, ax = plt.subplots(figsize=(7, 4.2), layout="constrained")

@@ -67,14 +67,16 @@ def surface():
 
 
 def still_accepts(old, new):
-    """Parameters may be added, with defaults, after the old ones."""
+    """Parameters may gain defaults, and may be added, with defaults, after the old ones."""
     if not old or not new:
         return old == new
     (old_args, old_keys), (new_args, new_keys) = (
         [part.split() for part in text[1:-1].split(") (")] for text in (old, new)
     )
     added = {*new_args[len(old_args) :], *new_keys} - set(old_keys)
-    kept = new_args[: len(old_args)] == old_args and set(old_keys) <= set(new_keys)
+    stays = lambda old, new: old in (new, new.partition("=")[0])
+    kept = len(new_args) >= len(old_args) and all(map(stays, old_args, new_args))
+    kept = kept and set(old_keys) <= set(new_keys)
     return kept and all("=" in parameter or "*" in parameter for parameter in added)
 
 
