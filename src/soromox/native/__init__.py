@@ -1,4 +1,4 @@
-"""Compile JAX functions of small arrays to native CPU kernels."""
+"""Compile JAX functions of small arrays to native kernels."""
 
 from soromox.native._backend import use_xla
 from soromox.native._explain import Report, explain

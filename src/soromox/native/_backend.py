@@ -10,15 +10,17 @@ import jax
 
 __all__ = [
     "default_device",
+    "default_platform",
     "fallbacks",
     "note_fallback",
     "note_other_device",
     "report_failure",
+    "runs_cpu_kernels",
     "use_xla",
     "why_not_native",
 ]
 
-_BACKENDS = ("native", "xla")
+_BACKENDS = ("native", "xla", "cuda")
 
 # Part of JAX's cache keys, so that jitted functions are traced anew when it changes.
 _forced = jax.make_user_context(False)
@@ -28,7 +30,7 @@ fallbacks: list[str] = []  # for each program of this process that got no kernel
 
 
 def use_xla() -> AbstractContextManager:
-    """Within this context and thread, every fused function runs through XLA, as it does on a GPU.
+    """Within this context and thread, every fused function runs through XLA.
 
     `SOROMOX_BACKEND=xla` in the environment does the same for a whole process.
     """
@@ -39,14 +41,31 @@ def why_not_native(platform: str | None = None) -> str | None:
     """What keeps all code for that platform, by default JAX's, from running as native kernels."""
     if reason := _why_forced():
         return reason
-    platform = platform or default_device().platform
-    if platform != "cpu":
-        return f"the device is not a CPU, but of the kind `{platform}`"
+    platform, wants_gpu = platform or default_platform(), _requested_backend() == "cuda"
+    if platform == "cuda" and not wants_gpu:
+        return "the device is a GPU, and SOROMOX_BACKEND is not `cuda`"
+    if platform not in ("cpu", "cuda"):
+        return f"the device is of the kind `{platform}`, for which there are no kernels"
+    if wants_gpu and platform == "cpu":
+        _warn_if_no_gpu()
     with _lock:
         reason = _failure_to_start()
+        if reason is None and platform == "cuda":
+            reason = _failure_to_start_gpu()
     if reason:
         _warn_of_failure(reason)
     return reason
+
+
+def runs_cpu_kernels() -> bool:
+    """Whether a computation on JAX's default device does."""
+    return default_platform() == "cpu" and why_not_native() is None
+
+
+def default_platform() -> str:
+    """That of the default device. JAX calls both NVIDIA's and AMD's "gpu"; here they differ."""
+    device = default_device()
+    return "cuda" if device.platform != "cpu" and device in _cuda_devices() else device.platform
 
 
 def default_device() -> jax.Device:
@@ -73,13 +92,33 @@ def note_fallback(reason: str, is_rollout: bool) -> None:
 
 
 def note_other_device(platform: str) -> None:
-    if not _why_forced():
+    """Unless the user has chosen a path for this device, say how to get kernels."""
+    if _why_forced() or _requested_backend() == platform:
+        return
+    on_gpu = " SOROMOX_BACKEND=cuda tries its experimental GPU kernels." * (platform == "cuda")
+    _warn_once(
+        "device",
+        f"soromox is running on a `{platform}` device through XLA. One robot or a small batch "
+        "is much faster in its CPU kernels. To get them, set JAX_PLATFORMS=cpu, or build and "
+        "run the robot inside `with jax.default_device('cpu'):`. To stay on this device "
+        "without this warning, set SOROMOX_BACKEND=xla." + on_gpu,
+    )
+
+
+def _cuda_devices() -> list[jax.Device]:
+    try:
+        return jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return []
+
+
+def _warn_if_no_gpu() -> None:
+    if "no GPU" not in _warned_of and not _cuda_devices():
         _warn_once(
-            "device",
-            f"soromox is running on a `{platform}` device through XLA. One robot or a small batch "
-            "is much faster in its CPU kernels. To get them, set JAX_PLATFORMS=cpu, or build and "
-            "run the robot inside `with jax.default_device('cpu'):`. To stay on this device "
-            "without this warning, set SOROMOX_BACKEND=xla.",
+            "no GPU",
+            "SOROMOX_BACKEND is `cuda`, but JAX has found no NVIDIA GPU, so soromox runs on the "
+            "CPU. Check that `nvidia-smi` lists one, that JAX is installed with its CUDA extra, "
+            "as in `pip install 'jax[cuda12]'`, and that JAX_PLATFORMS does not leave it out.",
         )
 
 
@@ -112,6 +151,20 @@ def _failure_to_start() -> str | None:
         stage = "the self-test of XLA's call frame"
         _self_test.pass_once()
     except Exception as error:  # Whatever went wrong, XLA can still run everything.
+        return _describe(stage, error)
+    return None
+
+
+@functools.cache
+def _failure_to_start_gpu() -> str | None:
+    stage = "opening the GPU"
+    try:
+        from soromox.native._cuda import _driver, _self_test
+
+        _driver.gpus()
+        stage = "the self-test on the GPU"
+        _self_test.run_self_test()
+    except Exception as error:
         return _describe(stage, error)
     return None
 

@@ -8,19 +8,18 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from soromox.native._c_expressions import c_type, expression, literal
-from soromox.native._graph import ELEMENT, Buffer, Graph, Region
-from soromox.native._interpreter import dtype_of, evaluate
-from soromox.native._memory import allocate, dense, elements
-from soromox.native._schedule import Schedule, schedule
+from soromox.native._graph import Graph, Ids, Region, buffer_of, is_element, position_of
+from soromox.native._interpreter import dtype_of
+from soromox.native._memory import spacing_of
+from soromox.native._schedule import NOT_STATEMENTS, Schedule
+from soromox.native._translation import translate
 
 __all__ = ["CFunction", "c_function"]
 
 _MOST_STACK = 256 * 2**10  # bytes of arrays; a function that needs more keeps them static
-_NOT_STATEMENTS = {"constant", "load", "pin", "counter", "carry", "result"}
 
 
 class CFunction(NamedTuple):
@@ -40,10 +39,8 @@ def c_function(
     All arguments are read before any result is written, so the two may share their memory.
     """
     g = Graph(lanes=1, width=1)
-    inputs = [allocate(g, Buffer("input", a.size), dtype_of(a), g.root) for a in jaxpr.in_avals]
-    given = [elements(g, x).reshape(a.shape) for x, a in zip(inputs, jaxpr.in_avals, strict=True)]
-    outputs = [dense(g, ids) if ids.size else None for ids in evaluate(g, jaxpr, given)]
-    emitter = _Emitter(schedule(g, [x for x in outputs if x is not None]))
+    schedule, inputs, outputs = translate(g, jaxpr)
+    emitter = _Emitter(schedule)
 
     parameters = []
     for argument, buffer, aval in zip(arguments, inputs, jaxpr.in_avals, strict=True):
@@ -96,8 +93,8 @@ class _Emitter:
         else:
             self.line(f"memcpy({self._array(buffer)}, {argument}, {self._bytes(buffer)});")
 
-    def write(self, result: str, buffer: int | None) -> None:
-        if buffer is None:
+    def write(self, result: str, buffer: int) -> None:
+        if self.g.args[buffer].size == 0:
             self.line(f"(void){result};")
             return
         array, size = self._array(buffer), self.g.args[buffer].size
@@ -162,18 +159,17 @@ class _Emitter:
     def _define(self, name: str, x: int, value: str, qualifier: str = "const ") -> None:
         self.line(f"{qualifier}{c_type(self.g.dtypes[x])} {name} = {value};")
 
-    def _transfer(self, buffer: int, place: int, step: int, ids: np.ndarray) -> None:
-        """Copy evenly spaced ids."""
+    def _store(self, buffer: int, position: int, step: int, ids: Ids) -> None:
+        """Write evenly spaced ids to the elements `position`, `position + step` and so on."""
         first, count = int(ids[0]), len(ids)
-        if first < ELEMENT:
+        if is_element(first):
+            value = self._element(buffer_of(first), position_of(first), spacing_of(ids), "k_")
+        else:
             value = self._value(first)
-        else:
-            stride = int(ids[-1] - first) // max(count - 1, 1)
-            value = self._element(first // ELEMENT - 1, first % ELEMENT, stride, "k_")
         if count == 1:
-            self.line(f"{self._element(buffer, place)} = {value};")
+            self.line(f"{self._element(buffer, position)} = {value};")
         else:
-            target = self._element(buffer, place, step, "k_")
+            target = self._element(buffer, position, step, "k_")
             self.line(f"for (int k_ = 0; k_ < {count}; k_++) {target} = {value};")
 
     def _copy(self, source: int, target: int) -> None:
@@ -200,8 +196,8 @@ class _Emitter:
                 self.line(f"memcpy({self._array(x)}, {top}, {self._bytes(x)});")
             elif op == "buffer":
                 for run in args.content if args.kind == "table" else ():
-                    self._transfer(x, *run)
-            elif op not in _NOT_STATEMENTS:
+                    self._store(x, *run)
+            elif op not in NOT_STATEMENTS:
                 values = list(map(self._value, args))
                 self._define(f"v{x}", x, expression(op, values, g.dtypes[args[0]], g.dtypes[x]))
 

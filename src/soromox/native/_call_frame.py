@@ -2,11 +2,12 @@
 
 import ctypes
 import re
+import string
 from pathlib import Path
 
 import jax
 
-__all__ = ["OFFSETS", "check_offsets"]
+__all__ = ["OFFSETS", "check_offsets", "with_offsets"]
 
 # name: (struct, field, offset) in xla/ffi/api/c_api.h.
 OFFSETS = {
@@ -14,10 +15,14 @@ OFFSETS = {
     "FRAME_API": ("XLA_FFI_CallFrame", "api", 16),
     "FRAME_CONTEXT": ("XLA_FFI_CallFrame", "ctx", 24),
     "FRAME_ARGS": ("XLA_FFI_CallFrame", "args.args", 72),
+    "FRAME_NUM_ARGS": ("XLA_FFI_CallFrame", "args.size", 56),
+    "FRAME_NUM_RESULTS": ("XLA_FFI_CallFrame", "rets.size", 96),
     "FRAME_RESULTS": ("XLA_FFI_CallFrame", "rets.rets", 112),
     "BUFFER_DATA": ("XLA_FFI_Buffer", "data", 24),
     "BUFFER_RANK": ("XLA_FFI_Buffer", "rank", 32),
     "BUFFER_DIMS": ("XLA_FFI_Buffer", "dims", 40),
+    "STREAM_CONTEXT": ("XLA_FFI_Stream_Get_Args", "ctx", 16),
+    "STREAM_RESULT": ("XLA_FFI_Stream_Get_Args", "stream", 24),
     "EXTENSION_TYPE": ("XLA_FFI_Metadata_Extension", "extension_base.type", 8),
     "EXTENSION_METADATA": ("XLA_FFI_Metadata_Extension", "metadata", 24),
     "METADATA_VERSION": ("XLA_FFI_Metadata", "api_version", 8),
@@ -26,9 +31,16 @@ OFFSETS = {
     "API_MINOR": ("XLA_FFI_Api", "api_version.minor_version", 36),
     "API_ERROR_CREATE": ("XLA_FFI_Api", "XLA_FFI_Error_Create", 48),
     "API_ERROR_DESTROY": ("XLA_FFI_Api", "XLA_FFI_Error_Destroy", 64),
+    "API_STREAM_GET": ("XLA_FFI_Api", "XLA_FFI_Stream_Get", 80),
     "API_SCHEDULE": ("XLA_FFI_Api", "XLA_FFI_ThreadPool_Schedule", 136),
     "API_NUM_THREADS": ("XLA_FFI_Api", "XLA_FFI_ThreadPool_NumThreads", 144),
 }
+
+
+def with_offsets(file: Path, **others: int) -> str:
+    """The text of a file, with each name after a dollar sign replaced by its number."""
+    offsets = {name: offset for name, (_, _, offset) in OFFSETS.items()}
+    return string.Template(file.read_text("utf-8")).substitute(offsets, **others)
 
 
 def check_offsets() -> None:

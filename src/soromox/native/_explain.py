@@ -7,9 +7,10 @@ import jax
 from jax.extend.core import jaxprs_in_params
 
 from soromox._checks import check_callable
-from soromox.native._backend import why_not_native
+from soromox.native._backend import default_platform, why_not_native
 from soromox.native._operations import Unsupported
-from soromox.native._primitive import batch_size, fused_p
+from soromox.native._primitive import fused_p
+from soromox.native._program import Mask, Program, batch_size
 
 __all__ = ["Report", "explain"]
 
@@ -38,28 +39,36 @@ def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
     return list(_reports(traced.jaxpr, set()))
 
 
-def _reports(jaxpr: Any, seen: set) -> Iterator[Report]:
+def _reports(jaxpr: Any, seen: set[Program]) -> Iterator[Report]:
     for eqn in jaxpr.eqns:
-        if eqn.primitive is fused_p and not eqn.params["program"].wants_kernel:
-            yield from _reports(eqn.params["program"].jaxpr.jaxpr, seen)
-            continue
         if eqn.primitive is not fused_p:
             for inner in jaxprs_in_params(eqn.params):
                 yield from _reports(inner, seen)
             continue
-        program, size = (
-            eqn.params["program"],
-            batch_size([x.aval for x in eqn.invars], eqn.params["batched"]),
-        )
-        if program in seen:
-            continue
-        seen.add(program)
-        if reason := why_not_native():
-            yield Report(program.name, False, reason, None)
-            continue
-        try:
-            yield Report(program.name, True, None, program.kernel(size != 1).operations)
-        except Exception as error:
-            reason = str(error) if isinstance(error, Unsupported) else repr(error)
-            yield Report(program.name, False, reason, None)
+        program, batched = eqn.params["program"], eqn.params["batched"]
+        if not program.wants_kernel:
             yield from _reports(program.jaxpr.jaxpr, seen)
+        elif program not in seen:
+            seen.add(program)
+            members = batch_size([x.aval for x in eqn.invars], batched)
+            yield from _reports_of_call(program, batched, members, seen)
+
+
+def _reports_of_call(
+    program: Program, batched: Mask, members: int, seen: set[Program]
+) -> Iterator[Report]:
+    if reason := why_not_native():
+        yield Report(program.name, False, reason, None)
+        return
+    try:
+        if default_platform() == "cuda":
+            from soromox.native._cuda._kernel import build
+
+            operations = build(program.jaxpr, batched, program.shows_nan).operations
+        else:
+            operations = program.kernel(members != 1).operations
+        yield Report(program.name, True, None, operations)
+    except Exception as error:
+        reason = str(error) if isinstance(error, Unsupported) else repr(error)
+        yield Report(program.name, False, reason, None)
+        yield from _reports(program.jaxpr.jaxpr, seen)

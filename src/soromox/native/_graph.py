@@ -6,18 +6,52 @@ lives in the outermost region that knows its operands, so what a loop does not c
 """
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from soromox.native._operations import OPERATIONS, Unsupported
 
-__all__ = ["BOOL", "ELEMENT", "INDEX", "Buffer", "Graph", "Ids", "Region"]
+__all__ = [
+    "BOOL",
+    "ELEMENT",
+    "INDEX",
+    "Buffer",
+    "Graph",
+    "Ids",
+    "Region",
+    "buffer_of",
+    "first_element",
+    "is_element",
+    "position_of",
+]
 
 Ids = np.ndarray
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 ELEMENT = 1 << 32  # element i of the buffer with node id b has the id (b + 1) · ELEMENT + i
 _NODE_LIMIT = 600_000  # LLVM takes minutes for that many
+
+
+# These work on one id, and on arrays of ids.
+
+
+def is_element(x: Any) -> Any:
+    """Whether the id names an element of a buffer, and not a node."""
+    return x >= ELEMENT
+
+
+def buffer_of(element: Any) -> Any:
+    return element // ELEMENT - 1
+
+
+def position_of(element: Any) -> Any:
+    """Within its buffer."""
+    return element % ELEMENT
+
+
+def first_element(buffer: int) -> int:
+    return (buffer + 1) * ELEMENT
 
 
 @dataclasses.dataclass(eq=False)
@@ -66,7 +100,11 @@ class Buffer:
 
 
 class Graph:
-    def __init__(self, lanes: int, width: int) -> None:
+    def __init__(
+        self, lanes: int, width: int, substitutes: Mapping[str, Callable] | None = None
+    ) -> None:
+        # For operations on floats that the target lacks: (graph, *operands) → the result's node.
+        self.substitutes = substitutes or {}
         self.root = Region("root", None, lanes)
         self.width = width  # of the machine's vectors
         self.ops: list[str] = []
@@ -135,6 +173,8 @@ class Graph:
                 return self.constant(
                     OPERATIONS[op].fold(*(dtype.type(self.values[x]) for x in operands)), result
                 )
+        if op in self.substitutes and dtype.kind == "f":
+            return self.substitutes[op](self, *operands)
         return self.shared(op, tuple(map(self.scalar, operands)), result, self.innermost(*operands))
 
     def neg(self, a: int) -> int:

@@ -7,7 +7,7 @@ it passes them on to Python, and a kernel leaves its while loops when that count
 import ctypes
 import signal
 
-from soromox.native._backend import why_not_native
+from soromox.native._backend import runs_cpu_kernels
 
 __all__ = ["listen_for_interrupts"]
 
@@ -19,7 +19,8 @@ _set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
 
 def listen_for_interrupts() -> None:
     """Until Python's handler is set anew. A program with a handler of its own is left alone."""
-    if why_not_native() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    has_default_handler = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (runs_cpu_kernels() and has_default_handler):
         return
     from soromox.native._runtime import address_of
 

@@ -13,6 +13,8 @@ from soromox.native._operations import OPERATIONS, Unsupported
 
 __all__ = ["Writer", "literal", "type_name"]
 
+Variables = dict[str, tuple[str, str]]  # of a loop: name → (type, first value)
+
 
 def type_name(dtype: np.dtype, lanes: int = 1, in_memory: bool = False) -> str:
     if dtype.kind == "f":
@@ -33,15 +35,32 @@ def literal(value: Any, dtype: np.dtype) -> str:
 
 
 class Writer:
-    """The body of one function. A method that makes a value gives its name."""
+    """The body of one function. A method that makes a value gives its name.
 
-    def __init__(self) -> None:
+    A GPU's memory is in an address space of its own, and its code has no C library to call.
+    """
+
+    def __init__(self, address_space: int = 0, has_c_library: bool = True) -> None:
+        self.space = f" addrspace({address_space})" if address_space else ""
+        self.pointer = "ptr" + self.space
+        self.has_c_library = has_c_library
         self.lines: list[str] = []
-        self.globals: dict[str, None] = {}
+        self.globals: dict[str, None] = {}  # an ordered set of declarations and tables
         self.serial = 0
         self.block = "entry"
-        # Values made on demand are known only in the block that made them, and those it dominates.
-        self.local: collections.ChainMap = collections.ChainMap()
+        # A value that is made on demand can be reused only within the scope that made it.
+        self.known: collections.ChainMap = collections.ChainMap()
+
+    def function(self, signature: str, prologue: Sequence[str] = ()) -> str:
+        """The text of the whole function, after the globals that it needs."""
+        body = [f"{signature} {{", "entry:", *prologue, *self.lines, "ret void", "}"]
+        return "\n".join([*self.globals, *body])
+
+    def table(self, name: str, data: bytes, alignment: int) -> str:
+        """A pointer to constant data."""
+        content = f'[{len(data)} x i8] c"\\' + data.hex("\\") + '"'
+        self.globals[f"@{name} = private{self.space} constant {content}, align {alignment}"] = None
+        return f"@{name}"
 
     def fresh(self, prefix: str) -> str:
         self.serial += 1
@@ -56,10 +75,18 @@ class Writer:
         self.lines.append(f"{name}:")
         self.block = name
 
+    def jump(self, label: str) -> str:
+        """End the current block, and give its name."""
+        self.lines.append(f"br label %{label}")
+        return self.block
+
+    def branch(self, condition: str, yes: str, no: str) -> None:
+        self.lines.append(f"br i1 {condition}, label %{yes}, label %{no}")
+
     def call(self, function: str, result: str, *args: tuple[str, str], attributes: str = "") -> str:
-        self.globals[
-            f"declare {result} @{function}({', '.join(kind for kind, _ in args)}) {attributes}"
-        ] = None
+        """Each argument is a type and a value."""
+        types = ", ".join(kind for kind, _ in args)
+        self.globals[f"declare {result} @{function}({types}) {attributes}"] = None
         return self.do(f"call {result} @{function}({', '.join(map(' '.join, args))})")
 
     def pack(self, scalars: Sequence[str], dtype: np.dtype) -> str:
@@ -89,9 +116,8 @@ class Writer:
     def any_lane(self, predicate: str, lanes: int) -> str:
         if lanes == 1:
             return predicate
-        return self.do(
-            f"icmp ne i{lanes} {self.do(f'bitcast <{lanes} x i1> {predicate} to i{lanes}')}, 0"
-        )
+        bits = self.do(f"bitcast <{lanes} x i1> {predicate} to i{lanes}")
+        return self.do(f"icmp ne i{lanes} {bits}, 0")
 
     def operate(
         self, op: str, values: Sequence[str], source: np.dtype, dtype: np.dtype, lanes: int
@@ -114,6 +140,8 @@ class Writer:
             )
         if not form.startswith("@"):
             return self.do(f"{form} {kind} {', '.join(values)}")
+        if not self.has_c_library:
+            raise Unsupported(f"it uses `{op}`, which only the CPU's C library has")
 
         def libm(*scalars: str) -> str:
             # `cold` keeps the registers that a call clobbers from being saved on paths without one.
@@ -131,10 +159,8 @@ class Writer:
 
     def _convert(self, value: str, source: np.dtype, target: np.dtype, lanes: int) -> str:
         before, after = type_name(source, lanes), type_name(target, lanes)
-        sign, grows = (
-            "s" if source.kind == "i" else "u",
-            source == BOOL or source.itemsize < target.itemsize,
-        )
+        sign = "s" if source.kind == "i" else "u"
+        grows = source == BOOL or source.itemsize < target.itemsize
         if before == after:
             return value
         if source.kind == "f" and target.kind != "f":
@@ -153,27 +179,21 @@ class Writer:
         return self.do(f"{instruction} {before} {value} to {after}")
 
     def read(self, address: str, dtype: np.dtype, lanes: int) -> str:
-        value = self.do(
-            f"load {type_name(dtype, lanes, True)}, ptr {address}, align {dtype.itemsize}"
-        )
-        return (
-            self.do(f"trunc {type_name(dtype, lanes, True)} {value} to {type_name(dtype, lanes)}")
-            if dtype == BOOL
-            else value
-        )
+        stored = type_name(dtype, lanes, in_memory=True)
+        value = self.do(f"load {stored}, {self.pointer} {address}, align {dtype.itemsize}")
+        if dtype == BOOL:
+            return self.do(f"trunc {stored} {value} to {type_name(dtype, lanes)}")
+        return value
 
     def write(self, value: str, address: str, dtype: np.dtype, lanes: int) -> None:
+        stored, alignment = type_name(dtype, lanes, in_memory=True), dtype.itemsize
         if dtype == BOOL:
-            value = self.do(
-                f"zext {type_name(dtype, lanes)} {value} to {type_name(dtype, lanes, True)}"
-            )
-        self.lines.append(
-            f"store {type_name(dtype, lanes, True)} {value}, ptr {address}, align {dtype.itemsize}"
-        )
+            value = self.do(f"zext {type_name(dtype, lanes)} {value} to {stored}")
+        self.lines.append(f"store {stored} {value}, {self.pointer} {address}, align {alignment}")
 
     def offset(self, address: str, distance: int | str) -> str:
         """The address that many bytes further."""
-        return self.do(f"getelementptr i8, ptr {address}, i64 {distance}")
+        return self.do(f"getelementptr i8, {self.pointer} {address}, i64 {distance}")
 
     def copy(self, source: str, target: str, size: int) -> None:
         self.globals["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
@@ -187,46 +207,42 @@ class Writer:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        self.local = self.local.new_child()
+        self.known = self.known.new_child()
         yield
-        self.local = self.local.parents
+        self.known = self.known.parents
 
-    def count(
-        self, trips: int, body: Callable[[str], Any], phis: dict[str, tuple[str, str]]
-    ) -> None:
-        """Run `body(trip)`, which gives the next values of `phis`: name → (type, first value)."""
-        if trips == 1 and not phis:
+    def for_loop(self, trips: int, body: Callable[[str], Any], variables: Variables) -> None:
+        """Run `body(trip)` that many times. It gives the next values of the variables."""
+        if trips == 1 and not variables:
             with self.scope():
                 body("0")
             return
         trip = self.fresh("%i")
 
         def step() -> list[str]:
-            following = body(trip) or []
-            return [*following, self.do(f"add i64 {trip}, 1")]
+            next_values = body(trip) or []
+            return [*next_values, self.do(f"add i64 {trip}, 1")]
 
-        self.repeat(
-            lambda: self.do(f"icmp ult i64 {trip}, {trips}"), step, {**phis, trip: ("i64", "0")}
-        )
+        continues = lambda: self.do(f"icmp ult i64 {trip}, {trips}")
+        self.while_loop(continues, step, {**variables, trip: ("i64", "0")})
 
-    def repeat(
-        self,
-        holds: Callable[[], str],
-        body: Callable[[], list[str]],
-        phis: dict[str, tuple[str, str]],
+    def while_loop(
+        self, continues: Callable[[], str], body: Callable[[], list[str]], variables: Variables
     ) -> None:
-        before, head, inside, after = self.block, *(self.fresh("b") for _ in range(3))
-        self.lines.append(f"br label %{head}")
+        """Run `body`, which gives the next values of the variables, as long as `continues`."""
+        head, inside, after = (self.fresh("b") for _ in range(3))
+        before = self.jump(head)
         self.label(head)
-        slot = len(self.lines)
+        # The variables come first in the head, but their next values are not known yet.
+        reserved_line = len(self.lines)
         self.lines.append("")
-        self.lines.append(f"br i1 {holds()}, label %{inside}, label %{after}")
+        self.branch(continues(), inside, after)
         self.label(inside)
         with self.scope():
-            following = body()
-        self.lines.append(f"br label %{head}")
-        self.lines[slot] = "\n".join(
-            f"{name} = phi {kind} [{first}, %{before}], [{then}, %{self.block}]"
-            for (name, (kind, first)), then in zip(phis.items(), following, strict=True)
+            next_values = body()
+        end = self.jump(head)
+        self.lines[reserved_line] = "\n".join(
+            f"{name} = phi {kind} [{first}, %{before}], [{following}, %{end}]"
+            for (name, (kind, first)), following in zip(variables.items(), next_values, strict=True)
         )
         self.label(after)

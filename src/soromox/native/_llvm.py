@@ -5,13 +5,13 @@ import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-__all__ = ["Processor", "compile_object", "host", "key_of", "link"]
+__all__ = ["Processor", "compile_assembly", "compile_object", "host", "key_of", "link"]
 
 _lock = threading.Lock()  # LLVM is not thread-safe.
 _libraries: list[Any] = []  # XLA never forgets a kernel, so its code must stay loaded.
@@ -49,15 +49,20 @@ def key_of(text: str) -> str:
 
 def compile_object(module: str, processor: Processor, optimize: bool = False) -> bytes:
     """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
-        machine = _machine(processor)
-        # The layout also says how symbols are spelled, which differs on macOS.
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        parsed.verify()
+    with _parsed(module, processor) as (parsed, machine):
         if optimize:
             passes = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(1))
             passes.getModulePassManager().run(parsed, passes)
         return machine.emit_object(parsed)
+
+
+def compile_assembly(module: str, processor: Processor) -> str:
+    """For any processor that LLVM knows. A GPU's driver takes its code in this form."""
+    with _lock:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    with _parsed(module, processor) as (parsed, machine):
+        return machine.emit_assembly(parsed)
 
 
 def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = ()) -> dict:
@@ -70,6 +75,17 @@ def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = 
     with _lock:
         _libraries.append(library := builder.add_current_process().link(_linker(), name))
     return {symbol: library[symbol] for symbol in exports}
+
+
+@contextlib.contextmanager
+def _parsed(module: str, processor: Processor) -> Iterator[tuple[Any, llvm.TargetMachine]]:
+    """The verified module, and what compiles it. No other thread may use LLVM meanwhile."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
+        machine = _machine(processor)
+        # The layout also says how symbols are spelled, which differs on macOS.
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        yield parsed, machine
 
 
 @functools.cache

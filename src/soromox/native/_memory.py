@@ -7,7 +7,16 @@ import numpy as np
 
 from soromox.native._graph import ELEMENT, Buffer, Graph, Ids, Region
 
-__all__ = ["allocate", "constants", "dense", "elements", "index", "innermost", "numbers"]
+__all__ = [
+    "allocate",
+    "constants",
+    "dense",
+    "elements",
+    "index",
+    "innermost",
+    "numbers",
+    "spacing_of",
+]
 
 _SHORTEST_RUN = 8  # that is copied by a loop
 
@@ -45,6 +54,11 @@ def allocate(g: Graph, buffer: Buffer, dtype: np.dtype, region: Region) -> int:
 
 def elements(g: Graph, buffer: int) -> Ids:
     return (buffer + 1) * ELEMENT + np.arange(g.args[buffer].size)
+
+
+def spacing_of(ids: Ids) -> int:
+    """The step between evenly spaced ids. It is zero if there is only one."""
+    return int(ids[-1] - ids[0]) // max(len(ids) - 1, 1)
 
 
 def dense(g: Graph, ids: Ids) -> int:

@@ -14,9 +14,9 @@ from jax.interpreters import ad, batching, mlir
 
 from soromox.native import _meshes
 from soromox.native._backend import note_other_device, report_failure, why_not_native
-from soromox.native._program import Mask, Program, merge, pick
+from soromox.native._program import Mask, Program, batch_size, merge, pick
 
-__all__ = ["batch_size", "fused_p", "is_export", "run"]
+__all__ = ["fused_p", "is_export", "run"]
 
 fused_p = Primitive("fused")
 fused_p.multiple_results = True
@@ -28,10 +28,6 @@ def run(program: Program, args: Sequence) -> list:
         program.leave_to_xla("it has a side effect, such as `jax.debug.print` or a callback")
         return program.run(*args)
     return fused_p.bind(*args, program=program, batched=(False,) * len(args))
-
-
-def batch_size(args: Any, batched: Mask) -> int:
-    return pick(args, batched)[0].shape[0] if any(batched) else 1
 
 
 def _mapped(f: Callable, batched: Mask) -> Callable:
@@ -47,7 +43,7 @@ def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
     return [_meshes.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
 
 
-def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, on_cpu: bool) -> Any:
+def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str | None) -> Any:
     call = functools.partial(fused_p.bind, program=program, batched=batched)
     if spread := _meshes.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
@@ -59,8 +55,8 @@ def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, on_cpu: bool) 
         results = None
         # An export must run in other processes, which do not have our kernels.
         if program.wants_kernel and not is_export(ctx):
-            if on_cpu:
-                results = _call_kernel(ctx, args, program, batched)
+            if platform in _KERNEL_CALLS:
+                results = _KERNEL_CALLS[platform](ctx, args, program, batched)
             else:
                 note_other_device(ctx.module_context.platforms[0])
         if results is None:
@@ -71,20 +67,40 @@ def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, on_cpu: bool) 
         return checked(ctx.replace(avals_in=[*ctx.avals_in, *ctx.avals_out]), *args, *results)
 
 
-def _call_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
+def _call_cpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
     """Its results, or None if the program gets no kernel."""
     if why_not_native("cpu"):
         return None
-    target = program.target(batch_size(ctx.avals_in, batched) != 1)
-    if target is None:
+    is_batch = batch_size(ctx.avals_in, batched) != 1
+
+    def load() -> tuple[str, Mask]:
+        from soromox.native._runtime import register
+
+        kernel = program.kernel(is_batch)
+        return register(kernel.module), kernel.reads
+
+    if (loaded := program.built(("cpu", is_batch), load)) is None:
         return None
-    name, reads = target
+    name, reads = loaded
     try:
         ctx = ctx.replace(avals_in=pick(ctx.avals_in, reads))
         return jax.ffi.ffi_lowering(name)(ctx, *pick(args, reads))
     except Exception as error:  # This JAX may lower foreign calls in another way.
         report_failure(f"calling the kernel of `{program.name}`", error)
         return None
+
+
+def _call_gpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
+    if why_not_native("cuda"):
+        note_other_device("cuda")
+        return None
+    from soromox.native._cuda._lowering import launch_of
+
+    launch = launch_of(program, batched, ctx.avals_in, ctx.avals_out)
+    return None if launch is None else mlir.lower_fun(launch)(ctx, *args)
+
+
+_KERNEL_CALLS = {"cpu": _call_cpu_kernel, "cuda": _call_gpu_kernel}
 
 
 def is_export(ctx: Any) -> bool:
@@ -167,8 +183,8 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
 
 fused_p.def_impl(_through_xla)
 fused_p.def_abstract_eval(_abstract)
-mlir.register_lowering(fused_p, functools.partial(_lower, on_cpu=False))
-mlir.register_lowering(fused_p, functools.partial(_lower, on_cpu=True), platform="cpu")
+for _platform in (None, *_KERNEL_CALLS):  # None stands for all the others.
+    mlir.register_lowering(fused_p, functools.partial(_lower, platform=_platform), _platform)
 batching.primitive_batchers[fused_p] = _batch
 ad.primitive_jvps[fused_p] = _jvp
 ad.primitive_transposes[fused_p] = _transpose

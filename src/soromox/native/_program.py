@@ -1,8 +1,8 @@
 """A traced function, its derivatives, and the kernels built from it."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,8 +16,9 @@ from soromox.native._operations import Unsupported
 if TYPE_CHECKING:
     from soromox.native._kernel import Kernel
 
-__all__ = ["Check", "Mask", "Origin", "Program", "merge", "pick", "trace", "traced"]
+__all__ = ["Check", "Mask", "Origin", "Program", "batch_size", "merge", "pick", "trace", "traced"]
 
+Built = TypeVar("Built")
 Mask = tuple[bool, ...]
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
 Check = Callable[[Sequence, Sequence], list]
@@ -33,6 +34,11 @@ def merge(chosen: Sequence, others: Sequence, mask: Sequence[bool]) -> list:
     return [
         next(rest) if is_chosen else other for other, is_chosen in zip(others, mask, strict=True)
     ]
+
+
+def batch_size(args: Sequence, batched: Mask) -> int:
+    """From arrays or from their types."""
+    return pick(args, batched)[0].shape[0] if any(batched) else 1
 
 
 @compiling()
@@ -87,7 +93,7 @@ class Program:
         self.differentiable: Callable[[], Program] = lambda: self
         self.tangent = functools.cache(self._tangent)
         self.pullback = functools.cache(self._pullback)
-        self.target = functools.cache(self._target)
+        self._kernels: dict[Hashable, Any] = {}
 
     @property
     def recording(self) -> "Program":
@@ -98,19 +104,21 @@ class Program:
         return self.name
 
     def kernel(self, is_batch: bool) -> "Kernel":
-        """For one member, or for a batch of any size. Raises `Unsupported`."""
+        """The CPU's, for one member or for a batch of any size. Raises `Unsupported`."""
         from soromox.native._kernel import build  # A second run often needs no compiler.
 
         return build(self.jaxpr, is_batch, self.shows_nan)
 
-    @compiling()
-    def _target(self, is_batch: bool) -> tuple[str, Mask] | None:
-        """The name under which XLA finds the kernel and the arguments it reads, if there is one."""
-        try:
-            from soromox.native._runtime import register
+    def built(self, variant: Hashable, build: Callable[[], Built]) -> Built | None:
+        """What `build` gives, or None if it fails. It runs once for each variant of the kernel."""
+        if variant not in self._kernels:
+            self._kernels[variant] = self._attempt(build)
+        return self._kernels[variant]
 
-            kernel = self.kernel(is_batch)
-            return register(kernel.module), kernel.reads
+    @compiling()
+    def _attempt(self, build: Callable[[], Built]) -> Built | None:
+        try:
+            return build()
         except Unsupported as error:
             self.leave_to_xla(str(error))
         except Exception as error:  # Whatever went wrong, XLA can still run the program.

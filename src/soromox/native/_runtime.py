@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import string
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,21 @@ from typing import NamedTuple
 import jax
 
 from soromox.native import _cache, _llvm
-from soromox.native._call_frame import OFFSETS
+from soromox.native._call_frame import with_offsets
 from soromox.native._machine import usable_cores
 
-__all__ = ["PREFIX", "Port", "address_of", "register", "restore", "source", "start", "with_handler"]
+__all__ = [
+    "PREFIX",
+    "Port",
+    "address_of",
+    "object_code",
+    "register",
+    "register_handler",
+    "restore",
+    "source",
+    "start",
+    "with_handler",
+]
 
 PREFIX = "soromox_"  # of the name of every target
 _LONG = 30_000  # instructions
@@ -67,7 +77,7 @@ def register(module: str) -> str:
     name = PREFIX + _llvm.key_of(module)
     with _lock:
         if name not in _targets:
-            _link(name, _object(module))
+            _link(name, object_code(module))
     return name
 
 
@@ -87,15 +97,14 @@ def address_of(symbol: str) -> int:
 
 def source() -> str:
     """The runtime's LLVM IR."""
-    template = string.Template(Path(__file__).with_name("runtime.ll").read_text("utf-8"))
-    offsets = {name: offset for name, (_, _, offset) in OFFSETS.items()}
-    return template.substitute(offsets, DOUBLES=_llvm.host().vector_bytes // 8)
+    doubles = _llvm.host().vector_bytes // 8
+    return with_offsets(Path(__file__).with_name("runtime.ll"), DOUBLES=doubles)
 
 
 @functools.cache
 def start() -> dict[str, int]:
     """Load the runtime, and give the addresses of its exports."""
-    code = _object(source(), optimize=True)
+    code = object_code(source(), optimize=True)
     addresses = _llvm.link("runtime", code, [PREFIX + name for name in _EXPORTS])
     ctypes.c_int64.from_address(addresses["soromox_cores"]).value = usable_cores()
     table = (ctypes.c_void_p * len(_LOCK_FUNCTIONS)).from_address(addresses["soromox_locks"])
@@ -104,14 +113,19 @@ def start() -> dict[str, int]:
     return addresses
 
 
+def register_handler(name: str, address: int, platform: str) -> None:
+    """Tell XLA which function to call for the target of that name."""
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
+
+
 def _link(name: str, code: bytes) -> None:
     start()
-    address = _llvm.link(name, code, ["handler"], needs=["runtime"])["handler"]
-    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    register_handler(name, _llvm.link(name, code, ["handler"], needs=["runtime"])["handler"], "cpu")
     _targets.add(name)
 
 
-def _object(module: str, optimize: bool = False) -> bytes:
+def object_code(module: str, optimize: bool = False) -> bytes:
+    """A module compiled for this processor, from the cache if it is there."""
     build = lambda: _llvm.compile_object(module, _llvm.host(), optimize)
     return _cache.cached(_llvm.key_of(module), build)

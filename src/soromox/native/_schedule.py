@@ -9,7 +9,10 @@ import numpy as np
 from soromox.native._graph import ELEMENT, Buffer, Graph, Region
 from soromox.native._operations import OPERATIONS
 
-__all__ = ["Schedule", "schedule"]
+__all__ = ["NOT_STATEMENTS", "Schedule", "schedule"]
+
+# An emitter writes these nodes where they are used, or as a part of their loop or branch.
+NOT_STATEMENTS = {"constant", "load", "pin", "pack", "counter", "carry", "result"}
 
 
 @dataclasses.dataclass

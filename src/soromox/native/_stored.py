@@ -65,7 +65,7 @@ def _is_plain(arrays: list) -> bool:
         and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
         and jax.sharding.get_abstract_mesh().empty
         and not any(getattr(array, "committed", False) for array in arrays)
-        and _backend.why_not_native() is None
+        and _backend.runs_cpu_kernels()
     )
 
 

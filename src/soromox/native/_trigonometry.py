@@ -8,7 +8,7 @@ import numpy as np
 from soromox.native._graph import Graph
 from soromox.native._regions import when
 
-__all__ = ["sine"]
+__all__ = ["polynomial_sine", "sine"]
 
 _DOUBLE = np.dtype(np.float64)
 _LIMIT = 1e6  # beyond it the reduction loses digits, and libm takes over
@@ -24,20 +24,27 @@ def _split(number: Fraction) -> list[float]:
 
 
 def sine(g: Graph, x: int, name: str) -> int:
-    """ "sin" or "cos" of x, as ±sin(x − nπ) for whole or half n (Cody and Waite 1980)."""
+    """The sine of x, or its cosine if `name` is "cos"."""
     if x in g.values:
         return g.apply(name, x)
+    angle = g.convert(x, _DOUBLE)
+    value = polynomial_sine(g, angle, name)
+    is_huge = g.apply("gt", g.apply("abs", angle), g.constant(_LIMIT, _DOUBLE))
+    by_library = lambda operands: [np.array(g.apply(name, int(operands[0])))]
+    (of_huge,) = when(g, is_huge, by_library, [np.array(angle)])
+    return g.convert(g.select(is_huge, int(of_huge), value), g.dtype(x))
+
+
+def polynomial_sine(g: Graph, angle: int, name: str) -> int:
+    """As ±sin(angle − nπ) for a whole or half n (Cody and Waite 1980), in double precision."""
     number = lambda value: g.constant(value, _DOUBLE)
-    wide, shift = g.convert(x, _DOUBLE), number(0.5 if name == "cos" else 0.0)
-    turns = g.apply("rint", g.add(g.mul(wide, number(1 / math.pi)), shift))
-    r = wide
+    shift = number(0.5 if name == "cos" else 0.0)
+    half_turns = g.apply("rint", g.add(g.mul(angle, number(1 / math.pi)), shift))
+    rest = angle
     for part in _split(_PI):
-        r = g.sub(r, g.mul(g.sub(turns, shift), number(part)))
-    square, series = g.mul(r, r), number(0.0)
+        rest = g.sub(rest, g.mul(g.sub(half_turns, shift), number(part)))
+    square, series = g.mul(rest, rest), number(0.0)
     for k in range(_TERMS - 1, 0, -1):
         series = g.mul(square, g.add(series, number((-1) ** k / math.factorial(2 * k + 1))))
-    value, half = g.add(r, g.mul(r, series)), g.mul(turns, number(0.5))
-    value = g.select(g.apply("eq", half, g.apply("floor", half)), value, g.neg(value))
-    huge = g.apply("gt", g.apply("abs", wide), number(_LIMIT))
-    exact = when(g, huge, lambda xs: [np.array(g.apply(name, int(xs[0])))], [np.array(wide)])
-    return g.convert(g.select(huge, int(exact[0]), value), g.dtype(x))
+    value, turns = g.add(rest, g.mul(rest, series)), g.mul(half_turns, number(0.5))
+    return g.select(g.apply("eq", turns, g.apply("floor", turns)), value, g.neg(value))

@@ -292,7 +292,7 @@ define internal void @help(ptr %job) {
 }
 
 ; Call XLA with a struct of its size, no extension, and up to three fields. Gives its error.
-define internal ptr @ask(ptr %frame, i64 %function, i64 %size, ptr %a, ptr %b, ptr %c) {
+define internal ptr @call_xla(ptr %frame, i64 %function, i64 %size, ptr %a, ptr %b, ptr %c) {
   %args = alloca { i64, ptr, ptr, ptr, ptr }
   %with_size = insertvalue { i64, ptr, ptr, ptr, ptr } zeroinitializer, i64 %size, 0
   %with_a = insertvalue { i64, ptr, ptr, ptr, ptr } %with_size, ptr %a, 2
@@ -314,11 +314,11 @@ entry:
   %context_at = getelementptr i8, ptr %frame, i64 $FRAME_CONTEXT
   %context = load ptr, ptr %context_at
   %owners = getelementptr %Job, ptr %job, i64 0, i32 6
-  %no_pool = call ptr @ask(ptr %frame, i64 $API_NUM_THREADS, i64 32, ptr %context, ptr %threads_at, ptr null)
+  %no_pool = call ptr @call_xla(ptr %frame, i64 $API_NUM_THREADS, i64 32, ptr %context, ptr %threads_at, ptr null)
   %has_pool = icmp eq ptr %no_pool, null
   br i1 %has_pool, label %head, label %alone
 alone:
-  %nothing = call ptr @ask(ptr %frame, i64 $API_ERROR_DESTROY, i64 24, ptr %no_pool, ptr null, ptr null)
+  %nothing = call ptr @call_xla(ptr %frame, i64 $API_ERROR_DESTROY, i64 24, ptr %no_pool, ptr null, ptr null)
   ret void
 head:
   %invited = phi i64 [1, %entry], [%next, %body]
@@ -328,16 +328,24 @@ head:
   br i1 %more, label %body, label %end
 body:
   %before = atomicrmw add ptr %owners, i64 1 monotonic
-  %never = call ptr @ask(ptr %frame, i64 $API_SCHEDULE, i64 40, ptr %context, ptr @help, ptr %job)
+  %never = call ptr @call_xla(ptr %frame, i64 $API_SCHEDULE, i64 40, ptr %context, ptr @help, ptr %job)
   %next = add i64 %invited, 1
   br label %head
 end:
   ret void
 }
 
-define ptr @soromox_run(ptr %frame, ptr %plan_address) {
+; An error for XLA to raise, with one of its codes. XLA copies the message.
+define ptr @soromox_error(ptr %frame, ptr %message, i64 %code) {
+  %field = inttoptr i64 %code to ptr
+  %error = call ptr @call_xla(ptr %frame, i64 $API_ERROR_CREATE, i64 28, ptr %message, ptr %field, ptr null)
+  ret ptr %error
+}
+
+; When a handler is registered, XLA calls it once to ask for its version and its traits.
+; This answers such a call, and tells whether it was one.
+define i1 @soromox_answer_metadata(ptr %frame) alwaysinline {
 entry:
-  %own_job = alloca %Job
   %extension_at = getelementptr i8, ptr %frame, i64 $FRAME_EXTENSION
   %extension = load ptr, ptr %extension_at
   %plain = icmp eq ptr %extension, null
@@ -363,7 +371,16 @@ metadata:
   store { i64, ptr, i32, i32 } %with_minor, ptr %version
   %traits = getelementptr i8, ptr %answer, i64 $METADATA_TRAITS
   store i32 0, ptr %traits
-  ret ptr null
+  ret i1 1
+call:
+  ret i1 0
+}
+
+define ptr @soromox_run(ptr %frame, ptr %plan_address) {
+entry:
+  %own_job = alloca %Job
+  %answered = call i1 @soromox_answer_metadata(ptr %frame)
+  br i1 %answered, label %success, label %call
 call:
   %plan = load %Plan, ptr %plan_address
   %lanes = extractvalue %Plan %plan, 2
@@ -435,11 +452,11 @@ computed:
   %undisturbed = icmp eq i64 %interrupts_at_start, %interrupts_at_end
   br i1 %undisturbed, label %success, label %cancel
 cancel: ; 1 is the code for a cancelled call
-  %cancelled = call ptr @ask(ptr %frame, i64 $API_ERROR_CREATE, i64 28, ptr @interrupted, ptr inttoptr (i64 1 to ptr), ptr null)
+  %cancelled = call ptr @soromox_error(ptr %frame, ptr @interrupted, i64 1)
   ret ptr %cancelled
 success:
   ret ptr null
 failure: ; 8 is the code for an exhausted resource
-  %error = call ptr @ask(ptr %frame, i64 $API_ERROR_CREATE, i64 28, ptr @out_of_memory, ptr inttoptr (i64 8 to ptr), ptr null)
+  %error = call ptr @soromox_error(ptr %frame, ptr @out_of_memory, i64 8)
   ret ptr %error
 }
