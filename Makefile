@@ -36,9 +36,9 @@ benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks
 
 clean:
-	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) output site
+	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) $(NVIDIA) output site
 
-include tests/platforms.mk
+include tests/platforms.mk tests/gpu.mk
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev

@@ -84,7 +84,7 @@ def from_rest(robot: Robot, u, duration: float = DURATION, **options):
     return robot.rollout(u, t1=duration, save_dt=SAVE_DT, **options).y
 
 
-def _options(robot: Robot, method: str, *numbers) -> dict:
+def options_of(robot: Robot, method: str, *numbers) -> dict:
     """The keywords of `rollout_to` for a setting, whose numbers may be traced."""
     if not UPSTREAM:
         return {method: numbers[0], "throw": False}
@@ -100,7 +100,7 @@ def _options(robot: Robot, method: str, *numbers) -> dict:
 @cache
 def _program(robot: Robot, method: str, count: int) -> tuple[Callable, float]:
     """A compiled rollout whose setting's numbers are arguments, so that a search compiles once."""
-    rollout = lambda u, *numbers: from_rest(robot, u, **_options(robot, method, *numbers))
+    rollout = lambda u, *numbers: from_rest(robot, u, **options_of(robot, method, *numbers))
     return compiled(rollout, robot.u, *[1.0] * count)
 
 
@@ -120,7 +120,7 @@ def time_gradient(robot: Robot, setting: Setting | None) -> dict:
     method, *numbers = setting or (None,)
 
     def loss(u, *numbers):
-        options = _options(robot, method, *numbers) if method else {}
+        options = options_of(robot, method, *numbers) if method else {}
         displacement = robot.tip(from_rest(robot, u, **options)[-1]) - unloaded
         return displacement @ displacement
 

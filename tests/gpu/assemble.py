@@ -5,10 +5,10 @@ nvidia-cuda-runtime-cu12 on the path.
 """
 
 import argparse
+import os
 import re
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import jax
@@ -54,7 +54,7 @@ def assemble(kernel, architecture):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         command = [nvidia_file("cuda_nvcc/bin/ptxas"), "-v", f"-arch={architecture}", "kernel.ptx"]
-        start = time.perf_counter()
+        start = os.times().children_user
         ran = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, timeout=_TIME_LIMIT
         )
@@ -62,7 +62,7 @@ def assemble(kernel, architecture):
     counts = ("registers", "bytes stack frame", "bytes spill stores", "bytes spill loads")
     registers, *sizes = (int(re.search(rf"(\d+) {what}", ran.stderr)[1]) for what in counts)
     kilobytes = [f"{size / 1e3:.1f}" for size in (*sizes, kernel.scratch / THREADS)]
-    return [ptx.count("\n"), registers, *kilobytes, f"{time.perf_counter() - start:.0f}"]
+    return [ptx.count("\n"), registers, *kilobytes, f"{os.times().children_user - start:.0f}"]
 
 
 def main():

@@ -74,7 +74,7 @@ def _as_a_gpu():
     ]
     # A library that is loaded already is found by its name, though its file is gone.
     with (
-        mock.patch.multiple(_driver, _LIBRARY=library()._name, _jax_devices=lambda: devices),
+        mock.patch.multiple(_driver, _LIBRARY=library()._name, cuda_devices=lambda: devices),
         mock.patch.object(_launch, "ptx_of", _compile_for_both),
         mock.patch.object(_runtime, "register_handler", _register_with_a_stream),
         mock.patch.dict(_primitive._KERNEL_CALLS, cpu=_primitive._KERNEL_CALLS["cuda"]),

@@ -22,13 +22,14 @@ def run(f, *args):
     return jax.device_get(on_gpu(f, *args)(*args))
 
 
-SLOW_CASES = [(name, 6 + k) for k, name in enumerate(TRANSFORMATIONS)]
+SLOW_CASES = [("vmap", seed) for seed in range(2, 6)]
+SLOW_CASES += [(name, 6 + k) for k, name in enumerate(TRANSFORMATIONS)]
 
 
 @pytest.mark.parametrize(
     ("name", "seed"),
     [
-        *(("vmap", seed) for seed in range(6)),
+        *(("vmap", seed) for seed in range(2)),
         *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW_CASES),
     ],
 )
@@ -78,6 +79,16 @@ def test_all_threads_share_a_table():
     assert_array_equal(run(f, indices), (np.clip(indices, 0, 4992)[:, None] + [0, 7]) ** 2)
 
 
+@pytest.mark.parametrize("way", ["shard_map", "explicit"])
+def test_a_batch_may_be_spread_over_devices(way):
+    mesh, spread = jax.make_mesh((jax.device_count(),), ("members",)), jax.P("members")
+    f, x = jax.vmap(fuse(lambda x: jnp.tanh(x) * len(way))), np.linspace(0, 1, 40 * mesh.size)
+    if way == "shard_map":
+        f = jax.shard_map(f, mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)
+    found = run(f, jax.device_put(x, jax.NamedSharding(mesh, spread)))
+    assert_allclose(found, np.tanh(x) * len(way), rtol=1e-14)
+
+
 def test_single_precision():
     x = np.linspace(0.1, 3, 50, dtype=np.float32)
     with jax.enable_x64(False):
@@ -87,7 +98,7 @@ def test_single_precision():
 
 
 def numbers(seed):
-    """Ordinary ones, ones of every size, ones next to ±1, and those at which C has special rules."""
+    """Ordinary ones, ones of every size, ones next to ±1, and those that C treats specially."""
     rng = np.random.default_rng(seed)
     sizes = [rng.uniform(0, 3, 1000), 10 ** rng.uniform(-20, 3, 1000)]
     sizes += [10 ** rng.uniform(-300, 300, 300), 1 + rng.normal(size=300) * 1e-9]
@@ -104,8 +115,7 @@ def test_elementary_functions_are_exact_to_a_few_roundings(name):
     if name in ("sin", "cos", "tan"):
         args = [x[~(np.abs(x) > 1e15) | np.isinf(x)] for x in args]
         args = [np.concatenate([x, np.geomspace(1e5, 1e15, 200)]) for x in args]
-    function = jax.lax.log2 if name == "log2" and hasattr(jax.lax, "log2") else None
-    function = function or getattr(jax.lax, name, None) or getattr(jnp, name)
+    function = getattr(jax.lax, name, None) or getattr(jnp, name)
     found = run(jax.vmap(fuse(function)), *args)
     with np.errstate(all="ignore"):
         expected = OPERATIONS[name].fold(*args)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 import jax
 
 __all__ = [
+    "cuda_devices",
     "default_device",
     "default_platform",
     "fallbacks",
@@ -16,6 +17,7 @@ __all__ = [
     "note_other_device",
     "report_failure",
     "runs_cpu_kernels",
+    "runs_gpu_kernels",
     "use_xla",
     "why_not_native",
 ]
@@ -62,10 +64,14 @@ def runs_cpu_kernels() -> bool:
     return default_platform() == "cpu" and why_not_native() is None
 
 
+def runs_gpu_kernels() -> bool:
+    return default_platform() == "cuda" and why_not_native() is None
+
+
 def default_platform() -> str:
     """That of the default device. JAX calls both NVIDIA's and AMD's "gpu"; here they differ."""
     device = default_device()
-    return "cuda" if device.platform != "cpu" and device in _cuda_devices() else device.platform
+    return "cuda" if device.platform != "cpu" and device in cuda_devices() else device.platform
 
 
 def default_device() -> jax.Device:
@@ -105,7 +111,7 @@ def note_other_device(platform: str) -> None:
     )
 
 
-def _cuda_devices() -> list[jax.Device]:
+def cuda_devices() -> list[jax.Device]:
     try:
         return jax.local_devices(backend="cuda")
     except RuntimeError:
@@ -113,7 +119,7 @@ def _cuda_devices() -> list[jax.Device]:
 
 
 def _warn_if_no_gpu() -> None:
-    if "no GPU" not in _warned_of and not _cuda_devices():
+    if "no GPU" not in _warned_of and not cuda_devices():
         _warn_once(
             "no GPU",
             "SOROMOX_BACKEND is `cuda`, but JAX has found no NVIDIA GPU, so soromox runs on the "

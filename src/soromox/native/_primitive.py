@@ -97,7 +97,8 @@ def _call_gpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) 
     from soromox.native._cuda._lowering import launch_of
 
     launch = launch_of(program, batched, ctx.avals_in, ctx.avals_out)
-    return None if launch is None else mlir.lower_fun(launch)(ctx, *args)
+    # A context serves one lowering only, and the check of a derivative may follow this one.
+    return None if launch is None else mlir.lower_fun(launch)(ctx.replace(), *args)
 
 
 _KERNEL_CALLS = {"cpu": _call_cpu_kernel, "cuda": _call_gpu_kernel}

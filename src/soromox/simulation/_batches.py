@@ -10,12 +10,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from soromox._checks import as_switch, check_callable
+from soromox.native._backend import runs_gpu_kernels
 from soromox.simulation._options import check_fits
 
 __all__ = ["run_batch"]
 
-_CHUNK_BYTES = 2**26  # of results on one device
-_CHUNK_MEMBERS = 1024  # on one device: enough to fill the lanes of a hundred cores
+# The most members, and the most bytes of results, that one device takes at once. The members are
+# enough to fill the lanes of a hundred cores, or the threads of a large GPU.
+_CPU_CHUNK, _GPU_CHUNK = (1024, 2**26), (65_536, 2**30)
 
 
 def run_batch(
@@ -29,7 +31,7 @@ def run_batch(
 
     Args:
         chunk_size: The members that one device takes at once. By default 1024, or as many as give
-            64 MB of results.
+            64 MB of results. With GPU kernels it is 65,536, or 1 GB.
         progress: Whether to show a bar.
     """
     from tqdm import tqdm
@@ -45,7 +47,8 @@ def run_batch(
     member_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     check_fits(size * member_bytes, f"The result of {size} members", "Let `f` return less.")
     if chunk_size is None:
-        chunk_size = int(np.clip(_CHUNK_BYTES // max(member_bytes, 1), 1, _CHUNK_MEMBERS))
+        most_members, most_bytes = _GPU_CHUNK if runs_gpu_kernels() else _CPU_CHUNK
+        chunk_size = int(np.clip(most_bytes // max(member_bytes, 1), 1, most_members))
     elif not isinstance(chunk_size, numbers.Integral) or chunk_size < 1:
         raise ValueError(f"`chunk_size` must be a positive integer; got {chunk_size!r}.")
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from soromox.native._backend import cuda_devices
 from soromox.native._cuda._kernel import ENTRY, OLDEST_GPU
 
 __all__ = ["Function", "Gpu", "address_of", "gpus", "load", "version"]
@@ -71,7 +72,9 @@ def gpus() -> list[Gpu]:
             f"need {_OLDEST_DRIVER // 1000}.0 or later; update the driver"
         )
     _call("cuInit", 0)
-    return list(map(_describe, _jax_devices()))
+    if not (devices := cuda_devices()):
+        raise RuntimeError("JAX has found no NVIDIA GPU")
+    return list(map(_describe, devices))
 
 
 def load(ptx: str, gpu: Gpu) -> Function:
@@ -92,10 +95,6 @@ def load(ptx: str, gpu: Gpu) -> Function:
 def address_of(function: str) -> int | None:
     """Of one of the driver's functions."""
     return ctypes.cast(_library()[function], c_void_p).value
-
-
-def _jax_devices() -> list[jax.Device]:
-    return jax.local_devices(backend="cuda")
 
 
 def _describe(device: jax.Device) -> Gpu:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from soromox.native._backend import cuda_devices
 from soromox.native._cuda._kernel import build
 from soromox.native._cuda._launch import register
 
@@ -38,7 +39,9 @@ def _run_a_batch() -> None:
     start = np.linspace(1, 2, 100, dtype=np.float32)
     jaxpr = jax.make_jaxpr(_decay)(rounds[0], start)
     target = register(build(jaxpr, batched=(True, False), shows_nan=False), is_batch=True)
-    expected = jax.jit(jax.vmap(_decay, (0, None)))(rounds, start)
-    found, _ = jax.jit(lambda *arguments: target.call(arguments, expected, _BLOCKS))(rounds, start)
+    with jax.default_device("cpu"):
+        expected = jax.jit(jax.vmap(_decay, (0, None)))(rounds, start)
+    with jax.default_device(next(iter(cuda_devices()), None)):
+        found, _ = jax.jit(lambda *arrays: target.call(arrays, expected, _BLOCKS))(rounds, start)
     if not all(np.allclose(a, b, rtol=1e-4) for a, b in zip(found, expected, strict=True)):
         raise RuntimeError("a kernel gave wrong numbers")
