@@ -19,13 +19,13 @@ from soromox.rendering._viser_controls import add_slider
 from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import PlanarHSA, SoftRobot, SystemState
-from soromox.systems._readouts import channel_names
+from soromox.systems._readouts import channel_names, total_mass
 
 __all__: list[str] = []
 
 _LONGEST_TICK = 0.1  # [s] a simulation that falls further behind the clock slows down instead
 _MOST_STEPS = 5000  # in one tick, after which it has failed
-_SPRING_OVER_ROBOT = 30.0  # how much stiffer the mouse's pull is than the tip
+_SPRING_OVER_ROBOT = 20.0  # how much stiffer the mouse pulls than is needed to move the tip
 _PULL, _REACH = "pulls on it", "sets a target for the inputs"
 
 
@@ -100,7 +100,7 @@ class LiveSimulation(Activity):
         self._robot = robot = stage.body.robot
         self._is_paused = False
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the simulating thread
-        self._spring_stiffness = _SPRING_OVER_ROBOT / _tip_compliance(robot, self._q)
+        self._spring_stiffness = _spring_stiffness(robot, state, stage.surroundings.loads)
 
         gui = nodes.server.gui
         self._buttons = gui.add_button_group("Simulation", ("Pause", "Step", "Reset"))
@@ -241,21 +241,30 @@ def slider_ranges(
     return np.column_stack([low, np.where(high > low, high, low + strong)])
 
 
-def _stiffness(robot: SoftRobot, q: Any) -> Float[np.ndarray, "n n"]:
-    """Roughly. Swinging like a pendulum stands in for the stiffness that gravity gives."""
-    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
-    return np.asarray(robot.stiffness_matrix()) + gravity / L * np.asarray(robot.inertia_matrix(q))
+def _spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> float:
+    """[N/m], at which the tip follows the mouse closely. Trial pulls find it, loops and all."""
+    size, n = float(robot._size) or 1.0, robot.num_dofs
 
+    def tip_after(spring: Spring) -> np.ndarray:
+        y = np.asarray(_simulate(robot, state, _LONGEST_TICK, (*loads, spring)))
+        return np.asarray(tip_of(robot, y[:n]))
 
-def _tip_compliance(robot: SoftRobot, q: Any) -> float:
-    """[m/N], in the direction in which the tip yields most."""
-    J = np.asarray(robot.jacobian_tips(q))[-1, 1 if robot.is_planar else 3 :]
-    return float(np.linalg.norm(J @ np.linalg.lstsq(_stiffness(robot, q), J.T)[0], 2)) or 1.0
+    free = tip_after(_slack_spring(robot))
+    pull = 0.02 * size * np.array([0.6, 0.64, 0.48])[: len(free)]  # along no axis of the robot
+    softest = float(total_mass(robot)) / _LONGEST_TICK**2
+    for stiffness in (softest * 3.0 ** np.arange(-4, 12)).tolist():
+        moved = np.linalg.norm(tip_after(Spring(free + pull, stiffness)) - free)
+        if moved > 0.3 * np.linalg.norm(pull):
+            return _SPRING_OVER_ROBOT * stiffness
+    return softest  # Nothing moves the tip.
 
 
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """Round inputs that, to first order, move a segment's end by 40 % of the length or 1.5 rad."""
-    L, stiffness = float(robot._size) or 1.0, _stiffness(robot, q)
+    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
+    # Swinging like a pendulum stands in for the stiffness that gravity gives.
+    swinging = gravity / L * np.asarray(robot.inertia_matrix(q))
+    stiffness = np.asarray(robot.stiffness_matrix()) + swinging
     A = np.asarray(robot.actuation_matrix(q))
     deflection = np.linalg.lstsq(stiffness, A)[0]
     motion = np.abs(np.asarray(robot.jacobian_tips(q)) @ deflection)

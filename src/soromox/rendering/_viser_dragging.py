@@ -3,13 +3,16 @@
 from typing import Any, final
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox.analysis import inverse_statics
 from soromox.environment import Load
+from soromox.mechanics._forces import Force, Instant, Linearized, Loading, LowRank, placed
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import filtered_jit
+from soromox.mechanics._sweep import Sweep
+from soromox.native._fuse import call_when, filtered_jit
 from soromox.rendering._shapes import in_space
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser_scene import Nodes
@@ -30,8 +33,38 @@ class Spring(Load):
     stiffness: float  # [N/m]
 
     def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
-        tip, pull_back = jax.vjp(lambda q: tip_position(robot, q), q)
-        return pull_back(self.stiffness * (self.target - tip))[0]
+        return self.pull(robot, q)[0]
+
+    def pull(
+        self, robot: SoftRobot, q: Coordinates
+    ) -> tuple[Coordinates, Float[Array, "world dof"]]:
+        """The generalized force and the tip's Jacobian. While it is slack, they cost nothing."""
+
+        def taut(q: Coordinates) -> tuple[Array, Array]:
+            J, tip = jax.jacrev(lambda q: (tip_position(robot, q),) * 2, has_aux=True)(q)
+            return self.stiffness * (self.target - tip) @ J, J
+
+        return call_when(self.stiffness > 0, taut, q)
+
+    def _as_force(self, robot: Any) -> Force:
+        return _SpringForce(self, robot)
+
+
+@final
+class _SpringForce(Force):
+    """Its slope has the rank of the world, so a step stays linear in the number of segments."""
+
+    spring: Spring
+    robot: SoftRobot
+
+    def apply(self, sweep: Sweep, now: Instant) -> Loading:
+        return Loading(self.spring.pull(self.robot, sweep.state.q)[0])
+
+    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+        (force, J), stiffness = self.spring.pull(self.robot, sweep.state.q), self.spring.stiffness
+        right = placed(J, 0, len(force) + len(now.z))
+        slope = LowRank(lead**2 * stiffness * right, right, jnp.asarray(stiffness > 0))
+        return Linearized(Loading(force), (slope,))
 
 
 class Grip:
