@@ -21,6 +21,7 @@ _MODULES = (
     "environment",
     "export",
     "geometry",
+    "materials",
     "native",
     "presets",
     "rendering",

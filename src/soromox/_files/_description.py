@@ -13,11 +13,12 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from soromox import actuation, environment, systems
+from soromox import actuation, environment, materials, systems
 from soromox._params import copy_with
 from soromox.environment._mesh_field import Field, Look
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
+from soromox.systems._rods import RelaxationParams
 from soromox.systems.assembly._rigid_body import measured_inertias_allowed
 
 __all__ = [
@@ -40,6 +41,19 @@ CLASSES = {
 }
 CLASSES |= {name: getattr(environment, name) for name in ("Box", "Capsule", "Mesh", "Sphere")}
 CLASSES |= {"JointSpec": systems.JointSpec, "Look": Look, "Field": Field}
+CLASSES |= {"NeoHookean": materials.NeoHookean, "RelaxationParams": RelaxationParams}
+
+# Fields that version 1 does not know, by the classes that have them. Unless set, they are left out.
+_NEW_FIELDS: dict[Any, tuple[str, ...]] = {
+    SoftRobot: ("material", "relaxation"),
+    systems.PCSParams | systems.PlanarPCSParams: ("wall_thickness", "shear_factor"),
+    systems.GVSParams: ("reference_variation",),
+    systems.GVSLinkParams: ("shear_factor",),
+    systems.GVSLinkStructure: ("cowper",),
+    systems.PointMass: ("shape",),
+    actuation.ThreadlikeActuatorParams: ("pretension", "wall_compliance"),
+    actuation.ThreadlikeTransmissionParams | actuation.ThreadlikeImpedanceParams: ("guides",),
+}
 
 # The constructor's arguments, beside `params`, of each component that is not made of its fields.
 _COMPONENTS = {
@@ -61,7 +75,8 @@ def version_needed(robot: SoftRobot) -> int:
     paths = [part.routing.params for part in components if isinstance(part, threadlike)]
     zero_axes = [0, 2] if robot.is_planar else [0]
     new_in_version_2 = (
-        any(mass.s.ndim or mass.shape for mass in robot.masses),
+        _has_new_parts(robot),
+        any(mass.s.ndim for mass in robot.masses),
         isinstance(robot, systems.GVS)
         and any(not isinstance(x.joint.axis, str) for x in robot.structure.segments),
         isinstance(robot, systems.ISupport) and robot.passive_elements,
@@ -69,6 +84,24 @@ def version_needed(robot: SoftRobot) -> int:
         any(np.array([p.intercept, p.slope])[..., zero_axes].any() for p in paths),
     )
     return 2 if any(new_in_version_2) else 1
+
+
+def _has_new_parts(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(_has_new_parts, value))
+    if CLASSES.get(type(value).__name__) is not type(value):
+        return False
+    parts = parts_of(value, "robot")
+    is_new = isinstance(value, actuation.MagneticActuator) or any(
+        x in parts for x in _new_fields(value)
+    )
+    return is_new or _has_new_parts(list(parts.values()))
+
+
+def _new_fields(value: Any) -> list[str]:
+    return [
+        name for kind, names in _NEW_FIELDS.items() if isinstance(value, kind) for name in names
+    ]
 
 
 def describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
@@ -91,21 +124,31 @@ def describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
 
 def parts_of(value: Any, where: str) -> dict[str, Any]:
     """What `construct` needs to make `value` again."""
+    is_unset = lambda x: x is None or (isinstance(x, bool | tuple) and not x)
+    parts, new = _all_parts_of(value, where), _new_fields(value)
+    return {name: x for name, x in parts.items() if not (name in new and is_unset(x))}
+
+
+def _all_parts_of(value: Any, where: str) -> dict[str, Any]:
     name = type(value).__name__
     if isinstance(value, SoftRobot):
         names = "params", "structure", "parts", "loops", "actuators", "passive_elements", "masses"
-        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+        return {
+            name: getattr(value, name)
+            for name in (*names, *_new_fields(value))
+            if hasattr(value, name)
+        }
     if isinstance(value, actuation.IdentityActuator):
         return dict(num_channels=value.num_channels, effort_model=value._law)
     if isinstance(value, actuation.Cable):
         return dict(vars(value.params), effort_model=value._law)
+    if isinstance(value, actuation.MagneticActuator):
+        return dict(vars(value.params), parts=value.parts, effort_model=value._law)
     if isinstance(value, environment.Mesh):
         pose = dict(position=value.position, rotation=value.rotation)
         return dict(source=value._field, scale=value.scale, **pose)
     if name not in _COMPONENTS:
         fields = [field.name for field in dataclasses.fields(value) if field.init]
-        if isinstance(value, systems.PointMass) and not value.shape:
-            fields.remove("shape")  # which version 1 does not know
         return {name.lstrip("_"): getattr(value, name) for name in fields}
     if hasattr(value, "routing") and not value.routing._is_linear:
         raise _user_defined(where, "routing law")
@@ -139,9 +182,12 @@ def build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
 
 def construct(cls: Any, fields: dict[str, Any]) -> Any:
     if issubclass(cls, SoftRobot):
-        masses = fields.pop("masses", ())
+        masses, material = fields.pop("masses", ()), fields.pop("material", None)
+        relaxation = fields.pop("relaxation", None)
         with distant_paths_allowed():  # Any warning was given when the robot was first built.
-            return _construct_robot(cls, fields).with_masses(*masses)
+            robot: Any = _construct_robot(cls, fields).with_masses(*masses)
+        robot = robot if material is None else robot.with_material(material)
+        return robot if relaxation is None else robot.with_relaxation(**vars(relaxation))
     if issubclass(cls, actuation.Actuator):
         law = fields.pop("effort_model")
         return cls(**fields) if law is None else cls(**fields).with_effort_model(law)
@@ -152,7 +198,10 @@ def construct(cls: Any, fields: dict[str, Any]) -> Any:
     if cls is actuation.EffortChain:
         return cls(*fields["models"])
     if cls is actuation.ThreadlikeImpedance:
-        return cls(**vars(fields.pop("params")), **fields)
+        params = dict(vars(fields.pop("params")))
+        routing, guides = actuation.ThreadlikeRouting(params.pop("routing")), params.pop("guides")
+        routing = routing if guides is None else routing.with_guides(guides)
+        return cls(routing=routing, **params, **fields)
     return cls(**fields)
 
 

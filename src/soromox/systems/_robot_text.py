@@ -52,6 +52,10 @@ def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
         if name.endswith(("_initial", "_final")) and values is not None and not np.any(values):
             continue
         yield name, show(leaf, unit_of(name))
+    if (material := getattr(robot, "material", None)) is not None:
+        yield "material", type(material).__name__
+    if (relaxation := getattr(robot, "relaxation", None)) is not None:
+        yield "relaxation", f"{show(relaxation.strengths, '')} over {show(relaxation.times, 's')}"
 
 
 def unit_of(field: str) -> str:

@@ -33,6 +33,8 @@ __all__: list[str] = []
 Matrix = Float[Array, "dof dof"]
 Channels = Float[Array, " channels"]
 
+_SMALL = 64  # Up to this size, LAPACK spends longer on waking its threads than on solving.
+
 
 def precision(power: float) -> float:
     """A power of the rounding error, so that one tolerance serves 32 and 64 bits."""
@@ -56,6 +58,13 @@ def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) 
     return vector
 
 
+class Memory(NamedTuple):
+    """The last equilibrium, from which the robot has moved slowly."""
+
+    q: Coordinates
+    z: Float[Array, " auxiliary"]
+
+
 class Balance(NamedTuple):
     """A robot under a constant input, with its loads as they are at t = 0."""
 
@@ -63,6 +72,7 @@ class Balance(NamedTuple):
     u: Channels
     loads: tuple
     build: Callable[[Any, tuple], Model] = model_of
+    memory: Memory | None = None  # without one, all tendons are being pulled in
 
     @staticmethod
     def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
@@ -91,7 +101,13 @@ class Balance(NamedTuple):
     @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
         """The states beyond q and q̇, once they have settled."""
+        if self.memory is not None:
+            return self.model.states_after(self.memory.q, q, self.instant(self.memory.z))
         return self.model.steady_states(q, self.instant(jnp.zeros(self.num_states)))
+
+    @fuse
+    def mass(self, q: Coordinates) -> Matrix:
+        return self.model.mass_matrix(q)
 
     def resistance(self, q: Coordinates, qd: Coordinates, z: Array) -> tuple[Coordinates, Array]:
         """τ_el + D q̇ − τ_u − τ_ext, and ż."""
@@ -211,6 +227,8 @@ class Scales(NamedTuple):
     def solve(self, stiffness: Matrix, force: Coordinates) -> Coordinates:
         """The q under a force, from the stiffness in x. It stays finite in a neutral direction."""
         matrix = stiffness + precision(0.85) * np.eye(len(force))
+        if len(force) <= _SMALL:
+            return self.basis @ (_inverse(matrix) @ (self.basis.T @ force))
         return self.basis @ solve(matrix, self.basis.T @ force)
 
     def confined(self, mass: Matrix, blocked: Matrix | None) -> tuple[Matrix, Matrix]:
@@ -223,6 +241,11 @@ class Scales(NamedTuple):
         allowed = self.basis - self.basis @ blocked
         least = 1 / jnp.trace(jnp.linalg.inv(self.reduced(frozen(mass))))
         return allowed, allowed.T @ mass @ allowed + precision(3 / 8) * least * blocked
+
+
+@fuse
+def _inverse(matrix: Matrix) -> Matrix:
+    return map_over(lambda unit: jnp.linalg.solve(matrix, unit), jnp.eye(len(matrix))).T
 
 
 def solve(matrix: Matrix, vector: Coordinates) -> Coordinates:
