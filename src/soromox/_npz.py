@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-__all__: list[str] = []
+__all__ = ["MAX_UNPACKED_BYTES", "NpzFile"]
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-__all__ = ["concrete", "counted", "show", "table"]
+__all__ = ["concrete", "counted", "show", "table", "with_unit"]
 
 # An array with more entries than this is summarised.
 _MOST_IN_A_VECTOR, _MOST_IN_A_MATRIX = 36, 12
@@ -22,6 +22,10 @@ def table(title: str, rows: Iterable[tuple[str, str]]) -> str:
     for label, text in rows:
         lines += textwrap.wrap(f"  {label:{width}}  {text}", _LINE_WIDTH, subsequent_indent=indent)
     return "\n".join(lines)
+
+
+def with_unit(label: str, unit: str) -> str:
+    return f"{label} [{unit}]" if unit else label
 
 
 def counted(count: int, noun: str) -> str:

@@ -15,7 +15,7 @@ from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
-from soromox.rendering._viser_activities import slider_ranges
+from soromox.rendering._input_ranges import slider_ranges
 
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LABEL = "<b>left</b> *one*"

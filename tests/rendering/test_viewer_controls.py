@@ -20,7 +20,7 @@ from soromox import presets
 from soromox.analysis import static_equilibrium
 from soromox.geometry.rotations import quaternion_to_matrix
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
-from soromox.rendering._viser_activities import slider_ranges
+from soromox.rendering._input_ranges import slider_ranges
 from soromox.systems._readouts import tip_position
 
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
@@ -270,7 +270,7 @@ def test_in_a_browser_the_umarm_and_all_its_controls_are_in_view(serve, visit):
         place = control.bounding_box()
         assert place["x"] + place["width"] <= 1280 and place["y"] + place["height"] <= 800
     assert boxes[-1].evaluate("box => box.scrollWidth <= box.clientWidth")
-    pixels = on_screen(viewer, live._stage.cloud)
+    pixels = on_screen(viewer, live._stage.hull_points)
     assert (pixels > 0).all() and (pixels < [830, 800]).all()
 
 

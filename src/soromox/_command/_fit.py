@@ -26,7 +26,8 @@ __all__ = ["run"]
 
 # What the short form of a file calls `damping`.
 _DAMPINGS = ("material_damping_coefficient", "link.damping_coefficient", "joint_damping")
-_SURELY_UNDEFORMED = 5  # how many times nearer the first sample must be to that shape
+# A real robot seldom starts undeformed, so the first sample must be this much nearer to that shape.
+_SURELY_UNDEFORMED = 5
 
 
 def run(
@@ -49,27 +50,27 @@ def run(
         if not path.resolve().parent.is_dir():
             raise ValueError(f"There is no folder for '{path}'.")
     places = dict(map(_named_place, markers))
-    takes = [_read(guess, path, list(places) or None, poses, **reading) for path in recordings]
-    if not places and len(takes[0].names) > 1:
+    measured = [_read(guess, path, list(places) or None, poses, **reading) for path in recordings]
+    if not places and len(names := measured[0].names) > 1:
         raise ValueError(
-            f"'{recordings[0]}' has the markers {', '.join(takes[0].names)}. Say where those to "
-            f"use are, as in --marker {takes[0].names[-1]}=tip or --marker {takes[0].names[0]}=0.1."
+            f"'{recordings[0]}' has the markers {', '.join(names)}. Say where those to use are, as "
+            f"in --marker {names[-1]}=tip or --marker {names[0]}=0.1."
         )
-    fixed = _markers(guess, list(places.values()) or ["tip"])
+    on_robot = _markers(guess, list(places.values()) or ["tip"])
     start = start or ("settled" if align else None)
-    data: list = [_measurements(guess, fixed, take, poses, start) for take in takes]
+    data: list = [_measurements(guess, on_robot, recording, poses, start) for recording in measured]
 
     unknowns = [Parameter(_field(guess, x), shared=x in shared) for x in (*parameters, *shared)]
     if align:
-        guess = analysis.align(guess, fixed, data)
+        guess = analysis.align(guess, on_robot, data)
         unknowns.append(Parameter("camera_pose"))
-    result = analysis.fit(guess, fixed, data, unknowns, loss=loss, progress=sys.stderr.isatty())
+    result = analysis.fit(guess, on_robot, data, unknowns, loss=loss, progress=sys.stderr.isatty())
     for line in str(result).splitlines():
         click.echo(printable(line))
     save(out, result.robot)
     click.echo(f"Wrote {out}.")
     try:
-        plot_fit(plot, takes, [part.predict(guess, fixed) for part in data], result)
+        plot_fit(plot, measured, [part.predict(guess, on_robot) for part in data], result)
     except ImportError as error:
         warnings.warn(f"There is no plot. {error}", UserWarning, stacklevel=1)
     else:
@@ -85,22 +86,24 @@ def _read(
     unit: str | None,
     time_column: str | None,
 ) -> Recording:
-    """With a row of `u` for each sample."""
+    """The recording, with as many axes as the robot's world and a row of `u` for each sample."""
     sheet = read_sheet(path)
     constant = None if inputs is None else constant_input(robot, inputs)
     columns = inputs.split(",") if inputs and constant is None else input_columns(robot, sheet)
     if unit is None and not any(column.unit for column in sheet.columns if column.axis):
         unit = "m"
     time = int(time_column) if time_column and time_column.isdecimal() else time_column
-    take = recording_of(sheet, unit, markers, columns, 1.0 if poses else time)
-    u = take.u if constant is None else np.tile(constant, (len(take.t), 1))
-    u = np.zeros((len(take.t), 0)) if u is None else u
+    recording = recording_of(sheet, unit, markers, columns, 1.0 if poses else time)
+    u = recording.u if constant is None else np.tile(constant, (len(recording.t), 1))
+    u = np.zeros((len(recording.t), 0)) if u is None else u
     if u.shape[1] != robot.num_actuators:
         raise sheet.error(
             f"it has {u.shape[1]} inputs, and the robot has {robot.num_actuators}. Give their "
             "values or their columns with --input."
         )
-    return Recording(take.t, take.positions[..., : 2 if robot.is_planar else 3], take.names, u)
+    return Recording(
+        recording.t, recording.positions[..., : 2 if robot.is_planar else 3], recording.names, u
+    )
 
 
 def _named_place(text: str) -> tuple[str, str]:
@@ -111,6 +114,7 @@ def _named_place(text: str) -> tuple[str, str]:
 
 
 def _markers(robot: SoftRobot, texts: list[str]) -> Markers:
+    """From texts of the form [PART:]S[,X,Y,Z], where S may be `tip`."""
     places: list = []
     offsets = np.zeros((len(texts), 2 if robot.is_planar else 3))
     for row, text in zip(offsets, texts, strict=True):
@@ -129,28 +133,36 @@ def _markers(robot: SoftRobot, texts: list[str]) -> Markers:
 
 
 def _measurements(
-    robot: SoftRobot, markers: Markers, take: Recording, poses: bool, start: str | None
+    robot: SoftRobot, markers: Markers, recording: Recording, poses: bool, start: str | None
 ) -> MeasuredPoses | MeasuredMotion:
-    assert take.u is not None
+    assert recording.u is not None
     if poses:
-        return MeasuredPoses(take.u, take.positions)
-    y0, resting = robot.rest_state().y, np.asarray(robot.rest_input())
-    starts: dict[str, dict] = dict(settled=dict(u0=resting), held=dict(u0=take.u[0]))
-    starts["undeformed"] = dict(y0=y0)
+        return MeasuredPoses(recording.u, recording.positions)
+    starts: dict[str, dict] = {
+        "settled": dict(u0=np.asarray(robot.rest_input())),
+        "held": dict(u0=recording.u[0]),
+        "undeformed": dict(y0=robot.rest_state().y),
+    }
     if start is None:
-        first = take.positions[0]
-        shapes = MeasuredPoses(np.stack([resting, take.u[0]]), np.stack([first, first])).predict(
-            robot, markers
-        )
-        misses = np.array([*shapes, markers.positions(robot, y0[: robot.num_dofs])]) - first
-        seen = ~np.isnan(first).any(axis=-1)
-        distances = np.linalg.norm(misses[:, seen], axis=(1, 2)) * [1, 1, _SURELY_UNDEFORMED]
-        start = list(starts)[np.argmin(np.nan_to_num(distances, nan=np.inf))]
+        start = _likeliest_start(robot, markers, recording.positions[0], recording.u[0])
         click.echo(f"By its first sample, the motion starts {start}; --start overrides that.")
-    return MeasuredMotion(take.t, take.positions, take.u, **starts[start])
+    return MeasuredMotion(recording.t, recording.positions, recording.u, **starts[start])
+
+
+def _likeliest_start(robot: SoftRobot, markers: Markers, first: np.ndarray, u0: np.ndarray) -> str:
+    """The start in which the markers are nearest to their `first` positions."""
+    inputs = np.stack([robot.rest_input(), u0])
+    settled, held = MeasuredPoses(inputs, np.stack([first, first])).predict(robot, markers)
+    undeformed = markers.positions(robot, robot.rest_state().y[: robot.num_dofs])
+    seen = ~np.isnan(first).any(axis=-1)
+    miss = lambda x: np.nan_to_num(np.linalg.norm((np.asarray(x) - first)[seen]), nan=np.inf)
+    misses = {"settled": miss(settled), "held": miss(held)}
+    misses["undeformed"] = _SURELY_UNDEFORMED * miss(undeformed)
+    return min(misses, key=misses.__getitem__)
 
 
 def _field(robot: SoftRobot, name: str) -> str:
+    """The name, with `damping` replaced by the field that this robot has for it."""
     fields = {full_name(keys) for keys, _ in jax.tree.leaves_with_path(robot.params)}
     field, bracket, index = name.partition("[")
     if field == "damping":

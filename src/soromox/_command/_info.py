@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from soromox._printing import counted
+from soromox._printing import counted, with_unit
 from soromox.analysis import static_equilibrium, vibration_modes
 from soromox.systems import SoftRobot
 from soromox.systems._names import full_name
@@ -43,7 +43,8 @@ def report(robot: SoftRobot) -> Iterator[str]:
         yield row("Sag", "no equilibrium: nothing holds it against gravity, or it is far too soft")
         return
     before, after = np.asarray(tip_path(robot, np.stack([start, rest.q])))
-    remark = " and its resting input" * bool(np.any(u)) + "; it is unstable" * (not rest.stable)
+    remark = " and its resting input" if np.any(u) else ""
+    remark += "" if rest.stable else "; it is unstable"
     sag = _shown(float(np.linalg.norm(after - before)), "m")
     yield row("Sag", f"{sag} at the tip, under its own weight{remark}")
     modes = vibration_modes(robot, rest.q, u)
@@ -76,11 +77,11 @@ def _inputs(robot: SoftRobot) -> list[str]:
     for k, (label, unit) in enumerate(zip(*channel_names(robot), strict=True)):
         ends = zip(("from", "to"), bounds[k] if bounds else (), strict=False)
         limits = "".join(f" {word} {end:g}" for word, end in ends if np.isfinite(end))
-        lines.append(f"u_{k}: {label}{f' [{unit}]' * bool(unit)}{limits}")
+        lines.append(f"u_{k}: {with_unit(label, unit)}{limits}")
     return lines
 
 
 def _shown(value: float, unit: str) -> str:
-    """With the prefix that suits it."""
+    """The value and its unit, with milli or kilo where that suits it."""
     factor, prefix = (1e3, "m") if value < 1 else (1e-3, "k") if value >= 1e3 else (1, "")
     return f"{value * factor:.4g} {prefix}{unit}"

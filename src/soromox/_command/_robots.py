@@ -1,7 +1,6 @@
 """The robots and the inputs that the command's arguments name, in double precision."""
 
 import os
-from typing import Any
 
 import jax
 import numpy as np
@@ -27,8 +26,8 @@ def open_robot(name: str, reader: Reader | None = None) -> SoftRobot:
     if preset not in presets.__all__:
         hint = "" if os.path.splitext(name)[1] else " " + nearest(preset, presets.__all__)
         raise ValueError(f"There is no file and no preset {name!r}.{hint}")
-    arguments: list[Any] = [int(argument) if argument.isdecimal() else argument] * bool(argument)
-    return getattr(presets, preset)(*arguments)
+    build = getattr(presets, preset)
+    return build(int(argument) if argument.isdecimal() else argument) if argument else build()
 
 
 def constant_input(robot: SoftRobot, text: str) -> np.ndarray | None:

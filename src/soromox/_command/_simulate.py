@@ -32,16 +32,13 @@ def run(
 ) -> None:
     model = open_robot(robot)
     if video is not None:
-        Video(video, VideoEncodingConfig())  # so that a wrong name is refused before the work
+        Video(video, VideoEncodingConfig())  # This refuses a wrong name before the work is done.
     u: Any = model.rest_input() if inputs is None else constant_input(model, inputs)
     duration = _DURATION
     if inputs is not None and u is None:
         ts, rows = _input_table(model, inputs)
-        u = (
-            jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
-            if len(ts) > 1
-            else rows[0]
-        )
+        over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
+        u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration
     motion = model.rollout_to(model.rest_state(), u, t1=time or duration, save_dt=every)
     if out is not None:

@@ -11,11 +11,12 @@ from jaxtyping import ArrayLike
 
 from soromox._checks import as_switch, check_type
 from soromox._compat._looks import without_looks
+from soromox.rendering._arguments import positive, whole
 from soromox.rendering._base import Image
 from soromox.rendering._config import VideoEncodingConfig
 from soromox.rendering._display import can_show_figures
 from soromox.rendering._matplotlib import MatplotlibRenderer
-from soromox.rendering._stage import Stage, evenly_spaced, positive, whole
+from soromox.rendering._stage import Stage, evenly_spaced
 from soromox.systems import PlanarHSA, SoftRobot
 
 __all__ = ["Open3DRenderer", "OpenCVPlanarHSARenderer", "OpenCVPlanarRenderer"]
@@ -26,7 +27,7 @@ _REDRAW_INTERVAL = 30  # [ms]
 class _PacedRenderer(MatplotlibRenderer):
     """A `MatplotlibRenderer` whose sequences keep the pace of their times."""
 
-    _looks: ClassVar[tuple[str, ...]]
+    _ignored_keywords: ClassVar[tuple[str, ...]]
     _takes_spatial_robots: ClassVar[bool] = False
     _robot_class: ClassVar[type] = SoftRobot
 
@@ -36,7 +37,7 @@ class _PacedRenderer(MatplotlibRenderer):
             raise ValueError(
                 f"`robot` must be planar; got a {type(robot).__name__}. Use `MatplotlibRenderer`."
             )
-        super().__init__(robot, *args, **without_looks(keywords, self._looks))
+        super().__init__(robot, *args, **without_looks(keywords, self._ignored_keywords))
 
     def render_sequence(  # type: ignore[override]
         self,
@@ -121,7 +122,7 @@ class Open3DRenderer(_PacedRenderer):
     """Draws any robot with Matplotlib, and takes the keywords of `MatplotlibRenderer`."""
 
     _takes_spatial_robots = True
-    _looks = (
+    _ignored_keywords = (
         "backbone_style",
         "camera_margin_ratio",
         "merge_backbone_meshes",
@@ -140,7 +141,7 @@ class _OpenCVRenderer(_PacedRenderer):
 class OpenCVPlanarRenderer(_OpenCVRenderer):
     """Draws a planar robot with Matplotlib, and takes the keywords of `MatplotlibRenderer`."""
 
-    _looks = ("length_scale", "origin_uv")
+    _ignored_keywords = ("length_scale", "origin_uv")
 
 
 @final
@@ -148,4 +149,4 @@ class OpenCVPlanarHSARenderer(_OpenCVRenderer):
     """Draws a `PlanarHSA` with Matplotlib, and takes the keywords of `MatplotlibRenderer`."""
 
     _robot_class = PlanarHSA
-    _looks = ("rod_thickness",)
+    _ignored_keywords = ("rod_thickness",)

@@ -9,9 +9,10 @@ from jaxtyping import Float
 
 from soromox._checks import check_type
 from soromox._compat._looks import without_looks
+from soromox.rendering._arguments import finite, one_of
 from soromox.rendering._colors import gradient, rgba
 from soromox.rendering._config import Color, Palette
-from soromox.rendering._stage import Stage, finite, one_of
+from soromox.rendering._stage import Stage
 from soromox.rendering._viser import ViserRenderer
 from soromox.systems import ISupport, McKibbenActuatedUMArm
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from soromox._files._description import CLASSES, construct, parts_of
-from soromox._files._table import Table, keywords_of, nearest, takes_text, unit_of_key
+from soromox._files._description import CLASSES, construct, fields_of
+from soromox._files._table import Table, keywords_of, nearest, takes_text, unit_of_field
 from soromox._npz import MAX_UNPACKED_BYTES
 from soromox._units import is_quantity, quantity
 
@@ -34,12 +34,13 @@ class _Fields(dict):
 
 
 class LongForm:
-    """It counts the bytes that it unpacks, over all the files of one robot."""
+    """Reads such tables. One limit holds for the bytes unpacked from all files of a robot."""
 
     def __init__(self) -> None:
         self.unpacked = 0
 
     def instance(self, table: Table) -> Any:
+        """The object that a table describes."""
         name = table.text("class")
         if name not in CLASSES:
             raise table.error(
@@ -50,9 +51,7 @@ class LongForm:
         def field(key: str) -> Any:
             if takes_text(keywords.get(key)):
                 return self._value(table, key, table.raw(key), unit=None, is_text=True)
-            # The offset of a mimicking joint is a length or an angle.
-            unit = None if name == "Mimic" else unit_of_key(key)
-            return self._value(table, key, table.raw(key), unit, is_text=False)
+            return self._value(table, key, table.raw(key), unit_of_field(name, key), is_text=False)
 
         fields = _Fields({key: field(key) for key in given})
         with table.naming_errors():
@@ -62,15 +61,15 @@ class LongForm:
                 if "argument" in str(error):  # One is unexpected or missing.
                     table.allow("class", *keywords, *fields.asked)
                 raise
-        table.allow("class", *keywords, *fields.asked, *parts_of(instance, table.where))
+        table.allow("class", *keywords, *fields.asked, *fields_of(instance))
         return instance
 
     def _value(self, table: Table, key: str, value: Any, unit: str | None, is_text: bool) -> Any:
         if isinstance(value, dict):
             inner = Table(value, table.path, table.place(key))
-            return (
-                self._array(inner) if "dtype" in inner else self.instance(inner) if value else None
-            )
+            if not value:  # TOML has no word for None, so an empty table stands for it.
+                return None
+            return self._array(inner) if "dtype" in inner else self.instance(inner)
         if isinstance(value, list):
             items = [
                 self._value(table, f"{key}[{i}]", item, unit, is_text)
@@ -83,7 +82,7 @@ class LongForm:
         return value
 
     def _array(self, table: Table) -> np.ndarray:
-        """One whose type or shape a plain list would lose, or that is too long to list."""
+        """An array whose type or shape a plain list would lose, or that is too long to list."""
         table.allow("dtype", "shape", "values", "packed")
         with table.naming_errors():
             dtype, shape = np.dtype(table.text("dtype")).newbyteorder("<"), table.raw("shape")

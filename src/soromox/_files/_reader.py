@@ -31,6 +31,7 @@ class Reader:
         self._robots: dict[str, SoftRobot] = {}
 
     def robot(self, path: str) -> SoftRobot:
+        """A file that several parts include is read once."""
         real = os.path.realpath(path)
         if real not in self._robots:
             self.paths.append(path)
@@ -97,10 +98,15 @@ def _parsed(path: str, content: bytes) -> dict:
             f"'{path}' is not an .npz archive, and not valid TOML: {error}. A value with a unit "
             'needs quotes, as in "0.5 mm", and a decimal point.'
         ) from None
+    if _is_too_deep(entries):
+        raise too_deep
+    return entries
+
+
+def _is_too_deep(entries: dict) -> bool:
+    """It goes level by level, since recursion is what a deep file would break."""
     level: list = [entries]
     for _ in range(_DEEPEST):
         inner = (x.values() if isinstance(x, dict) else x for x in level)
         level = [x for items in inner for x in items if isinstance(x, dict | list)]
-    if level:
-        raise too_deep
-    return entries
+    return bool(level)

@@ -51,14 +51,14 @@ def _link(table: Table, is_planar: bool) -> dict[str, Any]:
     mass = table.number(amount) * (1 if amount == "mass" else np.pi * radius**2 * length)
 
     joint = table.table("joint", "type") if "joint" in table else Table({}, table.path)
-    joint.allow("type", "stiffness", "damping", "rest", *["axis"] * (not is_planar))
+    joint.allow("type", "stiffness", "damping", "rest", *([] if is_planar else ["axis"]))
     kind = joint.choice("type", ["revolute"] if is_planar else _JOINTS, "revolute")
-    start, *units = _JOINTS[kind]
+    axis_start, *units = _JOINTS[kind]
     if isinstance(joint.raw("axis", "z"), str):
         axis = np.eye(3)["xyz".index(joint.choice("axis", ("x", "y", "z"), "z"))]
     elif np.shape(axis := joint.numbers("axis")) != (3,) or not axis.any():
         raise joint.error("it must be 'x', 'y', 'z' or a direction of three numbers.", "axis")
-    screw = np.pad(axis / np.linalg.norm(axis), (start, 3 - start))
+    screw = np.pad(axis / np.linalg.norm(axis), (axis_start, 3 - axis_start))
     spring = zip(("stiffness", "damping", "rest"), units, strict=True)
     numbers = {key: joint.number(key, 0.0, unit) for key, unit in spring}
     return dict(length=length, radius=radius, mass=mass, screw=screw, **numbers)

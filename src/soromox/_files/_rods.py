@@ -32,6 +32,7 @@ _SECTIONS: dict[str, tuple[Any, dict[str, str]]] = {
 
 
 def rod(table: Table, family: str, actuators: list, passive_elements: list) -> SoftRobot:
+    """Its inputs are those of the tendons, then the chambers, and then the further `actuators`."""
     if family == "gvs":
         cls: Any = systems.GVS
         params, structure = cls.params_from_segments(table.repeated("segments", _gvs_segment))
@@ -42,11 +43,11 @@ def rod(table: Table, family: str, actuators: list, passive_elements: list) -> S
         lengths = params.length
     routed: list[ThreadlikeActuator] = []
     for key, read in (("tendons", _tendons), ("chambers", _chambers)):
-        count = 0
+        channels_before = 0
         for group in table.tables(key):
             with group.naming_errors():
-                routed.append(read(group, np.asarray(lengths), params.is_planar, count))
-            count += routed[-1].num_channels
+                routed.append(read(group, np.asarray(lengths), params.is_planar, channels_before))
+            channels_before += routed[-1].num_channels
     return cls(params, structure, [*routed, *actuators], passive_elements)
 
 
@@ -90,7 +91,8 @@ def _constant_strain(table: Table, is_planar: bool) -> tuple[Any, Any]:
 
 def _gvs_segment(table: Table) -> GVSSegment:
     dimensions = [key for _, letters in _SECTIONS.values() for key in letters]
-    # Beside the one-letter names of its numbers, a link has options such as `wall_thickness`.
+    # A link's numbers have short names, such as `E` and `r_i`, which a file spells out. Its
+    # options, such as `wall_thickness`, keep their own.
     further = [key for key in keywords_of(LinkSpec.circular) if len(key) > 3]
     table.allow(*_SEGMENT_KEYS, *dimensions, *further, "joint", "basis", "order", "gauss_points")
     section, letters = _SECTIONS[table.one_of(*_SECTIONS)]
@@ -138,6 +140,7 @@ def _reference_strain(table: Table, straight: tuple[float, ...]) -> np.ndarray:
 
 
 def _active(table: Table, strains: tuple[str, ...]) -> list[bool]:
+    """For each of the `strains`, whether the segment lists it."""
     names = table.raw("strains", list(strains))
     for name in names if isinstance(names, list) else [None]:
         if name not in strains:
@@ -170,12 +173,12 @@ def _chambers(table: Table, lengths: np.ndarray, is_planar: bool, first: int) ->
 
 def _routing(table: Table, lengths: np.ndarray, is_planar: bool) -> ThreadlikeRouting:
     """Straight paths, evenly round the section from +y towards +z."""
-    count = table.whole("count", 1, most=2) if is_planar else table.whole("count", 1)
+    count = table.integer("count", 1, most=2) if is_planar else table.integer("count", 1)
     angles = table.number("angle", 0.0) + np.radians(360 * np.arange(count) / count)
     directions = np.column_stack([np.zeros(count), np.cos(angles), np.sin(angles)])
     directions[np.abs(directions) < 1e-14] = 0.0
-    first = table.whole("first_segment", 0, 0, len(lengths) - 1)
-    last = table.whole("last_segment", len(lengths) - 1, first, len(lengths) - 1)
+    first = table.integer("first_segment", 0, 0, len(lengths) - 1)
+    last = table.integer("last_segment", len(lengths) - 1, first, len(lengths) - 1)
     offset = table.number("offset")
     slope = (table.number("end_offset", offset) - offset) / lengths[first : last + 1].sum()
     return ThreadlikeRouting.linear(

@@ -125,7 +125,7 @@ def _model(table: Table, reader: "Reader") -> Any:
 def _shape(table: Table, reader: "Reader") -> Any:
     cls = getattr(environment, table.choice("type", _SHAPES).capitalize())
     keywords = [key for key in keywords_of(cls) if key != "source"]
-    table.allow("type", *keywords, *["file"] * (cls is environment.Mesh))
+    table.allow("type", *keywords, *(["file"] if cls is environment.Mesh else []))
     options = table.options(*keywords)
     if "center" in keywords:
         options.setdefault("center", np.zeros(3))

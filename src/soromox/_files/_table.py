@@ -12,7 +12,7 @@ import numpy as np
 from soromox._units import is_quantity, quantity
 from soromox.systems._robot_text import unit_of
 
-__all__ = ["FileError", "Table", "keywords_of", "nearest", "takes_text", "unit_of_key"]
+__all__ = ["FileError", "Table", "keywords_of", "nearest", "takes_text", "unit_of_field"]
 
 _REQUIRED: Any = object()
 _MOST_COPIES = 2000  # as many as a robot may have coordinates
@@ -31,9 +31,14 @@ class FileError(ValueError):
     """Its message names the file and the key."""
 
 
-def unit_of_key(key: str) -> str | None:
+def _unit_of_key(key: str) -> str | None:
     """The SI unit that a key has everywhere, or None if that depends on the robot."""
     return _UNITS.get(key, unit_of(key) or None)
+
+
+def unit_of_field(class_name: str, key: str) -> str | None:
+    """The same in the long form. The offset of a mimicking joint may be a length or an angle."""
+    return None if class_name == "Mimic" else _unit_of_key(key)
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -56,6 +61,8 @@ def takes_text(parameter: inspect.Parameter | None) -> bool:
 
 
 class Table:
+    """The `entries` of a table in the file at `path`. `where` is its dotted key in that file."""
+
     def __init__(self, entries: Any, path: str, where: str = "") -> None:
         self.entries, self.path, self.where = entries, path, where
         if not isinstance(entries, dict):
@@ -65,6 +72,7 @@ class Table:
         return key in self.entries
 
     def place(self, key: str) -> str:
+        """The whole dotted key of one of its entries."""
         return ".".join(filter(None, (self.where, key)))
 
     def error(self, message: str, key: str = "") -> FileError:
@@ -73,7 +81,7 @@ class Table:
 
     @contextlib.contextmanager
     def naming_errors(self, key: str = "") -> Iterator[None]:
-        """For constructors, which know nothing of the file."""
+        """Put the file and the key before the errors of constructors, which know neither."""
         try:
             yield
         except FileError:
@@ -96,6 +104,7 @@ class Table:
         return given[0]
 
     def raw(self, key: str, default: Any = _REQUIRED) -> Any:
+        """The value as TOML gives it, unchecked."""
         if key not in self and default is _REQUIRED:
             raise self.error(f"the key {key!r} is missing.")
         return self.entries.get(key, default)
@@ -110,7 +119,7 @@ class Table:
             raise self.error(f"it cannot be {_shown(word)}. {nearest(word, choices)}", key)
         return word
 
-    def whole(self, key: str, default: int, least: int = 1, most: int = _MOST_COPIES) -> int:
+    def integer(self, key: str, default: int, least: int = 1, most: int = _MOST_COPIES) -> int:
         value = self.raw(key, default)
         if type(value) is not int or not least <= value <= most:
             wanted = f"a whole number from {least} to {most}"
@@ -121,7 +130,7 @@ class Table:
         """A float or an array. `unit` is needed only where the key's name does not tell."""
         if key not in self:
             return self.raw(key, default)
-        unit = unit_of_key(key) if unit is None else unit
+        unit = _unit_of_key(key) if unit is None else unit
 
         def convert(value: Any) -> Any:
             if isinstance(value, list):
@@ -144,7 +153,7 @@ class Table:
 
         def value(key: str) -> Any:
             given = self.entries[key]
-            is_word = isinstance(given, str) and not is_quantity(given) and not unit_of_key(key)
+            is_word = isinstance(given, str) and not is_quantity(given) and not _unit_of_key(key)
             return given if is_word or isinstance(given, bool) else self.numbers(key)
 
         return {key: value(key) for key in keys if key in self}
@@ -166,7 +175,7 @@ class Table:
     def repeated(self, key: str, read: Callable[["Table"], Any]) -> list:
         """What `read` makes of each of `[[key]]`, as often as its `count` says."""
         tables = self.tables(key)
-        counts = [table.whole("count", 1) for table in tables]
+        counts = [table.integer("count", 1) for table in tables]
         if not 0 < sum(counts) <= _MOST_COPIES:
             raise self.error(f"it needs from 1 to {_MOST_COPIES} [[{key}]]; got {sum(counts)}.")
         return [x for table, n in zip(tables, counts, strict=True) for x in [read(table)] * n]

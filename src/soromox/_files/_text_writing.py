@@ -10,7 +10,7 @@ from tomlkit.items import Item
 
 from soromox._files._description import CLASSES
 from soromox._files._reader import MAX_TEXT_BYTES
-from soromox._files._table import keywords_of, unit_of_key
+from soromox._files._table import keywords_of, unit_of_field
 
 __all__ = ["as_toml"]
 
@@ -34,9 +34,10 @@ def as_toml(description: dict, arrays: dict[str, Any]) -> bytes:
 
 
 def _filled(table: Any, node: dict, arrays: dict[str, Any], is_inline: bool = False) -> Any:
+    """The table, with the class and the fields of one node of the description."""
     keywords = keywords_of(CLASSES[node["class"]])
     table["class"] = node["class"]
-    sections: dict[str, Any] = {}  # TOML wants them after all plain keys.
+    sections: dict[str, Any] = {}  # TOML wants inner tables after all plain keys.
     for key, value in node["fields"].items():
         if value is None and (key not in keywords or keywords[key].default is None):
             continue
@@ -49,8 +50,8 @@ def _filled(table: Any, node: dict, arrays: dict[str, Any], is_inline: bool = Fa
         else:
             table[key] = _item(value, arrays)
             is_array = isinstance(value, dict) and "array" in value
-            if is_array and not is_inline and node["class"] != "Mimic" and unit_of_key(key):
-                table.item(key).comment(unit_of_key(key))
+            if is_array and not is_inline and (unit := unit_of_field(node["class"], key)):
+                table.item(key).comment(unit)
     for key, section in sections.items():
         table[key] = section
     return table
@@ -61,7 +62,7 @@ def _is_instance(node: Any) -> bool:
 
 
 def _item(node: Any, arrays: dict[str, Any]) -> Item:
-    if node is None:  # which TOML has no word for
+    if node is None:  # TOML has no word for None, so an empty table stands for it.
         return tomlkit.inline_table()
     if _is_instance(node):
         return _filled(tomlkit.inline_table(), node, arrays, is_inline=True)
@@ -75,8 +76,10 @@ def _item(node: Any, arrays: dict[str, Any]) -> Item:
 def _array(array: Any) -> Item:
     """A plain list, if that is read back as the same array."""
     values = np.asarray(array)
-    # Constructors convert what they store as JAX arrays, and keep NumPy's as they come.
-    keeps_type = values.dtype == float or (values.dtype.kind == "f" and array is not values)
+    # A list is read as float64. A constructor turns that into JAX's precision where it stores a JAX
+    # array, so any JAX float comes back as it was. Of NumPy's types, only float64 does.
+    is_jax_float = values.dtype.kind == "f" and not isinstance(array, np.ndarray | np.generic)
+    keeps_type = values.dtype == float or is_jax_float
     if keeps_type and 0 < values.size <= _MOST_LISTED:
         return _listed(values)
     table = tomlkit.inline_table()
@@ -99,6 +102,7 @@ def _listed(values: np.ndarray) -> Item:
 
 
 def _rows(items: list[Item]) -> Item:
+    """A list on one line, or with a line for each item if those are long and no bare numbers."""
     texts = [item.as_string() for item in items]
     if sum(len(text) + 2 for text in texts) <= _WIDTH or not texts[0].startswith(("[", '"', "{")):
         return tomlkit.value(f"[{', '.join(texts)}]")

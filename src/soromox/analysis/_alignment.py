@@ -7,13 +7,15 @@ from soromox import _checks
 from soromox.analysis._measurements import Data, Markers, as_data_sets
 from soromox.geometry import rotations
 from soromox.systems import SoftRobot
+from soromox.systems._access import size_of
 
 __all__ = ["align", "check_scale"]
 
 Points = Float[np.ndarray, "point world"]
 
-_MOST_SIZES = 10  # by which data may miss the robot
-_LEAST_BREADTH = 1e-4  # of the markers, in the robot's sizes, across the line that fits them best
+_MOST_SIZES = 10  # Data that miss the robot by more than this many times its size are refused.
+# The markers must spread by this fraction of the robot's size across the line that fits them best.
+_LEAST_BREADTH = 1e-4
 _ROUNDS_UNDER_LOADS = 30
 _ROUNDS_OF_WEIGHTS = 20
 
@@ -36,7 +38,7 @@ def align(robot: SoftRobot, markers: Markers, data: Data) -> SoftRobot:
     has_loads = any(part.loads or getattr(part, "loads0", ()) for part in sets)
     for _ in range(_ROUNDS_UNDER_LOADS if has_loads else 1):
         predicted = rows(np.asarray(part.predict(robot, markers), float) for part in sets)
-        measured, size = rows(np.asarray(x.positions, float) for x in sets), float(robot._size)
+        measured, size = rows(np.asarray(x.positions, float) for x in sets), size_of(robot)
         known = np.isfinite(predicted + measured).all(axis=1)
         if not known.any():
             raise ValueError(

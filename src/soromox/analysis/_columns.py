@@ -15,7 +15,7 @@ AXES = ("x", "y", "z")
 TIME_NAMES = ("t", "time", "timestamp", "time_stamp", "seconds")
 FRAME_NAMES = ("frame", "frames")
 
-# Those that a heading can have in any letter case, and at its end without brackets.
+# The units that a heading can have in any letter case, and at its end without brackets.
 _UNITS = {
     unit.lower(): unit
     for unit in "m cm mm um µm s ms us ns N mN Pa kPa MPa bar mbar psi rad deg".split()  # noqa: SIM905
@@ -30,6 +30,7 @@ _LONGEST_HEADING = 200
 
 
 def known_unit(text: str) -> str | None:
+    """The usual spelling of a unit that recordings often have; or None for any other text."""
     return _UNITS.get(text.strip().strip("[]()").lower())
 
 
@@ -80,7 +81,7 @@ class Sheet(NamedTuple):
         return None
 
     def find(self, argument: str, column: Any) -> int:
-        """Of the column that a user has given by its name, or by its number from 0."""
+        """The index of the column that a user's `argument` gives by name, or by number from 0."""
         count = len(self.columns)
         if isinstance(column, int | np.integer) and not isinstance(column, bool):
             if not -count <= column < count:

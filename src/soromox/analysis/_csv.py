@@ -35,18 +35,11 @@ class _Text:
 
     def __init__(self, path: str, text: str) -> None:
         self.path, self.lines = path, text.split("\n")
-        # A section of a Vicon export starts with a line that has nothing but its title.
-        titles = {
-            k: match[1].lower()
-            for k, line in enumerate(self.lines)
-            if not line[:1].isdigit() and (match := _TITLE.fullmatch(line))
-        }
-        of_markers = [k for k, title in titles.items() if title in ("trajectories", "objects")]
-        starts = [k for k in of_markers if _RATE.match("\n".join(self.lines[k + 1 : k + 9]))]
-        self.is_vicon, self.lines_before = bool(starts), max(starts, default=0)
-        if self.is_vicon:
-            end = min((k for k in titles if k > self.lines_before), default=None)
-            self.lines = self.lines[self.lines_before : end]
+        section = _vicon_section(self.lines)
+        self.is_vicon, self.lines_before = section is not None, 0
+        if section is not None:
+            self.lines, self.lines_before = self.lines[section], section.start
+        # The last rows of the head are surely data, whatever titles come before them.
         sample = list(itertools.islice(filter(str.strip, self.lines), _HEAD))[-20:]
         is_common = lambda mark: 2 * sum(mark in line for line in sample) > len(sample)
         self.delimiter = next(filter(is_common, "\t;,"), " ")
@@ -72,9 +65,10 @@ class _Text:
             if len(row) != width or row[0][:1] == "#":
                 if row[0].partition(" ")[0] == "#":  # a comment
                     continue
-                row = self._fitted(line, row, layout)
+                row = self._padded(line, row, layout)
             cells = [row[k] for k in indices]
             if self.has_decimal_commas:
+                # One call for the whole row is quicker than one for each cell.
                 cells = "\0".join(cells).translate(_SWAP_MARKS).split("\0", len(cells) - 1)
             try:
                 values.fromlist(list(map(float, cells)))
@@ -82,10 +76,10 @@ class _Text:
                 values.fromlist([self._number(line, row[k], layout.columns[k]) for k in indices])
         return np.frombuffer(values).reshape(-1, len(indices))
 
-    def _fitted(self, line: int, row: Row, layout: _Layout) -> Row:
+    def _padded(self, line: int, row: Row, layout: _Layout) -> Row:
         width = len(layout.columns)
         if "".join(row[width:]).strip() or (len(row) < width and not layout.has_short_rows):
-            hint = " Decimal commas need semicolons between the cells." * (len(row) > width)
+            hint = " Decimal commas need semicolons between the cells." if len(row) > width else ""
             raise self.error(line, f"it has {len(row)} cells, and the table has {width}.{hint}")
         return row + [""] * (width - len(row))
 
@@ -123,6 +117,23 @@ def read_csv(path: str) -> Sheet:
     return Sheet(path, layout.columns, lambda indices: text.numbers(layout, indices), layout.rate)
 
 
+def _vicon_section(lines: list[str]) -> slice | None:
+    """The lines of the markers, if this is an export of Vicon.
+
+    Each of its sections starts with a line that has only a title, and a line that has only a rate.
+    """
+    titles = {
+        k: match[1].lower()
+        for k, line in enumerate(lines)
+        if not line[:1].isdigit() and (match := _TITLE.fullmatch(line))
+    }
+    of_markers = [k for k, title in titles.items() if title in ("trajectories", "objects")]
+    starts = [k for k in of_markers if _RATE.match("\n".join(lines[k + 1 : k + 9]))]
+    if not starts:
+        return None
+    return slice(starts[-1], min((k for k in titles if k > starts[-1]), default=None))
+
+
 def _motive(head: list[Row], settings: Row) -> _Layout:
     """Rows for each column's type, name and quantity stand above one for its axis."""
     last = next(k for k, row in enumerate(head) if row[0].lower() == "frame")
@@ -131,9 +142,11 @@ def _motive(head: list[Row], settings: Row) -> _Layout:
     above = {row[1].lower() or row[0].lower(): row for row in head[:last] if len(row) > 1}
     rows = above["type"], above["name"], head[last - 1], head[last]
     cells = [
-        (a.lower(), b, c.lower(), d) for a, b, c, d in itertools.zip_longest(*rows, fillvalue="")
+        (kind.lower(), name, quantity.lower(), axis)
+        for kind, name, quantity, axis in itertools.zip_longest(*rows, fillvalue="")
     ]
-    # A rigid body lists where its markers should be, under the names of those that were seen.
+    # A rigid body also lists where its markers should be, under the names of the measured ones.
+    # Those copies are left out.
     seen = {name for kind, name, _, _ in cells if kind == "marker"}
     columns = [
         Column.coordinate(name, axis.lower(), unit)
@@ -162,9 +175,9 @@ def _vicon(head: list[Row]) -> _Layout:
     """The section's title and its rate, and then rows of names, axes and units."""
     rate = ".".join(_trimmed(head[1]))  # A decimal comma may have split it.
     axes = [re.sub(r"(?i)^T(?=[XYZ]$)", "", cell) for cell in head[3]]  # of an object's position
-    is_other = lambda axis: axis.upper() in ("RX", "RY", "RZ", "RW")
+    is_rotation = lambda axis: axis.upper() in ("RX", "RY", "RZ", "RW")
     columns = _with_units(_under_names(head[2], axes), head[4])
-    columns = [x._replace(marker=None, axis=None) if is_other(x.name) else x for x in columns]
+    columns = [x._replace(marker=None, axis=None) if is_rotation(x.name) else x for x in columns]
     return _Layout(columns, 5, _rate(rate), has_short_rows=True)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 __all__ = ["Loss"]
 
-Misses = Float[np.ndarray, " coordinate"]  # marker by marker
+Misses = Float[np.ndarray, " coordinate"]
 
 _THRESHOLD = 2.5  # standard deviations of a coordinate; in space, a tenth of clean data lie beyond
 # The median length of a vector of standard normal entries, by its dimension.
@@ -19,6 +19,8 @@ _MEDIAN_DISTANCE = {2: 1.17741, 3: 1.53817}
 
 
 class Loss(NamedTuple):
+    """`misses` are predicted minus measured positions, flat, with `dimension` entries a marker."""
+
     dimension: int
     least_threshold: float  # [m]; infinite for least squares
     threshold: float = np.inf
@@ -35,6 +37,7 @@ class Loss(NamedTuple):
         return float(np.median(self.distances(misses))) / _MEDIAN_DISTANCE[self.dimension]
 
     def scaled(self, noise: float) -> "Loss":
+        """With the threshold that suits this standard deviation of a coordinate."""
         return self._replace(threshold=max(_THRESHOLD * noise, self.least_threshold))
 
     def cost(self, misses: Misses) -> float:

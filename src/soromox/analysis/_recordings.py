@@ -20,6 +20,9 @@ from soromox.analysis._csv import read_csv
 __all__ = ["Recording", "in_si", "numbered_inputs", "read_recording", "read_sheet", "recording_of"]
 
 ColumnKey = str | int
+Markers = Sequence[ColumnKey] | Mapping[str, Sequence[ColumnKey]] | None
+Inputs = Sequence[ColumnKey] | None
+Time = ColumnKey | float | ArrayLike | None
 MarkerColumns = dict[str, list[int]]  # For each marker, those of x, y and perhaps z.
 
 
@@ -82,38 +85,46 @@ def read_sheet(path: str | os.PathLike[str]) -> Sheet:
     return read_c3d(path) if is_c3d(path) else read_csv(path)
 
 
-def recording_of(sheet: Sheet, unit: Any, markers: Any, inputs: Any, time: Any) -> Recording:
+def recording_of(
+    sheet: Sheet, unit: str | None, markers: Markers, inputs: Inputs, time: Time
+) -> Recording:
+    """The arguments are those of `read_recording`."""
     if inputs is None:
-        of_inputs = numbered_inputs(sheet)
+        input_columns = numbered_inputs(sheet)
     else:
-        of_inputs = [sheet.find("inputs", column) for column in _as_list(inputs)]
-    of_time, is_guess = _time_column(sheet, time, of_inputs)
-    of_markers = _chosen_markers(sheet, markers, of_time, of_inputs)
-    coordinates = [k for columns in of_markers.values() for k in columns]
+        input_columns = [sheet.find("inputs", column) for column in _as_list(inputs)]
+    time_columns, is_guess = _time_column(sheet, time, input_columns)
+    marker_columns = _chosen_markers(sheet, markers, time_columns, input_columns)
+    coordinates = [k for columns in marker_columns.values() for k in columns]
     factors = _factors_to_metres(sheet, coordinates, unit)
 
-    wanted = sorted({0 if is_guess else coordinates[0], *coordinates, *of_inputs, *of_time})
+    # A guess is checked against the first column, so that one is read too.
+    wanted = sorted({*([0] if is_guess else []), *coordinates, *input_columns, *time_columns})
     table = sheet.read(wanted)
     if not len(table):
         raise sheet.error("there are no samples.")
     values = lambda columns: table[:, np.searchsorted(wanted, columns)]
     if is_guess:
-        _check_guess(sheet, table[:, 0], has_frames=of_time != [0])
+        _check_guess(sheet, table[:, 0], has_frames=time_columns != [0])
 
-    positions = np.zeros((len(table), len(of_markers), 3))
-    for k, columns in enumerate(of_markers.values()):
+    positions = np.zeros((len(table), len(marker_columns), 3))
+    for k, columns in enumerate(marker_columns.values()):
         positions[:, k, : len(columns)] = values(columns) * [factors[c] for c in columns]
-    positions[~np.isfinite(positions).all(axis=-1) | ~positions.any(axis=-1)] = np.nan
-    u = in_si(sheet, of_inputs, values(of_inputs)) if of_inputs else None
-    t = _times(sheet, time, of_time, values(of_time))
-    return Recording(t - t[0], positions, tuple(of_markers), u)
+    is_gap = ~np.isfinite(positions).all(axis=-1) | ~positions.any(axis=-1)
+    positions[is_gap] = np.nan
+    u = in_si(sheet, input_columns, values(input_columns)) if input_columns else None
+    t = _times(sheet, time, time_columns, values(time_columns))
+    return Recording(t - t[0], positions, tuple(marker_columns), u)
 
 
 def numbered_inputs(sheet: Sheet) -> list[int]:
     """The columns `u_0`, `u_1` and so on. They may be spelled `u0` or `u[0]`, or start at 1."""
-    column = lambda k: sheet.named(f"u_{k}", f"u{k}", f"u[{k}]")
-    found = map(column, itertools.count(int(column(0) is None)))
-    return [k for k in itertools.takewhile(lambda k: k is not None, found) if k is not None]
+    named = lambda k: sheet.named(f"u_{k}", f"u{k}", f"u[{k}]")
+    first = 1 if named(0) is None else 0
+    columns: list[int] = []
+    while (column := named(first + len(columns))) is not None:
+        columns.append(column)
+    return columns
 
 
 def in_si(sheet: Sheet, columns: list[int], values: np.ndarray) -> np.ndarray:
@@ -127,16 +138,18 @@ def _as_list(given: Any) -> list:
 
 
 def _time_column(sheet: Sheet, time: Any, inputs: list[int]) -> tuple[list[int], bool]:
-    """That of the times or the frames, if there is one; and whether it is only a guess."""
+    """The column of the times or the frames, in a list of one or none; and if it is a guess."""
     if isinstance(time, str | int | np.integer):
         return [sheet.find("time", time)], False
     if time is not None:
         return [], False
-    if (found := sheet.named(*TIME_NAMES, *FRAME_NAMES * (sheet.rate is not None))) is not None:
+    names = TIME_NAMES if sheet.rate is None else TIME_NAMES + FRAME_NAMES
+    if (found := sheet.named(*names)) is not None:
         return [found], False
     if sheet.rate is not None:
         return [], False
-    # Without headings, what the markers leave over at the start is the time, or a frame and that.
+    # Without headings, the markers take the columns in threes. One column that is left over is the
+    # time, and two are a frame number and the time.
     leading = (len(sheet.columns) - len(inputs)) % 3
     if leading and not any(column.heading for column in sheet.columns):
         return [leading - 1], True
@@ -146,6 +159,7 @@ def _time_column(sheet: Sheet, time: Any, inputs: list[int]) -> tuple[list[int],
 
 
 def _check_guess(sheet: Sheet, first_column: np.ndarray, has_frames: bool) -> None:
+    """Frame numbers are all whole, and times are not."""
     if (first_column % 1 == 0).all() != has_frames:
         raise sheet.error(
             "it has no headings, and which column has the time is not clear. Give `time`: the "
@@ -198,7 +212,7 @@ def _chosen_markers(
     names = (
         list(found)
         if markers is None
-        else [_name(sheet, list(found), x) for x in _as_list(markers)]
+        else [_marker_name(sheet, list(found), x) for x in _as_list(markers)]
     )
     if not names or len(set(names)) < len(names):
         raise ValueError(f"`markers` must name at least one marker, and none twice; got {names}.")
@@ -231,8 +245,8 @@ def _bare_markers(sheet: Sheet, time: list[int], inputs: list[int]) -> MarkerCol
     return {f"marker_{k}": columns for k, columns in enumerate(triples)}
 
 
-def _name(sheet: Sheet, names: list[str], given: Any) -> str:
-    """Of the marker that a user means. The subject before a colon may be left out."""
+def _marker_name(sheet: Sheet, names: list[str], given: Any) -> str:
+    """Of the marker that a user means. Vicon's subject, as in `Arm:tip`, may be left out."""
     if isinstance(given, int | np.integer) and -len(names) <= given < len(names):
         return names[given]
     for spelled in (str, str.lower, lambda name: name.lower().rpartition(":")[2]):

@@ -16,9 +16,9 @@ __all__: list[str] = []
 def allocate(
     robot: SoftRobot, q: Coordinates, force: Coordinates, full_rank: bool = True
 ) -> Channels:
-    """A(q)⁺ force, by solves, since an SVD would not compile to a kernel.
+    """A(q)⁺ force, by linear solves, which are much quicker than a singular value decomposition.
 
-    A has full rank unless it has fewer columns than rows and `full_rank` is false.
+    A square or wide A must have full rank. A tall one may lack it, if `full_rank` is false.
     """
     if [type(actuator) for actuator in robot.actuators] == [IdentityActuator]:
         return force
@@ -42,11 +42,12 @@ def _least_squares(A: Float[Array, "n m"], b: Float[Array, " n"]) -> Float[Array
     def deflate(columns: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         squares = jnp.sum(columns[:-1] ** 2, axis=1)
         pivot = jnp.argmax(squares)
-        spent = squares[pivot] <= noise
-        unit = jnp.where(spent, 0.0, columns[pivot] / jnp.sqrt(squares[pivot] + spent))
+        is_beyond_rank = squares[pivot] <= noise
+        length = jnp.sqrt(squares[pivot] + is_beyond_rank)  # never zero, so gradients stay finite
+        unit = jnp.where(is_beyond_rank, 0.0, columns[pivot] / length)
         row = columns @ unit
-        return columns - jnp.outer(row, unit), (row, spent)
+        return columns - jnp.outer(row, unit), (row, is_beyond_rank)
 
-    _, (rows, spent) = jax.lax.scan(deflate, jnp.vstack([A.T, b]), length=A.shape[1])
+    _, (rows, is_beyond_rank) = jax.lax.scan(deflate, jnp.vstack([A.T, b]), length=A.shape[1])
     R, projection = rows[:, :-1], rows[:, -1]
-    return R.T @ solve_spd(R @ R.T + jnp.diag(spent), projection)
+    return R.T @ solve_spd(R @ R.T + jnp.diag(is_beyond_rank), projection)

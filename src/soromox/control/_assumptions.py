@@ -1,14 +1,14 @@
 """Refusals and warnings, where a robot does not meet what a controller's theory assumes."""
 
-import sys
-import warnings
 from typing import Any
 
 from soromox._checks import check_type
+from soromox._warning import warn_user
 from soromox.actuation import DirectEffort
 from soromox.coordinate_transformations._common import check_lossless
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.systems import SoftRobot
+from soromox.systems._access import every_actuator, has_parts
 
 __all__: list[str] = []
 
@@ -24,7 +24,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
     check_type("robot", robot, SoftRobot)
     check_type("reference_trajectory", reference, ReferenceTrajectory)
     check_lossless(controller, robot)
-    for where, actuator, _ in robot._every_actuator():
+    for where, actuator, _ in every_actuator(robot):
         if not isinstance(actuator.effort_model, DirectEffort):
             raise ValueError(
                 f"{type(controller).__name__} assumes that effort equals control, but "
@@ -32,7 +32,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
                 f"{type(actuator.effort_model).__name__}. Build it on a model of the robot whose "
                 "actuators have DirectEffort."
             )
-    if robot._has_parts:
+    if has_parts(robot):
         _check_assembly(controller, robot)
 
 
@@ -72,8 +72,4 @@ def underactuated(robot: SoftRobot) -> str:
 
 def warn(controller: object, message: str) -> None:
     """A `UserWarning`, attributed to the line that constructs the controller."""
-    frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("soromox.", "equinox.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"{type(controller).__name__} {message}", UserWarning, stacklevel=level)
+    warn_user(f"{type(controller).__name__} {message}")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox._checks import as_float, check_type
-from soromox.coordinate_transformations._common import Module
+from soromox.coordinate_transformations._common import HashableModule
 from soromox.coordinate_transformations._reference import ReferenceTrajectory, as_time
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native import fuse
@@ -26,7 +26,7 @@ Channels = Float[Array, " channels"]
 Output = tuple[Channels, PyTree]  # u, and the rate of the controller's state or None
 
 
-class BaseController(Module):
+class BaseController(HashableModule):
     """`controller(system_state)` gives `(u, control_state_dot)`.
 
     The second result is the time derivative of `system_state.control_state`, or None.

@@ -13,21 +13,27 @@ import jax
 
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDBasedController
+from soromox.coordinate_transformations._access import (
+    desired,
+)
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
+from soromox.systems._access import inertial_force
 
 __all__: list[str] = []
 
 
 class Forces(NamedTuple):
+    """The parts of a law that are evaluated at the measured q, and at the desired one."""
+
     measured: Coordinates | None = None
     desired: Coordinates | None = None
 
 
-class Space(PIDBasedController):
-    """A controller whose model-based term is one of the laws below."""
+class LawController(PIDBasedController):
+    """A controller whose model-based term is the `_law` below. A subclass supplies the space."""
 
     _law: ClassVar[Callable[..., Forces] | None] = None
 
@@ -40,8 +46,7 @@ class Space(PIDBasedController):
 
     @property
     @abc.abstractmethod
-    def _goal(self) -> ReferenceTrajectory:
-        """The reference for q."""
+    def _reference_for_q(self) -> ReferenceTrajectory: ...
 
     @abc.abstractmethod
     def _inputs(self, t: Scalar, q: Coordinates, forces: Forces) -> Channels:
@@ -54,32 +59,45 @@ class Space(PIDBasedController):
         """The q̇ and q̈ that give the space's coordinates their desired rates, in this state."""
 
 
-def potential_compensation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
-    return Forces(desired=space.robot.potential_force(space._goal._at(0, t)))
+def potential_compensation(
+    controller: LawController, t: Scalar, q: Coordinates, qd: Coordinates
+) -> Forces:
+    return Forces(desired=controller.robot.potential_force(desired(controller._reference_for_q, t)))
 
 
-def potential_cancellation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
-    return Forces(measured=space.robot.potential_force(q))
+def potential_cancellation(
+    controller: LawController, t: Scalar, q: Coordinates, qd: Coordinates
+) -> Forces:
+    return Forces(measured=controller.robot.potential_force(q))
 
 
-def gravity_cancellation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
-    robot = space.robot
-    return Forces(robot.gravitational_force(q), robot.elastic_force(space._goal._at(0, t)))
+def gravity_cancellation(
+    controller: LawController, t: Scalar, q: Coordinates, qd: Coordinates
+) -> Forces:
+    robot = controller.robot
+    return Forces(
+        robot.gravitational_force(q), robot.elastic_force(desired(controller._reference_for_q, t))
+    )
 
 
-def feedforward_compensation(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
-    motion = (space._goal._at(order, t) for order in range(3))
-    return Forces(desired=inverse_dynamics(space.robot, *motion))
+def feedforward_compensation(
+    controller: LawController, t: Scalar, q: Coordinates, qd: Coordinates
+) -> Forces:
+    motion = (desired(controller._reference_for_q, t, order) for order in range(3))
+    return Forces(desired=inverse_dynamics(controller.robot, *motion))
 
 
-def mixed_state_feedback(space: Space, t: Scalar, q: Coordinates, qd: Coordinates) -> Forces:
+def mixed_state_feedback(
+    controller: LawController, t: Scalar, q: Coordinates, qd: Coordinates
+) -> Forces:
     """M a + C(q, q̇) v + G + D v, for the desired rates v and a, and the springs at q_d."""
-    robot, (v, a) = space.robot, space._desired_rates(t, q, qd)
-    # In the Christoffel form, C is half the derivative of C q̇ by q̇.
-    rigid = lambda qd: robot._inertial_force(q, qd, a, gravity=True)
+    robot, (v, a) = controller.robot, controller._desired_rates(t, q, qd)
+    # In the Christoffel form, C is half the derivative of C q̇ by q̇. So C v = C q̇ + C (v − q̇) takes
+    # one forward derivative, and no matrix.
+    rigid = lambda qd: inertial_force(robot, q, qd, a, gravity=True)
     force, correction = jax.jvp(rigid, (qd,), ((v - qd) / 2,))
     measured = force + correction + robot.damping_matrix(q) @ v
-    return Forces(measured, robot.elastic_force(space._goal._at(0, t)))
+    return Forces(measured, robot.elastic_force(desired(controller._reference_for_q, t)))
 
 
 def inverse_dynamics(
@@ -87,4 +105,4 @@ def inverse_dynamics(
 ) -> Coordinates:
     """M q̈ + C q̇ + G + τ_el + D q̇, without forming M."""
     passive = robot.elastic_force(q) + robot.damping_matrix(q) @ qd
-    return robot._inertial_force(q, qd, qdd, gravity=True) + passive
+    return inertial_force(robot, q, qd, qdd, gravity=True) + passive

@@ -23,7 +23,12 @@ from soromox._checks import (
 )
 from soromox._params import copy_with
 from soromox.control._base import ClosedFormModelBasedController, Output, apply_gain, control_law
-from soromox.coordinate_transformations._common import Module, hold, release, solve_spd
+from soromox.coordinate_transformations._common import (
+    HashableModule,
+    solve_spd,
+    unwrap_static,
+    wrap_static,
+)
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 
@@ -49,7 +54,7 @@ class PIDControllerState(eqx.Module):
         return cls(np.zeros(as_count("num_dofs", num_dofs)))
 
 
-class PIDControl(Module):
+class PIDControl(HashableModule):
     """`pid(e, ed, integral_error)` gives `(Kp e + Ki integral_error + Kd ed, sat(e))`.
 
     Gains and `gamma` are scalars, vectors or matrices. `saturation_fn` limits what is integrated:
@@ -71,13 +76,9 @@ class PIDControl(Module):
         gamma: ArrayLike = 1.0,
     ) -> None:
         self.Kp, self.Ki, self.Kd = map(as_gain, _GAINS, (Kp, Ki, Kd))
-        self.gamma, self._saturation = as_gain("gamma", gamma), hold(saturation_fn)
-        is_known = isinstance(saturation_fn, str | None) and saturation_fn in (
-            None,
-            "identity",
-            "tanh",
-        )
-        if not (is_known or callable(saturation_fn)):
+        self.gamma, self._saturation = as_gain("gamma", gamma), wrap_static(saturation_fn)
+        is_named = isinstance(saturation_fn, str) and saturation_fn in ("identity", "tanh")
+        if not (saturation_fn is None or is_named or callable(saturation_fn)):
             raise ValueError(
                 "`saturation_fn` must be None, 'identity', 'tanh' or a function of the error; "
                 f"got {saturation_fn!r}."
@@ -87,7 +88,7 @@ class PIDControl(Module):
 
     @property
     def saturation_fn(self) -> str | Callable | None:
-        return release(self._saturation)
+        return unwrap_static(self._saturation)
 
     def __call__(
         self, e: ArrayLike, ed: ArrayLike, integral_error: ArrayLike

@@ -2,6 +2,7 @@
 
 The laws are those of configuration space, applied to `ActuationSpaceDynamics`. The input is the
 first m entries of τ + PID(y_d − y, ẏ_d − ẏ), so each input feeds back its own coordinate.
+A subscript y marks a term in these coordinates, and η is their Coriolis matrix.
 """
 
 from typing import ClassVar
@@ -13,6 +14,12 @@ from soromox.control import _assumptions, _laws
 from soromox.control._base import BaseController, Channels
 from soromox.control._pid import PIDControl
 from soromox.coordinate_transformations import ActuationSpaceDynamics
+from soromox.coordinate_transformations._access import (
+    check_sizes,
+    desired,
+    jacobian_rate,
+    transformed_force,
+)
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.mechanics._spatial import Coordinates, Scalar
 
@@ -37,7 +44,7 @@ class ActuationSpaceBaseController(BaseController):
     reference_trajectory_config_space: ReferenceTrajectory | None
 
 
-class PIDController(ActuationSpaceBaseController, _laws.Space):
+class PIDController(ActuationSpaceBaseController, _laws.LawController):
     """u = PID of the actuated coordinates, without a model of the dynamics.
 
     With `reference_in_configuration_space` false, the reference already gives y_d.
@@ -56,11 +63,8 @@ class PIDController(ActuationSpaceBaseController, _laws.Space):
         space, reference = actuation_space_dynamics, reference_trajectory
         check_type("actuation_space_dynamics", space, ActuationSpaceDynamics)
         _assumptions.check_model(self, space.robot, reference)
-        self.robot, self.actuation_space_dynamics, self.pid_control = (
-            space.robot,
-            space,
-            pid_control,
-        )
+        self.robot, self.actuation_space_dynamics = space.robot, space
+        self.pid_control = pid_control
         if as_switch("reference_in_configuration_space", reference_in_configuration_space):
             self.reference_trajectory = space.convert_reference_trajectory(reference)
             self.reference_trajectory_config_space = reference
@@ -71,7 +75,7 @@ class PIDController(ActuationSpaceBaseController, _laws.Space):
             )
         else:
             n = space.robot.num_dofs
-            reference._check_sizes(n, n, "the actuated coordinates and then the unactuated ones")
+            check_sizes(reference, n, n, "the actuated coordinates and then the unactuated ones")
             self.reference_trajectory, self.reference_trajectory_config_space = reference, None
         if self._is_tracker and space.n_unactuated:
             _assumptions.warn(self, _assumptions.underactuated(space.robot))
@@ -81,30 +85,30 @@ class PIDController(ActuationSpaceBaseController, _laws.Space):
         return self.robot.num_actuators
 
     @property
-    def _goal(self) -> ReferenceTrajectory:
+    def _reference_for_q(self) -> ReferenceTrajectory:
         assert self.reference_trajectory_config_space is not None
         return self.reference_trajectory_config_space
 
     def _errors(self, t: Scalar, q: Coordinates, qd: Coordinates) -> tuple[Channels, Channels]:
         space = self.actuation_space_dynamics
-        y_d, yd_d = (self.reference_trajectory._at(k, t)[: space.n_actuated] for k in range(2))
+        y_d, yd_d = (desired(self.reference_trajectory, t, k)[: space.n_actuated] for k in range(2))
         return y_d - space.actuated_coordinates(q), yd_d - space.jacobian_actuated(q) @ qd
 
     def _desired_rates(
         self, t: Scalar, q: Coordinates, qd: Coordinates
     ) -> tuple[Coordinates, Coordinates]:
-        """From ẏ_d = J v and ÿ_d = J a + J̇ v. The J̇ v is what turns C into η."""
+        """The v and a for which ẏ_d = J v and ÿ_d = J a + J̇ v."""
         space, reference = self.actuation_space_dynamics, self.reference_trajectory
-        J, Jd = space.jacobian(q), space._jacobian_rate(q, qd)
-        v = jnp.linalg.solve(J, reference._at(1, t))
-        return v, jnp.linalg.solve(J, reference._at(2, t) - Jd @ v)
+        J, Jd = space.jacobian(q), jacobian_rate(space, q, qd)
+        v = jnp.linalg.solve(J, desired(reference, t, order=1))
+        return v, jnp.linalg.solve(J, desired(reference, t, order=2) - Jd @ v)
 
     def _inputs(self, t: Scalar, q: Coordinates, forces: _laws.Forces) -> Channels:
         space, total = self.actuation_space_dynamics, jnp.zeros_like(q)
         if forces.measured is not None:
-            total += space._transformed(q, forces.measured)
+            total += transformed_force(space, q, forces.measured)
         if forces.desired is not None:
-            total += space._transformed(self._goal._at(0, t), forces.desired)
+            total += transformed_force(space, desired(self._reference_for_q, t), forces.desired)
         return total[: space.n_actuated]
 
 

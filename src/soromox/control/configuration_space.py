@@ -11,10 +11,15 @@ from soromox.control._allocation import allocate
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDControl
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
+from soromox.coordinate_transformations._access import (
+    check_sizes,
+    desired,
+)
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
+from soromox.systems._access import inertial_force
 
 __all__ = [
     "ComputedTorqueTracker",
@@ -29,8 +34,9 @@ __all__ = [
 _OVERACTUATED = "drives an overactuated robot, and picks the input of least norm."
 
 
-class _ConfigurationSpace(_laws.Space):
-    _has_full_rank: bool = eqx.field(static=True)  # known to have: then A⁺ takes a cheaper route
+class _ConfigurationSpace(_laws.LawController):
+    # If A(0) is known to have full rank, then A⁺ takes a cheaper route.
+    _has_full_rank: bool = eqx.field(static=True)
 
     def __init__(
         self, robot: SoftRobot, reference_trajectory: ReferenceTrajectory, pid_control: PIDControl
@@ -40,7 +46,7 @@ class _ConfigurationSpace(_laws.Space):
         self.robot, self.reference_trajectory = robot, reference_trajectory
         self.pid_control, self._has_full_rank = pid_control, rank == min(n, m)
         self._check_actuation(n, m, rank)
-        reference_trajectory._check_sizes(n, n, "one per coordinate")
+        check_sizes(reference_trajectory, n, n, "one per coordinate")
 
     def _check_actuation(self, n: int, m: int, rank: int | None) -> None:
         if m < n:
@@ -60,18 +66,22 @@ class _ConfigurationSpace(_laws.Space):
         return self.robot.num_dofs
 
     @property
-    def _goal(self) -> ReferenceTrajectory:
+    def _reference_for_q(self) -> ReferenceTrajectory:
         return self.reference_trajectory
 
     def _errors(
         self, t: Scalar, q: Coordinates, qd: Coordinates
     ) -> tuple[Coordinates, Coordinates]:
-        return self._goal._at(0, t) - q, self._goal._at(1, t) - qd
+        return desired(self._reference_for_q, t) - q, desired(
+            self._reference_for_q, t, order=1
+        ) - qd
 
     def _desired_rates(
         self, t: Scalar, q: Coordinates, qd: Coordinates
     ) -> tuple[Coordinates, Coordinates]:
-        return self._goal._at(1, t), self._goal._at(2, t)
+        return desired(self._reference_for_q, t, order=1), desired(
+            self._reference_for_q, t, order=2
+        )
 
     def _inputs(self, t: Scalar, q: Coordinates, forces: _laws.Forces) -> Channels:
         total = sum((force for force in forces if force is not None), jnp.zeros_like(q))
@@ -124,20 +134,22 @@ class ComputedTorqueTracker(_ConfigurationSpace):
     @control_law
     def __call__(self, system_state: SystemState) -> Output:
         cls, terms = ComputedTorqueTracker, ("model_based_term", "error_based_feedback_term")
-        if any(getattr(type(self), term) is not getattr(cls, term) for term in terms):
+        is_overridden = any(getattr(type(self), term) is not getattr(cls, term) for term in terms)
+        if is_overridden:
             return super().__call__(system_state)
-        # Both terms from one pass of the inverse dynamics.
-        (t, q, qd), (correction, rate) = self._measured(system_state), self._pid(system_state)
+        # One pass of the inverse dynamics gives both terms.
+        t, q, qd = self._measured(system_state)
+        correction, rate = self._pid(system_state)
         return self._inputs(t, q, self._law(t, q, qd, correction)), rate
 
     def _law(
         self, t: Scalar, q: Coordinates, qd: Coordinates, correction: Coordinates | float = 0.0
     ) -> _laws.Forces:
-        qdd = self._goal._at(2, t) + correction
+        qdd = desired(self._reference_for_q, t, order=2) + correction
         return _laws.Forces(measured=_laws.inverse_dynamics(self.robot, q, qd, qdd))
 
     def _feedback(self, q: Coordinates, output: Coordinates) -> Channels:
-        return allocate(self.robot, q, self.robot._inertial_force(q, qdd=output))
+        return allocate(self.robot, q, inertial_force(self.robot, q, qdd=output))
 
     def _check_actuation(self, n: int, m: int, rank: int | None) -> None:
         _assumptions.check_reaches_all(self, self.robot, rank)

@@ -17,9 +17,17 @@ from soromox.control._base import BaseController, Output, apply_gain, control_la
 from soromox.control._pid import Error, Gain, PIDBasedController, PIDControl, as_gain, check_gain
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
 from soromox.coordinate_transformations import OperationalSpaceDynamics
+from soromox.coordinate_transformations._access import (
+    check_sizes,
+    desired,
+    task_components,
+    task_error,
+    task_mobility,
+)
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
+from soromox.systems._access import inertial_force
 
 __all__ = [
     "FeedbackLinearizationMode",
@@ -50,19 +58,22 @@ class OperationalSpaceBaseController(BaseController):
                 f" (pass it `rotation_representation={space.rotation_representation.value!r}`)"
             )
         sizes = space.n_points * space.n_pose_dim, space.n_points * space.n_velocity_dim
-        self.reference_trajectory._check_sizes(*sizes, meaning)
+        check_sizes(self.reference_trajectory, *sizes, meaning)
 
     def _errors(self, t: Scalar, q: Coordinates, qd: Coordinates) -> tuple[Error, Error]:
         space, reference = self.operational_space_dynamics, self.reference_trajectory
-        ed = reference._at(1, t)[space._picked] - space.operational_space_velocity(q, qd)
-        return space._task_error(q, reference._at(0, t)), ed
+        ed = desired(reference, t, order=1)[
+            task_components(space)
+        ] - space.operational_space_velocity(q, qd)
+        return task_error(space, q, desired(reference, t)), ed
 
 
 class ImpedanceControlTracker(OperationalSpaceBaseController):
     """Makes the task's error a mass on a spring and a damper: Λ ë + D_x ė + K_x e = 0.
 
     u = A⁻¹ [G + Jᵀ (J̄ᵀ(τ_el + D q̇) + μ v + Λ ẍ_d + K_x e + D_x ė)]. With "full" linearisation v
-    is q̇. With "partial" it is N q̇, which leaves the task its own Coriolis force.
+    is q̇. With "partial" it is N q̇, which leaves the task its own Coriolis force. Λ, J̄, μ and N
+    are those of `OperationalSpaceDynamics`.
     """
 
     K_x: Gain
@@ -92,25 +103,31 @@ class ImpedanceControlTracker(OperationalSpaceBaseController):
             )
         _assumptions.check_reaches_all(self, self.robot, rank)
         self._check_reference()
-        o = operational_space_dynamics.n_operational_space
-        self.K_x, self.D_x = _as_task_gain("K_x", K_x, o), _as_task_gain("D_x", D_x, o)
+        task_size = operational_space_dynamics.n_operational_space
+        self.K_x = _as_task_gain("K_x", K_x, task_size)
+        self.D_x = _as_task_gain("D_x", D_x, task_size)
         _assumptions.warn(self, _assumptions.CONSTANT_ACTUATION)
-        if o > n:
-            message = f"has a task of {o} components for {n} coordinates, so Λ does not exist."
-            _assumptions.warn(self, message + " Pick fewer with `task_selector`.")
+        if task_size > n:
+            _assumptions.warn(
+                self,
+                f"has a task of {task_size} components for {n} coordinates, so Λ does not exist. "
+                "Pick fewer with `task_selector`.",
+            )
 
     @control_law
     def __call__(self, system_state: SystemState) -> Output:
-        space, (t, q, qd) = self.operational_space_dynamics, self._measured(system_state)
-        robot, (J, Jd) = space.robot, space.jacobian_and_time_derivative(q, qd)
-        mobility, inertia = space._mobility(q), space.inertia_matrix(q)
+        space, robot = self.operational_space_dynamics, self.operational_space_dynamics.robot
+        t, q, qd = self._measured(system_state)
+        J, Jd = space.jacobian_and_time_derivative(q, qd)
+        mobility, inertia = task_mobility(space, q), space.inertia_matrix(q)
         if self.feedback_linearization == "full":
-            v, coriolis = qd, robot._inertial_force(q, qd)
+            v, coriolis = qd, inertial_force(robot, q, qd)
         else:
             v = qd - inertia @ (J @ qd) @ mobility
-            coriolis = jax.jvp(lambda qd: robot._inertial_force(q, qd), (qd,), (v / 2,))[1]
+            # In the Christoffel form, C v is half the derivative of C q̇ along v.
+            coriolis = jax.jvp(lambda qd: inertial_force(robot, q, qd), (qd,), (v / 2,))[1]
         internal = coriolis + robot.elastic_force(q) + robot.damping_matrix(q) @ qd
-        xdd_d = self.reference_trajectory._at(2, t)[space._picked]
+        xdd_d = desired(self.reference_trajectory, t, order=2)[task_components(space)]
         e, ed = self._errors(t, q, qd)
         force = inertia @ (xdd_d + mobility @ internal - Jd @ v)
         force += apply_gain("K_x", self.K_x, e) + apply_gain("D_x", self.D_x, ed)
@@ -132,12 +149,12 @@ class SynergisticController(OperationalSpaceBaseController, PIDBasedController):
     ) -> None:
         self._install(operational_space_dynamics, reference_trajectory)
         self.pid_control = pid_control
-        o, m, n = self._num_errors, self.robot.num_actuators, self.robot.num_dofs
-        if not o == m < n:
+        task_size, m, n = self._num_errors, self.robot.num_actuators, self.robot.num_dofs
+        if not task_size == m < n:
             raise ValueError(
                 f"{type(self).__name__} needs an underactuated robot with as many inputs as the "
-                f"task has components; got {m} inputs, {n} coordinates and {o} components. Change "
-                "`task_selector`, or use ImpedanceControlTracker for a fully actuated robot."
+                f"task has components; got {m} inputs, {n} coordinates and {task_size} components. "
+                "Change `task_selector`, or use ImpedanceControlTracker for a fully actuated robot."
             )
         self._check_reference()
 
@@ -145,7 +162,7 @@ class SynergisticController(OperationalSpaceBaseController, PIDBasedController):
     def __call__(self, system_state: SystemState) -> Output:
         space, q = self.operational_space_dynamics, self._measured(system_state)[1]
         force, rate = super().__call__(system_state)
-        mobility, A = space._mobility(q), space.robot.actuation_matrix(q)
+        mobility, A = task_mobility(space, q), space.robot.actuation_matrix(q)
         return jnp.linalg.solve(mobility @ A, mobility @ (force @ space.jacobian(q))), rate
 
     @property

@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from soromox._checks import check_finite, is_traced
+from soromox.actuation._access import is_lossless
 from soromox.systems import SoftRobot
+from soromox.systems._access import every_actuator
 
 __all__: list[str] = []
 
 
-class Module(eqx.Module):
+class HashableModule(eqx.Module):
     """Hashed by identity, as robots are, so that `jax.jit` takes it and its bound methods."""
 
     def __hash__(self) -> int:
@@ -27,14 +29,14 @@ class _Static:
     value: Any
 
 
-def hold(value: Any) -> PyTree:
-    """A name or a plain function as a pytree without leaves. A pytree keeps its own."""
+def wrap_static(value: Any) -> PyTree:
+    """A name or a plain function as a pytree without leaves. A pytree is returned as it is."""
     return _Static(value) if jax.tree_util.all_leaves([value]) else value
 
 
-def release(held: PyTree) -> Any:
-    """Undoes `hold`."""
-    return held.value if isinstance(held, _Static) else held
+def unwrap_static(wrapped: PyTree) -> Any:
+    """Undoes `wrap_static`."""
+    return wrapped.value if isinstance(wrapped, _Static) else wrapped
 
 
 def actuation_at_rest(robot: SoftRobot) -> Float[Array, "dof channels"]:
@@ -57,8 +59,8 @@ def rank_of(matrix: Any) -> int | None:
 
 def check_lossless(user: object, robot: SoftRobot) -> None:
     """Require that A(q) be the gradient of the actuators' coordinates."""
-    for where, actuator, _ in robot._every_actuator():
-        if not actuator.transmission._is_lossless:
+    for where, actuator, _ in every_actuator(robot):
+        if not is_lossless(actuator):
             raise ValueError(
                 f"{type(user).__name__} assumes lossless transmissions, but that of "
                 f"`{where}` has friction. Build it on a model of the robot "

@@ -22,10 +22,10 @@ from soromox._checks import (
     is_traced,
 )
 from soromox._params import copy_with
-from soromox.coordinate_transformations._common import Module, hold, release
+from soromox.coordinate_transformations._common import HashableModule, unwrap_static, wrap_static
 from soromox.coordinate_transformations._orientations import ORIENTATIONS, as_representation
 from soromox.geometry import so3
-from soromox.geometry.rotations import RotationRepresentation, _check_independent
+from soromox.geometry.rotations import RotationRepresentation, check_independent
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit
 
@@ -39,8 +39,8 @@ _NAMES = ("x_des", "xd_des", "xdd_des")  # by the order of the derivative
 
 def _function_property(order: int) -> property:
     def get(self: "ReferenceTrajectory") -> Callable[[ArrayLike], Value]:
-        given = release(self._functions[order])
-        return Partial(_evaluate, hold(order), self) if given is None else given
+        given = unwrap_static(self._functions[order])
+        return Partial(_evaluate, wrap_static(order), self) if given is None else given
 
     return property(get, doc=f"`{_NAMES[order]}` as a function of scalar time.")
 
@@ -53,7 +53,7 @@ def _samples_property(order: int) -> property:
     return property(get, doc=f"`{_NAMES[order]}` at each of `ts`.")
 
 
-class ReferenceTrajectory(Module):
+class ReferenceTrajectory(HashableModule):
     """A desired position, velocity and acceleration, each as samples at `ts` and as a function.
 
     Samples are interpolated linearly and held outside `ts`; at a sample time the slope is that of
@@ -95,7 +95,7 @@ class ReferenceTrajectory(Module):
             None if rotation_representation is None else as_representation(rotation_representation)
         )
         functions = (x_des_fn, xd_des_fn, xdd_des_fn)
-        self._functions = tuple(map(hold, functions))
+        self._functions = tuple(map(wrap_static, functions))
         self._samples = tuple(
             None if x is None else _as_samples(f"{name}_ts", x, len(self.ts))
             for name, x in zip(_NAMES, (x_des_ts, xd_des_ts, xdd_des_ts), strict=True)
@@ -106,11 +106,11 @@ class ReferenceTrajectory(Module):
                 sizes[f"{name}_ts"] = x.shape[1]
             if function is not None:
                 sizes[f"{name}_fn"] = _size_of(f"{name}_fn", function)
-        self._sizes = self._agreed(sizes)
+        self._sizes = self._agreed_sizes(sizes)
         is_6d = self.rotation_representation is RotationRepresentation.ROTATION_MATRIX_6D
         if is_6d and self._holds_rotations and x_des_ts is not None and not is_traced(x_des_ts):
             poses = np.asarray(self._samples[0]).reshape(len(self.ts), self.n_points, -1)
-            _check_independent("x_des_ts", poses[..., :6])
+            check_independent("x_des_ts", poses[..., :6])
 
     x_des_fn, xd_des_fn, xdd_des_fn = map(_function_property, range(3))
     x_des_ts, xd_des_ts, xdd_des_ts = map(_samples_property, range(3))
@@ -121,7 +121,7 @@ class ReferenceTrajectory(Module):
 
     def _at(self, order: int, t: Scalar) -> Value:
         """The position (order 0), velocity or acceleration at time t."""
-        function, samples = release(self._functions[order]), self._samples[order]
+        function, samples = unwrap_static(self._functions[order]), self._samples[order]
         if function is not None:
             return as_shaped(f"{_NAMES[order]}_fn(t)", function(t), (self._sizes[order > 0],))
         if samples is not None:
@@ -149,7 +149,7 @@ class ReferenceTrajectory(Module):
                 f"of {velocity}, {meaning}; got {self._sizes[0]} and {self._sizes[1]}."
             )
 
-    def _agreed(self, sizes: dict[str, int]) -> tuple[int, int]:
+    def _agreed_sizes(self, sizes: dict[str, int]) -> tuple[int, int]:
         """The sizes of a position and of a rate, which everything given must have."""
         source, position = next(iter(sizes.items()))
         rate = next((size for name, size in sizes.items() if name.startswith("xd")), position)
@@ -159,7 +159,7 @@ class ReferenceTrajectory(Module):
             position, rate = self.n_points * pose, self.n_points * 6
             reason = f"for `n_points` = {self.n_points} and `rotation_representation`"
         elif rate % 6 or position not in [(o.size + 3) * rate // 6 for o in ORIENTATIONS.values()]:
-            rate = position  # only poses have rates of another size
+            rate = position  # Only poses have rates of another size, which is six for each point.
         for name, size in sizes.items():
             if size != (expected := rate if name.startswith("xd") else position):
                 raise ValueError(
@@ -177,7 +177,7 @@ def as_time(t: Any) -> Scalar:
 
 @filtered_jit
 def _evaluate(order: PyTree, reference: ReferenceTrajectory, t: ArrayLike) -> Value:
-    return reference._at(release(order), as_time(t))
+    return reference._at(unwrap_static(order), as_time(t))
 
 
 @filtered_jit

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import jax
 from jaxtyping import Array, Float
 
-from soromox.coordinate_transformations._common import Module
+from soromox.coordinate_transformations._common import HashableModule
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
 from soromox.systems import SoftRobot
+from soromox.systems._access import inertial_force
 from soromox.systems._methods import checked
 
 __all__: list[str] = []
@@ -40,7 +41,7 @@ def numerical(method: Method) -> Method:
     return call  # type: ignore[return-value]
 
 
-class TransformedDynamics(Module):
+class TransformedDynamics(HashableModule):
     """Every term that follows from J, J̄ and Λ, which a space supplies."""
 
     robot: SoftRobot
@@ -72,7 +73,7 @@ class TransformedDynamics(Module):
     def coriolis_force(self, q: Coordinates, qd: Coordinates) -> Vector:
         """μ q̇."""
         bias = self.inertia_matrix(q) @ (self._jacobian_rate(q, qd) @ qd)
-        return self._transformed(q, self.robot._inertial_force(q, qd)) - bias
+        return self._transformed(q, inertial_force(self.robot, q, qd)) - bias
 
     @numerical
     def gravitational_force(self, q: Coordinates) -> Vector:
@@ -107,5 +108,6 @@ class TransformedDynamics(Module):
         return jax.jvp(self.jacobian, (q,), (qd,))[1]
 
     def _mu(self, q: Coordinates, qd: Coordinates) -> Jacobian:
+        """μ = J̄ᵀ C − Λ J̇."""
         bias = self.inertia_matrix(q) @ self._jacobian_rate(q, qd)
         return self._transformed(q, self.robot.coriolis_matrix(q, qd)) - bias

@@ -121,23 +121,31 @@ class ActuationSpaceDynamics(TransformedDynamics):
         check_type("reference_trajectory", reference_trajectory, ReferenceTrajectory)
         n = self.robot.num_dofs
         reference_trajectory._check_sizes(n, n, "one per coordinate")
-        lifts = (Partial(lift, self, reference_trajectory) for lift in (_y, _yd, _ydd))
-        return reference_trajectory._with_functions(*lifts)
+        functions = (
+            Partial(f, self, reference_trajectory) for f in (_desired_y, _desired_yd, _desired_ydd)
+        )
+        return reference_trajectory._with_functions(*functions)
 
     def _transformed(self, q: Coordinates, force: Float[Array, "dof ..."]) -> Float[Array, "x ..."]:
         return jnp.linalg.solve(self.jacobian(q).T, force)
 
 
-def _y(space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike) -> Vector:
+def _desired_y(
+    space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike
+) -> Vector:
     return space.actuated_unactuated_coordinates(reference._at(0, as_time(t)))
 
 
-def _yd(space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike) -> Vector:
+def _desired_yd(
+    space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike
+) -> Vector:
     q, qd = (reference._at(order, as_time(t)) for order in range(2))
     return space.jacobian(q) @ qd
 
 
-def _ydd(space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike) -> Vector:
+def _desired_ydd(
+    space: ActuationSpaceDynamics, reference: ReferenceTrajectory, t: ArrayLike
+) -> Vector:
     q, qd, qdd = (reference._at(order, as_time(t)) for order in range(3))
     return space.jacobian(q) @ qdd + space._jacobian_rate(q, qd) @ qd
 

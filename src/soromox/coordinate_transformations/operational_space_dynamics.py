@@ -33,6 +33,7 @@ from soromox.mechanics._site import Site, as_sites, at_each
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
 from soromox.systems import SoftRobot
+from soromox.systems._access import check_place, frame_at
 
 __all__ = ["OperationalSpaceDynamics"]
 
@@ -66,7 +67,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         check_type("robot", robot, SoftRobot)
         self.robot, self.s_ps = robot, as_sites("s_ps", s_ps) or _as_points(s_ps)
         for place in self.s_ps if isinstance(self.s_ps, tuple) else (self.s_ps,):
-            robot._check_place("s_ps", place, within=False)
+            check_place(robot, "s_ps", place)
         self.rotation_representation = as_representation(rotation_representation)
         self._selector = _as_selector(task_selector, self.n_points, self.n_velocity_dim)
 
@@ -205,7 +206,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         """Where the points are and their Jacobians, from one pass each."""
 
         def at(s: Array) -> tuple:
-            frame = self.robot._frame(q, s)
+            frame = frame_at(self.robot, q, s)
             g = frame.public_pose()
             placement = (g[:1], g[1:]) if self.is_planar else (g[:3, :3], g[:3, 3])
             return placement, frame.inertial_jacobian()
@@ -222,7 +223,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         return self._error(self._placements(current), self._placements(desired))
 
     def _task_error(self, q: Coordinates, desired: Poses) -> Vector:
-        """Straight from the rotation matrices, so that no representation's jump comes between."""
+        """It uses the robot's rotation matrices, since a rotation vector jumps at half a turn."""
         return self._error(self._kinematics(q)[0], self._placements(desired))[self._picked]
 
     def _placements(self, poses: Poses) -> Placements:

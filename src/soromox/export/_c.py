@@ -64,7 +64,7 @@ def to_c(
 
 
 def discretized(robot: SoftRobot, dt: float, loads: Any) -> tuple[SoftRobot, DiscreteModel]:
-    """Checked, and in double precision."""
+    """The checked robot in double precision, and its model in discrete time."""
     _checks.check_type("robot", robot, SoftRobot)
     if _checks.is_traced(robot, dt, loads):
         raise TypeError("`robot` is traced. Export it outside `jit`, `vmap` and `grad`.")
@@ -140,7 +140,7 @@ def _translated(prefix: str, routine: Routine) -> tuple[str, CFunction]:
 
 
 def _leaf_names(stem: str, tree: PyTree) -> list[str]:
-    """By their paths in the tree, or by their places if those do not tell them apart."""
+    """A name in C for each leaf: from its path, or from its number if two paths give one name."""
     paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(tree)]
     names = [identifier(f"{stem}_{path}") for path in paths]
     return names if len(set(names)) == len(names) else [f"{stem}_{k}" for k in range(len(names))]

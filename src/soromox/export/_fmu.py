@@ -18,6 +18,7 @@ from xml.etree.ElementTree import SubElement
 import jax
 import numpy as np
 
+from soromox._printing import with_unit
 from soromox._writing import replacing
 from soromox.export._c import c_sources, discretized, from_template, identifier
 from soromox.export._routines import routine_of, tip_in_space
@@ -77,7 +78,7 @@ def _variables(robot: SoftRobot) -> list[_Variable]:
     n, y0, u0 = robot.num_dofs, np.asarray(robot.rest_state().y), np.asarray(robot.rest_input())
     meanings = [f"{kind}[{i}]" for kind in ("q", "qd") for i in range(n)]
     meanings += ["a state of an actuator or of the material"] * (len(y0) - 2 * n)
-    labels = [f"{x} [{unit}]" if unit else x for x, unit in zip(*channel_names(robot), strict=True)]
+    labels = map(with_unit, *channel_names(robot))
     return [
         *(_Variable(f"u[{i}]", "input", x, float(u0[i])) for i, x in enumerate(labels)),
         *(_Variable(f"y0[{i}]", "parameter", x, float(y0[i])) for i, x in enumerate(meanings)),

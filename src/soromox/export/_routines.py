@@ -29,13 +29,13 @@ class Routine(NamedTuple):
 
 
 def in_double(tree: PyTree) -> PyTree:
-    """Call it with `jax_enable_x64` on."""
+    """With all its floats in double precision. Call it with `jax_enable_x64` on."""
     widen = lambda x: jnp.asarray(x, float) if eqx.is_inexact_array(x) else x
     return jax.tree.map(widen, tree)
 
 
 def routine_of(robot: SoftRobot, name: str, summary: str, f: Callable, *results: str) -> Routine:
-    """The names of the function's arguments say what they are."""
+    """The examples of its arguments follow from their names: `q` is the coordinates, and so on."""
     t, q, y, u = 0.0, *map(np.zeros, (robot.num_dofs, robot.state_size, robot.num_actuators))
     known = dict(t=t, dt=1.0, s=0.0, q=q, qd=q, y=y, u=u, state=SystemState(t, y, u))
     needed = [p.name for p in inspect.signature(f).parameters.values() if p.default is p.empty]

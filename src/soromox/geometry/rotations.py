@@ -108,11 +108,11 @@ def matrix_to_rotation_6d(matrix: Matrix) -> Float[Array, "6"]:
 def rotation_6d_to_matrix(rotation_6d: Float[Array, "6"]) -> Matrix:
     """Gram–Schmidt on two independent columns; the first keeps its direction."""
     columns = as_finite("rotation_6d", rotation_6d, (6,), "two columns")
-    _check_independent("rotation_6d", columns)
+    check_independent("rotation_6d", columns)
     return _orthonormalized(columns)
 
 
-def _check_independent(name: str, rotation_6d: Float[ArrayLike, "*stack 6"]) -> None:
+def check_independent(name: str, rotation_6d: Float[ArrayLike, "*stack 6"]) -> None:
     if not is_traced(rotation_6d):
         columns = np.asarray(rotation_6d)
         x, y = columns[..., :3], columns[..., 3:]

@@ -1,151 +1,140 @@
 """The shapes of an assembly: those of its robots, its rigid bodies and its cables."""
 
-import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Int
 
-from soromox.actuation import Cable
-from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
-from soromox.rendering._body import METAL, Body, Detail, Paint, Strands
+from soromox.rendering._body import Body
 from soromox.rendering._colors import Colors
+from soromox.rendering._drawable import METAL, Detail, Drawable, Paint, Strands
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
-from soromox.systems import Assembly, Part, Site
+from soromox.rendering._strands import path_shapes
+from soromox.systems import Assembly, Site, SoftRobot
+from soromox.systems._access import size_of
+from soromox.systems.assembly._appearance import RigidPart, cable_paths, rigid_parts, site_poses
 from soromox.systems.assembly._members import Member, Members
 
-__all__ = ["AssemblyBody"]
+__all__ = ["AssemblyBody", "drawable_of"]
 
 _RIGID = np.array([0.72, 0.74, 0.78, 1.0])
 _OBJECT = np.array([0.9, 0.55, 0.25, 1.0])  # a body on a free joint
+_POINTS_PER_SPAN = 12  # of a cable between two sites, so that it sorts well among other shapes
+
+
+def drawable_of(robot: SoftRobot, detail: Detail) -> Drawable:
+    return AssemblyBody(robot, detail) if isinstance(robot, Assembly) else Body(robot, detail)
+
+
+class _Limb(NamedTuple):
+    """A part that is a robot. Its `body` draws it where its own base pose would put it."""
+
+    member: Member
+    body: Body
+    stations: slice  # among those of the assembly
+
+
+class _Posed(NamedTuple):
+    limb_moves: Poses  # from where each limb's body is drawn to where it is
+    rigid_poses: Poses
+    cable_points: list[Points]
 
 
 class AssemblyBody:
-    """The counterpart of `Body`. Its stations are those of its backbones, one after another."""
+    """A `Drawable`, whose stations are those of its limbs, one after another."""
 
     def __init__(self, robot: Assembly, detail: Detail) -> None:
-        self.robot, self.detail, members = robot, detail, Members(robot)
-        self.size = float(robot._size)
-        self.rods = [(x, Body(x.part.model, detail)) for x in members.backbones]
-        self.rigid = [member for member in members if member.part._is_rigid]
-        self.cables = list(_cables(robot))
-        # A robot is drawn where its own base pose puts it, and then moved.
-        self._sites = [Site(x.name, 0.0) for x, _ in self.rods] + [Site(x.name) for x in self.rigid]
-        self._sites += [site for _, sites in self.cables for site in sites]
-        bodies = [body for _, body in self.rods]
+        self.robot, self.detail, self.size = robot, detail, size_of(robot)
+        self.limbs: list[_Limb] = []
+        segments, num_segments, num_stations = [np.zeros(0, int)], 0, 0
+        for member in Members(robot).backbones:
+            body = Body(member.part.model, detail)
+            self.limbs.append(_Limb(member, body, slice(num_stations, num_stations + len(body.s))))
+            segments.append(num_segments + body.segment)
+            num_segments += len(body.robot.segment_length)
+            num_stations += len(body.s)
+        bodies, rigid = [limb.body for limb in self.limbs], list(rigid_parts(robot))
+        self.segment = np.concatenate(segments)
+        self.nearest_point = np.concatenate([np.zeros(0, int), *(x.nearest_point for x in bodies)])
         self.radii = np.concatenate([body.radii for body in bodies] or [np.array([self.size / 40])])
         self.lift = min((body.lift for body in bodies), default=self.size / 100)
-        firsts = np.cumsum([0, *(len(body.robot.segment_length) for body in bodies)])
-        segments = [first + body.segment for first, body in zip(firsts, bodies, strict=False)]
-        self.segment = np.concatenate([np.zeros(0, int), *segments])
-        self.point = np.concatenate([np.zeros(0, int), *(body.point for body in bodies)])
-        self.strands = [x for body in bodies for x in body.strands] + [x for x, _ in self.cables]
-        self._solids = [list(self._solid(member.part)) for member in self.rigid]
+
+        self._cables = list(cable_paths(robot))
+        self._cable_strands = [Strands(x.cable, "tendon", x.channels) for x in self._cables]
+        self.strands = [x for body in bodies for x in body.strands] + self._cable_strands
+        self._solids = [list(self._rigid_shapes(part)) for part in rigid]
+        self._sites = [Site(limb.member.name, 0.0) for limb in self.limbs]
+        self._sites += [Site(part.name) for part in rigid]
+        self._sites += [site for cable in self._cables for site in cable.sites]
 
     @property
-    def drawn_channels(self) -> np.ndarray:
-        of_rods = [x.joint_inputs.stop + body.drawn_channels for x, body in self.rods]
-        of_cables = [np.r_[strands.channels] for strands, _ in self.cables]
-        return np.concatenate([np.zeros(0, int), *of_rods, *of_cables])
+    def drawn_channels(self) -> Int[np.ndarray, " channel"]:
+        of_limbs = [x.member.joint_inputs.stop + x.body.drawn_channels for x in self.limbs]
+        of_cables = [np.r_[cable.channels] for cable in self._cables]
+        return np.concatenate([np.zeros(0, int), *of_limbs, *of_cables])
 
-    @functools.cached_property
+    @property
     def axis(self) -> Point:
-        """It has no one base, so no side hides it."""
         return np.zeros(3)
 
     def backbone(self, q: np.ndarray) -> Points:
-        poses = self._poses(q)
-        points = [
-            _moved_points(body.backbone(q[member.model_coordinates]), g)
-            for (member, body), g in zip(self.rods, self._moves(q, poses), strict=True)
+        posed = self._posed(q)
+        of_limbs = [
+            shapes.transformed_points(body.backbone(q[member.model_coordinates]), move)
+            for (member, body, _), move in zip(self.limbs, posed.limb_moves, strict=True)
         ]
-        return np.concatenate([*points, poses[:, :3, 3]])
+        return np.concatenate([*of_limbs, posed.rigid_poses[:, :3, 3], *posed.cable_points])
 
     def plates(self, color: Colors) -> list[Surface]:
-        """Under each robot that is fixed to the world."""
-        q = np.zeros(self.robot.num_dofs)
-        by_rod = zip(self.rods, self._moves(q, self._poses(q)), strict=True)
-        stands = lambda member: member.parent == "world" and not member.joint_coordinates
-        return [_moved(x, g) for (m, body), g in by_rod if stands(m) for x in body.plates(color)]
+        """Under each limb that is fixed to the world."""
+        moves = self._posed(np.zeros(self.robot.num_dofs)).limb_moves
+        return [
+            shapes.transformed(plate, move)
+            for (member, body, _), move in zip(self.limbs, moves, strict=True)
+            if member.parent == "world" and not member.joint_coordinates
+            for plate in body.plates(color)
+        ]
 
     def shapes(self, q: np.ndarray, paint: Paint) -> list[Shape]:
-        poses, first = self._poses(q), 0
+        posed = self._posed(q)
         parts: list[Shape] = []
-        for (member, body), g in zip(self.rods, self._moves(q, poses), strict=True):
+        for (member, body, stations), move in zip(self.limbs, posed.limb_moves, strict=True):
             inputs = slice(member.joint_inputs.stop, member.end.u)
-            own = paint._replace(
-                stations=paint.stations[first : (first := first + len(body.s))],
-                channels=None if paint.channels is None else paint.channels[inputs],
-            )
-            parts += [_moved(x, g) for x in body.shapes(q[member.model_coordinates], own)]
-        rest = iter(poses[len(self.rods) :])
-        for solids, g in zip(self._solids, rest, strict=False):
-            parts += [_moved(solid, g) for solid in solids]
-        for strands, sites in self.cables if paint.actuators else ():
-            points = np.array([next(rest)[:3, 3] for _ in sites])
-            parts += self._cable(strands, points, paint)
+            channels = None if paint.channels is None else paint.channels[inputs]
+            own_paint = paint._replace(stations=paint.stations[stations], channels=channels)
+            alone = body.shapes(q[member.model_coordinates], own_paint)
+            parts += [shapes.transformed(shape, move) for shape in alone]
+        for solids, g in zip(self._solids, posed.rigid_poses, strict=True):
+            parts += [shapes.transformed(solid, g) for solid in solids]
+        if paint.shows_actuators:
+            for strands, points in zip(self._cable_strands, posed.cable_points, strict=True):
+                spans = np.linspace(points[:-1], points[1:], _POINTS_PER_SPAN, axis=1)
+                path = spans.reshape(1, -1, 3)
+                parts += path_shapes(strands, path, paint, self.detail, self.lift / 3)
         return parts
 
-    def _poses(self, q: np.ndarray) -> Poses:
-        return np.asarray(_site_poses(self.robot, q, self._sites), float)
+    def _posed(self, q: np.ndarray) -> _Posed:
+        poses = np.asarray(site_poses(self.robot, q, self._sites), float)
+        counts = len(self.limbs), len(self._solids), *(len(cable.sites) for cable in self._cables)
+        roots, rigid_poses, *of_cables = np.split(poses, np.cumsum(counts)[:-1])
+        alone = [
+            x.body.robot.forward_kinematics(q[x.member.model_coordinates], 0.0) for x in self.limbs
+        ]
+        moves = roots @ np.linalg.inv(np.reshape(alone, (-1, 4, 4)))
+        return _Posed(moves, rigid_poses, [g[:, :3, 3] for g in of_cables])
 
-    def _moves(self, q: np.ndarray, poses: Poses) -> list[Poses]:
-        """For each backbone, from where its robot stands by itself to where it is."""
-        alone = lambda x, body: body.robot.forward_kinematics(q[x.model_coordinates], 0.0)
-        return [g @ np.linalg.inv(alone(*rod)) for rod, g in zip(self.rods, poses, strict=False)]
-
-    def _solid(self, part: Part) -> Iterator[Surface]:
+    def _rigid_shapes(self, part: RigidPart) -> Iterator[Surface]:
         """In its own frame. Without a shape, it is a small ball at its centre of mass."""
-        body, color = part.model, _OBJECT if part.joint.type == "free" else _RIGID
-        if (look := body._look) is not None:
-            faces = look.faces[:, [0, 1, 2, 2]]
-            yield Surface(look.vertices, faces, np.tile(color, (len(faces), 1)))
+        body, color = part.body, _OBJECT if part.is_free else _RIGID
+        if part.triangles is not None:
+            yield shapes.triangles(part.triangles.vertices, part.triangles.faces, color)
         elif body.shape:
             yield from (solid_shape(shape, color) for shape in jax.device_get(body.shape))
-        elif not body._is_massless:
+        elif not part.is_massless:
             center = np.zeros(3) if body.center_of_mass is None else np.asarray(body.center_of_mass)
             yield shapes.ball(center, self.size / 30, METAL, self.detail.ball_sides)
             yield from shapes.bar(np.zeros(3), center, self.size / 120, METAL, 8)
-
-    def _cable(self, strands: Strands, points: Points, paint: Paint) -> list[Shape]:
-        color, radius = paint.kinds[strands.kind]
-        color = paint.path if color is None else color
-        color = color if paint.channels is None else paint.channels[strands.channels][0]
-        points = np.concatenate(np.linspace(points[:-1], points[1:], 12, axis=1))
-        if radius is None:
-            return [shapes.line(points, color, self.detail.actuator_line_width, self.lift / 3)]
-        return [*shapes.tube(points, radius, color, self.detail.ball_sides)]
-
-
-def _cables(assembly: Assembly) -> Iterator[tuple[Strands, list[Site]]]:
-    """At any depth, each with the whole names of its sites."""
-    inner: list[Member] = [x for x in Members(assembly) if isinstance(x.part.model, Assembly)]
-    hosts = [("", 0, assembly), *((x.name, x.joint_inputs.stop, x.part.model) for x in inner)]
-    for name, first, host in hosts:
-        whole = lambda part, name=name: (
-            part if not name else f"{name}/{part}".removesuffix("/world")
-        )
-        for cable, own in host._channels():
-            if isinstance(cable, Cable):
-                sites = [
-                    Site(whole(x.part), x.s, position=x.position, rotation=x.rotation)
-                    for x in cable.params.sites
-                ]
-                yield Strands(cable, "tendon", slice(first + own.start, first + own.stop)), sites
-
-
-def _moved_points(points: Points, g: Poses) -> Points:
-    return points @ g[:3, :3].T + g[:3, 3]
-
-
-def _moved(shape: Any, g: Poses) -> Any:
-    return shape._replace(vertices=_moved_points(shape.vertices, g))
-
-
-@filtered_jit
-def _site_poses(assembly: Assembly, q: Any, sites: list[Site]) -> Float[Array, "site 4 4"]:
-    return assembly._locate(q, sites).poses().matrix()

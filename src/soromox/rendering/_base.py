@@ -8,12 +8,13 @@ from jaxtyping import ArrayLike, UInt8
 
 from soromox import _checks
 from soromox._extras import require
-from soromox.rendering._assembly import AssemblyBody
-from soromox.rendering._body import Body, Detail
+from soromox.rendering._arguments import Options, SequenceOptions, check_keywords, finite, whole
+from soromox.rendering._assembly import drawable_of
 from soromox.rendering._colors import rgba
 from soromox.rendering._config import Color, RendererColorConfig
+from soromox.rendering._drawable import Detail
 from soromox.rendering._shapes import Surface
-from soromox.rendering._stage import Options, SequenceOptions, Stage, finite, whole
+from soromox.rendering._stage import Stage
 from soromox.systems import SoftRobot
 
 __all__ = ["BaseSoftRobotRenderer"]
@@ -51,10 +52,8 @@ class BaseSoftRobotRenderer(abc.ABC):
         self.background_color = tuple(rgba("background_color", background_color)[:3].tolist())
         self.color_config = RendererColorConfig() if color_config is None else color_config
         _checks.check_type("color_config", self.color_config, RendererColorConfig)
-        self.grid_spacing, self.base_offsets = (
-            finite("grid_spacing", grid_spacing, (2,)),
-            base_offsets,
-        )
+        self.grid_spacing = finite("grid_spacing", grid_spacing, (2,))
+        self.base_offsets = base_offsets
 
     @abc.abstractmethod
     def render_frame(self, q: ArrayLike, **options: Unpack[Options]) -> Image:
@@ -77,7 +76,7 @@ class BaseSoftRobotRenderer(abc.ABC):
         return self._stage(ts, self._copies("q_ts", q_ts, len(ts)), options, SequenceOptions)
 
     def _copies(self, name: str, value: ArrayLike, *times: int) -> np.ndarray:
-        """With a leading axis over the robots."""
+        """The checked coordinates, with a leading axis over the copies of the robot."""
         q, shape = finite(name, value), (*times, self.robot.num_dofs)
         copies = q[None] if q.shape == shape else q
         if copies.shape[1:] != shape or 0 in copies.shape[:-1]:
@@ -90,17 +89,9 @@ class BaseSoftRobotRenderer(abc.ABC):
         return copies
 
     def _stage(self, ts: np.ndarray, q: np.ndarray, options: Any, accepted: Any) -> Stage:
+        """`accepted` is the `TypedDict` of the keywords that the call takes."""
         check_keywords(options, accepted)
         own = {"base_offsets": self.base_offsets, "color_config": self.color_config}
         given = {name: value for name, value in options.items() if value is not None}
-        body: Any = AssemblyBody if self.robot._has_parts else Body
-        return Stage(body(self.robot, self._detail()), ts, q, self.grid_spacing, own | given)
-
-
-def check_keywords(options: Any, accepted: Any) -> None:
-    """Refuse options that the `TypedDict` `accepted` does not have."""
-    if unknown := options.keys() - accepted.__optional_keys__:
-        raise TypeError(
-            f"Unexpected keyword `{min(unknown)}`. Beside those of its signature, this call "
-            f"takes {', '.join(sorted(accepted.__optional_keys__))}."
-        )
+        body = drawable_of(self.robot, self._detail())
+        return Stage(body, ts, q, self.grid_spacing, own | given)

@@ -1,160 +1,102 @@
-"""The shapes of one robot, for every family and every renderer."""
+"""The shapes of one serial robot, from its sections and from the `Appearance` of its family."""
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
+from soromox.rendering import _strands
 from soromox.rendering._colors import Colors
+from soromox.rendering._drawable import METAL, Detail, Paint, Strands
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
-from soromox.systems import GVS, CrossSectionGeometry, ISupport, PlanarHSA, SoftRobot
-from soromox.systems._rigid_chain import RigidChain
+from soromox.systems import CrossSectionGeometry, SoftRobot
+from soromox.systems._appearance import appearance_of
 
-__all__: list[str] = []
+__all__ = ["Body"]
 
-METAL = np.array([0.55, 0.57, 0.6, 1.0])
-_DISC = np.array([0.85, 0.86, 0.88, 1.0])
 _PAYLOAD = np.array([0.85, 0.68, 0.25, 1.0])
-_PAYLOAD_DENSITY = 7800.0  # a payload is as large as a steel ball of its mass
-
-
-class Detail(NamedTuple):
-    """How finely a renderer draws."""
-
-    num_points: int
-    line_width: float = 2.0
-    actuator_line_width: float = 2.0
-    sides: int = 32
-    ball_sides: int = 24
-    discrete: bool = False
-
-
-class Paint(NamedTuple):
-    """The look of one robot at one moment."""
-
-    stations: Colors
-    base: Colors
-    path: Colors
-    kinds: dict[str, tuple[Colors | None, float | None]]  # each one's own colour and radius
-    channels: Colors | None  # by their inputs
-    actuators: bool
-
-
-class Strands(NamedTuple):
-    """A component whose channels are drawn as paths."""
-
-    component: Any
-    kind: str
-    channels: slice | None  # of u
+_PAYLOAD_DENSITY = 7800.0  # A payload without a shape is as large as a steel ball of its mass.
 
 
 class Body:
-    """Samples a robot at *stations*: `num_points` arc lengths, guides, and the segments' ends."""
+    """A `Drawable`. Its stations `s` are evenly spaced points, the discs, and the segments' ends.
+
+    In the methods below, `g` holds the pose of each station.
+    """
 
     def __init__(self, robot: SoftRobot, detail: Detail) -> None:
-        self.robot, self.detail = robot, detail
+        self.robot, self.detail, self.appearance = robot, detail, appearance_of(robot)
+        self.strands = _strands.strands_of(robot)
+        self.discs = _strands.discs_of(self.strands)
         lengths = np.asarray(robot.segment_length)
-        borders = np.append(0.0, np.cumsum(lengths, dtype=float))
-        points = np.linspace(0, borders[-1], detail.num_points)
-        hair = 64 * np.finfo(lengths.dtype).eps * borders[-1]  # a border belongs to one side only
-        self.strands = _strands(robot)
-        self.discs = _discs(self.strands)
-        stations, inner = {}, np.union1d(points, self.discs[:, 0])
-        for i in np.flatnonzero(lengths > 4 * hair).tolist():
-            start, end, gap = borders[i] + hair, borders[i + 1] - hair, points[1] / 100
-            stations[i] = [start, *inner[(inner > start + gap) & (inner < end - gap)], end]
-        stations = stations or {0: [0.0, 0.0]}
+        length = float(lengths.sum(dtype=float))
+        points = np.linspace(0, length, detail.num_points)
+        stations = _stations(lengths, np.union1d(points, list(self.discs)), points[1] / 100)
         self.s = np.concatenate(list(stations.values()))
         self.segment = np.repeat(list(stations), [len(s) for s in stations.values()])
-        self.point = np.abs(self.s[:, None] - points).argmin(axis=1)
-        self.spans = {i: np.flatnonzero(self.segment == i) for i in stations}
+        self.nearest_point = np.abs(self.s[:, None] - points).argmin(axis=1)
+        self.spans = {i: np.flatnonzero(self.segment == i) for i in stations}  # segments' stations
 
-        tags, dimensions = map(np.asarray, _sections(robot, np.zeros(robot.num_dofs), self.s))
+        kinds, dimensions = map(np.asarray, _sections(robot, np.zeros(robot.num_dofs), self.s))
         self.outlines = {
-            i: _outlines(tags[span[0]], dimensions[span], detail.sides)
+            i: _outlines(kinds[span[0]], dimensions[span], detail.sides)
             for i, span in self.spans.items()
         }
-        reach = [np.linalg.norm(outline, axis=2).max(axis=1) for outline in self.outlines.values()]
-        self.radii = np.concatenate(reach)
-        self.size = max(borders[-1], 2 * self.radii.max()) or 1.0
+        self.radii = np.concatenate(
+            [np.linalg.norm(outline, axis=2).max(axis=1) for outline in self.outlines.values()]
+        )
+        self.size = max(length, 2 * self.radii.max()) or 1.0
         self.lift = 3 * self.radii.max()
 
     @property
-    def drawn_channels(self) -> np.ndarray:
-        """The entries of u that colour something."""
+    def drawn_channels(self) -> Int[np.ndarray, " channel"]:
         every = np.arange(self.robot.num_actuators)
-        if isinstance(self.robot, PlanarHSA) and self.robot.structure.consider_underactuation:
-            return every
-        own = [every[strands.channels] for strands in self.strands if strands.channels]
-        return np.concatenate([every[:0], *own])
+        of_rods = [rod.channel for rod in self.appearance.side_rods if rod.channel is not None]
+        of_strands = [every[strands.channels] for strands in self.strands if strands.channels]
+        return np.concatenate([np.array(of_rods, int), *of_strands])
 
     @functools.cached_property
     def axis(self) -> Point:
-        """The direction in which the robot leaves its base."""
         if self.robot.is_planar:
             return shapes.as_matrices(self.robot.base_pose, True)[:3, 0]
         return np.asarray(self.robot.base_transform, float)[:3, 0]
 
     def backbone(self, q: np.ndarray) -> Points:
-        poses = _measure(self.robot, q, self.s)[0]
-        return shapes.as_matrices(poses, self.robot.is_planar)[:, :3, 3]
+        return self._measured(q)[0][:, :3, 3]
 
     def shapes(self, q: np.ndarray, paint: Paint) -> list[Shape]:
-        """All but the base plate."""
-        robot = self.robot
-        poses, carriers, paths = jax.device_get(_measure(robot, q, self.s))
-        g, carriers = (shapes.as_matrices(x, robot.is_planar) for x in (poses, carriers))
-        paths = [shapes.in_space(path) for path in paths] if paint.actuators else []
-        is_rod = not isinstance(robot, PlanarHSA | RigidChain)
+        g, of_payloads, paths = self._measured(q)
         parts: list[Shape] = []
         if self.detail.discrete:
-            parts += self._markers(g, paint, bool(paths))
-        elif isinstance(robot, PlanarHSA):
-            parts += self._hsa(g, carriers[-1, :3, 3], paint)
+            parts += self._balls(g, paint)
+        elif self.appearance.side_rods:
+            parts += self._side_rods(g, paint)
+            parts += self._platforms(g, of_payloads, paint)
         else:
-            parts += self._rod(g, paint) if is_rod else self._links(g, paint)
+            parts += (
+                self._links(g, paint) if self.appearance.has_rigid_links else self._rod(g, paint)
+            )
             parts += self._joints(g)
-        lift = self.lift if is_rod and not isinstance(robot, ISupport) else -self.lift / 3
-        for span in self.spans.values():
-            darker = paint.stations[span] * [0.7, 0.7, 0.7, 1]
-            parts.append(shapes.line(g[span, :3, 3], darker, self.detail.line_width, lift))
-        for strands, path in zip(self.strands, paths, strict=False):
-            parts += self._paths(strands, path, paint)
-            if isinstance(strands.component, ArticulatedMcKibbenActuator):
-                parts += self._levers(g[:, :3, 3], path.reshape(-1, 3))
-        if paint.actuators and len(self.discs):
-            parts += self._spacers(q)
-        return [*parts, *self._payloads(carriers)]
-
-    def _spacers(self, q: Any) -> Iterator[Surface]:
-        s, radii = self.discs.T
-        poses = shapes.as_matrices(
-            self.robot.forward_kinematics_batched(q, s), self.robot.is_planar
-        )
-        for g, radius in zip(poses, radii, strict=True):
-            faces = g[:3, 3] + np.outer([-1, 1], 0.05 * radius * g[:3, 0])
-            rim = radius * shapes.circle(self.detail.sides) @ g[:3, 1:3].T
-            yield shapes.loft(faces[:, None] + rim, _DISC)
-
-    def _base(self) -> Point:
-        pose = np.asarray(self.robot.base_pose)
-        return shapes.in_space(pose[1:] if self.robot.is_planar else pose[4:])
+        parts += self._center_lines(g, paint)
+        if paint.shows_actuators:
+            for strands, path in zip(self.strands, paths, strict=True):
+                parts += self._paths(strands, path, g, paint)
+            parts += self._spacer_discs(q)
+        return [*parts, *self._payloads(of_payloads)]
 
     def plates(self, color: Colors) -> list[Surface]:
-        robot, base, axis = self.robot, self._base(), self.axis
+        base, axis = self._base, self.axis
         radius = max(1.8 * self.radii[0], 0.04 * self.size)
-        if isinstance(robot, PlanarHSA):
-            radius += float(np.max(np.asarray(robot.params.rod_outer_radius)))
-        if isinstance(robot, RigidChain):
-            base = base - self.radii[0] * axis  # behind the first joint
+        radius += max((rod.radius for rod in self.appearance.side_rods), default=0.0)
+        if self.appearance.has_rigid_links:  # The plate lies behind the first joint.
+            base = base - self.radii[0] * axis
         rings = np.linspace(-0.22 * radius, 0, 2)[:, None, None] * axis + base
         across = radius * shapes.circle(self.detail.sides) @ shapes.axes_about(axis)[1:]
         plate = shapes.loft(rings + across, color)
@@ -162,13 +104,23 @@ class Body:
         in_front = (plate.vertices[plate.faces] - base) @ axis > -0.01 * radius
         return [plate._replace(lift=np.where(in_front.all(axis=1), -1.0, 1.0) * 1.5 * self.lift)]
 
+    @functools.cached_property
+    def _base(self) -> Point:
+        pose = np.asarray(self.robot.base_pose)
+        return shapes.in_space(pose[1:] if self.robot.is_planar else pose[4:])
+
+    def _measured(self, q: np.ndarray) -> tuple[Poses, Poses, list[np.ndarray]]:
+        """The poses of the stations and of the payloads, and the paths of each of the strands."""
+        has_end_effector = self.appearance.end_effector is not None
+        poses, paths = jax.device_get(_measure(self.robot, q, self.s, has_end_effector))
+        poses = shapes.as_matrices(poses, self.robot.is_planar)
+        return poses[: len(self.s)], poses[len(self.s) :], list(map(shapes.in_space, paths))
+
     def _rod(self, g: Poses, paint: Paint) -> Iterator[Surface]:
-        """The section, swept. Of a pneumatic piece of I-SUPPORT, the chambers are all there is."""
-        robot, spans = self.robot, self.spans
-        encloses = paint.actuators and bool(self.strands)
-        if isinstance(robot, ISupport) and paint.actuators:
-            rigid = np.asarray(robot.pcs_segment_is_rigid)
-            spans, encloses = {i: span for i, span in spans.items() if rigid[i]}, False
+        """The section, swept along each segment that does not consist of visible chambers."""
+        hidden = self.appearance.chambered_segments if paint.shows_actuators else ()
+        encloses = paint.shows_actuators and bool(self.strands) and not hidden
+        spans = {i: span for i, span in self.spans.items() if i not in hidden}
         rings = {i: shapes.sweep(g[span], self.outlines[i]) for i, span in spans.items()}
 
         def continues(i: int) -> bool:
@@ -182,132 +134,124 @@ class Body:
             yield shapes.loft(rings[i], paint.stations[span], caps)._replace(encloses=encloses)
 
     def _links(self, g: Poses, paint: Paint) -> Iterator[Surface]:
-        """A rigid link need not lie along an axis of its frame."""
+        """Tubes through the stations, since a link need not lie along an axis of its frame."""
         for span in self.spans.values():
             radius, colors = self.radii[span[0]], paint.stations[span]
             yield from shapes.tube(g[span, :3, 3], radius, colors, self.detail.sides)
 
     def _joints(self, g: Poses) -> Iterator[Surface]:
         """A ball at each joint, and a bar over any offset or travel before it."""
-        robot, sides, previous = self.robot, self.detail.ball_sides, self._base()
+        sides, previous_end = self.detail.ball_sides, self._base
         for i, span in self.spans.items():
             start, radius = g[span[0], :3, 3], self.radii[span[0]]
-            if isinstance(robot, RigidChain) or (
-                isinstance(robot, GVS) and robot.structure._dofs[i, 0]
-            ):
-                yield from shapes.bar(previous, start, 0.4 * radius, METAL, sides)
+            if i in self.appearance.jointed_segments:
+                yield from shapes.bar(previous_end, start, 0.4 * radius, METAL, sides)
                 yield shapes.ball(start, 1.15 * radius, METAL, sides)._replace(lift=radius / 2)
-            previous = g[span[-1], :3, 3]
+            previous_end = g[span[-1], :3, 3]
 
-    def _markers(self, g: Poses, paint: Paint, encloses: bool) -> Iterator[Surface]:
-        points = np.linspace(0, self.s[-1], self.detail.num_points)
+    def _balls(self, g: Poses, paint: Paint) -> Iterator[Surface]:
+        """One at each of the evenly spaced points, in place of the body."""
+        points, sides = np.linspace(0, self.s[-1], self.detail.num_points), self.detail.ball_sides
         for k in np.abs(self.s[:, None] - points).argmin(axis=0):
-            ball = shapes.ball(
-                g[k, :3, 3], self.radii[k], paint.stations[k], self.detail.ball_sides
-            )
-            yield ball._replace(encloses=encloses)
+            ball = shapes.ball(g[k, :3, 3], self.radii[k], paint.stations[k], sides)
+            yield ball._replace(encloses=paint.shows_actuators and bool(self.strands))
 
-    def _hsa(self, g: Poses, end_effector: Point, paint: Paint) -> Iterator[Surface]:
-        """Rods between rigid caps, and a platform on top. The frames have y along the backbone."""
-        p, sides = jax.device_get(self.robot.params), self.detail.sides
-        by_input = paint.actuators and len(self.drawn_channels)
-        for i, span in self.spans.items():
-            first, last = g[span[[0, -1]], :3, 1]
-            offsets, extents = p.rod_offset[i], p.platform_dimension[i]
-            for j, (x, radius) in enumerate(zip(offsets, p.rod_outer_radius[i], strict=True)):
-                # Rods that coincide in the plane stand behind one another.
-                row = offsets == x
-                z = (row[:j].sum() - (row.sum() - 1) / 2) * max(
-                    1.2 * extents[2] / row.sum(), 2 * radius
-                )
-                rod, colors = g[span, :3] @ [x, 0, z, 1], paint.stations[span]
-                if by_input and paint.channels is not None:
-                    colors = paint.channels[i * len(offsets) + j]
-                across = radius * shapes.circle(sides) @ g[span, :3][..., [2, 0]].mT
-                yield shapes.loft(rod[:, None] + across, colors, caps=(False, False))
-                below, above = p.proximal_cap_length[i] * first, p.distal_cap_length[i] * last
-                yield from shapes.bar(rod[0] - below, rod[0], radius, METAL, sides)
-                yield from shapes.bar(rod[-1], rod[-1] + above, radius, METAL, sides)
-            center = g[span[-1]].copy()
-            center[:3, 3] += (p.distal_cap_length[i] + extents[1] / 2) * last
-            yield shapes.box(center, extents, paint.base)
-        yield from shapes.bar(center[:3, 3], end_effector, extents[1] / 8, METAL, sides)
+    def _side_rods(self, g: Poses, paint: Paint) -> Iterator[Surface]:
+        along, sides = self.appearance.backbone_axis, self.detail.sides
+        across = [(along + 1) % 3, (along + 2) % 3]
+        for rod in self.appearance.side_rods:
+            frames, colors = g[self.spans[rod.segment], :3], paint.stations[self.spans[rod.segment]]
+            if paint.shows_actuators and paint.channels is not None and rod.channel is not None:
+                colors = paint.channels[rod.channel]
+            centers = frames @ np.append(rod.offset, 1)
+            rings = centers[:, None] + rod.radius * shapes.circle(sides) @ frames[..., across].mT
+            yield shapes.loft(rings, colors, caps=(False, False))
+            before, after = np.array(rod.cap_lengths)[:, None] * frames[[0, -1], :, along]
+            yield from shapes.bar(centers[0] - before, centers[0], rod.radius, METAL, sides)
+            yield from shapes.bar(centers[-1], centers[-1] + after, rod.radius, METAL, sides)
 
-    def _paths(self, strands: Strands, paths: Points, paint: Paint) -> Iterator[Shape]:
-        robot, (color, radius) = self.robot, paint.kinds[strands.kind]
-        colors = [paint.path if color is None else color] * len(paths)
-        radii, lift = [radius] * len(paths), 1.1 * self.lift
-        if isinstance(strands.component, ArticulatedMcKibbenActuator):
-            paths, lift = np.linspace(paths[:, 0], paths[:, 1], 9, axis=1), 0.0
-            radii = [radius or 0.2 * self.radii.max()] * len(paths)
-        elif isinstance(robot, ISupport):
-            count, lift = robot.num_chambers_per_segment, 0.0
-            own = np.repeat(np.asarray(robot.params.chamber_outer_radius), count)
-            radii = [radius or outer for outer in own]
-            colors = [paint.stations if color is None else color] * len(paths)
-        if paint.channels is not None and strands.channels:
-            colors = list(paint.channels[strands.channels])
-        for path, color, radius in zip(paths, colors, radii, strict=True):
-            if radius is None:
-                yield shapes.line(path, color, self.detail.actuator_line_width, lift)
-            else:
-                tubes = shapes.tube(path, radius, color, self.detail.ball_sides)
-                yield from (tube._replace(lift=lift) for tube in tubes)
+    def _platforms(self, g: Poses, of_payloads: Poses, paint: Paint) -> Iterator[Surface]:
+        """With the stalk from the last of them to the end effector."""
+        pose = g[-1]
+        for platform in self.appearance.platforms:
+            pose = g[self.spans[platform.segment][-1]].copy()
+            pose[:3, 3] += pose[:3, :3] @ platform.center
+            yield shapes.box(pose, platform.extents, paint.base)
+        if (end_effector := self.appearance.end_effector) is not None:
+            ends = pose[:3, 3], of_payloads[-1, :3, 3]
+            yield from shapes.bar(*ends, end_effector.stalk_radius, METAL, self.detail.sides)
 
-    def _levers(self, backbone: Points, anchors: Points) -> Iterator[Surface]:
-        """A spoke out to each end of a muscle that stands clear of the body."""
-        distances = np.linalg.norm(anchors[:, None] - backbone, axis=2)
-        for anchor, k, distance in zip(anchors, distances.argmin(1), distances.min(1), strict=True):
-            if distance > 1.3 * self.radii[k]:
-                yield from shapes.bar(backbone[k], anchor, 0.15 * self.radii[k], METAL, 8)
+    def _center_lines(self, g: Poses, paint: Paint) -> Iterator[Shape]:
+        """It shows through a plain rod, and stays behind the parts of any other body."""
+        look = self.appearance
+        is_plain_rod = not (look.has_rigid_links or look.side_rods or look.chambered_segments)
+        lift = self.lift if is_plain_rod else -self.lift / 3
+        for span in self.spans.values():
+            darker = paint.stations[span] * [0.7, 0.7, 0.7, 1]
+            yield shapes.line(g[span, :3, 3], darker, self.detail.line_width, lift)
 
-    def _payloads(self, carriers: Poses) -> Iterator[Surface]:
-        robot, sides = self.robot, self.detail.ball_sides
-        payloads = []
-        for payload in robot.masses:
-            masses = np.broadcast_to(payload.mass, payload.s.size)
-            offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
-            offsets = np.broadcast_to(offset, (len(masses), offset.shape[-1]))
-            payloads += [(*x, payload.shape) for x in zip(masses, offsets, strict=True)]
-        if isinstance(robot, PlanarHSA):
-            params = robot.params
-            payloads.append((params.platform_mass, params.platform_center_of_gravity, ()))
-        for g, (mass, offset, solids) in zip(carriers, payloads, strict=False):
-            for solid in (solid_shape(x, _PAYLOAD) for x in jax.device_get(solids)):
-                yield solid._replace(vertices=solid.vertices @ g[:3, :3].T + g[:3, 3])
+    def _paths(
+        self, strands: Strands, paths: np.ndarray, g: Poses, paint: Paint
+    ) -> Iterator[Shape]:
+        draw = functools.partial(_strands.path_shapes, strands, paint=paint, detail=self.detail)
+        if _strands.is_muscle(strands):
+            # In several pieces, a muscle sorts well among the other shapes.
+            pieces = np.linspace(paths[:, 0], paths[:, 1], 9, axis=1)
+            yield from draw(pieces, lift=0.0, radii=[0.2 * self.radii.max()] * len(paths))
+            yield from _strands.levers(paths.reshape(-1, 3), g[:, :3, 3], self.radii)
+        elif self.appearance.chamber_radii and strands.channels:
+            radii = self.appearance.chamber_radii[strands.channels]
+            yield from draw(paths, lift=0.0, color=paint.stations, radii=radii)
+        else:
+            yield from draw(paths, lift=1.1 * self.lift)
+
+    def _spacer_discs(self, q: Any) -> Iterator[Surface]:
+        if self.discs:
+            poses = self.robot.forward_kinematics_batched(q, np.array(list(self.discs)))
+            poses = shapes.as_matrices(poses, self.robot.is_planar)
+            for g, radius in zip(poses, self.discs.values(), strict=True):
+                yield _strands.disc(g, radius, self.detail.sides)
+
+    def _payloads(self, poses: Poses) -> Iterator[Surface]:
+        """Each as its own shapes, or else as a ball on an arm."""
+        sides = self.detail.ball_sides
+        for g, (mass, offset, solids) in zip(poses, self._masses(), strict=True):
+            for solid in jax.device_get(solids):
+                yield shapes.transformed(solid_shape(solid, _PAYLOAD), g)
             radius = np.cbrt(3 * float(mass) / (4 * np.pi * _PAYLOAD_DENSITY))
-            arm = g[:3, :3] @ shapes.in_space(offset)
+            center = g[:3, 3] + g[:3, :3] @ shapes.in_space(offset)
             if radius > 0 and not solids:
-                ball = shapes.ball(g[:3, 3] + arm, radius, _PAYLOAD, sides)
-                yield ball._replace(lift=1.2 * self.lift)
-                yield from shapes.bar(g[:3, 3], g[:3, 3] + arm, radius / 5, METAL, sides)
+                yield shapes.ball(center, radius, _PAYLOAD, sides)._replace(lift=1.2 * self.lift)
+                yield from shapes.bar(g[:3, 3], center, radius / 5, METAL, sides)
+
+    def _masses(self) -> Iterator[tuple[float, np.ndarray, tuple]]:
+        """The mass, the offset and the shapes at each payload's places and at an end effector."""
+        for payload in self.robot.masses:
+            offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
+            offsets = np.broadcast_to(offset, (payload.s.size, offset.shape[-1]))
+            for mass, row in zip(np.broadcast_to(payload.mass, len(offsets)), offsets, strict=True):
+                yield mass, row, payload.shape
+        if (end_effector := self.appearance.end_effector) is not None:
+            yield end_effector.mass, end_effector.center_of_mass, ()
 
 
-def _strands(robot: SoftRobot) -> list[Strands]:
-    drawn = ThreadlikeActuator | ArticulatedMcKibbenActuator
-    active = [
-        Strands(a, a.metadata.kind, own) for a, own in robot._channels() if isinstance(a, drawn)
-    ]
-    passive = [
-        Strands(e, "passive", None) for e in robot.passive_elements if hasattr(e, "path_poses")
-    ]
-    return [strands for strands in active if strands.component.num_channels] + passive
+def _stations(lengths: np.ndarray, wanted: np.ndarray, least_gap: float) -> dict[int, list[float]]:
+    """For each segment that has a length: its two ends, and the `wanted` arc lengths between."""
+    borders = np.append(0.0, np.cumsum(lengths, dtype=float))
+    # A border belongs to one segment only, so each end stays a rounding error inside its own.
+    inset = 64 * np.finfo(lengths.dtype).eps * borders[-1]
+    stations = {}
+    for i in np.flatnonzero(lengths > 4 * inset).tolist():
+        start, end = borders[i] + inset, borders[i + 1] - inset
+        between = wanted[(wanted > start + least_gap) & (wanted < end - least_gap)]
+        stations[i] = [start, *between, end]
+    return stations or {0: [0.0, 0.0]}
 
 
-def _discs(strands: list[Strands]) -> Float[np.ndarray, "disc 2"]:
-    """The arc length and the radius of each. They reach a little past their outermost holes."""
-    radii: dict[float, float] = {}
-    for routing in (x.component.routing for x in strands if hasattr(x.component, "routing")):
-        for s in () if routing.guides is None else np.asarray(routing.guides).tolist():
-            offsets = routing._evaluate(routing.params, np.full(routing.num_paths, s))[0]
-            radii[s] = max(radii.get(s, 0.0), 1.25 * np.linalg.norm(offsets, axis=1).max())
-    return np.reshape(list(radii.items()), (-1, 2))
-
-
-def _outlines(tag: int, dimensions: np.ndarray, sides: int) -> Float[np.ndarray, "ring around 2"]:
-    if tag == CrossSectionGeometry.CIRCULAR:
+def _outlines(kind: int, dimensions: np.ndarray, sides: int) -> Float[np.ndarray, "ring around 2"]:
+    if kind == CrossSectionGeometry.CIRCULAR:
         return dimensions[:, None, :1] * shapes.circle(sides)
-    is_box = tag == CrossSectionGeometry.RECTANGULAR
+    is_box = kind == CrossSectionGeometry.RECTANGULAR
     return dimensions[:, None] * (shapes.square() if is_box else shapes.circle(sides))
 
 
@@ -317,16 +261,9 @@ def _sections(robot: SoftRobot, q: Any, s: Any) -> tuple[Array, Array]:
 
 
 @filtered_jit
-def _measure(robot: SoftRobot, q: Any, s: Any) -> tuple[Array, Array, list[Array]]:
-    """The poses of the stations and of the payloads, and each component's (path, point, world)."""
-
-    def paths(component: Any) -> Array:
-        if isinstance(component, ArticulatedMcKibbenActuator):
-            return component.segments(robot, q)
-        return jax.vmap(lambda s: component.path_poses(robot, q, s), out_axes=1)(s)
-
+def _measure(robot: SoftRobot, q: Any, s: Any, has_end_effector: bool) -> tuple[Array, list[Array]]:
+    """The poses at s, at the payloads and at any end effector; and the paths of the strands."""
     poses = robot.forward_kinematics_batched(q, jnp.hstack([s, *(m.s for m in robot.masses)]))
-    carriers = poses[len(s) :]
-    if isinstance(robot, PlanarHSA):
-        carriers = jnp.vstack([carriers, robot.forward_kinematics_end_effector(q)])
-    return poses[: len(s)], carriers, [paths(strands.component) for strands in _strands(robot)]
+    if has_end_effector:
+        poses = jnp.vstack([poses, robot.forward_kinematics_end_effector(q)])  # type: ignore[attr-defined]
+    return poses, [_strands.paths_of(x, robot, q, s) for x in _strands.strands_of(robot)]

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import warnings
-from pathlib import Path
 
-__all__: list[str] = []
+from soromox._warning import warn_user
+
+__all__ = ["can_open_browser", "can_show_figures"]
 
 
 def can_open_browser() -> bool:
@@ -22,16 +22,8 @@ def can_show_figures() -> bool:
     backend = matplotlib.get_backend().lower()
     if backend not in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
         return True
-    warn(
+    warn_user(
         f"Nothing is shown, because Matplotlib has no display; its backend is {backend!r}. To get "
         "pictures without one, use `render_frame`, or `render_sequence` with a `record_path`."
     )
     return False
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the user's program that called the renderer."""
-    package, frame, level = str(Path(__file__).parents[1]) + os.sep, sys._getframe(), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)

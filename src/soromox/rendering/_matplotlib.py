@@ -9,17 +9,19 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_switch, check_type
+from soromox.rendering._arguments import Options, SequenceOptions, one_of, positive
 from soromox.rendering._base import BaseSoftRobotRenderer, Image
-from soromox.rendering._body import Detail
 from soromox.rendering._config import Color, RendererColorConfig, VideoEncodingConfig
 from soromox.rendering._display import can_show_figures
-from soromox.rendering._stage import Options, SequenceOptions, Stage, one_of, positive
+from soromox.rendering._drawable import Detail
+from soromox.rendering._stage import Stage
 from soromox.rendering._video import Video
 from soromox.systems import SoftRobot
 
 __all__ = ["MatplotlibRenderer"]
 
 _DPI = 100
+_COLOR_BAR_ROOM = 85  # pixels
 _PORTABLE = VideoEncodingConfig(pix_fmt="yuv420p", preset="medium", crf=18)
 
 
@@ -147,14 +149,16 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
         figure = plt.figure(**look) if windowed else FigureCanvasAgg(Figure(**look)).figure
 
         scales, is_planar = color_scales(stage), self.robot.is_planar
+        # In pixels: left and bottom, and then right and top.
         margins = np.array([[72, 50], [20, 20]] if is_planar else [[60, 55], [95, 15]])
-        margins += [[0, footer], [85 * len(scales), 0]]
-        corner, far = np.minimum(margins / size, 0.4)
-        rect = (*corner, *(1 - corner - far))
+        margins += [[0, footer], [_COLOR_BAR_ROOM * len(scales), 0]]
+        lower_left, upper_right = np.minimum(margins / size, 0.4)
+        rect = (*lower_left, *(1 - lower_left - upper_right))
         with rc_context({"grid.color": "0.88", "grid.linewidth": 0.6}):
             ax = figure.add_axes(rect, projection=None if is_planar else "3d", facecolor="none")
         for i, (label, scale) in enumerate(scales.items(), 1):
-            bar = figure.add_axes((1 - (85 * i - 5) / self.width, 0.3, 10 / self.width, 0.45))
+            left = 1 - (_COLOR_BAR_ROOM * i - 5) / self.width
+            bar = figure.add_axes((left, 0.3, 10 / self.width, 0.45))
             figure.colorbar(scale, bar).set_label(label, parse_math=False)
             bar.tick_params(labelsize=9)
             bar.ticklabel_format(axis="y", scilimits=(-2, 3))
@@ -163,8 +167,8 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
     def _record(
         self,
         stage: Stage,
-        path: Any,
-        config: Any,
+        path: str | os.PathLike[str] | None,
+        config: VideoEncodingConfig | None,
         period: float,
         samples: Sequence[int] | None = None,
     ) -> None:
@@ -175,6 +179,7 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
             return
         video, picture = Video(path, config), self._picture(stage)
         figure, painter = picture.ax.figure, picture.painter
+        # The axes are drawn once, and each frame only puts the robot on a copy of them.
         painter.set_visible(False)
         figure.canvas.draw()
         backdrop, clock = figure.canvas.copy_from_bbox(figure.bbox), _clock(figure)
@@ -212,13 +217,13 @@ class MatplotlibRenderer(BaseSoftRobotRenderer):
             player.on_changed(update)
         else:
             player = FuncAnimation(figure, update, count, interval=period)
-        figure.player = player  # Matplotlib itself holds it only weakly
+        figure.player = player  # Matplotlib holds it only weakly, so the figure has to keep it.
         if show:
             import matplotlib.pyplot as plt
 
             plt.show()
         else:
-            figure.canvas.draw()  # or the animation warns that it was never used
+            figure.canvas.draw()  # Otherwise the animation warns that it was never used.
         return figure, player
 
 

@@ -1,18 +1,18 @@
 """The shapes of obstacles: whole in space, and their slice by z = 0 beside a planar robot."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from soromox.environment import Box, Capsule, Mesh, Plane, Sphere, Tube
+from soromox.environment import Box, Capsule, Mesh, Obstacle, Plane, Sphere, Tube
+from soromox.environment._appearance import triangles_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._shapes import Points, Shape, Surface
 
-__all__: list[str] = []
+__all__ = ["obstacle_shapes", "solid_shape"]
 
 Region = Float[np.ndarray, "2 3"]  # two opposite corners
 
@@ -21,16 +21,19 @@ _CLEAR = np.array([0.62, 0.62, 0.6, 0.3])
 _BORE = np.array([0.92, 0.92, 0.9, 1.0])
 _EDGE = np.array([0.45, 0.45, 0.43, 1.0])
 _SIDES = 48
-_CELLS = {True: 120, False: 64}  # along the longest side of a region, if planar and if not
+_PLANAR_CELLS, _SPATIAL_CELLS = 120, 64  # along the longest side of the region of a level set
 
 
-def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) -> list[Shape]:
+def obstacle_shapes(obstacle: Obstacle, t: float, region: Region, is_planar: bool) -> list[Shape]:
     """What has no bounds of its own is drawn as far as it meets the region."""
-    now, behind = obstacle.at(t), -100 * np.ptp(region, axis=0).max()
+    now = obstacle.at(t)
+    behind = -100 * np.ptp(region, axis=0).max()  # the lift of what belongs behind everything
     if isinstance(now, Plane):
         return _plane(np.asarray(now.point), np.asarray(now.normal), region, is_planar, behind)
     if isinstance(now, Mesh) and not is_planar:
-        return list(mesh_shapes(jax.device_get(now), _CLEAR if now._field.inside else _SOLID))
+        mesh = triangles_of(now)
+        surface = shapes.triangles(mesh.vertices, mesh.faces, _CLEAR if mesh.is_vessel else _SOLID)
+        return [surface] if mesh.is_solid else [surface, shapes.inside_out(surface)]
     if not isinstance(now, Sphere | Capsule | Box | Tube):
         return _level_set(obstacle, t, region, is_planar, behind)
     solid = solid_shape(jax.device_get(now), _SOLID)
@@ -38,24 +41,15 @@ def obstacle_shapes(obstacle: Any, t: float, region: Region, is_planar: bool) ->
         return _slice(solid, not isinstance(now, Tube), behind)
     if isinstance(now, Tube):
         rims = solid.vertices.reshape(-1, _SIDES, 3)[[0, -1]]
-        return [solid, solid._replace(faces=solid.faces[:, ::-1]), *map(_outline, rims)]
+        return [solid, shapes.inside_out(solid), *map(_outline, rims)]
     return [solid]
 
 
-def mesh_shapes(mesh: Mesh, color: np.ndarray) -> Iterator[Surface]:
-    """Both its sides, if it is no closed solid."""
-    surface = solid_shape(mesh, color)
-    yield surface
-    if not mesh._num_cells:
-        yield surface._replace(faces=surface.faces[:, ::-1])
-
-
-def solid_shape(o: Any, color: np.ndarray) -> Surface:
-    """A tube is always clear."""
+def solid_shape(o: Mesh | Sphere | Capsule | Box | Tube, color: np.ndarray) -> Surface:
+    """Of one that stands still. A tube ignores the colour, and is clear."""
     if isinstance(o, Mesh):
-        look = o._field.look
-        vertices, faces = o.position + o.scale * look.vertices @ o.rotation.T, look.faces
-        return Surface(vertices, faces[:, [0, 1, 2, 2]], np.tile(color, (len(faces), 1)))
+        mesh = triangles_of(o)
+        return shapes.triangles(mesh.vertices, mesh.faces, color)
     if isinstance(o, Sphere):
         return shapes.ball(o.center, o.radius, color, _SIDES)
     if isinstance(o, Capsule):
@@ -69,15 +63,20 @@ def solid_shape(o: Any, color: np.ndarray) -> Surface:
 
 
 def _plane(point: Any, normal: Any, region: Region, is_planar: bool, lift: float) -> list[Shape]:
-    """The region's shadow on it. All else is in front of a plane, which is clear from behind."""
-    size, height = np.ptp(region, axis=0).max(), (region.mean(axis=0) - point) @ normal
-    across = normal * [1, 1, not is_planar]
-    if abs(height) > 1.5 * size * np.linalg.norm(across) or not across.any():
+    """The part of the plane onto which the region projects, unless that is far away.
+
+    Only its front is drawn, so it hides nothing from behind. Beside a planar robot it is a strip.
+    """
+    extents, center = np.ptp(region, axis=0), region.mean(axis=0)
+    size, height = extents.max(), (center - point) @ normal
+    upward = normal * [1, 1, not is_planar]  # the part of the normal along which the robot can move
+    if abs(height) > 1.5 * size * np.linalg.norm(upward) or not upward.any():
         return []
-    foot = region.mean(axis=0) - height * across / (across @ across)
-    axes = shapes.axes_about(across)
-    inward, a, b = axes * [[-0.04 * size], *np.abs(axes[1:]) @ np.ptp(region, axis=0)[:, None] / 2]
+    foot = center - height * upward / (upward @ upward)
+    axes = shapes.axes_about(upward)
+    a, b = (axis * (np.abs(axis) @ extents) / 2 for axis in axes[1:])  # half of each side
     if is_planar:
+        inward = -0.04 * size * axes[0]
         strip = foot + np.array([-a, a, inward + a, inward - a])
         return [_fan(strip, _SOLID, lift), shapes.line(strip[:2], _EDGE, 1.5, lift / 2)]
     corners = foot + np.array([a + b, b - a, -a - b, a - b])
@@ -113,37 +112,48 @@ def _outline(border: Points) -> shapes.Line:
 
 
 def _level_set(
-    obstacle: Any, t: float, region: Region, is_planar: bool, lift: float
+    obstacle: Obstacle, t: float, region: Region, is_planar: bool, lift: float
 ) -> list[Shape]:
-    """The faces of a grid that come nearest to the surface, moved onto it by a Newton step."""
-    dims, step = 2 if is_planar else 3, np.ptp(region, axis=0).max() / _CELLS[is_planar]
-    ticks = [np.arange(low, high + step, step) for low, high in region.T[:dims]]
+    """The surface of any signed distance d, from a grid over the region.
+
+    In space, it takes the faces of the grid that come nearest to d = 0. In a plane, it takes the
+    cells that reach inside. One Newton step then moves their corners onto the surface.
+    """
+    step = np.ptp(region, axis=0).max() / (_PLANAR_CELLS if is_planar else _SPATIAL_CELLS)
+    ticks = [np.arange(low, high + step, step) for low, high in region.T[: 2 if is_planar else 3]]
     nodes = shapes.in_space(np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1))
     d = np.asarray(_distances(obstacle, nodes.reshape(-1, 3), t)).reshape(nodes.shape[:-1])
     slope = shapes.in_space(np.stack(np.gradient(d, step), axis=-1))
-    shift = (np.maximum(d, 0) if is_planar else d)[..., None] * shapes.unit(slope)
-    shift /= np.maximum(np.linalg.norm(slope, axis=-1, keepdims=True), 1e-300)
-    index = np.arange(d.size).reshape(d.shape)
-    quads = lambda i: np.stack(
-        [i[..., :-1, :-1], i[..., 1:, :-1], i[..., 1:, 1:], i[..., :-1, 1:]], -1
-    )
+    newton_step = (np.maximum(d, 0) if is_planar else d)[..., None] * shapes.unit(slope)
+    newton_step /= np.maximum(np.linalg.norm(slope, axis=-1, keepdims=True), 1e-300)
     if is_planar:
-        faces = quads(index)[d.ravel()[quads(index)].min(axis=-1) < 0]
+        cells = _quadrilaterals(np.arange(d.size).reshape(d.shape))
+        faces = cells[d.ravel()[cells].min(axis=-1) < 0]
     else:
-        found = []
-        for axis in range(3):
-            layers = quads(index.transpose(np.roll([0, 1, 2], -axis)))  # facing along that axis
-            means = d.ravel()[layers].mean(axis=-1)
-            leaves = np.diff((means[:-1] + means[1:] >= 0).astype(int), axis=0)
-            found += [layers[1:-1][leaves > 0], layers[1:-1][leaves < 0][:, ::-1]]
-        faces = np.concatenate(found)
+        faces = np.concatenate([_faces_at_the_surface(d, axis) for axis in range(3)])
     if not len(faces):
         return []
     used, faces = np.unique(faces, return_inverse=True)
-    vertices, colors = (nodes - shift).reshape(-1, 3)[used], np.tile(_SOLID, (len(faces), 1))
-    return [Surface(vertices, faces, colors, lift * is_planar)]
+    vertices, colors = (nodes - newton_step).reshape(-1, 3)[used], np.tile(_SOLID, (len(faces), 1))
+    return [Surface(vertices, faces, colors, lift if is_planar else 0.0)]
+
+
+def _faces_at_the_surface(d: Float[np.ndarray, "x y z"], axis: int) -> Int[np.ndarray, "face 4"]:
+    """Those across that axis which part a cell inside from one outside, turned to face outward."""
+    numbers = np.arange(d.size).reshape(d.shape)
+    layers = _quadrilaterals(numbers.transpose(np.roll([0, 1, 2], -axis)))
+    on_faces = d.ravel()[layers].mean(axis=-1)
+    is_outside = on_faces[:-1] + on_faces[1:] >= 0  # for each cell between two layers
+    change, between = np.diff(is_outside.astype(int), axis=0), layers[1:-1]
+    return np.concatenate([between[change > 0], between[change < 0][:, ::-1]])
+
+
+def _quadrilaterals(nodes: Int[np.ndarray, "*stack rows columns"]) -> np.ndarray:
+    """The four corners of each cell of a grid of node numbers, anticlockwise."""
+    corners = nodes[..., :-1, :-1], nodes[..., 1:, :-1], nodes[..., 1:, 1:], nodes[..., :-1, 1:]
+    return np.stack(corners, axis=-1)
 
 
 @filtered_jit
-def _distances(obstacle: Any, points: Any, t: Any) -> Array:
+def _distances(obstacle: Obstacle, points: Any, t: Any) -> Array:
     return jax.vmap(lambda point: obstacle.distance(point, t))(points)

@@ -8,16 +8,17 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
+from soromox._printing import with_unit
 from soromox.rendering._colors import gradient
 from soromox.rendering._config import CameraConfig
 from soromox.rendering._shapes import Line, Shape, unit
-from soromox.rendering._stage import Stage, with_unit
+from soromox.rendering._stage import Stage
 from soromox.systems._readouts import channel_names
 
-__all__: list[str] = []
+__all__ = ["Picture", "color_scales"]
 
 _POINTS_PER_PIXEL = 0.72  # at 100 dots per inch
-_SEAM = 0.5  # [pt] an edge of a face's own colour closes the hairlines between faces
+_SEAM = 0.5  # [pt] of an edge in a face's own colour, which closes the hairlines between faces
 _LIGHT = unit(np.array([-0.35, 0.6, 0.72]))  # to the right, upward and toward the viewer
 
 
@@ -30,6 +31,7 @@ class Painter(PolyCollection):
 
     def set_shapes(self, shapes: list[Shape]) -> None:
         def polygons(shape: Shape) -> tuple[np.ndarray, ...]:
+            """Corners, colours, line widths and lifts. A piece of a line is a face without area."""
             count = len(shape.colors)
             if isinstance(shape, Line):
                 faces, width = np.arange(count)[:, None] + np.array([0, 1, 1, 0]), shape.width
@@ -52,6 +54,11 @@ class Painter(PolyCollection):
         return 0.0
 
     def _paint(self, flat: np.ndarray, camera: np.ndarray) -> None:
+        """Shade the faces that look toward the viewer, and order them from far to near.
+
+        `flat` has their corners on the screen. The rows of `camera` are the directions to the
+        right, upward and toward the viewer.
+        """
         corners, colors, widths, lifts = self._scene
         diagonals = corners[:, 2:] - corners[:, :2]
         normals = unit(np.cross(diagonals[:, 0], diagonals[:, 1])) @ camera.T
@@ -59,6 +66,7 @@ class Painter(PolyCollection):
         shown = np.flatnonzero(is_line | (normals[:, 2] > 1e-6))
         order = shown[np.argsort((corners.mean(axis=1) @ camera[2] + lifts)[shown], kind="stable")]
 
+        # Ambient light, diffuse light and a small highlight.
         lit = np.maximum(normals @ _LIGHT, 0)[:, None]
         shaded = np.minimum(colors[:, :3] * (0.56 + 0.48 * lit) + 0.1 * lit**12, 1)
         colors = np.column_stack([np.where(is_line[:, None], colors[:, :3], shaded), colors[:, 3]])
@@ -83,7 +91,7 @@ class Picture:
             )
             raise ValueError(f"`ax` must be {wanted} robot; got {ax.name} axes.")
         view = stage.view(CameraConfig())
-        half = np.abs(stage.cloud - view.look_at).max(axis=0)
+        half = np.abs(stage.hull_points - view.look_at).max(axis=0)
         half = (np.maximum(half, 0.3 * half.max()) + 0.06 * half.max()) / view.zoom
         limits = np.column_stack([view.look_at - half, view.look_at + half])
         for name, limit, extent in zip("xy" if is_planar else "xyz", limits, half, strict=False):
@@ -109,6 +117,7 @@ class Picture:
         self.painter.set_shapes(self.stage.frame(k))
 
     def _aim(self, direction: np.ndarray, up: np.ndarray, limits: np.ndarray, fill: float) -> None:
+        """Turn 3-D axes to be seen from that direction, and fit their box and their labels."""
         ax, vertical = self.ax, int(np.abs(up).argmax())
         x, y, z = np.roll(direction, 2 - vertical)
         angles = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
@@ -141,7 +150,7 @@ class Picture:
 
 def color_scales(stage: Stage) -> dict[str, ScalarMappable]:
     """The scale of each unit among the inputs that colour something."""
-    if stage.ranges is None or not (stage.has_color_bars and stage.paints[0].actuators):
+    if stage.ranges is None or not (stage.has_color_bars and stage.paints[0].shows_actuators):
         return {}
     colors = gradient("scalar_colormap", stage.style.scalar_colormap, np.linspace(0, 1, 256))
     units = channel_names(stage.body.robot)[1]

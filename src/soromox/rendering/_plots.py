@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array
 
 from soromox import _checks
+from soromox._extras import require
+from soromox._printing import with_unit
 from soromox.native._fuse import filtered_jit
-from soromox.rendering._base import require
 from soromox.rendering._colors import distinct
-from soromox.rendering._stage import with_unit
 from soromox.systems import SoftRobot, SystemState
 from soromox.systems._readouts import channel_names, tip_path
 

@@ -1,6 +1,6 @@
 """The two things that a renderer draws, surfaces and lines, and the solids made of them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,14 +16,20 @@ Rings = Float[np.ndarray, "ring around 3"]
 
 
 class Surface(NamedTuple):
-    """A mesh of quadrilaterals, whose corners run anticlockwise as seen from outside."""
+    """A mesh of quadrilaterals, whose corners run anticlockwise as seen from outside.
+
+    What lies inside a body, as a tendon does, has to show. The two renderers differ in how:
+
+    Attributes:
+        lift: [m], for all faces or for each. A renderer without a depth buffer sorts the faces as
+            if they were that much nearer to the viewer.
+        encloses: Whether a renderer with a depth buffer makes it translucent.
+    """
 
     vertices: Points
     faces: Int[np.ndarray, "face 4"]
     colors: Float[np.ndarray, "face 4"]
-    # What lies inside a body has to show. A renderer without a depth buffer draws it as if it were
-    # `lift` metres nearer; one with a depth buffer makes the body translucent if it `encloses`.
-    lift: Any = 0.0
+    lift: float | np.ndarray = 0.0
     encloses: bool = False
 
 
@@ -33,10 +39,34 @@ class Line(NamedTuple):
     vertices: Points
     colors: Float[np.ndarray, "piece 4"]
     width: float
-    lift: Any = 0.0
+    lift: float | np.ndarray = 0.0
 
 
 Shape = Surface | Line
+SomeShape = TypeVar("SomeShape", bound=Shape)
+
+
+def shifted(shape: SomeShape, offset: Point, lift: float = 0.0) -> SomeShape:
+    return shape._replace(vertices=shape.vertices + offset, lift=shape.lift + lift)  # type: ignore[return-value]
+
+
+def transformed(shape: SomeShape, g: Poses) -> SomeShape:
+    """From the frame whose pose is g into the world."""
+    return shape._replace(vertices=transformed_points(shape.vertices, g))  # type: ignore[return-value]
+
+
+def transformed_points(points: Points, g: Poses) -> Points:
+    return points @ g[:3, :3].T + g[:3, 3]
+
+
+def triangles(vertices: Points, faces: Int[np.ndarray, "face 3"], color: Colors) -> Surface:
+    """Each becomes a quadrilateral whose last two corners coincide."""
+    return Surface(vertices, faces[:, [0, 1, 2, 2]], np.tile(color, (len(faces), 1)))
+
+
+def inside_out(surface: Surface) -> Surface:
+    """Only the outside of a surface is drawn, so this shows its other side."""
+    return surface._replace(faces=surface.faces[:, ::-1])
 
 
 def line(points: Points, colors: Colors, width: float, lift: float = 0.0) -> Line:
@@ -47,7 +77,8 @@ def line(points: Points, colors: Colors, width: float, lift: float = 0.0) -> Lin
 def loft(rings: Rings, colors: Colors, caps: tuple[bool, bool] = (True, True)) -> Surface:
     """The skin over rings that run anticlockwise about the direction in which they advance."""
     colors = np.broadcast_to(colors, (len(rings), 4))
-    # A cap repeats its rim, which keeps that edge sharp, and has rings so that it sorts well.
+    # A cap repeats the rim, so that the viewer does not smooth that edge. It is made of several
+    # rings, since a renderer that sorts faces by their centres misplaces long ones.
     shrink = np.linspace(0, 1, 5)[:, None, None]
     first, last = (ring + (1 - shrink) * (ring.mean(axis=0) - ring) for ring in rings[[0, -1]])
     before, after = len(shrink) * caps[0], len(shrink) * caps[1]
@@ -86,7 +117,7 @@ def tube(points: Points, radius: float, colors: Colors, sides: int) -> list[Surf
     points = points[moved]
     tangents = unit(np.gradient(points, axis=0))
     normals = [axes_about(tangents[0])[1]]
-    for tangent in tangents[1:]:  # carried along without twist
+    for tangent in tangents[1:]:  # The normal is carried along without twist.
         normals.append(unit(normals[-1] - (normals[-1] @ tangent) * tangent))
     across = np.stack([normals, np.cross(tangents, normals)], axis=1)
     return [loft(points[:, None] + radius * circle(sides) @ across, colors)]
@@ -110,7 +141,8 @@ def capsule(start: Point, end: Point, radius: float, color: Colors, sides: int) 
     angle = np.linspace(0, np.pi / 2, sides // 4 + 1)
     dome = radius * np.column_stack([-np.cos(angle), np.sin(angle)])
     shaft = np.linspace([0, radius], [length, radius], 24 if length else 2)[1:-1]
-    profile = np.concatenate([dome, shaft, ([length, 0] + dome[::-1] * [-1, 1])[int(not length) :]])
+    far_dome = [length, 0] + dome[::-1] * [-1, 1]
+    profile = np.concatenate([dome, shaft, far_dome if length else far_dome[1:]])
     return lathe(start, end - start if length else np.eye(3)[2], profile, color, sides)
 
 
@@ -135,7 +167,7 @@ def arrow(tail: Point, vector: Point, radius: float, color: Colors) -> Surface:
 
 
 def unit(vectors: Float[np.ndarray, "*stack 3"]) -> Float[np.ndarray, "*stack 3"]:
-    """Zero stays zero."""
+    """The vectors at length 1. Zero stays zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
 
 

@@ -1,57 +1,28 @@
-"""The arguments of a drawing call, checked, and the shapes of each of its frames."""
+"""The scene of one drawing call, and the shapes of each of its frames."""
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypedDict, get_args
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from soromox import _checks
-from soromox.actuation import ActuatorKind
 from soromox.rendering import _shapes as shapes
-from soromox.rendering._body import Body, Paint
+from soromox.rendering._arguments import check_camera, check_colors, finite, positive
 from soromox.rendering._colors import Colors, backbone_colors, gradient, rgba
-from soromox.rendering._config import (
-    ActuatorStyleConfig,
-    BackboneColorConfig,
-    CameraConfig,
-    RendererColorConfig,
-)
+from soromox.rendering._config import CameraConfig, RendererColorConfig
+from soromox.rendering._drawable import Drawable, Paint
 from soromox.rendering._shapes import Point, Points, Shape, Surface
 from soromox.rendering._surroundings import Surroundings
 from soromox.systems._readouts import channel_names, tip_path
 
-__all__: list[str] = []
+__all__ = ["Stage", "View", "evenly_spaced"]
 
-_FRAMING_SAMPLES = 80
-_KINDS = (*get_args(ActuatorKind), "passive")
+_FRAMING_SAMPLES = 80  # the most frames that are looked at to place the camera and scale the arrows
 _TRACE = np.array([0.25, 0.25, 0.25, 1.0])
 _SPHERE = (0.0, 0.62, 0.45)
-
-
-class Options(TypedDict, total=False):
-    """The keywords of every drawing call."""
-
-    base_offsets: ArrayLike | None
-    color_config: RendererColorConfig | None
-    camera_config: CameraConfig | None
-    render_actuators: bool
-    actuator_inputs: ArrayLike | None
-    loads: Any
-    static_spheres_positions: ArrayLike | None
-    static_spheres_radii: ArrayLike | None
-    static_spheres_colors: Any
-
-
-class SequenceOptions(Options, total=False):
-    """The keywords of every call that plays a sequence."""
-
-    trace_tip: bool
-    dynamic_spheres_positions: ArrayLike | None
-    dynamic_spheres_radii: ArrayLike | None
-    dynamic_spheres_colors: Any
 
 
 class View(NamedTuple):
@@ -66,11 +37,17 @@ class View(NamedTuple):
 
 
 class Stage:
-    """N robots in T frames."""
+    """N copies of a robot in T frames, with all that the keywords of the call add to them.
+
+    Attributes:
+        u: The inputs that colour the actuators, (N, T, m), or None.
+        ranges: The inputs at the two ends of each channel's colour scale.
+        toward_viewer: A renderer without a depth buffer sets it, so that copies can be layered.
+    """
 
     def __init__(
         self,
-        body: Body,
+        body: Drawable,
         ts: Float[np.ndarray, " T"],
         q: Float[np.ndarray, "N T n"],
         grid_spacing: np.ndarray,
@@ -83,7 +60,7 @@ class Stage:
         if self.u is not None:
             self.color_by(self.u)
         self.has_color_bars = True
-        self.toward_viewer = np.zeros(3)  # a renderer without a depth buffer sets it
+        self.toward_viewer = np.zeros(3)
         self._samples = some = np.unique(np.linspace(0, len(ts) - 1, _FRAMING_SAMPLES).astype(int))
         self.surroundings = Surroundings(body, options.get("loads"), ts[some], q[:, some])
         self.spheres = [*self._spheres("static"), *self._spheres("dynamic")]
@@ -91,28 +68,11 @@ class Stage:
         if _checks.as_switch("trace_tip", options.get("trace_tip", False)):
             self.traces = [shapes.in_space(tip_path(body.robot, q_ts)) for q_ts in q]
 
-        config = options["color_config"]
-        _check_colors(config)
+        check_colors(options["color_config"])
         if "camera_config" in options:
-            _check_camera(options["camera_config"])
-        sizes = len(q), max(len(body.robot.segment_length), 1), body.detail.num_points
-        self.style = style = config.actuators
-        own = {kind: rgba("kind_colors", color) for kind, color in style.kind_colors.items()}
-        radii = {kind: positive("kind_radii", r) for kind, r in style.kind_radii.items()}
-        radius = style.default_radius
-        radius = None if radius is None else positive("default_radius", radius)
-        kinds = {kind: (own.get(kind), radii.get(kind, radius)) for _, kind, _ in body.strands}
-        base, path = (
-            rgba("base_plate_color", config.base_plate_color),
-            rgba("default_color", style.default_color),
-        )
-        with_actuators = _checks.as_switch(
-            "render_actuators", options.get("render_actuators", True)
-        )
-        self.paints = [
-            Paint(colors, base, path, kinds, None, with_actuators)
-            for colors in backbone_colors(config.backbone, sizes, body.segment, body.point)
-        ]
+            check_camera(options["camera_config"])
+        self.style = options["color_config"].actuators
+        self.paints = self._paints(options["color_config"])
 
     def frame(self, k: int) -> list[Shape]:
         """All that is drawn at `ts[k]`."""
@@ -128,26 +88,46 @@ class Stage:
             if u is not None:
                 paint = paint._replace(channels=self._channel_colors(u[i]))
             own = [*self.body.shapes(q[i], paint), *self.surroundings.arrows(t, q[i])]
-            parts += [_moved(shape, offset, layers[i]) for shape in own]
+            parts += [shapes.shifted(shape, offset, layers[i]) for shape in own]
+        # Seen from behind the base, the plate is in front of all copies.
         plate_layer = layers.max() if self.toward_viewer @ self.body.axis < 0 else 0.0
         plates, obstacles = self.body.plates(self.paints[0].base), [*self.surroundings.obstacles(t)]
         for offset in np.unique(self.offsets, axis=0):
-            parts += [_moved(plate, offset, plate_layer) for plate in plates]
-            parts += [_moved(obstacle, offset) for obstacle in obstacles]
-        return parts + [_moved(ball, path[k]) for ball, path in self.spheres]
+            parts += [shapes.shifted(plate, offset, plate_layer) for plate in plates]
+            parts += [shapes.shifted(obstacle, offset) for obstacle in obstacles]
+        return parts + [shapes.shifted(ball, path[k]) for ball, path in self.spheres]
+
+    def _paints(self, config: RendererColorConfig) -> list[Paint]:
+        """One for each copy, without the colours of its inputs, which change with time."""
+        body, style = self.body, config.actuators
+        colors = {kind: rgba("kind_colors", color) for kind, color in style.kind_colors.items()}
+        radii = {kind: positive("kind_radii", r) for kind, r in style.kind_radii.items()}
+        radius = style.default_radius
+        radius = None if radius is None else positive("default_radius", radius)
+        kinds = {x.kind: (colors.get(x.kind), radii.get(x.kind, radius)) for x in body.strands}
+        base = rgba("base_plate_color", config.base_plate_color)
+        path = rgba("default_color", style.default_color)
+        shows = _checks.as_switch("render_actuators", self.options.get("render_actuators", True))
+        sizes = len(self.q), max(len(body.robot.segment_length), 1), body.detail.num_points
+        stations = backbone_colors(config.backbone, sizes, body.segment, body.nearest_point)
+        return [Paint(own, base, path, kinds, None, shows) for own in stations]
 
     def _layers(self, q: np.ndarray) -> Float[np.ndarray, " N"]:
-        """Copies on one base cut through one another, so a painter takes them one at a time."""
+        """A lift for each copy.
+
+        Copies on one base cut through one another, which a renderer without a depth buffer cannot
+        show. So it paints them one after another, unless other solids have to sort among them.
+        """
         is_planar = self.body.robot.is_planar
-        has_company = not is_planar and (self.spheres or self.surroundings.has_obstacles)
-        if len(q) == 1 or np.ptp(self.offsets, axis=0).any() or has_company:
+        has_other_solids = not is_planar and (self.spheres or self.surroundings.has_obstacles)
+        if len(q) == 1 or np.ptp(self.offsets, axis=0).any() or has_other_solids:
             return np.zeros(len(q))
         nearness = [self.body.backbone(state).mean(axis=0) @ self.toward_viewer for state in q]
         return 3 * self.body.lift * np.argsort(np.argsort(nearness, kind="stable"))
 
     @functools.cached_property
-    def cloud(self) -> Points:
-        """Points that a view must hold to show the whole sequence."""
+    def hull_points(self) -> Points:
+        """Points that a view must hold to show the whole sequence: each frame's outermost ones."""
         directions = np.mgrid[-2:3, -2:3, -2:3].reshape(3, -1)
 
         def extremes(k: int) -> Points:
@@ -165,7 +145,7 @@ class Stage:
     def view(self, default: CameraConfig) -> View:
         camera = self.options.get("camera_config", default)
         vector = lambda name: finite(name, getattr(camera, name), (3,))
-        center = (self.cloud.min(axis=0) + self.cloud.max(axis=0)) / 2
+        center = (self.hull_points.min(axis=0) + self.hull_points.max(axis=0)) / 2
         look_at = center if camera.look_at is None else vector("look_at")
         position = None if camera.position is None else vector("position")
         direction = vector("position_offset") if position is None else position - look_at
@@ -189,7 +169,8 @@ class Stage:
                 f"`actuator_inputs` must have shape ({m},), one entry per channel, after optional "
                 f"axes for the {N} robots and the {T} times; got {u.shape}."
             )
-        return np.broadcast_to(u[:, None] if accepted.index(u.shape) == 2 else u, (N, T, m))
+        is_by_robot = u.shape == (N, m) and N != T  # If N equals T, the rows are times.
+        return np.broadcast_to(u[:, None] if is_by_robot else u, (N, T, m))
 
     def color_by(self, u: Float[np.ndarray, "*stack m"]) -> None:
         """Fit the colour scales to these inputs. The drawn channels of one unit share a scale."""
@@ -236,66 +217,8 @@ def evenly_spaced(ts: Float[np.ndarray, " T"], every: int) -> tuple[list[int], f
     return [round(sample) for sample in samples], float(step * every)
 
 
-def with_unit(label: str, unit: str) -> str:
-    return f"{label} [{unit}]" if unit else label
-
-
-def finite(name: str, value: Any, shape: tuple | None = None) -> np.ndarray:
-    array = np.array(_checks.as_numbers(name, value), float)
-    if shape is not None:
-        _checks.check_shape(name, array, shape)
-    _checks.check_finite(name, array)
-    return array
-
-
-def positive(name: str, value: Any) -> float:
-    _checks.check_positive(name, finite(name, value, ()))
-    return float(value)
-
-
-def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    count = _checks.as_count(name, value)
-    _checks.check_entries(name, count, count >= least, f"at least {least}")
-    _checks.check_entries(name, count, count <= most, f"at most {most}")
-    return count
-
-
-def one_of(name: str, value: Any, *choices: str) -> Any:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"`{name}` must be one of {list(choices)}; got {value!r}.")
-    return value
-
-
-def _check_camera(camera: CameraConfig) -> None:
-    _checks.check_type("camera_config", camera, CameraConfig)
-    for name in ("fov", "distance_factor"):
-        positive(name, getattr(camera, name))
-    for name in ("up", "position_offset", "position", "look_at"):
-        if (vector := getattr(camera, name)) is not None or name in ("up", "position_offset"):
-            finite(name, vector, (3,))
-
-
-def _check_colors(config: RendererColorConfig) -> None:
-    """Also those settings that this picture will not use."""
-    _checks.check_type("color_config", config, RendererColorConfig)
-    _checks.check_type("color_config.backbone", config.backbone, BackboneColorConfig)
-    _checks.check_type("color_config.actuators", config.actuators, ActuatorStyleConfig)
-    for name in ("robot_palette", "segment_palette", "point_palette"):
-        if (palette := getattr(config.backbone, name)) is not None:
-            gradient(name, palette, np.zeros(0))
-    gradient("scalar_colormap", config.actuators.scalar_colormap, np.zeros(0))
-    for name in ("kind_colors", "kind_radii"):
-        _checks.check_type(name, by_kind := getattr(config.actuators, name), Mapping)
-        if unknown := [kind for kind in by_kind if kind not in _KINDS]:
-            raise ValueError(f"`{name}` may have the keys {list(_KINDS)}; got {unknown}.")
-
-
 def _starts_with_number(items: Any) -> bool:
     return len(items) > 0 and np.ndim(items[0]) == 0 and not isinstance(items[0], str)
-
-
-def _moved(shape: Shape, offset: Point, lift: float = 0.0) -> Shape:
-    return shape._replace(vertices=shape.vertices + offset, lift=shape.lift + lift)
 
 
 def _offsets(given: ArrayLike | None, count: int, spacing: np.ndarray) -> Points:

@@ -9,22 +9,27 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.environment import Contact, PointLoad
-from soromox.environment._loads import PlacedLoad, as_loads
+from soromox.environment._appearance import point_wrench
+from soromox.environment._loads import PlacedLoad, as_force, as_loads
 from soromox.mechanics._forces import Instant
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
-from soromox.rendering._body import Body
+from soromox.rendering._drawable import Drawable
 from soromox.rendering._obstacles import obstacle_shapes
 from soromox.rendering._shapes import Point, Points, Shape, Surface
+from soromox.systems import SoftRobot
+from soromox.systems._access import swept
 
-__all__: list[str] = []
+__all__ = ["Surroundings"]
 
 _LOAD = np.array([0.0, 0.62, 0.45, 1.0])
 _CONTACT = np.array([0.5, 0.2, 0.62, 1.0])
-_LONGEST_ARROW = 0.25  # of the robot's size
-_CONTACT_SPACING = 0.08  # likewise, within which contact forces share an arrow
-_LOAD_SPACING = 0.17  # the same for distributed loads
-_MARGIN = 0.15  # likewise, by which unbounded obstacles reach past the robot
+
+# As fractions of the robot's size:
+_LONGEST_ARROW = 0.25
+_CONTACT_SPACING = 0.08  # Contact forces that are nearer than this share an arrow.
+_LOAD_SPACING = 0.17  # The same holds for distributed loads.
+_MARGIN = 0.15  # Obstacles without bounds are drawn this far past the robot.
 
 
 class Vector(NamedTuple):
@@ -40,14 +45,14 @@ class Surroundings:
     """
 
     def __init__(
-        self, body: Body, loads: Any, ts: Float[np.ndarray, " T"], q: Float[np.ndarray, "N T n"]
+        self, body: Drawable, loads: Any, ts: Float[np.ndarray, " T"], q: Float[np.ndarray, "N T n"]
     ) -> None:
         self.body, self.loads = body, as_loads(loads, body.robot)
         self._obstacles = [o for x in self.loads if isinstance(x, Contact) for o in x.obstacles]
         self._largest = dict(force=0.0, moment=0.0, contact=0.0)
         for motion in q:
             for t, state in zip(ts, motion, strict=True):
-                self._vectors(t, state)
+                self._vectors(t, state)  # This fits the scales.
         self._region = np.zeros((2, 3))
         if self._obstacles:
             points = np.concatenate([body.backbone(state) for motion in q for state in motion])
@@ -94,28 +99,27 @@ class Surroundings:
                 vectors += [Vector("force", g[:3, 3], force), Vector("moment", g[:3, 3], moment)]
             elif isinstance(load, Contact):
                 points, forces = map(shapes.in_space, _contact(load, robot, float(t), q))
-                vectors += _resultants(points, forces, _CONTACT_SPACING * self.body.size)
+                vectors += _resultants("contact", points, forces, _CONTACT_SPACING * self.body.size)
             elif isinstance(load, PlacedLoad):
                 points, wrenches = jax.device_get(_spread_load(load, robot, float(t), q))
                 for kind, values in ("moment", wrenches[:, :3]), ("force", wrenches[:, 3:]):
-                    spread = _resultants(points, values.copy(), _LOAD_SPACING * self.body.size)
-                    vectors += [vector._replace(kind=kind) for vector in spread]
+                    vectors += _resultants(kind, points, values, _LOAD_SPACING * self.body.size)
         vectors = [vector for vector in vectors if np.linalg.norm(vector.value) > 0]
         for kind, _, value in vectors:
             self._largest[kind] = max(self._largest[kind], float(np.linalg.norm(value)))
         return vectors
 
 
-def _resultants(points: Points, forces: Points, reach: float) -> Iterator[Vector]:
-    """Each force in turn takes in those near it that push the same way."""
+def _resultants(kind: str, points: Points, forces: Points, spacing: float) -> Iterator[Vector]:
+    """Fewer forces: each in turn is summed with those within `spacing` that push the same way."""
     sizes = np.linalg.norm(forces, axis=1)
     while (left := sizes > 0).any():
         i = left.argmax()
-        near = left & (np.linalg.norm(points - points[i], axis=1) < reach)
+        near = left & (np.linalg.norm(points - points[i], axis=1) < spacing)
         near &= shapes.unit(forces) @ shapes.unit(forces[i]) > 0.5
-        near[i] = True  # even if its length underflows
+        near[i] = True  # The test above misses it if its length underflows.
         center = np.average(points[near], axis=0, weights=sizes[near])
-        yield Vector("contact", center, forces[near].sum(axis=0))
+        yield Vector(kind, center, forces[near].sum(axis=0))
         sizes[near] = 0
 
 
@@ -126,17 +130,18 @@ def _arc(axis: Point, share: Any) -> Points:
 
 
 @filtered_jit
-def _point_load(load: PointLoad, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
-    return robot.forward_kinematics(q, load.s), load._wrench(robot.is_planar, t)
+def _point_load(load: PointLoad, robot: SoftRobot, t: Any, q: Any) -> tuple[Array, Array]:
+    return robot.forward_kinematics(q, load.s), point_wrench(load, robot.is_planar, t)
 
 
 @filtered_jit
-def _spread_load(load: Any, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
-    """On the robot at rest."""
-    return load._as_force(robot).samples(robot._swept(q), Instant(jnp.asarray(t), q[:0], q[:0]))
+def _spread_load(load: PlacedLoad, robot: SoftRobot, t: Any, q: Any) -> tuple[Array, Array]:
+    """The points at which it acts on the robot at rest, and its wrench at each."""
+    force: Any = as_force(load, robot)
+    return force.samples(swept(robot, q), Instant(jnp.asarray(t), u=q[:0], z=q[:0]))
 
 
 @filtered_jit
-def _contact(contact: Contact, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
+def _contact(contact: Contact, robot: SoftRobot, t: Any, q: Any) -> tuple[Array, Array]:
     touch = contact.forces(robot, q, t=t)
     return touch.points, touch.forces

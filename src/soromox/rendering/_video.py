@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from soromox._checks import check_type
-from soromox.rendering._base import Image, require
+from soromox._extras import require
+from soromox.rendering._base import Image
 from soromox.rendering._config import VideoEncodingConfig
 
-__all__: list[str] = []
+__all__ = ["Video"]
 
 _SUFFIXES = (".gif", ".mp4", ".mov", ".mkv", ".avi")
 # One palette for the whole GIF, without dithering, so that only what moves is stored again.
 _PALETTE = "palettegen=max_colors=128"
 _WITH_PALETTE = "paletteuse=dither=none:diff_mode=rectangle"
 _LOSSLESS = ("-c:v", "qtrle")  # It stores only the runs of pixels that change, and is quick.
-_GIF_RATE = 50  # players slow down GIFs that are any faster
+_GIF_RATE = 50  # frames a second; players slow down a GIF that is any faster
 _EVEN_SIZE = "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white"
 
 

@@ -13,26 +13,32 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox import _checks
+from soromox._extras import require
+from soromox._warning import warn_user
 from soromox.actuation._metadata import as_strings
 from soromox.rendering import _display
-from soromox.rendering import _viser_activities as activities
-from soromox.rendering._base import BaseSoftRobotRenderer, Image, check_keywords, require
-from soromox.rendering._body import Body, Detail
-from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
-from soromox.rendering._matplotlib import MatplotlibRenderer
-from soromox.rendering._stage import (
+from soromox.rendering._arguments import (
     Options,
     SequenceOptions,
-    Stage,
-    evenly_spaced,
+    check_keywords,
     finite,
     one_of,
     positive,
     whole,
 )
+from soromox.rendering._assembly import drawable_of
+from soromox.rendering._base import BaseSoftRobotRenderer, Image
+from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._drawable import Detail
+from soromox.rendering._input_ranges import slider_ranges
+from soromox.rendering._matplotlib import MatplotlibRenderer
+from soromox.rendering._stage import Stage, evenly_spaced
 from soromox.rendering._video import Video
+from soromox.rendering._viser_activities import Activity, LiveStream
 from soromox.rendering._viser_controls import NARROWEST_VIEW, set_up_panel
-from soromox.rendering._viser_playback import Playback, plots_of
+from soromox.rendering._viser_live import LiveSimulation, preview, resting_state
+from soromox.rendering._viser_playback import Playback
+from soromox.rendering._viser_plots import plots_of
 from soromox.rendering._viser_scene import Nodes, to_bytes
 from soromox.rendering._viser_server import start_server
 from soromox.systems import SoftRobot, SystemState
@@ -107,11 +113,11 @@ class ViserRenderer(BaseSoftRobotRenderer):
             flat_shading=_checks.as_switch("flat_shading", flat_shading),
             wireframe=_checks.as_switch("wireframe", wireframe),
             cast_shadow=_checks.as_switch("cast_shadows", cast_shadows),
-            receive_shadow=False,  # a thin body would only speckle itself
+            receive_shadow=False,  # A thin body would only speckle itself.
         )
         self._server: Any = None
         self._panel: Any = None
-        self._activity: activities.Activity | None = None
+        self._activity: Activity | None = None
         self._stopped = threading.Event()
         if _checks.as_switch("auto_start", auto_start):
             self.start()
@@ -159,7 +165,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
         """A still scene. With `blocking`, wait for Ctrl+C or `stop()`."""
         _check_switches(blocking=blocking)
         self._present(self._still(q, options))
-        self._wait(blocking)
+        if blocking:
+            self._wait()
 
     def render_frame(
         self, q: ArrayLike, *, capture_client_idx: int = 0, **options: Unpack[Options]
@@ -203,10 +210,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
         Several robots stand on a `"grid"`, or share one base in an `"overlay"`. `custom_plots` maps
         a title to a Plotly figure and its aspect ratio.
         """
-        speed, every = (
-            positive("playback_speed", playback_speed),
-            whole("record_every_n", record_every_n, 1),
-        )
+        speed = positive("playback_speed", playback_speed)
+        every = whole("record_every_n", record_every_n, 1)
         timeout = positive("record_client_timeout", record_client_timeout)
         _check_switches(
             autoplay=autoplay,
@@ -218,17 +223,12 @@ class ViserRenderer(BaseSoftRobotRenderer):
         )
         _checks.check_type("robot_name", robot_name, str)
         stage = self._sequence(ts, q_ts, options)
-        is_overlay = (
-            one_of("multi_robot_layout", multi_robot_layout, "grid", "overlay") == "overlay"
-        )
-        if is_overlay and options.get("base_offsets") is None:
+        layout = one_of("multi_robot_layout", multi_robot_layout, "grid", "overlay")
+        if layout == "overlay" and options.get("base_offsets") is None:
             stage.offsets = np.zeros_like(stage.offsets)
         plots = plots_of(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
-        video = (
-            None
-            if record_path is None
-            else Video(record_path, video_config or VideoEncodingConfig())
-        )
+        encoding = video_config or VideoEncodingConfig()
+        video = None if record_path is None else Video(record_path, encoding)
 
         nodes = self._present(stage)
         if video is not None:
@@ -248,7 +248,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         callback: Callable[[float], ArrayLike] | None = None,
         dt: float = 0.033,
         **options: Unpack[Options],
-    ) -> activities.LiveStream:
+    ) -> LiveStream:
         """Show states as they come: through the result's `push_state(q)`, until its `stop()`.
 
         A `callback(t)` is asked for q every `dt` seconds, in the background.
@@ -267,10 +267,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
             copies = self._copies("q", q)
             if stage is None or len(copies) != len(stage.q):
                 stage = self._still(copies, options)
-                self._frame(stage, leeway=True)
+                self._aim_camera(stage, leeway=True)
             self._nodes.show(stage.robots(t, copies, None if stage.u is None else stage.u[:, 0]))
 
-        stream = activities.LiveStream(draw, callback, dt)
+        stream = LiveStream(draw, callback, dt)
         self._run(stream, blocking=False)
         return stream
 
@@ -282,7 +282,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         dt: float = 0.033,
         blocking: bool = True,
         **options: Unpack[Options],
-    ) -> activities.LiveSimulation:
+    ) -> LiveSimulation:
         """Simulate the robot in real time, under `loads`, with a slider for each actuator channel.
 
         It starts at rest by default, under the robot's `rest_input()`. `input_ranges` is (low,
@@ -294,32 +294,31 @@ class ViserRenderer(BaseSoftRobotRenderer):
         _check_switches(blocking=blocking)
         state = initial_state
         if state is None:
-            state = activities.resting_state(robot, options.get("loads"))
+            state = resting_state(robot, options.get("loads"))
         _checks.check_type("initial_state", state, SystemState)
         y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
         q = y[: robot.num_dofs]
-        ranges = activities.slider_ranges(robot, q, input_ranges)
+        ranges = slider_ranges(robot, q, input_ranges)
         u = np.clip(0, *ranges.T) if state.u is None else finite("initial_state.u", state.u, (m,))
         ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
         state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
 
-        q_ts = activities.preview(robot, state, options.get("loads"))
+        q_ts = preview(robot, state, options.get("loads"))
         stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
         stage.color_by(ranges.T)
         nodes = self._present(stage, leeway=True)
         with self._folder(None):
-            simulation = activities.LiveSimulation(stage, nodes, state, ranges, dt)
+            simulation = LiveSimulation(stage, nodes, state, ranges, dt)
         self._run(simulation, blocking)
         return simulation
 
     def _detail(self) -> Detail:
-        sides = self.cylinder_sections, 8 * self.sphere_resolution
         return Detail(
             self.num_points,
-            2.0,
-            self.actuator_line_width,
-            *sides,
-            self.backbone_style == "discrete",
+            actuator_line_width=self.actuator_line_width,
+            sides=self.cylinder_sections,
+            ball_sides=8 * self.sphere_resolution,
+            discrete=self.backbone_style == "discrete",
         )
 
     def _clear(self) -> None:
@@ -335,45 +334,47 @@ class ViserRenderer(BaseSoftRobotRenderer):
                 panel.remove()
 
     def _present(self, stage: Stage, leeway: bool = False) -> Nodes:
+        """Replace the scene by the stage's first frame."""
         self._clear()
-        self._frame(stage, leeway)
+        self._aim_camera(stage, leeway)
         self._nodes.show(stage.frame(0))
         return self._nodes
 
-    def _frame(self, stage: Stage, leeway: bool) -> None:
+    def _aim_camera(self, stage: Stage, leeway: bool) -> None:
         """With `leeway`, leave room for a motion that is not known yet."""
-        is_planar, cloud, margin = self.robot.is_planar, stage.cloud, 0.3 * stage.body.size
+        is_planar, points, margin = self.robot.is_planar, stage.hull_points, 0.3 * stage.body.size
         if leeway:
             axes = margin * np.eye(3)[: 2 if is_planar else 3]
-            cloud = (cloud[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
+            points = (points[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
             stage.surroundings.widen(margin)
         camera = _PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA
         view = stage.view(_INVERTED_CAMERA if stage.is_upside_down else camera)
-        self._nodes.set_up(cloud, view, min(self.width / self.height, NARROWEST_VIEW))
+        self._nodes.set_up(points, view, min(self.width / self.height, NARROWEST_VIEW))
 
     def _folder(self, label: str | None) -> Any:
         self._panel = self._server.gui.add_folder(label)
         return self._panel
 
-    def _run(self, activity: activities.Activity, blocking: bool) -> None:
+    def _run(self, activity: Activity, blocking: bool) -> None:
         self._activity = activity
         activity._thread.start()
-        self._wait(blocking)
-
-    def _wait(self, blocking: bool) -> None:
-        stopped, activity = self._stopped, self._activity
         if blocking:
-            with contextlib.suppress(KeyboardInterrupt):
-                if self._is_unwatched(_RECONNECT_TIME):
-                    _display.warn(
-                        "The viewer does not wait, because there is no display to open a browser "
-                        f"on. To visit {self.url} yourself, pass `open_browser=False`."
-                    )
-                else:
-                    while not stopped.wait(0.1) and (activity is None or activity.is_running):
-                        pass
-            if activity is not None:
-                activity.stop()
+            self._wait()
+
+    def _wait(self) -> None:
+        """Until Ctrl+C, `stop()` or the end of the activity."""
+        stopped, activity = self._stopped, self._activity
+        with contextlib.suppress(KeyboardInterrupt):
+            if self._is_unwatched(_RECONNECT_TIME):
+                warn_user(
+                    "The viewer does not wait, because there is no display to open a browser on. "
+                    f"To visit {self.url} yourself, pass `open_browser=False`."
+                )
+            else:
+                while not stopped.wait(0.1) and (activity is None or activity.is_running):
+                    pass
+        if activity is not None:
+            activity.stop()
 
     def _is_unwatched(self, timeout: float) -> bool:
         """Whether the browser that was asked for could not be opened, and no other comes."""
@@ -424,13 +425,13 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self, path: Any, config: VideoEncodingConfig | None, stage: Stage, speed: float, every: int
     ) -> None:
         """The same frames from Matplotlib, with the coarser meshes that it can afford."""
-        _display.warn(
+        warn_user(
             "There is no display to open a browser on, so Matplotlib draws the video instead."
         )
         size = self.width, self.height, self.num_points
         renderer = MatplotlibRenderer(self.robot, *size, self.background_color)
         coarse = copy.copy(stage)
-        coarse.body = Body(self.robot, renderer._detail())
+        coarse.body = drawable_of(self.robot, renderer._detail())
         samples, step = evenly_spaced(stage.ts, every)
         renderer._record(coarse, path, config, 1000 * step / speed, samples)
 

@@ -32,7 +32,7 @@ class Spring(Load):
     target: Float[ArrayLike, " world"]
     stiffness: float  # [N/m]
 
-    def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
+    def __call__(self, robot: SoftRobot, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
         return self.pull(robot, q)[0]
 
     def pull(
@@ -46,13 +46,13 @@ class Spring(Load):
 
         return call_when(self.stiffness > 0, taut, q)
 
-    def _as_force(self, robot: Any) -> Force:
+    def _as_force(self, robot: SoftRobot) -> Force:
         return _SpringForce(self, robot)
 
 
 @final
 class _SpringForce(Force):
-    """Its slope has the rank of the world, so a step stays linear in the number of segments."""
+    """Its slope has rank three at most, so the cost of a step stays linear in the segments."""
 
     spring: Spring
     robot: SoftRobot
@@ -68,15 +68,15 @@ class _SpringForce(Force):
 
 
 class Grip:
-    """`target` is where the mouse holds the ball, in the robot's world; or None."""
+    """The ball, and its thread to the mouse. `target` is where the mouse holds it, or None."""
 
     def __init__(self, nodes: Nodes, stage: Stage) -> None:
         self.target: np.ndarray | None = None
-        self.released: np.ndarray | None = None  # where it was last let go, until that is read
+        self._released_at: np.ndarray | None = None
         body = stage.body
         self._offset, self._is_planar = stage.offsets[0].copy(), body.robot.is_planar
         if self._is_planar:  # In front of the robot, where no platform hides it.
-            self._offset[2] = stage.cloud[:, 2].max()
+            self._offset[2] = stage.hull_points[:, 2].max()
         radius = float(np.clip(1.4 * body.radii[-1], 0.035 * body.size, 0.1 * body.size))
         scene = nodes.server.scene
         self._frame = scene.add_frame(f"{nodes.OVERLAY}/grip", show_axes=False)
@@ -93,6 +93,11 @@ class Grip:
         )
         self._ball.on_drag(self._follow)
 
+    def latest_target(self) -> np.ndarray | None:
+        """`target`; or, once, where the ball was let go, so that a quick drag is not missed."""
+        target, released_at, self._released_at = self.target, self._released_at, None
+        return released_at if target is None else target
+
     def show(self, tip: ArrayLike) -> None:
         target = self.target
         self._ball.position = in_space(tip) + self._offset
@@ -104,7 +109,7 @@ class Grip:
         self._frame.remove()
 
     async def _follow(self, event: Any) -> None:
-        """Being a coroutine, it gets the events in their order."""
+        """Viser gives a coroutine the events in their order, and a function in any order."""
         point = np.array(event.end_position) - self._offset
         if self._is_planar:  # Follow the line of sight to the plane of the ball.
             sight = point + self._offset - event.client.camera.position
@@ -112,7 +117,7 @@ class Grip:
                 point = point - point[2] / sight[2] * sight
             point = point[:2]
         if event.phase == "end":
-            self.target, self.released = None, self.target
+            self.target, self._released_at = None, self.target
         elif np.isfinite(point).all():
             self.target = point
 

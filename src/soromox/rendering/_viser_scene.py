@@ -10,10 +10,10 @@ import numpy as np
 from soromox.rendering._shapes import Line, Points, Shape, axes_about, unit
 from soromox.rendering._stage import View
 
-__all__: list[str] = []
+__all__ = ["Nodes", "to_bytes"]
 
-_SLEEVE_OPACITY = 0.62
-_MARGIN = 1.15
+_ENCLOSING_OPACITY = 0.62  # of a body with something inside
+_MARGIN = 1.15  # how much wider the view is than the scene
 
 
 class Nodes:
@@ -75,17 +75,17 @@ class Nodes:
                         name, **properties, thickness_units="screen"
                     )
 
-    def set_up(self, cloud: Points, view: View, aspect: float) -> None:
-        """Lay a grid under the cloud, and aim the lights and every camera at it."""
-        scene, size = self.server.scene, np.ptp(cloud, axis=0).max()
+    def set_up(self, points: Points, view: View, aspect: float) -> None:
+        """Lay a grid under the points, and aim the lights and every camera at them."""
+        scene, size = self.server.scene, np.ptp(points, axis=0).max()
         cell = 10 ** np.round(np.log10(size / 6))
-        center = np.round(cloud.mean(axis=0)[:2] / cell) * cell
+        center = np.round(points.mean(axis=0)[:2] / cell) * cell
         span = 2 * cell * np.ceil(1.5 * size / cell)
         scene.add_grid(
             "/soromox/grid",
             span,
             span,
-            position=(*center, cloud[:, 2].min() - 0.005 * size),
+            position=(*center, points[:, 2].min() - 0.005 * size),
             cell_size=cell,
             section_size=10 * cell,
             cell_color=(205, 205, 205),
@@ -94,16 +94,12 @@ class Nodes:
         right, up = _screen_axes(view)
         self.sun.position = unit(view.direction + 0.7 * up - 0.5 * right)
         self.fill.position = unit(view.direction - 0.2 * up + 0.4 * right)
-        position = _fitted(cloud, view, aspect) if view.position is None else view.position
-        for camera in [
-            self.server.initial_camera,
-            *(c.camera for c in self.server.get_clients().values()),
-        ]:
+        position = _fitted(points, view, aspect) if view.position is None else view.position
+        first_camera = self.server.initial_camera  # that of the pages that are yet to open
+        for camera in [first_camera, *(x.camera for x in self.server.get_clients().values())]:
             camera.position, camera.look_at = position, view.look_at
             camera.fov, camera.near = view.fov, size / 100
-            setattr(
-                camera, "up" if camera is self.server.initial_camera else "up_direction", view.up
-            )
+            setattr(camera, "up" if camera is first_camera else "up_direction", view.up)
 
 
 def to_bytes(color: Any) -> np.ndarray:
@@ -119,10 +115,8 @@ def _meshes(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
         for color, quads in zip(
             shape.colors[starts], np.split(shape.faces, starts[1:]), strict=True
         ):
-            first, opacity = (
-                quads.min(),
-                float(color[3]) * (_SLEEVE_OPACITY if shape.encloses else 1),
-            )
+            first = quads.min()
+            opacity = float(color[3]) * (_ENCLOSING_OPACITY if shape.encloses else 1)
             yield dict(
                 vertices=shape.vertices[first : quads.max() + 1].astype(np.float32),
                 faces=(quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3) - first).astype(np.uint32),
@@ -137,7 +131,8 @@ def _lines(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
     for width in sorted({line.width for line in lines}):
         alike = [line for line in lines if line.width == width]
         ends = [np.stack([line.vertices[:-1], line.vertices[1:]], axis=1) for line in alike]
-        colors = to_bytes(np.concatenate([line.colors for line in alike]) ** 2.2)  # read as linear
+        # Viser reads the colours of lines as linear, and ours are sRGB.
+        colors = to_bytes(np.concatenate([line.colors for line in alike]) ** 2.2)
         yield dict(
             points=np.concatenate(ends).astype(np.float32),
             colors=np.stack([colors, colors], axis=1),
@@ -151,9 +146,9 @@ def _screen_axes(view: View) -> tuple[np.ndarray, np.ndarray]:
     return right, np.cross(view.direction, right)
 
 
-def _fitted(cloud: Points, view: View, aspect: float) -> np.ndarray:
-    """The nearest place along the view's direction from which the whole cloud is seen."""
-    x, y, z = np.stack([*_screen_axes(view), view.direction]) @ (cloud - view.look_at).T
+def _fitted(points: Points, view: View, aspect: float) -> np.ndarray:
+    """The nearest place along the view's direction from which all points are seen."""
+    x, y, z = np.stack([*_screen_axes(view), view.direction]) @ (points - view.look_at).T
     distance = np.max(
         z + _MARGIN * np.maximum(np.abs(x) / aspect, np.abs(y)) / np.tan(view.fov / 2)
     )

@@ -11,6 +11,7 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._kinematics import Frame, element_frames
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar
+from soromox.systems._appearance import Appearance
 from soromox.systems._family import Family
 from soromox.systems._methods import numerical
 
@@ -67,6 +68,11 @@ class RigidChain(Family):
 
     def _sizes(self, params: Any) -> dict[str, int]:
         return {"links": len(params.mass)}
+
+    def _appearance(self) -> Appearance:
+        label = "joint position [rad]" if self.is_planar else "joint position [rad, m]"
+        joints = tuple(range(self.num_links))
+        return Appearance(has_rigid_links=True, jointed_segments=joints, coordinate_label=label)
 
     def _center_frames(self, q: Coordinates) -> Frame:
         links = element_frames(self._chain(), q)[1]

@@ -24,6 +24,7 @@ from soromox.mechanics._springs import Springs
 from soromox.mechanics._sweep import sweep
 from soromox.native._loops import map_over
 from soromox.simulation import SystemState
+from soromox.systems._appearance import Appearance
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._methods import numerical
 from soromox.systems._models import ConstantForce, OwnActuation
@@ -248,6 +249,10 @@ class SoftRobot(ActuatedRobot):
         relaxations = (Relaxation(x) for x in chain.continua if x.laws[1] is not None)
         own = Springs(), *relaxations, *self._own_forces(), *self._forces_from_outside()
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
+
+    def _appearance(self) -> Appearance:
+        """What the renderers draw beside its sections, or in their place."""
+        return Appearance()
 
     def _start(self) -> Coordinates:
         """Where a search for an equilibrium starts."""

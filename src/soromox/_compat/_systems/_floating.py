@@ -17,12 +17,13 @@ from soromox.geometry import rotations
 from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
+from soromox.systems._access import has_parts
 
-__all__ = ["MEMBERS", "set_afloat"]
+__all__ = ["MEMBERS", "as_floating"]
 
 
-def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
-    """`base_pose` is what the constructor was given."""
+def as_floating(robot: SoftRobot, base_pose: Any) -> SoftRobot:
+    """The robot on a free joint. `base_pose` is what the constructor was given, to be refused."""
     if base_pose is not None:
         raise ValueError(
             "A robot with `floating_base=True` has its pose in its state, and takes no "
@@ -38,7 +39,7 @@ def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
 
 def floating_base(self: Any) -> bool:
     """Whether the robot is an assembly of one part on a free joint, as `floating()` gives."""
-    return self._has_parts and len(self.parts) == 1 and self.parts[0].joint.type == "free"
+    return has_parts(self) and len(self.parts) == 1 and self.parts[0].joint.type == "free"
 
 
 def num_base_coordinates(self: SoftRobot) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 
 from soromox._checks import as_float, as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
-from soromox._compat._systems._floating import set_afloat
+from soromox._compat._systems._floating import as_floating
 from soromox._compat._systems._links import DIMENSIONS, Link
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox._params import assemble, copy_with
@@ -110,17 +110,19 @@ def robot_factory(ours: Callable) -> Callable:
     def factory(cls: type[GVS], segments: Sequence[GVSSegment], **keywords: Any) -> GVS:
         segments = as_segments("segments", segments)
         if cls is GVS or _long_links(segments):  # A user's subclass may have keywords of its own.
-            keywords, floats = constructor_keywords(**keywords)
-            if floats:
+            keywords, is_floating = constructor_keywords(**keywords)
+            if is_floating:
                 base_pose = keywords.pop("base_pose", None)
-                return set_afloat(factory(cls, segments, **keywords), base_pose)  # type: ignore[return-value]
+                return as_floating(factory(cls, segments, **keywords), base_pose)  # type: ignore[return-value]
         if not _has_matrices(segments):
             return ours(cls, segments, **keywords)
         from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.
 
         robot = ours(cls, [_without_matrices(segment) for segment in segments], **keywords)
         # q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on.
-        parts = np.split(np.arange(robot.num_dofs), np.cumsum(robot.structure._dofs)[:-1])
+        parts = np.split(
+            np.arange(robot.num_dofs), np.cumsum(np.asarray(robot.dofs_per_segment))[:-1]
+        )
         links = _long_links(segments)
         coordinates = [parts[2 * i + 1] for i in links]
         bases = [jnp.eye(len(own)) for own in coordinates]

@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike
 
 from soromox._checks import as_shaped, is_traced
 from soromox._compat._quaternions import note_scalar_last_program
-from soromox._compat._systems._floating import set_afloat
+from soromox._compat._systems._floating import as_floating
 from soromox._compat._systems._links import Link
 from soromox._compat._systems._options import constructor_keywords, scalar_first
 from soromox.systems import (
@@ -22,6 +22,7 @@ from soromox.systems import (
     PlanarPCSParams,
     PlanarPCSStructure,
 )
+from soromox.systems._access import strain_coordinates
 
 __all__ = ["from_links"]
 
@@ -44,10 +45,11 @@ def from_links(
         raise TypeError(
             "Links do not describe chambers. Build an `ISupport` from `ISupportParams`."
         )
-    (kwargs, floats), is_planar = constructor_keywords(**kwargs), issubclass(cls, PlanarPCS)
-    if floats:
+    kwargs, is_floating = constructor_keywords(**kwargs)
+    is_planar = issubclass(cls, PlanarPCS)
+    if is_floating:
         fixed = from_links(cls, links, structure=structure, gravity=gravity, **kwargs)
-        return set_afloat(fixed, base_pose)  # type: ignore[return-value]
+        return as_floating(fixed, base_pose)  # type: ignore[return-value]
     num_strains = 3 if is_planar else 6
     _check_links(links, num_strains)
     if not is_planar:
@@ -82,7 +84,7 @@ def from_links(
     from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.
 
     # A link's matrices act on all its strains, of which the coordinates select and scale some.
-    active, scales = robot._active, robot._scale()
+    active, scales = strain_coordinates(robot)
     coordinates = np.split(np.arange(robot.num_dofs), np.cumsum(active.sum(axis=1))[:-1])
     bases = [jnp.diag(scale)[:, own] for scale, own in zip(scales, active, strict=True)]
     return with_link_matrices(robot, links, coordinates, bases)

@@ -16,6 +16,7 @@ from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
 from soromox.native._trees import joined, take
+from soromox.systems._appearance import Appearance
 from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._family import rotational_scale
 from soromox.systems._methods import numerical
@@ -182,6 +183,11 @@ class GVS(RodFamily):
     def _sizes(self, params: GVSParams) -> dict[str, int]:
         padding = params.joint_stiffness.shape[-1]
         return {"segments": len(params.link.length), "rows of `joint_stiffness`": padding}
+
+    def _appearance(self) -> Appearance:
+        return Appearance(
+            jointed_segments=tuple(np.flatnonzero(self.structure._dofs[:, 0]).tolist())
+        )
 
     def _describe(self) -> Chain:
         return self._mounted(*self._runs(), clamps=True)

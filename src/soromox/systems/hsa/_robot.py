@@ -16,12 +16,14 @@ from soromox.mechanics._forces import Instant, Loading, StateForce, placed
 from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._shapes import State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar
+from soromox.systems._appearance import Appearance
 from soromox.systems._family import constant_strain_run, scatter, spatial
 from soromox.systems._fields import as_index, check_num_dofs, selection
 from soromox.systems._methods import numerical
 from soromox.systems._robot_components import Channels
 from soromox.systems._rods import RodFamily
 from soromox.systems.hsa import _rods
+from soromox.systems.hsa._appearance import hsa_appearance
 from soromox.systems.hsa._rods import ALONG, SIDEWAYS, RodStrains, Strains
 from soromox.systems.hsa.params import PlanarHSAParams
 from soromox.systems.hsa.structures import PlanarHSAStructure
@@ -288,6 +290,9 @@ class PlanarHSA(RodFamily):
 
     def _base_frame_pose(self) -> PlanarPose:
         return self.params.base_pose - np.array([np.pi / 2, 0.0, 0.0])
+
+    def _appearance(self) -> Appearance:
+        return hsa_appearance(self.params, self.structure.consider_underactuation)
 
     def _describe(self) -> Chain:
         p, nodes, reference = self.params, self.structure.num_gauss_points, self._reference()

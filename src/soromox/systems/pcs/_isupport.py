@@ -12,6 +12,7 @@ from soromox._checks import as_float, check_type, to_device
 from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.mechanics._sections import Section, circle, circular_pattern
+from soromox.systems._appearance import Appearance
 from soromox.systems._fields import as_index, with_array_module
 from soromox.systems.pcs._rod import PCS, Blocks
 from soromox.systems.pcs.params import ISupportParams, PCSParams
@@ -161,6 +162,19 @@ class ISupport(PCS):
         phi = p.chamber_azimuth_angles
         directions = xp.stack([np.zeros(phi.shape), xp.cos(phi), xp.sin(phi)], axis=-1)
         return p.chamber_distance[:, None, None] * directions
+
+    def _appearance(self) -> Appearance:
+        radii = np.repeat(
+            np.asarray(self.params.chamber_outer_radius), self.num_chambers_per_segment
+        )
+        pneumatic = np.flatnonzero(~np.asarray(self.pcs_segment_is_rigid))
+        return (
+            super()
+            ._appearance()
+            ._replace(
+                chamber_radii=tuple(radii.tolist()), chambered_segments=tuple(pneumatic.tolist())
+            )
+        )
 
     def _chambers(self) -> ThreadlikeActuator:
         (_, p), pneumatic = with_array_module(self.params), self._pieces[1]

@@ -14,6 +14,7 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._sections import Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
+from soromox.systems._appearance import Appearance
 from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._family import constant_strain_run, rotational_scale, scatter, spatial
 from soromox.systems._fields import check_num_dofs, selection
@@ -136,6 +137,10 @@ class _ConstantStrainRod(RodFamily):
         index, scale = np.flatnonzero(self._active), self._scale()[self._active]
         D = self.params.damping_matrix[index][:, index] * jnp.outer(scale, scale)
         return jnp.zeros((self.num_segments, 6, 6)), D
+
+    def _appearance(self) -> Appearance:
+        is_scaled = getattr(self.structure, "scale_rotational_basis_by_length", False)
+        return Appearance(coordinate_label=f"strain [{'rad' if is_scaled else 'rad/m'}, m/m]")
 
     def _describe(self) -> Chain:
         p, section, structure = self._segments, self._section(), self.structure
