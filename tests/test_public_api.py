@@ -39,8 +39,8 @@ def is_ours(thing):
     return str(getattr(thing, "__module__", "")).startswith("soromox")
 
 
-def surface():
-    """Name → signature. A member that a public base class lists is not listed again."""
+def surface(inherited=False):
+    """Name → signature. Unless `inherited`, what a public base class lists is not listed again."""
     exported = [(f"{m.__name__}.{n}", getattr(m, n)) for m in public_modules() for n in m.__all__]
     classes, seen, names = [x for _, x in exported if inspect.isclass(x)], {}, {}
     for name, thing in exported:
@@ -57,7 +57,7 @@ def surface():
         bases = [base for base in thing.__mro__[1:] if base in classes]
         names |= {f"{name}<{base.__name__}": "" for base in bases[:1]}
         for owner in filter(is_ours, thing.__mro__):
-            if not any(issubclass(base, owner) for base in bases):
+            if inherited or not any(issubclass(base, owner) for base in bases):
                 for member in {*vars(owner), *inspect.get_annotations(owner)}:
                     if member[0] != "_" or member == "__call__":
                         value = getattr(thing, member, None)
@@ -86,7 +86,7 @@ def recorded():
 
 
 def breaks():
-    now = surface()
+    now = surface(inherited=True)
     return {
         name: (old, now.get(name))
         for name, old in recorded().items()

@@ -15,6 +15,7 @@ from soromox.analysis import Markers, MeasuredPoses, fit, inverse_statics, stati
 from soromox.control import ConfigurationSpaceComputedTorqueTracker, PIDControl, ReferenceTrajectory
 from soromox.coordinate_transformations import OperationalSpaceDynamics
 from soromox.environment import Box, Contact, Plane, PointLoad, Sphere
+from soromox.mechanics._host import body_of
 from soromox.rendering import MatplotlibRenderer
 from soromox.systems import (
     Assembly,
@@ -66,7 +67,7 @@ def test_like_parts_with_states_of_their_own_move_as_each_does_alone():
 
 
 def test_ten_times_the_fingers_are_as_many_loops():
-    few, many = (jax.eval_shape(presets.hand(count)._chain) for count in (3, 30))
+    few, many = (jax.eval_shape(body_of(presets.hand(count)).chain) for count in (3, 30))
     assert len(few.runs) == len(many.runs) == 2
 
 

@@ -14,6 +14,7 @@ from soromox.actuation import Cable
 from soromox.analysis import compliance, static_equilibrium, vibration_modes
 from soromox.environment import Box, Capsule, PointLoad, Sphere
 from soromox.geometry import so3
+from soromox.mechanics._host import body_of
 from soromox.systems import (
     Assembly,
     JointSpec,
@@ -47,7 +48,7 @@ def test_one_fixed_part_gives_the_numbers_of_that_part():
     assert_allclose(alone.forward_dynamics(0, y, (u,)), robot.forward_dynamics(0, y, (u,)), 1e-10)
     assert_allclose(alone.forward_kinematics(q, 0.15), robot.forward_kinematics(q, 0.15))
     assert_allclose(alone.forward_kinematics_tips(q), robot.forward_kinematics_tips(q))
-    assert not alone._chain().mounts.groups
+    assert not body_of(alone).chain().mounts.groups
 
 
 def test_two_rods_at_a_right_angle_bend_and_twist():

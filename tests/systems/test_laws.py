@@ -8,6 +8,7 @@ from robots import random_state
 from scipy.integrate import simpson
 
 from soromox import native, presets
+from soromox.mechanics._host import body_of
 from soromox.systems import Assembly, Site, SystemState
 
 families = pytest.mark.parametrize("name", ROBOTS)
@@ -93,7 +94,7 @@ def test_the_mass_matrix_is_positive_definite_and_gives_the_kinetic_energy(case)
 
 def test_linear_momentum_is_that_of_the_centre_of_mass(case):
     robot, q, qd, _ = case
-    d, mass = len(robot.params.gravity), float(robot._chain().total_mass())
+    d, mass = len(robot.params.gravity), float(body_of(robot).chain().total_mass())
     assert_close(robot.momentum(q, qd)[-d:], mass * rate(robot.center_of_mass, q, qd))
 
 

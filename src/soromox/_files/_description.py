@@ -15,10 +15,12 @@ import numpy as np
 
 from soromox import actuation, environment, materials, systems
 from soromox._params import copy_with
+from soromox.actuation._builtin import chosen_law
+from soromox.actuation.threadlike._routing import is_linear
 from soromox.environment._mesh_field import Field, Look
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
-from soromox.systems._rods import RelaxationParams
+from soromox.systems._materials import RelaxationParams
 from soromox.systems.assembly._rigid_body import measured_inertias_allowed
 
 __all__ = [
@@ -139,24 +141,24 @@ def _all_parts_of(value: Any, where: str) -> dict[str, Any]:
             if hasattr(value, name)
         }
     if isinstance(value, actuation.IdentityActuator):
-        return dict(num_channels=value.num_channels, effort_model=value._law)
+        return dict(num_channels=value.num_channels, effort_model=chosen_law(value))
     if isinstance(value, actuation.Cable):
-        return dict(vars(value.params), effort_model=value._law)
+        return dict(vars(value.params), effort_model=chosen_law(value))
     if isinstance(value, actuation.MagneticActuator):
-        return dict(vars(value.params), parts=value.parts, effort_model=value._law)
+        return dict(vars(value.params), parts=value.parts, effort_model=chosen_law(value))
     if isinstance(value, environment.Mesh):
         pose = dict(position=value.position, rotation=value.rotation)
         return dict(source=value._field, scale=value.scale, **pose)
     if name not in _COMPONENTS:
         fields = [field.name for field in dataclasses.fields(value) if field.init]
         return {name.lstrip("_"): getattr(value, name) for name in fields}
-    if hasattr(value, "routing") and not value.routing._is_linear:
+    if hasattr(value, "routing") and not is_linear(value.routing):
         raise _user_defined(where, "routing law")
     parts = dict(params=value.params, name=value.name)
     if isinstance(value, actuation.Actuator):
         described = set(_COMPONENTS[name]) - {"name"}
         parts |= {key: getattr(value.metadata, key) for key in sorted(described)}
-        parts["effort_model"] = value._law  # type: ignore[attr-defined]
+        parts["effort_model"] = chosen_law(value)
     return parts
 
 

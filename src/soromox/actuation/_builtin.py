@@ -10,9 +10,10 @@ from jaxtyping import Array, Float
 
 from soromox._checks import broadcast, check_nonnegative, check_shape, check_type
 from soromox._params import BaseSystemParams, copy_with
-from soromox.actuation._host import Channels
+from soromox.actuation._actuator import AnyLawActuator
+from soromox.actuation._host import PER_CHANNEL, Channels
 from soromox.actuation._metadata import ActuatorKind, ActuatorMetadata, as_strings, check_bounds
-from soromox.actuation.core import _PER_CHANNEL, _AnyLawActuator
+from soromox.actuation.core import Actuator, EffortModel
 
 __all__: list[str] = []
 
@@ -22,45 +23,34 @@ class ComponentParams(BaseSystemParams):
 
     _validates_on_construction: ClassVar[bool] = True
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         """The params to keep when `other` replaces these; `ValueError` if the topology differs."""
         raise NotImplementedError
 
 
-class TransmissionOwnerParams(ComponentParams):
-    """Params made of a transmission's params and of one number per channel in each other field."""
+class ActuatorParams(ComponentParams):
+    """A transmission's params, and the bounds of each channel's control."""
 
     _transmission_class: ClassVar[type]
 
     transmission: Any
-
-    def validate_structure(self) -> None:
-        check_type("transmission", self.transmission, self._transmission_class)
-        self.transmission.validate_structure()
-
-    def validate_values(self) -> None:
-        self.transmission.validate()
-
-    def _succeeded_by(self, other: Any) -> Any:
-        return copy_with(other, transmission=self.transmission._succeeded_by(other.transmission))
-
-
-class ActuatorParams(TransmissionOwnerParams):
-    """A transmission's params, and the bounds of each channel's control."""
-
     lower_bounds: Channels
     upper_bounds: Channels
 
     def validate_structure(self) -> None:
-        super().validate_structure()
+        check_type("transmission", self.transmission, self._transmission_class)
+        self.transmission.validate_structure()
         check_channels(self, self.transmission.num_channels, "lower_bounds", "upper_bounds")
 
     def validate_values(self) -> None:
-        super().validate_values()
+        self.transmission.validate()
         check_bounds(self.lower_bounds, self.upper_bounds)
 
+    def _replaced_by(self, other: Any) -> Any:
+        return copy_with(other, transmission=self.transmission._replaced_by(other.transmission))
+
     @classmethod
-    def _bounded(cls, transmission: Any, lower: Any = 0.0, upper: Any = None) -> Self:
+    def _with_bounds(cls, transmission: Any, lower: Any = 0.0, upper: Any = None) -> Self:
         """From per-channel bounds, of which `None` is infinite."""
         count = transmission.num_channels
         return cls(
@@ -85,7 +75,7 @@ class Parameterized(eqx.Module):
                 f"`params` must be of type {self._params_class.__name__}; got "
                 f"{type(params).__name__}. To change the class, reconstruct the component."
             )
-        return copy_with(self, params=self.params._succeeded_by(self._checked(params)))
+        return copy_with(self, params=self.params._replaced_by(self._checked(params)))
 
     def update_params(self, **updates: Any) -> Self:
         """The same object with some fields of its params replaced."""
@@ -98,7 +88,7 @@ class Parameterized(eqx.Module):
         return params
 
 
-class BuiltinActuator(Parameterized, _AnyLawActuator):
+class BuiltinActuator(Parameterized, AnyLawActuator):
     """An actuator that derives its transmission and metadata from `params`, so none goes stale."""
 
     name: str = eqx.field(static=True)
@@ -139,10 +129,25 @@ class BuiltinActuator(Parameterized, _AnyLawActuator):
         )
 
 
+def chosen_law(actuator: object) -> EffortModel | None:
+    """The law that `with_effort_model` gave a built-in actuator, if it gave it any."""
+    return actuator._law if isinstance(actuator, AnyLawActuator) else None
+
+
+def input_units(actuator: object) -> tuple[str, ...] | None:
+    """The unit of each channel, if that can be told without reading any array."""
+    return actuator._units if isinstance(actuator, BuiltinActuator) else None
+
+
+def check_law(actuator: Actuator) -> None:
+    """Refuse an effort model that does not fit its actuator."""
+    actuator.effort_model._bound_to(actuator)
+
+
 def check_channels(params: Any, count: int, *fields: str) -> None:
     """Require one entry per channel in each of these fields."""
     for name in fields:
-        check_shape(name, getattr(params, name), (count,), _PER_CHANNEL)
+        check_shape(name, getattr(params, name), (count,), PER_CHANNEL)
 
 
 def check_impedance(params: Any) -> None:

@@ -58,7 +58,7 @@ class ActuatorForce(StateForce):
 
     def of_state(self, state: State, now: Instant) -> Loading:
         u, z = self._own(now)
-        force, rate = self.actuator._applied(self.robot, state.q, u, state.qd, z)
+        force, rate = self.actuator._force_and_rate(self.robot, state.q, u, state.qd, z)
         return Loading(force, rate=placed(rate, self.first_state, len(now.z)))
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
@@ -88,25 +88,58 @@ class ActuatorForce(StateForce):
         if not self.actuator._joins_sites:
             return jnp.zeros(6)
         (q, qd, _), (u, z) = cut.sweep.state, self._own(now)
-        effort = self.actuator._respond(self.robot, q, u, qd, z)[0]
-        return cut.of_places(*self.actuator.transmission._on_sites(self.robot, q, effort))
+        effort = self.actuator._effort_and_rate(self.robot, q, u, qd, z)[0]
+        return cut.of_places(*self.actuator.transmission._wrenches_on_sites(self.robot, q, effort))
 
-    def efforts(self, now: Instant) -> Channels:
-        """Of an actuator that acts from outside, whose law does not read the robot's motion."""
-        u, z = self._own(now)
-        return self.actuator.effort_model._for(self.actuator)._respond(u, None, None, z)[0]
+    @property
+    def channels(self) -> slice:
+        """Its entries of u."""
+        return slice(self.first_channel, self.first_channel + self.actuator.num_channels)
 
-    def force(self, q: Coordinates, now: Instant) -> Coordinates:
-        """Under those efforts."""
-        return self.actuator.transmission._force(self.robot, q, self.efforts(now))
+    @property
+    def states(self) -> slice:
+        """Its entries of z."""
+        return slice(self.first_state, self.first_state + self.actuator._num_states)
 
-    def from_outside(self) -> Force:
-        efforts = jax.tree_util.Partial(ActuatorForce.efforts, self)
+    @property
+    def acts_from_outside(self) -> bool:
+        return self.actuator._acts_from_outside
+
+    def coordinate_jacobian(self, q: Coordinates) -> Float[Array, "channel dof"]:
+        return self.actuator._coordinate_jacobian(self.robot, q)
+
+    def generalized_force(
+        self, q: Coordinates, u: Channels, qd: Coordinates, z: States | None
+    ) -> Coordinates:
+        """Its share of τ_u in the robot's states z, or else in its steady states."""
+        actuator, control = self.actuator, u[self.channels]
+        if z is None:
+            return actuator._force(self.robot, q, control, qd)
+        if self.acts_from_outside:
+            efforts = self._outside_efforts(Instant(jnp.zeros(()), u, z))
+            return actuator.transmission._force(self.robot, q, efforts)
+        return actuator._force_and_rate(self.robot, q, control, qd, z[self.states])[0]
+
+    def outside_force(self) -> Force:
+        """Of an actuator that acts from outside."""
+        efforts = jax.tree_util.Partial(ActuatorForce._outside_efforts, self)
         return self.actuator._outside_force(self.robot, efforts)
 
+    def seen_from(
+        self, assembly: Host, part: str, first_channel: int, first_state: int
+    ) -> "ActuatorForce":
+        """The same actuator from outside, in an assembly of which its robot is that part."""
+        starts = first_channel + self.first_channel, first_state + self.first_state
+        return ActuatorForce(assembly, self.actuator._on_part(part), *starts)
+
+    def _outside_efforts(self, now: Instant) -> Channels:
+        """The law of an actuator that acts from outside does not read the robot's motion."""
+        u, z = self._own(now)
+        law = self.actuator.effort_model._bound_to(self.actuator)
+        return law._effort_and_rate(u, None, None, z)[0]
+
     def _own(self, now: Instant) -> tuple[Channels, States]:
-        u, z = now.u[self.first_channel :], now.z[self.first_state :]
-        return u[: self.actuator.num_channels], z[: self.actuator._num_states]
+        return now.u[self.channels], now.z[self.states]
 
     @property
     def _num_sensed(self) -> int:
@@ -125,7 +158,7 @@ class ActuatorForce(StateForce):
             return ()
         robot, actuator, (q, qd, _), now = frozen((self.robot, self.actuator, state, now))
         (u, z), sensed, size = self._own(now), self._num_sensed, len(q) + len(now.z)
-        transmission, law = actuator.transmission, actuator.effort_model._for(actuator)
+        transmission, law = actuator.transmission, actuator.effort_model._bound_to(actuator)
         split = len(z) - transmission._num_states
         jacobian = actuator._coordinate_jacobian(robot, q) if sensed else jnp.zeros((0, len(q)))
         y = actuator._feedback(robot, q, None)[0]
@@ -134,13 +167,13 @@ class ActuatorForce(StateForce):
             ydd, states = ports[:sensed], z + lead * ports[sensed:]
             yd = jacobian @ qd + lead * ydd
             moved = None if y is None else y + lead**2 * ydd
-            effort, rate = law._respond(u, moved, yd, states[:split])
-            effort = actuator._delivered(robot, q, effort)
+            effort, rate = law._effort_and_rate(u, moved, yd, states[:split])
+            effort = actuator._delivered_effort(robot, q, effort)
             return effort, jnp.concatenate([rate, transmission._slip_rate(yd, states[split:])])
 
         at_rest = jnp.zeros(self._rank)
         effort_slopes, rate_slopes = jax.jacfwd(respond)(at_rest)
-        moments = lambda slip: transmission._moment_matrix_in(robot, q, slip)
+        moments = lambda slip: transmission._moment_matrix_with_slip(robot, q, slip)
         A, by_slip = jax.jvp(moments, (z[split:],), (jnp.ones_like(z[split:]),))
         force_slopes = A @ effort_slopes
         if transmission._num_states:  # each channel's force depends on its own state alone

@@ -15,6 +15,7 @@ from soromox.actuation._host import Host
 from soromox.geometry._screw import cross
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import as_place
 from soromox.mechanics._skin import Slice
@@ -48,19 +49,21 @@ class Magnets(NamedTuple):
             raise ValueError("Give a `magnetization` or `dipoles`, or the field acts on nothing.")
 
     def check_for(self, robot: Host) -> None:
-        robot._check_parts("parts", self.parts)
+        body_of(robot).check_parts("parts", self.parts)
         for place, _ in self.dipoles:
-            robot._check_place("dipoles", place)
+            body_of(robot).check_place("dipoles", place)
 
     def in_field(self, robot: Host, field: Callable[[Vector, Instant], Vector]) -> "MagneticForce":
         """`field` is a pytree."""
-        frames, moments, acts_on = Places(), None, robot._segments_of(self.parts)
+        frames, moments, acts_on = Places(), None, body_of(robot).segments_of(self.parts)
         if self.dipoles:
-            frames = robot._places([place for place, _ in self.dipoles])
+            frames = body_of(robot).places([place for place, _ in self.dipoles])
             moments = jnp.stack([moment for _, moment in self.dipoles])
         if self.magnetization is None:
             acts_on = (False,) * len(acts_on)
-        return MagneticForce(robot._skin(), acts_on, frames, moments, self.magnetization, field)
+        return MagneticForce(
+            body_of(robot).skin(), acts_on, frames, moments, self.magnetization, field
+        )
 
 
 class MagneticForce(BodyForce):

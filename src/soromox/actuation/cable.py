@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._builtin import (
     ComponentParams,
     Parameterized,
@@ -16,9 +17,10 @@ from soromox.actuation._builtin import (
 )
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, check_host
 from soromox.actuation._metadata import ActuatorMetadata
-from soromox.actuation.core import EffortModel, Transmission, _AnyLawActuator
+from soromox.actuation.core import EffortModel, Transmission
 from soromox.actuation.threadlike import _winch
 from soromox.actuation.threadlike._guides import pulls_on_guides
+from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 
@@ -47,7 +49,7 @@ class CableParams(ComponentParams):
         if self.stiffness is not None:
             _checks.check_nonnegative("stiffness", self.stiffness)
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         check_unchanged(
             "whether `stiffness` is set", *(x.stiffness is not None for x in (self, other))
         )
@@ -55,7 +57,7 @@ class CableParams(ComponentParams):
 
 
 @final
-class Cable(Parameterized, _AnyLawActuator):
+class Cable(Parameterized, AnyLawActuator):
     """A tendon that runs straight from site to site, across the parts of an assembly.
 
     Its input is the tension [N] at its first site. With a `stiffness` [N/m] it is the length taken
@@ -99,9 +101,10 @@ class Cable(Parameterized, _AnyLawActuator):
         )
 
     def validate_structure_for_robot(self, robot: Host) -> None:
-        check_host(self, robot, "_has_parts", "an Assembly, whose parts its sites name")
+        is_assembly = has_body(robot) and body_of(robot).has_parts
+        check_host(self, robot, is_assembly, "an Assembly, whose parts its sites name")
         for site in self.params.sites:
-            robot._check_place("sites", site)
+            body_of(robot).check_place("sites", site)
 
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         """The shortening since q = 0, if it is wound."""
@@ -129,7 +132,7 @@ class _CableTransmission(Transmission):
         return not _checks.is_traced(self.friction) and not np.any(self.friction)
 
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
-        points = robot._locate(q, self.sites).poses().position
+        points = body_of(robot).locate(q, self.sites).poses().position
         return -norm_and_inverse(jnp.diff(points, axis=0))[0].sum(keepdims=True)
 
     def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
@@ -141,12 +144,14 @@ class _CableTransmission(Transmission):
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return self._pull(robot, q, None)[None]
 
-    def _on_sites(self, robot: Host, q: Coordinates, effort: Channels) -> tuple[Places, Array]:
-        located = robot._locate(q, self.sites)
+    def _wrenches_on_sites(
+        self, robot: Host, q: Coordinates, effort: Channels
+    ) -> tuple[Places, Array]:
+        located = body_of(robot).locate(q, self.sites)
         return located.places, effort * _wrenches(located.poses().position, self.friction)
 
     def _pull(self, robot: Host, q: Coordinates, friction: Array | None) -> Coordinates:
-        located = robot._locate(q, self.sites)
+        located = body_of(robot).locate(q, self.sites)
         return located.force(_wrenches(located.poses().position, friction))
 
 

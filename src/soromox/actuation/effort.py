@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_count, as_float, broadcast, check_positive, check_type
 from soromox._params import copy_with
-from soromox.actuation._host import Channels, States
+from soromox.actuation._host import Channels, States, as_result
 from soromox.actuation._metadata import check_bounds
-from soromox.actuation.core import Actuator, EffortModel, _as_result
+from soromox.actuation.core import Actuator, EffortModel
 
 __all__ = ["EffortChain", "FirstOrderLag", "Saturation", "StatefulEffortModel"]
 
@@ -43,24 +43,28 @@ class StatefulEffortModel(EffortModel):
     ) -> Channels:
         """The effort in the steady state."""
         control = as_float("control", control)
-        return self._respond(control, coordinate, velocity, self._settled(control, coordinate))[0]
+        return self._effort_and_rate(
+            control, coordinate, velocity, self._steady_state(control, coordinate)
+        )[0]
 
     def _num_states(self, channels: int) -> int:
         return as_count(f"{type(self).__name__}.num_states(...)", self.num_states(channels))
 
-    def _respond(self, u: Channels, y: Any, yd: Any, state: States) -> tuple[Channels, States]:
-        result = self.dynamics(u, *self._wanted(y, yd), state)
+    def _effort_and_rate(
+        self, u: Channels, y: Any, yd: Any, state: States
+    ) -> tuple[Channels, States]:
+        result = self.dynamics(u, *self._requested_feedback(y, yd), state)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
                 f"`{type(self).__name__}.dynamics` must return a pair, the effort and the rate of "
                 f"the state; got {type(result).__name__}."
             )
-        effort = _as_result(self, "dynamics", result[0], u.shape, "for the effort")
-        return effort, _as_result(self, "dynamics", result[1], state.shape, "for the state's rate")
+        effort = as_result(self, "dynamics", result[0], u.shape, "for the effort")
+        return effort, as_result(self, "dynamics", result[1], state.shape, "for the state's rate")
 
-    def _settled(self, u: Channels, y: Any) -> States:
-        state = self.steady_state(u, self._wanted(y, None)[0])
-        return _as_result(self, "steady_state", state, (self._num_states(len(u)),))
+    def _steady_state(self, u: Channels, y: Any) -> States:
+        state = self.steady_state(u, self._requested_feedback(y, None)[0])
+        return as_result(self, "steady_state", state, (self._num_states(len(u)),))
 
 
 @final
@@ -89,7 +93,7 @@ class Saturation(EffortModel):
         # Unlike `clip`, this has the full slope on a bound, where an optimiser often starts.
         return jnp.where(u < lower, lower, jnp.where(u > upper, upper, u))
 
-    def _for(self, actuator: Actuator) -> Self:
+    def _bound_to(self, actuator: Actuator) -> Self:
         bounds = {}
         for name in ("lower_bounds", "upper_bounds"):
             own = getattr(self, name)
@@ -124,7 +128,7 @@ class FirstOrderLag(StatefulEffortModel):
     def steady_state(self, control: Channels, coordinate: Channels | None) -> States:
         return control
 
-    def _for(self, actuator: Actuator) -> Self:
+    def _bound_to(self, actuator: Actuator) -> Self:
         time_constant = broadcast("time_constant", self.time_constant, actuator.num_channels)
         check_positive("time_constant", time_constant)
         return copy_with(self, time_constant=time_constant)
@@ -158,25 +162,29 @@ class EffortChain(EffortModel):
     ) -> Channels:
         """The effort, with every state at its steady value."""
         control = as_float("control", control)
-        return self._respond(control, coordinate, velocity, self._settled(control, coordinate))[0]
+        return self._effort_and_rate(
+            control, coordinate, velocity, self._steady_state(control, coordinate)
+        )[0]
 
-    def _for(self, actuator: Actuator) -> Self:
-        return copy_with(self, models=tuple(model._for(actuator) for model in self.models))
+    def _bound_to(self, actuator: Actuator) -> Self:
+        return copy_with(self, models=tuple(model._bound_to(actuator) for model in self.models))
 
     def _num_states(self, channels: int) -> int:
         return sum(model._num_states(channels) for model in self.models)
 
-    def _respond(self, u: Channels, y: Any, yd: Any, state: States) -> tuple[Channels, States]:
+    def _effort_and_rate(
+        self, u: Channels, y: Any, yd: Any, state: States
+    ) -> tuple[Channels, States]:
         rates = [state[:0]]
         for model in self.models:
             own, state = jnp.split(state, [model._num_states(len(u))])
-            u, rate = model._respond(u, y, yd, own)
+            u, rate = model._effort_and_rate(u, y, yd, own)
             rates.append(rate)
         return u, jnp.concatenate(rates)
 
-    def _settled(self, u: Channels, y: Any) -> States:
+    def _steady_state(self, u: Channels, y: Any) -> States:
         states = [u[:0]]
         for model in self.models:
-            states.append(model._settled(u, y))
-            u, _ = model._respond(u, y, jnp.zeros_like(u), states[-1])
+            states.append(model._steady_state(u, y))
+            u, _ = model._effort_and_rate(u, y, jnp.zeros_like(u), states[-1])
         return jnp.concatenate(states)

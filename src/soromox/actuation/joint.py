@@ -16,7 +16,6 @@ from soromox.actuation._builtin import (
     BuiltinActuator,
     ComponentParams,
     Parameterized,
-    TransmissionOwnerParams,
     check_channels,
     check_impedance,
     check_unchanged,
@@ -68,7 +67,7 @@ class AffineGeneralizedCoordinateTransmissionParams(ComponentParams):
         shapes = self.routing_matrix.shape, other.routing_matrix.shape
         check_unchanged("the shape of `routing_matrix`", *shapes)
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         self.assert_same_topology(other)
         return other
 
@@ -97,21 +96,25 @@ class ArticulatedTendonActuatorParams(ActuatorParams):
     _transmission_class: ClassVar[type] = _AffineParams
 
 
-class ArticulatedTendonImpedanceParams(TransmissionOwnerParams):
+class ArticulatedTendonImpedanceParams(ComponentParams):
     """An affine transmission's params; each tendon's `stiffness` [N/m] and `damping` [N·s/m]."""
 
-    _transmission_class: ClassVar[type] = _AffineParams
-
+    transmission: AffineGeneralizedCoordinateTransmissionParams
     stiffness: Channels
     damping: Channels
 
     def validate_structure(self) -> None:
-        super().validate_structure()
+        check_type("transmission", self.transmission, _AffineParams)
+        self.transmission.validate_structure()
         check_channels(self, self.transmission.num_channels, "stiffness", "damping")
 
     def validate_values(self) -> None:
-        super().validate_values()
+        self.transmission.validate()
         check_impedance(self)
+
+    def _replaced_by(self, other: Any) -> Any:
+        self.transmission.assert_same_topology(other.transmission)
+        return other
 
 
 class AffineGeneralizedCoordinateTransmission(Parameterized, Transmission):
@@ -141,47 +144,7 @@ class AffineGeneralizedCoordinateTransmission(Parameterized, Transmission):
         return effort @ self.params.routing_matrix
 
 
-class _Affine(Parameterized):
-    """A component on an affine transmission."""
-
-    @property
-    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
-        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
-
-    def validate_structure_for_robot(self, robot: Host) -> None:
-        R = self.params.transmission.routing_matrix
-        meaning = "one column per coordinate of the robot"
-        check_shape("routing_matrix", R, (len(R), robot.num_dofs), meaning)
-
-
-class _JointTendons(_Affine):
-    """Tendons over the joints of a rigid chain. A row of R is a contraction per unit of q."""
-
-    def validate_structure_for_robot(self, robot: Host) -> None:
-        hosts = "a robot with rigid links (Pendulum, ArticulatedSoftRobot, the UMArm)"
-        check_host(self, robot, "supports_articulated_tendon_routing", hosts)
-        super().validate_structure_for_robot(robot)
-
-    def validate_values_for_robot(self, robot: Host) -> None:
-        R = np.asarray(self.params.transmission.routing_matrix)
-        cure = "For any other matrix, use AffineGeneralizedCoordinateActuator."
-        if len(R) and (rank := np.linalg.matrix_rank(R)) < len(R):
-            raise ValueError(
-                f"`routing_matrix` must have full row rank, {len(R)}; got rank {rank}. {cure}"
-            )
-        skips = ((R[:, :-1] == 0) & (R[:, 1:] != 0)).any(axis=1)
-        if skips.any():
-            raise ValueError(
-                "`routing_matrix` must have no non-zero entry after a zero, since a tendon starts "
-                f"at the first joint and skips none; got {R[skips.argmax()]} in row "
-                f"{skips.argmax()}. {cure}"
-            )
-
-    def _values_under_test(self) -> Any:
-        return self.params.transmission.routing_matrix
-
-
-class AffineGeneralizedCoordinateActuator(_Affine, BuiltinActuator):
+class AffineGeneralizedCoordinateActuator(BuiltinActuator):
     """τ = Rᵀu on any robot, for any R."""
 
     _params_class: ClassVar[type] = AffineGeneralizedCoordinateActuatorParams
@@ -216,13 +179,20 @@ class AffineGeneralizedCoordinateActuator(_Affine, BuiltinActuator):
         affine = _AffineParams._from_routing(
             routing_matrix, reference_configuration, coordinate_offset
         )
-        params = AffineGeneralizedCoordinateActuatorParams._bounded(
+        params = AffineGeneralizedCoordinateActuatorParams._with_bounds(
             affine, lower_bounds, upper_bounds
         )
         return cls(params=params, labels=labels, units=units, name=name)
 
+    @property
+    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
+        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
 
-class ArticulatedTendonActuator(_JointTendons, BuiltinActuator):
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        _check_columns(self.params.transmission, robot)
+
+
+class ArticulatedTendonActuator(BuiltinActuator):
     """Tendons over pulleys at the joints; the control is their tension [N]."""
 
     _params_class: ClassVar[type] = ArticulatedTendonActuatorParams
@@ -260,11 +230,25 @@ class ArticulatedTendonActuator(_JointTendons, BuiltinActuator):
         affine = _AffineParams._from_routing(
             routing_matrix, reference_configuration, coordinate_offset
         )
-        params = ArticulatedTendonActuatorParams._bounded(affine, lower_bounds, upper_bounds)
+        params = ArticulatedTendonActuatorParams._with_bounds(affine, lower_bounds, upper_bounds)
         return cls(params=params, labels=labels, name=name)
 
+    @property
+    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
+        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
 
-class ArticulatedTendonImpedance(_JointTendons, PassiveElement):
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        _check_rigid_links(self, robot)
+        _check_columns(self.params.transmission, robot)
+
+    def validate_values_for_robot(self, robot: Host) -> None:
+        _check_tendon_routes(self.params.transmission)
+
+    def _values_to_validate(self) -> Any:
+        return self.params.transmission.routing_matrix
+
+
+class ArticulatedTendonImpedance(Parameterized, PassiveElement):
     """Springs and dampers along joint tendons, with energy ½ Σ k y². They never go slack."""
 
     _params_class: ClassVar[type] = ArticulatedTendonImpedanceParams
@@ -296,6 +280,20 @@ class ArticulatedTendonImpedance(_JointTendons, PassiveElement):
         c = broadcast("damping", damping, affine.num_channels)
         return cls(params=ArticulatedTendonImpedanceParams(affine, k, c), name=name)
 
+    @property
+    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
+        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
+
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        _check_rigid_links(self, robot)
+        _check_columns(self.params.transmission, robot)
+
+    def validate_values_for_robot(self, robot: Host) -> None:
+        _check_tendon_routes(self.params.transmission)
+
+    def _values_to_validate(self) -> Any:
+        return self.params.transmission.routing_matrix
+
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
         """The deflection y of each spring [m]."""
         return self.transmission.coordinates(robot, q)
@@ -322,3 +320,31 @@ class ArticulatedTendonImpedance(_JointTendons, PassiveElement):
         y, yd = self.coordinates(robot, q), self.velocities(robot, q, qd)
         tension = self.params.stiffness * y + self.params.damping * yd
         return self.transmission._force(robot, q, tension)
+
+
+def _check_columns(params: _AffineParams, robot: Host) -> None:
+    R, meaning = params.routing_matrix, "one column per coordinate of the robot"
+    check_shape("routing_matrix", R, (len(R), robot.num_dofs), meaning)
+
+
+def _check_rigid_links(component: object, robot: Host) -> None:
+    is_suited = getattr(robot, "supports_articulated_tendon_routing", False)
+    hosts = "a robot with rigid links (Pendulum, ArticulatedSoftRobot, the UMArm)"
+    check_host(component, robot, is_suited, hosts)
+
+
+def _check_tendon_routes(params: _AffineParams) -> None:
+    """Require rows that tendons over pulleys could have. A row is a contraction per unit of q."""
+    R = np.asarray(params.routing_matrix)
+    cure = "For any other matrix, use AffineGeneralizedCoordinateActuator."
+    if len(R) and (rank := np.linalg.matrix_rank(R)) < len(R):
+        raise ValueError(
+            f"`routing_matrix` must have full row rank, {len(R)}; got rank {rank}. {cure}"
+        )
+    skips = ((R[:, :-1] == 0) & (R[:, 1:] != 0)).any(axis=1)
+    if skips.any():
+        raise ValueError(
+            "`routing_matrix` must have no non-zero entry after a zero, since a tendon starts "
+            f"at the first joint and skips none; got {R[skips.argmax()]} in row "
+            f"{skips.argmax()}. {cure}"
+        )

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._builtin import (
     ComponentParams,
     Parameterized,
@@ -20,9 +21,10 @@ from soromox.actuation._builtin import (
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, check_host
 from soromox.actuation._magnets import MagneticForce, Magnets, as_dipoles, as_magnetization
 from soromox.actuation._metadata import ActuatorMetadata, check_bounds
-from soromox.actuation.core import EffortModel, Transmission, _AnyLawActuator
+from soromox.actuation.core import EffortModel, Transmission
 from soromox.mechanics._dynamics import transmit
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Vector
 from soromox.native._loops import map_over
@@ -51,13 +53,13 @@ class MagneticActuatorParams(ComponentParams):
         magnetization, dipoles = as_magnetization(self.magnetization), as_dipoles(self.dipoles)
         return dict(magnetization=magnetization, dipoles=dipoles, coils=_as_coils(self.coils))
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         check_unchanged("the number of coils", len(self.lower_bounds), len(other.lower_bounds))
         return other
 
 
 @final
-class MagneticActuator(Parameterized, _AnyLawActuator):
+class MagneticActuator(Parameterized, AnyLawActuator):
     """A field that acts on hard-magnetic rods and on embedded magnets, as an input.
 
     The input is a uniform field [T] in the world's axes, or the currents [A] of `coils`. The field
@@ -117,14 +119,14 @@ class MagneticActuator(Parameterized, _AnyLawActuator):
         return super().with_effort_model(model)
 
     def validate_structure_for_robot(self, robot: Host) -> None:
-        check_host(self, robot, "_has_chain", "a robot with a body")
+        check_host(self, robot, has_body(robot), "a robot with a body")
         self._magnets().check_for(robot)
 
     @property
     def _acts_from_outside(self) -> bool:
         return not self._is_idle
 
-    def _idle(self) -> Self:
+    def _without_outside_force(self) -> Self:
         return copy_with(self, _is_idle=True)
 
     def _on_part(self, name: str) -> Self:
@@ -158,7 +160,7 @@ class _MagneticTransmission(Transmission):
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
         if self.magnets is None:
             return jnp.zeros(self.num_channels)
-        force, swept = self._driven_directly(robot), robot._swept(q)
+        force, swept = self._driven_directly(robot), body_of(robot).sweep(q)
         return map_over(lambda u: force.coenergy(swept, _under(u)), jnp.eye(self.num_channels))
 
     def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
@@ -167,7 +169,7 @@ class _MagneticTransmission(Transmission):
     def _force(self, robot: Host, q: Coordinates, effort: Channels) -> Coordinates:
         if self.magnets is None:
             return jnp.zeros_like(q)
-        swept = robot._swept(q)
+        swept = body_of(robot).sweep(q)
         force, wrenches, *_ = self._driven_directly(robot).apply(swept, _under(effort))
         assert force is not None and wrenches is not None
         return force + transmit(swept, wrenches)

@@ -45,6 +45,8 @@ from soromox.actuation._host import (
     check_host,
 )
 from soromox.actuation.core import Transmission
+from soromox.mechanics._host import body_of, has_body
+from soromox.mechanics._kinematics import element_frames
 from soromox.native._fuse import fuse
 from soromox.native._loops import map_over, sum_over
 
@@ -138,7 +140,7 @@ class ArticulatedMcKibbenTransmissionParams(ComponentParams):
         if not is_traced(pairs):
             check_unchanged("`joint_pair_indices`", *(pair.tolist() for pair in pairs))
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         self.assert_same_topology(other)
         return copy_with(other, joint_pair_indices=self.joint_pair_indices)
 
@@ -208,7 +210,7 @@ def _moment_matrix(params: _MuscleParams, q: Coordinates) -> MomentMatrix:
 
 @fuse
 def _world_segments(params: _MuscleParams, robot: Host, q: Coordinates) -> Array:
-    before, after = robot._element_frames(q)
+    before, after = (x.pose.matrix() for x in element_frames(body_of(robot).chain(), q))
     i = params.joint_pair_indices[:, 0]
     even = np.arange(params.num_groups)[:, None, None] % 2 == 0
     frames = jnp.where(even, before[i], after[jnp.maximum(i - 1, 0)])
@@ -309,14 +311,14 @@ class ArticulatedMcKibbenActuator(_Muscles, BuiltinActuator):
     def from_cached_npz(cls, path: str | os.PathLike[str]) -> Self:
         """The muscles of a parameter file, with pressures from zero to infinity."""
         muscles = _MuscleParams.from_cached_npz(path)
-        return cls(params=ArticulatedMcKibbenActuatorParams._bounded(muscles))
+        return cls(params=ArticulatedMcKibbenActuatorParams._with_bounds(muscles))
 
     @classmethod
     def empty(cls, actuators_per_group: int = 4) -> Self:
         """An actuator without groups, and so without channels."""
         shapes = _field_shapes(0, as_count("actuators_per_group", actuators_per_group))
         fields: dict[str, Any] = {name: np.zeros(shape) for name, shape in shapes.items()}
-        return cls(params=ArticulatedMcKibbenActuatorParams._bounded(_MuscleParams(**fields)))
+        return cls(params=ArticulatedMcKibbenActuatorParams._with_bounds(_MuscleParams(**fields)))
 
     @property
     def transmission(self) -> ArticulatedMcKibbenTransmission:
@@ -332,9 +334,10 @@ class ArticulatedMcKibbenActuator(_Muscles, BuiltinActuator):
     def validate_values_for_robot(self, robot: Host) -> None:
         self._muscles._check_joints(robot.num_dofs)
 
-    def _values_under_test(self) -> Any:
+    def _values_to_validate(self) -> Any:
         return self._muscles.joint_pair_indices
 
 
 def _check_rigid_chain(component: object, robot: Host) -> None:
-    check_host(component, robot, "_supports_mckibben", "an ArticulatedSoftRobot or the UMArm")
+    is_suited = has_body(robot) and body_of(robot).is_spatial_linkage
+    check_host(component, robot, is_suited, "an ArticulatedSoftRobot or the UMArm")

@@ -6,6 +6,7 @@ from jaxtyping import ArrayLike, Float
 from soromox import _checks
 from soromox.analysis._measurements import Data, Markers, as_data_sets
 from soromox.geometry import rotations
+from soromox.mechanics._host import body_of
 from soromox.systems import SoftRobot
 
 __all__ = ["align", "check_scale"]
@@ -36,7 +37,10 @@ def align(robot: SoftRobot, markers: Markers, data: Data) -> SoftRobot:
     has_loads = any(part.loads or getattr(part, "loads0", ()) for part in sets)
     for _ in range(_ROUNDS_UNDER_LOADS if has_loads else 1):
         predicted = rows(np.asarray(part.predict(robot, markers), float) for part in sets)
-        measured, size = rows(np.asarray(x.positions, float) for x in sets), float(robot._size)
+        measured, size = (
+            rows(np.asarray(x.positions, float) for x in sets),
+            float(body_of(robot).size),
+        )
         known = np.isfinite(predicted + measured).all(axis=1)
         if not known.any():
             raise ValueError(

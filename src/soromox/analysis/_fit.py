@@ -25,6 +25,7 @@ from soromox.analysis._measurements import (
 )
 from soromox.analysis._result_text import fit_text, undetermined
 from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, setup_of, value
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup
@@ -108,7 +109,7 @@ def fit(
         markers = part._check_for(robot, markers)
     unknowns = Unknowns(setup_of(robot, markers, sets), parameters)
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
-    size, dimension = float(robot._size), 2 if robot.is_planar else 3
+    size, dimension = float(body_of(robot).size), 2 if robot.is_planar else 3
     motions = np.cumsum([0, *(isinstance(part, MeasuredMotion) for part in sets)])[:-1]
     seen = [~np.isnan(np.asarray(part.positions)).any(axis=-1) for part in sets]
     if not (count := sum(mask.sum() for mask in seen)):
@@ -167,7 +168,7 @@ def _check_scales(misses: np.ndarray, seen: list[np.ndarray], unknowns: Unknowns
     for own in np.split(misses, np.cumsum([mask.sum() for mask in seen])[:-1]):
         if len(own) and "base_position" in unknowns.named:
             own = own - np.median(own, axis=0)
-        check_scale(own, float(unknowns.setup.robot._size), hint)
+        check_scale(own, float(body_of(unknowns.setup.robot).size), hint)
 
 
 def _warn_of_doubts(result: Fit, turn: float, error: float, size: float, max_steps: int) -> None:
@@ -234,7 +235,7 @@ def _minimise(
 ) -> _Minimum:
     """θ is estimated in turn with the noise, which weighs the priors and scales a robust loss."""
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
-    prior, size = 1 / unknowns.column("spread"), float(setup.robot._size)
+    prior, size = 1 / unknowns.column("spread"), float(body_of(setup.robot).size)
     reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
     options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
@@ -303,7 +304,7 @@ def _noise(misfit: Misfit, prior: np.ndarray, size: float) -> float:
 
 def _uncertainty(J: np.ndarray, unknowns: Unknowns, sigma: float) -> tuple[np.ndarray, tuple]:
     """The standard errors of θ, and the groups of its entries that the data cannot tell apart."""
-    J, spread = _alive(J, float(unknowns.setup.robot._size)), unknowns.column("spread")
+    J, spread = _alive(J, float(body_of(unknowns.setup.robot).size)), unknowns.column("spread")
     linked = np.abs(_inverse(J)[1]) > precision(3 / 8)
     for _ in range(len(linked).bit_length()):
         linked = linked | (linked @ linked)

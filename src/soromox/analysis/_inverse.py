@@ -22,11 +22,13 @@ from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._statics import judged
 from soromox.analysis._targets import Targets, as_targets
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen, joined, row, take
 from soromox.systems import PlanarHSA, SoftRobot
+from soromox.systems._models import actuation_of
 from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
 from soromox.systems._statics._settling import settle
 
@@ -161,7 +163,9 @@ def _tolerance() -> float:
 
 def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
     robot = goal.balance.robot
-    if u0 is None and any(_is_wound(actuator) for _, actuator, _ in robot._every_actuator()):
+    if u0 is None and any(
+        _is_wound(actuator) for _, actuator, _ in actuation_of(robot).every_actuator()
+    ):
         u0 = _taut_start(goal)
     start = _rest(robot) if u0 is None else frozen(u0)
     stage: Any = np.array(_FIRST_STAGES["rest" if u0 is None else "guess"])
@@ -174,7 +178,12 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
 
 @filtered_jit
 def _from_unloaded(goal: _Goal, u: Channels, stage: Scalar) -> _Found:
-    return _search(goal, u, _Point.at(goal.balance.robot._start(), True, jnp.zeros(()), u), stage)
+    return _search(
+        goal,
+        u,
+        _Point.at(body_of(goal.balance.robot).initial_guess(), True, jnp.zeros(()), u),
+        stage,
+    )
 
 
 @filtered_jit
@@ -184,7 +193,7 @@ def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
     def search(turns: Channels) -> _Found:
         sway = first.point.sway
         u = rest + jnp.where(sway > _tolerance() * sway.max(), turns / sway, 0)
-        point = _Point.at(goal.balance.robot._start(), True, first.point.unit, u)
+        point = _Point.at(body_of(goal.balance.robot).initial_guess(), True, first.point.unit, u)
         return _search(goal, jnp.clip(u, *goal.bounds()), point, jnp.array(_FIRST_STAGES["guess"]))
 
     def best_of_batch() -> _Found:
@@ -234,7 +243,7 @@ def _reach(goal: _Goal, found: _Found) -> Reach:
     exists &= jnp.isfinite(misses.flat().sum() + point.distance)
     distance, angle = (jnp.where(exists, x, np.inf) for x in misses.worst())
     reached = jnp.maximum(distance, angle) <= _tolerance()
-    return Reach(u, q, distance * goal.balance.robot._size, reached, angle, stable)
+    return Reach(u, q, distance * body_of(goal.balance.robot).size, reached, angle, stable)
 
 
 def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -> Channels:
@@ -318,7 +327,7 @@ def _wound_in(robot: SoftRobot, pulled: _Found) -> Channels:
     """The input under which the wound tendons have the tensions that were found."""
     u, q = pulled.u, pulled.point.q
     shortening = robot.actuator_coordinates(q) - robot.actuator_coordinates(0 * q)
-    for _, actuator, own in robot._every_actuator():
+    for _, actuator, own in actuation_of(robot).every_actuator():
         if _is_wound(actuator):
             pretension = getattr(actuator.params, "pretension", None)
             tension = u[own] if pretension is None else u[own] - pretension

@@ -14,6 +14,7 @@ from soromox import _checks
 from soromox.analysis._sequences import follow
 from soromox.environment._loads import as_loads
 from soromox.geometry import poses
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
@@ -57,7 +58,7 @@ class Markers(eqx.Module):
         """Checked against a robot, and with an `offset`."""
         _checks.check_type("robot", robot, SoftRobot)
         for place in self.s if isinstance(self.s, tuple) else (self.s,):
-            robot._check_place("markers.s", place)
+            body_of(robot).check_place("markers.s", place)
         shape = len(self.s), 2 if robot.is_planar else 3
         if self.offset is None:
             return Markers(self.s, np.zeros(shape))
@@ -231,7 +232,7 @@ class MeasuredMotion(Measurements):
 
 
 def _at_rest(balance: Balance) -> Coordinates:
-    q, found = settle(balance, balance.robot._start(), np.True_)
+    q, found = settle(balance, body_of(balance.robot).initial_guess(), np.True_)
     return jnp.where(found, q, np.nan)
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_finite, as_switch, require
 from soromox.analysis._statics import Equilibrium, judged
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
 from soromox.systems._overstretch import warn_if_overstretched
@@ -51,7 +52,9 @@ def follow(
         q, found = settle(now, memory.q, row[1])
         return Memory(q, now.steady(q)), (q, found, memory)
 
-    unloaded = Memory(jnp.asarray(balance.robot._start()), jnp.zeros(balance.num_states))
+    unloaded = Memory(
+        jnp.asarray(body_of(balance.robot).initial_guess()), jnp.zeros(balance.num_states)
+    )
     return jax.lax.scan(to_row, unloaded, (us, np.arange(len(us)) == 0))[1]
 
 

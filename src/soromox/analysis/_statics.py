@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from soromox._checks import as_switch, require
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._stability import is_stable
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_place
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
@@ -64,7 +65,7 @@ def static_equilibrium(
     """
     throw = as_switch("throw", throw)
     balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
-    q0 = robot._start() if q0 is None else as_vector(robot, "q0", q0, "q")
+    q0 = body_of(robot).initial_guess() if q0 is None else as_vector(robot, "q0", q0, "q")
     result = _equilibrium(balance, q0, ramped)
     warn_if_overstretched(robot, result.q, 2)
     return require(result, result.converged, _FAILURE) if throw else result
@@ -88,7 +89,7 @@ def compliance(
 
 def place_on(robot: SoftRobot, s: Any) -> Scalar | Site:
     """A site or one arc length, checked."""
-    robot._check_place("s", place := as_place(s))
+    body_of(robot).check_place("s", place := as_place(s))
     return place
 
 

@@ -11,6 +11,7 @@ from soromox import _checks
 from soromox.analysis._statics import place_on
 from soromox.environment._cells import norm
 from soromox.geometry import poses
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.systems import PlanarHSA, SoftRobot
@@ -43,7 +44,7 @@ class Targets(NamedTuple):
         g = jax.vmap(poses.planar_pose_to_transform)(g) if robot.is_planar else g
         positions = axes = jnp.zeros((len(g), 0))
         if self.position is not None:
-            positions = (g[:, :-1, -1] - self.position) / robot._size
+            positions = (g[:, :-1, -1] - self.position) / body_of(robot).size
         if self.direction is not None:
             wanted = self.direction / jnp.linalg.norm(self.direction, axis=1, keepdims=True)
             axes = g[:, :-1, int(isinstance(robot, PlanarHSA))] - wanted

@@ -22,6 +22,7 @@ from soromox.analysis._measurements import Markers, MeasuredMotion, Measurements
 from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import SoftRobot
 from soromox.systems._names import Setup, locate
+from soromox.systems._updates import with_bodies_of
 
 __all__ = ["Parameter"]
 
@@ -108,7 +109,7 @@ def changed(
     if "camera_rotation" in fields:
         bodies = _turned_with_gravity(bodies, moved.camera_rotation)
     # A family may derive its actuators from its body, so the body goes first.
-    robot, markers, *_ = put(setup._replace(robot=setup.robot._with_bodies_of(bodies)))
+    robot, markers, *_ = put(setup._replace(robot=with_bodies_of(setup.robot, bodies)))
     is_component = lambda node: isinstance(node, Actuator | PassiveElement)
     for component in filter(is_component, jax.tree.leaves(robot, is_leaf=is_component)):
         component.params.validate_for_update()

@@ -8,7 +8,9 @@ from soromox._checks import check_type
 from soromox.actuation import DirectEffort
 from soromox.coordinate_transformations._common import check_lossless
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._host import body_of
 from soromox.systems import SoftRobot
+from soromox.systems._models import actuation_of
 
 __all__: list[str] = []
 
@@ -24,7 +26,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
     check_type("robot", robot, SoftRobot)
     check_type("reference_trajectory", reference, ReferenceTrajectory)
     check_lossless(controller, robot)
-    for where, actuator, _ in robot._every_actuator():
+    for where, actuator, _ in actuation_of(robot).every_actuator():
         if not isinstance(actuator.effort_model, DirectEffort):
             raise ValueError(
                 f"{type(controller).__name__} assumes that effort equals control, but "
@@ -32,7 +34,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
                 f"{type(actuator.effort_model).__name__}. Build it on a model of the robot whose "
                 "actuators have DirectEffort."
             )
-    if robot._has_parts:
+    if body_of(robot).has_parts:
         _check_assembly(controller, robot)
 
 

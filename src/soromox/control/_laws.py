@@ -14,6 +14,8 @@ import jax
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDBasedController
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
@@ -76,7 +78,7 @@ def mixed_state_feedback(space: Space, t: Scalar, q: Coordinates, qd: Coordinate
     """M a + C(q, q̇) v + G + D v, for the desired rates v and a, and the springs at q_d."""
     robot, (v, a) = space.robot, space._desired_rates(t, q, qd)
     # In the Christoffel form, C is half the derivative of C q̇ by q̇.
-    rigid = lambda qd: robot._inertial_force(q, qd, a, gravity=True)
+    rigid = lambda qd: inertial_force(body_of(robot).chain(), q, qd, a, gravity=True)
     force, correction = jax.jvp(rigid, (qd,), ((v - qd) / 2,))
     measured = force + correction + robot.damping_matrix(q) @ v
     return Forces(measured, robot.elastic_force(space._goal._at(0, t)))
@@ -87,4 +89,4 @@ def inverse_dynamics(
 ) -> Coordinates:
     """M q̈ + C q̇ + G + τ_el + D q̇, without forming M."""
     passive = robot.elastic_force(q) + robot.damping_matrix(q) @ qd
-    return robot._inertial_force(q, qd, qdd, gravity=True) + passive
+    return inertial_force(body_of(robot).chain(), q, qd, qdd, gravity=True) + passive

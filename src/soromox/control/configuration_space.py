@@ -12,6 +12,8 @@ from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDControl
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
@@ -137,7 +139,7 @@ class ComputedTorqueTracker(_ConfigurationSpace):
         return _laws.Forces(measured=_laws.inverse_dynamics(self.robot, q, qd, qdd))
 
     def _feedback(self, q: Coordinates, output: Coordinates) -> Channels:
-        return allocate(self.robot, q, self.robot._inertial_force(q, qdd=output))
+        return allocate(self.robot, q, inertial_force(body_of(self.robot).chain(), q, qdd=output))
 
     def _check_actuation(self, n: int, m: int, rank: int | None) -> None:
         _assumptions.check_reaches_all(self, self.robot, rank)

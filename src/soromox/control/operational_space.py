@@ -18,6 +18,8 @@ from soromox.control._pid import Error, Gain, PIDBasedController, PIDControl, as
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
 from soromox.coordinate_transformations import OperationalSpaceDynamics
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 
@@ -105,10 +107,12 @@ class ImpedanceControlTracker(OperationalSpaceBaseController):
         robot, (J, Jd) = space.robot, space.jacobian_and_time_derivative(q, qd)
         mobility, inertia = space._mobility(q), space.inertia_matrix(q)
         if self.feedback_linearization == "full":
-            v, coriolis = qd, robot._inertial_force(q, qd)
+            v, coriolis = qd, inertial_force(body_of(robot).chain(), q, qd)
         else:
             v = qd - inertia @ (J @ qd) @ mobility
-            coriolis = jax.jvp(lambda qd: robot._inertial_force(q, qd), (qd,), (v / 2,))[1]
+            coriolis = jax.jvp(
+                lambda qd: inertial_force(body_of(robot).chain(), q, qd), (qd,), (v / 2,)
+            )[1]
         internal = coriolis + robot.elastic_force(q) + robot.damping_matrix(q) @ qd
         xdd_d = self.reference_trajectory._at(2, t)[space._picked]
         e, ed = self._errors(t, q, qd)

@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from soromox._checks import check_finite, is_traced
+from soromox.actuation._transmission import is_lossless
 from soromox.systems import SoftRobot
+from soromox.systems._models import actuation_of
 
 __all__: list[str] = []
 
@@ -57,8 +59,8 @@ def rank_of(matrix: Any) -> int | None:
 
 def check_lossless(user: object, robot: SoftRobot) -> None:
     """Require that A(q) be the gradient of the actuators' coordinates."""
-    for where, actuator, _ in robot._every_actuator():
-        if not actuator.transmission._is_lossless:
+    for where, actuator, _ in actuation_of(robot).every_actuator():
+        if not is_lossless(actuator.transmission):
             raise ValueError(
                 f"{type(user).__name__} assumes lossless transmissions, but that of "
                 f"`{where}` has friction. Build it on a model of the robot "

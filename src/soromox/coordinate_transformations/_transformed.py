@@ -13,6 +13,8 @@ import jax
 from jaxtyping import Array, Float
 
 from soromox.coordinate_transformations._common import Module
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
 from soromox.systems import SoftRobot
@@ -72,7 +74,7 @@ class TransformedDynamics(Module):
     def coriolis_force(self, q: Coordinates, qd: Coordinates) -> Vector:
         """μ q̇."""
         bias = self.inertia_matrix(q) @ (self._jacobian_rate(q, qd) @ qd)
-        return self._transformed(q, self.robot._inertial_force(q, qd)) - bias
+        return self._transformed(q, inertial_force(body_of(self.robot).chain(), q, qd)) - bias
 
     @numerical
     def gravitational_force(self, q: Coordinates) -> Vector:

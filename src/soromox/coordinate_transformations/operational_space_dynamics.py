@@ -29,6 +29,7 @@ from soromox.coordinate_transformations._transformed import (
     numerical,
 )
 from soromox.geometry.rotations import RotationRepresentation, geodesic_error, wrap_angle
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites, at_each
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
@@ -66,7 +67,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         check_type("robot", robot, SoftRobot)
         self.robot, self.s_ps = robot, as_sites("s_ps", s_ps) or _as_points(s_ps)
         for place in self.s_ps if isinstance(self.s_ps, tuple) else (self.s_ps,):
-            robot._check_place("s_ps", place, within=False)
+            body_of(robot).check_place("s_ps", place, within=False)
         self.rotation_representation = as_representation(rotation_representation)
         self._selector = _as_selector(task_selector, self.n_points, self.n_velocity_dim)
 
@@ -205,7 +206,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         """Where the points are and their Jacobians, from one pass each."""
 
         def at(s: Array) -> tuple:
-            frame = self.robot._frame(q, s)
+            frame = body_of(self.robot).frame(q, s)
             g = frame.public_pose()
             placement = (g[:1], g[1:]) if self.is_planar else (g[:3, :3], g[:3, 3])
             return placement, frame.inertial_jacobian()

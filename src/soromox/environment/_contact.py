@@ -17,6 +17,7 @@ from soromox.environment._mesh import Mesh
 from soromox.environment._obstacles import Obstacle, SignedDistance
 from soromox.environment._patches import Law
 from soromox.environment._scene import Options
+from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
@@ -105,11 +106,13 @@ class Contact(PlacedLoad):
 
     def _check_for(self, robot: Any) -> None:
         super()._check_for(robot)
-        robot._check_parts("ignore", sorted({name for pair in self.ignore for name in pair}))
-        robot._check_contact()
-        meshes = [x for x in (*self.obstacles, *robot._shapes()) if isinstance(x, Mesh)]
+        body_of(robot).check_parts(
+            "ignore", sorted({name for pair in self.ignore for name in pair})
+        )
+        body_of(robot).check_contact()
+        meshes = [x for x in (*self.obstacles, *body_of(robot).shapes()) if isinstance(x, Mesh)]
         if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
-            largest, size = max(float(mesh._size) for mesh in meshes), float(robot._size)
+            largest, size = max(float(mesh._size) for mesh in meshes), float(body_of(robot).size)
             if 0 < _SUSPICIOUS_RATIO * size < largest:
                 warnings.warn(
                     f"A Mesh is {largest:.3g} m across, and the robot only {size:.3g} m. If the "
@@ -126,7 +129,7 @@ class Contact(PlacedLoad):
 
     @fuse
     def _forces(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
-        swept = sweep(robot._chain(), State(q, qd, jnp.zeros_like(q)))
+        swept = sweep(body_of(robot).chain(), State(q, qd, jnp.zeros_like(q)))
         found = self._as_force(robot).all_touches(swept, t)
         d = 2 if robot.is_planar else 3
         # With the cells innermost, a kernel copies the rows in long runs.
@@ -134,7 +137,9 @@ class Contact(PlacedLoad):
         rows = [(flat(x.point), flat(x.force), x.depth.T.ravel(), on.T.ravel()) for x, on in found]
         none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)
         points, forces, depths, parts = map(jnp.concatenate, zip(none, *rows, strict=True))
-        return ContactForces(points[:, :d], forces[:, :d], depths, parts, robot._anatomy().names)
+        return ContactForces(
+            points[:, :d], forces[:, :d], depths, parts, body_of(robot).anatomy().names
+        )
 
 
 def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:

@@ -11,6 +11,7 @@ from soromox import _checks
 from soromox.environment._loads import PlacedLoad, as_frame
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Slice
 from soromox.mechanics._spatial import PLANAR, Pose, Wrench
@@ -50,11 +51,13 @@ class DistributedLoad(PlacedLoad):
 
     def _check_for(self, robot: Any) -> None:
         super()._check_for(robot)
-        robot._check_parts("parts", self.parts)
+        body_of(robot).check_parts("parts", self.parts)
 
     def _as_force(self, robot: Any) -> "_DistributedForce":
-        acts_on = robot._segments_of(self.parts)
-        return _DistributedForce(robot._skin(), acts_on, Places(), None, self, robot.is_planar)
+        acts_on = body_of(robot).segments_of(self.parts)
+        return _DistributedForce(
+            body_of(robot).skin(), acts_on, Places(), None, self, robot.is_planar
+        )
 
 
 @final

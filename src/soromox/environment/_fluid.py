@@ -16,6 +16,7 @@ from soromox.environment._shapes import filled
 from soromox.geometry._screw import cross
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Slice
 from soromox.mechanics._spatial import Inertia, Pose, Scalar, Vector, Wrench
@@ -77,16 +78,16 @@ class Fluid(PlacedLoad):
 
     def _check_for(self, robot: Any) -> None:
         super()._check_for(robot)
-        robot._check_parts("parts", self.parts)
+        body_of(robot).check_parts("parts", self.parts)
 
     def _as_force(self, robot: Any) -> "_FluidForce":
-        frames, solids, anatomy = Places(), None, robot._anatomy()
+        frames, solids, anatomy = Places(), None, body_of(robot).anatomy()
         if anatomy.bodies:
             is_wet = anatomy.chosen(self.parts)[[body.part for body in anatomy.bodies]]
             centers, solids = map_alike(_Solid.of, [body.shapes for body in anatomy.bodies])
             frames, solids = anatomy.frames.shifted(Pose.shift(centers)), (solids, is_wet)
-        acts_on, gravity = robot._segments_of(self.parts), robot._chain().gravity
-        return _FluidForce(robot._skin(), acts_on, frames, solids, self, gravity)
+        acts_on, gravity = body_of(robot).segments_of(self.parts), body_of(robot).chain().gravity
+        return _FluidForce(body_of(robot).skin(), acts_on, frames, solids, self, gravity)
 
 
 class _Solid(NamedTuple):

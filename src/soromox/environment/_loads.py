@@ -13,6 +13,7 @@ from soromox import _checks
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce
+from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._model import Model
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
@@ -54,7 +55,7 @@ class PlacedLoad(Load):
     def _as_force(self, robot: Any) -> Force: ...
 
     def _check_for(self, robot: Any) -> None:
-        if not getattr(robot, "_has_chain", False):
+        if not has_body(robot):
             raise TypeError(
                 f"{type(self).__name__} needs a `robot` with a body, such as a PCS; "
                 f"got {type(robot).__name__}."
@@ -71,7 +72,7 @@ class PlacedLoad(Load):
 
     @fuse
     def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
-        model, nothing = Model(robot._chain(), (self._as_force(robot),)), jnp.zeros(0)
+        model, nothing = Model(body_of(robot).chain(), (self._as_force(robot),)), jnp.zeros(0)
         return model.applied(State(q, qd, jnp.zeros_like(q)), Instant(t, nothing, nothing))[0]
 
 
@@ -135,10 +136,10 @@ class PointLoad(Load):
         return jnp.hstack(list(map(value, ("moment", "force"), shapes)))
 
     def _check_for(self, robot: Any) -> None:
-        robot._check_place("s", self.s)
+        body_of(robot).check_place("s", self.s)
 
     def _as_force(self, robot: Any) -> Force:
-        return _PointForce(self, robot._places([self.s]))
+        return _PointForce(self, body_of(robot).places([self.s]))
 
 
 @final

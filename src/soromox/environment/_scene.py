@@ -25,6 +25,7 @@ from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Pose, Scalar
 from soromox.mechanics._sweep import Sweep, sweep
@@ -88,9 +89,9 @@ class Scene:
         options: Options,
     ) -> None:
         self.chain, self.is_planar = chain, robot.is_planar
-        self.anatomy: Anatomy = robot._anatomy()
+        self.anatomy: Anatomy = body_of(robot).anatomy()
         has_cells = any(run.spans_segment and run.has_backbone for run in chain.runs)
-        self.surface = Surface(robot._skin(), chain, *options[2:]) if has_cells else None
+        self.surface = Surface(body_of(robot).skin(), chain, *options[2:]) if has_cells else None
         segments = self.surface.segment_of_cell() if self.surface else np.zeros(0, np.int32)
         self.num_rod_cells = len(segments)
         self.may_meet = _may_meet(self.anatomy, options.self_contact, options.ignore)

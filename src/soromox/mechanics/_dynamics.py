@@ -6,18 +6,24 @@ an element in the place of a joint and its link.
 
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Twist, Wrench, symmetric
 from soromox.mechanics._sweep import Body, Sweep, Swept, base_poses
+from soromox.mechanics._sweep import sweep as sweep_through
 from soromox.mechanics._walks import Link, inward, outward
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import add, summed
 
 __all__ = [
     "Wrenches",
+    "coriolis_matrix",
+    "inertial_force",
     "inverse_dynamics",
     "mass_diagonal",
     "mass_matrix",
@@ -38,6 +44,27 @@ def inverse_dynamics(sweep: Sweep, applied: Wrenches | None = None) -> Coordinat
     if applied is not None:
         wrenches = [inertial - w for inertial, w in zip(wrenches, applied, strict=True)]
     return sweep.chain.join([body.force for body in bodies]) + transmit(sweep, wrenches)
+
+
+def inertial_force(
+    chain: Chain,
+    q: Coordinates,
+    qd: Coordinates | None = None,
+    qdd: Coordinates | None = None,
+    gravity: bool = False,
+) -> Coordinates:
+    """M q̈ + C q̇, and G if asked. A rate that is left out is zero."""
+    qd, qdd = (jnp.zeros_like(q) if rate is None else rate for rate in (qd, qdd))
+    return inverse_dynamics(sweep_through(chain, State(q, qd, qdd), gravity))
+
+
+def coriolis_matrix(chain: Chain, q: Coordinates, qd: Coordinates) -> Float[Array, "dof dof"]:
+    """The Christoffel form of C, which is half the derivative of C q̇ by q̇."""
+
+    def column(direction: Coordinates) -> Coordinates:
+        return jax.jvp(lambda qd: inertial_force(chain, q, qd), (qd,), (direction / 2,))[1]
+
+    return map_over(column, jnp.eye(len(q))).T
 
 
 def transmit(sweep: Sweep, wrenches: Wrenches) -> Coordinates:

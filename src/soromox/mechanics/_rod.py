@@ -39,7 +39,7 @@ class RodSegment(NamedTuple):
 
 def along_rod(
     chain: Chain, q: Coordinates, step: Callable, carry: PyTree
-) -> tuple[Any, Float[Array, "dof ..."] | None]:
+) -> tuple[PyTree, PyTree]:
     """Scan `step(carry, node) -> (carry, wrench)` from base to tip; give the carry and Σ Φᵀ wrench.
 
     A wrench is (6,), (6, m) or None.
@@ -69,7 +69,7 @@ def along_rod(
 
 def along_segments(
     chain: Chain, q: Coordinates, step: Callable, carry: PyTree
-) -> tuple[Any, Float[Array, "dof ..."] | None]:
+) -> tuple[PyTree, PyTree]:
     """Like `along_rod`, with a `step(carry, segment)` that gives the wrenches at all its nodes."""
     welded = None if all(isinstance(run.shape, Rod) for run in chain.runs) else jnp.eye(3)
 

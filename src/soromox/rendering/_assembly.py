@@ -8,7 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from soromox.systems._models import actuation_of
 from soromox.actuation import Cable
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import METAL, Body, Detail, Paint, Strands
@@ -29,7 +31,7 @@ class AssemblyBody:
 
     def __init__(self, robot: Assembly, detail: Detail) -> None:
         self.robot, self.detail, members = robot, detail, Members(robot)
-        self.size = float(robot._size)
+        self.size = float(body_of(robot).size)
         self.rods = [(x, Body(x.part.model, detail)) for x in members.backbones]
         self.rigid = [member for member in members if member.part._is_rigid]
         self.cables = list(_cables(robot))
@@ -129,7 +131,8 @@ def _cables(assembly: Assembly) -> Iterator[tuple[Strands, list[Site]]]:
         whole = lambda part, name=name: (
             part if not name else f"{name}/{part}".removesuffix("/world")
         )
-        for cable, own in host._channels():
+        for installed in actuation_of(host).installed:
+            cable, own = installed.actuator, installed.channels
             if isinstance(cable, Cable):
                 sites = [
                     Site(whole(x.part), x.s, position=x.position, rotation=x.rotation)
@@ -148,4 +151,4 @@ def _moved(shape: Any, g: Poses) -> Any:
 
 @filtered_jit
 def _site_poses(assembly: Assembly, q: Any, sites: list[Site]) -> Float[Array, "site 4 4"]:
-    return assembly._locate(q, sites).poses().matrix()
+    return body_of(assembly).locate(q, sites).poses().matrix()

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike, UInt8
 
 from soromox import _checks
 from soromox._extras import require
+from soromox.mechanics._host import body_of
 from soromox.rendering._assembly import AssemblyBody
 from soromox.rendering._body import Body, Detail
 from soromox.rendering._colors import rgba
@@ -93,7 +94,7 @@ class BaseSoftRobotRenderer(abc.ABC):
         check_keywords(options, accepted)
         own = {"base_offsets": self.base_offsets, "color_config": self.color_config}
         given = {name: value for name, value in options.items() if value is not None}
-        body: Any = AssemblyBody if self.robot._has_parts else Body
+        body: Any = AssemblyBody if body_of(self.robot).has_parts else Body
         return Stage(body(self.robot, self._detail()), ts, q, self.grid_spacing, own | given)
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from soromox.systems._models import actuation_of
 from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
@@ -286,7 +287,9 @@ class Body:
 def _strands(robot: SoftRobot) -> list[Strands]:
     drawn = ThreadlikeActuator | ArticulatedMcKibbenActuator
     active = [
-        Strands(a, a.metadata.kind, own) for a, own in robot._channels() if isinstance(a, drawn)
+        Strands(x.actuator, x.actuator.metadata.kind, x.channels)
+        for x in actuation_of(robot).installed
+        if isinstance(x.actuator, drawn)
     ]
     passive = [
         Strands(e, "passive", None) for e in robot.passive_elements if hasattr(e, "path_poses")

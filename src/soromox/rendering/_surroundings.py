@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from soromox.environment import Contact, PointLoad
 from soromox.environment._loads import PlacedLoad, as_loads
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import Body
@@ -133,7 +134,9 @@ def _point_load(load: PointLoad, robot: Any, t: Any, q: Any) -> tuple[Array, Arr
 @filtered_jit
 def _spread_load(load: Any, robot: Any, t: Any, q: Any) -> tuple[Array, Array]:
     """On the robot at rest."""
-    return load._as_force(robot).samples(robot._swept(q), Instant(jnp.asarray(t), q[:0], q[:0]))
+    return load._as_force(robot).samples(
+        body_of(robot).sweep(q), Instant(jnp.asarray(t), q[:0], q[:0])
+    )
 
 
 @filtered_jit

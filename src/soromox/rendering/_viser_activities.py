@@ -13,12 +13,14 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage, finite, with_unit
 from soromox.rendering._viser_controls import add_slider
 from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import PlanarHSA, SoftRobot, SystemState
+from soromox.systems._models import actuation_of
 from soromox.systems._readouts import channel_names
 
 __all__: list[str] = []
@@ -243,7 +245,7 @@ def slider_ranges(
 
 def _stiffness(robot: SoftRobot, q: Any) -> Float[np.ndarray, "n n"]:
     """Roughly. Swinging like a pendulum stands in for the stiffness that gravity gives."""
-    L, gravity = float(robot._size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
+    L, gravity = float(body_of(robot).size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
     return np.asarray(robot.stiffness_matrix()) + gravity / L * np.asarray(robot.inertia_matrix(q))
 
 
@@ -255,7 +257,7 @@ def _tip_compliance(robot: SoftRobot, q: Any) -> float:
 
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """Round inputs that, to first order, move a segment's end by 40 % of the length or 1.5 rad."""
-    L, stiffness = float(robot._size) or 1.0, _stiffness(robot, q)
+    L, stiffness = float(body_of(robot).size) or 1.0, _stiffness(robot, q)
     A = np.asarray(robot.actuation_matrix(q))
     deflection = np.linalg.lstsq(stiffness, A)[0]
     motion = np.abs(np.asarray(robot.jacobian_tips(q)) @ deflection)
@@ -268,7 +270,7 @@ def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     strong = np.where(is_winch, strong * np.sum(A * deflection, axis=0), strong)
     is_position = ~A.any(axis=0)  # a drive that is told where to be
     strong = np.where(is_position, np.where(is_winch, 0.4 * L, 1.5), strong)
-    for _, actuator, own in robot._every_actuator():
+    for _, actuator, own in actuation_of(robot).every_actuator():
         if actuator.metadata.kind != "generic" and actuator.num_channels:
             strong[own] = strong[own].max()  # like channels get like sliders
     return np.array([float(f"{u:.0e}") for u in strong])

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox._extras import require
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage, positive, with_unit
 from soromox.rendering._viser_activities import Activity
@@ -146,7 +147,7 @@ def _q_axis(robot: Any) -> str:
     if isinstance(robot, PCS | PlanarPCS | ISupport | PlanarHSA):
         is_scaled = getattr(robot.structure, "scale_rotational_basis_by_length", False)
         return f"strain [{'rad' if is_scaled else 'rad/m'}, m/m]"
-    if isinstance(robot, GVS) or robot._has_parts:
+    if isinstance(robot, GVS) or body_of(robot).has_parts:
         return "coordinate [rad, m, rad/m, m/m]"
     return "joint position [rad]" if robot.is_planar else "joint position [rad, m]"
 

@@ -6,11 +6,11 @@ from soromox import _compat
 from soromox._lazy import on_first_use
 from soromox.mechanics._site import Site
 from soromox.simulation import EnvironmentState, SystemState
+from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._discrete import DiscreteModel
 from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot import SoftRobot
-from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs import (
     GVS,
     GVSJointStructure,

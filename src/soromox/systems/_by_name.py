@@ -1,7 +1,7 @@
 """Reading and changing a robot's numbers by their names."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,10 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox._checks import as_float, as_numbers, broadcast, is_traced
 from soromox._params import BaseSystemParams, copy_with
 from soromox.actuation import Actuator, PassiveElement
+from soromox.actuation._builtin import check_law
+from soromox.mechanics._host import body_of, has_body
 from soromox.systems._names import Keys, Location, Setup, locate
-from soromox.systems._point_mass import PointMass
+from soromox.systems._point_mass import PointMass, check_payload
 
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
@@ -71,7 +73,7 @@ def _updated_robot(robot: Robot, of_robot: Changes) -> Robot:
     # What is left are an assembly's parts, and the fields that a user's subclass has added.
     others = {keys: x for keys, x in of_robot.items() if keys[0].name != "params"}
     robot = _with_children_updated(robot, others) if others else robot
-    return robot.with_parts() if others and robot._has_parts else robot  # type: ignore[union-attr]
+    return robot.with_parts() if others and body_of(robot).has_parts else robot  # type: ignore[union-attr]
 
 
 def _written(array: Any, location: Location, name: str, value: ArrayLike) -> Array:
@@ -106,8 +108,8 @@ def _updated(node: Any, changes: Changes) -> Any:
         return node
     if () in changes:
         return changes[()]
-    if getattr(node, "_has_chain", False):
-        return _updated_robot(node, changes)
+    if has_body(node):
+        return _updated_robot(cast("SoftRobot", node), changes)
     return _with_children_updated(node, changes)
 
 
@@ -134,8 +136,8 @@ def _with_children_updated(node: Any, changes: Changes) -> Any:
 
 def _check_on(robot: "SoftRobot", part: Actuator | PassiveElement | PointMass) -> None:
     if isinstance(part, PointMass):
-        robot._check_payload(part)
+        check_payload(robot, part)
         return
     part.validate_for_robot(robot)
     if isinstance(part, Actuator):
-        part.effort_model._for(part)
+        check_law(part)

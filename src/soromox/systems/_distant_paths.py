@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from soromox._checks import is_traced
 from soromox.actuation import ThreadlikeActuator, ThreadlikeImpedance
+from soromox.actuation.threadlike._routing import is_linear
 from soromox.systems._robot import SoftRobot
 
 __all__ = ["distant_paths_allowed", "warn_of_distant_paths"]
@@ -43,7 +44,7 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
             if not isinstance(component, ThreadlikeActuator | ThreadlikeImpedance):
                 continue
             routing = component.routing
-            if not routing._is_linear or routing.guides is not None or is_traced(routing):
+            if not is_linear(routing) or routing.guides is not None or is_traced(routing):
                 continue
             paths = routing.params
             offsets = np.asarray(paths.intercept) + borders[:, None, None] * np.asarray(paths.slope)

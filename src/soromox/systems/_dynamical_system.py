@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -40,8 +40,6 @@ class DynamicalSystem(eqx.Module):
 
     num_dofs: int = eqx.field(static=True)
     num_actuators: int = eqx.field(static=True)
-
-    _has_chain: ClassVar[bool] = False
 
     @abc.abstractmethod
     def forward_dynamics(

@@ -13,6 +13,7 @@ from jax.core import Tracer
 
 from soromox._checks import as_argument, check_finite, check_shape
 from soromox._params import assemble
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites
 from soromox.native._fuse import fuse
 
@@ -89,7 +90,7 @@ def _checked_places(robot: Any, name: str, value: Any, places: tuple) -> Any:
         wanted = "a sequence of places" if is_one else "one place (for several, use `_batched`)"
         raise TypeError(f"`{name}` must be {wanted}; got {type(value).__name__}.")
     for place in places:
-        robot._check_place(name, place, within=False)
+        body_of(robot).check_place(name, place, within=False)
     return value if is_one else places
 
 

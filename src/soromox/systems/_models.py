@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from soromox._checks import as_shaped
+from soromox.actuation._actuation import Actuation
 from soromox.environment._loads import FunctionForce
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce, placed, total
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
     from soromox.systems._dynamical_system import DynamicalSystem
     from soromox.systems._robot import SoftRobot
 
-__all__ = ["ConstantForce", "OwnActuation", "bodiless_model", "model_of"]
+__all__ = ["ConstantForce", "OwnActuation", "actuation_of", "bodiless_model", "model_of"]
+
+
+def actuation_of(robot: "SoftRobot") -> Actuation:
+    """Its actuators and passive elements, with those of any parts."""
+    return robot._actuation()
 
 
 def model_of(system: "DynamicalSystem", loads: tuple = ()) -> Model:

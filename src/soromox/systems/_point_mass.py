@@ -13,6 +13,7 @@ from soromox import _checks
 from soromox.environment._anatomy import Anatomy, Body, Junction
 from soromox.environment._shapes import Shape, as_shapes
 from soromox.mechanics._chain import Chain, Masses
+from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Inertia, Pose
@@ -88,6 +89,12 @@ def _as_arc_lengths(value: Any) -> Float[Array, "*place"]:
         )
     _checks.check_nonnegative("s", s)
     return s
+
+
+def check_payload(robot: Host, payload: PointMass) -> None:
+    """Refuse a payload that is not on the robot, or does not have its dimension."""
+    body_of(robot).check_place("s", payload.s)
+    payload._check_for(robot.is_planar)
 
 
 class _Bodies(NamedTuple):

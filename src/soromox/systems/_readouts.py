@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from soromox.mechanics._dynamics import whole_inertia
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
@@ -33,7 +34,7 @@ def tip_path(robot: SoftRobot, q_ts: Any) -> Float[Array, "time world"]:
 
 def tip_place(robot: SoftRobot) -> Scalar | Site:
     """The end of the last backbone. In an assembly without one, it is the last body's origin."""
-    if not robot._has_parts:
+    if not body_of(robot).has_parts:
         return robot.length
     from soromox.systems.assembly._layout import Layout
 
@@ -44,7 +45,7 @@ def tip_place(robot: SoftRobot) -> Scalar | Site:
 
 def has_arc_length(robot: SoftRobot) -> bool:
     """Whether a bare arc length means a place on it, as it does if there is just one backbone."""
-    if not robot._has_parts:
+    if not body_of(robot).has_parts:
         return True
     from soromox.systems.assembly._members import Members
 
@@ -54,7 +55,7 @@ def has_arc_length(robot: SoftRobot) -> bool:
 @fuse
 def total_mass(robot: SoftRobot) -> Scalar:
     """[kg], payloads included."""
-    return whole_inertia(robot._swept(jnp.zeros(robot.num_dofs))).mass
+    return whole_inertia(body_of(robot).sweep(jnp.zeros(robot.num_dofs))).mass
 
 
 def channel_names(robot: Any) -> tuple[list[str], list[str]]:

@@ -11,8 +11,11 @@ from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._kinematics import Frame, element_frames
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar
-from soromox.systems._family import Family
+from soromox.systems._chains import mounted_chain
+from soromox.systems._cross_sections import circle_at
 from soromox.systems._methods import numerical
+from soromox.systems._robot import SoftRobot
+from soromox.systems._updates import check_params
 
 __all__: list[str] = []
 
@@ -20,14 +23,14 @@ Jacobians = Float[Array, "link d link"]
 Vectors = Float[Array, "link 3"]
 
 
-class RigidChain(Family):
+class RigidChain(SoftRobot):
     """Links with one coordinate each, which is the position of the joint before the link."""
 
     supports_articulated_tendon_routing: ClassVar[bool] = True
 
     def _build(self, params: Any, actuators: Any, passive_elements: Any) -> None:
-        self._check(params)
-        self._install(params, len(params.mass), actuators, passive_elements)
+        check_params(self, params)
+        self._set_fields(params, len(params.mass), actuators, passive_elements)
 
     @abc.abstractmethod
     def _centers(self) -> Vectors:
@@ -63,13 +66,13 @@ class RigidChain(Family):
 
     @numerical
     def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
-        return self._circle_at(s, self.params.radius)
+        return circle_at(self._body().chain(), s, self.params.radius)
 
-    def _sizes(self, params: Any) -> dict[str, int]:
+    def _fixed_sizes(self, params: Any) -> dict[str, int]:
         return {"links": len(params.mass)}
 
     def _center_frames(self, q: Coordinates) -> Frame:
-        links = element_frames(self._chain(), q)[1]
+        links = element_frames(self._body().chain(), q)[1]
         return jax.vmap(Frame.shifted)(links, Pose.shift(self._centers()))
 
     def _links(
@@ -96,7 +99,8 @@ class RigidChain(Family):
             segments=tuple(range(N)),
             armature=None if armature is None else armature[:, None],
         )
-        return self._mounted(
+        return mounted_chain(
+            self,
             run,
             first=jax.tree.map(lambda x: x[0], joints),
             coupled_stiffness=p.joint_stiffness,

@@ -1,36 +1,56 @@
-"""What every robot offers. A family adds its parameters and describes its chain."""
+"""What every robot offers.
+
+The methods here only check their arguments and pass them on. The mechanics is in `mechanics`, and
+the sums over actuators are in `actuation`. A family adds its params, and describes its chain.
+"""
 
 import abc
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox._checks import as_float, check_shape, check_type
+from soromox._checks import as_float, as_shaped, check_shape, check_type
 from soromox._params import copy_with
-from soromox.actuation._forces import PassiveForce
+from soromox.actuation import (
+    Actuator,
+    ActuatorMetadata,
+    EffortModel,
+    IdentityActuator,
+    PassiveElement,
+)
+from soromox.actuation._actuation import Actuation, count_states
+from soromox.actuation._host import Channels
 from soromox.environment._loads import as_force, as_loads
+from soromox.geometry import poses
 from soromox.mechanics import _dynamics, _springs
-from soromox.mechanics._forces import StateForce
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._forces import StateForce, States
+from soromox.mechanics._host import Place, RobotBody
+from soromox.mechanics._kinematics import Frame
 from soromox.mechanics._model import Model
 from soromox.mechanics._relaxation import Relaxation
-from soromox.mechanics._shapes import State
-from soromox.mechanics._site import as_place
+from soromox.mechanics._site import as_place, at_each
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
-from soromox.mechanics._sweep import sweep
-from soromox.native._loops import map_over
 from soromox.simulation import SystemState
+from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
+from soromox.systems._dynamical_system import DynamicalSystem
 from soromox.systems._methods import numerical
 from soromox.systems._models import ConstantForce, OwnActuation
-from soromox.systems._point_mass import PointMass
-from soromox.systems._robot_components import ActuatedRobot, Channels
+from soromox.systems._point_mass import PointMass, check_payload
 from soromox.systems._robot_text import robot_text
 from soromox.systems._section_wrench import section_wrench
+from soromox.systems._updates import (
+    as_components,
+    component_at,
+    with_component,
+    with_params,
+)
 
 if TYPE_CHECKING:
     from soromox.systems.assembly import Assembly
@@ -38,18 +58,57 @@ if TYPE_CHECKING:
 __all__ = ["SoftRobot"]
 
 Matrix = Float[Array, "dof dof"]
+Jacobian = Float[Array, "d dof"]
+Jacobians = Float[Array, "points d dof"]
+Points = Any  # arc lengths, or a sequence of places
 
 
-class SoftRobot(ActuatedRobot):
+class SoftRobot(DynamicalSystem):
     """M q̈ + C q̇ + G + τ_el + D q̇ = τ_u + τ_ext, with the state y = [q, q̇, auxiliary].
 
     Robots are immutable pytrees. Every numerical method works under `jit`, `vmap` and both modes
-    of differentiation, by its arguments and by the robot's parameters.
+    of differentiation, by its arguments and by the robot's parameters. The input u has the channels
+    of the `actuators`, in their order.
+
+    A pose is a 4×4 matrix in the world, or [θ, x, y] for a planar robot. The body Jacobian gives
+    the twist g⁻¹ġ. The inertial one gives the angular velocity and the velocity of the point
+    itself, in world axes. `s` is the distance along the undeformed backbone, or on an assembly a
+    `Site`.
     """
 
+    params: Any
+    masses: tuple[PointMass, ...]
+    actuators: tuple[Actuator, ...]
+    passive_elements: tuple[PassiveElement, ...]
+
+    supports_articulated_tendon_routing: ClassVar[bool] = False
+
+    # What a family has to give.
+
+    _params_class: ClassVar[type]
+
     @abc.abstractmethod
+    def _describe(self) -> Chain:
+        """The family's chain, from `params`, without payloads."""
+
+    @abc.abstractmethod
+    def _fixed_sizes(self, params: Any) -> dict[str, int]:
+        """The sizes that an update may not change, by the names that an error gives them."""
+
+    @property
+    @abc.abstractmethod
+    def segment_length(self) -> Float[Array, " segments"]:
+        """The undeformed length of each segment [m]."""
+
+    @abc.abstractmethod
+    def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+        """The `CrossSectionGeometry` at `s`, and its dimensions [m]."""
+
+    # Parameters and states.
+
     def with_params(self, params: Any) -> Self:
         """The same robot with other body parameters of the same shapes."""
+        return with_params(self, params)
 
     def update_params(self, **updates: Any) -> Self:
         """The same robot with these fields of its params changed."""
@@ -70,7 +129,7 @@ class SoftRobot(ActuatedRobot):
         """The same robot, carrying these payloads as well."""
         for mass in masses:
             check_type("masses", mass, PointMass)
-            self._check_payload(mass)
+            check_payload(self, mass)
         return copy_with(self, masses=self.masses + masses)
 
     def floating(self) -> "Assembly":
@@ -117,43 +176,242 @@ class SoftRobot(ActuatedRobot):
         check_shape("y", y, (*y.shape[:-1], self.state_size))
         return y[..., :n], y[..., n : 2 * n], y[..., 2 * n :]
 
+    # Kinematics.
+
+    @property
+    def length(self) -> Scalar:
+        return jnp.sum(self.segment_length)
+
+    @property
+    def is_planar(self) -> bool:
+        return self.params.is_planar
+
+    @property
+    def base_pose(self) -> Float[Array, "3"] | Float[Array, "7"]:
+        return self.params.base_pose
+
+    @property
+    def base_transform(self) -> Float[Array, "3 3"] | Float[Array, "4 4"]:
+        convert = (
+            poses.planar_pose_to_transform if self.is_planar else poses.quaternion_pose_to_transform
+        )
+        return convert(self.base_pose)
+
+    @numerical
+    def forward_kinematics(self, q: Coordinates, s: Place) -> Array:
+        """The pose of the backbone at `s`."""
+        return self._body().frame(q, s).public_pose()
+
+    @numerical
+    def forward_kinematics_batched(self, q: Coordinates, s_ps: Points) -> Array:
+        """The pose at each of the arc lengths `s_ps`."""
+        return at_each(lambda s: self.forward_kinematics(q, s), s_ps)
+
+    @numerical
+    def forward_kinematics_tips(self, q: Coordinates) -> Array:
+        """The pose at the end of each segment."""
+        return self._body().at_tips(q, Frame.public_pose)
+
+    @numerical
+    def jacobian_tips(self, q: Coordinates) -> Jacobians:
+        """The inertial Jacobian at the end of each segment."""
+        return self._body().at_tips(q, Frame.inertial_jacobian)
+
+    @numerical
+    def jacobian_inertialframe(self, q: Coordinates, s: Place) -> Jacobian:
+        """From q̇ to the angular velocity and the velocity of the point at `s`, in world axes."""
+        return self._body().frame(q, s).inertial_jacobian()
+
+    @numerical
+    def jacobian_bodyframe(self, q: Coordinates, s: Place) -> Jacobian:
+        """From q̇ to the twist g⁻¹ġ of the section at `s`."""
+        return self._body().frame(q, s).body_jacobian()
+
+    @numerical
+    def jacobian_and_time_derivative_inertialframe(
+        self, q: Coordinates, qd: Coordinates, s: Place
+    ) -> tuple[Jacobian, Jacobian]:
+        """(J, J̇) of the inertial Jacobian."""
+        return jax.jvp(lambda q: self._body().frame(q, s).inertial_jacobian(), (q,), (qd,))
+
+    @numerical
+    def jacobian_and_time_derivative_bodyframe(
+        self, q: Coordinates, qd: Coordinates, s: Place
+    ) -> tuple[Jacobian, Jacobian]:
+        """(J, J̇) of the body Jacobian."""
+        return jax.jvp(lambda q: self._body().frame(q, s).body_jacobian(), (q,), (qd,))
+
+    @numerical
+    def jacobian_inertialframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        """The inertial Jacobian at each of `s_ps`."""
+        return at_each(lambda s: self.jacobian_inertialframe(q, s), s_ps)
+
+    @numerical
+    def jacobian_bodyframe_batched(self, q: Coordinates, s_ps: Points) -> Jacobians:
+        """The body Jacobian at each of `s_ps`."""
+        return at_each(lambda s: self.jacobian_bodyframe(q, s), s_ps)
+
+    @numerical
+    def jacobian_and_time_derivative_inertialframe_batched(
+        self, q: Coordinates, qd: Coordinates, s_ps: Points
+    ) -> tuple[Jacobians, Jacobians]:
+        """The inertial (J, J̇) at each of `s_ps`."""
+        return at_each(lambda s: self.jacobian_and_time_derivative_inertialframe(q, qd, s), s_ps)
+
+    @numerical
+    def jacobian_and_time_derivative_bodyframe_batched(
+        self, q: Coordinates, qd: Coordinates, s_ps: Points
+    ) -> tuple[Jacobians, Jacobians]:
+        """The body (J, J̇) at each of `s_ps`."""
+        return at_each(lambda s: self.jacobian_and_time_derivative_bodyframe(q, qd, s), s_ps)
+
+    jacobian = jacobian_inertialframe
+    jacobian_batched = jacobian_inertialframe_batched
+    jacobian_and_time_derivative = jacobian_and_time_derivative_inertialframe
+    jacobian_and_time_derivative_batched = jacobian_and_time_derivative_inertialframe_batched
+
+    # Actuators and passive elements.
+
+    @property
+    def actuator_input_metadata(self) -> tuple[ActuatorMetadata, ...]:
+        return self._actuation().metadata()
+
+    @numerical
+    def actuator_coordinates(self, q: Coordinates) -> Channels:
+        """What each channel's effort works on, such as a length or a volume."""
+        return self._actuation().coordinates(q)
+
+    @numerical
+    def actuator_velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
+        """The rates of `actuator_coordinates`."""
+        return self._actuation().velocities(q, qd)
+
+    @numerical
+    def actuator_coordinate_jacobian(self, q: Coordinates) -> Float[Array, "channels dof"]:
+        """∂y/∂q. Without friction, it is the transpose of `actuation_matrix`."""
+        return self._actuation().coordinate_jacobian(q)
+
+    @numerical
+    def actuation_matrix(self, q: Coordinates) -> Float[Array, "dof channels"]:
+        """A(q), which takes efforts to generalized forces."""
+        return self._actuation().matrix(q)
+
+    @numerical
+    def actuator_efforts(
+        self,
+        q: Coordinates,
+        u: Channels,
+        qd: Coordinates | None = None,
+        *,
+        actuation_matrix: Float[Array, "dof channels"] | None = None,
+        auxiliary_state: States | None = None,
+    ) -> Channels:
+        """What the effort models make of `u`. A known `actuation_matrix` saves computing it.
+
+        `auxiliary_state` is the end of y. Without it, the actuators' states are steady.
+        """
+        A = actuation_matrix
+        if A is not None:
+            A = as_shaped("actuation_matrix", A, (self.num_dofs, self.num_actuators))
+        return self._actuation().efforts(q, u, qd, auxiliary_state, A)
+
+    @numerical
+    def actuation_force(
+        self,
+        q: Coordinates,
+        u: Channels,
+        qd: Coordinates | None = None,
+        *,
+        auxiliary_state: States | None = None,
+    ) -> Coordinates:
+        """τ_u = A(q) · efforts, with steady states unless `auxiliary_state` is given."""
+        qd = jnp.zeros_like(q) if qd is None else qd
+        return self._actuation().force(q, u, qd, auxiliary_state)
+
+    @numerical
+    def passive_elastic_force(self, q: Coordinates) -> Coordinates:
+        """The passive elements' share of τ_el."""
+        return self._actuation().passive_sum("elastic_force", q, q.shape)
+
+    @numerical
+    def passive_damping_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
+        """The passive elements' share of D."""
+        return self._actuation().passive_sum("damping_matrix", q, 2 * q.shape)
+
+    @numerical
+    def passive_elastic_energy(self, q: Coordinates) -> Scalar:
+        """The passive elements' share of U_el."""
+        return self._actuation().passive_sum("elastic_energy", q, ())
+
+    def with_effort_model(self, index: int, model: EffortModel) -> Self:
+        """The same robot, with another effort law in one of its built-in actuators."""
+        actuator = component_at(self, "actuators", index)
+        if not hasattr(actuator, "with_effort_model"):
+            raise TypeError(
+                f"Actuator {index}, a {type(actuator).__name__}, has no `with_effort_model`. "
+                "Return the law from its `effort_model` instead."
+            )
+        return with_component(self, "actuators", index, actuator.with_effort_model(model))
+
+    def with_actuator_params(self, index: int, params: Any) -> Self:
+        """The same robot with other params for one actuator."""
+        actuator = component_at(self, "actuators", index).with_params(params)
+        return with_component(self, "actuators", index, actuator)
+
+    def update_actuator_params(self, index: int, **updates: Any) -> Self:
+        """The same robot with these fields of one actuator's params changed."""
+        params = component_at(self, "actuators", index).params
+        return self.with_actuator_params(index, params.replace(**updates))
+
+    def with_passive_element_params(self, index: int, params: Any) -> Self:
+        """The same robot with other params for one passive element."""
+        element = component_at(self, "passive_elements", index).with_params(params)
+        return with_component(self, "passive_elements", index, element)
+
+    def update_passive_element_params(self, index: int, **updates: Any) -> Self:
+        """The same robot with these fields of one passive element's params changed."""
+        params = component_at(self, "passive_elements", index).params
+        return self.with_passive_element_params(index, params.replace(**updates))
+
+    # Dynamics and energies.
+
     @numerical
     def inertia_matrix(self, q: Coordinates) -> Matrix:
         """M, payloads included."""
-        return _dynamics.mass_matrix(self._swept(q))
+        return _dynamics.mass_matrix(self._body().sweep(q))
 
     @numerical
     def coriolis_matrix(self, q: Coordinates, qd: Coordinates) -> Matrix:
         """The Christoffel form, for which Ṁ − 2C is skew: half the derivative of C q̇ by q̇."""
-        column = lambda e: jax.jvp(lambda qd: self._inertial_force(q, qd), (qd,), (e / 2,))[1]
-        return map_over(column, jnp.eye(self.num_dofs)).T
+        return _dynamics.coriolis_matrix(self._body().chain(), q, qd)
 
     @numerical
     def gravitational_force(self, q: Coordinates) -> Coordinates:
         """G = ∂U_g/∂q, which is minus the pull of gravity."""
-        return self._inertial_force(q, gravity=True)
+        return _dynamics.inertial_force(self._body().chain(), q, gravity=True)
 
     @numerical
     def dynamics_terms(
         self, q: Coordinates, qd: Coordinates
     ) -> tuple[Matrix, Coordinates, Coordinates]:
         """(M, C q̇, G)."""
-        return self.inertia_matrix(q), self._inertial_force(q, qd), self.gravitational_force(q)
+        coriolis = _dynamics.inertial_force(self._body().chain(), q, qd)
+        return self.inertia_matrix(q), coriolis, self.gravitational_force(q)
 
     @numerical
     def stiffness_matrix(self) -> Matrix:
         """The constant K of the body, as for a linear material, and without passive elements."""
-        return _springs.stiffness_matrix(self._chain())
+        return _springs.stiffness_matrix(self._body().chain())
 
     @numerical
     def damping_matrix(self, q: Coordinates) -> Matrix:
         """D, of the body and the passive elements."""
-        return _springs.damping_matrix(self._chain()) + self.passive_damping_matrix(q)
+        return _springs.damping_matrix(self._body().chain()) + self.passive_damping_matrix(q)
 
     @numerical
     def elastic_force(self, q: Coordinates) -> Coordinates:
         """τ_el = ∂U_el/∂q."""
-        return _springs.elastic_force(self._chain(), q) + self.passive_elastic_force(q)
+        return _springs.elastic_force(self._body().chain(), q) + self.passive_elastic_force(q)
 
     @numerical
     def potential_force(self, q: Coordinates) -> Coordinates:
@@ -163,29 +421,29 @@ class SoftRobot(ActuatedRobot):
     @numerical
     def kinetic_energy(self, q: Coordinates, qd: Coordinates) -> Scalar:
         """½ q̇ᵀ M q̇ [J]."""
-        return qd @ self._inertial_force(q, qdd=qd) / 2
+        return qd @ _dynamics.inertial_force(self._body().chain(), q, qdd=qd) / 2
 
     @numerical
     def gravitational_energy(self, q: Coordinates) -> Scalar:
         """Zero at the world's origin."""
-        return -self._chain().gravity @ _dynamics.whole_inertia(self._swept(q)).moment
+        return -self._body().chain().gravity @ _dynamics.whole_inertia(self._body().sweep(q)).moment
 
     @numerical
     def center_of_mass(self, q: Coordinates) -> Float[Array, " world"]:
         """In the world [m], payloads included."""
-        mass, moment, _ = _dynamics.whole_inertia(self._swept(q))
+        mass, moment, _ = _dynamics.whole_inertia(self._body().sweep(q))
         return moment[: 2 if self.is_planar else 3] / mass
 
     @numerical
     def momentum(self, q: Coordinates, qd: Coordinates) -> Float[Array, " d"]:
         """Angular about the world's origin [kg·m²/s], and then linear [kg·m/s], in world axes."""
-        momentum = _dynamics.momentum(self._swept(q), qd)
+        momentum = _dynamics.momentum(self._body().sweep(q), qd)
         return momentum[PLANAR] if self.is_planar else momentum
 
     @numerical
     def elastic_energy(self, q: Coordinates) -> Scalar:
         """U_el [J], of the body and the passive elements."""
-        return _springs.elastic_energy(self._chain(), q) + self.passive_elastic_energy(q)
+        return _springs.elastic_energy(self._body().chain(), q) + self.passive_elastic_energy(q)
 
     @numerical
     def potential_energy(self, q: Coordinates) -> Scalar:
@@ -200,11 +458,11 @@ class SoftRobot(ActuatedRobot):
     def section_wrench(
         self,
         q: ArrayLike,
-        s: Any,
+        s: Place,
         qd: ArrayLike | None = None,
         u: ArrayLike | None = None,
         *,
-        loads: Any = (),
+        loads: Sequence[Callable] | Callable = (),
     ) -> Float[Array, " d"]:
         """[moment, force] that all beyond `s` applies to the section there, in its frame.
 
@@ -212,12 +470,17 @@ class SoftRobot(ActuatedRobot):
         that cross the section. Unless q is an equilibrium under `u` and the `loads` at t = 0, the
         robot accelerates, and its inertia counts too.
         """
-        self._check_place("s", place := as_place(s))
-        return self._section_wrench(q, place, qd, u, as_loads(loads, self))
+        self._body().check_place("s", place := as_place(s))
+        return self._section_wrench(q, place, qd, u, as_loads(loads, self))  # type: ignore[arg-type]
 
     @numerical
     def _section_wrench(
-        self, q: Any, s: Any, qd: Any = None, u: Any = None, loads: tuple = ()
+        self,
+        q: Coordinates,
+        s: Place,
+        qd: Coordinates | None = None,
+        u: Channels | None = None,
+        loads: tuple = (),
     ) -> Float[Array, " d"]:
         qd = jnp.zeros_like(q) if qd is None else qd
         u = jnp.zeros(self.num_actuators) if u is None else u
@@ -243,41 +506,59 @@ class SoftRobot(ActuatedRobot):
         u = jnp.zeros(self.num_actuators) if u is None else u
         return self._model((), outside, 0).vector_field(jnp.zeros(()), jnp.asarray(y), u)
 
+    # Construction.
+
+    def _set_fields(
+        self, params: Any, num_dofs: int, actuators: Any, passive_elements: Any
+    ) -> None:
+        """The end of a family's `__init__`, once its own fields are set."""
+        self.params, self.num_dofs, self.masses = params, num_dofs, ()
+        actuators = IdentityActuator(num_dofs) if actuators is None else actuators
+        self.actuators = as_components("actuators", actuators, Actuator)
+        self.passive_elements = as_components("passive_elements", passive_elements, PassiveElement)
+        self.num_actuators = sum(actuator.num_channels for actuator in self.actuators)
+
+    def __check_init__(self) -> None:
+        for component in (*self.actuators, *self.passive_elements):
+            component.validate_for_robot(self)
+
+    # What a family may change.
+
+    _is_one_rod: ClassVar[bool] = False  # whether a tendon can run through it from base to tip
+
+    def _body(self) -> RobotBody:
+        return SerialBody(self)
+
+    def _actuation(self) -> Actuation:
+        return Actuation(self, self.actuators, self.passive_elements)
+
+    @property
+    def _num_auxiliary(self) -> int:
+        """The number of first-order states, which follow q and q̇ in y."""
+        return count_states(self.actuators)
+
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        chain = self._chain()
+        chain = self._body().chain()
         relaxations = (Relaxation(x) for x in chain.continua if x.laws[1] is not None)
-        own = Springs(), *relaxations, *self._own_forces(), *self._forces_from_outside()
+        own = Springs(), *relaxations, *self._own_forces(), *self._actuation().outside_forces()
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
-    def _start(self) -> Coordinates:
-        """Where a search for an equilibrium starts."""
-        return np.zeros(self.num_dofs, jnp.result_type(float))  # type: ignore[return-value]
+    def _own_forces(self) -> tuple[StateForce, ...]:
+        """The forces that take the input and own the auxiliary states, and the passive ones."""
+        actuation = self._actuation()
+        is_overridden = type(self).actuation_force is not SoftRobot.actuation_force
+        if is_overridden and not count_states(self.actuators):
+            return OwnActuation(self), *actuation.passive_forces()
+        return *actuation.driving_forces(), *actuation.passive_forces()
 
-    def _with_bodies_of(self, other: Any) -> Self:
+    def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+        """Of the material at the start, the middle and the end of each segment [m²]."""
+        return np.pi * (radii @ np.array([[1, 0.5, 0], [0, 0.5, 1]])) ** 2
+
+    def _section_kinds(self) -> tuple[str, ...]:
+        """For each segment: "circle", "ellipse" or "rectangle"."""
+        return ("circle",) * len(self.segment_length)
+
+    def _with_bodies_of(self, other: Self) -> Self:
         """With the params of a like robot and of its parts, checked, and what follows from them."""
         return self.with_params(other.params)
-
-    def _own_forces(self) -> tuple[StateForce, ...]:
-        """Those of its actuators and passive elements."""
-        return *self._drives(), *(PassiveForce(self, element) for element in self.passive_elements)
-
-    def _drives(self) -> tuple[StateForce, ...]:
-        """The forces that take the input and own the auxiliary states."""
-        overridden = type(self).actuation_force is not SoftRobot.actuation_force
-        if overridden and not any(actuator._num_states for actuator in self.actuators):
-            return (OwnActuation(self),)
-        return self._actuator_forces()
-
-    def _inertial_force(
-        self,
-        q: Coordinates,
-        qd: Coordinates | None = None,
-        qdd: Coordinates | None = None,
-        gravity: bool = False,
-    ) -> Coordinates:
-        """M q̈ + C q̇, and G if asked."""
-        chain, state = (
-            self._chain(),
-            State(q, *(jnp.zeros_like(q) if x is None else x for x in (qd, qdd))),
-        )
-        return _dynamics.inverse_dynamics(sweep(chain, state, gravity))

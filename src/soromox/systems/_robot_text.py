@@ -8,7 +8,7 @@ import numpy as np
 
 from soromox._printing import concrete, counted, show, table
 from soromox.actuation import Actuator, PassiveElement
-from soromox.actuation._builtin import BuiltinActuator
+from soromox.actuation._builtin import chosen_law, input_units
 from soromox.systems._names import full_name
 from soromox.systems._point_mass import PointMass
 
@@ -67,10 +67,10 @@ def _component(component: Actuator | PassiveElement) -> str:
     parts = [type(component).__name__]
     if isinstance(name := getattr(component, "name", None), str):
         parts[0] += f" {name!r}"
-    if isinstance(component, BuiltinActuator):
-        units = " and ".join(dict.fromkeys(component._units))
-        parts.append(counted(len(component._units), "input") + (f" in {units}" if units else ""))
-    if (law := getattr(component, "_law", None)) is not None:
+    if (units := input_units(component)) is not None:
+        distinct = " and ".join(dict.fromkeys(units))
+        parts.append(counted(len(units), "input") + (f" in {distinct}" if distinct else ""))
+    if (law := chosen_law(component)) is not None:
         parts.append(f"through {type(law).__name__}")
     return ", ".join(parts)
 

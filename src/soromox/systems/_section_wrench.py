@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import PLANAR, Coordinates
 from soromox.mechanics._sweep import sweep
@@ -27,10 +28,10 @@ def section_wrench(
     z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
     y, now = jnp.concatenate([q, qd, z]), Instant(t, u, z)
     swept = sweep(model.chain, State(q, qd, model.vector_field(t, y, u)[n : 2 * n]))
-    cut = Cut(swept, *robot._cut_at(s))
+    cut = Cut(swept, *body_of(robot).cut_at(s))
 
     wrench = sum((force.beyond(cut, now) for force in model.forces), -cut.inertial())
     if model.has_loops:
         wrench += model.constraints[0].beyond(cut, model.multipliers(t, y, u))
-    wrench = take(Located.of(swept, robot._places([s])).poses(), 0).wrench_to_child(wrench)
+    wrench = take(Located.of(swept, body_of(robot).places([s])).poses(), 0).wrench_to_child(wrench)
     return wrench[PLANAR] if robot.is_planar else wrench

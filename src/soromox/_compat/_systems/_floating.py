@@ -15,6 +15,7 @@ from soromox._checks import as_finite
 from soromox._compat._systems._options import scalar_first
 from soromox.geometry import rotations
 from soromox.geometry._screw import Screw
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
 
@@ -38,7 +39,7 @@ def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
 
 def floating_base(self: Any) -> bool:
     """Whether the robot is an assembly of one part on a free joint, as `floating()` gives."""
-    return self._has_parts and len(self.parts) == 1 and self.parts[0].joint.type == "free"
+    return body_of(self).has_parts and len(self.parts) == 1 and self.parts[0].joint.type == "free"
 
 
 def num_base_coordinates(self: SoftRobot) -> int:

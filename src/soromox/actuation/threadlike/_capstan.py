@@ -14,7 +14,8 @@ from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host
 from soromox.actuation.threadlike import _paths
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
-from soromox.mechanics._rod import RodSegment
+from soromox.mechanics._host import body_of
+from soromox.mechanics._rod import RodSegment, along_segments
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import fuse
@@ -69,7 +70,7 @@ def force(
         return carry, wrenches.mT if by_path else wrenches.sum(axis=1)
 
     start = jnp.zeros_like(thrust), jnp.zeros((len(thrust), 3), q.dtype)
-    return robot._along_segments(q, step, start)[1]
+    return along_segments(body_of(robot).chain(), q, step, start)[1]
 
 
 def dahl_rate(z: Channels, sliding: Channels, length: Channels) -> Channels:

@@ -19,6 +19,7 @@ from soromox._params import assemble
 from soromox.actuation._builtin import (
     ActuatorParams,
     BuiltinActuator,
+    ComponentParams,
     check_channels,
     check_impedance,
 )
@@ -30,10 +31,13 @@ from soromox.actuation._host import (
 from soromox.actuation._metadata import check_kind
 from soromox.actuation.core import EffortModel, PassiveElement
 from soromox.actuation.threadlike import _winch
-from soromox.actuation.threadlike._routing import as_routing
+from soromox.actuation.threadlike._routing import (
+    BaseThreadlikeRoutingParams,
+    as_routing,
+    check_routing,
+)
 from soromox.actuation.threadlike._transmission import (
     Routed,
-    RoutedParams,
     ThreadlikeTransmission,
     ThreadlikeTransmissionParams,
     check_same_option,
@@ -84,26 +88,32 @@ class ThreadlikeActuatorParams(ActuatorParams):
         names = "stiffness", "pretension", "wall_compliance"
         return [name for name in names if getattr(self, name) is not None]
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         check_same_option("stiffness", self, other)
-        return super()._succeeded_by(other)
+        return super()._replaced_by(other)
 
 
-class ThreadlikeImpedanceParams(RoutedParams):
+class ThreadlikeImpedanceParams(ComponentParams):
     """A routing's params; each path's `stiffness` [N/m], `damping` [N·s/m], `rest_length` [m]."""
 
+    routing: BaseThreadlikeRoutingParams
+    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
     stiffness: Channels
     damping: Channels
     rest_length: Channels
 
     def validate_structure(self) -> None:
-        super().validate_structure()
+        check_routing(self.routing, self.guides)
         check_channels(self, self.routing.num_paths, "stiffness", "damping", "rest_length")
 
     def validate_values(self) -> None:
-        super().validate_values()
+        self.routing.validate()
         check_impedance(self)
         check_finite("rest_length", self.rest_length)  # A negative one adds a preload.
+
+    def _replaced_by(self, other: Any) -> Any:
+        self.routing.assert_same_topology(other.routing)
+        return other
 
 
 class ThreadlikeActuator(Routed, BuiltinActuator):
@@ -130,7 +140,7 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         BuiltinActuator.__init__(
             self, params, labels=labels, prefix=prefix, units=units, name=name, kind=kind
         )
-        self._borrow_law(routing)
+        self._use_functions_of(routing)
 
     @classmethod
     def tendons(
@@ -166,7 +176,7 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         is as in `tendons`.
         """
         routing = as_routing("routing", routing)
-        params = ThreadlikeActuatorParams._bounded(
+        params = ThreadlikeActuatorParams._with_bounds(
             transmission_params(routing, -1.0, friction, hysteresis_length), lower=None
         ).replace(stiffness=broadcast("stiffness", stiffness, routing.num_paths))
         if pretension is not None:
@@ -220,7 +230,9 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         cls, kind: ThreadlikeKind, routings: Any, scale: Any, labels: Any, *friction: Any
     ) -> Self:
         routing = as_routing("routings", routings)
-        params = ThreadlikeActuatorParams._bounded(transmission_params(routing, scale, *friction))
+        params = ThreadlikeActuatorParams._with_bounds(
+            transmission_params(routing, scale, *friction)
+        )
         name, _, units = _PRESETS[kind]
         return cls(params=params, routing=routing, labels=labels, units=units, name=name, kind=kind)
 
@@ -257,7 +269,7 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         elongation = self._geometry.elongations(self.routing, robot, self._configuration(robot, q))
         return self.params.transmission.coordinate_scale * elongation
 
-    def _delivered(self, robot: Host, q: Coordinates, effort: Channels) -> Channels:
+    def _delivered_effort(self, robot: Host, q: Coordinates, effort: Channels) -> Channels:
         """A chamber's wall stores (A/c)(a − 1 − ln a) per length, when its area is a times A.
 
         The gas does the work p A a λ, and the two balance at a = 1 / (1 − c p λ).
@@ -268,7 +280,7 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         margin = 1 - self.params.wall_compliance * effort * stretch
         return effort / margin * jnp.where(margin > 0, 1.0, np.nan)
 
-    def _routed_params(self) -> RoutedParams:
+    def _routed_params(self) -> ThreadlikeTransmissionParams:
         return self.params.transmission
 
 
@@ -297,7 +309,7 @@ class ThreadlikeImpedance(Routed, PassiveElement):
             broadcast("rest_length", rest_length, routing.num_paths),
             guides=routing.guides,
         )
-        self._borrow_law(routing)
+        self._use_functions_of(routing)
         self.name = name
 
     def elastic_energy(self, robot: Host, q: Coordinates) -> Float[Array, ""]:

@@ -16,6 +16,7 @@ from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
 from soromox.mechanics._backbone import Located
+from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.mechanics._sweep import sweep
@@ -107,7 +108,10 @@ def _paths(routing: ThreadlikeRouting, robot: Host) -> tuple[_Path, Float[Array,
 
 def _located(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> tuple[_Path, Located]:
     """Seen from the robot's base, so that a distant mounting costs no digits."""
-    (paths, s), chain = _paths(routing, robot), copy_with(robot._chain(), base=Pose.identity())
+    (paths, s), chain = (
+        _paths(routing, robot),
+        copy_with(body_of(robot).chain(), base=Pose.identity()),
+    )
     return paths, Located.of(sweep(chain, State.at_rest(q)), chain.sections(s))
 
 
@@ -153,7 +157,7 @@ def positions(
     routing: ThreadlikeRouting, robot: Host, q: Coordinates, s: Scalar
 ) -> Float[Array, "path world"]:
     """On the straight line between the holes before and after s."""
-    (paths, located), base = _located(routing, robot, q), robot._chain().base
+    (paths, located), base = _located(routing, robot, q), body_of(robot).chain().base
     stations = located.poses()
 
     def of_path(path: _Path) -> Vector:

@@ -15,8 +15,9 @@ from jaxtyping import Array, Bool, Float, Int
 from soromox._checks import check_shape, is_round_off, is_traced
 from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
-from soromox.actuation.threadlike._routing import ThreadlikeRouting
-from soromox.mechanics._rod import RodNode
+from soromox.actuation.threadlike._routing import ThreadlikeRouting, is_linear
+from soromox.mechanics._host import body_of
+from soromox.mechanics._rod import RodNode, along_rod
 from soromox.native._fuse import fuse
 from soromox.native._loops import map_over
 
@@ -34,7 +35,7 @@ def lengths(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels
         _, t = tangents(routing, routing.params, robot, node)
         return length + node.weight * row(inside, node.segment) * norm_and_inverse(t)[0], None
 
-    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
+    return along_rod(body_of(robot).chain(), q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
 
 
 @fuse
@@ -49,7 +50,7 @@ def elongations(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Chan
         growth = jnp.sum(change * (2 * t - change), axis=-1) / jnp.where(both > 0, both, 1.0)
         return total + node.weight * row(inside, node.segment) * growth, None
 
-    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
+    return along_rod(body_of(robot).chain(), q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
 
 
 @fuse
@@ -65,7 +66,7 @@ def lengths_and_gradient(
         weight = node.weight * row(inside, node.segment)
         return length + weight * stretch, wrenches(d, t, weight * inverse).T
 
-    return robot._along_rod(q, step, jnp.zeros(routing.num_paths, q.dtype))
+    return along_rod(body_of(robot).chain(), q, step, jnp.zeros(routing.num_paths, q.dtype))
 
 
 def force(routing: ThreadlikeRouting, robot: Host, q: Coordinates, thrust: Channels) -> Coordinates:
@@ -89,7 +90,7 @@ def force(routing: ThreadlikeRouting, robot: Host, q: Coordinates, thrust: Chann
         scale = node.weight * (thrusts[0] if everywhere else pick(thrusts))
         return carry, wrenches(d, t, scale * norm_and_inverse(t)[1]).sum(axis=0)
 
-    return robot._along_rod(q, step, None)[1]
+    return along_rod(body_of(robot).chain(), q, step, None)[1]
 
 
 @fuse
@@ -114,7 +115,7 @@ def check_fit(routing: ThreadlikeRouting, robot: Host) -> None:
     """Require spans inside the robot, and a law that gives one [x, y, z] per path."""
     params, count = routing.params, routing.num_paths
     params.validate_structure_for_robot(len(robot.segment_length))
-    if routing._is_linear:
+    if is_linear(routing):
         return
     for path, leaf in jax.tree.leaves_with_path(params):
         if np.ndim(leaf):
@@ -126,7 +127,7 @@ def check_fit(routing: ThreadlikeRouting, robot: Host) -> None:
 def check_in_plane(routing: ThreadlikeRouting, robot: Host) -> None:
     """Require x and z offsets that are round-off at most. The routing's params must be concrete."""
     params = routing.params
-    if routing._is_linear:
+    if is_linear(routing):
         d: Any = np.stack([params.intercept, params.slope])
     elif is_traced(robot.segment_length):
         return  # the stations are unknown

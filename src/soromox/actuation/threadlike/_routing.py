@@ -20,6 +20,7 @@ from soromox._checks import (
     check_finite,
     check_nonnegative,
     check_shape,
+    check_type,
     is_round_off,
     is_traced,
 )
@@ -89,7 +90,7 @@ class BaseThreadlikeRoutingParams(ComponentParams):
         fields = {field.name for field in dataclasses.fields(self)}
         return {name: as_indices(name, getattr(self, name)) for name in _SPANS if name in fields}
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         self.assert_same_topology(other)
         return other
 
@@ -251,14 +252,6 @@ class ThreadlikeRouting(Parameterized):
         """d′(s)."""
         return self.derivative_fn(path_params, s)
 
-    @property
-    def _is_linear(self) -> bool:
-        return (
-            isinstance(self.params, LinearThreadlikeRoutingParams)
-            and self.offset_fn is linear_threadlike_routing
-            and self.derivative_fn is linear_threadlike_routing_derivative
-        )
-
     def _evaluate(
         self, paths: Any, s: Float[Array, " path"]
     ) -> tuple[Float[Array, "path 3"], Float[Array, "path 3"]]:
@@ -281,9 +274,27 @@ class ThreadlikeRouting(Parameterized):
 
         Their arithmetic then folds away. Their gradient is zero, so a step along it stays valid.
         """
-        free = np.array([not (self._is_linear or is_planar), True, not is_planar])
+        free = np.array([not (is_linear(self) or is_planar), True, not is_planar])
         d, d_prime = self._evaluate(paths, s)
         return d * free.astype(d.dtype), d_prime * free.astype(d.dtype)
+
+
+def is_linear(routing: ThreadlikeRouting) -> bool:
+    """Whether its paths follow the built-in law, and no function of the user's."""
+    return (
+        isinstance(routing.params, LinearThreadlikeRoutingParams)
+        and routing.offset_fn is linear_threadlike_routing
+        and routing.derivative_fn is linear_threadlike_routing_derivative
+    )
+
+
+def check_routing(params: BaseThreadlikeRoutingParams, guides: Array | None) -> None:
+    """Check the structure of the `routing` and the `guides` that other params hold."""
+    check_type("routing", params, BaseThreadlikeRoutingParams)
+    params.validate_structure()
+    params._check_spans()
+    if guides is not None:
+        check_guides("guides", guides)
 
 
 def check_guides(name: str, guides: Array) -> None:

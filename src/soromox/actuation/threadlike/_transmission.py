@@ -15,7 +15,6 @@ from soromox._checks import (
     check_finite,
     check_nonnegative,
     check_positive,
-    check_type,
     is_traced,
 )
 from soromox._params import assemble
@@ -41,40 +40,22 @@ from soromox.actuation.threadlike._routing import (
     Law,
     ThreadlikeRouting,
     as_routing,
-    check_guides,
+    check_routing,
 )
+from soromox.mechanics._host import body_of, has_body
 
 __all__: list[str] = []
 
 
-class RoutedParams(ComponentParams):
-    """Params that hold those of a routing, and the arc lengths of its `guides` if it has any."""
-
-    routing: BaseThreadlikeRoutingParams
-    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
-
-    def validate_structure(self) -> None:
-        check_type("routing", self.routing, BaseThreadlikeRoutingParams)
-        self.routing.validate_structure()
-        self.routing._check_spans()
-        if self.guides is not None:
-            check_guides("guides", self.guides)
-
-    def validate_values(self) -> None:
-        self.routing.validate()
-
-    def _succeeded_by(self, other: Any) -> Any:
-        self.routing.assert_same_topology(other.routing)
-        return other
-
-
-class ThreadlikeTransmissionParams(RoutedParams):
+class ThreadlikeTransmissionParams(ComponentParams):
     """A routing's params, and the factor σ from each path's length to its work coordinate.
 
     `friction` is the capstan coefficient μ. With a `hysteresis_length` [m], friction turns round
-    over about that much sliding.
+    over about that much sliding. `guides` holds the arc lengths of the guides, if there are any.
     """
 
+    routing: BaseThreadlikeRoutingParams
+    guides: Float[Array, " guide"] | None = eqx.field(default=None, kw_only=True)
     coordinate_scale: Channels
     friction: Channels | None = None
     hysteresis_length: Channels | None = None
@@ -84,7 +65,7 @@ class ThreadlikeTransmissionParams(RoutedParams):
         return self.routing.num_paths
 
     def validate_structure(self) -> None:
-        super().validate_structure()
+        check_routing(self.routing, self.guides)
         check_channels(self, self.num_channels, "coordinate_scale")
         if self.hysteresis_length is not None:
             check_channels(self, self.num_channels, "friction", "hysteresis_length")
@@ -92,16 +73,17 @@ class ThreadlikeTransmissionParams(RoutedParams):
             check_channels(self, self.num_channels, "friction")
 
     def validate_values(self) -> None:
-        super().validate_values()
+        self.routing.validate()
         check_finite("coordinate_scale", self.coordinate_scale)
         if self.friction is not None:
             check_nonnegative("friction", self.friction)
         if self.hysteresis_length is not None:
             check_positive("hysteresis_length", self.hysteresis_length)
 
-    def _succeeded_by(self, other: Any) -> Any:
+    def _replaced_by(self, other: Any) -> Any:
         check_same_option("hysteresis_length", self, other)
-        return super()._succeeded_by(other)
+        self.routing.assert_same_topology(other.routing)
+        return other
 
 
 class Routed(Parameterized):
@@ -150,10 +132,11 @@ class Routed(Parameterized):
             within = np.asarray(guides) <= length * (1 + 1e-6)
             check_entries("guides", guides, within, f"at most the robot's length, {length:g} m")
 
-    def _values_under_test(self) -> Any:
+    def _values_to_validate(self) -> Any:
         return self._routing_params()
 
-    def _routed_params(self) -> RoutedParams:
+    def _routed_params(self) -> Any:
+        """The params that hold its `routing` and its `guides`."""
         return self.params
 
     def _routing_params(self) -> BaseThreadlikeRoutingParams:
@@ -164,7 +147,7 @@ class Routed(Parameterized):
         """The module that knows how its paths run."""
         return _paths if self._routed_params().guides is None else _guides
 
-    def _borrow_law(self, routing: Any) -> None:
+    def _use_functions_of(self, routing: Any) -> None:
         """Take the functions of `routing`, which linear params can do without."""
         params = self._routing_params()
         routing = as_routing("routing", params if routing is None else routing)
@@ -186,7 +169,8 @@ class Routed(Parameterized):
         return as_coordinates("q", q, robot)
 
     def _check_rod(self, robot: Host) -> None:
-        check_host(self, robot, "_supports_threadlike", "a continuum robot (PCS, PlanarPCS, GVS)")
+        is_rod = has_body(robot) and body_of(robot).is_one_rod
+        check_host(self, robot, is_rod, "a continuum robot (PCS, PlanarPCS, GVS)")
         self._routing_params().validate_structure_for_robot(len(robot.segment_length))
 
 
@@ -198,7 +182,7 @@ class ThreadlikeTransmission(Routed, Transmission):
 
     def __init__(self, params: ThreadlikeTransmissionParams, *, routing: Any = None) -> None:
         self.params = self._checked(params)
-        self._borrow_law(routing)
+        self._use_functions_of(routing)
 
     @property
     def num_channels(self) -> int:
@@ -248,16 +232,16 @@ class ThreadlikeTransmission(Routed, Transmission):
         force = _capstan.force if self.params.guides is None else _guides.force
         return force(self.routing, robot, q, thrust, friction, by_path)
 
-    def _applied(
+    def _force_and_rate(
         self, robot: Host, q: Coordinates, qd: Coordinates, effort: Channels, state: States
     ) -> tuple[Coordinates, States]:
         if not self._num_states:
-            return super()._applied(robot, q, qd, effort, state)
+            return super()._force_and_rate(robot, q, qd, effort, state)
         p = self.params
         force = self._with_friction(robot, q, p.coordinate_scale * effort, p.friction * state)
         return force, self._slip_rate(self.velocities(robot, q, qd), state)
 
-    def _moment_matrix_in(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
+    def _moment_matrix_with_slip(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
         if not self._num_states:
             return self.moment_matrix(robot, q)
         scale, friction = self.params.coordinate_scale, self.params.friction * state

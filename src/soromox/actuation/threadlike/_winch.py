@@ -26,7 +26,7 @@ class TendonSpring(EffortModel):
         # A tendon that is just taut has its full stiffness, so that solvers can start there.
         return jnp.where(tension < 0, 0.0, tension)
 
-    def _for(self, actuator: Actuator) -> Self:
+    def _bound_to(self, actuator: Actuator) -> Self:
         if getattr(actuator.params, "stiffness", None) is None:
             raise ValueError(
                 f"The `effort_model` of position tendons does not fit a {type(actuator).__name__} "

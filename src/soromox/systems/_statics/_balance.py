@@ -17,6 +17,7 @@ from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._chain import Run
 from soromox.mechanics._constraints import Held, Mobility
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
@@ -140,7 +141,7 @@ def _blocking(balance: Balance, units: "Scales", q: Coordinates) -> tuple[Array,
     balance, units, q = frozen((balance, units, q))
     J = balance.held(q).jacobian()
     A = map_over(lambda row: row @ units.basis, J)
-    usual = diagonal(units.motion).max() * balance.robot._size**2
+    usual = diagonal(units.motion).max() * body_of(balance.robot).size ** 2
     return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, give=11 / 16)
 
 
@@ -208,7 +209,8 @@ def _blocked(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
 
 def _stride(balance: Balance, q: Coordinates) -> Scalar:
     now = balance.instant(jnp.zeros(balance.num_states))
-    return balance.model.clearance(State.at_rest(q), now).distance / balance.robot._size
+    distance = balance.model.clearance(State.at_rest(q), now).distance
+    return jnp.asarray(distance) / body_of(balance.robot).size
 
 
 class Scales(NamedTuple):
@@ -259,7 +261,7 @@ def scales(robot: SoftRobot) -> Scales:
 
 @fuse
 def _scales(robot: SoftRobot) -> Scales:
-    chain, L, eye = model_of(robot).chain, robot._size, np.eye(robot.num_dofs)
+    chain, L, eye = model_of(robot).chain, body_of(robot).size, np.eye(robot.num_dofs)
     inertias = [run.inertia for run in chain.runs if run.inertia is not None]
     count = sum(inertia.mass.size for inertia in inertias)
 

@@ -18,6 +18,7 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float
 
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems._statics._balance import (
@@ -72,7 +73,7 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
 @fuse
 def _is_shut(balance: Balance, q: Coordinates) -> Bool[Array, ""]:
     held = balance.held(q)
-    unit = jnp.where(held.is_loop, balance.robot._size, 1.0)
+    unit = jnp.where(held.is_loop, body_of(balance.robot).size, 1.0)
     return jnp.all(jnp.abs(held.gaps.value) <= precision(7 / 16) * unit)
 
 
@@ -83,7 +84,9 @@ def _nudged(balance: Balance, units: Scales, q: Coordinates) -> tuple[Coordinate
     A straight rod would not know which way to bend.
     """
     held = balance.held(q)
-    is_open = jnp.any(held.is_loop & (jnp.abs(held.gaps.value) > 1e-3 * balance.robot._size))
+    is_open = jnp.any(
+        held.is_loop & (jnp.abs(held.gaps.value) > 1e-3 * body_of(balance.robot).size)
+    )
     steps = diagonal(units.basis) / jnp.sqrt(diagonal(units.motion))
     effects = jnp.abs(held.gaps.force(held.is_loop * _irregular(len(held.is_loop)))) * steps
     is_in_a_loop = effects > precision(1 / 2) * effects.max()

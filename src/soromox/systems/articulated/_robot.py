@@ -28,7 +28,6 @@ class ArticulatedSoftRobot(RigidChain):
     """
 
     _params_class: ClassVar[type] = ArticulatedSoftRobotParams
-    _supports_mckibben: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -50,7 +49,7 @@ class ArticulatedSoftRobot(RigidChain):
         return self.params.center_of_mass_position
 
     def _joint_frames(self, q: Coordinates) -> Frame:
-        return element_frames(self._chain(), q)[0]
+        return element_frames(self._body().chain(), q)[0]
 
     def _armature(self) -> Float[Array, " link"] | None:
         return None

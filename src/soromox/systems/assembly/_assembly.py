@@ -10,41 +10,33 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._anatomy import Anatomy
-from soromox.environment._loads import as_loads, check_on_backbone
+from soromox.actuation._actuation import count_states
+from soromox.environment._loads import as_loads
 from soromox.materials import Material
-from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Instant, StateForce
-from soromox.mechanics._kinematics import Frame
 from soromox.mechanics._model import Model
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import Site
-from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._loops import map_over
+from soromox.native._fuse import fuse
 from soromox.native._packing import Packed
 from soromox.simulation import SystemState
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
-from soromox.systems._rods import RodFamily
 from soromox.systems.assembly import _rest
+from soromox.systems.assembly._actuation import AssembledActuation
+from soromox.systems.assembly._body import BranchedBody
 from soromox.systems.assembly._description import describe
-from soromox.systems.assembly._inputs import AssembledInputs
 from soromox.systems.assembly._joints import Limits, Servos
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Members, spans
 from soromox.systems.assembly._part import LoopJoint, Part
 from soromox.systems.assembly._rigid_body import RigidBody
-from soromox.systems.assembly._surface import anatomy_of, skin_of
 from soromox.systems.assembly._text import assembly_text
 from soromox.systems.params import BaseSoftRobotParams
 
@@ -72,21 +64,25 @@ class _Parts(tuple):
         return cls(parts)
 
 
-class Assembly(AssembledInputs):
+class Assembly(SoftRobot):
     """Robots and rigid bodies on joints, in a tree whose branches `loops` may join.
 
     q, u and the actuators' states run part by part in the order given, a joint before its model.
     The assembly's own `actuators`, such as a `Cable`, come last. A `Site` stands wherever another
     robot takes an arc length. If there is only one backbone, a bare arc length means a place on it.
 
+    The force of a position drive is a reaction, like that of a loop. So its column of the actuation
+    matrix is zero, and its entry among the efforts is its input.
+
     Args:
         gravity: [m/s²], by default (0, 0, −9.81). It replaces that of the parts.
     """
 
+    parts: tuple[Part, ...]
     loops: tuple[LoopJoint, ...]
     _num_states: int = eqx.field(static=True)
 
-    _has_parts: ClassVar[bool] = True
+    _params_class: ClassVar[type] = AssemblyParams
 
     def __init__(
         self,
@@ -106,9 +102,9 @@ class Assembly(AssembledInputs):
         params.validate_for_update()
         sizes = spans(self.parts)[-1]
         check_num_dofs(sizes.q)
-        self._install(params, sizes.q, actuators or (), ())
+        self._set_fields(params, sizes.q, actuators or (), ())
         self.num_actuators += sizes.u
-        self._num_states = sizes.z + sum(actuator._num_states for actuator in self.actuators)
+        self._num_states = sizes.z + count_states(self.actuators)
         Members(self).check()
 
     @classmethod
@@ -182,17 +178,14 @@ class Assembly(AssembledInputs):
 
     def _with_rods(self, changed: Callable) -> Self:
         rods = [
-            x for x in Members(copy_with(self, masses=())) if isinstance(x.part.model, RodFamily)
+            x
+            for x in Members(copy_with(self, masses=()))
+            if x.has_backbone and hasattr(x.part.model, "material")
         ]
         if not rods:
             raise ValueError("Only rods have a material, and this assembly has none.")
         update = lambda whole, rod: whole.update_part(rod.name, changed(rod.part.model))
         return functools.reduce(update, rods, self)
-
-    def with_params(self, params: AssemblyParams) -> Self:
-        _checks.check_type("params", params, AssemblyParams)
-        params.validate_for_update()
-        return copy_with(self, params=params)
 
     def rest_state(self) -> SystemState:
         """At t = 0 without velocity, with driven joints at their start and all loops closed.
@@ -227,7 +220,7 @@ class Assembly(AssembledInputs):
     @property
     def length(self) -> Scalar:
         """That of its backbone if it has just one, and otherwise its longest reach [m]."""
-        return super().length if len(Members(self).backbones) == 1 else self._size
+        return super().length if len(Members(self).backbones) == 1 else self._body().size
 
     def cross_section_geometry(self, q: Coordinates, s: Any) -> tuple[Int[Array, ""], Array]:
         members = Members(self)
@@ -245,13 +238,17 @@ class Assembly(AssembledInputs):
     def _num_auxiliary(self) -> int:
         return self._num_states
 
-    @property
-    def _size(self) -> Scalar:
-        return self._extent()
+    def _body(self) -> BranchedBody:
+        return BranchedBody(self)
 
-    @numerical
-    def _extent(self) -> Scalar:
-        return self._chain().extent
+    def _actuation(self) -> AssembledActuation:
+        return AssembledActuation(self)
+
+    def _own_forces(self) -> tuple[StateForce, ...]:
+        return self._actuation().driving_forces()
+
+    def _fixed_sizes(self, params: AssemblyParams) -> dict[str, int]:
+        return {}
 
     def _rates(self, y: ArrayLike, u: Any = None, tau_ext: Any = None) -> Array:
         """In a user's loop that closes over it, its hundreds of arrays reach the kernel as one."""
@@ -262,31 +259,6 @@ class Assembly(AssembledInputs):
     def _describe(self) -> Chain:
         return describe(Layout(self))
 
-    @filtered_jit
-    def _chain(self) -> Chain:
-        """Its payloads are among its members."""
-        return self._describe()
-
-    def _check_parts(self, name: str, parts: Sequence[str] | None) -> None:
-        for part in parts or ():
-            Members(self).site(name, Site(part))
-
-    def _cut_at(self, s: Any) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
-        for where, actuator, _ in self._every_actuator():
-            if actuator._joins_sites and where.startswith("robot["):
-                raise ValueError(
-                    f"`section_wrench` does not see the cable `{where}` of an inner assembly. "
-                    "Give that cable to the outermost one."
-                )
-        return Layout(self).cut_at(Members(self).site("s", s))
-
-    def _check_contact(self) -> None:
-        if not Members(self).backbones and not self._shapes():
-            raise ValueError(
-                "Contact needs something that can touch, and this assembly has neither a backbone "
-                "nor a body with a `shape`."
-            )
-
     def _stretch_limits(self) -> list[tuple[int, float]]:
         rods = Members(self).backbones
         return [
@@ -294,18 +266,6 @@ class Assembly(AssembledInputs):
             for rod in rods
             for index, limit in rod.part.model._stretch_limits()
         ]
-
-    def _shapes(self) -> list:
-        members = Members(self)
-        of_bodies = [x.part.model.shape for x in members if x.part._is_rigid]
-        of_rods = [rod.part.model._shapes() for rod in members.backbones]
-        return [shape for shapes in (*of_bodies, *of_rods) for shape in shapes]
-
-    def _anatomy(self) -> Anatomy:
-        return anatomy_of(Layout(self), self._chain())
-
-    def _start(self) -> Coordinates:
-        return _rest.start_coordinates(self)
 
     def _with_bodies_of(self, other: Any) -> Self:
         def of_part(own: Part, given: Part) -> Part:
@@ -317,9 +277,6 @@ class Assembly(AssembledInputs):
 
         parts = _Parts(map(of_part, self.parts, other.parts))
         return copy_with(super()._with_bodies_of(other), parts=parts)
-
-    def _skin(self) -> Skin:
-        return skin_of(Layout(self))
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         model, layout = super()._model(loads, outside, extra_states), Layout(self)
@@ -348,32 +305,7 @@ class Assembly(AssembledInputs):
         y = jnp.concatenate([q, jnp.zeros_like(q) if qd is None else qd, z])
         loops, multipliers = model.constraints[0], model.multipliers(t, y, u)
         assert isinstance(loops, Loops)
-        return loops.wrenches(self._swept(q), multipliers[: len(loops.loop_of_row())])
-
-    def _check_place(self, name: str, place: Any, within: bool = True) -> None:
-        members = Members(self)
-        site = members.site(name, place)
-        if within and site is not place:
-            check_on_backbone(name, place, members[site.part].part.model.segment_length)
-
-    def _places(self, places: Sequence) -> Places:
-        layout = Layout(self)
-        return layout.places(self._chain(), [layout.members.site("s", x) for x in places])
-
-    @filtered_jit  # so that all the sites of a kernel share one sweep
-    def _swept(self, q: Coordinates) -> Sweep:
-        return super()._swept(q)
-
-    def _frame(self, q: Coordinates, s: Any) -> Frame:
-        return self._locate(q, [s]).frame()
-
-    def _at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:
-        """Without a backbone, the frames of the rigid bodies stand in for the tips."""
-        layout, swept = Layout(self), self._swept(q)
-        names = [member.name for member in layout.members.backbones] or list(layout.segments)
-        segments = np.concatenate([layout.segments[name] for name in names], dtype=np.int32)
-        tip = lambda segment: Located.of(swept, swept.chain.section(segment, jnp.ones(())))
-        return map_over(lambda segment: view(tip(segment).frame()), segments)
+        return loops.wrenches(self._body().sweep(q), multipliers[: len(loops.loop_of_row())])
 
 
 @fuse

@@ -13,6 +13,7 @@ from soromox.environment._cells import norm
 from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
 from soromox.mechanics._continuum import Continuum
 from soromox.mechanics._forest import Element, Parent, grow, without_indices
+from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
 from soromox.native._loops import map_alike, map_over, map_stacked
@@ -98,7 +99,7 @@ def describe(layout: Layout) -> Chain:
 
 def _own_chain(robot: SoftRobot) -> Chain:
     at_origin = copy_with(robot.params, base_pose=jnp.asarray(np.eye(7)[0]))
-    return copy_with(robot, params=at_origin)._chain()
+    return body_of(copy_with(robot, params=at_origin)).chain()
 
 
 def _rigid_inertias(layout: Layout, frames: Pose) -> Inertia:

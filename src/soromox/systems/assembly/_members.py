@@ -9,6 +9,7 @@ import numpy as np
 
 from soromox._params import assemble, copy_with
 from soromox.environment._loads import check_on_backbone
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.systems._point_mass import PointMass
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint, Mimic, Part
@@ -65,7 +66,7 @@ class Member(NamedTuple):
 
     @property
     def has_backbone(self) -> bool:
-        return not (self.part._is_rigid or self.part.model._has_parts)
+        return not (self.part._is_rigid or body_of(self.part.model).has_parts)
 
     @property
     def joint_coordinates(self) -> range:
@@ -190,7 +191,7 @@ class Members:
             if prefix:
                 part = copy_with(part, on=renamed(part.on), drive=renamed(part.drive))
             self.by_name[name] = Member(name, part, ground, start, end)
-            if not part._is_rigid and part.model._has_parts:
+            if not part._is_rigid and body_of(part.model).has_parts:
                 self._add(part.model, f"{name}/", start.of_joint(part))
         self.loops += [copy_with(x, a=renamed(x.a), b=renamed(x.b)) for x in assembly.loops]
         for index, payload in enumerate(assembly.masses):

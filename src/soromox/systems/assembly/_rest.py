@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_float, is_traced, require
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates
@@ -81,7 +82,7 @@ def _closed(assembly: "Assembly") -> tuple[Coordinates, Float[Array, " loop"], A
 def _gaps(assembly: "Assembly", q: Coordinates) -> Float[Array, " loop"]:
     loops = model_of(assembly).constraints[0]
     assert isinstance(loops, Loops)
-    rows = loops.gaps(assembly._swept(q), Instant(q[:0], q[:0], q[:0])).value
+    rows = loops.gaps(body_of(assembly).sweep(q), Instant(q[:0], q[:0], q[:0])).value
     owns = loops.loop_of_row() == np.arange(len(loops.joints))[:, None]
     return jnp.where(owns, jnp.abs(rows), 0.0).max(axis=1)
 

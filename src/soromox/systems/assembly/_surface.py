@@ -10,6 +10,7 @@ import numpy as np
 from soromox._params import assemble, copy_with
 from soromox.environment._anatomy import Anatomy, Body, Junction
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._host import body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
@@ -124,7 +125,7 @@ def skin_of(layout: Layout) -> Skin:
     def of_member(member: Member) -> Skin:
         if not member.has_backbone:
             return Skin.of_rigid_body()
-        skin = member.part.model._skin()
+        skin = body_of(member.part.model).skin()
         if _base_can_move(layout.members, member.name):
             return copy_with(skin, hidden=jnp.zeros_like(skin.hidden))
         return skin

@@ -10,18 +10,22 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox._checks import is_traced, to_device
+from soromox.materials import Material
 from soromox.mechanics import _sections
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
 from soromox.native._trees import joined, take
+from soromox.systems import _materials
+from soromox.systems._chains import mounted_chain, rotational_scale
+from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._family import rotational_scale
+from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
 from soromox.systems._overstretch import collapse_stretch
-from soromox.systems._robot_kinematics import CrossSectionGeometry
-from soromox.systems._rods import RodFamily
+from soromox.systems._robot import SoftRobot
+from soromox.systems._updates import check_params
 from soromox.systems.gvs.params import DIMENSIONS, GVSParams
 from soromox.systems.gvs.specs import GVSSegment, split_segments
 from soromox.systems.gvs.structures import GVSStructure
@@ -29,17 +33,19 @@ from soromox.systems.gvs.structures import GVSStructure
 __all__ = ["GVS"]
 
 
-class GVS(RodFamily):
+class GVS(SoftRobot):
     """A spatial chain of segments, each a joint and then a link with strain Φ(X) q + ξ_ref.
 
     q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on. `from_segments` is the
     easiest way to build one.
     """
 
+    material: Material | None  # None stands for `Linear()`
+    relaxation: RelaxationParams | None
     structure: GVSStructure = eqx.field(static=True)
 
     _params_class: ClassVar[type] = GVSParams
-    _supports_threadlike: ClassVar[bool] = True
+    _is_one_rod: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -48,10 +54,10 @@ class GVS(RodFamily):
         actuators: Any = None,
         passive_elements: Any = (),
     ) -> None:
-        self.structure = structure
-        self._check(params)
+        self.structure, self.material, self.relaxation = structure, None, None
+        check_params(self, params)
         structure._warn_if_underintegrated()
-        self._install(params, int(structure._dofs.sum()), actuators, passive_elements)
+        self._set_fields(params, int(structure._dofs.sum()), actuators, passive_elements)
 
     def __check_init__(self) -> None:
         if not is_traced(self.params):
@@ -104,6 +110,14 @@ class GVS(RodFamily):
         """The same robot with these fields of `params.link` changed."""
         return self.update_params(link=self.params.link.replace(**updates))
 
+    def with_material(self, material: Material) -> Self:
+        """The same robot, made of one of `soromox.materials`. Its moduli stay as they are."""
+        return _materials.with_material(self, material)
+
+    def with_relaxation(self, strengths: ArrayLike, times: ArrayLike) -> Self:
+        """The same robot in a material that creeps, as `PCS.with_relaxation` describes."""
+        return _materials.with_relaxation(self, strengths, times)
+
     @property
     def num_segments(self) -> int:
         return len(self.structure.segments)
@@ -134,7 +148,7 @@ class GVS(RodFamily):
     @numerical
     def strain(self, q: Coordinates, s: Scalar) -> Twist:
         """`[κx, κy, κz, σx, σy, σz]` at `s`, the reference included."""
-        return strain_at(self._chain(), q, s)
+        return strain_at(self._body().chain(), q, s)
 
     def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
         """The shape at `s` and its outer dimensions.
@@ -152,7 +166,7 @@ class GVS(RodFamily):
 
     @numerical
     def _outline(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
-        segment, X = self._chain().place(s)
+        segment, X = self._body().chain().place(s)
         shapes = [segment.link.cross_section_geometry for segment in self.structure.segments]
         width = max(len(DIMENSIONS[shape]) for shape in shapes)
         dimensions = jnp.zeros(width)
@@ -179,12 +193,13 @@ class GVS(RodFamily):
             radii.append(greatest / 2 if shape == CrossSectionGeometry.RECTANGULAR else greatest)
         return np.array(radii)
 
-    def _sizes(self, params: GVSParams) -> dict[str, int]:
+    def _fixed_sizes(self, params: GVSParams) -> dict[str, int]:
         padding = params.joint_stiffness.shape[-1]
         return {"segments": len(params.link.length), "rows of `joint_stiffness`": padding}
 
     def _describe(self) -> Chain:
-        return self._mounted(*self._runs(), clamps=True)
+        chain = mounted_chain(self, *self._runs(), clamps=True)
+        return _materials.with_continua(chain, self, self._section_stiffness)
 
     def _runs(self) -> Iterator[Run]:
         """Each movable joint, and each stretch of like links that are welded together."""
@@ -247,13 +262,16 @@ class GVS(RodFamily):
         nodes = self.structure.segments[run.segments[0]].num_gauss_points
         return self._diagonals(run.segments, gauss_legendre(nodes)[0])[1]
 
-    def _areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+    def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         inertia = self._diagonals(range(self.num_segments), np.array([0, 0.5, 1]))[0]
         return inertia[..., 3] / self.params.link.density[:, None]
 
     @property
-    def _num_rod_dofs(self) -> int:
-        return int(self.structure._dofs[:, 1].sum())
+    def _num_auxiliary(self) -> int:
+        if self.relaxation is None:
+            return super()._num_auxiliary
+        of_links = int(self.structure._dofs[:, 1].sum())
+        return super()._num_auxiliary + of_links * _materials.count_terms(self.relaxation)
 
     def _stretch_limits(self) -> list[tuple[int, float]]:
         """By each link's constant term, and without the factor that `cowper` brings."""

@@ -15,8 +15,8 @@ from soromox._checks import (
     check_shape,
     check_type,
 )
+from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import check_each, check_shapes, count_of
-from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs.structures import GVSLinkStructure, GVSStructure
 from soromox.systems.params import BaseSoftRobotParams, BaseSystemParams
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_numbers, check_shape, check_type, is_traced
+from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import check_num_dofs
-from soromox.systems._robot_kinematics import CrossSectionGeometry
 from soromox.systems.gvs._rest_shapes import as_samples, references_of
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (

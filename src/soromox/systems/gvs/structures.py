@@ -17,6 +17,7 @@ from soromox._checks import (
     check_type,
 )
 from soromox.mechanics._bases import BASES, StrainBasis
+from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import (
     as_choice,
     as_gauss_count,
@@ -24,7 +25,6 @@ from soromox.systems._fields import (
     check_num_dofs,
     static,
 )
-from soromox.systems._robot_kinematics import CrossSectionGeometry
 
 __all__ = [
     "GVSJointStructure",

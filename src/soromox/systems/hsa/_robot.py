@@ -9,18 +9,22 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox._checks import as_shaped
+from soromox.actuation._host import Channels
 from soromox.geometry import se2
 from soromox.materials import Material
-from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Instant, Loading, StateForce, placed
 from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._shapes import State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar
-from soromox.systems._family import constant_strain_run, scatter, spatial
+from soromox.systems import _materials
+from soromox.systems._chains import constant_strain_run, mounted_chain, scatter, spatial
+from soromox.systems._cross_sections import circle_at
 from soromox.systems._fields import as_index, check_num_dofs, selection
+from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
-from soromox.systems._robot_components import Channels
-from soromox.systems._rods import RodFamily
+from soromox.systems._robot import SoftRobot
+from soromox.systems._updates import check_params
 from soromox.systems.hsa import _rods
 from soromox.systems.hsa._rods import ALONG, SIDEWAYS, RodStrains, Strains
 from soromox.systems.hsa.params import PlanarHSAParams
@@ -32,13 +36,15 @@ PlanarPose = Float[Array, "3"]
 Jacobian = Float[Array, "3 dof"]
 
 
-class PlanarHSA(RodFamily):
+class PlanarHSA(SoftRobot):
     """Segments of parallel rods between rigid platforms, on a virtual backbone of constant strain.
 
     Material frames have y along the backbone, and a strain is `[κ, σ_shear, σ_axial]`. Arc length
     counts the soft parts only. The input is each rod's motor angle [rad], segment by segment.
     """
 
+    material: Material | None  # None stands for `Linear()`
+    relaxation: RelaxationParams | None
     structure: PlanarHSAStructure = eqx.field(static=True)
 
     _params_class: ClassVar[type] = PlanarHSAParams
@@ -47,10 +53,11 @@ class PlanarHSA(RodFamily):
         self, params: PlanarHSAParams, structure: PlanarHSAStructure | None = None
     ) -> None:
         self.structure = PlanarHSAStructure() if structure is None else structure
-        self._check(params)
+        self.material = self.relaxation = None
+        check_params(self, params)
         n = int(selection(self.structure.strain_selector, len(params.length), 3).sum())
         check_num_dofs(n)
-        self._install(params, n, (), ())
+        self._set_fields(params, n, (), ())
         self.num_actuators = params.rod_offset.size if self.structure.consider_underactuation else n
 
     @property
@@ -75,13 +82,17 @@ class PlanarHSA(RodFamily):
 
     def with_material(self, material: Material) -> Self:
         """Only `Linear()`: the rods are lattices, whose stiffness is measured as a whole."""
-        robot = super().with_material(material)
+        robot = _materials.with_material(self, material)
         if robot.material is not None:
             raise TypeError(
                 "An HSA's rods are lattices and no solid, so `material` must be `Linear()`. Their "
                 "params already make the stiffness follow the twist."
             )
         return robot
+
+    def with_relaxation(self, strengths: ArrayLike, times: ArrayLike) -> Self:
+        """The same robot in a material that creeps, as `PCS.with_relaxation` describes."""
+        return _materials.with_relaxation(self, strengths, times)
 
     @numerical
     def rest_input(self) -> Channels:
@@ -115,7 +126,7 @@ class PlanarHSA(RodFamily):
     @numerical
     def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
         """The circle through the outermost rod."""
-        return self._circle_at(s, jnp.abs(self.params.rod_offset).max(axis=1))
+        return circle_at(self._body().chain(), s, jnp.abs(self.params.rod_offset).max(axis=1))
 
     def forward_kinematics_rod(self, q: Coordinates, s: ArrayLike, rod_idx: int) -> PlanarPose:
         """The pose of one rod's centre line at `s`."""
@@ -150,7 +161,7 @@ class PlanarHSA(RodFamily):
                 f"One end-effector `pose` determines only a robot of one segment; this one has "
                 f"{self.num_segments}."
             )
-        p, chain = self.params, self._chain()
+        p, chain = self.params, self._body().chain()
         pose = as_shaped("pose", pose, (3,), "[theta, x, y]")
         angle = pose[0] - p.end_effector_offset[0]
         lever = Pose.from_planar(jnp.append(angle, np.zeros(2))).point(
@@ -176,6 +187,10 @@ class PlanarHSA(RodFamily):
     def actuation_matrix(self, q: Coordinates) -> Float[Array, "dof channels"]:
         """∂τ_u/∂u at u = 0. For motor angles, A u is therefore only a linearisation of τ_u."""
         return jax.jacrev(self._linear_work)(q).T
+
+    @numerical
+    def actuator_coordinate_jacobian(self, q: Coordinates) -> Float[Array, "channels dof"]:
+        return self.actuation_matrix(q).T
 
     @numerical
     def actuator_coordinates(self, q: Coordinates) -> Channels:
@@ -208,20 +223,20 @@ class PlanarHSA(RodFamily):
 
     @numerical
     def _rod_pose(self, q: Coordinates, s: ArrayLike, rod: Int[Array, ""]) -> PlanarPose:
-        offset = self.params.rod_offset[self._chain().place(jnp.asarray(s))[0], rod]
-        return self._frame(q, s).shifted(Pose.shift(offset * SIDEWAYS)).public_pose()
+        offset = self.params.rod_offset[self._body().chain().place(jnp.asarray(s))[0], rod]
+        return self._body().frame(q, s).shifted(Pose.shift(offset * SIDEWAYS)).public_pose()
 
     @numerical
     def _platform_pose(self, q: Coordinates, segment: Int[Array, ""]) -> PlanarPose:
         center = Pose.shift(_rods.platform_center(self.params)[segment] * ALONG)
         return (
-            frame_in(self._chain(), q, segment % self.num_segments, 1.0)
+            frame_in(self._body().chain(), q, segment % self.num_segments, 1.0)
             .shifted(center)
             .public_pose()
         )
 
     def _end_effector(self, q: Coordinates) -> Frame:
-        tip = frame_in(self._chain(), q, self.num_segments - 1, 1.0)
+        tip = frame_in(self._body().chain(), q, self.num_segments - 1, 1.0)
         return tip.shifted(_rods.end_effector(self.params), self.params.end_effector_offset[0])
 
     @property
@@ -230,15 +245,12 @@ class PlanarHSA(RodFamily):
 
     @property
     def _num_auxiliary(self) -> int:
-        return self.num_hysteresis + super()._num_auxiliary
+        return self.num_hysteresis + self.num_dofs * _materials.count_terms(self.relaxation)
 
-    def _section_stiffness(self, run: Run) -> None:
-        return None
-
-    def _drives(self) -> tuple[StateForce, ...]:
+    def _own_forces(self) -> tuple[StateForce, ...]:
         return (_Rods(self),)
 
-    def _sizes(self, params: PlanarHSAParams) -> dict[str, int]:
+    def _fixed_sizes(self, params: PlanarHSAParams) -> dict[str, int]:
         N, R = params.rod_offset.shape
         states = params._num_hysteresis * self.structure.consider_hysteresis
         return {"segments": N, "rods per segment": R, "hysteresis states": states}
@@ -306,7 +318,15 @@ class PlanarHSA(RodFamily):
         )
         preload, energy = self._spring(reference)
         first = Pose.shift(p.proximal_cap_length[0] * ALONG)
-        return self._mounted(run, first=first, preload=preload[self._active], rest_energy=energy)
+        chain = mounted_chain(
+            self,
+            run,
+            base_pose=self._base_frame_pose(),
+            first=first,
+            preload=preload[self._active],
+            rest_energy=energy,
+        )
+        return _materials.with_continua(chain, self, lambda _: None)
 
 
 @final

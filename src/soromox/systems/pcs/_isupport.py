@@ -13,6 +13,7 @@ from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.mechanics._sections import Section, circle, circular_pattern
 from soromox.systems._fields import as_index, with_array_module
+from soromox.systems._updates import check_params
 from soromox.systems.pcs._rod import PCS, Blocks
 from soromox.systems.pcs.params import ISupportParams, PCSParams
 from soromox.systems.pcs.structures import ISupportStructure
@@ -38,7 +39,7 @@ class ISupport(PCS):
         passive_elements: Any = (),
     ) -> None:
         self.structure = ISupportStructure() if structure is None else structure
-        self._check(params)
+        check_params(self, params)
         rigid, counts = self.structure._layout(len(params.length), params._num_pneumatic())
         structure = dataclasses.replace(
             self.structure, pcs_segment_counts=counts, rigid_segment_selector=rigid
@@ -125,7 +126,7 @@ class ISupport(PCS):
     def _active(self) -> Bool[np.ndarray, "piece 6"]:
         return super()._active & (self._pieces[1] >= 0)[:, None]
 
-    def _sizes(self, params: ISupportParams) -> dict[str, int]:
+    def _fixed_sizes(self, params: ISupportParams) -> dict[str, int]:
         P, c = np.shape(params.chamber_azimuth_angles)  # type: ignore[arg-type]
         return {"segments": len(params.length), "pneumatic segments": P, "chambers": c}
 

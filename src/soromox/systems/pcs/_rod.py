@@ -1,6 +1,6 @@
 """Rods of piecewise constant strain, in space and in a plane."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -10,42 +10,68 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox._checks import as_shaped, is_traced
 from soromox.geometry import se2, se3
-from soromox.mechanics._chain import Chain, Run
+from soromox.materials import Material
+from soromox.mechanics._chain import Chain
 from soromox.mechanics._sections import Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
+from soromox.systems import _materials
+from soromox.systems._chains import (
+    constant_strain_run,
+    mounted_chain,
+    rotational_scale,
+    scatter,
+    spatial,
+)
+from soromox.systems._cross_sections import circle_at
 from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._family import constant_strain_run, rotational_scale, scatter, spatial
 from soromox.systems._fields import check_num_dofs, selection
+from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
 from soromox.systems._overstretch import collapse_stretch
-from soromox.systems._rods import RodFamily
+from soromox.systems._robot import SoftRobot
+from soromox.systems._updates import check_params
 from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
 from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
 
-__all__ = ["PCS", "PlanarPCS"]
+__all__ = ["PCS", "ConstantStrainRod", "PlanarPCS"]
 
 Blocks = Float[Array, "segment 6 6"]
 
 
-class _ConstantStrainRod(RodFamily):
+class ConstantStrainRod(SoftRobot):
     """Segments with the strains ξ = B q + ξ_ref, where B selects and scales the active ones."""
 
+    material: Material | None  # None stands for `Linear()`
+    relaxation: RelaxationParams | None
     structure: Any = eqx.field(static=True)
 
-    _supports_threadlike: ClassVar[bool] = True
+    _is_one_rod: ClassVar[bool] = True
 
     def _build(self, params: Any, structure: Any, actuators: Any, passive_elements: Any) -> None:
-        self.structure = structure
-        self._check(params)
+        self.structure, self.material, self.relaxation = structure, None, None
+        check_params(self, params)
         self.params = params
         num_dofs = int(self._active.sum())
         check_num_dofs(num_dofs)
-        self._install(params, num_dofs, actuators, passive_elements)
+        self._set_fields(params, num_dofs, actuators, passive_elements)
 
     def __check_init__(self) -> None:
         if not is_traced(self.params):
             warn_of_distant_paths(self, np.asarray(self._segments.radius))
+
+    def with_material(self, material: Material) -> Self:
+        """The same robot, made of one of `soromox.materials`. Its moduli stay as they are."""
+        return _materials.with_material(self, material)
+
+    def with_relaxation(self, strengths: ArrayLike, times: ArrayLike) -> Self:
+        """The same robot, in a material that creeps.
+
+        After a step in strain, the elastic force is its lasting value times 1 + Σ gᵢ exp(−t/τᵢ),
+        with the `strengths` g and the `times` τ [s]. The moduli are the lasting ones. Each term
+        adds a state for each coordinate of the rod, which is zero once the rod has relaxed.
+        """
+        return _materials.with_relaxation(self, strengths, times)
 
     @property
     def segment_length(self) -> Float[Array, " segment"]:
@@ -80,7 +106,7 @@ class _ConstantStrainRod(RodFamily):
 
     @numerical
     def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
-        return self._circle_at(s, self._segments.radius)
+        return circle_at(self._body().chain(), s, self._segments.radius)
 
     @property
     def _segments(self) -> Any:
@@ -92,7 +118,7 @@ class _ConstantStrainRod(RodFamily):
         d = self.params._strains_per_segment
         return selection(self.structure.strain_selector, self.num_segments, d)
 
-    def _sizes(self, params: Any) -> dict[str, int]:
+    def _fixed_sizes(self, params: Any) -> dict[str, int]:
         return {"segments": len(params.length)}
 
     def _section(self) -> Section:
@@ -104,10 +130,11 @@ class _ConstantStrainRod(RodFamily):
         factor = 1.0 if p.shear_factor is None else p.shear_factor
         return self._section().stiffness(p.young_modulus, p.shear_modulus, (factor, factor))
 
-    def _section_stiffness(self, run: Run) -> Float[Array, "segment 1 6"]:
-        return self._stiffness()[:, None]
+    @property
+    def _num_auxiliary(self) -> int:
+        return super()._num_auxiliary + self.num_dofs * _materials.count_terms(self.relaxation)
 
-    def _areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
+    def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         return jnp.tile(self._section().area[:, None], 3)
 
     def _stretch_limits(self) -> list[tuple[int, float]]:
@@ -158,10 +185,11 @@ class _ConstantStrainRod(RodFamily):
             stiffness=blocks(self._stiffness()),
             damping=damping,
         )
-        return self._mounted(run, coupled_damping=coupled)
+        chain = mounted_chain(self, run, coupled_damping=coupled)
+        return _materials.with_continua(chain, self, lambda _: self._stiffness()[:, None])
 
 
-class PCS(_ConstantStrainRod):
+class PCS(ConstantStrainRod):
     """A spatial rod whose segments each have the constant strain `[κx, κy, κz, σx, σy, σz]`.
 
     q is the deviation of the active strains from their reference. Without `actuators`, the input is
@@ -197,7 +225,7 @@ class PCS(_ConstantStrainRod):
         )
 
 
-class PlanarPCS(_ConstantStrainRod):
+class PlanarPCS(ConstantStrainRod):
     """A rod in the xy plane whose segments each have the constant strain `[κz, σx, σy]`.
 
     q is the deviation of the active strains from their reference. Without `actuators`, the input is

@@ -38,7 +38,7 @@ class Pendulum(RigidChain):
         return self.params.center_of_mass_length[:, None] * _X
 
     def _joint_frames(self, q: Coordinates) -> Frame:
-        return element_frames(self._chain(), q)[1]
+        return element_frames(self._body().chain(), q)[1]
 
     def _describe(self) -> Chain:
         p, N = self.params, self.num_dofs

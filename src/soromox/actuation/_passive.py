@@ -1,0 +1,52 @@
+"""Springs and dampers that are fitted to a robot."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from soromox.actuation._component import Component, drop_shortcuts
+from soromox.actuation._host import (
+    Channels,
+    Coordinates,
+    Host,
+    as_coordinates,
+    as_result,
+)
+
+__all__ = ["PassiveElement"]
+
+
+class PassiveElement(Component):
+    """A spring or damper that takes no input. Its forces stand on the left of M q̈ + … = τ.
+
+    A subclass supplies `params` and `with_params`, and overrides the terms that are not zero.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        drop_shortcuts(
+            cls, PassiveElement, {"elastic_force", "damping_matrix"}, "_force", "_impedance"
+        )
+
+    def elastic_force(self, robot: Host, q: Coordinates) -> Coordinates:
+        """The gradient of `elastic_energy`."""
+        return jnp.zeros_like(as_coordinates("q", q, robot))
+
+    def damping_matrix(self, robot: Host, q: Coordinates) -> Float[Array, "dof dof"]:
+        """D, such that the damping force is D q̇."""
+        return jnp.zeros(as_coordinates("q", q, robot).shape * 2)
+
+    def elastic_energy(self, robot: Host, q: Coordinates) -> Float[Array, ""]:
+        """The stored energy [J]."""
+        return jnp.zeros(())
+
+    def _force(self, robot: Host, q: Coordinates, qd: Coordinates) -> Coordinates:
+        """The elastic force plus D q̇. A built-in element finds it without forming D."""
+        elastic = as_result(self, "elastic_force", self.elastic_force(robot, q), q.shape)
+        D = as_result(self, "damping_matrix", self.damping_matrix(robot, q), q.shape * 2)
+        return elastic + D @ qd
+
+    def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels] | None:
+        """The Jacobian, stiffness and damping of its springs, if it consists of such."""
+        return None

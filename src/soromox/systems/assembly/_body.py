@@ -1,0 +1,127 @@
+"""The body of an assembly. `RobotBody` says what each method means."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, final
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from soromox.actuation.cable import Cable
+from soromox.environment._anatomy import Anatomy
+from soromox.environment._loads import check_on_backbone
+from soromox.environment._shapes import Shape
+from soromox.mechanics._backbone import Located
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._host import Place, body_of
+from soromox.mechanics._kinematics import Frame
+from soromox.mechanics._places import Places
+from soromox.mechanics._shapes import State
+from soromox.mechanics._site import Site
+from soromox.mechanics._skin import Skin
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import Sweep, sweep
+from soromox.native._fuse import filtered_jit, fuse
+from soromox.native._loops import map_over
+from soromox.systems._body import SerialBody
+from soromox.systems.assembly._layout import Layout
+from soromox.systems.assembly._members import Members
+from soromox.systems.assembly._rest import start_coordinates
+from soromox.systems.assembly._surface import anatomy_of, skin_of
+
+if TYPE_CHECKING:
+    from soromox.systems.assembly._assembly import Assembly
+
+__all__ = ["BranchedBody"]
+
+
+@final
+class BranchedBody(SerialBody):
+    robot: "Assembly"
+    has_parts = True
+
+    @property
+    def size(self) -> Scalar:
+        return _extent(self.robot)
+
+    def chain(self) -> Chain:
+        return _chain(self.robot)
+
+    def skin(self) -> Skin:
+        return skin_of(Layout(self.robot))
+
+    def anatomy(self) -> Anatomy:
+        return anatomy_of(Layout(self.robot), self.chain())
+
+    def shapes(self) -> list[Shape]:
+        members = Members(self.robot)
+        of_bodies = [x.part.model.shape for x in members if x.part._is_rigid]
+        of_rods = [body_of(rod.part.model).shapes() for rod in members.backbones]
+        return [shape for shapes in (*of_bodies, *of_rods) for shape in shapes]
+
+    def initial_guess(self) -> Coordinates:
+        return start_coordinates(self.robot)
+
+    def sweep(self, q: Coordinates) -> Sweep:
+        return _sweep(self.robot, q)
+
+    def places(self, places: Sequence[Place]) -> Places:
+        layout = Layout(self.robot)
+        return layout.places(self.chain(), [layout.members.site("s", x) for x in places])
+
+    def frame(self, q: Coordinates, place: Place) -> Frame:
+        return self.locate(q, [place]).frame()
+
+    def at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:
+        """Without a backbone, the frames of the rigid bodies stand in for the tips."""
+        layout, swept = Layout(self.robot), self.sweep(q)
+        names = [member.name for member in layout.members.backbones] or list(layout.segments)
+        segments = np.concatenate([layout.segments[name] for name in names], dtype=np.int32)
+
+        def at_tip(segment: Int[Array, ""]) -> Array:
+            return view(Located.of(swept, swept.chain.section(segment, jnp.ones(()))).frame())
+
+        return map_over(at_tip, segments)
+
+    def cut_at(self, place: Place) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
+        for where, actuator, _ in self.robot._actuation().every_actuator():
+            if isinstance(actuator, Cable) and where.startswith("robot["):
+                raise ValueError(
+                    f"`section_wrench` does not see the cable `{where}` of an inner assembly. "
+                    "Give that cable to the outermost one."
+                )
+        return Layout(self.robot).cut_at(Members(self.robot).site("s", place))
+
+    def check_place(self, name: str, place: Place, within: bool = True) -> None:
+        members = Members(self.robot)
+        site = members.site(name, place)
+        if within and not isinstance(place, Site):
+            check_on_backbone(name, place, members[site.part].part.model.segment_length)
+
+    def check_parts(self, name: str, parts: Sequence[str] | None) -> None:
+        for part in parts or ():
+            Members(self.robot).site(name, Site(part))
+
+    def check_contact(self) -> None:
+        if not Members(self.robot).backbones and not self.shapes():
+            raise ValueError(
+                "Contact needs something that can touch, and this assembly has neither a backbone "
+                "nor a body with a `shape`."
+            )
+
+
+# These two are jitted so that a kernel traces and evaluates each once, however often it asks.
+@filtered_jit
+def _chain(assembly: "Assembly") -> Chain:
+    """An assembly's payloads are among its members, so its description has them already."""
+    return assembly._describe()
+
+
+@filtered_jit
+def _sweep(assembly: "Assembly", q: Coordinates) -> Sweep:
+    return sweep(_chain(assembly), State.at_rest(q))
+
+
+@fuse
+def _extent(assembly: "Assembly") -> Scalar:
+    return _chain(assembly).extent
