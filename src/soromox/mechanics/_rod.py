@@ -37,9 +37,7 @@ class RodSegment(NamedTuple):
     turn: Float[Array, "3 3"] | None
 
 
-def along_rod(
-    chain: Chain, q: Coordinates, step: Callable, carry: PyTree
-) -> tuple[PyTree, PyTree]:
+def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tuple[PyTree, PyTree]:
     """Scan `step(carry, node) -> (carry, wrench)` from base to tip; give the carry and Σ Φᵀ wrench.
 
     A wrench is (6,), (6, m) or None.

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.systems._models import actuation_of
 from soromox.actuation import Cable
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
@@ -18,6 +17,7 @@ from soromox.rendering._colors import Colors
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
 from soromox.systems import Assembly, Part, Site
+from soromox.systems._models import actuation_of
 from soromox.systems.assembly._members import Member, Members
 
 __all__ = ["AssemblyBody"]

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.systems._models import actuation_of
 from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
@@ -17,6 +16,7 @@ from soromox.rendering._colors import Colors
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
 from soromox.systems import GVS, CrossSectionGeometry, ISupport, PlanarHSA, SoftRobot
+from soromox.systems._models import actuation_of
 from soromox.systems._rigid_chain import RigidChain
 
 __all__: list[str] = []
