@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Int
 from soromox._params import assemble
 from soromox.geometry import poses
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._host import body_of
 from soromox.mechanics._places import Anchor, Places
 from soromox.mechanics._site import Site, offsets_of
 from soromox.mechanics._spatial import Pose, Scalar
@@ -59,7 +60,7 @@ class Layout:
         """The chain's segment and the fraction of it, if the site has an arc length."""
         if site is None or site.s is None:
             return None
-        segment, X = self.members[site.part].part.model._chain().place(site.s)
+        segment, X = body_of(self.members[site.part].part.model).chain().place(site.s)
         return segment + self.segments[site.part].start, X
 
     def places(self, chain: Chain, sites: Sequence[Site]) -> Places:
