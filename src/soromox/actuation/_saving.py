@@ -5,12 +5,14 @@ from typing import Any
 
 from soromox import actuation
 from soromox._saved_forms import Fields, HoldsCode, SavedForm, public_classes
+from soromox.actuation._builtin import chosen_law
+from soromox.actuation.threadlike._routing import is_linear
 
 __all__ = ["CLASSES", "FORMS"]
 
 
 def _component_fields(component: Any) -> Fields:
-    if hasattr(component, "routing") and not component.routing._is_linear:
+    if hasattr(component, "routing") and not is_linear(component.routing):
         raise HoldsCode("routing law")
     return dict(params=component.params, name=component.name)
 
@@ -22,7 +24,7 @@ def _actuator(arguments: Callable[[Any], Fields]) -> SavedForm:
         law = fields.pop("effort_model")
         return cls(**fields) if law is None else cls(**fields).with_effort_model(law)
 
-    return SavedForm(lambda actuator: arguments(actuator) | {"effort_model": actuator._law}, build)
+    return SavedForm(lambda x: arguments(x) | {"effort_model": chosen_law(x)}, build)
 
 
 def _actuator_of_params(*metadata: str) -> SavedForm:

@@ -17,10 +17,11 @@ from soromox.coordinate_transformations._access import (
     desired,
 )
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
-from soromox.systems._access import inertial_force
 
 __all__: list[str] = []
 
@@ -94,7 +95,7 @@ def mixed_state_feedback(
     robot, (v, a) = controller.robot, controller._desired_rates(t, q, qd)
     # In the Christoffel form, C is half the derivative of C q̇ by q̇. So C v = C q̇ + C (v − q̇) takes
     # one forward derivative, and no matrix.
-    rigid = lambda qd: inertial_force(robot, q, qd, a, gravity=True)
+    rigid = lambda qd: inertial_force(body_of(robot).chain(), q, qd, a, gravity=True)
     force, correction = jax.jvp(rigid, (qd,), ((v - qd) / 2,))
     measured = force + correction + robot.damping_matrix(q) @ v
     return Forces(measured, robot.elastic_force(desired(controller._reference_for_q, t)))
@@ -105,4 +106,4 @@ def inverse_dynamics(
 ) -> Coordinates:
     """M q̈ + C q̇ + G + τ_el + D q̇, without forming M."""
     passive = robot.elastic_force(q) + robot.damping_matrix(q) @ qd
-    return inertial_force(robot, q, qd, qdd, gravity=True) + passive
+    return inertial_force(body_of(robot).chain(), q, qd, qdd, gravity=True) + passive

@@ -25,9 +25,10 @@ from soromox.coordinate_transformations._access import (
     task_mobility,
 )
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation import SystemState
-from soromox.systems._access import inertial_force
 
 __all__ = [
     "FeedbackLinearizationMode",
@@ -121,11 +122,13 @@ class ImpedanceControlTracker(OperationalSpaceBaseController):
         J, Jd = space.jacobian_and_time_derivative(q, qd)
         mobility, inertia = task_mobility(space, q), space.inertia_matrix(q)
         if self.feedback_linearization == "full":
-            v, coriolis = qd, inertial_force(robot, q, qd)
+            v, coriolis = qd, inertial_force(body_of(robot).chain(), q, qd)
         else:
             v = qd - inertia @ (J @ qd) @ mobility
             # In the Christoffel form, C v is half the derivative of C q̇ along v.
-            coriolis = jax.jvp(lambda qd: inertial_force(robot, q, qd), (qd,), (v / 2,))[1]
+            coriolis = jax.jvp(
+                lambda qd: inertial_force(body_of(robot).chain(), q, qd), (qd,), (v / 2,)
+            )[1]
         internal = coriolis + robot.elastic_force(q) + robot.damping_matrix(q) @ qd
         xdd_d = desired(self.reference_trajectory, t, order=2)[task_components(space)]
         e, ed = self._errors(t, q, qd)

@@ -13,10 +13,11 @@ import jax
 from jaxtyping import Array, Float
 
 from soromox.coordinate_transformations._common import HashableModule
+from soromox.mechanics._dynamics import inertial_force
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
 from soromox.systems import SoftRobot
-from soromox.systems._access import inertial_force
 from soromox.systems._methods import checked
 
 __all__: list[str] = []
@@ -73,7 +74,7 @@ class TransformedDynamics(HashableModule):
     def coriolis_force(self, q: Coordinates, qd: Coordinates) -> Vector:
         """μ q̇."""
         bias = self.inertia_matrix(q) @ (self._jacobian_rate(q, qd) @ qd)
-        return self._transformed(q, inertial_force(self.robot, q, qd)) - bias
+        return self._transformed(q, inertial_force(body_of(self.robot).chain(), q, qd)) - bias
 
     @numerical
     def gravitational_force(self, q: Coordinates) -> Vector:

@@ -1,12 +1,13 @@
 """The shapes of an assembly: those of its robots, its rigid bodies and its cables."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
+from soromox.mechanics._host import body_of
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._body import Body
 from soromox.rendering._colors import Colors
@@ -15,7 +16,6 @@ from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
 from soromox.rendering._strands import path_shapes
 from soromox.systems import Assembly, Site, SoftRobot
-from soromox.systems._access import size_of
 from soromox.systems.assembly._appearance import RigidPart, cable_paths, rigid_parts, site_poses
 from soromox.systems.assembly._members import Member, Members
 
@@ -48,7 +48,7 @@ class AssemblyBody:
     """A `Drawable`, whose stations are those of its limbs, one after another."""
 
     def __init__(self, robot: Assembly, detail: Detail) -> None:
-        self.robot, self.detail, self.size = robot, detail, size_of(robot)
+        self.robot, self.detail, self.size = robot, detail, float(body_of(robot).size)
         self.limbs: list[_Limb] = []
         segments, num_segments, num_stations = [np.zeros(0, int)], 0, 0
         for member in Members(robot).backbones:
@@ -117,7 +117,7 @@ class AssemblyBody:
                 parts += path_shapes(strands, path, paint, self.detail, self.lift / 3)
         return parts
 
-    def _posed(self, q: np.ndarray) -> _Posed:
+    def _posed(self, q: Any) -> _Posed:
         poses = np.asarray(site_poses(self.robot, q, self._sites), float)
         counts = len(self.limbs), len(self._solids), *(len(cable.sites) for cable in self._cables)
         roots, rigid_poses, *of_cables = np.split(poses, np.cumsum(counts)[:-1])

@@ -207,8 +207,8 @@ class Body:
 
     def _spacer_discs(self, q: Any) -> Iterator[Surface]:
         if self.discs:
-            poses = self.robot.forward_kinematics_batched(q, np.array(list(self.discs)))
-            poses = shapes.as_matrices(poses, self.robot.is_planar)
+            sections = self.robot.forward_kinematics_batched(q, np.array(list(self.discs)))
+            poses = shapes.as_matrices(sections, self.robot.is_planar)
             for g, radius in zip(poses, self.discs.values(), strict=True):
                 yield _strands.disc(g, radius, self.detail.sides)
 

@@ -1,12 +1,15 @@
 """The ends of the sliders of a live simulation."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from soromox.mechanics._host import body_of
 from soromox.rendering._arguments import finite
 from soromox.systems import SoftRobot
-from soromox.systems._access import every_actuator, size_of
 from soromox.systems._appearance import appearance_of
+from soromox.systems._models import actuation_of
 from soromox.systems._readouts import channel_names
 
 __all__ = ["slider_ranges"]
@@ -41,9 +44,9 @@ def slider_ranges(
     return np.column_stack([low, np.where(high > low, high, low + strong)])
 
 
-def _strong_inputs(robot: SoftRobot, q: ArrayLike) -> Float[np.ndarray, " m"]:
+def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     """For each channel, a round input that is strong by the linearised model."""
-    size, gravity = size_of(robot) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
+    size, gravity = float(body_of(robot).size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
     # Swinging like a pendulum stands in for the stiffness that gravity gives.
     swinging = gravity / size * np.asarray(robot.inertia_matrix(q))
     A = np.asarray(robot.actuation_matrix(q))
@@ -59,7 +62,7 @@ def _strong_inputs(robot: SoftRobot, q: ArrayLike) -> Float[np.ndarray, " m"]:
     # A drive that is told where to be has no column in A.
     travel = np.where(is_length, _STRONG_SHIFT * size, _STRONG_TURN)
     strong = np.where(A.any(axis=0), strong, travel)
-    for _, actuator, own in every_actuator(robot):
+    for _, actuator, own in actuation_of(robot).every_actuator():
         if actuator.metadata.kind != "generic" and actuator.num_channels:
             strong[own] = strong[own].max()  # Like channels get like sliders.
     return np.array([float(f"{u:.0e}") for u in strong])

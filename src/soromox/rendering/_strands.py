@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
-from soromox.actuation._access import path_offsets
+from soromox.actuation.threadlike._routing import offsets_at
 from soromox.mechanics._spatial import Coordinates
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._colors import Colors
 from soromox.rendering._drawable import METAL, Detail, Paint, Strands
 from soromox.rendering._shapes import Points, Poses, Shape, Surface
 from soromox.systems import SoftRobot
-from soromox.systems._access import own_actuators
+from soromox.systems._models import actuation_of
 
 __all__ = ["disc", "discs_of", "is_muscle", "levers", "path_shapes", "paths_of", "strands_of"]
 
@@ -30,7 +30,7 @@ def strands_of(robot: SoftRobot) -> list[Strands]:
     """The components that have a path in space. A tendon round a joint's pulley has none."""
     active = [
         Strands(actuator, actuator.metadata.kind, channels)
-        for actuator, channels in own_actuators(robot)
+        for _, actuator, channels in actuation_of(robot).every_actuator()
         if isinstance(actuator, ThreadlikeActuator | ArticulatedMcKibbenActuator)
         and actuator.num_channels
     ]
@@ -93,7 +93,7 @@ def discs_of(strands: list[Strands]) -> dict[float, float]:
     radii: dict[float, float] = {}
     for routing in (x.component.routing for x in strands if hasattr(x.component, "routing")):
         for s in () if routing.guides is None else np.asarray(routing.guides).tolist():
-            outermost = np.linalg.norm(path_offsets(routing, s), axis=1).max()
+            outermost = np.linalg.norm(offsets_at(routing, s), axis=1).max()
             radii[s] = max(radii.get(s, 0.0), _DISC_OVER_HOLES * outermost)
     return radii
 

@@ -12,13 +12,13 @@ from soromox.environment import Contact, PointLoad
 from soromox.environment._appearance import point_wrench
 from soromox.environment._loads import PlacedLoad, as_force, as_loads
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
 from soromox.rendering._drawable import Drawable
 from soromox.rendering._obstacles import obstacle_shapes
 from soromox.rendering._shapes import Point, Points, Shape, Surface
 from soromox.systems import SoftRobot
-from soromox.systems._access import swept
 
 __all__ = ["Surroundings"]
 
@@ -138,7 +138,7 @@ def _point_load(load: PointLoad, robot: SoftRobot, t: Any, q: Any) -> tuple[Arra
 def _spread_load(load: PlacedLoad, robot: SoftRobot, t: Any, q: Any) -> tuple[Array, Array]:
     """The points at which it acts on the robot at rest, and its wrench at each."""
     force: Any = as_force(load, robot)
-    return force.samples(swept(robot, q), Instant(jnp.asarray(t), u=q[:0], z=q[:0]))
+    return force.samples(body_of(robot).sweep(q), Instant(jnp.asarray(t), u=q[:0], z=q[:0]))
 
 
 @filtered_jit

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from soromox._printing import with_unit
 from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
+from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser_activities import Activity
@@ -17,7 +18,6 @@ from soromox.rendering._viser_controls import add_slider
 from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
 from soromox.rendering._viser_scene import Nodes
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._access import size_of
 from soromox.systems._readouts import channel_names, total_mass
 
 __all__ = ["LiveSimulation", "preview", "resting_state"]
@@ -49,8 +49,8 @@ class LiveSimulation(Activity):
         modes = (_PULL, _REACH) if robot.num_actuators else (_PULL,)
         self._drag_mode = gui.add_dropdown("Dragging the tip", modes)
         self._sliders = [
-            add_slider(gui, with_unit(label, unit), *ends, u)
-            for label, unit, ends, u in zip(
+            add_slider(gui, with_unit(label, unit), low, high, u)
+            for label, unit, (low, high), u in zip(
                 *channel_names(robot), ranges.tolist(), np.asarray(state.u).tolist(), strict=True
             )
         ]
@@ -159,10 +159,10 @@ def _spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> flo
     It tries ever stiffer springs until one moves the tip. Unlike a formula in the stiffness matrix,
     that also works for robots that loops, servos or contact hold.
     """
-    size, n = size_of(robot) or 1.0, robot.num_dofs
+    size, n = float(body_of(robot).size) or 1.0, robot.num_dofs
 
     def tip_after(spring: Spring) -> np.ndarray:
-        y = np.asarray(_simulate(robot, state, _LONGEST_TICK, (*loads, spring)))
+        y: Any = np.asarray(_simulate(robot, state, _LONGEST_TICK, (*loads, spring)))
         return np.asarray(tip_of(robot, y[:n]))
 
     free = tip_after(_slack_spring(robot))

@@ -14,7 +14,7 @@ from soromox._params import copy_with
 from soromox._saved_forms import Fields, SavedForm, public_classes
 from soromox.systems import SoftRobot
 from soromox.systems._distant_paths import distant_paths_allowed
-from soromox.systems._rods import RelaxationParams
+from soromox.systems._materials import RelaxationParams
 from soromox.systems.assembly._rigid_body import measured_inertias_allowed
 
 __all__ = ["CLASSES", "FORMS"]

@@ -22,7 +22,7 @@ from soromox.systems import (
     PlanarPCSParams,
     PlanarPCSStructure,
 )
-from soromox.systems._access import strain_coordinates
+from soromox.systems.pcs._rod import strain_coordinates
 
 __all__ = ["from_links"]
 

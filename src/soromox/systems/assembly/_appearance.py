@@ -1,9 +1,9 @@
 """What there is to draw of an assembly beside its robots: rigid bodies and cables."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from soromox.actuation import Cable
 from soromox.environment._mesh_field import Look
@@ -50,13 +50,14 @@ def _own_cable_paths(host: Assembly, name: str, first_input: int) -> Iterator[Ca
         part = f"{name}/{site.part}".removesuffix("/world") if name else site.part
         return Site(part, site.s, position=site.position, rotation=site.rotation)
 
-    for cable, own in host._channels():
+    for installed in host._actuation().installed:
+        cable, own = installed.actuator, installed.channels
         if isinstance(cable, Cable):
             channels = slice(first_input + own.start, first_input + own.stop)
             yield CablePath(cable, channels, list(map(renamed, cable.params.sites)))
 
 
 @filtered_jit
-def site_poses(assembly: Assembly, q: ArrayLike, sites: list[Site]) -> Float[Array, "site 4 4"]:
+def site_poses(assembly: Assembly, q: Any, sites: list[Site]) -> Float[Array, "site 4 4"]:
     """From one sweep, however many sites there are."""
-    return assembly._locate(q, sites).poses().matrix()  # type: ignore[arg-type]
+    return assembly._body().locate(q, sites).poses().matrix()
