@@ -40,7 +40,7 @@ test-windows: $(WINDOWS)/installed
 		status=$$?; wineserver -k; exit $$status) 2>&1 | cat
 
 # Between them, these tests use every dependency. `TESTS=tests` runs the whole suite instead.
-test-oldest: TESTS = tests/native/test_rollouts.py tests/native/test_meshes.py \
+test-oldest: TESTS = tests/native/test_rollouts.py tests/native/test_sharding.py \
 	tests/native/test_stored.py tests/native/test_library_functions.py \
 	tests/simulation/test_rollouts.py::test_step_response \
 	tests/simulation/test_batches.py::test_any_size_and_any_pytree \

@@ -47,7 +47,7 @@ def scene(name):
     from sweep.scenes import SCENES
 
     draw = SCENES[name](np.random.default_rng(0))
-    start = SystemState(0.0, draw.robot.pack_state(np.zeros(draw.robot.num_dofs)))
+    start = SystemState(0.0, draw.robot.pack_state(*np.zeros((2, draw.robot.num_dofs))))
     run = lambda u: draw.robot.rollout_to(start, u, t1=draw.duration, loads=draw.loads).y
     return jax.vmap(run), np.outer(np.linspace(0.5, 1, MEMBERS), draw.u)
 

@@ -18,8 +18,9 @@ from soromox import presets
 from soromox.control import PIDControllerState
 from soromox.environment import Contact, Plane, PointLoad
 from soromox.native import _cache, _installation, _stored, fuse
+from soromox.native._arguments import split
 from soromox.native._fingerprint import fingerprint
-from soromox.native._fuse import call_fused, split
+from soromox.native._fuse import call_fused
 from soromox.systems import PCS
 
 X = np.float64(3.0)

@@ -111,7 +111,7 @@ class _Emitter:
         escaping = {
             g.origin(x)
             for x in self.schedule.live
-            if g.ops[x] == "buffer" and g.args[x].loop and g.args[x].loop.kind == "when"
+            if g.ops[x] == "buffer" and g.args[x].writer and g.args[x].writer.kind == "when"
         }
         for x in sorted(self.buffers):
             buffer, dtype = g.args[x], g.dtypes[x]
@@ -195,7 +195,7 @@ class _Emitter:
                 top = self._row_of(args.content[0], args.content[1], x)
                 self.line(f"memcpy({self._array(x)}, {top}, {self._bytes(x)});")
             elif op == "buffer":
-                for run in args.content if args.kind == "table" else ():
+                for run in args.content if args.kind == "gathered" else ():
                     self._store(x, *run)
             elif op not in NOT_STATEMENTS:
                 values = list(map(self._value, args))

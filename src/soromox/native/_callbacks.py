@@ -10,8 +10,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array, ArrayLike
 
-from soromox.native._meshes import gathered
 from soromox.native._primitive import is_export
+from soromox.native._sharding import gathered
 
 __all__ = ["check_in_python"]
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from soromox.native._fuse import Call
+from soromox.native._arguments import Call
+from soromox.native._masks import Mask, merge, pick
 from soromox.native._primitive import run
-from soromox.native._program import Check, Mask, Origin, Program, merge, pick, trace, traced
+from soromox.native._program import Check, Origin, Program, jaxpr_of, trace
 
 __all__ = ["Derivatives", "call_with_derivatives"]
 
@@ -33,30 +34,36 @@ def call_with_derivatives(
     call, arrays = Call.split(args, {})
     jaxpr, closed_over, tree = trace(call.of(f), *arrays)
     assert not closed_over
-    program = _Custom(f.__name__, jaxpr, rules, call, tree.children()[0])
+    program = _WithRules(f.__name__, jaxpr, rules, call, tree.children()[0])
     program.check_derivatives = check
     return tree.unflatten(run(program, arrays))
 
 
-class _Custom(Program):
+class _WithRules(Program):
+    """A program with hand-written derivatives. `varying` is the structure of what has any.
+
+    Its recording is one of these too. That has the saved values as further results, and the
+    program that it records as its `original`.
+    """
+
     def __init__(self, name: str, jaxpr: Any, rules: Derivatives, call: Call, varying: Any) -> None:
         super().__init__(name, jaxpr)
         self.rules, self.call, self.varying = rules, call, varying
         self.original, self.is_rollout = self, True
-        self.saved: Any = None  # the structure of what `record` saves
+        self.saved_structure: Any = None  # It is known once `record` has been traced.
 
     @functools.cached_property
-    def recording(self) -> "_Custom":  # type: ignore[override]
+    def recording(self) -> "_WithRules":  # type: ignore[override]
         if self.original is not self:
             return self
 
         def flat(arrays: list) -> list:
             result, saved = self.call.of(self.rules.record)(*arrays)
-            self.saved = jax.tree.structure(saved)
+            self.saved_structure = jax.tree.structure(saved)
             return jax.tree.leaves((result, saved))
 
-        jaxpr = traced(flat, self.jaxpr.in_avals)
-        program = _Custom(self.name, jaxpr, self.rules, self.call, self.varying)
+        jaxpr = jaxpr_of(flat, self.jaxpr.in_avals)
+        program = _WithRules(self.name, jaxpr, self.rules, self.call, self.varying)
         program.original = self
         return program
 
@@ -70,7 +77,7 @@ class _Custom(Program):
         count = self.varying.num_leaves
 
         def by_hand(primals: list, saved: list, tangents: list) -> list:
-            point = self._point(primals, perturbed, saved)
+            point = self._rule_arguments(primals, perturbed, saved)
             return jax.tree.leaves(self.rules.push_forward(*point, tangents))
 
         def by_jax(primals: list, _: list, tangents: list) -> list:
@@ -88,7 +95,7 @@ class _Custom(Program):
         def by_hand(primals: list, saved: list, seeds: list) -> list:
             zeros = [jax.numpy.zeros(aval.shape, aval.dtype) for aval in avals]
             cotangent = self.varying.unflatten(merge(seeds, zeros, given[: len(avals)]))
-            return self.rules.pull_back(*self._point(primals, wanted, saved), cotangent)
+            return self.rules.pull_back(*self._rule_arguments(primals, wanted, saved), cotangent)
 
         def by_jax(primals: list, _: list, seeds: list) -> tuple:
             def function(*xs: Any) -> list:
@@ -99,13 +106,13 @@ class _Custom(Program):
 
         return self._derivative("vjp", by_hand, by_jax, pick(self.jaxpr.out_avals, given))
 
-    def _point(self, primals: list, chosen: Mask, saved: list) -> tuple:
+    def _rule_arguments(self, primals: list, chosen: Mask, saved: list) -> tuple:
         """The first three arguments of a rule."""
         vary = lambda xs: self.call.of(lambda *args: args)(*merge(xs, primals, chosen))
-        return vary, pick(primals, chosen), self.saved.unflatten(saved)
+        return vary, pick(primals, chosen), self.saved_structure.unflatten(saved)
 
     def _derivative(self, kind: str, by_hand: Callable, by_jax: Callable, seeds: list) -> Program:
         name, avals = f"{kind}({self.name})", (self.jaxpr.in_avals, self.saved_avals, seeds)
-        program = self._derived(name, traced(by_hand, *avals), len(seeds))
-        program.differentiable = functools.cache(lambda: Program(name, traced(by_jax, *avals)))
+        program = self._derived(name, jaxpr_of(by_hand, *avals), len(seeds))
+        program.differentiable = functools.cache(lambda: Program(name, jaxpr_of(by_jax, *avals)))
         return program

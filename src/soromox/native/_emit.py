@@ -222,7 +222,7 @@ class Emitter:
                 stack, index = args.content
                 self._exchange_with_stack(x, stack, index, pushes=False)
             elif op == "buffer":
-                for run in args.content if args.kind == "table" else ():
+                for run in args.content if args.kind == "gathered" else ():
                     self._store(x, *run)
             elif op not in NOT_STATEMENTS:
                 self.names[x] = self._compute(x)

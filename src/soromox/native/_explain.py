@@ -8,9 +8,10 @@ from jax.extend.core import jaxprs_in_params
 
 from soromox._checks import check_callable
 from soromox.native._backend import default_platform, why_not_native
+from soromox.native._masks import Mask, batch_size
 from soromox.native._operations import Unsupported
 from soromox.native._primitive import fused_p
-from soromox.native._program import Mask, Program, batch_size
+from soromox.native._program import Program
 
 __all__ = ["Report", "explain"]
 

@@ -1,38 +1,36 @@
-"""The transformation itself."""
+"""`fuse`, and its variants for the rest of the package."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
-from soromox.native import _meshes
+from soromox.native import _sharding
+from soromox.native._arguments import Call, join, split
 from soromox.native._notice import compiling
 from soromox.native._primitive import run
-from soromox.native._program import Check, Program, merge, pick, trace
+from soromox.native._program import Check, Program, trace
 
 __all__ = [
-    "Call",
     "Closure",
+    "Function",
     "call_fused",
     "call_when",
     "filtered_jit",
     "fuse",
     "jit_split",
-    "split",
 ]
 
 Function = TypeVar("Function", bound=Callable)
-_ARRAYS = (jax.Array, np.ndarray, np.generic, float)
 
 
 def fuse(f: Function) -> Function:
-    """Like `jax.jit`, but on a CPU `f` becomes one native kernel.
+    """Like `jax.jit`, but `f` becomes one native kernel.
 
     `jit`, `vmap` and both modes of differentiation work through it, and give kernels again. Arrays
     and floats among the arguments are traced; all other leaves are static. JAX arrays that `f`
@@ -61,39 +59,14 @@ def jit_split(f: Callable) -> Any:
     """`f` under `jax.jit`, as a function of what `split` makes of its arguments."""
 
     def traced(static: tuple, arrays: list) -> Any:
-        args, kwargs = _join(static, arrays)
+        args, kwargs = join(static, arrays)
         with compiling():
-            if _meshes.has_strict_types(arrays):
+            if _sharding.has_strict_types(arrays):
                 return _call_on_mesh(f, args, kwargs)
             return f(*args, **kwargs)
 
     traced.__name__ = _name(f)
     return jax.jit(traced, static_argnums=0)
-
-
-class Call(NamedTuple):
-    """The arguments of a call, without their arrays."""
-
-    static: tuple
-    sources: tuple[int, ...]  # for each array among the leaves, its place among the distinct ones
-
-    @staticmethod
-    def split(args: tuple, kwargs: dict) -> tuple["Call", list]:
-        """A value that is passed twice is one array, so that work on it is shared."""
-        static, leaves = split((args, kwargs))
-        keys = [id(x) if isinstance(x, jax.core.Tracer) else (k,) for k, x in enumerate(leaves)]
-        distinct = dict(zip(keys, leaves, strict=True))
-        places = {key: place for place, key in enumerate(distinct)}
-        return Call(static, tuple(places[key] for key in keys)), list(distinct.values())
-
-    def of(self, f: Callable) -> Callable:
-        """`f` as a function of the distinct arrays."""
-
-        def on_arrays(*arrays: Any) -> Any:
-            args, kwargs = _join(self.static, [arrays[place] for place in self.sources])
-            return f(*args, **kwargs)
-
-        return on_arrays
 
 
 def call_fused(
@@ -112,24 +85,24 @@ def call_fused(
     """
     call, arrays = Call.split(args, kwargs)
     jaxpr, closed_over, tree = trace(call.of(f), *arrays)
-    operands, skip = [*closed_over, *arrays], len(closed_over)
+    operands, num_closed_over = [*closed_over, *arrays], len(closed_over)
     if not jaxpr.out_avals:
         return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
-    twin = reverse and (lambda *operands: jax.tree.leaves(call.of(reverse)(*operands[skip:])))
+    twin = reverse and (lambda *xs: jax.tree.leaves(call.of(reverse)(*xs[num_closed_over:])))
     program = Program(_name(f), jaxpr, twin)
     program.check_derivatives, program.shows_nan, program.is_rollout = check, shows_nan, is_rollout
     return tree.unflatten(run(program, operands))
 
 
 def _call_on_mesh(f: Callable, args: tuple, kwargs: dict) -> Any:
-    """As a single operation, traced on plain types. See `_meshes`."""
+    """As a single operation, traced on plain types. See `_sharding`."""
     call, arrays = Call.split(args, kwargs)
-    types = [_meshes.plain(jax.typeof(x)) for x in arrays]
-    with _meshes.without_mesh():
+    types = [_sharding.plain(jax.typeof(x)) for x in arrays]
+    with _sharding.without_mesh():
         jaxpr, closed_over, tree = trace(call.of(f), *types)
     program = Program(_name(f), jaxpr)
     program.wants_kernel = False
-    return tree.unflatten(run(program, _meshes.varying_alike([*closed_over, *arrays])))
+    return tree.unflatten(run(program, _sharding.varying_alike([*closed_over, *arrays])))
 
 
 def call_when(condition: Any, f: Callable, *args: Any) -> Any:
@@ -160,17 +133,3 @@ class Closure(eqx.Module):
 
 def _name(f: Callable) -> str:
     return getattr(f, "__name__", type(f).__name__)
-
-
-def split(tree: Any) -> tuple[tuple, list]:
-    """All that is static in a tree, and its arrays."""
-    leaves, structure = jax.tree.flatten(tree)
-    mask = tuple([isinstance(leaf, _ARRAYS) for leaf in leaves])
-    if all(mask):
-        return (structure, None, None), leaves
-    return (structure, mask, tuple(merge([None] * len(leaves), leaves, mask))), pick(leaves, mask)
-
-
-def _join(static: tuple, arrays: list) -> Any:
-    structure, mask, others = static
-    return structure.unflatten(arrays if mask is None else merge(arrays, others, mask))

@@ -3,11 +3,28 @@
 A JAX array becomes a NumPy array of *ids*. An id names a node, or an element of a buffer, which
 costs nothing until something reads it. Equal nodes are one node, constants fold, and each node
 lives in the outermost region that knows its operands, so what a loop does not change leaves it.
+
+A node has an operation and arguments. Those of `OPERATIONS`, and "select", "convert" and "bitcast",
+have their operands as arguments. The others are these:
+
+    operation   arguments                           value
+    constant    its text                            the number in `Graph.values`
+    buffer      a `Buffer`                          none; it is memory
+    load        buffer, first, stride, count, index element `first + stride · index` of the buffer
+    region      a `Region`                          none; the loop or the branch runs here
+    counter                                         the number of a loop's iteration
+    carry                                           one that a loop hands to its next iteration
+    result      a node, its region                  that node after its loop or branch has ended
+    pin         a node, a branch                    that node, under a name inside the branch
+    pack        a counter, scalars                  a vector with one of the scalars in each lane
+    shuffle     a vector, picks                     the picked lanes of the vector
+    stack                                           none; it stands for the rows of a `Stack`
+    push        size, memory, index, row            the size, once the row is stored at the index
 """
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +32,12 @@ from soromox.native._operations import OPERATIONS, Unsupported
 
 __all__ = [
     "BOOL",
-    "ELEMENT",
     "INDEX",
     "Buffer",
     "Graph",
     "Ids",
     "Region",
+    "Run",
     "buffer_of",
     "first_element",
     "is_element",
@@ -29,7 +46,7 @@ __all__ = [
 
 Ids = np.ndarray
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
-ELEMENT = 1 << 32  # element i of the buffer with node id b has the id (b + 1) · ELEMENT + i
+_ELEMENT = 1 << 32  # Element i of the buffer with node id b has the id (b + 1) · _ELEMENT + i.
 _NODE_LIMIT = 600_000  # LLVM takes minutes for that many
 
 
@@ -38,28 +55,28 @@ _NODE_LIMIT = 600_000  # LLVM takes minutes for that many
 
 def is_element(x: Any) -> Any:
     """Whether the id names an element of a buffer, and not a node."""
-    return x >= ELEMENT
+    return x >= _ELEMENT
 
 
 def buffer_of(element: Any) -> Any:
-    return element // ELEMENT - 1
+    return element // _ELEMENT - 1
 
 
 def position_of(element: Any) -> Any:
     """Within its buffer."""
-    return element % ELEMENT
+    return element % _ELEMENT
 
 
 def first_element(buffer: int) -> int:
-    return (buffer + 1) * ELEMENT
+    return (buffer + 1) * _ELEMENT
 
 
 @dataclasses.dataclass(eq=False)
 class Region:
     """Code that runs once ("root"), `length` times ("for"), or "while" or "when" a predicate holds.
 
-    Each value in it is a vector of `lanes`: the members of a batch, or the iterations of a loop
-    that is spread over SIMD lanes.
+    Each value in it is a vector of `lanes`. Those are the members of a batch, or the iterations of
+    a *spread* loop, which computes several of its iterations at once.
     """
 
     kind: str
@@ -80,39 +97,55 @@ class Region:
         self.is_spread: bool = self.parent is not None and self.lanes != self.parent.lanes
 
 
+class Run(NamedTuple):
+    """Ids that go to the elements `position`, `position + step` and so on of a buffer."""
+
+    position: int
+    step: int
+    ids: Ids
+
+
 @dataclasses.dataclass(eq=False)
 class Buffer:
-    """Memory. What `content` is depends on the kind:
+    """Memory. Its kind says what fills it, and what its `content` is.
 
-    - "input": nothing; "constant": the numbers;
-    - "table": runs of (first place, step, ids) to be copied into it;
-    - "stack": the ids that each iteration of `loop` appends, `strides` apart (iteration, column);
-    - "carry": the buffers of the first and the next value;
-    - "alias": a buffer of another region, whose memory it shares;
-    - "top": the memory of a `Stack`, and the index of the row that is copied from it.
+    - "plain" is filled from outside, as an argument is. It has no content.
+    - "constant" holds the numbers that are its content.
+    - "gathered" is filled from other nodes and buffers. Its content is a list of `Run`.
+    - "stacked" gets one row in each iteration of a loop. Its content is the nodes of a row.
+    - "carry" is handed from one iteration of a loop to the next. Its content is the buffer of the
+      first value and that of the next value.
+    - "alias" is a second name, in another region, for the buffer that is its content.
+    - "top" is a copy of one row of a `Stack`. Its content is the stack's memory and the index.
     """
 
     kind: str
     size: int
     content: Any = None
-    loop: Region | None = None
-    strides: tuple[int, int] = (0, 0)
+    writer: Region | None = None  # the loop or the branch that has to run for it to be filled
+    strides: tuple[int, int] = (0, 0)  # of a stacked one: between its rows, and between its columns
 
 
 class Graph:
+    """`lanes` is the number of members that the root computes at once.
+
+    `width` is the number of lanes in the machine's vectors, which a spread loop may fill.
+    """
+
     def __init__(
         self, lanes: int, width: int, substitutes: Mapping[str, Callable] | None = None
     ) -> None:
         # For operations on floats that the target lacks: (graph, *operands) → the result's node.
         self.substitutes = substitutes or {}
         self.root = Region("root", None, lanes)
-        self.width = width  # of the machine's vectors
+        self.width = width
+        # These four lists have one entry for each node.
         self.ops: list[str] = []
         self.args: list[Any] = []
         self.dtypes: list[np.dtype] = []
         self.regions: list[Region] = []
         self.values: dict[int, Any] = {}  # of the constants
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[Any, Any] = {}  # what has been built, by a description of it
         self.dropped: set[int] = set()  # ids that were folded away, as x is in 0 · x and in x − x
         self.stacks: dict[int, int | None] = {}  # the buffer of each `Stack`, once it is used
 
@@ -126,6 +159,7 @@ class Graph:
         return len(self.ops) - 1
 
     def shared(self, op: str, args: tuple, dtype: np.dtype, region: Region) -> int:
+        """The node with this operation and these arguments. It is new only if there is none."""
         key = (op, args, dtype)
         node = self.memo.get(key)
         if node is None:
@@ -139,12 +173,13 @@ class Graph:
         return node
 
     def dtype(self, x: int) -> np.dtype:
-        return self.dtypes[x if x < ELEMENT else x // ELEMENT - 1]
+        return self.dtypes[x if x < _ELEMENT else x // _ELEMENT - 1]
 
     def innermost(self, *nodes: int) -> Region:
+        """The deepest of the regions of these ids, which is the first that knows them all."""
         region = self.root
         for x in nodes:
-            other = self.regions[x if x < ELEMENT else x // ELEMENT - 1]
+            other = self.regions[x if x < _ELEMENT else x // _ELEMENT - 1]
             if other.depth > region.depth:
                 region = other
         return region
@@ -157,11 +192,11 @@ class Graph:
 
     def scalar(self, x: int) -> int:
         """The node of an id."""
-        return x if x < ELEMENT else self.load(x, 0, 1, self.constant(0, INDEX))
+        return x if x < _ELEMENT else self.load(x, 0, 1, self.constant(0, INDEX))
 
     def load(self, first: int, stride: int, count: int, index: int) -> int:
         """The element `stride · index` places after `first`, where 0 ≤ index < count."""
-        args = (first // ELEMENT - 1, first % ELEMENT, stride, count, index)
+        args = (buffer_of(first), position_of(first), stride, count, index)
         return self.shared("load", args, self.dtype(first), self.innermost(first, index))
 
     def apply(self, op: str, *operands: int) -> int:
@@ -169,13 +204,14 @@ class Graph:
         dtype, compares = self.dtype(operands[0]), OPERATIONS[op].compares
         result = BOOL if compares else dtype
         if all(x in self.values for x in operands):
+            numbers = [dtype.type(self.values[x]) for x in operands]
             with np.errstate(all="ignore"):
-                return self.constant(
-                    OPERATIONS[op].fold(*(dtype.type(self.values[x]) for x in operands)), result
-                )
+                return self.constant(OPERATIONS[op].fold(*numbers), result)
         if op in self.substitutes and dtype.kind == "f":
             return self.substitutes[op](self, *operands)
         return self.shared(op, tuple(map(self.scalar, operands)), result, self.innermost(*operands))
+
+    # Arithmetic that folds zeros and ones. Negations move outward, where sums absorb them.
 
     def neg(self, a: int) -> int:
         if self._is_negation(a):
@@ -227,18 +263,16 @@ class Graph:
     def div(self, a: int, b: int) -> int:
         if self.dtype(a).kind != "f":
             return self._integer_division("div", a, b)
-        if self.values.get(b, 0) != 0:  # as XLA does
+        if self.values.get(b, 0) != 0:  # XLA also multiplies by the inverse of a constant.
             return self.mul(a, self.constant(1 / self.values[b], self.dtype(a)))
         if self.values.get(a) == 0 and b not in self.values:
             return self.mul(a, b)
         return self.apply("div", a, b)
 
     def rem(self, a: int, b: int) -> int:
-        return (
-            self.apply("rem", a, b)
-            if self.dtype(a).kind == "f"
-            else self._integer_division("rem", a, b)
-        )
+        if self.dtype(a).kind != "f":
+            return self._integer_division("rem", a, b)
+        return self.apply("rem", a, b)
 
     def select(self, predicate: int, yes: int, no: int) -> int:
         if predicate in self.values or yes == no:
@@ -256,7 +290,7 @@ class Graph:
         return self.shared("convert", (self.scalar(a),), dtype, self.innermost(a))
 
     def _is_negation(self, a: int) -> bool:
-        return a < ELEMENT and self.ops[a] == "neg"
+        return a < _ELEMENT and self.ops[a] == "neg"
 
     def _integer_division(self, op: str, a: int, b: int) -> int:
         """With XLA's results for the divisors 0 and −1, on which the processor may trap."""

@@ -1,7 +1,6 @@
 """Evaluate a jaxpr on arrays of ids."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +9,15 @@ import numpy as np
 from jax.extend.core import Literal
 
 from soromox.native import _regions
+from soromox.native._branches import when, when_else_zero
 from soromox.native._graph import BOOL, Graph, Ids
+from soromox.native._masks import merge, pick
 from soromox.native._memory import constants
+from soromox.native._moves import MOVES
 from soromox.native._operations import Unsupported
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
-from soromox.native._rules import MOVES, RULES
+from soromox.native._rules import RULES
 from soromox.native._stack import STACK_RULES, is_stack
 
 __all__ = ["dtype_of", "evaluate"]
@@ -75,16 +77,16 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
         return evaluate(g, params.get("jaxpr") or params["call_jaxpr"], args)
     if name in _CONTROL:
         return _CONTROL[name](g, args, avals, **params)
-    if name in RECIPES or name == "call_hi_primitive":  # the latter knows how to expand itself
+    if name in RECIPES or name == "call_hi_primitive":  # The latter brings its own recipe.
         shapes = tuple((atom.aval.shape, atom.aval.dtype) for atom in eqn.invars)
         recipe = RECIPES.get(name) or eqn.primitive.to_lojax
         x64 = jax.enable_x64.value
-        return evaluate(g, _trace(recipe, shapes, tuple(params.items()), x64), args)
+        return evaluate(g, _traced_recipe(recipe, shapes, tuple(params.items()), x64), args)
     raise Unsupported(f"it uses the primitive `{name}`")
 
 
 @functools.lru_cache(maxsize=256)
-def _trace(recipe: Callable, shapes: tuple, params: tuple, x64: bool) -> Any:
+def _traced_recipe(recipe: Callable, shapes: tuple, params: tuple, x64: bool) -> Any:
     return jax.make_jaxpr(functools.partial(recipe, **dict(params)))(
         *(jax.ShapeDtypeStruct(*s) for s in shapes)
     )
@@ -97,11 +99,8 @@ def _scan(
         num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
     else:
         num_consts, num_carry = params["num_consts"], params["num_carry"]
-    consts, carry, xs = (
-        args[:num_consts],
-        args[num_consts:][:num_carry],
-        args[num_consts + num_carry :],
-    )
+    consts, rest = args[:num_consts], args[num_consts:]
+    carry, xs = rest[:num_carry], rest[num_carry:]
 
     def body(carry: Arrays, x: Arrays) -> tuple[Arrays, Arrays]:
         outputs = evaluate(g, jaxpr, [*consts, *carry, *x])
@@ -110,6 +109,7 @@ def _scan(
     if 0 < params["unroll"] < length:
         carry, ys = _regions.scan(g, body, consts, carry, xs, length, reverse=reverse)
         return [*carry, *ys]
+    # The scan has asked to be unrolled, or is empty.
     ys = [np.zeros(aval.shape, np.int64) for aval in avals[num_carry:]]
     for i in reversed(range(length)) if reverse else range(length):
         carry, rows = body(carry, [np.asarray(x[i]) for x in xs])
@@ -128,29 +128,28 @@ def _while(
     cond_nconsts: int,
     body_nconsts: int,
 ) -> Arrays:
-    consts, given = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
-    moves = [not is_stack(g, x) for x in given]  # a stack stays where it is
+    consts, initial = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
+    is_carried = [not is_stack(g, x) for x in initial]  # A stack is changed in place instead.
+    with_stacks = lambda carry: merge(carry, initial, is_carried)
 
-    def whole(carry: Arrays) -> Arrays:
-        rest = iter(carry)
-        return [next(rest) if moved else x for x, moved in zip(given, moves, strict=True)]
-
-    going = lambda carry: evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *whole(carry)])[0]
+    def predicate(carry: Arrays) -> Ids:
+        return evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *with_stacks(carry)])[0]
 
     def body(carry: Arrays) -> Arrays:
-        results = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *whole(carry)])
-        following = list(itertools.compress(results, moves))
+        results = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *with_stacks(carry)])
+        following = pick(results, is_carried)
         if cond_jaxpr.out_avals[0].ndim == 0:
             return following
-        mask = going(carry)  # `vmap` has made one loop of several
-        widened = lambda x: mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        # `vmap` has made one loop of several. Those that are done keep their values.
+        is_running = predicate(carry)
+        widened = lambda x: np.expand_dims(is_running, tuple(range(is_running.ndim, x.ndim)))
         return [
             elementwise(g, g.select, widened(new), new, old)
             for new, old in zip(following, carry, strict=True)
         ]
 
-    holds = lambda carry: RULES["reduce_or"](g, BOOL, going(carry).ravel(), axes=(0,))
-    return whole(_regions.repeat(g, holds, body, consts, list(itertools.compress(given, moves))))
+    continues = lambda carry: RULES["reduce_or"](g, BOOL, predicate(carry).ravel(), axes=(0,))
+    return with_stacks(_regions.while_loop(g, continues, body, consts, pick(initial, is_carried)))
 
 
 def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> Arrays:
@@ -160,11 +159,11 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> 
     if len(branches) == 2 and _gives_zeros(g, branches[0], operands):
         taken = g.apply("eq", which, g.constant(1, g.dtype(which)))
         body = functools.partial(evaluate, g, branches[1])
-        return _regions.when_else_zero(g, taken, body, operands)
+        return when_else_zero(g, taken, body, operands)
     results: Arrays = []
     for k, branch in enumerate(branches):
         taken = g.apply("eq", which, g.constant(k, g.dtype(which)))
-        outputs = _regions.when(g, taken, functools.partial(evaluate, g, branch), operands)
+        outputs = when(g, taken, functools.partial(evaluate, g, branch), operands)
         pairs = zip(outputs, results or outputs, strict=True)
         results = [elementwise(g, g.select, np.array(taken), new, old) for new, old in pairs]
     return results
@@ -184,12 +183,9 @@ def _fused(
         return evaluate(g, program.jaxpr, args)
 
     def body(_: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
-        row = iter(rows)
-        return [], evaluate(
-            g, program.jaxpr, [next(row) if b else x for x, b in zip(args, batched, strict=True)]
-        )
+        return [], evaluate(g, program.jaxpr, merge(rows, args, batched))
 
-    xs = [x for x, b in zip(args, batched, strict=True) if b]
+    xs = pick(args, batched)
     return _regions.scan(g, body, args, [], xs, len(xs[0]), spread=True)[1]
 
 

@@ -1,6 +1,5 @@
 """A kernel for the CPU, in LLVM's IR. Its SIMD lanes take the members of a batch."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from soromox.native import _llvm
 from soromox.native._emit import ALIGNMENT, Emitter, Place
 from soromox.native._graph import Buffer, Graph
 from soromox.native._ir import Writer
+from soromox.native._masks import pick
 from soromox.native._memory import allocate
 from soromox.native._runtime import Port, with_handler
 from soromox.native._translation import translate
@@ -40,7 +40,7 @@ def build(jaxpr: ClosedJaxpr, is_batch: bool, shows_nan: bool) -> Kernel:
         """The runtime takes all results from the scratch memory, so a constant is copied there."""
         if g.args[output].kind != "constant":
             return output
-        copy = allocate(g, Buffer("input", g.args[output].size), g.dtypes[output], g.root)
+        copy = allocate(g, Buffer("plain", g.args[output].size), g.dtypes[output], g.root)
         emitter.copy(output, copy)
         return copy
 
@@ -51,7 +51,7 @@ def build(jaxpr: ClosedJaxpr, is_batch: bool, shows_nan: bool) -> Kernel:
         ]
 
     outputs = list(map(in_scratch, translation.outputs))
-    read = list(itertools.compress(ports(translation.inputs, jaxpr.in_avals), translation.reads))
+    read = pick(ports(translation.inputs, jaxpr.in_avals), translation.reads)
     written = ports(outputs, jaxpr.out_avals)
     code = ir.function(f"define internal void @kernel({_PARAMETERS}) #0")
     operations = translation.schedule.operations

@@ -1,20 +1,29 @@
 """Arrays of ids: constants, buffers, and indexing by a value that is known only at run time."""
 
-import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from soromox.native._graph import ELEMENT, Buffer, Graph, Ids, Region
+from soromox.native._graph import (
+    Buffer,
+    Graph,
+    Ids,
+    Region,
+    Run,
+    buffer_of,
+    first_element,
+    is_element,
+)
 
 __all__ = [
     "allocate",
+    "as_buffer",
+    "constant_values",
     "constants",
-    "dense",
     "elements",
-    "index",
     "innermost",
-    "numbers",
+    "row_at",
     "spacing_of",
 ]
 
@@ -26,12 +35,11 @@ def constants(g: Graph, values: Any, dtype: np.dtype) -> Ids:
     if values.ndim == 0:
         return np.array(g.constant(values, dtype))
     unique, inverse = np.unique(values.ravel(), return_inverse=True)
-    return np.array([g.constant(value, dtype) for value in unique], np.int64)[inverse].reshape(
-        values.shape
-    )
+    nodes = np.array([g.constant(value, dtype) for value in unique], np.int64)
+    return nodes[inverse].reshape(values.shape)
 
 
-def numbers(g: Graph, ids: Ids) -> np.ndarray | None:
+def constant_values(g: Graph, ids: Ids) -> np.ndarray | None:
     """The values of a non-empty array, if all are constant."""
     if int(ids.flat[0]) not in g.values:
         return None
@@ -45,7 +53,7 @@ def numbers(g: Graph, ids: Ids) -> np.ndarray | None:
 def innermost(g: Graph, arrays: list[Ids]) -> Region:
     """The region in which all of these are known."""
     ids = np.concatenate([np.zeros(0, np.int64), *(array.ravel() for array in arrays)])
-    return g.innermost(*np.unique(np.where(ids < ELEMENT, ids, ids // ELEMENT - 1)).tolist())
+    return g.innermost(*np.unique(np.where(is_element(ids), buffer_of(ids), ids)).tolist())
 
 
 def allocate(g: Graph, buffer: Buffer, dtype: np.dtype, region: Region) -> int:
@@ -53,7 +61,7 @@ def allocate(g: Graph, buffer: Buffer, dtype: np.dtype, region: Region) -> int:
 
 
 def elements(g: Graph, buffer: int) -> Ids:
-    return (buffer + 1) * ELEMENT + np.arange(g.args[buffer].size)
+    return first_element(buffer) + np.arange(g.args[buffer].size)
 
 
 def spacing_of(ids: Ids) -> int:
@@ -61,93 +69,83 @@ def spacing_of(ids: Ids) -> int:
     return int(ids[-1] - ids[0]) // max(len(ids) - 1, 1)
 
 
-def dense(g: Graph, ids: Ids) -> int:
+def as_buffer(g: Graph, ids: Ids) -> int:
     """A buffer that holds a non-empty array in row-major order, unchanged within its region."""
     first, flat = int(ids.flat[0]), ids.ravel()
-    if first >= ELEMENT:
-        buffer = first // ELEMENT - 1
-        origin = g.origin(buffer)
-        changes = (
-            g.args[origin].kind == "carry" and g.regions[buffer].depth >= g.regions[origin].depth
-        )
-        same_lanes = g.regions[origin].lanes == g.regions[buffer].lanes
-        if not changes and same_lanes and np.array_equal(flat, elements(g, buffer)):
-            return buffer
-    key = ("dense", flat.tobytes())
+    if is_element(first) and _holds_just(g, buffer_of(first), flat):
+        return buffer_of(first)
+    key = ("as buffer", flat.tobytes())
     if key not in g.memo:
-        values = numbers(g, flat)
-        buffer_ = (
-            Buffer("table", ids.size, _runs(g, ids))
-            if values is None
-            else Buffer("constant", ids.size, values)
-        )
-        g.memo[key] = allocate(g, buffer_, g.dtype(first), innermost(g, [flat]))
+        if (values := constant_values(g, flat)) is None:
+            buffer = Buffer("gathered", ids.size, _runs(g, ids))
+        else:
+            buffer = Buffer("constant", ids.size, values)
+        g.memo[key] = allocate(g, buffer, g.dtype(first), innermost(g, [flat]))
     return g.memo[key]
 
 
-def index(g: Graph, ids: Ids, i: int) -> Ids:
-    """ids[i], for a node i that lies within the bounds."""
-    if i in g.values:
-        return np.asarray(ids[g.values[i]])
+def _holds_just(g: Graph, buffer: int, ids: Ids) -> bool:
+    """Whether the buffer is that array already. Inside its loop, a carried one is overwritten."""
+    origin = g.origin(buffer)
+    region, own_region = g.regions[origin], g.regions[buffer]
+    is_overwritten = g.args[origin].kind == "carry" and own_region.depth >= region.depth
+    if is_overwritten or region.lanes != own_region.lanes:
+        return False
+    return np.array_equal(ids, elements(g, buffer))
+
+
+def row_at(g: Graph, ids: Ids, index: int) -> Ids:
+    """`ids[index]`, for a node `index` whose value lies within the bounds."""
+    if index in g.values:
+        return np.asarray(ids[g.values[index]])
     count, columns = len(ids), ids.reshape(len(ids), -1 if ids.size else 0)
     steps = np.diff(columns, axis=0, append=columns[-1:] if count == 1 else columns[:0])
-    even = (steps == steps[0]).all(axis=0)
-    in_one_buffer = (columns[0] >= ELEMENT) & (columns[0] // ELEMENT == columns[-1] // ELEMENT)
-    region, row = g.regions[i], []
+    is_evenly_spaced = (steps == steps[0]).all(axis=0)
+    is_in_one_buffer = _in_one_buffer(columns[0], columns[-1])
+    region, row = g.regions[index], []
     # A loop that fits into one vector can take its lanes from registers.
-    packs = g.ops[i] == "counter" and region.is_spread and count <= region.lanes
+    fits_in_a_vector = g.ops[index] == "counter" and region.is_spread and count <= region.lanes
     for k, (first, step) in enumerate(zip(columns[0].tolist(), steps[0].tolist(), strict=True)):
-        if even[k] and step == 0:
+        if is_evenly_spaced[k] and step == 0:
             row.append(first)
-        elif even[k] and in_one_buffer[k]:
-            row.append(g.load(first, step, count, i))
-        elif packs and numbers(g, columns[:, k]) is None:
-            row.append(
-                g.shared(
-                    "pack", (i, *map(g.scalar, columns[:, k].tolist())), g.dtype(first), region
-                )
-            )
+        elif is_evenly_spaced[k] and is_in_one_buffer[k]:
+            row.append(g.load(first, step, count, index))
+        elif fits_in_a_vector and constant_values(g, columns[:, k]) is None:
+            scalars = map(g.scalar, columns[:, k].tolist())
+            row.append(g.shared("pack", (index, *scalars), g.dtype(first), region))
         else:
-            row.append(g.load((dense(g, columns[:, k]) + 1) * ELEMENT, 1, count, i))
+            row.append(g.load(first_element(as_buffer(g, columns[:, k])), 1, count, index))
     return np.array(row, np.int64).reshape(ids.shape[1:])
 
 
-def _runs(g: Graph, ids: Ids) -> list[tuple[int, int, Ids]]:
-    """Cut an array into few pieces, by rows or columns: single nodes and evenly spaced ids."""
-    pieces = [[(0, 1, ids.ravel())]]
+def _in_one_buffer(first: Any, last: Any) -> Any:
+    return is_element(first) & (buffer_of(first) == buffer_of(last))
+
+
+def _runs(g: Graph, ids: Ids) -> list[Run]:
+    """Cut an array into few runs. It is read by rows or by columns, whichever needs fewer cuts."""
+    readings = [[Run(0, 1, ids.ravel())]]
     if ids.ndim > 1 and len(ids) >= _SHORTEST_RUN:
         columns = ids.reshape(len(ids), -1).T
-        pieces.append([(k, len(columns), column) for k, column in enumerate(columns)])
-    runs = []
-    for first, step, line in min(
-        pieces, key=lambda lines: sum(len(_bends(line)) for _, _, line in lines)
-    ):
-        start = 0
-        for end in itertools.chain(_bends(line).tolist(), [len(line)]):
-            if end <= start:
-                continue
-            run = line[start:end]
-            repeats, strided = (
-                run[0] == run[-1],
-                run[0] >= ELEMENT and run[0] // ELEMENT == run[-1] // ELEMENT,
-            )
-            if len(run) >= _SHORTEST_RUN and (repeats or strided):
-                runs.append(
-                    (
-                        first + start * step,
-                        step,
-                        np.full_like(run, g.scalar(int(run[0]))) if repeats else run,
-                    )
-                )
-            else:
-                runs += [
-                    (first + (start + k) * step, step, np.array([g.scalar(x)]))
-                    for k, x in enumerate(run.tolist())
-                ]
-            start = end
-    return runs
+        readings.append([Run(k, len(columns), column) for k, column in enumerate(columns)])
+    lines = min(readings, key=lambda lines: sum(len(_cuts(line.ids)) for line in lines))
+    return [run for line in lines for run in _evenly_spaced_runs(g, line)]
 
 
-def _bends(line: Ids) -> np.ndarray:
+def _evenly_spaced_runs(g: Graph, line: Run) -> Iterator[Run]:
+    """Each repeats one node, or steps through one buffer, or is a single node."""
+    cuts = _cuts(line.ids).tolist()
+    for start, end in zip([0, *cuts], [*cuts, len(line.ids)], strict=True):
+        ids, position = line.ids[start:end], line.position + start * line.step
+        if len(ids) >= _SHORTEST_RUN and ids[0] == ids[-1]:
+            yield Run(position, line.step, np.full_like(ids, g.scalar(int(ids[0]))))
+        elif len(ids) >= _SHORTEST_RUN and _in_one_buffer(ids[0], ids[-1]):
+            yield Run(position, line.step, ids)
+        else:
+            for k, x in enumerate(ids.tolist()):
+                yield Run(position + k * line.step, line.step, np.array([g.scalar(x)]))
+
+
+def _cuts(ids: Ids) -> np.ndarray:
     """The places before which a line of ids must be cut for each piece to be evenly spaced."""
-    return np.flatnonzero(np.diff(line, 2)) + 2
+    return np.flatnonzero(np.diff(ids, 2)) + 2

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from soromox.native import _meshes
+from soromox.native import _sharding
 from soromox.native._backend import note_other_device, report_failure, why_not_native
-from soromox.native._program import Mask, Program, batch_size, merge, pick
+from soromox.native._masks import Mask, batch_size, merge, pick
+from soromox.native._program import Program
 
 __all__ = ["fused_p", "is_export", "run"]
 
@@ -39,19 +40,20 @@ def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
     return results if program.check is None else program.check(args, results)
 
 
-def _abstract(*avals: Any, program: Program, batched: Mask) -> list:
-    return [_meshes.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
+def _result_types(*avals: Any, program: Program, batched: Mask) -> list:
+    return [_sharding.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
 
 
 def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str | None) -> Any:
+    """To a call of the kernel if there is one, and otherwise to XLA's own operations."""
     call = functools.partial(fused_p.bind, program=program, batched=batched)
-    if spread := _meshes.on_each_device(call, ctx.avals_in, batched):
+    if spread := _sharding.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
-    is_plain = _meshes.are_plain(program.jaxpr.in_avals)
+    is_plain = _sharding.are_plain(program.jaxpr.in_avals)
     if is_plain:
-        avals_in, avals_out = ([*map(_meshes.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
+        avals_in, avals_out = ([*map(_sharding.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
         ctx = ctx.replace(avals_in=avals_in, avals_out=avals_out)
-    with _meshes.without_mesh(is_plain):
+    with _sharding.without_mesh(is_plain):
         results = None
         # An export must run in other processes, which do not have our kernels.
         if program.wants_kernel and not is_export(ctx):
@@ -134,13 +136,14 @@ def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[
     return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 
-def _is_given(tangent: Any) -> bool:
+def _is_nonzero(tangent: Any) -> bool:
     return type(tangent) is not ad.Zero and jax.typeof(tangent).dtype != jax.dtypes.float0
 
 
 def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> tuple[list, list]:
+    """Two calls: one gives the results and saves values, and a linear one gives the tangents."""
     outputs = fused_p.bind(*primals, program=program.recording, batched=batched)
-    results, perturbed = outputs[: len(program.jaxpr.out_avals)], tuple(map(_is_given, tangents))
+    results, perturbed = outputs[: len(program.jaxpr.out_avals)], tuple(map(_is_nonzero, tangents))
     zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
     linear = program.differentiable().tangent(perturbed)
     assert linear.origin is not None
@@ -157,7 +160,7 @@ def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> t
 
 def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) -> list:
     """The transpose of a linear map is its vector–Jacobian product, at any point."""
-    linear, given = tuple(map(ad.is_undefined_primal, args)), tuple(map(_is_given, cotangents))
+    linear, given = tuple(map(ad.is_undefined_primal, args)), tuple(map(_is_nonzero, cotangents))
     if not any(given):
         return [None] * len(args)
     seeds, wanted, mask = pick(cotangents, given), linear, batched
@@ -166,15 +169,17 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
     ]
     origin = program.origin
     if origin is not None and not any(linear[: len(origin.perturbed)]):
-        # That of a tangent program is simply the product of the program that it came from.
+        # To transpose a tangent program, take the pullback of the program that it came from.
         program, perturbed, reached, num_saved = origin
         count = len(perturbed) + num_saved
         wanted = tuple(merge(linear[count:], perturbed, perturbed))
         given = tuple(merge(given, reached, reached))
         primals, mask = primals[:count], batched[:count]
     pullback, mask = program.pullback(wanted, given), (*mask, *[any(batched)] * len(seeds))
+    # The pullback of a `reverse` twin keeps checkpoints in large arrays, which suit XLA.
     bind = fused_p.bind if program.reverse is None else _through_xla
     results = bind(*primals, *seeds, program=pullback, batched=mask)
+    # An argument that all members share gets the sum of their cotangents.
     shared = [any(batched) and not b for b in pick(batched, linear)]
     results = [
         x.sum(axis=0) if is_shared else x for x, is_shared in zip(results, shared, strict=True)
@@ -183,7 +188,7 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
 
 
 fused_p.def_impl(_through_xla)
-fused_p.def_abstract_eval(_abstract)
+fused_p.def_abstract_eval(_result_types)
 for _platform in (None, *_KERNEL_CALLS):  # None stands for all the others.
     mlir.register_lowering(fused_p, functools.partial(_lower, platform=_platform), _platform)
 batching.primitive_batchers[fused_p] = _batch

@@ -9,36 +9,19 @@ import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox.native._backend import note_fallback, report_failure
-from soromox.native._meshes import are_plain, without_mesh
+from soromox.native._masks import Mask, merge, pick
 from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
+from soromox.native._sharding import are_plain, without_mesh
 
 if TYPE_CHECKING:
     from soromox.native._kernel import Kernel
 
-__all__ = ["Check", "Mask", "Origin", "Program", "batch_size", "merge", "pick", "trace", "traced"]
+__all__ = ["Check", "Origin", "Program", "jaxpr_of", "trace"]
 
 Built = TypeVar("Built")
-Mask = tuple[bool, ...]
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
 Check = Callable[[Sequence, Sequence], list]
-
-
-def pick(items: Sequence, mask: Sequence[bool]) -> list:
-    return [item for item, chosen in zip(items, mask, strict=True) if chosen]
-
-
-def merge(chosen: Sequence, others: Sequence, mask: Sequence[bool]) -> list:
-    """`others`, with `chosen` in the places of the mask."""
-    rest = iter(chosen)
-    return [
-        next(rest) if is_chosen else other for other, is_chosen in zip(others, mask, strict=True)
-    ]
-
-
-def batch_size(args: Sequence, batched: Mask) -> int:
-    """From arrays or from their types."""
-    return pick(args, batched)[0].shape[0] if any(batched) else 1
 
 
 @compiling()
@@ -50,46 +33,53 @@ def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     """
     with jax.default_matmul_precision("highest"):
         traced, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
-    jaxpr, hoisted = traced.jaxpr, [isinstance(const, jax.Array) for const in traced.consts]
-    kept = [not is_hoisted for is_hoisted in hoisted]
-    if any(hoisted):
-        inputs = [*pick(jaxpr.constvars, hoisted), *jaxpr.invars]
-        debug_info = jaxpr.debug_info._replace(arg_names=None)
-        parts = (
-            pick(jaxpr.constvars, kept),
-            inputs,
-            jaxpr.outvars,
-            jaxpr.eqns,
-            jaxpr.effects,
-            debug_info,
-        )
-        opened = ClosedJaxpr(jax.extend.core.Jaxpr(*parts), pick(traced.consts, kept))
-        return opened, pick(traced.consts, hoisted), jax.tree.structure(shapes)
-    return traced, [], jax.tree.structure(shapes)
+    tree, is_hoisted = jax.tree.structure(shapes), [isinstance(x, jax.Array) for x in traced.consts]
+    if not any(is_hoisted):
+        return traced, [], tree
+    jaxpr, is_kept = traced.jaxpr, [not hoisted for hoisted in is_hoisted]
+    with_more_arguments = jax.extend.core.Jaxpr(
+        pick(jaxpr.constvars, is_kept),
+        [*pick(jaxpr.constvars, is_hoisted), *jaxpr.invars],
+        jaxpr.outvars,
+        jaxpr.eqns,
+        jaxpr.effects,
+        jaxpr.debug_info._replace(arg_names=None),
+    )
+    closed = ClosedJaxpr(with_more_arguments, pick(traced.consts, is_kept))
+    return closed, pick(traced.consts, is_hoisted), tree
 
 
 class Origin(NamedTuple):
-    """Of a tangent program, which takes (arguments, saved values, tangents of the perturbed)."""
+    """What a tangent program is the derivative of.
+
+    A tangent program takes the arguments of `program`, then the values that its recording has
+    saved, and then the tangents of the perturbed arguments.
+    """
 
     program: "Program"
-    perturbed: Mask
+    perturbed: Mask  # the arguments that have tangents
     reached: Mask  # the results that have tangents
     num_saved: int = 0
 
 
 class Program:
-    """`reverse`, if given, is the same function in a form that `jax.vjp` can differentiate."""
+    """A function of flat lists of arrays, which the primitive `fused_p` calls.
+
+    Its derivatives are programs too, and each is traced once. `reverse`, if given, is the same
+    function in a form that `jax.vjp` can differentiate.
+    """
 
     def __init__(self, name: str, jaxpr: ClosedJaxpr, reverse: Callable | None = None) -> None:
         self.name, self.jaxpr, self.reverse = name, jaxpr, reverse
         self.run = jaxpr_as_fun(jaxpr)
-        self.origin: Origin | None = None
+        self.origin: Origin | None = None  # Only a tangent program has one.
         self.wants_kernel = True  # if not, only the fused calls inside it get theirs
         self.is_rollout = False  # whether its user is warned if it gets no kernel
         self.shows_nan = False  # whether NaN in an argument shows though a zero multiplies it
-        self.check_derivatives: Check | None = None
+        self.check_derivatives: Check | None = None  # It becomes the `check` of each derivative.
         self.check: Callable[[Sequence, Sequence], list] | None = None  # (arguments, results)
-        # The same function as a program whose derivatives are right.
+        # A derivative that is written by hand cannot be differentiated again. For such a program,
+        # this gives the same function as JAX would have derived it.
         self.differentiable: Callable[[], Program] = lambda: self
         self.tangent = functools.cache(self._tangent)
         self.pullback = functools.cache(self._pullback)
@@ -141,7 +131,7 @@ class Program:
             return pick(results, reached)
 
         seeds = pick(avals, perturbed)
-        program = self._derived(f"jvp({self.name})", traced(tangents, avals, seeds), len(seeds))
+        program = self._derived(f"jvp({self.name})", jaxpr_of(tangents, avals, seeds), len(seeds))
         program.origin = Origin(self, perturbed, tuple(reached))
         return program
 
@@ -155,7 +145,7 @@ class Program:
             return jax.vjp(function, *pick(primals, wanted))[1](seeds)
 
         seeds = pick(self.jaxpr.out_avals, given)
-        jaxpr = traced(cotangents, self.jaxpr.in_avals, seeds)
+        jaxpr = jaxpr_of(cotangents, self.jaxpr.in_avals, seeds)
         return self._derived(f"vjp({self.name})", jaxpr, len(seeds))
 
     def _derived(self, name: str, jaxpr: ClosedJaxpr, num_seeds: int) -> "Program":
@@ -168,7 +158,7 @@ class Program:
 
 
 @compiling()
-def traced(f: Callable, *avals: Sequence) -> ClosedJaxpr:
-    """For a function of lists of arrays."""
+def jaxpr_of(f: Callable, *avals: Sequence) -> ClosedJaxpr:
+    """That of a function of lists of arrays, for these lists of types. It hoists no constants."""
     with jax.default_matmul_precision("highest"), without_mesh(are_plain(avals[0])):
         return jax.make_jaxpr(f)(*map(list, avals))

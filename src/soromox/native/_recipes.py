@@ -20,10 +20,10 @@ _UNROLLED = 16  # up to this size the columns are unrolled, so that zeros fold
 
 
 def _by_columns(
-    step: Callable, carry: PyTree, n: int, limit: int = _UNROLLED, reverse: bool = False
+    step: Callable, carry: PyTree, n: int, unrolled_up_to: int = _UNROLLED, reverse: bool = False
 ) -> tuple:
     return jax.lax.scan(
-        step, carry, jnp.arange(n, dtype="int32"), reverse=reverse, unroll=n <= limit
+        step, carry, jnp.arange(n, dtype="int32"), reverse=reverse, unroll=n <= unrolled_up_to
     )
 
 
@@ -55,17 +55,19 @@ def _lu(A: Matrix) -> tuple[Matrix, Array, Array]:
         raise Unsupported("it factorises a matrix that is not square")
 
     def step(carry: tuple, j: Array) -> tuple:
-        A, order, waiting = carry
+        A, order, is_unused = carry
         column = _row(A.T, j)
-        chosen = jax.lax.argmax(jnp.where(waiting, jnp.abs(column), -1), 0, "int32")
+        chosen = jax.lax.argmax(jnp.where(is_unused, jnp.abs(column), -1), 0, "int32")
         place = jax.lax.argmax(order == chosen, 0, "int32")
         order = jnp.where(index == j, chosen, jnp.where(index == place, _row(order, j), order))
-        waiting, row, pivot = waiting & (index != chosen), _row(A, chosen), _row(column, chosen)
-        factors = jnp.where(waiting, column * (1 / jnp.where(pivot == 0, 1, pivot)), 0)
-        return (_subtract_outer(A, factors, row), order, waiting), (factors, row, place)
+        is_unused, row, pivot = is_unused & (index != chosen), _row(A, chosen), _row(column, chosen)
+        factors = jnp.where(is_unused, column * (1 / jnp.where(pivot == 0, 1, pivot)), 0)
+        return (_subtract_outer(A, factors, row), order, is_unused), (factors, row, place)
 
     index = jnp.arange(len(A), dtype="int32")
-    (_, order, _), (L, U, pivots) = _by_columns(step, (A, index, index >= 0), len(A), limit=4)
+    (_, order, _), (L, U, pivots) = _by_columns(
+        step, (A, index, index >= 0), len(A), unrolled_up_to=4
+    )
     lower = lambda j, i, upper: jnp.where(index < j, _row(L.T, i), upper)
     return jax.lax.map(lambda x: lower(*x), (index, order, U)), pivots, order
 
@@ -122,7 +124,7 @@ def _permutation(pivots: Array, *, permutation_size: int) -> Array:
         return jnp.where(index == j, _row(order, other), moved), None
 
     index = jnp.arange(permutation_size, dtype=pivots.dtype)
-    return _by_columns(swap, index, len(pivots), limit=4)[0]
+    return _by_columns(swap, index, len(pivots), unrolled_up_to=4)[0]
 
 
 def _convolution(signal: Array, kernel: Array, **params: Any) -> Array:
@@ -165,7 +167,7 @@ def _platform_index(*, platforms: tuple) -> np.int32:
     raise Unsupported("it has no branch for a CPU")
 
 
-def _stacked(f: Callable, rank: int = 2) -> Callable:
+def _for_each_matrix(f: Callable, rank: int = 2) -> Callable:
     """`f` on each of a stack of matrices, or of arrays of another rank."""
 
     def recipe(*matrices: Array, **params: Any) -> PyTree:
@@ -177,13 +179,13 @@ def _stacked(f: Callable, rank: int = 2) -> Callable:
 
 
 RECIPES: dict[str, Callable] = {
-    "cholesky": _stacked(_cholesky),
-    "lu": _stacked(_lu),
-    "triangular_solve": _stacked(_triangular_solve),
-    "lu_pivots_to_permutation": _stacked(_permutation, rank=1),
-    "qr": _stacked(_decompositions.qr),
-    "eigh": _stacked(_decompositions.eigh),
-    "svd": _stacked(_decompositions.svd),
+    "cholesky": _for_each_matrix(_cholesky),
+    "lu": _for_each_matrix(_lu),
+    "triangular_solve": _for_each_matrix(_triangular_solve),
+    "lu_pivots_to_permutation": _for_each_matrix(_permutation, rank=1),
+    "qr": _for_each_matrix(_decompositions.qr),
+    "eigh": _for_each_matrix(_decompositions.eigh),
+    "svd": _for_each_matrix(_decompositions.svd),
     "sort": _sort,
     "top_k": _top_k,
     "conv_general_dilated": _convolution,

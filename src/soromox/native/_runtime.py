@@ -49,13 +49,19 @@ def with_handler(
     kernel: str,
     scratch: int,
     lanes: int,
-    grain: int,
+    chunks_worth_a_thread: int,
     inputs: Sequence[Port],
     outputs: Sequence[Port],
 ) -> str:
-    """A module of `@kernel`, and a `@handler` that runs it. `grain` chunks are worth a thread."""
+    """A module of `@kernel`, and a `@handler` that runs it. `scratch` is in bytes.
+
+    A chunk is as many members of a batch as there are `lanes`. The handler wakes one thread for
+    each `chunks_worth_a_thread` of them.
+    """
     ports = [f"i64 {number}" for port in (*inputs, *outputs) for number in port]
-    sizes = ", ".join(f"i64 {size}" for size in (scratch, lanes, grain, len(inputs), len(outputs)))
+    sizes = ", ".join(
+        f"i64 {size}" for size in (scratch, lanes, chunks_worth_a_thread, len(inputs), len(outputs))
+    )
     bits = 8 * _llvm.host().vector_bytes
     widths = (f'"{name}-vector-width"="{bits}"' for name in ("min-legal", "prefer"))
     # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.

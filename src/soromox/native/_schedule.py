@@ -6,7 +6,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from soromox.native._graph import ELEMENT, Buffer, Graph, Region
+from soromox.native._graph import (
+    Buffer,
+    Graph,
+    Ids,
+    Region,
+    buffer_of,
+    first_element,
+    is_element,
+    position_of,
+)
 from soromox.native._operations import OPERATIONS
 
 __all__ = ["NOT_STATEMENTS", "Schedule", "schedule"]
@@ -18,8 +27,8 @@ NOT_STATEMENTS = {"constant", "load", "pin", "pack", "counter", "carry", "result
 @dataclasses.dataclass
 class Schedule:
     graph: Graph
-    live: set[int]
-    columns: dict[int, set[int]]  # of each stack, those that are read
+    live: set[int]  # the nodes that the outputs need
+    columns: dict[int, set[int]]  # of each stacked buffer, those that are read
     statements: dict[Region, list[int]]  # in an order in which operands come first
     inputs_read: set[int]  # the ids of elements of input buffers
 
@@ -29,9 +38,8 @@ class Schedule:
         for x in self.statements[region]:
             if g.ops[x] == "region":
                 inner = g.args[x]
-                count += (rounds if inner.kind == "while" else inner.length) * self.operations(
-                    inner, rounds
-                )
+                trips = rounds if inner.kind == "while" else inner.length
+                count += trips * self.operations(inner, rounds)
             elif g.ops[x] in OPERATIONS and g.ops[x] != "neg" and g.dtypes[x].kind == "f":
                 count += 1
         return count
@@ -47,37 +55,42 @@ class Schedule:
 
 
 def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Schedule:
-    """For those buffers, and for further single ids."""
+    """Walk back from those buffers, and from further single ids, to all that they depend on."""
     live: set[int] = set()
     columns: dict[int, set[int]] = collections.defaultdict(set)
     inputs_read: set[int] = set()
     pending: list[int] = []
 
-    def read(buffer: int, places: Iterable[int]) -> None:
+    def read(buffer: int, positions: Iterable[int]) -> None:
         pending.append(buffer)
-        buffer = g.origin(buffer)
-        stack: Buffer = g.args[buffer]
-        if stack.kind == "stack":
-            new = {place // stack.strides[1] % len(stack.content) for place in places} - columns[
-                buffer
-            ]
-            columns[buffer] |= new
-            pending.extend(stack.content[k] for k in new)
-        elif stack.kind == "input" and buffer not in g.stacks.values():
-            inputs_read.update((buffer + 1) * ELEMENT + place for place in places)
+        origin = g.origin(buffer)
+        memory: Buffer = g.args[origin]
+        if memory.kind == "stacked":
+            width, column_stride = len(memory.content), memory.strides[1]
+            new = {position // column_stride % width for position in positions} - columns[origin]
+            columns[origin] |= new
+            pending.extend(memory.content[k] for k in new)
+        elif memory.kind == "plain" and origin not in g.stacks.values():
+            first = first_element(origin)
+            inputs_read.update(first + position for position in positions)
 
     def read_all(buffer: int) -> None:
-        stack: Buffer = g.args[g.origin(buffer)]
-        read(
-            buffer,
-            range(0, stack.strides[1] * len(stack.content), stack.strides[1])
-            if stack.kind == "stack"
-            else range(stack.size),
-        )
+        memory: Buffer = g.args[g.origin(buffer)]
+        if memory.kind == "stacked":  # Its first row names every column.
+            read(buffer, [k * memory.strides[1] for k in range(len(memory.content))])
+        else:
+            read(buffer, range(memory.size))
 
-    def fill(buffer: Buffer) -> None:
-        if buffer.loop is not None:
-            pending.append(buffer.loop.node)
+    def read_ids(ids: Ids) -> None:
+        """Of one node, or of elements of one buffer."""
+        if is_element(first := int(ids[0])):
+            read(buffer_of(first), position_of(ids).tolist())
+        else:
+            pending.append(first)
+
+    def read_sources_of(buffer: Buffer) -> None:
+        if buffer.writer is not None:
+            pending.append(buffer.writer.node)
         if buffer.kind == "alias":
             pending.append(buffer.content)
         elif buffer.kind == "top":
@@ -85,17 +98,14 @@ def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Sc
         elif buffer.kind == "carry":
             for source in buffer.content:
                 read_all(source)
-        elif buffer.kind == "table":
-            for _, _, ids in buffer.content:
-                if ids[0] < ELEMENT:
-                    pending.append(int(ids[0]))
-                else:
-                    read(int(ids[0]) // ELEMENT - 1, np.mod(ids, ELEMENT).tolist())
+        elif buffer.kind == "gathered":
+            for run in buffer.content:
+                read_ids(run.ids)
 
     for output in outputs:
         read_all(output)
     for x in values:
-        pending.append(x) if x < ELEMENT else read(x // ELEMENT - 1, [x % ELEMENT])
+        read_ids(np.array([x]))
     while pending:
         x = pending.pop()
         if x in live:
@@ -107,7 +117,7 @@ def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Sc
             read(buffer, range(first, first + stride * count, stride) if stride else [first])
             pending.append(index)
         elif op == "buffer":
-            fill(args)
+            read_sources_of(args)
         elif op == "region":
             pending.append(args.control)
         elif op == "carry":

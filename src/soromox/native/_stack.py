@@ -15,8 +15,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int
 
-from soromox.native._graph import INDEX, Buffer, Graph, Ids
-from soromox.native._memory import allocate, dense, elements
+from soromox.native._graph import Buffer, Graph, Ids
+from soromox.native._indexing import clamp_index
+from soromox.native._memory import allocate, as_buffer, elements
 from soromox.native._operations import Unsupported
 
 __all__ = ["STACK_RULES", "Stack", "is_stack"]
@@ -87,16 +88,15 @@ def _new(g: Graph, *, shape: tuple, dtype: np.dtype) -> list[Ids]:
     return [np.broadcast_to(node, shape)]
 
 
-def _place(g: Graph, rows: Ids, index: int) -> tuple[int, int]:
+def _memory_and_index(g: Graph, rows: Ids, index: int) -> tuple[int, int]:
     """The stack's buffer, which has the lanes of its first user, and an index within it."""
     if not is_stack(g, rows):
         raise Unsupported("it transforms a stack")
-    limits = (g.constant(limit, INDEX) for limit in (0, len(rows) - 1))
-    index = g.apply("min", g.apply("max", g.convert(index, INDEX), next(limits)), next(limits))
+    index = clamp_index(g, index, len(rows) - 1)
     node = int(rows.flat[0])
     memory = g.stacks[node]
     if memory is None:
-        memory = allocate(g, Buffer("input", rows.size), g.dtypes[node], g.regions[index])
+        memory = allocate(g, Buffer("plain", rows.size), g.dtypes[node], g.regions[index])
         g.stacks[node] = memory
     if g.regions[memory].lanes != g.regions[index].lanes:
         raise Unsupported("it shares a stack between a batch and a single member")
@@ -104,16 +104,17 @@ def _place(g: Graph, rows: Ids, index: int) -> tuple[int, int]:
 
 
 def _push(g: Graph, rows: Ids, size: Ids, row: Ids) -> list[Ids]:
-    memory, index = _place(g, rows, int(size))
-    source, grown = dense(g, row), g.add(int(size), g.constant(1, g.dtype(int(size))))
+    memory, index = _memory_and_index(g, rows, int(size))
+    source, grown = as_buffer(g, row), g.add(int(size), g.constant(1, g.dtype(int(size))))
     node = g.new("push", (grown, memory, index, source), g.dtype(grown), g.innermost(index, source))
     return [rows, np.array(node)]
 
 
 def _top(g: Graph, rows: Ids, size: Ids) -> list[Ids]:
-    place = _place(g, rows, g.sub(int(size), g.constant(1, g.dtype(int(size)))))
-    copy = allocate(g, Buffer("top", rows.shape[1], place), g.dtypes[place[0]], g.regions[place[1]])
-    return [elements(g, copy)]
+    last = g.sub(int(size), g.constant(1, g.dtype(int(size))))
+    memory, index = _memory_and_index(g, rows, last)
+    copy = Buffer("top", rows.shape[1], (memory, index))
+    return [elements(g, allocate(g, copy, g.dtypes[memory], g.regions[index]))]
 
 
 STACK_RULES: dict[str, Callable] = {"stack_new": _new, "stack_push": _push, "stack_top": _top}

@@ -17,8 +17,9 @@ from jax.experimental import serialize_executable
 from jax.extend.core import get_opaque_trace_state
 
 from soromox.native import _backend, _cache
+from soromox.native._arguments import split
 from soromox.native._fingerprint import Uncertain, fingerprint
-from soromox.native._fuse import Function, jit_split, split
+from soromox.native._fuse import Function, jit_split
 from soromox.native._installation import check_unedited, describe_installation
 
 __all__ = ["stored_jit"]

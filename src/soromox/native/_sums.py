@@ -2,58 +2,63 @@
 
 import numpy as np
 
-from soromox.native._graph import ELEMENT, Graph, Ids, Region
-from soromox.native._regions import stack
+from soromox.native._graph import Graph, Ids, Region, buffer_of, is_element, position_of
+from soromox.native._regions import stacked
 
 __all__ = ["running_sums", "total"]
 
 
 def total(g: Graph, terms: list[int]) -> int | None:
     """The sum, if the terms are what a sequential loop computes: it then stores none of them."""
-    region, value = _source(g, terms)
-    if region is None or region.parent is None or region.is_spread:
+    loop, term = _loop_that_computes(g, terms)
+    if loop is None or loop.parent is None or loop.is_spread:
         return None
-    carry, _ = _accumulate(g, region, value)
-    return g.shared("result", (carry, region), g.dtypes[value], region.parent)
+    carry, _ = _accumulate(g, loop, term)
+    return g.shared("result", (carry, loop), g.dtypes[term], loop.parent)
 
 
 def running_sums(g: Graph, terms: list[int], reverse: bool) -> Ids | None:
     """The cumulative sums, if the terms come from a loop that can form them itself."""
-    region, value = _source(g, terms)
-    if region is None:
+    loop, term = _loop_that_computes(g, terms)
+    if loop is None:
         return None
-    if region.is_spread and region.length <= region.lanes:
-        # Doubling shifts across the lanes (Hillis and Steele 1986).
-        for distance in 2 ** np.arange((region.length - 1).bit_length()):
-            lanes = np.arange(region.lanes) + (distance if reverse else -distance)
-            picks = np.where((lanes >= 0) & (lanes < region.length), lanes, region.lanes)
-            value = g.add(
-                value, g.shared("shuffle", (value, tuple(picks.tolist())), g.dtypes[value], region)
-            )
-    elif not region.is_spread and region.reverse == reverse:
-        _, value = _accumulate(g, region, value)
+    if loop.is_spread and loop.length <= loop.lanes:
+        sum_so_far = _sum_across_lanes(g, loop, term, reverse)
+    elif not loop.is_spread and loop.reverse == reverse:
+        _, sum_so_far = _accumulate(g, loop, term)
     else:
         return None
-    return stack(g, region, np.array(value), {})
+    return stacked(g, loop, np.array(sum_so_far), {})
 
 
-def _source(g: Graph, terms: list[int]) -> tuple[Region | None, int]:
+def _loop_that_computes(g: Graph, terms: list[int]) -> tuple[Region | None, int]:
     """The loop and the node whose values, in all iterations, are these terms."""
-    if len(terms) > 1 and terms[0] >= ELEMENT:
-        buffer, place = g.args[terms[0] // ELEMENT - 1], terms[0] % ELEMENT
-        if buffer.kind == "stack" and len(terms) == buffer.loop.length:
-            step, width = buffer.strides
-            column, rest = divmod(place, width)
-            whole = terms == list(range(terms[0], terms[0] + step * len(terms), step))
-            if whole and rest == 0 and column < len(buffer.content):
-                return buffer.loop, buffer.content[column]
+    if len(terms) > 1 and is_element(terms[0]):
+        buffer = g.args[buffer_of(terms[0])]
+        if buffer.kind == "stacked" and len(terms) == buffer.writer.length:
+            row_stride, column_stride = buffer.strides
+            column, row = divmod(position_of(terms[0]), column_stride)
+            whole_column = range(terms[0], terms[0] + row_stride * len(terms), row_stride)
+            if row == 0 and column < len(buffer.content) and terms == list(whole_column):
+                return buffer.writer, buffer.content[column]
     return None, -1
 
 
-def _accumulate(g: Graph, region: Region, value: int) -> tuple[int, int]:
-    """A carry that adds up `value`, and its next value."""
-    if ("sum", value) not in g.memo:
-        carry = g.memo["sum", value] = g.new("carry", (), g.dtypes[value], region)
-        region.carries[carry] = g.constant(0, g.dtypes[value]), g.add(carry, value)
-    carry = g.memo["sum", value]
-    return carry, region.carries[carry][1]
+def _sum_across_lanes(g: Graph, loop: Region, vector: int, reverse: bool) -> int:
+    """Add the vector to itself, shifted by 1, 2, 4, … lanes (Hillis and Steele 1986)."""
+    for distance in 2 ** np.arange((loop.length - 1).bit_length()):
+        sources = np.arange(loop.lanes) + (distance if reverse else -distance)
+        # A pick beyond the last lane gives zero.
+        picks = np.where((sources >= 0) & (sources < loop.length), sources, loop.lanes)
+        shifted = g.shared("shuffle", (vector, tuple(picks.tolist())), g.dtypes[vector], loop)
+        vector = g.add(vector, shifted)
+    return vector
+
+
+def _accumulate(g: Graph, loop: Region, term: int) -> tuple[int, int]:
+    """A carry that adds up the term, and its next value."""
+    if ("sum", term) not in g.memo:
+        carry = g.memo["sum", term] = g.new("carry", (), g.dtypes[term], loop)
+        loop.carries[carry] = g.constant(0, g.dtypes[term]), g.add(carry, term)
+    carry = g.memo["sum", term]
+    return carry, loop.carries[carry][1]

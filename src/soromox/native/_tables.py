@@ -10,7 +10,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array, Float, Int
 
-from soromox.native._graph import ELEMENT, INDEX, Buffer, Graph, Ids
+from soromox.native._graph import Buffer, Graph, Ids, first_element
+from soromox.native._indexing import clamp_index
 from soromox.native._memory import allocate
 
 __all__ = ["Table", "lookup_rule"]
@@ -45,11 +46,10 @@ def lookup_rule(g: Graph, dtype: np.dtype, index: Ids, *, table: Table, offsets:
     if table not in g.memo:
         buffer = Buffer("constant", len(table.values), table.values)
         g.memo[table] = allocate(g, buffer, dtype, g.root)
-    first, last = (g.memo[table] + 1) * ELEMENT, _last_index(table, offsets)
+    first, last = first_element(g.memo[table]), _last_index(table, offsets)
 
     def entries(index: int) -> list[int]:
-        index = g.apply("max", g.convert(index, INDEX), g.constant(0, INDEX))
-        index = g.apply("min", index, g.constant(last, INDEX))
+        index = clamp_index(g, index, last)
         return [g.load(first + offset, 1, last + 1, index) for offset in offsets]
 
     return np.array(list(map(entries, index.ravel().tolist()))).reshape(*index.shape, len(offsets))

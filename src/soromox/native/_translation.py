@@ -8,7 +8,7 @@ from jax.extend.core import ClosedJaxpr
 
 from soromox.native._graph import BOOL, Buffer, Graph, Ids, buffer_of
 from soromox.native._interpreter import dtype_of, evaluate
-from soromox.native._memory import allocate, dense, elements
+from soromox.native._memory import allocate, as_buffer, elements
 from soromox.native._regions import elementwise
 from soromox.native._rules import RULES
 from soromox.native._schedule import Schedule, schedule
@@ -34,13 +34,13 @@ def translate(g: Graph, jaxpr: ClosedJaxpr, shows_nan: bool = False) -> Translat
     an argument that has been folded away altogether makes all floating-point results NaN.
     """
     avals = jaxpr.in_avals
-    inputs = [allocate(g, Buffer("input", a.size), dtype_of(a), g.root) for a in avals]
+    inputs = [allocate(g, Buffer("plain", a.size), dtype_of(a), g.root) for a in avals]
     arguments = [elements(g, x).reshape(a.shape) for x, a in zip(inputs, avals, strict=True)]
     results = evaluate(g, jaxpr, arguments)
-    empty = allocate(g, Buffer("input", 0), BOOL, g.root)
+    empty = allocate(g, Buffer("plain", 0), BOOL, g.root)
 
     def scheduled(results: list[Ids]) -> Translation:
-        outputs = [dense(g, ids) if ids.size else empty for ids in results]
+        outputs = [as_buffer(g, ids) if ids.size else empty for ids in results]
         return Translation(schedule(g, outputs), inputs, outputs)
 
     translation = scheduled(results)

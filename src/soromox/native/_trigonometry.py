@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from soromox.native._branches import when
 from soromox.native._graph import Graph
-from soromox.native._regions import when
 
 __all__ = ["polynomial_sine", "sine"]
 

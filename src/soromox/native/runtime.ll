@@ -3,6 +3,9 @@
 ; _runtime.py fills in the names after a dollar sign: how many doubles a vector holds, and offsets
 ; into the structs of xla/ffi/api/c_api.h.
 
+; A chunk is as many members of a batch as a kernel has lanes. A plan describes a kernel, and a job
+; is one call of it.
+
 ; Where an argument or a result lies in the scratch memory.
 %Port = type { i64, i64, i64, i64 } ; offset, count, item size, rank without the batch axis
 ; kernel, scratch bytes, lanes, chunks worth a thread, arguments, results, their ports
@@ -94,7 +97,7 @@ end:
 
 ; Between XLA's buffers and the lanes of one chunk.
 ; An argument without a batch axis is the same for all chunks, so only a thread's first one reads it.
-define internal void @exchange(ptr %buffers, ptr %ports, i64 %num_ports, ptr %scratch, i64 %lanes,
+define internal void @copy_chunk(ptr %buffers, ptr %ports, i64 %num_ports, ptr %scratch, i64 %lanes,
                                i64 %start, i64 %batch, i1 %inward, i1 %first) alwaysinline {
 entry:
   %left = sub i64 %batch, %start
@@ -172,7 +175,7 @@ entry:
   %kernel = extractvalue %Plan %plan, 0
   %bytes = extractvalue %Plan %plan, 1
   %lanes = extractvalue %Plan %plan, 2
-  %grain = extractvalue %Plan %plan, 3
+  %chunks_worth_a_thread = extractvalue %Plan %plan, 3
   %num_args = extractvalue %Plan %plan, 4
   %num_results = extractvalue %Plan %plan, 5
   %ports = extractvalue %Plan %plan, 6
@@ -193,8 +196,8 @@ align:
   br label %claim
 claim:
   %so_far = phi i64 [0, %align], [%next_count, %finish]
-  %from = atomicrmw add ptr %claimed, i64 %grain monotonic
-  %beyond = add i64 %from, %grain
+  %from = atomicrmw add ptr %claimed, i64 %chunks_worth_a_thread monotonic
+  %beyond = add i64 %from, %chunks_worth_a_thread
   %until = call i64 @llvm.smin.i64(i64 %beyond, i64 %chunks)
   %more = icmp ult i64 %from, %chunks
   br i1 %more, label %check, label %report
@@ -212,9 +215,9 @@ compute:
   %results_at = getelementptr i8, ptr %frame, i64 $FRAME_RESULTS
   %results = load ptr, ptr %results_at
   %start = mul i64 %chunk, %lanes
-  call void @exchange(ptr %args, ptr %ports, i64 %num_args, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 1, i1 %first)
+  call void @copy_chunk(ptr %args, ptr %ports, i64 %num_args, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 1, i1 %first)
   call void %kernel(ptr %scratch, ptr @interrupts, i64 %interrupts_at_start)
-  call void @exchange(ptr %results, ptr %result_ports, i64 %num_results, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 0, i1 1)
+  call void @copy_chunk(ptr %results, ptr %result_ports, i64 %num_results, ptr %scratch, i64 %lanes, i64 %start, i64 %batch, i1 0, i1 1)
   br label %finish
 finish:
   %next_chunk = add i64 %chunk, 1
@@ -384,7 +387,7 @@ entry:
 call:
   %plan = load %Plan, ptr %plan_address
   %lanes = extractvalue %Plan %plan, 2
-  %grain = extractvalue %Plan %plan, 3
+  %chunks_worth_a_thread = extractvalue %Plan %plan, 3
   %num_args = extractvalue %Plan %plan, 4
   %ports = extractvalue %Plan %plan, 6
   %plain_rank_at = getelementptr %Port, ptr %ports, i64 %num_args, i32 3
@@ -403,7 +406,7 @@ measure:
   %spare = sub i64 %lanes, 1
   %rounded = add i64 %members, %spare
   %pieces = udiv i64 %rounded, %lanes
-  %worthwhile = udiv i64 %pieces, %grain
+  %worthwhile = udiv i64 %pieces, %chunks_worth_a_thread
   %cores = load i64, ptr @soromox_cores
   %useful = call i64 @llvm.smin.i64(i64 %worthwhile, i64 %cores)
   br label %prepare

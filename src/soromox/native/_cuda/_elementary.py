@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from soromox.native._graph import Graph
 from soromox.native._interpreter import evaluate
-from soromox.native._meshes import without_mesh
+from soromox.native._sharding import without_mesh
 from soromox.native._trigonometry import polynomial_sine
 
 __all__ = ["SUBSTITUTES"]

@@ -12,7 +12,8 @@ from soromox.native import _cache, _llvm
 from soromox.native._backend import use_xla
 from soromox.native._cuda import _driver
 from soromox.native._cuda._launch import Target
-from soromox.native._program import Mask, Program
+from soromox.native._masks import Mask
+from soromox.native._program import Program
 
 __all__ = ["check_first_result"]
 

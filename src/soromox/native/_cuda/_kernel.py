@@ -64,8 +64,8 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
         for output in translation.outputs:
             target = g.origin(output)
             # A buffer that is written only once can be the result itself. Others are copied.
-            if g.args[target].kind not in ("table", "stack") or target in memory.places:
-                target = allocate(g, Buffer("input", g.args[output].size), g.dtypes[output], g.root)
+            if g.args[target].kind not in ("gathered", "stacked") or target in memory.places:
+                target = allocate(g, Buffer("plain", g.args[output].size), g.dtypes[output], g.root)
                 copies += [(output, target)] if g.args[output].size else []
             memory.put_in_next_array(target, is_batched=True)
         emitter.statements(g.root)

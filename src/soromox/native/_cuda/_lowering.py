@@ -7,7 +7,8 @@ from jaxtyping import Array
 from soromox.native._cuda._first_result import check_first_result
 from soromox.native._cuda._kernel import build
 from soromox.native._cuda._launch import Target, register
-from soromox.native._program import Mask, Program, batch_size, pick
+from soromox.native._masks import Mask, batch_size, pick
+from soromox.native._program import Program
 
 __all__ = ["launch_of"]
 
