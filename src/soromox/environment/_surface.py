@@ -20,7 +20,7 @@ from soromox.mechanics._forces import Loading
 from soromox.mechanics._shapes import State
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Pose, Scalar, Vector, Wrench
-from soromox.mechanics._sweep import Sweep, Swept, base_poses, sweep
+from soromox.mechanics._sweep import Sweep, SweptElement, base_poses, sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, row, take
@@ -97,7 +97,7 @@ class Surface:
     def cells(self, sweep: Sweep) -> Cell:
         """Stacked, from base to tip."""
 
-        def of_run(run: Run, cuts: _Cuts, swept: Swept, bases: Pose) -> tuple[Array, ...]:
+        def of_run(run: Run, cuts: _Cuts, swept: SweptElement, bases: Pose) -> tuple[Array, ...]:
             def sample(element: Array, X: Scalar) -> tuple[Array, ...]:
                 base, carried = row((bases, swept.rates[0]), element)
                 motion = motion_in(run, swept, element, X)
@@ -123,7 +123,7 @@ class Surface:
         the rates of its own coordinates to `Cell.twist`. A run without cells gives None.
         """
 
-        def of_run(run: Run, cuts: _Cuts, swept: Swept, bases: Pose, first: int) -> Array:
+        def of_run(run: Run, cuts: _Cuts, swept: SweptElement, bases: Pose, first: int) -> Array:
             def term(index: Array, element: Array, fractions: Array) -> Array:
                 def jacobian(X: Scalar) -> Array:
                     motion = motion_in(run, swept, element, X)
@@ -171,7 +171,7 @@ class Surface:
         r = take(sizes, self.segments).mean(axis=1)
         return jnp.min(jnp.where(r > 0, r, self.chain.extent))
 
-    def _runs(self, sweep: Sweep) -> list[tuple[Run, _Cuts, Swept, Pose]]:
+    def _runs(self, sweep: Sweep) -> list[tuple[Run, _Cuts, SweptElement, Pose]]:
         """Those that have cells, with the base of each element in the world."""
         by_run = zip(self.chain.runs, self.cuts, sweep.elements, base_poses(sweep), strict=True)
         return [(run, cuts, swept, bases) for run, cuts, swept, bases in by_run if cuts]

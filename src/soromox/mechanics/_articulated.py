@@ -6,11 +6,16 @@ leaves to the roots, each element's coordinates are eliminated from its equation
     [ I  U ] [ a ]   [ wrench on its base ]
     [ V  D ] [ x ] = [ τ                  ],
 
-where a is the acceleration of its base. That leaves the articulated inertia I − U D⁻¹ V.
+where a is the acceleration of its base and x that of its own coordinates. I is the inertia of the
+element and of all that it carries, D is the mass matrix of its own coordinates, and U and V couple
+the two. Eliminating x leaves the articulated inertia I − U D⁻¹ V, which passes to the parent.
+
+See Featherstone, Rigid Body Dynamics Algorithms (2008), chapter 7. Unlike there, V need not be Uᵀ,
+because the slope of friction is not symmetric.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +23,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._dynamics import wrench_share
+from soromox.mechanics._dynamics import wrench_on_carrier
 from soromox.mechanics._spatial import Coordinates, Twist, Wrench, symmetric
-from soromox.mechanics._sweep import Body, Sweep
+from soromox.mechanics._sweep import MassSums, Sweep
 from soromox.mechanics._walks import Link, Links, inward, outward
 
 __all__ = ["Block", "Factors", "factorize", "solve"]
@@ -39,7 +44,11 @@ class Block(NamedTuple):
 
 
 class Pivot(NamedTuple):
-    """One element, eliminated with D⁻¹ = `second` `first`."""
+    """The factors that eliminate one element's coordinates, where D⁻¹ = `second` @ `first`.
+
+    A symmetric D = L Lᵀ has `first` = L⁻¹ and `second` = L⁻ᵀ. Otherwise `first` is the whole of
+    D⁻¹.
+    """
 
     first: Square
     second: Square
@@ -47,70 +56,92 @@ class Pivot(NamedTuple):
     reaction: Float[Array, "6 k"]  # U `second`
 
 
+class _FromChildren(NamedTuple):
+    """What the articulated inertias of an element's children add to its equations."""
+
+    I: Float[Array, "6 6"]
+    U: Float[Array, "6 k"]
+    V: Float[Array, "k 6"] | None  # None if it is Uᵀ
+    D: Square
+
+
 class Factors(NamedTuple):
+    """A factorised matrix. `pivots` has an entry for each run, stacked over its elements."""
+
     links: Links
     pivots: list[Pivot]
 
 
 def factorize(sweep: Sweep, blocks: Sequence[Block] | None = None) -> Factors:
-    """`blocks` has an entry for each run, stacked over its elements."""
+    """Factorise M + B. `blocks` holds B, with an entry for each run, stacked over its elements."""
     chain = sweep.chain
     blocks = [Block()] * len(chain.runs) if blocks is None else blocks
     is_symmetric = all(block.whole is None for block in blocks)
 
-    def cross(inertia: Array, link: Link) -> tuple:
-        """A child's articulated inertia, as its share of I, U, V and D."""
-        (child, S), inertia = link, inertia * np.outer(chain.mask, chain.mask)
+    def to_carrier(inertia: Float[Array, "6 6"], link: Link) -> _FromChildren:
+        """Move a child's articulated inertia to the base of the element that carries it."""
+        child, S = link
+        inertia = inertia * np.outer(chain.mask, chain.mask)
         if is_symmetric:
-            beyond = child.inertia_to_parent(symmetric(inertia))
+            I = child.inertia_to_parent(symmetric(inertia))
         else:
-            beyond = child.wrench_to_parent(child.wrench_to_parent(inertia).T).T
-        momentum = beyond @ S
-        return beyond, momentum, None if is_symmetric else S.T @ beyond, S.T @ momentum
+            I = child.wrench_to_parent(child.wrench_to_parent(inertia).T).T
+        U = I @ S
+        return _FromChildren(I, U, None if is_symmetric else S.T @ I, S.T @ U)
 
-    def eliminate(share: tuple, body: Body, block: Block, used: Array) -> tuple[Array, Pivot]:
-        I, U = body.inertia.matrix() + share[0], body.coupling + share[1]
-        V = U.T if is_symmetric else body.coupling.T + share[2]
-        D = body.mass + share[3] + (0.0 if block.own is None else block.own)
+    def eliminate(
+        children: _FromChildren, sums: MassSums, block: Block, is_used: Array
+    ) -> tuple[Array, Pivot]:
+        I, U = sums.inertia.matrix() + children.I, sums.coupling + children.U
+        V = U.T if children.V is None else sums.coupling.T + children.V
+        D = sums.mass + children.D + (0.0 if block.own is None else block.own)
         if (B := block.whole) is not None:
             I, U, V, D = I + B[:6, :6], U + B[:6, 6:], V + B[6:, :6], D + B[6:, 6:]
-        D = jnp.where(used[:, None] & used, D, np.eye(len(used)))
+        # A slot that this element does not use gets a row of the identity, to keep D regular.
+        D = jnp.where(is_used[:, None] & is_used, D, np.eye(len(is_used)))
         if is_symmetric:
-            first = _inverse_cholesky(symmetric(D)) * used
+            first = _inverse_cholesky(symmetric(D)) * is_used
             second, coupling = first.T, first @ V
             reaction = coupling.T
         else:
-            first, second = _inverse(D) * used, jnp.eye(len(used))
+            first, second = _inverse(D) * is_used, jnp.eye(len(is_used))
             coupling, reaction = first @ V, U
         return I - reaction @ coupling, Pivot(first, second, coupling, reaction)
 
-    inputs = [element.body for element in sweep.elements], blocks, chain.present()
+    inputs = [element.sums for element in sweep.elements], blocks, chain.present()
     links = sweep.links
-    return Factors(links, inward(chain, links, jnp.zeros((6, 6)), cross, eliminate, *inputs))
+    return Factors(links, inward(chain, links, jnp.zeros((6, 6)), to_carrier, eliminate, *inputs))
 
 
 def solve(chain: Chain, factors: Factors, force: Coordinates) -> Coordinates:
+    """The x of (M + B) x = `force`.
+
+    An inward pass reduces the forces with the pivots. An outward pass then finds each element's x
+    from the acceleration of its base.
+    """
     links, pivots = factors
 
     def to_carrier(wrench: Wrench, link: Link) -> tuple[Wrench, Array]:
-        return wrench_share(chain.mask * wrench, link)
+        return wrench_on_carrier(chain.mask * wrench, link)
 
-    def reduce(share: tuple[Wrench, Array], pivot: Pivot, force: Array) -> tuple[Wrench, Array]:
-        free = pivot.first @ (force - share[1])
-        return share[0] + pivot.reaction @ free, free
+    def reduce(children: tuple[Wrench, Array], pivot: Pivot, force: Array) -> tuple[Wrench, Array]:
+        bias_wrench, bias_force = children
+        reduced = pivot.first @ (force - bias_force)
+        return bias_wrench + pivot.reaction @ reduced, reduced
 
-    def substitute(acceleration: Twist, pivot: Pivot, free: Array) -> Array:
-        return pivot.second @ (free - pivot.coupling @ (chain.mask * acceleration))
+    def substitute(acceleration: Twist, pivot: Pivot, reduced: Array) -> Array:
+        return pivot.second @ (reduced - pivot.coupling @ (chain.mask * acceleration))
 
     def to_child(acceleration: Twist, x: Array, link: Link) -> Twist:
         return link.pose.twist_to_child(chain.mask * acceleration + link.jacobian @ x)
 
-    free = inward(chain, links, jnp.zeros(6), to_carrier, reduce, pivots, chain.split(force))
-    by_run = outward(chain, links, lambda _: jnp.zeros(6), substitute, to_child, pivots, free)
+    reduced = inward(chain, links, jnp.zeros(6), to_carrier, reduce, pivots, chain.split(force))
+    by_run = outward(chain, links, lambda _: jnp.zeros(6), substitute, to_child, pivots, reduced)
     return chain.join([x for _, x in by_run])
 
 
 def _inverse_cholesky(A: Square) -> Square:
+    """L⁻¹, where A = L Lᵀ."""
     if len(A) <= 1:
         return 1 / jnp.sqrt(A)
     L = jax.lax.linalg.cholesky(A, symmetrize_input=False)
@@ -120,10 +151,10 @@ def _inverse_cholesky(A: Square) -> Square:
 
 
 def _inverse(A: Square) -> Square:
-    """By Gauss and Jordan. Inertia on the diagonal makes swapping rows unnecessary."""
+    """A⁻¹ by Gauss–Jordan elimination. With inertia on the diagonal, no rows need swapping."""
     index = np.arange(len(A), dtype=np.int32)
 
-    def clear_column(A: Square, j: Any) -> tuple[Square, None]:
+    def clear_column(A: Square, j: Array) -> tuple[Square, None]:
         here = index == j
         row = jnp.where(here, 1.0, A[j]) * (1 / A[j, j])
         others = jnp.where(here, 0.0, A) - jnp.outer(A[:, j], row)

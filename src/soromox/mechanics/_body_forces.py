@@ -7,7 +7,7 @@ that over the Gauss nodes, and finds its slope by differentiating the law.
 import abc
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,7 +23,7 @@ from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loadin
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import Motion, Rod, Shape, State, gauss_legendre
 from soromox.mechanics._skin import Skin, Slice
-from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench
+from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench, velocity_in_world
 from soromox.mechanics._sweep import Sweep, base_poses
 from soromox.native._loops import map_over
 from soromox.native._trees import add, frozen, take
@@ -34,14 +34,17 @@ _LINK_NODES = 3  # along a rigid link
 
 
 class Moving(NamedTuple):
-    """A frame, in the world's axes."""
+    """The pose and the motion of a frame, in the world's axes."""
 
     pose: Pose
     twist: Twist  # the angular velocity, and the velocity of the frame's origin
     acceleration: Vector  # of that origin
 
-    def nudged(self, change: Twist, lead: Scalar) -> "Moving":
-        """To first order, after a change of its accelerations has acted for the time `lead`."""
+    def perturbed(self, change: Twist, lead: Scalar) -> "Moving":
+        """This frame within a stage of the solver, if its accelerations grew by `change`.
+
+        To first order, its twist then changes by `lead` times that, and its pose by `lead`² times.
+        """
         (R, position), shift = self.pose, lead**2 * change
         pose = Pose(R + skew(shift[:3]) @ R, position + shift[3:])
         return Moving(pose, self.twist + lead * change, self.acceleration + change[3:])
@@ -51,16 +54,19 @@ class _Sample(NamedTuple):
     """A node or a frame, on which a law acts."""
 
     moving: Moving
-    # To its twist, from that of its element's base and the rates of that element's coordinates.
+    # It takes the twist of the element's base, and that element's own q̇, to `moving.twist`.
     jacobian: Float[Array, "6 6+k"]
     law: Callable[[Moving], Wrench]
 
 
 class BodyForce(Force):
-    """Its laws give a wrench in the world's axes, about the origin of the frame that moves."""
+    """A force that is given by its laws `on_slice` and `on_frame`.
+
+    Each gives a wrench in the world's axes, about the origin of the frame that moves.
+    """
 
     skin: Skin
-    acts_on: tuple[bool, ...] = eqx.field(static=True)  # each segment
+    acts_on: tuple[bool, ...] = eqx.field(static=True)  # for each segment
     frames: Places
     of_frames: PyTree  # stacked: what `on_frame` needs to know of each
 
@@ -68,13 +74,20 @@ class BodyForce(Force):
 
     @abc.abstractmethod
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
-        """Per unit of rest length."""
+        """The wrench on a slice of a backbone, per unit of rest length."""
 
-    def on_frame(self, moving: Moving, own: PyTree, now: Instant) -> Wrench:
+    def on_frame(self, moving: Moving, frame_data: PyTree, now: Instant) -> Wrench:
+        """The wrench on one of `frames`. `frame_data` is its row of `of_frames`."""
         return jnp.zeros(6)
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        return _loading(sweep, self._by_element(sweep, now, _generalized))
+        by_run = []
+        for rows, swept in zip(
+            self._by_element(sweep, now, _on_element), sweep.elements, strict=True
+        ):
+            count, k = swept.state.q.shape
+            by_run.append(jnp.zeros((count, 6 + k)) if rows is None else rows)
+        return Loading.of_elements(sweep.chain, by_run)
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         slopes = frozen(self)._slopes(*frozen((sweep, now, lead)))
@@ -101,9 +114,11 @@ class BodyForce(Force):
         return table[:, :3], table[:, 3:]
 
     def _slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> Blocks:
+        """−Σ Jᵀ S J over each element's samples, where S is the derivative of the law."""
+
         def block(sample: _Sample) -> Array:
-            nudged = lambda change: sample.law(sample.moving.nudged(change, lead))
-            slope = jax.jacfwd(nudged)(jnp.zeros(6))
+            perturbed = lambda change: sample.law(sample.moving.perturbed(change, lead))
+            slope = jax.jacfwd(perturbed)(jnp.zeros(6))
             # A law with a kink may have no finite slope. Newton's method does without it.
             slope = jnp.where(jnp.abs(slope) < np.inf, slope, 0.0)
             return -sample.jacobian.T @ (slope @ sample.jacobian)
@@ -111,20 +126,23 @@ class BodyForce(Force):
         return Blocks([Block(whole=x) for x in self._by_element(sweep, now, block)])
 
     def _by_element(self, sweep: Sweep, now: Instant, f: Callable) -> list[Array | None]:
-        """For each run, the sum of `f(sample)` over the samples of each element; or None."""
+        """For each run, the sum of `f(sample)` over the samples of each of its elements.
+
+        A run without samples gets None.
+        """
         sums: list[Array | None] = [None] * len(sweep.elements)
         for index, terms in self._at_nodes(sweep, now, f, summed=True):
             sums[index] = terms
-        for group, terms in self._at_frames(sweep, now, f):
-            spots = self.frames.groups[group]
-            terms = spots.sum_by_element(terms, len(sweep.chain.runs[spots.run].segments))
-            sums[spots.run] = terms if sums[spots.run] is None else add(sums[spots.run], terms)
+        for group_index, terms in self._at_frames(sweep, now, f):
+            group = self.frames.groups[group_index]
+            terms = group.sum_by_element(terms, len(sweep.chain.runs[group.run].segments))
+            sums[group.run] = terms if sums[group.run] is None else add(sums[group.run], terms)
         return sums
 
     def _at_nodes(
         self, sweep: Sweep, now: Instant, f: Callable, summed: bool = False
     ) -> Iterator[tuple[int, Array]]:
-        """The index of each run on which it acts, and `f(sample)` by element and by node."""
+        """For each run on which it acts, its index and `f(sample)` by element and by node."""
         chain, (skin, acts_on) = sweep.chain, (self.skin, np.array(self.acts_on))
 
         def of_element(_: None, element: tuple) -> tuple[None, Array]:
@@ -132,36 +150,42 @@ class BodyForce(Force):
             along = shape.direction()
 
             def of_node(node: tuple[Scalar, Scalar, Motion]) -> Array:
-                section, share = outline.at(node[0], length, along), node[1] * length
-                law = lambda moving: jnp.where(acts, share * self.on_slice(moving, section, now), 0)
-                return f(_sample(sweep, base, node[2].carried(*rates), law))
+                X, weight, motion = node
+                section, ds = outline.at(X, length, along), weight * length
+                law = lambda moving: jnp.where(acts, ds * self.on_slice(moving, section, now), 0)
+                return f(_sample(sweep, base, motion.carried(*rates), law))
 
-            terms = map_over(of_node, _nodes(shape, state, nodes))
+            terms = map_over(of_node, _gauss_nodes(shape, state, nodes))
             return None, terms.sum(axis=0) if summed else terms
 
         by_run = zip(chain.runs, sweep.elements, base_poses(sweep), strict=True)
         for index, (run, swept, bases) in enumerate(by_run):
-            own = list(run.segments)
-            if run.spans_segment and run.has_backbone and acts_on[own].any():
+            segments = list(run.segments)
+            if run.spans_segment and run.has_backbone and acts_on[segments].any():
                 moving = run.shape, swept.state, swept.rates, swept.nodes, bases
-                outlines = take((skin.outlines(), chain.segment_length), own)
-                yield index, jax.lax.scan(of_element, None, (*moving, *outlines, acts_on[own]))[1]
+                outlines = take((skin.outlines(), chain.segment_length), segments)
+                yield (
+                    index,
+                    jax.lax.scan(of_element, None, (*moving, *outlines, acts_on[segments]))[1],
+                )
 
     def _at_frames(self, sweep: Sweep, now: Instant, f: Callable) -> Iterator[tuple[int, Array]]:
         """The index of each group of `frames` that moves, and `f(sample)` of its members."""
 
         def of_frame(frame: tuple[Pose, Motion, PyTree]) -> Array:
-            base, motion, own = frame
-            law = functools.partial(self.on_frame, own=own, now=now)
+            base, motion, frame_data = frame
+            law = functools.partial(self.on_frame, frame_data=frame_data, now=now)
             return f(_sample(sweep, base, motion, law))
 
         for index, carried in Located.of(sweep, self.frames, with_rates=True).groups.items():
-            own = take(self.of_frames, self.frames.groups[index].members)
-            yield index, map_over(of_frame, (*carried, own))
+            frame_data = take(self.of_frames, self.frames.groups[index].members)
+            yield index, map_over(of_frame, (*carried, frame_data))
 
 
-def _nodes(shape: Shape, state: State, known: Motion | None) -> tuple[Any, Any, Motion]:
-    """Their fractions, weights and motions."""
+def _gauss_nodes(
+    shape: Shape, state: State, known: Motion | None
+) -> tuple[np.ndarray, np.ndarray, Motion]:
+    """The fractions X, the weights and the motions of an element's Gauss nodes."""
     if not isinstance(shape, Rod):
         X, weights = gauss_legendre(_LINK_NODES)
         return X, weights, map_over(lambda X: shape.motion_at(state, X), X)
@@ -170,31 +194,22 @@ def _nodes(shape: Shape, state: State, known: Motion | None) -> tuple[Any, Any, 
 
 
 def _sample(sweep: Sweep, base: Pose, motion: Motion, law: Callable) -> _Sample:
-    """From the absolute motion of a frame, in the base frame of the element that carries it."""
-    R, position, mask = base.rotation, motion.pose.position, sweep.chain.mask
-
-    def in_world(twists: Float[Array, "6 ..."]) -> Array:
-        turned = jnp.concatenate([R @ twists[:3], R @ (twists[3:] - cross(position, twists[:3]))])
-        return (turned.T * mask).T
-
-    assert sweep.lift is not None
+    """`motion` is the absolute one, in the frame `base` of the element that carries the sample."""
+    mask = sweep.chain.mask
+    in_world = functools.partial(velocity_in_world, base, motion.pose.position, mask=mask)
+    assert sweep.world_acceleration is not None
     twist = in_world(motion.twist)
-    acceleration = in_world(motion.acceleration)[3:] + cross(twist[:3], twist[3:]) - sweep.lift
+    # The acceleration of a material point has ω × v more than the rate of the twist.
+    acceleration = in_world(motion.acceleration)[3:] + cross(twist[:3], twist[3:])
+    acceleration -= sweep.world_acceleration
     jacobian = in_world(jnp.hstack([np.diag(mask), motion.jacobian]))
     return _Sample(Moving(base @ motion.pose, twist, acceleration), jacobian, law)
 
 
-def _generalized(sample: _Sample) -> Float[Array, " 6+k"]:
+def _on_element(sample: _Sample) -> Float[Array, " 6+k"]:
+    """The sample's wrench on its element's base, and its force on that element's coordinates."""
     return sample.law(sample.moving) @ sample.jacobian
 
 
 def _about_origin(sample: _Sample) -> Wrench:
     return Pose.shift(sample.moving.pose.position).wrench_to_parent(sample.law(sample.moving))
-
-
-def _loading(sweep: Sweep, sums: list[Array | None]) -> Loading:
-    none = lambda swept: jnp.zeros((len(swept.state.q), 6 + swept.state.q.shape[1]))
-    filled = [
-        none(swept) if x is None else x for x, swept in zip(sums, sweep.elements, strict=True)
-    ]
-    return Loading(sweep.chain.join([x[:, 6:] for x in filled]), [x[:, :6] for x in filled])

@@ -1,4 +1,9 @@
-"""The description of a robot: a forest of elements, in runs of like ones."""
+"""The description of a robot: a forest of elements, in runs of like ones.
+
+An *element* is a joint with its link, or a piece of rod. It has k coordinates, and stands where
+Featherstone has a joint and a body. A *run* stacks elements of the same structure. A *segment* is a
+stretch of backbone with an arc length. One element spans it, and joints may stand before that one.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +35,8 @@ class Run(eqx.Module):
 
     shape: Shape
     exit: Pose
-    # (count, j): in the frames of the first j of `shape.motions`. None for massless elements.
+    # Each element has j masses, at the first j frames of `shape.motions`, so the leading axes are
+    # (count, j). It is None for massless elements.
     inertia: Inertia | None
     stiffness: Float[Array, "count k k"]
     damping: Float[Array, "count k k"]
@@ -80,10 +86,12 @@ class Chain(eqx.Module):
     # Where branches start. A run carries only those of later runs. With one on the world, `base` is
     # the identity.
     mounts: Places = eqx.field(default_factory=Places)
-    size: Scalar | None = None  # from a root to the farthest leaf, unless that is the whole length
+    # The length from a root to the farthest leaf. By default it is the sum of the segments.
+    size: Scalar | None = None
     # For each coordinate, the mass of its part and of all that this carries; by default all of it.
     carried_mass: Coordinates | None = None
-    # Whether short runs are written out. That compiles for longer, but the zeros at both ends fold.
+    # Whether the loops over short runs are unrolled. That takes longer to compile, but lets the
+    # compiler drop the products with the zero twist at the base and the zero wrench at the tip.
     unrolls: bool = eqx.field(static=True, default=False)
 
     @staticmethod
@@ -101,7 +109,11 @@ class Chain(eqx.Module):
 
     @property
     def mask(self) -> np.ndarray:
-        """1 where a six-vector can be non-zero. Loops hide zeros; this shows them."""
+        """1 for the entries that a twist or a wrench of this chain can have, and 0 for others.
+
+        The compiler cannot see that an entry stays zero through a loop. Multiplying by this
+        constant tells it so, and it then drops the work outside the plane of a planar chain.
+        """
         return np.isin(np.arange(6), PLANAR).astype(float) if self.is_planar else np.ones(6)
 
     @property
@@ -114,7 +126,7 @@ class Chain(eqx.Module):
         return sum((part.mass.sum() for part in parts if part is not None), jnp.zeros(()))
 
     def split(self, vector: Float[Array, "dof ..."]) -> list[Float[Array, "count k ..."]]:
-        """By run and element, with zeros in absent slots."""
+        """Sort a vector over q into an array (count, k) for each run. Absent slots get zeros."""
         padded = jnp.concatenate([vector, jnp.zeros((1, *vector.shape[1:]), vector.dtype)])
         return [padded[self._slots(run) % len(padded)] for run in self.runs]
 
@@ -125,10 +137,11 @@ class Chain(eqx.Module):
         return jnp.concatenate(flat)[np.argsort(slots, kind="stable")[np.sum(slots == ABSENT) :]]
 
     def present(self) -> list[np.ndarray]:
-        """Like `split`: whether each slot is used."""
+        """For each run, whether each slot (count, k) holds a coordinate."""
         return [self._slots(run) != ABSENT for run in self.runs]
 
     def element_of_coordinate(self) -> Int[np.ndarray, " dof"]:
+        """The element to which each coordinate belongs, counted through all the runs."""
         rows = [row for run in self.runs for row in run.coordinates]
         owners = {
             slot: element for element, row in enumerate(rows) for slot in row if slot != ABSENT
@@ -138,6 +151,7 @@ class Chain(eqx.Module):
     def block_diagonal(
         self, blocks: Sequence[Float[Array, "count k k"]]
     ) -> Float[Array, "dof dof"]:
+        """The matrix over q that has each element's block on its diagonal."""
         element = self.element_of_coordinate()
         sizes = [len(row) for run in self.runs for row in run.coordinates]
         rows = self.join(
@@ -174,7 +188,7 @@ class Chain(eqx.Module):
         return jax.lax.scan(step, carry, xs, count, reverse=reverse, unroll=unroll)
 
     def segment_indices(self) -> list[np.ndarray]:
-        """An input for `walk`."""
+        """The segment of each element, by run, as an input for `walk`."""
         return [np.array(run.segments, np.int32) for run in self.runs]
 
     def place(self, s: Scalar) -> tuple[Int[Array, ""], Scalar]:
@@ -188,7 +202,10 @@ class Chain(eqx.Module):
         return segment, jnp.where(length > 0, (s - start) / jnp.where(length > 0, length, 1.0), 0.0)
 
     def anchor(self, segments: range, along: tuple[Int[Array, ""], Scalar] | None) -> Anchor:
-        """At a segment among these and a fraction of it, or else at the tip of the last."""
+        """The anchor of a frame on the backbone that has these segments.
+
+        `along` is a segment and a fraction of it. Without that, the frame is at the backbone's tip.
+        """
         runs = [(i, run.segments) for i, run in enumerate(self.runs) if run.spans_segment]
         if along is None:
             index, own = next((i, own) for i, own in runs if segments[-1] in own)
@@ -208,4 +225,5 @@ class Chain(eqx.Module):
 
     @staticmethod
     def _slots(run: Run) -> Int[np.ndarray, "count k"]:
+        """The index in q of each slot of each element, or `ABSENT`."""
         return np.array(run.coordinates, int).reshape(len(run.segments), len(run.coordinates[0]))

@@ -1,10 +1,15 @@
 """Elements of rods whose material is not linear, or relaxes.
 
-The chain's springs are always the linear ones. A material adds its *excess* over those.
+The chain's springs are always the linear ones. A material with the energy W(ξ) per length adds its
+*excess* over those,
+
+    ∫ W(ξ) − ½ (ξ − ξ₀)ᵀ K (ξ − ξ₀) ds,
+
+where K is the section's stiffness. The excess force and stiffness are its derivatives by q.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,15 +18,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from soromox._params import copy_with
+from soromox.materials import Material
 from soromox.mechanics._shapes import Rod, gauss_legendre
 from soromox.mechanics._spatial import Scalar, Twist, symmetric
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import row, take
 
-__all__ = ["Continuum", "Piece", "Prony", "scattered", "state_slots"]
+__all__ = ["Continuum", "Prony", "RodElement", "scattered", "state_slots"]
 
 Own = Float[Array, " k"]
-Table = tuple[tuple[int, ...], ...]
+Table = tuple[tuple[int, ...], ...]  # an index for each of the k slots of each element
 
 
 class Prony(NamedTuple):
@@ -31,13 +37,13 @@ class Prony(NamedTuple):
     times: Float[Array, " term"]
 
 
-class Piece(NamedTuple):
-    """One element."""
+class RodElement(NamedTuple):
+    """One element of a rod, with its material."""
 
     rod: Rod
     sections: Float[Array, "node 6"]  # the stiffness at each node of a Gauss rule
     stiffness: Float[Array, "k k"]  # of its linear springs
-    material: Any  # None for a linear one
+    material: Material | None  # None for a linear one
     relaxation: Prony | None
 
     def excess_energy(self, q: Own) -> Scalar:
@@ -56,13 +62,14 @@ class Piece(NamedTuple):
         return self.stiffness + (0.0 if self.material is None else self.excess_stiffness(q))
 
     def _integral(self, q: Own, f: Callable) -> Array:
-        """Of `f(excess energy by strain, strain, Φ)` along the element."""
+        """The Gauss sum of `f(excess, ξ, Φ)`, where `excess(ξ)` is the excess energy per length."""
 
         def at_node(node: tuple) -> Array:
             X, weight, stiffness = node
             rest, basis = self.rod.reference_at(X), self.rod.basis(X)
 
             def excess(strain: Twist) -> Scalar:
+                assert self.material is not None
                 linear = jnp.sum(stiffness * (strain - rest) ** 2) / 2
                 return self.material.energy(strain, rest, stiffness) - linear
 
@@ -74,24 +81,27 @@ class Piece(NamedTuple):
 class Continuum(eqx.Module):
     """Like elements of one robot, or of several like ones."""
 
-    pieces: Piece  # stacked over the elements, and without their material and relaxation
-    laws: tuple[Any, Prony | None]  # those two, whose arrays are stacked over the robots
-    robots: tuple[int, ...] = eqx.field(static=True)  # of each element
+    elements: RodElement  # stacked over the elements, and without their material and relaxation
+    laws: tuple[Material | None, Prony | None]  # with their arrays stacked over the robots
+    robots: tuple[int, ...] = eqx.field(static=True)  # to which each element belongs
     # Where each element finds its coordinates in q, and its first term's states in z; −1 if unused.
     coordinates: Table = eqx.field(static=True)
     states: Table = eqx.field(static=True)  # the further terms' states follow each of these
 
     @staticmethod
     def of(
-        rods: Rod, sections: Any, stiffness: Array, laws: tuple, coordinates: Table, states: Table
+        rods: Rod, sections: Array, stiffness: Array, laws: tuple, coordinates: Table, states: Table
     ) -> "Continuum":
-        """For one robot."""
+        """The continuum of one robot. `laws` is its material and its relaxation."""
         laws = jax.tree.map(lambda x: x[None] if eqx.is_array(x) else x, laws)
-        pieces = Piece(rods, sections, stiffness, None, None)
-        return Continuum(pieces, laws, (0,) * len(coordinates), coordinates, states)
+        elements = RodElement(rods, sections, stiffness, None, None)
+        return Continuum(elements, laws, (0,) * len(coordinates), coordinates, states)
 
     def merged(self, first_coordinates: Sequence[int], first_states: Sequence[int]) -> "Continuum":
-        """From those of like robots, stacked, whose q and z start at these places in the whole."""
+        """Merge the continua of like robots, which this one holds stacked, into one.
+
+        The arguments say where each robot's q and z start in those of the assembly.
+        """
 
         def moved(table: Table, firsts: Sequence[int]) -> Table:
             return tuple(
@@ -120,31 +130,36 @@ class Continuum(eqx.Module):
         return state_slots(self.states, self.laws[1].times.shape[1])
 
     def each(self, f: Callable, *rows: PyTree) -> PyTree:
-        """`f(piece, *its rows)` of each element, stacked."""
+        """`f(element, *rows)` for each element and its row of each of `rows`, stacked."""
         arrays, others = eqx.partition(self.laws, eqx.is_array)
 
-        def of_element(element: tuple) -> PyTree:
-            piece, robot, own = element
+        def of_element(item: tuple) -> PyTree:
+            element, robot, element_rows = item
             laws = row(arrays, robot) if max(self.robots) else take(arrays, 0)
             material, relaxation = eqx.combine(laws, others)
-            return f(piece._replace(material=material, relaxation=relaxation), *own)
+            return f(element._replace(material=material, relaxation=relaxation), *element_rows)
 
-        return map_over(of_element, (self.pieces, np.array(self.robots, np.int32), rows))
+        return map_over(of_element, (self.elements, np.array(self.robots, np.int32), rows))
 
     def by_run(self, values: Array, runs: Sequence[Table]) -> list[Array | None]:
-        """The rows of its elements, in the places of the elements with those coordinates."""
+        """Sort `values`, which has a row for each of its elements, into the runs of the chain.
+
+        `runs` has the `coordinates` of each run, by which an element is recognised. Other elements
+        get zeros, and a run that has none of its elements gets None.
+        """
         own = {slots: i for i, slots in enumerate(self.coordinates) if max(slots) >= 0}
         rows = [[own.get(slots, -1) for slots in run] for run in runs]
         return [take(values, indices) if max(indices) >= 0 else None for indices in rows]
 
 
 def state_slots(firsts: Table, terms: int) -> Int[np.ndarray, "element k term"]:
+    """The index in z of each term of each coordinate, from those of the first terms."""
     first = np.array(firsts, int)[..., None]
     return np.where(first < 0, -1, first + np.arange(terms))
 
 
 def scattered(values: Array, slots: Int[np.ndarray, "..."], size: int) -> Float[Array, " size"]:
-    """Each value at its slot, among zeros. Those whose slot is −1 are dropped."""
+    """A vector of zeros with each value at its slot. A value whose slot is −1 is dropped."""
     sources, used = np.full(size, -1), np.flatnonzero(slots >= 0)
     sources[slots.ravel()[used]] = used
     return take(values.ravel(), sources)

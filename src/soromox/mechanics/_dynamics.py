@@ -4,7 +4,7 @@ The recursions are those of rigid trees (Featherstone, Rigid Body Dynamics Algor
 an element in the place of a joint and its link.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Twist, Wrench, symmetric
-from soromox.mechanics._sweep import Body, Sweep, Swept, base_poses
+from soromox.mechanics._sweep import MassSums, Sweep, SweptElement, base_poses
 from soromox.mechanics._sweep import sweep as sweep_through
 from soromox.mechanics._walks import Link, inward, outward
 from soromox.native._loops import map_over, sum_over
@@ -30,20 +30,20 @@ __all__ = [
     "momentum",
     "transmit",
     "whole_inertia",
-    "wrench_share",
+    "wrench_on_carrier",
 ]
 
 Wrenches = Sequence[Float[Array, "count 6"]]  # by run, each on an element's base and in its frame
-Own = Float[Array, " k"]
+Own = Float[Array, " k"]  # over the coordinates of one element
 
 
 def inverse_dynamics(sweep: Sweep, applied: Wrenches | None = None) -> Coordinates:
     """M q̈ + C q̇ + G, less the generalized force of the `applied` wrenches."""
-    bodies = [element.body for element in sweep.elements]
-    wrenches = [body.wrench for body in bodies]
+    all_sums = [element.sums for element in sweep.elements]
+    wrenches = [sums.wrench for sums in all_sums]
     if applied is not None:
         wrenches = [inertial - w for inertial, w in zip(wrenches, applied, strict=True)]
-    return sweep.chain.join([body.force for body in bodies]) + transmit(sweep, wrenches)
+    return sweep.chain.join([sums.force for sums in all_sums]) + transmit(sweep, wrenches)
 
 
 def inertial_force(
@@ -68,17 +68,27 @@ def coriolis_matrix(chain: Chain, q: Coordinates, qd: Coordinates) -> Float[Arra
 
 
 def transmit(sweep: Sweep, wrenches: Wrenches) -> Coordinates:
-    """The generalized force of the wrenches, each of which loads the elements before its own."""
+    """The generalized force of wrenches on the elements' bases.
+
+    This is the inward pass of the Newton–Euler algorithm. A wrench on an element's base does no
+    work on that element's own coordinates, but on those of all the elements that carry it.
+    """
     chain = sweep.chain
-    cross = lambda wrench, link: wrench_share(chain.mask * wrench, link)
-    step = lambda share, wrench: (wrench + share[0], share[1])
-    return chain.join(inward(chain, sweep.links, jnp.zeros(6), cross, step, wrenches))
+
+    def across_link(wrench: Wrench, link: Link) -> tuple[Wrench, Own]:
+        return wrench_on_carrier(chain.mask * wrench, link)
+
+    def step(children: tuple[Wrench, Own], wrench: Wrench) -> tuple[Wrench, Own]:
+        childrens_wrench, force = children
+        return wrench + childrens_wrench, force
+
+    return chain.join(inward(chain, sweep.links, jnp.zeros(6), across_link, step, wrenches))
 
 
-def wrench_share(wrench: Wrench, link: Link) -> tuple[Wrench, Own]:
+def wrench_on_carrier(wrench: Wrench, link: Link) -> tuple[Wrench, Own]:
     """A wrench on a child, as one on its carrier's base and as a force on its coordinates."""
-    beyond = link.pose.wrench_to_parent(wrench)
-    return beyond, link.jacobian.T @ beyond
+    on_base = link.pose.wrench_to_parent(wrench)
+    return on_base, link.jacobian.T @ on_base
 
 
 def mass_matrix(sweep: Sweep) -> Float[Array, "dof dof"]:
@@ -93,57 +103,61 @@ def mass_matrix(sweep: Sweep) -> Float[Array, "dof dof"]:
 
 
 def momentum(sweep: Sweep, qd: Coordinates) -> Wrench:
-    """Angular, about the world's origin, and then linear."""
+    """The momentum of the chain: angular about the world's origin, and then linear."""
     return _in_world(sweep, Pose.wrench_to_parent, [own for own, _ in _momenta(sweep, qd)])
 
 
 def whole_inertia(sweep: Sweep) -> Inertia:
-    """Of the chain with its coordinates locked, about the world's origin."""
-    inertias = [element.body.inertia for element in sweep.elements]
+    """The inertia of the chain with its coordinates locked, about the world's origin."""
+    inertias = [element.sums.inertia for element in sweep.elements]
     return _in_world(sweep, lambda base, inertia: inertia.to_parent(base), inertias)
 
 
 def mass_diagonal(sweep: Sweep) -> tuple[Coordinates, Coordinates]:
-    """That of M; and what it would be if each coordinate's rotation swung all that lies beyond it.
+    """The diagonal of M, and a second estimate of it that changes less with the shape.
 
-    The second is far larger for the twist of a straight rod, and stays about right when it bends.
+    The second is the polar moment of all that lies beyond a coordinate, times the square of the
+    angle by which that coordinate turns it. It is far larger than M's entry for the twist of a
+    straight rod, and stays about right when the rod bends.
     """
 
-    def cross(inertia: Inertia, link: Link) -> tuple[Inertia, Own]:
+    def across_link(inertia: Inertia, link: Link) -> tuple[Inertia, Own]:
         beyond = inertia.to_parent(link.pose)
         return beyond, jnp.sum(link.jacobian * (beyond @ link.jacobian), axis=0)
 
-    def step(share: tuple[Inertia, Own], element: Swept) -> tuple[Inertia, tuple[Own, Own]]:
-        inertia = add(element.body.inertia, share[0])
+    def step(
+        children: tuple[Inertia, Own], element: SweptElement
+    ) -> tuple[Inertia, tuple[Own, Own]]:
+        inertia = add(element.sums.inertia, children[0])
         polar_moment = inertia.rotational[np.diag_indices(3)].sum() / 2
         swung = polar_moment * jnp.sum(element.jacobian[:3] ** 2, axis=0)
-        return inertia, (element.body.mass[np.diag_indices(len(swung))] + share[1], swung)
+        return inertia, (element.sums.mass[np.diag_indices(len(swung))] + children[1], swung)
 
-    none = Body.massless(0).inertia
-    by_run = inward(sweep.chain, sweep.links, none, cross, step, sweep.elements)
+    none = MassSums.massless(0).inertia
+    by_run = inward(sweep.chain, sweep.links, none, across_link, step, sweep.elements)
     diagonal, swung = map(sweep.chain.join, zip(*by_run, strict=True))
     return diagonal, swung
 
 
 def _momenta(sweep: Sweep, qd: Coordinates) -> list[tuple[Array, Array]]:
-    """Of each element's own masses, by run: about its base, and along its own coordinates."""
+    """The momenta of each element's own masses, about its base and along its coordinates."""
     mask = sweep.chain.mask
 
-    def step(twist: Twist, body: Body, qd: Own) -> tuple[Own, tuple[Wrench, Own]]:
+    def step(twist: Twist, sums: MassSums, qd: Own) -> tuple[Own, tuple[Wrench, Own]]:
         twist = mask * twist
-        about_base = body.inertia @ twist + body.coupling @ qd
-        return qd, (about_base, twist @ body.coupling + body.mass @ qd)
+        about_base = sums.inertia @ twist + sums.coupling @ qd
+        return qd, (about_base, twist @ sums.coupling + sums.mass @ qd)
 
-    def cross(twist: Twist, output: tuple, link: Link) -> Twist:
+    def across_link(twist: Twist, output: tuple, link: Link) -> Twist:
         return link.pose.twist_to_child(mask * twist + link.jacobian @ output[0])
 
-    inputs = [element.body for element in sweep.elements], sweep.chain.split(qd)
-    by_run = outward(sweep.chain, sweep.links, lambda _: jnp.zeros(6), step, cross, *inputs)
+    inputs = [element.sums for element in sweep.elements], sweep.chain.split(qd)
+    by_run = outward(sweep.chain, sweep.links, lambda _: jnp.zeros(6), step, across_link, *inputs)
     return [momenta for _, (_, momenta) in by_run]
 
 
-def _in_world(sweep: Sweep, to_parent: PyTree, by_run: Sequence[PyTree]) -> PyTree:
-    """The sum of what each element has in its own base frame."""
+def _in_world(sweep: Sweep, to_parent: Callable, by_run: Sequence[PyTree]) -> PyTree:
+    """Move a quantity of each element from its base frame to the world, and sum them all."""
     pairs = zip(base_poses(sweep), by_run, strict=True)
     sums = [sum_over(lambda element: to_parent(*element), pair) for pair in pairs]
     return summed(sums)

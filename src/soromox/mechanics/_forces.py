@@ -4,9 +4,15 @@ The equations of a model are r = 0, with the unknowns x = [q̈, ż] and the resi
 
     r = [M q̈ + C q̇ + G − Σ force,  ż − Σ rate].
 
-Within a stage of the stiff solver, a change δx also changes q̇ and z by `lead` δx, and q by
-`lead`² δx. A force's *slope* is what it then adds to ∂r/∂x. Slopes only steer iterations whose
-residuals are checked, so they may leave out whatever is not stiff.
+Here z are the first-order states, such as a tendon's slip or a controller's integral.
+
+Within a stage of the stiff solver, a change δx also changes q̇ and z by `lead` δx, and q by `lead`²
+δx. `lead` is γh: the step h times the diagonal γ of the solver's tableau. A force's *slope* is what
+it then adds to ∂r/∂x. For a spring K with a damper D, that is γh D + (γh)² K.
+
+Slopes only steer iterations whose residuals are checked, so they may leave out whatever is not
+stiff. They come in four forms, `Blocks`, `LocalStates`, `LowRank` and `Dense`, which `_matrix`
+turns into Newton's matrix.
 """
 
 import abc
@@ -20,7 +26,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from soromox.mechanics._articulated import Block
-from soromox.mechanics._dynamics import Wrenches
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._dynamics import Wrenches, transmit
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
@@ -34,11 +41,11 @@ __all__ = [
     "Blocks",
     "Clearance",
     "Dense",
-    "Followers",
     "Force",
     "Instant",
     "Linearized",
     "Loading",
+    "LocalStates",
     "LowRank",
     "Slope",
     "StateForce",
@@ -74,6 +81,17 @@ class Loading(NamedTuple):
     rate: States | None = None
     feedback: Float[Array, " channels"] | None = None  # what a controller adds to the input
 
+    @staticmethod
+    def of_elements(chain: Chain, by_run: Sequence[Float[Array, "count 6+k"]]) -> "Loading":
+        """From a row for each element: the wrench on its base, then the force on its own q."""
+        force = chain.join([rows[:, 6:] for rows in by_run])
+        return Loading(force, [rows[:, :6] for rows in by_run])
+
+    def generalized_force(self, sweep: Sweep) -> Coordinates:
+        """`force` plus the generalized force of `wrenches`. Both must be given."""
+        assert self.force is not None and self.wrenches is not None
+        return self.force + transmit(sweep, self.wrenches)
+
 
 class Blocks(NamedTuple):
     """A slope that acts within elements, and so folds into the articulated-body recursion."""
@@ -96,32 +114,36 @@ class Dense(NamedTuple):
     active: Bool[Array, ""] | None = None
 
 
-class Followers(eqx.Module):
-    """The slope of first-order states that each follow the coordinates of one element.
+class LocalStates(eqx.Module):
+    """The slope of first-order states that are each coupled to just one element.
 
-    With an element's residuals r and ρ, and its unknowns x and ξ, the equations are
+    The states of relaxation are such. Let x be an element's accelerations and ξ the rates of its
+    states, with the residuals r and ρ. Newton's equations for them are
 
-        A x + `push` ξ = r,    ξ / `kept` − `pull` x = ρ.
+        A x + `force_by_state` ξ = r,    ξ / `retention` − `state_by_coordinate` x = ρ.
 
-    Eliminating ξ adds a block to A, which the force has to give as well.
+    The second one gives ξ from x. Putting that into the first adds a block to A, which the force
+    has to give as `Blocks` as well.
     """
 
-    kept: Float[Array, "element term"]
-    push: Float[Array, "element k term"]  # each state acts on its own coordinate
-    pull: Float[Array, "element k k"]  # the same for each term
+    retention: Float[Array, "element term"]
+    force_by_state: Float[Array, "element k term"]  # each state acts on its own coordinate
+    state_by_coordinate: Float[Array, "element k k"]  # the same for each term
     # The places of each element's coordinates in q, and of their first terms in z; −1 if unused.
     coordinates: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     states: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
 
-Slope = Blocks | LowRank | Dense | Followers
+Slope = Blocks | LowRank | Dense | LocalStates
 
 
 class Linearized(NamedTuple):
+    """A force's loading in one state, and its slopes there."""
+
     loading: Loading
     slopes: tuple[Slope, ...] = ()
     linear_speed: ArrayLike = np.inf  # the change of speed [m/s] over which the slopes hold
-    memory: PyTree = None  # for the next iteration
+    memory: PyTree = None  # what `relinearize` gets in the next of Newton's iterations
 
 
 class Clearance(NamedTuple):
@@ -132,7 +154,7 @@ class Clearance(NamedTuple):
 
 
 class Force(eqx.Module):
-    """A force that is not stiff needs only `apply`."""
+    """One term on the right side of the equations. If it is not stiff, it needs only `apply`."""
 
     # If no force of a model reads `sweep.elements`, they may be left out.
     reads_elements: ClassVar[bool] = False
@@ -145,7 +167,7 @@ class Force(eqx.Module):
         return Linearized(self.apply(sweep, now))
 
     def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
-        """The same within Newton's method, with the last iteration's `memory`, or zeros like it."""
+        """Like `linearize`, with the `memory` of Newton's last iteration; at first it is zeros."""
         return self.linearize(sweep, now, lead)
 
     def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
@@ -153,22 +175,29 @@ class Force(eqx.Module):
         return ()
 
     def inertia(self, sweep: Sweep, now: Instant) -> Blocks:
-        """Its slope at a `lead` of zero. Only a force that `has_inertia` is asked."""
+        """The mass that it adds, which is its slope at a `lead` of zero. See `has_inertia`."""
         raise NotImplementedError
 
     def beyond(self, cut: "Cut", now: Instant) -> Wrench:
-        """What it applies beyond a cut. Forces within the body, as of tendons, cancel there."""
+        """The wrench that it applies to all beyond a cut, about the world's origin.
+
+        It is zero for a force within the body, as of a tendon, whose parts cancel there.
+        """
         return jnp.zeros(6)
 
     def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
+        """The solvers keep their steps within this, so that they do not jump over an obstacle."""
         return Clearance()
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
-        """Where its own states settle while the chain rests at q; zero for all others."""
+        """Where its own states settle while the chain rests at q.
+
+        The result has all the model's states, with zeros for those of other forces.
+        """
         return None
 
     def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States | None:
-        """The same, after a slow move to q from `before`, where the states were `now.z`."""
+        """Its states after a slow move to q from `before`, where they were `now.z`."""
         return self.steady_states(q, now)
 
     @property
@@ -216,7 +245,7 @@ class StateForce(Force):
 
 
 def total(loadings: Iterable[Loading]) -> Loading:
-    """The sum."""
+    """The sum of the loadings. A part stays None if it is None in all of them."""
 
     def plus(a: PyTree, b: PyTree) -> PyTree:
         return b if a is None else a if b is None else add(a, b)
@@ -228,13 +257,13 @@ def total(loadings: Iterable[Loading]) -> Loading:
 
 
 def stacked(loading: Loading, state: State, now: Instant) -> Unknowns:
-    """[force, rate]."""
+    """The loading as a vector like the unknowns, [force, rate]. Its wrenches are left out."""
     force = jnp.zeros_like(state.q) if loading.force is None else loading.force
     return jnp.concatenate([force, jnp.zeros_like(now.z) if loading.rate is None else loading.rate])
 
 
 def placed(values: Float[Array, "... part"], start: int, size: int) -> Float[Array, "... size"]:
-    """The values from `start` on, among zeros."""
+    """Pad the last axis with zeros to `size`, so that the values begin at the index `start`."""
     padding = (start, size - start - values.shape[-1])
     return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [padding])
 

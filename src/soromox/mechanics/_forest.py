@@ -1,8 +1,9 @@
 """From elements and their parents to a chain whose runs are few, however many its branches.
 
-Each element hands on to one heir: the like child at its tip that has the most descendants. Every
-other child starts a branch, one level further out. All like elements of a level then form one run.
-Ten like fingers are one loop, and a rigid tree of n bodies has at most log₂ n levels.
+This is the heavy-path decomposition of Sleator and Tarjan (1983). An element's *heavy child* is the
+child of the same kind at its tip that has the most descendants. It continues its parent's branch.
+Every other child starts a new branch, one level further out. All like elements of a level then form
+one run. Ten like fingers are one loop, and a rigid tree of n bodies has at most log₂ n levels.
 """
 
 import dataclasses
@@ -19,19 +20,25 @@ from soromox.mechanics._spatial import Pose, Scalar
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, take
 
-__all__ = ["Element", "Forest", "Parent", "grow", "without_indices"]
+__all__ = ["Element", "Forest", "Parent", "build_forest", "without_indices"]
 
 
 class Parent(NamedTuple):
-    """The tip of one element; a place `along` several; or without elements, the world."""
+    """What carries an element.
+
+    It is the tip of one element, or a place `along` a backbone, which any of several elements may
+    hold. Without elements, it is the world.
+    """
 
     elements: tuple[int, ...] = ()
     along: tuple[Int[Array, ""], Scalar] | None = None  # as in `Anchor`
 
 
 class Element(NamedTuple):
-    source: int  # the stack that describes it
-    row: int  # of that stack
+    """One element of an assembly, before it has its place in a run."""
+
+    source: int  # the index of the run among the `sources` that describes it
+    row: int  # in that run
     coordinates: tuple[int, ...]
     segment: int
     parent: Parent
@@ -49,16 +56,22 @@ class Forest(NamedTuple):
 
 
 def without_indices(run: Run) -> Run:
-    """As a source of elements. Two such are alike if their rows have the same structure."""
+    """The run without its indices, so that runs of different robots have the same structure."""
     return dataclasses.replace(run, coordinates=(), segments=())
 
 
-def grow(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> Forest:
-    """Each element comes after its parents."""
-    structures = [_kind(source) for source in sources]
+def build_forest(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> Forest:
+    """Sort the elements into as few runs as possible, and find the mounts of their branches.
+
+    Args:
+        sources: Runs that hold the shapes, masses and springs of the elements.
+        elements: In any order in which each comes after its parent.
+        offsets: The stacked poses to which `Element.offset` refers.
+    """
+    structures = [_structure_of(source) for source in sources]
     kinds = [structures.index(structure) for structure in structures]
-    heirs = _heirs(elements, [kinds[element.source] for element in elements])
-    groups = _groups(elements, heirs, kinds)
+    heavy_children = _heavy_children(elements, [kinds[element.source] for element in elements])
+    groups = _elements_by_run(elements, heavy_children, kinds)
     order = [index for group in groups for index in group]
     place = {index: (run, i) for run, group in enumerate(groups) for i, index in enumerate(group)}
 
@@ -75,7 +88,7 @@ def grow(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> 
 
     def run_of(group: list[int]) -> Run:
         own = [elements[index] for index in group]
-        run = _rows(sources, own)
+        run = _stacked_elements(sources, own)
         following = [elements[successor[i]].offset if i in successor else None for i in group]
         mounts = tuple(mount_of.get(index, FOLLOWS) for index in group)
         return dataclasses.replace(
@@ -102,29 +115,31 @@ def grow(sources: Sequence[Run], elements: Sequence[Element], offsets: Pose) -> 
     return Forest(runs, base, mounts)
 
 
-def _kind(source: Run) -> Hashable:
+def _structure_of(source: Run) -> Hashable:
     leaves, structure = jax.tree.flatten(source)
     return structure, tuple(leaf.shape[1:] for leaf in leaves)
 
 
-def _heirs(elements: Sequence[Element], kinds: list[int]) -> dict[int, int]:
-    """Of each element that has one. A robot's own next element goes first."""
+def _heavy_children(elements: Sequence[Element], kinds: list[int]) -> dict[int, int]:
+    """The heavy child of each element that has one. The next one of the same robot wins."""
     descendants = [0] * len(elements)
-    heirs: dict[int, int] = {}
-    claim = lambda index: (elements[index].offset is None, descendants[index])
+    heavy_children: dict[int, int] = {}
+    priority = lambda index: (elements[index].offset is None, descendants[index])
     for index in reversed(range(len(elements))):
         parents, along = elements[index].parent
         if not parents:
             continue
         descendants[parent := parents[0]] += 1 + descendants[index]
         is_eligible = along is None and kinds[parent] == kinds[index]
-        if is_eligible and (parent not in heirs or claim(index) >= claim(heirs[parent])):
-            heirs[parent] = index
-    return heirs
+        if is_eligible and (
+            parent not in heavy_children or priority(index) >= priority(heavy_children[parent])
+        ):
+            heavy_children[parent] = index
+    return heavy_children
 
 
-def _groups(
-    elements: Sequence[Element], heirs: dict[int, int], kinds: list[int]
+def _elements_by_run(
+    elements: Sequence[Element], heavy_children: dict[int, int], kinds: list[int]
 ) -> list[list[int]]:
     """The elements of each run, branch by branch, from the roots outward."""
     levels: dict[int, int] = {}
@@ -137,11 +152,12 @@ def _groups(
         index: int | None = first
         while index is not None:
             group.append(index)
-            levels[index], index = level, heirs.get(index)
+            levels[index], index = level, heavy_children.get(index)
     return [groups[key] for key in sorted(groups)]
 
 
-def _rows(sources: Sequence[Run], elements: list[Element]) -> Run:
+def _stacked_elements(sources: Sequence[Run], elements: list[Element]) -> Run:
+    """One run of these elements, each taken from its source."""
     used = list(dict.fromkeys(element.source for element in elements))
     sizes = [len(sources[source].stiffness) for source in used]
     firsts = dict(zip(used, np.cumsum(sizes) - sizes, strict=True))
@@ -150,7 +166,11 @@ def _rows(sources: Sequence[Run], elements: list[Element]) -> Run:
 
 
 def _exits(run: Run, following: list[int | None], offsets: Pose) -> Pose:
-    """The run's own, but for the elements that an element with an offset follows."""
+    """The `exit` of each element of a run.
+
+    `following` has the offset of the element that follows each one, or None. With an offset, the
+    exit leads to the tip and then on by that offset. Without, it stays as it is.
+    """
     changed = [index for index, offset in enumerate(following) if offset is not None]
     if not changed:
         return run.exit

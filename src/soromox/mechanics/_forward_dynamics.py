@@ -1,4 +1,4 @@
-"""Accelerations from forces."""
+"""Forward dynamics of a chain without constraints, by the articulated-body algorithm."""
 
 import dataclasses
 
@@ -15,7 +15,7 @@ from soromox.mechanics._sweep import sweep
 __all__ = ["acceleration"]
 
 
-def _solved(
+def _acceleration_and_factors(
     chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates
 ) -> tuple[Coordinates, Factors]:
     swept = sweep(chain, State(q, qd, jnp.zeros_like(q)))
@@ -26,15 +26,15 @@ def _solved(
 @eqx.filter_custom_jvp
 def acceleration(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
     """The q̈ of M q̈ + C q̇ + G = force."""
-    return _solved(dataclasses.replace(chain, unrolls=True), q, qd, force)[0]
+    return _acceleration_and_factors(dataclasses.replace(chain, unrolls=True), q, qd, force)[0]
 
 
 @acceleration.def_jvp
 def _acceleration_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
     """δq̈ = −M⁻¹ δ(inverse dynamics − force): much cheaper than differentiating the solve."""
-    qdd, factors = _solved(*primals)
+    qdd, factors = _acceleration_and_factors(*primals)
 
-    def surplus(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
+    def net_force(chain: Chain, q: Coordinates, qd: Coordinates, force: Coordinates) -> Coordinates:
         return force - inverse_dynamics(sweep(chain, State(q, qd, qdd)))
 
-    return qdd, solve(primals[0], factors, eqx.filter_jvp(surplus, primals, tangents)[1])
+    return qdd, solve(primals[0], factors, eqx.filter_jvp(net_force, primals, tangents)[1])

@@ -38,9 +38,11 @@ class Frame(NamedTuple):
         return jnp.append(self.angle, self.pose.position[:2])
 
     def inertial_jacobian(self) -> Float[Array, "d dof"]:
+        """From q̇ to the angular velocity and the velocity of the origin, in the world's axes."""
         return self._rows(self.velocities)
 
     def body_jacobian(self) -> Float[Array, "d dof"]:
+        """From q̇ to the angular velocity and the velocity of the origin, in the frame's axes."""
         R, J = self.pose.rotation, self.velocities
         return self._rows(jnp.concatenate([R.T @ J[:3], R.T @ J[3:]]))
 
@@ -49,17 +51,20 @@ class Frame(NamedTuple):
 
 
 def frame_at(chain: Chain, q: Coordinates, s: Scalar) -> Frame:
-    """Of the backbone at arc length s."""
+    """The frame of a serial chain's backbone at the arc length s."""
     return frame_in(chain, q, *chain.place(s))
 
 
 def frame_in(chain: Chain, q: Coordinates, segment: ArrayLike, X: ArrayLike) -> Frame:
-    """Of the backbone at the fraction X of a segment."""
+    """The frame of a serial chain's backbone at the fraction X of a segment."""
 
     def advance(carry: tuple[Pose, Scalar], element: Run, q: Array, index: Array) -> tuple:
         g, angle = carry
-        reached, inside = index <= segment, (index == segment) & element.spans_segment
-        shape, state, fraction = element.shape, State.at_rest(q), jnp.where(inside, X, 1.0)
+        # The segment may be traced, so all elements are visited, and the later ones do nothing.
+        reached = index <= segment
+        inside = (index == segment) & element.spans_segment
+        shape, state = element.shape, State.at_rest(q)
+        fraction = jnp.where(inside, X, 1.0)
         motion = shape.motion_at(state, fraction)
         passed = shape.end_pose(motion.pose) @ element.exit
         step = jax.tree.map(lambda a, b: jnp.where(inside, a, b), motion.pose, passed)
@@ -67,7 +72,7 @@ def frame_in(chain: Chain, q: Coordinates, segment: ArrayLike, X: ArrayLike) -> 
         carry = jax.tree.map(lambda a, b: jnp.where(reached, a, b), (g @ step, angle + turn), carry)
         return carry, jnp.where(reached, g.twist_to_parent(motion.jacobian).T, 0.0)
 
-    # About the base, so that a robot far from the origin loses no digits.
+    # Positions are measured from the base, so that a robot far from the origin loses no digits.
     start = (chain.base._replace(position=jnp.zeros(3)), jnp.zeros(()))
     (g, angle), twists = chain.walk(advance, start, chain.split(q), chain.segment_indices())
     base = Frame(Pose.shift(chain.base.position), chain.base_angle, chain.join(twists).T)

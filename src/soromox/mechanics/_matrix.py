@@ -1,7 +1,8 @@
 """The matrix of Newton's method: the mass matrix plus the slopes of all forces, factorised.
 
-`Blocks` fold into the articulated-body recursion. Every other slope is a correction of the
-solution that the matrix gave without it.
+It is never formed. `Blocks` fold into the articulated-body recursion, and `LocalStates` are
+eliminated before and after it. Each `LowRank` or `Dense` slope is a correction of the solution that
+the matrix gave without it.
 """
 
 import functools
@@ -18,7 +19,7 @@ from soromox.mechanics import _articulated
 from soromox.mechanics._articulated import Block, Factors
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._continuum import scattered, state_slots
-from soromox.mechanics._forces import Blocks, Dense, Followers, LowRank, Slope, States, Unknowns
+from soromox.mechanics._forces import Blocks, Dense, LocalStates, LowRank, Slope, States, Unknowns
 from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
@@ -56,22 +57,22 @@ class Correction(NamedTuple):
 
 
 class Matrix(NamedTuple):
-    """Without corrections or followers, it is the identity on the first-order states."""
+    """M + Σ slopes. Where no slope acts on the first-order states, it is the identity there."""
 
     factors: Factors | None  # None for a system without a body
     corrections: tuple[Correction, ...] = ()
-    followers: tuple[Followers, ...] = ()
+    local_states: tuple[LocalStates, ...] = ()
 
     @staticmethod
     def of(sweep: Sweep, slopes: Sequence[Slope]) -> "Matrix":
         by_run = zip(*(slope.runs for slope in slopes if isinstance(slope, Blocks)), strict=True)
         blocks = [Block(*map(_sum, zip(*parts, strict=True))) for parts in by_run]
         factors = _articulated.factorize(sweep, blocks or None) if sweep.elements else None
-        followers = tuple(slope for slope in slopes if isinstance(slope, Followers))
-        return Matrix(factors, (), followers).plus(sweep.chain, slopes)
+        local_states = tuple(slope for slope in slopes if isinstance(slope, LocalStates))
+        return Matrix(factors, (), local_states).plus(sweep.chain, slopes)
 
     def plus(self, chain: Chain, slopes: Sequence[Slope]) -> "Matrix":
-        """With corrections for those of the slopes that are not `Blocks`."""
+        """This matrix with the `LowRank` and `Dense` ones among the slopes added."""
         matrix = self
         for slope in _merged(slopes):
             corrections = (*matrix.corrections, matrix._correction(chain, slope))
@@ -79,14 +80,15 @@ class Matrix(NamedTuple):
         return matrix
 
     def solve(self, chain: Chain, r: Unknowns) -> Unknowns:
+        """The x for which this matrix times x is r."""
         x, n = r, chain.num_dofs
         if n and self.factors is not None:
             force, rates = r[:n], r[n:]
-            for followers in self.followers:
-                force -= _pushed(followers, rates, n)
+            for slope in self.local_states:
+                force -= _force_of_states(slope, rates, n)
             accelerations = _articulated.solve(chain, self.factors, force)
-            for followers in self.followers:
-                rates += _followed(followers, rates, accelerations)
+            for slope in self.local_states:
+                rates += _change_of_states(slope, rates, accelerations)
             x = jnp.concatenate([accelerations, rates])
         for correction in self.corrections:
             x = correction(x)
@@ -110,33 +112,44 @@ class Matrix(NamedTuple):
 
 
 def _permuted(b: Array, order: Int[Array, " rank"]) -> Array:
-    """A long one as a loop, since the transpose of indexing takes code for each pair of entries."""
+    """`b[order]`. For a long b it is a loop, since the transpose of indexing takes n² code."""
     if len(b) <= 16:
         return b[order]
     return map_over(lambda index: jnp.where(np.arange(len(b)) == index, b, 0.0).sum(), order)
 
 
-def _pushed(followers: Followers, rates: States, n: int) -> Coordinates:
-    """The force of the states that their own residuals would give."""
-    own = take(rates, state_slots(followers.states, followers.kept.shape[1]))
-    forces = map_over(lambda x: (x[0] * x[1]) @ x[2], (followers.push, own, followers.kept))
-    return scattered(forces, np.array(followers.coordinates), n)
+def _force_of_states(slope: LocalStates, residuals: States, n: int) -> Coordinates:
+    """The force of the states ξ = `retention` ρ, which is their solution while x is zero."""
+
+    def of_element(force_by_state: Array, rho: Array, retention: Array) -> Array:
+        return (force_by_state * rho) @ retention
+
+    rho = take(residuals, state_slots(slope.states, slope.retention.shape[1]))
+    forces = map_over(lambda row: of_element(*row), (slope.force_by_state, rho, slope.retention))
+    return scattered(forces, np.array(slope.coordinates), n)
 
 
-def _followed(followers: Followers, rates: States, accelerations: Coordinates) -> States:
-    """What the solution for those states has more than their residuals."""
-    slots = state_slots(followers.states, followers.kept.shape[1])
-    own = take(rates, slots), take(accelerations, followers.coordinates)
-    change = lambda rho, x, pull, kept: kept * (rho + (pull @ x)[:, None]) - rho
-    changes = map_over(lambda x: change(*x), (*own, followers.pull, followers.kept))
-    return scattered(changes, slots, len(rates))
+def _change_of_states(slope: LocalStates, residuals: States, accelerations: Coordinates) -> States:
+    """ξ − ρ, once x is known. Adding it to the residuals ρ turns them into the solution ξ."""
+
+    def of_element(rho: Array, x: Array, state_by_coordinate: Array, retention: Array) -> Array:
+        return retention * (rho + (state_by_coordinate @ x)[:, None]) - rho
+
+    slots = state_slots(slope.states, slope.retention.shape[1])
+    rho, x = take(residuals, slots), take(accelerations, slope.coordinates)
+    rows = rho, x, slope.state_by_coordinate, slope.retention
+    return scattered(map_over(lambda row: of_element(*row), rows), slots, len(residuals))
 
 
 def _merged(slopes: Sequence[Slope]) -> list[LowRank | Dense]:
-    """With one dense slope at most. A rank near the number of unknowns saves nothing."""
+    """The slopes that need a correction, with all the dense ones summed into one.
+
+    A slope whose rank is over half the number of unknowns counts as dense, since Woodbury's
+    identity would save nothing.
+    """
     low_rank, dense = [], []
     for slope in slopes:
-        if isinstance(slope, Blocks | Followers):
+        if isinstance(slope, Blocks | LocalStates):
             continue
         if isinstance(slope, Dense):
             dense.append(slope)

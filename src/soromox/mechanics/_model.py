@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox.mechanics import _dynamics
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._constraints import Constraint, Held
+from soromox.mechanics._constraints import Constraint, ConstraintSet
 from soromox.mechanics._forces import (
     Clearance,
     Force,
@@ -35,19 +35,25 @@ __all__ = ["Linearization", "Model", "StateVector"]
 
 StateVector = Float[Array, " state"]  # y = [q, q̇, z]
 
-# [s]. With springs this heavy in the metric, a loop is shut by bending and not by stretching.
+# [s]. `closed` measures a change of q by M + γh D + (γh)² K with this γh. The springs then count
+# for so much that a loop is shut by bending, and not by stretching.
 _CLOSING_LEAD = 0.01
 
 
 class Linearization(NamedTuple):
+    """What one iteration of Newton's method needs."""
+
     residual: Unknowns
-    matrix: Matrix  # close to the residual's derivative by the unknowns; it has no derivative
+    matrix: Matrix  # approximates ∂r/∂x; autodiff treats it as a constant
     linear_speed: Scalar  # the change of speed [m/s] over which the matrix holds
     memory: tuple  # of each force, for the next iteration
 
 
 class Model(eqx.Module):
-    """The equations that `_forces` states. A system without a body has a chain without runs."""
+    """The equations r = 0 that `_forces` states, for one robot under its loads.
+
+    A system without a body has a chain without runs.
+    """
 
     chain: Chain
     forces: tuple[Force, ...]
@@ -66,18 +72,22 @@ class Model(eqx.Module):
         return y[:n], y[n : 2 * n], y[2 * n :]
 
     def vector_field(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
-        """ẏ."""
+        """ẏ = [q̇, q̈, ż], with the reactions of the constraints."""
         swept, now, rate = self._without_constraints(t, y, u)
         _, qd, qdd = swept.state
         if self.constraints:
-            qdd += Held.of(self.constraints, swept, now).reactions(self._mass(swept, now))[1]
+            qdd += ConstraintSet.of(self.constraints, swept, now).reactions(self._mass(swept, now))[
+                1
+            ]
         return jnp.concatenate([qd, qdd, rate])
 
     def multipliers(self, t: Scalar, y: StateVector, u: Array) -> Array:
-        """Those that keep the constraints' gaps from accelerating, whatever the gaps are."""
+        """The multipliers λ that make c̈ zero, whether the gaps c are shut or not."""
         swept, now, _ = self._without_constraints(t, y, u)
-        held = Held.of(self.constraints, swept, now)
-        return held._replace(frequency=0 * held.frequency).reactions(self._mass(swept, now))[0]
+        constraints = ConstraintSet.of(self.constraints, swept, now)
+        return constraints._replace(frequency=0 * constraints.frequency).reactions(
+            self._mass(swept, now)
+        )[0]
 
     def mass_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
         """M, with the inertia that forces add."""
@@ -93,14 +103,16 @@ class Model(eqx.Module):
         return self._applied(state, now)[:2]
 
     def residual(self, state: State, now: Instant, zd: States) -> Unknowns:
-        """Its derivative by q̈ is M, also under constraints."""
+        """r at the unknowns `state.qdd` and `zd`. Its slope by q̈ is M, even with constraints."""
         swept = sweep(self.chain, state)
         loading = total(force.apply(swept, now) for force in self.forces)
         residual = _residual(swept, now, zd, loading)
         if not self.constraints:
             return residual
         mass = frozen(self)._mass(*frozen((swept, now)))
-        return self._held(swept, now, loading).with_reactions(residual, mass, jnp.zeros(()))
+        return self._constraint_set(swept, now, loading).with_reactions(
+            residual, mass, jnp.zeros(())
+        )
 
     def linearize(
         self,
@@ -126,8 +138,10 @@ class Model(eqx.Module):
         loading = total(part.loading for part in parts)
         residual = _residual(swept, now, zd, loading)
         if self.constraints:
-            residual = self._held(swept, now, loading).with_reactions(residual, matrix, lead)
-        speed, memory = _least(x.linear_speed for x in parts), tuple(x.memory for x in parts)
+            residual = self._constraint_set(swept, now, loading).with_reactions(
+                residual, matrix, lead
+            )
+        speed, memory = _minimum(x.linear_speed for x in parts), tuple(x.memory for x in parts)
         return Linearization(residual, matrix, *frozen((speed, memory)))
 
     def closed(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
@@ -136,13 +150,19 @@ class Model(eqx.Module):
         swept, now = sweep(self.chain, State(q, qd, jnp.zeros_like(q))), Instant(t, u, z)
         springs = Springs().linearize(swept, now, jnp.asarray(_CLOSING_LEAD)).slopes
         metric = Matrix.of(*frozen((swept, springs)))
-        return jnp.concatenate([*Held.of(self.constraints, swept, now).closed(q, qd, metric), z])
+        return jnp.concatenate(
+            [*ConstraintSet.of(self.constraints, swept, now).closed(q, qd, metric), z]
+        )
 
     def survey(
         self, state: State, now: Instant, lead: Scalar
     ) -> tuple[tuple[Correction, ...], Clearance]:
-        """What the `costly_slopes` of the forces add to the matrix, and their `clearance`."""
-        swept = self._for_forces(state)
+        """The work that the solver does only once a step.
+
+        It gives the corrections that the forces' `costly_slopes` add to Newton's matrix, and the
+        least `clearance` of the forces.
+        """
+        swept = self._sweep_for_forces(state)
         corrections: tuple[Correction, ...] = ()
         costly = [slope for f in self.forces for slope in f.costly_slopes(swept, now, lead)]
         if costly:
@@ -153,7 +173,7 @@ class Model(eqx.Module):
         return corrections, self._clearance(swept, now)
 
     def clearance(self, state: State, now: Instant) -> Clearance:
-        return self._clearance(self._for_forces(state), now)
+        return self._clearance(self._sweep_for_forces(state), now)
 
     def steady_states(self, q: Coordinates, now: Instant) -> States:
         """Where the first-order states settle while the chain rests at q. `now.z` is not read."""
@@ -161,11 +181,13 @@ class Model(eqx.Module):
         return sum((part for part in parts if part is not None), jnp.zeros_like(now.z))
 
     def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States:
-        """The same, after a slow move to q from `before`, where the states were `now.z`."""
+        """The first-order states after a slow move to q from `before`, where they were `now.z`."""
         parts = (force.states_after(before, q, now) for force in self.forces)
         return sum((part for part in parts if part is not None), jnp.zeros_like(now.z))
 
-    def _without_constraints(self, t: Scalar, y: StateVector, u: Array) -> tuple:
+    def _without_constraints(
+        self, t: Scalar, y: StateVector, u: Array
+    ) -> tuple[Sweep, Instant, States]:
         """The sweep at the q̈ that the forces alone give, the instant, and ż."""
         q, qd, z = self.split(y)
         now = Instant(t, u, z)
@@ -184,22 +206,22 @@ class Model(eqx.Module):
         return Matrix.of(swept, [x.inertia(swept, now) for x in self.forces if x.has_inertia])
 
     def _applied(self, state: State, now: Instant) -> tuple[Coordinates, States, Loading]:
-        swept = self._for_forces(state)
+        swept = self._sweep_for_forces(state)
         loading = total(force.apply(swept, now) for force in self.forces)
         force, rate = jnp.split(stacked(loading, state, now), [len(state.q)])
         if loading.wrenches is not None:
             force += _dynamics.transmit(swept, loading.wrenches)
         return force, rate, loading
 
-    def _held(self, swept: Sweep, now: Instant, loading: Loading) -> Held:
-        return Held.of(self.constraints, swept, _with_feedback(now, loading))
+    def _constraint_set(self, swept: Sweep, now: Instant, loading: Loading) -> ConstraintSet:
+        return ConstraintSet.of(self.constraints, swept, _with_feedback(now, loading))
 
     def _clearance(self, swept: Sweep, now: Instant) -> Clearance:
         clearances = [force.clearance(swept, now) for force in self.forces]
-        return Clearance(*map(_least, zip(Clearance(), *clearances, strict=True)))
+        return Clearance(*map(_minimum, zip(Clearance(), *clearances, strict=True)))
 
-    def _for_forces(self, state: State) -> Sweep:
-        """A sweep that is only for the forces. Tracing one that none reads would waste time."""
+    def _sweep_for_forces(self, state: State) -> Sweep:
+        """A sweep, but without its `elements` if no force reads them, which saves tracing time."""
         if any(force.reads_elements for force in self.forces):
             return sweep(self.chain, state)
         return Sweep(self.chain, state, [])
@@ -214,5 +236,5 @@ def _residual(swept: Sweep, now: Instant, zd: States, loading: Loading) -> Unkno
     return jnp.concatenate([inertial, zd]) - stacked(loading, swept.state, now)
 
 
-def _least(values: Iterable[ArrayLike]) -> Scalar:
+def _minimum(values: Iterable[ArrayLike]) -> Scalar:
     return jnp.asarray(functools.reduce(jnp.minimum, values), float)

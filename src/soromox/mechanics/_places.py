@@ -17,7 +17,7 @@ from soromox.native._trees import summed, take
 if TYPE_CHECKING:
     from soromox.mechanics._chain import Run
 
-__all__ = ["WORLD", "Anchor", "Places", "Spots"]
+__all__ = ["WORLD", "Anchor", "PlaceGroup", "Places"]
 
 WORLD = -1  # in the place of a run's index
 
@@ -37,13 +37,15 @@ class Anchor(NamedTuple):
 
 
 class Along(NamedTuple):
-    element: Int[Array, " spot"]
-    X: Float[Array, " spot"]
-    holds: Bool[Array, " spot"]  # false where another run holds the frame
+    """Where frames lie along the elements of one run."""
+
+    element: Int[Array, " place"]
+    X: Float[Array, " place"]
+    holds: Bool[Array, " place"]  # false where another run holds the frame
 
 
-class Spots(eqx.Module):
-    """Those frames of a `Places` that one run carries: all at tips, or all along the backbone."""
+class PlaceGroup(eqx.Module):
+    """The frames of a `Places` that one run carries. They lie all at tips, or all `along`."""
 
     run: int = eqx.field(static=True)
     members: tuple[int, ...] = eqx.field(static=True)  # their indices among the places
@@ -52,7 +54,7 @@ class Spots(eqx.Module):
     offset: Pose  # from the section's frame
 
     def pick(self, by_element: Tree) -> Tree:
-        """The row of each frame's element."""
+        """From a row for each element of the run, to the row of each frame's element."""
         if self.along is None:
             return take(by_element, self.tips)
         elements = self.along.element
@@ -75,7 +77,7 @@ class Spots(eqx.Module):
 class Places(eqx.Module):
     """Frames on a chain, in groups of which each is one loop in a kernel."""
 
-    groups: tuple[Spots, ...] = ()
+    groups: tuple[PlaceGroup, ...] = ()
     count: int = eqx.field(static=True, default=0)
 
     @staticmethod
@@ -86,43 +88,46 @@ class Places(eqx.Module):
             for run in anchor.runs:
                 alike.setdefault((run, anchor.along is None), []).append(index)
 
-        def group(run: int, at_tips: bool, members: list[int]) -> Spots:
+        def group_on_run(run: int, at_tips: bool, members: list[int]) -> PlaceGroup:
             own, offset = [anchors[i] for i in members], take(offsets, members)
             if at_tips:
-                return Spots(run, tuple(members), tuple(a.element for a in own), None, offset)
+                return PlaceGroup(run, tuple(members), tuple(a.element for a in own), None, offset)
             segment, X = jax.tree.map(lambda *x: jnp.stack(x), *(a.along for a in own))
             matches = segment[:, None] == np.array(runs[run].segments, np.int32)
             along = Along(jax.lax.argmax(matches, 1, np.int32), X, matches.any(axis=1))
-            return Spots(run, tuple(members), (), along, offset)
+            return PlaceGroup(run, tuple(members), (), along, offset)
 
-        return Places(tuple(group(*key, members) for key, members in alike.items()), len(anchors))
+        return Places(
+            tuple(group_on_run(*key, members) for key, members in alike.items()), len(anchors)
+        )
 
     def shifted(self, offsets: Pose) -> "Places":
-        """Each frame moved on by its row of `offsets`."""
+        """The same places, each moved by its row of `offsets` in its own frame."""
 
-        def of_group(spots: Spots) -> Spots:
-            pairs = spots.offset, take(offsets, spots.members)
-            return dataclasses.replace(spots, offset=map_over(lambda x: x[0] @ x[1], pairs))
+        def of_group(group: PlaceGroup) -> PlaceGroup:
+            pairs = group.offset, take(offsets, group.members)
+            return dataclasses.replace(group, offset=map_over(lambda x: x[0] @ x[1], pairs))
 
         return Places(tuple(map(of_group, self.groups)), self.count)
 
-    def on_run(self, run: int) -> list[tuple[int, Spots]]:
-        """The groups that it carries, each with its index."""
-        return [(index, spots) for index, spots in enumerate(self.groups) if spots.run == run]
+    def on_run(self, run: int) -> list[tuple[int, PlaceGroup]]:
+        """The groups that a run carries, each with its index."""
+        return [(index, group) for index, group in enumerate(self.groups) if group.run == run]
 
     def collect(self, by_group: Mapping[int, Tree], wanted: Sequence[int] | None = None) -> Tree:
-        """A row for each `wanted` frame, by default for all, from the values of their groups.
+        """Put values that were computed group by group into the order of the frames.
 
-        An index of −1 gives a row of zeros.
+        The result has a row for each `wanted` frame, by default for all. An index of −1 gives
+        zeros.
         """
         wanted, terms = range(self.count) if wanted is None else wanted, []
         for index, values in by_group.items():
-            spots = self.groups[index]
-            rows = _positions(spots.members, wanted)
+            group = self.groups[index]
+            rows = _positions(group.members, wanted)
             if max(rows) < 0:
                 continue
-            if spots.along is not None:
-                holds = spots.along.holds
+            if group.along is not None:
+                holds = group.along.holds
                 values = jax.tree.map(lambda x, holds=holds: jnp.where(holds, x.T, 0.0).T, values)
             terms.append(take(values, rows))
         return summed(terms)

@@ -1,8 +1,12 @@
 """Stress relaxation, as a force.
 
-Each term of a Prony series adds the force g h to the elastic force f(q), where ḣ = ḟ − h/τ. The
-state is z = h / d, with the diagonal d of the stiffness, so it has the size of a coordinate. It is
-zero in a rod that has been at rest for long.
+A term of a Prony series, with the strength g and the time τ, adds g h to the elastic force f(q),
+where ḣ = ḟ − h/τ. Its state is z = h / d, where d is the diagonal of the linear stiffness, so that
+z has the size of a coordinate. With the tangent stiffness K = ∂f/∂q, that is
+
+    force = −d Σ g z,    ż = K q̇ / d − z / τ.
+
+z is zero in a rod that has been at rest for long.
 """
 
 from typing import final
@@ -12,8 +16,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.mechanics._articulated import Block
-from soromox.mechanics._continuum import Continuum, Piece, scattered
-from soromox.mechanics._forces import Blocks, Followers, Force, Instant, Linearized, Loading
+from soromox.mechanics._continuum import Continuum, RodElement, scattered
+from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loading, LocalStates
 from soromox.mechanics._spatial import Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._trees import take
@@ -26,31 +30,38 @@ class Relaxation(Force):
     continuum: Continuum
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        def of_piece(piece: Piece, q: Array, qd: Array, z: Float[Array, "k term"]) -> tuple:
-            assert piece.relaxation is not None
-            (strengths, times), d = piece.relaxation, _diagonal(piece)
-            return -d * (z @ strengths), (piece.tangent_stiffness(q) @ qd / d)[:, None] - z / times
+        def of_element(
+            element: RodElement, q: Array, qd: Array, z: Float[Array, "k term"]
+        ) -> tuple:
+            assert element.relaxation is not None
+            (strengths, times), d = element.relaxation, _diagonal(element)
+            force = -d * (z @ strengths)
+            loading_rate = element.tangent_stiffness(q) @ qd / d
+            return force, loading_rate[:, None] - z / times
 
-        (q, qd, _), own = sweep.state, self.continuum
-        force, rate = own.each(of_piece, *take((q, qd), own.slots), take(now.z, own.state_slots))
-        rate = scattered(rate, own.state_slots, len(now.z))
-        return Loading(scattered(force, own.slots, len(q)), rate=rate)
+        (q, qd, _), continuum = sweep.state, self.continuum
+        force, rate = continuum.each(
+            of_element, *take((q, qd), continuum.slots), take(now.z, continuum.state_slots)
+        )
+        rate = scattered(rate, continuum.state_slots, len(now.z))
+        return Loading(scattered(force, continuum.slots, len(q)), rate=rate)
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        def of_piece(piece: Piece, q: Array) -> tuple[Array, ...]:
-            assert piece.relaxation is not None
-            (strengths, times), d = piece.relaxation, _diagonal(piece)
-            kept, K = 1 / (1 + lead / times), piece.tangent_stiffness(q)
-            block = lead**2 * (strengths @ kept) * K
-            return block, kept, lead * jnp.outer(d, strengths), lead * K / d[:, None]
+        def of_element(element: RodElement, q: Array) -> tuple[Array, ...]:
+            assert element.relaxation is not None
+            (strengths, times), d = element.relaxation, _diagonal(element)
+            retention, K = 1 / (1 + lead / times), element.tangent_stiffness(q)
+            block = lead**2 * (strengths @ retention) * K
+            return block, retention, lead * jnp.outer(d, strengths), lead * K / d[:, None]
 
-        own = self.continuum
-        blocks, *parts = own.each(of_piece, take(sweep.state.q, own.slots))
-        by_run = own.by_run(blocks, [run.coordinates for run in sweep.chain.runs])
-        followers = Followers(*parts, own.coordinates, own.states)  # type: ignore[call-arg,arg-type]
-        return Linearized(self.apply(sweep, now), (Blocks(list(map(Block, by_run))), followers))
+        continuum = self.continuum
+        blocks, *parts = continuum.each(of_element, take(sweep.state.q, continuum.slots))
+        by_run = continuum.by_run(blocks, [run.coordinates for run in sweep.chain.runs])
+        local_states = LocalStates(*parts, continuum.coordinates, continuum.states)  # type: ignore[call-arg,arg-type]
+        return Linearized(self.apply(sweep, now), (Blocks(list(map(Block, by_run))), local_states))
 
 
-def _diagonal(piece: Piece) -> Float[Array, " k"]:
-    d = piece.stiffness[np.diag_indices(len(piece.stiffness))]
+def _diagonal(element: RodElement) -> Float[Array, " k"]:
+    """d, with 1 where the stiffness is zero, so that one may divide by it."""
+    d = element.stiffness[np.diag_indices(len(element.stiffness))]
     return jnp.where(d > 0, d, 1.0)

@@ -16,6 +16,7 @@ Own = Float[Array, " k"]
 
 
 def tumbles(run: Run) -> bool:
+    """Whether the run's joints turn in exponential coordinates, and may turn without end."""
     return isinstance(run.shape, Joint) and run.shape.tumbles
 
 
@@ -39,15 +40,16 @@ def rewrapped(
 
 
 def _less_one_turn(joint: Run, q: Own, toward: Own) -> Own:
-    """With ξ = (κ, ν), κ and the part of ν across κ are multiplied by 1 − 2π/|κ|.
+    """Other coordinates of the same pose, if the joint is more than half a turn past `toward`.
 
-    The translation of a joint that floats does not depend on its rotation, and stays.
+    With the screw S q = (κ, ν), κ and the part of ν across κ are multiplied by 1 − 2π/|κ|. The
+    translation of a joint that floats does not depend on its rotation, and stays.
     """
     assert isinstance(joint.shape, Joint)
     S = joint.shape.screws
     kappa, nu = jnp.split(S @ q, 2)
-    beyond = kappa @ (kappa - S[:3] @ toward)  # over |κ|, how far κ lies beyond its goal
-    wraps = (beyond > np.pi * jnp.linalg.norm(frozen(kappa))) & jnp.all(joint.stiffness == 0)
+    excess = kappa @ (kappa - S[:3] @ toward)  # |κ| times the angle by which κ exceeds its goal
+    wraps = (excess > np.pi * jnp.linalg.norm(frozen(kappa))) & jnp.all(joint.stiffness == 0)
     square = jnp.where(wraps, kappa @ kappa, 1.0)
     across = 0 * nu if joint.shape.floats else nu - kappa * (kappa @ nu / square)
     turn = jnp.where(wraps, 2 * np.pi / jnp.sqrt(square), 0.0)

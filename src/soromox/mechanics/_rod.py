@@ -1,11 +1,11 @@
 """The strain along the soft parts of a chain."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
@@ -16,7 +16,7 @@ __all__ = ["RodNode", "RodSegment", "along_rod", "along_segments", "strain_at"]
 
 
 class RodNode(NamedTuple):
-    """A Gauss node."""
+    """A Gauss node of a rod, in one configuration."""
 
     segment: Int[Array, ""]
     s: Scalar  # from the robot's base
@@ -26,21 +26,22 @@ class RodNode(NamedTuple):
 
 
 class RodSegment(NamedTuple):
-    """A soft segment."""
+    """A segment of a rod, in one configuration."""
 
     index: Int[Array, ""]  # type: ignore[assignment]
     start: Scalar  # from the robot's base
     length: Scalar
     num_nodes: int
     at: Callable[[Scalar], RodNode]  # the section at a fraction of its length, without weight
-    # Its first section in the frame of the last one before it. None if the chain has no joints.
+    # The rotation of the joints between the last rod and this one. None if the chain has no joints.
     turn: Float[Array, "3 3"] | None
 
 
 def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tuple[PyTree, PyTree]:
-    """Scan `step(carry, node) -> (carry, wrench)` from base to tip; give the carry and Σ Φᵀ wrench.
+    """Visit the Gauss nodes of a serial chain's rods from base to tip, as a tendon does.
 
-    A wrench is (6,), (6, m) or None.
+    `step(carry, node)` gives the next carry and a wrench on that section: (6,), (6, m) or None. The
+    result is the last carry and the generalized force Σ Φᵀ wrench.
     """
 
     def visit(carry: PyTree, element: Run, q: Array, segment: Array, start: Scalar) -> tuple:
@@ -84,12 +85,16 @@ def along_segments(
     return carry, force
 
 
-def _node(rod: Rod, index: Array, start: Scalar, X: Any, weight: Any, change: Twist) -> RodNode:
+def _node(
+    rod: Rod, index: Array, start: Scalar, X: ArrayLike, weight: ArrayLike, deformation: Twist
+) -> RodNode:
     s = start + X * rod.length
-    return RodNode(index, s, weight * rod.length, change + rod.reference_at(X), change)
+    return RodNode(index, s, weight * rod.length, deformation + rod.reference_at(X), deformation)
 
 
-def _walk(chain: Chain, q: Coordinates, visit: Callable, carry: PyTree) -> tuple[Any, Any]:
+def _walk(
+    chain: Chain, q: Coordinates, visit: Callable, carry: PyTree
+) -> tuple[PyTree, Array | None]:
     """Run `visit(carry, element, q, segment, start) -> (carry, force)`, and join the forces."""
     starts = jnp.cumsum(chain.segment_length) - chain.segment_length
     qs, segments = chain.split(q), chain.segment_indices()
@@ -104,6 +109,7 @@ def _walk(chain: Chain, q: Coordinates, visit: Callable, carry: PyTree) -> tuple
 
 
 def strain_at(chain: Chain, q: Coordinates, s: Scalar) -> Twist:
+    """The strain ξ at the arc length s. It is zero in a rigid link."""
     owner, X = chain.place(s)
 
     def visit(strain: Twist, element: Run, q: Array, segment: Array) -> tuple[Twist, None]:

@@ -108,6 +108,8 @@ def cowper_circle(nu: Values, bore: Values | float) -> ShearFactors:
 
 
 def cowper_ellipse(nu: Values, a: Values, b: Values) -> ShearFactors:
+    """Cowper's shear factors of an ellipse, at Poisson's ratio `nu`."""
+
     def along(a: Values, b: Values) -> Values:
         ratio = (b / a) ** 2
         return 12 * (1 + nu) * (3 + ratio) / (40 + 37 * nu + (16 + 10 * nu) * ratio + nu * ratio**2)
@@ -116,7 +118,7 @@ def cowper_ellipse(nu: Values, a: Values, b: Values) -> ShearFactors:
 
 
 def cowper_rectangle(nu: Values, h: Values, w: Values, wall: Values | None) -> ShearFactors:
-    """A hollow one counts as thin-walled."""
+    """Cowper's shear factors of a rectangle. A hollow one counts as thin-walled."""
     if wall is None:
         return (10 * (1 + nu) / (12 + 11 * nu),) * 2
 

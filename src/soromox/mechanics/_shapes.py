@@ -56,7 +56,7 @@ class Motion(NamedTuple):
     acceleration: Twist
 
     def carried(self, twist: Twist, acceleration: Twist) -> "Motion":
-        """The absolute motion, when the base itself moves so."""
+        """The absolute motion, if the base itself has this twist and this acceleration."""
         return self._replace(
             twist=twist + self.twist,
             acceleration=acceleration + self.acceleration + bracket(twist, self.twist),
@@ -64,6 +64,7 @@ class Motion(NamedTuple):
 
 
 def last(motions: Motion) -> Motion:
+    """The motion of an element's end, from what `Shape.motions` gives."""
     return jax.tree.map(lambda leaf: leaf[-1], motions)
 
 
@@ -71,20 +72,21 @@ def last(motions: Motion) -> Motion:
 def _screw_motion(
     xi: Twist, Z: Basis, xid: Twist, xidd: Twist, h: ArrayLike, start: Pose | None = None
 ) -> Motion:
-    """Of exp(h ξ̂), where Z = ∂ξ/∂q; or of that behind a fixed `start`."""
+    """The motion of g = exp(h ξ̂), or of `start` g for a fixed `start`. Z is ∂ξ/∂q.
+
+    With the tangent map T = ∫₀ʰ Ad(exp(s ξ̂)) ds, its twist is T ξ̇, its Jacobian is T Z, and its
+    acceleration is T ξ̈ + Ṫ ξ̇. The last term is the `drift`.
+    """
     screw = Screw.along(xi, h)
-    pose, T, drift = (
-        Pose(screw.rotation(), screw.position()),
-        screw.tangent(),
-        screw.tangent_drift(xid),
-    )
+    pose = Pose(screw.rotation(), screw.position())
+    T, drift = screw.tangent(), screw.tangent_drift(xid)
     if start is not None:
         pose, T, drift = start @ pose, start.twist_to_parent(T), start.twist_to_parent(drift)
     return Motion(pose, T @ Z, T @ xid, T @ xidd + drift)
 
 
 def _floating_motion(state: State) -> Motion:
-    """Of a translation, and a rotation behind it."""
+    """The motion of a free joint: the translation q[3:], and then the rotation vector q[:3]."""
     turning, sliding = np.diag([1.0, 1, 1, 0, 0, 0]), np.diag([0.0, 0, 0, 1, 1, 1])
     xi, xid, xidd = (turning @ x for x in state)
     turn = _screw_motion(xi, jnp.asarray(turning), xid, xidd, 1.0, Pose.shift(state.q[3:]))
@@ -93,13 +95,15 @@ def _floating_motion(state: State) -> Motion:
 
 
 class Shape(eqx.Module):
+    """The map from an element's coordinates to the motion of its sections."""
+
     @abc.abstractmethod
     def motions(self, state: State) -> Motion:
-        """Stacked: at each Gauss node, and last at the element's end."""
+        """The motions of the Gauss nodes, if it has any, and last of its end frame; stacked."""
 
     @abc.abstractmethod
     def motion_at(self, state: State, X: Scalar) -> Motion:
-        """Of the backbone at X."""
+        """The motion of the backbone's section at X."""
 
     @abc.abstractmethod
     def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
@@ -115,7 +119,7 @@ class Shape(eqx.Module):
 
     @abc.abstractmethod
     def direction(self) -> Vector:
-        """Of the backbone at rest, in the frames of its sections."""
+        """The unit tangent of the backbone at rest, in the frames of its sections."""
 
     @abc.abstractmethod
     def extent(self, q: Float[Array, " k"], end: Pose) -> tuple[Vector, Vector, Scalar]:
@@ -198,6 +202,7 @@ class Rod(Shape):
         return jnp.zeros(3), end.position, self.length * (weights @ stretches)
 
     def cuts(self) -> Float[np.ndarray, " nodes+1"]:
+        """The fractions X at which `motions` are given: the Gauss nodes, and then 1."""
         return np.append(gauss_legendre(self.num_nodes)[0], 1.0)
 
 
@@ -224,6 +229,8 @@ def gauss_legendre(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 @final
 class ConstantStrain(Rod):
+    """A rod whose strain is the same all along it, so that g(X) = exp(X L ξ̂) exactly."""
+
     length: Scalar
     reference: Twist
     matrix: Basis
@@ -245,7 +252,13 @@ class ConstantStrain(Rod):
 
 @final
 class VariableStrain(Rod):
-    """Advanced by one fourth-order Magnus step between neighbouring nodes (Zanna 1999)."""
+    """A rod whose strain varies along it.
+
+    Its pose is advanced from node to node by a Magnus step of order four (Zanna 1999). With the
+    strains ξ₁ and ξ₂ at the two Gauss points of a step of length h,
+
+        g ← g exp(h ξ̂),    ξ = (ξ₁ + ξ₂) / 2 + (√3 h / 12) ad(ξ₁) ξ₂.
+    """
 
     length: Scalar
     reference: Twist
@@ -263,20 +276,23 @@ class VariableStrain(Rod):
         return self.scale[:, None] * self.functions(X)
 
     def motions(self, state: State) -> Motion:
-        return self._march(state, jnp.asarray(self.cuts()))
+        return self._integrate(state, jnp.asarray(self.cuts()))
 
     def motion_at(self, state: State, X: Scalar) -> Motion:
-        # Cells beyond X shrink to nothing.
+        # X may be traced, so all steps are taken, and those beyond X have no length.
         cuts = self.cuts()[:-1]
-        return last(self._march(state, jnp.append(jnp.where(cuts >= X, X, cuts), X)))
+        return last(self._integrate(state, jnp.append(jnp.where(cuts >= X, X, cuts), X)))
 
     def motion_from_nodes(self, state: State, X: Scalar, node: Callable[[Array], Motion]) -> Motion:
-        """`motion_at` without its acceleration, in one step from `node(i)`, the last before X."""
+        """Like `motion_at`, but quicker, and without the acceleration.
+
+        `node(i)` gives the known motion of Gauss node i. One step leads on from the last before X.
+        """
         passed = jnp.sum(self.cuts()[:-1] < X, dtype=np.int32)
         start = row(jnp.append(0.0, self.cuts()), passed)
         at_base: tuple = Pose.identity(), 0.0, 0.0
         pose, jacobian, twist = choose(passed > 0, tuple(node(passed - 1)[:3]), at_base)
-        values = jax.vmap(self._values)(start + (X - start) * gauss_legendre(2)[0])
+        values = jax.vmap(self._basis_and_variation)(start + (X - start) * gauss_legendre(2)[0])
         step = self._magnus_step(state, X - start, values, pose)
         return Motion(step.pose, jacobian + step.jacobian, twist + step.twist, jnp.zeros(6))
 
@@ -284,11 +300,12 @@ class VariableStrain(Rod):
         nodes, weights = gauss_legendre(self.num_nodes)
         return X * self.length * weights @ jax.vmap(lambda x: self.strain(q, x)[2])(X * nodes)
 
-    def _march(self, state: State, ends: Float[Array, " cells"]) -> Motion:
+    def _integrate(self, state: State, ends: Float[Array, " cells"]) -> Motion:
+        """The motions at the ascending fractions `ends`, with one Magnus step to each."""
         starts = jnp.append(0.0, ends[:-1])
         widths = ends - starts
-        # Outside the loop, where the values at constant X fold.
-        values = jax.vmap(jax.vmap(self._values))(
+        # This stands outside the loop, so that the compiler can evaluate the basis at constant X.
+        values = jax.vmap(jax.vmap(self._basis_and_variation))(
             starts[:, None] + widths[:, None] * gauss_legendre(2)[0]
         )
         steps = map_over(lambda cell: self._magnus_step(state, *cell).pose, (widths, values))
@@ -305,20 +322,26 @@ class VariableStrain(Rod):
             after, jnp.cumsum(own.jacobian, axis=0), twists, jnp.cumsum(accelerations, axis=0)
         )
 
-    def _values(self, X: Scalar) -> tuple[Basis, Twist | None]:
-        """Of the functions, and of the variation."""
-        return self.functions(X), None if self.variation is None else between_samples(
-            self.variation, X
-        )
+    def _basis_and_variation(self, X: Scalar) -> tuple[Basis, Twist | None]:
+        """The unscaled basis at X, and what the reference strain has more there."""
+        functions = self.functions(X)
+        return functions, None if self.variation is None else between_samples(self.variation, X)
 
     def _magnus_step(
         self, state: State, width: Scalar, values: tuple, start: Pose | None = None
     ) -> Motion:
-        """`values` are those at the two Gauss points of the step, stacked."""
-        h, (q, qd, qdd), (functions, variations) = width * self.length, state, values
+        """One step over the fraction `width` of the rod, from the pose `start`.
+
+        `values` is `_basis_and_variation` at the two Gauss points of the step, stacked.
+        """
+        q, qd, qdd = state
+        functions, variations = values
+        h = width * self.length
         B1, B2 = self.scale[:, None] * functions
         rest1, rest2 = (self.reference,) * 2 if variations is None else self.reference + variations
-        xi1, xi2, c = B1 @ q + rest1, B2 @ q + rest2, np.sqrt(3) / 12 * h
+        xi1, xi2 = B1 @ q + rest1, B2 @ q + rest2
+        c = np.sqrt(3) / 12 * h
         xi = (xi1 + xi2) / 2 + c * bracket(xi1, xi2)
-        Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)
-        return _screw_motion(xi, Z, Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd), h, start)
+        Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)  # ∂ξ/∂q
+        xid, xidd = Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd)
+        return _screw_motion(xi, Z, xid, xidd, h, start)

@@ -50,7 +50,7 @@ class Site(eqx.Module):
 
 
 def as_place(s: Any) -> Scalar | Site:
-    """A site, or one arc length."""
+    """Check a site or one arc length, and give it back."""
     if not isinstance(s, Site):
         s = _checks.as_shaped("s", s, (), "one arc length")
         _checks.check_nonnegative("s", s)
@@ -58,7 +58,7 @@ def as_place(s: Any) -> Scalar | Site:
 
 
 def as_sites(name: str, value: Any) -> tuple | None:
-    """A site, or a sequence that holds one, as a tuple of sites and arc lengths. Otherwise None."""
+    """If `value` is a site or a sequence that holds one, its places as a tuple; else None."""
     places = tuple(value) if isinstance(value, tuple | list) else (value,)
     if not any(isinstance(place, Site) for place in places):
         return None
@@ -66,14 +66,14 @@ def as_sites(name: str, value: Any) -> tuple | None:
 
 
 def at_each(f: Callable, places: tuple | Float[Array, " points"]) -> PyTree:
-    """`f` at each of some arc lengths, or of what `as_sites` gives; stacked."""
+    """`f` at each place, stacked. `places` is an array of arc lengths, or from `as_sites`."""
     if isinstance(places, tuple):
         return jax.tree.map(lambda *rows: jnp.stack(rows), *map(f, places))
     return map_over(f, places)
 
 
 def offsets_of(sites: Sequence[Site]) -> Pose:
-    """From the frame on which each stands, stacked."""
+    """The pose of each site in the frame of the section or the body that it names, stacked."""
 
     def offset(given: tuple) -> Pose:
         position, rotation = given

@@ -1,6 +1,6 @@
 """The outline of a chain's backbones."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ __all__ = ["Skin", "Slice"]
 
 
 class Slice(NamedTuple):
-    """A backbone at one place."""
+    """The cross-section of a backbone at one arc length, as fluids and fields need it."""
 
     s: Scalar
     along: Vector  # the backbone's direction, in the section's frame
@@ -24,7 +24,7 @@ class Slice(NamedTuple):
 
 
 class _Outline(NamedTuple):
-    """Of one segment."""
+    """The cross-sections of one segment. Their sizes vary linearly, and so areas quadratically."""
 
     start: Scalar
     half_sizes: Float[Array, "2 2"]
@@ -40,7 +40,7 @@ class _Outline(NamedTuple):
 
 
 class Skin(eqx.Module):
-    """By segment."""
+    """The cross-sections of all backbones, with a row for each segment."""
 
     radii: Float[Array, "segment 2"]  # at its start and at its end
     starts: Float[Array, " segment"]  # its arc length from the base of its own backbone
@@ -48,26 +48,30 @@ class Skin(eqx.Module):
     half_sizes: Float[Array, "segment 2 2"]  # at its start and at its end: along y and along z
     areas: Float[Array, "segment 3"]  # of the material, at its start, its middle and its end
     backbone_lengths: Float[Array, " segment"]
-    # Whether the backbone breaks off at its start, and at its end.
+    # Whether the backbone ends at the segment's start, and at its end. Contact puts a cap there.
     breaks: tuple[tuple[bool, bool], ...] = eqx.field(static=True)
     kinds: tuple[str, ...] = eqx.field(static=True)  # "circle", "ellipse" or "rectangle"
 
     @staticmethod
     def of_rigid_body() -> "Skin":
-        """Its element counts as a segment, but has no backbone."""
+        """An empty skin, for the element of a rigid body, which counts as a segment."""
         shapes = (1, 2), (1,), (1,), (1, 2, 2), (1, 3), (1,)
         return Skin(*map(jnp.zeros, shapes), ((False, False),), ("circle",))  # type: ignore[call-arg,arg-type]
 
     @staticmethod
     def joined(skins: list["Skin"]) -> "Skin":
-        join: Any = lambda x: sum(x, ()) if isinstance(x[0], tuple) else jnp.concatenate(x)
-        return Skin(**{name: join([getattr(x, name) for x in skins]) for name in vars(skins[0])})
+        """The segments of all, one skin after another."""
+        fields = {}
+        for name in vars(skins[0]):
+            parts = [getattr(skin, name) for skin in skins]
+            fields[name] = sum(parts, ()) if isinstance(parts[0], tuple) else jnp.concatenate(parts)
+        return Skin(**fields)  # type: ignore[arg-type]
 
     @property
     def caps(self) -> Bool[np.ndarray, "segment 2"]:
         return np.array(self.breaks)
 
     def outlines(self) -> _Outline:
-        """Stacked."""
+        """The outline of each segment, stacked."""
         fullness = jnp.asarray(np.where(np.array(self.kinds) == "rectangle", 4.0, np.pi))
         return _Outline(self.starts, self.half_sizes, self.areas, fullness, self.backbone_lengths)

@@ -19,6 +19,7 @@ __all__ = [
     "Wrench",
     "bracket",
     "symmetric",
+    "velocity_in_world",
 ]
 
 Wrench = Float[Array, "6"]
@@ -34,7 +35,7 @@ def symmetric(A: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 
 def bracket(a: Twist, b: Columns) -> Columns:
-    """ad(a) b."""
+    """The Lie bracket ad(a) b, which is Featherstone's cross product of motions a × b."""
     return jnp.concatenate([cross(a[:3], b[:3]), cross(a[3:], b[:3]) + cross(a[:3], b[3:])])
 
 
@@ -50,6 +51,7 @@ class Pose(NamedTuple):
 
     @staticmethod
     def shift(position: Float[ArrayLike, "*stack 3"]) -> "Pose":
+        """A translation without a rotation."""
         position = jnp.asarray(position, float)
         return Pose(jnp.broadcast_to(np.eye(3), (*position.shape, 3)), position)
 
@@ -107,8 +109,21 @@ class Pose(NamedTuple):
         return jnp.block([[symmetric(A + P @ B.T - shifted @ P), shifted], [shifted.T, C]])
 
 
+def velocity_in_world(base: Pose, point: Vector, twists: Columns, mask: np.ndarray) -> Columns:
+    """The angular velocity, and the velocity of a point, in the world's axes.
+
+    `twists` and `point` are given in the frame `base`. `mask` is that of the chain.
+    """
+    spin, velocity = twists[:3], twists[3:] - cross(point, twists[:3])
+    in_world = jnp.concatenate([base.rotation @ spin, base.rotation @ velocity])
+    return (in_world.T * mask).T
+
+
 class Inertia(NamedTuple):
-    """Of a rigid body, about the origin of a frame and in its axes. Inertias add leaf by leaf."""
+    """The inertia of a rigid body about the origin of a frame, in that frame's axes.
+
+    The inertia of two bodies together is the sum of theirs, field by field.
+    """
 
     mass: Scalar
     moment: Vector  # mass × centre of mass
@@ -127,6 +142,7 @@ class Inertia(NamedTuple):
         return Inertia(diagonal[..., 3], jnp.zeros_like(moments), moments[..., None] * np.eye(3))
 
     def to_parent(self, pose: Pose) -> "Inertia":
+        """The same body's inertia in the parent's frame, by the parallel-axis theorem."""
         R, P = pose.rotation, skew(pose.position)
         turned = R @ self.moment
         moment = turned + self.mass * pose.position
@@ -143,7 +159,7 @@ class Inertia(NamedTuple):
         return self @ jnp.asarray(np.eye(6))
 
     def wrench(self, twist: Twist, acceleration: Twist) -> Wrench:
-        """Newton and Euler: I η̇ − ad(η)ᵀ I η."""
+        """The wrench I η̇ − ad(η)ᵀ I η that gives the body this motion (Newton and Euler)."""
         w, v, momentum = twist[:3], twist[3:], self @ twist
         turning = cross(w, momentum[:3]) + cross(v, momentum[3:])
         return self @ acceleration + jnp.concatenate([turning, cross(w, momentum[3:])])

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._continuum import Continuum, Piece, scattered
+from soromox.mechanics._continuum import Continuum, RodElement, scattered
 from soromox.mechanics._forces import Blocks, Dense, Force, Instant, Linearized, Loading, Slope
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
@@ -30,7 +30,7 @@ class Springs(Force):
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         chain, (q, qd, _) = sweep.chain, sweep.state
-        return Loading(-_with_materials(chain, q, _linear_force(chain, q, qd)))
+        return Loading(-_plus_material_excess(chain, q, _linear_force(chain, q, qd)))
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         chain = sweep.chain
@@ -38,7 +38,7 @@ class Springs(Force):
         if (coupled := _coupled_slope(chain, lead)) is not None:
             blocks = add(blocks, chain.diagonal_blocks(coupled))
         for continuum in _nonlinear(chain):
-            excess = lambda piece, q: lead**2 * piece.excess_stiffness(q)
+            excess = lambda element, q: lead**2 * element.excess_stiffness(q)
             rows = frozen(continuum).each(excess, take(frozen(sweep.state.q), continuum.slots))
             by_run = continuum.by_run(rows, [run.coordinates for run in chain.runs])
             blocks = [a if b is None else a + b for a, b in zip(blocks, by_run, strict=True)]
@@ -53,6 +53,7 @@ class Springs(Force):
 
 
 def _coupled_slope(chain: Chain, lead: Scalar) -> Float[Array, "dof dof"] | None:
+    """γh D + (γh)² K, for the parts of D and K that the chain holds as whole matrices."""
     K, D = chain.coupled_stiffness, chain.coupled_damping
     if K is None:
         return None if D is None else lead * D
@@ -60,6 +61,7 @@ def _coupled_slope(chain: Chain, lead: Scalar) -> Float[Array, "dof dof"] | None
 
 
 def stiffness_matrix(chain: Chain) -> Float[Array, "dof dof"]:
+    """K of the linear springs. A nonlinear material does not change it."""
     K = chain.block_diagonal([run.stiffness for run in chain.runs])
     return K if chain.coupled_stiffness is None else K + chain.coupled_stiffness
 
@@ -70,7 +72,7 @@ def damping_matrix(chain: Chain) -> Float[Array, "dof dof"]:
 
 
 def diagonals(chain: Chain) -> tuple[Coordinates, Coordinates]:
-    """Of K and of D."""
+    """The diagonals of K and of D, without forming either."""
 
     def of(blocks: list[Array], coupled: Array | None) -> Coordinates:
         own = chain.join([jnp.diagonal(block, axis1=1, axis2=2) for block in blocks])
@@ -95,9 +97,9 @@ def _linear_force(chain: Chain, q: Coordinates, qd: Coordinates) -> Coordinates:
     return force if chain.preload is None else force + chain.preload
 
 
-def _with_materials(chain: Chain, q: Coordinates, force: Coordinates) -> Coordinates:
+def _plus_material_excess(chain: Chain, q: Coordinates, force: Coordinates) -> Coordinates:
     for continuum in _nonlinear(chain):
-        excess = continuum.each(Piece.excess_force, take(q, continuum.slots))
+        excess = continuum.each(RodElement.excess_force, take(q, continuum.slots))
         force += scattered(excess, continuum.slots, len(q))
     return force
 
@@ -107,14 +109,16 @@ def _nonlinear(chain: Chain) -> list[Continuum]:
 
 
 def elastic_force(chain: Chain, q: Coordinates) -> Coordinates:
-    return _with_materials(chain, q, _linear_force(chain, q, jnp.zeros_like(q)))
+    """τ_el, the gradient of `elastic_energy`."""
+    return _plus_material_excess(chain, q, _linear_force(chain, q, jnp.zeros_like(q)))
 
 
 def elastic_energy(chain: Chain, q: Coordinates) -> Scalar:
+    """½ eᵀ K e + preloadᵀ e + rest_energy with e = q − rest, plus the materials' excess."""
     force = _linear_force(chain, q, jnp.zeros_like(q))
     energy = _deflection(chain, q) @ (force + (0.0 if chain.preload is None else chain.preload)) / 2
     for continuum in _nonlinear(chain):
-        energy += continuum.each(Piece.excess_energy, take(q, continuum.slots)).sum()
+        energy += continuum.each(RodElement.excess_energy, take(q, continuum.slots)).sum()
     return energy if chain.rest_energy is None else energy + chain.rest_energy
 
 

@@ -1,5 +1,12 @@
 """One pass from the roots to the leaves, which gives each element's motion and sums its masses.
 
+This is the outward pass of the recursive Newton–Euler algorithm (Featherstone 2008, chapter 5). A
+mass with the inertia I, on an element whose base has the twist η₀, moves and needs a wrench as
+
+    η = η₀ + J q̇,    η̇ = η̇₀ + J q̈ + J̇ q̇ + ad(η₀) J q̇,    f = I η̇ − ad(η)ᵀ I η,
+
+all in that element's base frame. A rod has one such mass at each Gauss node.
+
 The inertial forces, the mass matrix and all other forces read this one sweep. Whatever a caller
 does not use is never computed: the compiler drops it.
 """
@@ -11,8 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._places import WORLD, Spots
+from soromox.mechanics._chain import Chain, Masses, Run
+from soromox.mechanics._places import WORLD, PlaceGroup
 from soromox.mechanics._shapes import Joint, Motion, State, VariableStrain, last
 from soromox.mechanics._spatial import Inertia, Pose, Twist, Vector, Wrench, symmetric
 from soromox.mechanics._walks import Link, Links, Restarts, outward, restarted, restarts
@@ -20,12 +27,12 @@ from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import add
 
-__all__ = ["Body", "Sweep", "Swept", "base_poses", "carried_frames", "sweep"]
+__all__ = ["MassSums", "Sweep", "SweptElement", "base_poses", "carried_frames", "sweep"]
 
 Rates = tuple[Twist, Twist]  # the twist of a frame, and its acceleration
 
 
-class Body(NamedTuple):
+class MassSums(NamedTuple):
     """The sums over an element's masses, in its base frame. J is their Jacobian, f their wrench."""
 
     wrench: Wrench  # Σ f
@@ -35,22 +42,23 @@ class Body(NamedTuple):
     mass: Float[Array, "k k"]  # Σ Jᵀ I J
 
     @staticmethod
-    def massless(k: int) -> "Body":
+    def massless(k: int) -> "MassSums":
         inertia = Inertia(jnp.zeros(()), jnp.zeros(3), jnp.zeros((3, 3)))
-        return Body(jnp.zeros(6), jnp.zeros(k), inertia, jnp.zeros((6, k)), jnp.zeros((k, k)))
+        return MassSums(jnp.zeros(6), jnp.zeros(k), inertia, jnp.zeros((6, k)), jnp.zeros((k, k)))
 
 
-class Swept(NamedTuple):
+class SweptElement(NamedTuple):
     """One element in one state. Everything is expressed in the element's base frame."""
 
     state: State  # its own coordinates
-    rates: Rates  # of its base
-    end_rates: Rates
-    end: Pose
+    rates: Rates  # the twist and the acceleration of its base
+    end_rates: Rates  # the twist and the acceleration of its end frame
+    end: Pose  # its end frame
     child: Pose  # the base of the next element
-    jacobian: Float[Array, "6 k"]  # of those two frames
-    nodes: Motion | None  # of a variable strain, from which its other sections are reached
-    body: Body
+    jacobian: Float[Array, "6 k"]  # from its own q̇ to the twist of `end` and of `child`
+    # A variable strain keeps the motions of its nodes, since its other sections start from those.
+    nodes: Motion | None
+    sums: MassSums
 
 
 class Sweep(NamedTuple):
@@ -58,9 +66,10 @@ class Sweep(NamedTuple):
 
     chain: Chain
     state: State
-    elements: list[Swept]
+    elements: list[SweptElement]
     mounts: tuple[Link | None, ...] = ()  # as in `Links`
-    lift: Vector | None = None  # in the world; all accelerations include it
+    # It is minus gravity, in the world's axes. All accelerations in the sweep include it.
+    world_acceleration: Vector | None = None
 
     @property
     def links(self) -> Links:
@@ -72,12 +81,14 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
 
     Gravity acts as an upward acceleration of the world, so it costs nothing.
     """
-    lift, masses = -chain.gravity if gravity else jnp.zeros(3), chain.masses
+    world_acceleration = -chain.gravity if gravity else jnp.zeros(3)
+    payloads = chain.masses
 
     def at_root(pose: Pose) -> Rates:
-        return jnp.zeros(6), jnp.concatenate([jnp.zeros(3), lift @ pose.rotation])
+        return jnp.zeros(6), jnp.concatenate([jnp.zeros(3), world_acceleration @ pose.rotation])
 
     def move(element: Run, state: State) -> tuple[Motion, Pose]:
+        """The motions of an element's nodes against its base, and the base of its child."""
         motions = element.shape.motions(state)
         return motions, last(motions).pose @ element.exit
 
@@ -89,27 +100,17 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
         end = last(motions).carried(*base)
         return _in_child(child, end), (base, (end.twist, end.acceleration))
 
-    def sum_masses(element: Run, state: State, segment: Array, moved: tuple, rates: tuple) -> Swept:
-        (motions, child), base, body = moved, rates[0], Body.massless(len(state.q))
-        if element.inertia is not None:
-            count = len(element.inertia.mass)
-            nodes = jax.tree.map(lambda x: x[:count], motions)
-            body = sum_over(lambda n: _body(n[0].carried(*base), n[1]), (nodes, element.inertia))
-        if masses is not None and element.spans_segment and masses.carriers & {*element.segments}:
+    def sum_masses(
+        element: Run, state: State, segment: Array, moved: tuple, rates: tuple[Rates, Rates]
+    ) -> SweptElement:
+        motions, child = moved
+        base, end_rates = rates
+        sums = _sum_masses(element, state, segment, motions, base, payloads)
+        end = last(motions)
+        nodes = motions if isinstance(element.shape, VariableStrain) else None
+        return SweptElement(state, base, end_rates, end.pose, child, end.jacobian, nodes, sums)
 
-            def payload(mass: tuple) -> Body:
-                owner, X, inertia = mass
-                held = lambda: _body(element.shape.motion_at(state, X).carried(*base), inertia)
-                return jax.lax.cond(owner == segment, held, lambda: Body.massless(len(state.q)))
-
-            body = add(body, sum_over(payload, (masses.segment, masses.X, masses.inertia)))
-        if element.armature is not None:
-            mass = body.mass + element.armature * np.eye(len(state.q))
-            body = body._replace(force=body.force + element.armature * state.qdd, mass=mass)
-        end, kept = last(motions), motions if isinstance(element.shape, VariableStrain) else None
-        return Swept(state, base, rates[1], end.pose, child, end.jacobian, kept, body)
-
-    def visit(carry: Rates, row: tuple) -> tuple[Rates, Swept]:
+    def visit(carry: Rates, row: tuple) -> tuple[Rates, SweptElement]:
         element, state, segment, restart = row
         moved = move(element, state)
         carry, rates = propagate(carry, (moved, restart))
@@ -118,10 +119,12 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
     states = [State(*parts) for parts in zip(*map(chain.split, state), strict=True)]
     carry, elements = at_root(chain.base), []
     links: list[Link | None] = [None] * len(chain.mounts.groups)
-    mounted = {i: map_over(at_root, spots.offset) for i, spots in chain.mounts.on_run(WORLD)}
+    at_mounts = {i: map_over(at_root, group.offset) for i, group in chain.mounts.on_run(WORLD)}
     for index, inputs in enumerate(zip(chain.runs, states, chain.segment_indices(), strict=True)):
-        run, restart = inputs[0], restarts(chain, inputs[0], mounted)
-        if isinstance(run.shape, Joint):  # SIMD lanes go to a rod's nodes, or else to joints
+        run, restart = inputs[0], restarts(chain, inputs[0], at_mounts)
+        if isinstance(run.shape, Joint):
+            # A rod fills the SIMD lanes with its nodes. Joints have none, so they run side by side,
+            # and only the short recursion for the rates goes through them one after another.
             moved = map_over(lambda x: move(*x), inputs[:2])
             rates: tuple
             carry, rates = jax.lax.scan(propagate, carry, (moved, restart))
@@ -129,37 +132,70 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
         else:
             carry, swept = chain.scan(visit, carry, (*inputs, restart))
         elements.append(swept)
-        for group, spots in chain.mounts.on_run(index):
-            frames = carried_frames(spots, run, swept)
-            links[group] = Link(frames.pose, frames.jacobian)
-            mounted[group] = map_over(lambda frame: _in_child(frame.pose, frame), frames)
-    return Sweep(chain, state, elements, tuple(links), lift)
+        for group_index, group in chain.mounts.on_run(index):
+            frames = carried_frames(group, run, swept)
+            links[group_index] = Link(frames.pose, frames.jacobian)
+            at_mounts[group_index] = map_over(lambda frame: _in_child(frame.pose, frame), frames)
+    return Sweep(chain, state, elements, tuple(links), world_acceleration)
 
 
-def carried_frames(spots: Spots, run: Run, swept: Swept) -> Motion:
-    """The absolute motion of each, in the base frame of the element that carries it."""
-    shapes, carriers = spots.pick((run.shape, swept._replace(nodes=None, body=None)))  # type: ignore[arg-type]
+def _sum_masses(
+    element: Run,
+    state: State,
+    segment: Array,
+    motions: Motion,
+    base: Rates,
+    payloads: Masses | None,
+) -> MassSums:
+    """Sum over one element's own masses, the payloads that it carries, and its armature."""
+    k = len(state.q)
+    sums = MassSums.massless(k)
 
-    def frame(spot: tuple) -> Motion:
-        shape, carrier, offset, along = spot
+    def of_node(node: tuple[Motion, Inertia]) -> MassSums:
+        motion, inertia = node
+        return _terms_of_mass(motion.carried(*base), inertia)
+
+    def of_payload(payload: tuple[Array, Array, Inertia]) -> MassSums:
+        carrier, X, inertia = payload
+        terms = lambda: _terms_of_mass(element.shape.motion_at(state, X).carried(*base), inertia)
+        return jax.lax.cond(carrier == segment, terms, lambda: MassSums.massless(k))
+
+    if element.inertia is not None:
+        count = len(element.inertia.mass)
+        sums = sum_over(of_node, (jax.tree.map(lambda x: x[:count], motions), element.inertia))
+    if payloads is not None and element.spans_segment and payloads.carriers & {*element.segments}:
+        sums = add(sums, sum_over(of_payload, (payloads.segment, payloads.X, payloads.inertia)))
+    if element.armature is not None:
+        mass = sums.mass + element.armature * np.eye(k)
+        sums = sums._replace(force=sums.force + element.armature * state.qdd, mass=mass)
+    return sums
+
+
+def carried_frames(group: PlaceGroup, run: Run, swept: SweptElement) -> Motion:
+    """The absolute motion of each frame of the group, in the base frame of its element."""
+    shapes, carriers = group.pick((run.shape, swept._replace(nodes=None, sums=None)))  # type: ignore[arg-type]
+
+    def frame(place: tuple) -> Motion:
+        shape, carrier, offset, along = place
         if along is None:
             motion = Motion(shape.tip_pose(carrier.end), carrier.jacobian, *carrier.end_rates)
         else:
             motion = shape.motion_at(carrier.state, along.X).carried(*carrier.rates)
         return motion._replace(pose=motion.pose @ offset)
 
-    return map_over(frame, (shapes, carriers, spots.offset, spots.along))
+    return map_over(frame, (shapes, carriers, group.offset, group.along))
 
 
 def base_poses(sweep: Sweep) -> list[Pose]:
-    """Of each element in the world, by run."""
+    """The base frame of each element in the world, by run."""
     return _base_poses(sweep.chain, sweep.links)
 
 
 @filtered_jit  # so that a kernel computes them once, however many forces ask
 def _base_poses(chain: Chain, links: Links) -> list[Pose]:
-    root, cross = lambda pose: chain.base @ pose, lambda g, _, link: g @ link.pose
-    return [bases for bases, _ in outward(chain, links, root, lambda _: None, cross)]
+    at_root = lambda pose: chain.base @ pose
+    across_link = lambda g, _, link: g @ link.pose
+    return [bases for bases, _ in outward(chain, links, at_root, lambda _: None, across_link)]
 
 
 def _in_child(child: Pose, motion: Motion) -> Rates:
@@ -167,7 +203,8 @@ def _in_child(child: Pose, motion: Motion) -> Rates:
 
 
 @jax.jit
-def _body(motion: Motion, inertia: Inertia) -> Body:
+def _terms_of_mass(motion: Motion, inertia: Inertia) -> MassSums:
+    """What one mass adds to the sums. `inertia` is given in the frame that moves."""
     inertia, J = inertia.to_parent(motion.pose), motion.jacobian
     wrench, coupling = inertia.wrench(motion.twist, motion.acceleration), inertia @ J
-    return Body(wrench, J.T @ wrench, inertia, coupling, symmetric(J.T @ coupling))
+    return MassSums(wrench, J.T @ wrench, inertia, coupling, symmetric(J.T @ coupling))

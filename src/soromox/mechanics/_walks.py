@@ -29,6 +29,8 @@ class Link(NamedTuple):
 
 
 class Links(NamedTuple):
+    """How each element carries its children."""
+
     onward: Sequence[Link]  # by run: from each element to the next one of the chain
     mounts: Sequence[Link | None] = ()  # by group of the chain's mounts; None on the world
 
@@ -37,6 +39,10 @@ Restarts = tuple[np.ndarray, PyTree] | None  # whether each element starts a bra
 
 
 def restarts(chain: Chain, run: Run, by_mount_group: dict[int, PyTree]) -> Restarts:
+    """For each element of a run, whether it starts a branch, and the value at its mount.
+
+    It is None for a run in which each element follows the one before.
+    """
     if not run.mounts:
         return None
     return np.array(run.mounts) != FOLLOWS, chain.mounts.collect(by_mount_group, run.mounts)
@@ -48,53 +54,75 @@ def restarted(carry: PyTree, restart: Restarts) -> PyTree:
 
 
 def outward(
-    chain: Chain, links: Links, root: Callable, step: Callable, cross: Callable, *inputs: Sequence
+    chain: Chain,
+    links: Links,
+    at_root: Callable,
+    step: Callable,
+    across_link: Callable,
+    *inputs: Sequence,
 ) -> list[tuple[Any, Any]]:
-    """By run, the value at each element's base and that element's output.
+    """Carry a value from the roots to the leaves, as forward kinematics does with poses.
 
     Args:
-        root: `pose -> value`, at a frame that stands so in the chain's base frame.
-        step: `(value, *inputs) -> output`, for one element.
-        cross: `(value, output, link) -> value`, at a child's base.
-        inputs: Lists by run.
+        at_root: `pose -> value`. The value at a root that has this pose in the chain's base frame.
+        step: `(value, *inputs) -> output`. The work on one element, from the value at its base.
+        across_link: `(value, output, link) -> value`. The value at the base of a child.
+        inputs: Lists with an entry for each run, stacked over its elements.
+
+    Returns:
+        For each run, the values at the bases of its elements, and their outputs.
     """
 
     def visit(carry: PyTree, row: tuple) -> tuple:
         _, link, restart, own = row
         value = restarted(carry, restart)
         output = step(value, *own)
-        return cross(value, output, link), (value, output)
+        return across_link(value, output, link), (value, output)
 
-    carry, results = root(Pose.identity()), []
-    mounted = {group: map_over(root, spots.offset) for group, spots in chain.mounts.on_run(WORLD)}
+    carry, results = at_root(Pose.identity()), []
+    at_mounts = {
+        group_index: map_over(at_root, group.offset)
+        for group_index, group in chain.mounts.on_run(WORLD)
+    }
     for index, (run, link, *own) in enumerate(zip(chain.runs, links.onward, *inputs, strict=True)):
-        carry, result = chain.scan(visit, carry, (run, link, restarts(chain, run, mounted), own))
+        carry, result = chain.scan(visit, carry, (run, link, restarts(chain, run, at_mounts), own))
         results.append(result)
-        for group, spots in chain.mounts.on_run(index):
-            carriers = *spots.pick(result), links.mounts[group]
-            mounted[group] = map_over(lambda carrier: cross(*carrier), carriers)
+        for group_index, group in chain.mounts.on_run(index):
+            carriers = *group.pick(result), links.mounts[group_index]
+            at_mounts[group_index] = map_over(lambda carrier: across_link(*carrier), carriers)
     return results
 
 
 def inward(
-    chain: Chain, links: Links, none: PyTree, cross: Callable, step: Callable, *inputs: Sequence
+    chain: Chain,
+    links: Links,
+    zero: PyTree,
+    across_link: Callable,
+    step: Callable,
+    *inputs: Sequence,
 ) -> list[Any]:
-    """The outputs of the elements, by run.
+    """Gather a value from the leaves to the roots, as inverse dynamics does with wrenches.
 
     Args:
-        none: The value that comes from beyond a leaf. It is all zeros.
-        cross: `(value, link) -> share`: what a child's value adds to the element that carries it.
-        step: `(sum of the shares, *inputs) -> (value, output)`, for one element.
-        inputs: Lists by run.
+        zero: The value that comes from beyond a leaf. It is all zeros.
+        across_link: `(value, link) -> contribution`. What a child adds to the element that
+            carries it.
+        step: `(sum of the contributions, *inputs) -> (value, output)`. The work on one element.
+        inputs: Lists with an entry for each run, stacked over its elements.
+
+    Returns:
+        For each run, the outputs of its elements.
     """
 
     def visit(carry: PyTree, row: tuple) -> tuple:
-        _, link, mounted, starts_branch, own = row
-        share = cross(carry, link)
-        value, output = step(share if mounted is None else add(share, mounted), *own)
+        _, link, at_mounts, starts_branch, own = row
+        contribution = across_link(carry, link)
+        value, output = step(
+            contribution if at_mounts is None else add(contribution, at_mounts), *own
+        )
         if starts_branch is None:
             return value, (None, output)
-        return choose(starts_branch, none, value), (value, output)
+        return choose(starts_branch, zero, value), (value, output)
 
     def from_branches(mounts: Sequence[int]) -> PyTree:
         """The value at the first element of the branch on each of these mounts."""
@@ -105,18 +133,18 @@ def inward(
                 terms.append(take(values, rows))
         return summed(terms)
 
-    carry, outputs = none, []
+    carry, outputs = zero, []
     by_run: dict[int, PyTree] = {}
     rows = list(enumerate(zip(chain.runs, links.onward, *inputs, strict=True)))
     for index, (run, link, *own) in reversed(rows):
-        mounted = None
-        for group, spots in chain.mounts.on_run(index):
-            children = from_branches(spots.members), links.mounts[group]
-            shares = map_over(lambda child: cross(*child), children)
-            shares = spots.sum_by_element(shares, len(run.segments))
-            mounted = shares if mounted is None else add(mounted, shares)
+        at_mounts = None
+        for group_index, group in chain.mounts.on_run(index):
+            children = from_branches(group.members), links.mounts[group_index]
+            contributions = map_over(lambda child: across_link(*child), children)
+            contributions = group.sum_by_element(contributions, len(run.segments))
+            at_mounts = contributions if at_mounts is None else add(at_mounts, contributions)
         starts_branch = jnp.array(run.mounts) != FOLLOWS if run.mounts else None
-        row = run, link, mounted, starts_branch, own
+        row = run, link, at_mounts, starts_branch, own
         carry, (by_run[index], output) = chain.scan(visit, carry, row, reverse=True)
         outputs.append(output)
     return outputs[::-1]

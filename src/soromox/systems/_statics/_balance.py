@@ -15,7 +15,7 @@ from soromox._checks import check_finite, check_type
 from soromox.environment._loads import as_loads
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._chain import Run
-from soromox.mechanics._constraints import Held, Mobility
+from soromox.mechanics._constraints import ConstraintSet, Mobility
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._host import body_of
 from soromox.mechanics._model import Model
@@ -94,10 +94,12 @@ class Balance(NamedTuple):
     def instant(self, z: Float[Array, " auxiliary"]) -> Instant:
         return Instant(jnp.zeros(()), self.u, z)
 
-    def held(self, q: Coordinates) -> Held:
+    def held(self, q: Coordinates) -> ConstraintSet:
         """Its constraints, of which it must have some."""
         model = self.model
-        return Held.of(model.constraints, sweep(model.chain, State.at_rest(q)), self.instant(q[:0]))
+        return ConstraintSet.of(
+            model.constraints, sweep(model.chain, State.at_rest(q)), self.instant(q[:0])
+        )
 
     @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
@@ -142,7 +144,7 @@ def _blocking(balance: Balance, units: "Scales", q: Coordinates) -> tuple[Array,
     J = balance.held(q).jacobian()
     A = map_over(lambda row: row @ units.basis, J)
     usual = diagonal(units.motion).max() * body_of(balance.robot).size ** 2
-    return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, give=11 / 16)
+    return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, power=11 / 16)
 
 
 class Tangent(NamedTuple):

@@ -12,7 +12,7 @@ from soromox._params import copy_with
 from soromox.environment._cells import norm
 from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
 from soromox.mechanics._continuum import Continuum
-from soromox.mechanics._forest import Element, Parent, grow, without_indices
+from soromox.mechanics._forest import Element, Parent, build_forest, without_indices
 from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import Joint
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
@@ -72,7 +72,7 @@ def describe(layout: Layout) -> Chain:
     for group in robots:
         _add_robots(stock, layout, group, mounting.on)
     offsets = joined(stock.offsets)
-    forest = grow(stock.sources, _with_parents(stock, layout), offsets)
+    forest = build_forest(stock.sources, _with_parents(stock, layout), offsets)
 
     lengths = [
         x.part.model.segment_length if (x := layout.members[name]).has_backbone else np.zeros(1)
