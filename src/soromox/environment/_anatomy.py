@@ -10,7 +10,7 @@ from soromox.environment._obstacles import Obstacle
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Scalar
 
-__all__ = ["Anatomy", "Body", "Junction"]
+__all__ = ["Anatomy", "Body", "Junction", "belongs_to"]
 
 
 class Body(NamedTuple):
@@ -29,7 +29,7 @@ class Junction(NamedTuple):
 
 
 class Anatomy(NamedTuple):
-    """A part is an index into `names`."""
+    """The parts of a robot. Each is known by its index in `names`."""
 
     names: tuple[str, ...]
     part_of_segment: Int[np.ndarray, " segment"]
@@ -42,10 +42,14 @@ class Anatomy(NamedTuple):
     junctions: Sequence[Junction]
 
     def chosen(self, names: Sequence[str] | None) -> Bool[np.ndarray, " part"]:
-        """Those parts, or all."""
+        """Whether each part is among those named. None names all."""
         none = np.full(len(self.names), names is None)
         return np.any([none, *map(self.parts_named, names or ())], axis=0)
 
     def parts_named(self, name: str) -> Bool[np.ndarray, " part"]:
-        """That part, and if it is an assembly, all its own parts."""
-        return np.array([x == name or x.startswith(f"{name}/") for x in self.names])
+        return belongs_to(self.names, name)
+
+
+def belongs_to(names: Sequence[str], part: str) -> Bool[np.ndarray, " part"]:
+    """Whether each name is that of the part, or if that is an assembly, of one of its own parts."""
+    return np.array([name == part or name.startswith(f"{part}/") for name in names], bool)

@@ -1,7 +1,9 @@
 """The cell, of which every surface that probes for contact is made.
 
-It is a ball swept along a parabola through three samples. Forces return to the samples by the same
-weights, so they do exactly the work of the motion that contact sees.
+A cell is a ball swept along a parabola through three samples. Its parameter u runs from 0 at the
+first sample to 1 at the last. Positions and velocities are interpolated from the samples, and
+forces return to the samples by the same weights. So they do exactly the work of the motion that
+contact sees.
 """
 
 from typing import NamedTuple
@@ -12,15 +14,16 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Scalar, Vector
 
-__all__ = ["BALL", "Cell", "FlatSection", "Outline", "norm", "parabola", "shares"]
+__all__ = ["BALL_PROFILE", "Cell", "FlatSection", "Outline", "norm", "parabola", "sample_weights"]
 
-# A ball is a cell that stays in place while its radius falls as the ball's depth does. With the
-# length of a radius it has the force of half a ball, and with twice that, of a whole one.
-BALL = np.array([1, 7 / 8, 1 / 2])
+# A ball of radius r is a cell whose three samples lie at its centre. Its radius is r (1 − u²/2), so
+# its depth falls off with u as that of the ball does at the distance u r from the deepest point.
+# A `length` of r then gives the force of half a ball, and 2r gives that of a whole one.
+BALL_PROFILE = np.array([1, 7 / 8, 1 / 2])
 
 
 def norm(x: Array) -> Scalar:
-    """With a zero gradient at zero."""
+    """The Euclidean norm, with a gradient of zero instead of NaN at x = 0."""
     square = jnp.sum(x * x)
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
 
@@ -36,23 +39,29 @@ class FlatSection(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """At its start, its middle and its end, which are u = 0, ½ and 1."""
+    """One cell. The arrays have a row for each of its samples, at u = 0, ½ and 1."""
 
     position: Float[Array, "3 3"]
-    twist: Float[Array, "3 6"]  # in world axes: the angular velocity, and that of the backbone
+    twist: Float[Array, "3 6"]  # in world axes: the angular velocity, then the backbone's velocity
     radius: Float[Array, "3"]  # of a circle round the section
-    arc: Float[Array, "3"]  # from the base of its backbone
+    arc: Float[Array, "3"]  # the arc length from the base of its backbone
     length: Scalar  # over which its pressure acts
-    first: Scalar  # the u before which nothing touches it
+    exposed_from: Scalar  # the u before which nothing touches it; at 1, it is hidden altogether
     section: FlatSection | None = None  # None if all the robot's sections are circles
-    offset: Float[Array, "3 3"] | None = None  # of `position` from the backbone, in a strand
+    offset: Float[Array, "3 3"] | None = None  # in a strand: from the backbone to `position`
+
+    @property
+    def half_thickness(self) -> Array:
+        """The least half size of the section at its start. This works on a stack of cells too."""
+        return self.radius[..., 0] if self.section is None else self.section.half_sizes[..., 0, 1]
 
     def ball(self) -> tuple[Vector, Scalar]:
         """The centre and the radius of a ball that holds it."""
         start, middle, end = self.position
         radius = self.radius.max()
         if self.section is not None and self.section.outward is not None:
-            radius *= jnp.sqrt(1 + self.section.outward @ self.section.outward)  # to the rim
+            # The rim of a flat end lies √2 radii from the centre of its cap.
+            radius *= jnp.sqrt(1 + self.section.outward @ self.section.outward)
         return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + radius
 
 
@@ -65,16 +74,16 @@ class Outline(NamedTuple):
 
     @staticmethod
     def of_balls(centers: Float[Array, "ball 3"], radii: Float[Array, " ball"]) -> "Outline":
-        return Outline(jnp.stack([centers] * 3, axis=1), radii[:, None] * BALL, 2 * radii)
+        return Outline(jnp.stack([centers] * 3, axis=1), radii[:, None] * BALL_PROFILE, 2 * radii)
 
 
-def shares(u: Scalar) -> Float[Array, "3"]:
+def sample_weights(u: Scalar) -> Float[Array, "3"]:
     """The weight of each of a cell's samples at u."""
     return jnp.stack([(1 - u) * (1 - 2 * u), 4 * u * (1 - u), u * (2 * u - 1)])
 
 
 def parabola(values: Float[Array, "3 ..."], u: Scalar | float) -> tuple[Array, Array, Array]:
-    """The value at u, its derivative, and half its second derivative."""
+    """The parabola through three samples: its value at u, its slope, and half its curvature."""
     near, far = values[1] - values[0], values[2] - values[0]
     a, b, c = values[0], 4 * near - far, 2 * far - 4 * near
     return a + u * (b + u * c), b + 2 * u * c, c

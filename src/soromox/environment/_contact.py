@@ -12,12 +12,12 @@ from jaxtyping import ArrayLike
 from soromox import _checks
 from soromox.environment._contact_force import ContactForce
 from soromox.environment._contact_forces import ContactForces
-from soromox.environment._loads import PlacedLoad
+from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment._mesh import Mesh
 from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._patches import Law
-from soromox.environment._scene import Options
-from soromox.mechanics._host import body_of
+from soromox.environment._patches import ContactLaw
+from soromox.environment._scene import SceneOptions
+from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
@@ -28,8 +28,10 @@ __all__ = ["Contact"]
 # [s/m]. A resting body sinks in by microns; with much less, friction would make it chatter.
 _DAMPING = 300.0
 _MAX_RESOLUTION = 256
-_STICKING_SPEED = 1e-7  # [m/s], stands for a creep speed of 0: at half the limit, 0.6 µm in 10 s
-_SUSPICIOUS_RATIO = 300  # of the sizes of a mesh and a robot; millimetres make it about 1000
+# [m/s]. It stands for a creep speed of 0. Half the sliding force then moves a body 0.6 µm in 10 s.
+_STICKING_SPEED = 1e-7
+# A mesh this many times the robot's size gets a warning. One in millimetres is about 1000 times.
+_SUSPICIOUS_RATIO = 300
 
 
 @final
@@ -81,11 +83,13 @@ class Contact(PlacedLoad):
         self.ends = ends
         given = obstacles if isinstance(obstacles, Sequence) else (obstacles,)
         self.obstacles = tuple(o if isinstance(o, Obstacle) else SignedDistance(o) for o in given)
-        self.friction = _scalar("friction", friction, _checks.check_nonnegative)
-        self.stiffness = None if stiffness is None else _scalar("stiffness", stiffness)
+        self.friction = as_number("friction", friction)
+        self.stiffness = (
+            None if stiffness is None else as_number("stiffness", stiffness, _checks.check_positive)
+        )
         damping = _DAMPING if damping is None else damping
-        self.damping = _scalar("damping", damping, _checks.check_nonnegative)
-        self.creep_speed = _scalar("creep_speed", creep_speed, _checks.check_nonnegative)
+        self.damping = as_number("damping", damping)
+        self.creep_speed = as_number("creep_speed", creep_speed)
         self._sticks = not _checks.is_traced(creep_speed) and not np.any(creep_speed)
         self.ignore = _as_pairs(ignore)
         _checks.check_type("self_contact", self_contact, bool)
@@ -96,7 +100,7 @@ class Contact(PlacedLoad):
         self.self_contact, self.resolution = self_contact, resolution
 
     def forces(
-        self, robot: Any, q: ArrayLike, qd: ArrayLike | None = None, t: ArrayLike = 0.0
+        self, robot: Host, q: ArrayLike, qd: ArrayLike | None = None, t: ArrayLike = 0.0
     ) -> ContactForces:
         """Where the robot is pushed, how hard [N], and how deep it is there [m].
 
@@ -104,15 +108,14 @@ class Contact(PlacedLoad):
         """
         return self._forces(robot, *self._state(robot, t, q, qd))
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         super()._check_for(robot)
-        body_of(robot).check_parts(
-            "ignore", sorted({name for pair in self.ignore for name in pair})
-        )
-        body_of(robot).check_contact()
-        meshes = [x for x in (*self.obstacles, *body_of(robot).shapes()) if isinstance(x, Mesh)]
+        body = body_of(robot)
+        body.check_parts("ignore", sorted({name for pair in self.ignore for name in pair}))
+        body.check_contact()
+        meshes = [x for x in (*self.obstacles, *body.shapes()) if isinstance(x, Mesh)]
         if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
-            largest, size = max(float(mesh._size) for mesh in meshes), float(body_of(robot).size)
+            largest, size = max(float(mesh._size) for mesh in meshes), float(body.size)
             if 0 < _SUSPICIOUS_RATIO * size < largest:
                 warnings.warn(
                     f"A Mesh is {largest:.3g} m across, and the robot only {size:.3g} m. If the "
@@ -121,20 +124,23 @@ class Contact(PlacedLoad):
                     stacklevel=2,
                 )
 
-    def _as_force(self, robot: Any) -> ContactForce:
+    def _as_force(self, robot: Host) -> ContactForce:
         creep_speed = jnp.where(self.creep_speed > 0, self.creep_speed, _STICKING_SPEED)
-        law = Law(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
-        options = Options(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
+        law = ContactLaw(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
+        options = SceneOptions(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
         return ContactForce(robot, self.obstacles, law, options, self._sticks)
 
     @fuse
-    def _forces(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
+    def _forces(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
         swept = sweep(body_of(robot).chain(), State(q, qd, jnp.zeros_like(q)))
         found = self._as_force(robot).all_touches(swept, t)
         d = 2 if robot.is_planar else 3
         # With the cells innermost, a kernel copies the rows in long runs.
         flat = lambda x: x.swapaxes(0, 1).reshape(-1, x.shape[-1])
-        rows = [(flat(x.point), flat(x.force), x.depth.T.ravel(), on.T.ravel()) for x, on in found]
+        rows = [
+            (flat(touch.point), flat(touch.force), touch.depth.T.ravel(), part.T.ravel())
+            for touch, part in found
+        ]
         none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)
         points, forces, depths, parts = map(jnp.concatenate, zip(none, *rows, strict=True))
         return ContactForces(
@@ -150,9 +156,3 @@ def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:
             f"got {given!r}."
         )
     return tuple(sorted((a, b) for a, b in given))
-
-
-def _scalar(name: str, value: Any, check: Callable = _checks.check_positive) -> Scalar:
-    array = _checks.as_shaped(name, value, (), "a single number")
-    check(name, array)
-    return array

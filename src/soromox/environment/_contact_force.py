@@ -1,9 +1,11 @@
 """Contact as a force of a model.
 
-A broad phase first holds a ball round each element and each shape against the obstacles and against
-the other elements. Only if something is near are the cells placed and searched.
+The *broad phase* tests a ball round each element against the obstacles and against the other
+elements. Only if something is near does the *narrow phase* place the cells and search them.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -15,12 +17,31 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from soromox.environment._cells import Cell
 from soromox.environment._contact_slopes import Slopes
 from soromox.environment._obstacles import Obstacle
-from soromox.environment._patches import Counterpart, Grip, Law, Touch, touches
-from soromox.environment._scene import NONE, Options, Placed, Scene, kinds_of, stack_of
-from soromox.environment._self_contact import Backbones, has_vague_touch, is_folded, self_touches
+from soromox.environment._patches import (
+    ContactLaw,
+    Counterpart,
+    FrictionEstimate,
+    Touch,
+    cell_touches,
+)
+from soromox.environment._scene import (
+    NONE,
+    PlacedScene,
+    Scene,
+    SceneOptions,
+    groups_of_like_solids,
+    lookup_among,
+)
+from soromox.environment._self_contact import (
+    Backbones,
+    has_ambiguous_touch,
+    may_touch_itself,
+    self_touches,
+)
 from soromox.environment._surface import Surface
 from soromox.mechanics._cut import Cut
-from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, total
+from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, Slope, total
+from soromox.mechanics._host import Host
 from soromox.mechanics._spatial import Pose, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
@@ -30,22 +51,33 @@ from soromox.native._trees import frozen, row, summed, take
 __all__ = ["ContactForce"]
 
 
-class _Meeting(NamedTuple):
+class _Touches(NamedTuple):
     """What the cells touch. Each `Touch` is stacked by pair, and then by point."""
 
-    solids: list[Touch]  # for each of the scene's `pairs`
-    own: Touch | None  # for its `own_pairs`
-    on_cells: Float[Array, "cell 3 6"]  # the wrenches on the samples of the backbones' cells
-    on_bodies: Float[Array, "body 6"]  # about the world's origin
+    on_solids: list[Touch]  # for each of the scene's `pairs`
+    on_backbones: Touch | None  # for its `self_pairs`
+    cell_wrenches: Float[Array, "cell 3 6"]  # on the samples of the backbones' cells
+    body_wrenches: Float[Array, "body 6"]  # about the world's origin
+
+
+class _NarrowPhase(NamedTuple):
+    """What the narrow phase finds. If it is skipped, all of this is zero."""
+
+    loading: Loading
+    slopes: list[Slope]
+    is_touching: Bool[Array, ""]
+    memory: PyTree
 
 
 @final
 class ContactForce(Force):
-    robot: Any
+    """The force of one `Contact` on one robot."""
+
+    robot: Host
     obstacles: tuple[Obstacle, ...]
-    law: Law  # its stiffness may be None, for the default
-    options: Options = eqx.field(static=True)
-    sticks: bool = eqx.field(static=True)
+    law: ContactLaw  # its stiffness may be None, for the default
+    options: SceneOptions = eqx.field(static=True)
+    sticks: bool = eqx.field(static=True)  # whether Newton's method needs a `FrictionEstimate`
 
     reads_elements: ClassVar[bool] = True
 
@@ -54,49 +86,55 @@ class ContactForce(Force):
         return False
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
-        return self._respond(sweep, now, None, None).loading
+        return self._evaluate(sweep, now, None, None).loading
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        return self._respond(sweep, now, lead, None)
+        return self._evaluate(sweep, now, lead, None)
 
     def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
-        return self._respond(sweep, now, lead, memory)
+        return self._evaluate(sweep, now, lead, memory)
 
     def all_touches(self, sweep: Sweep, t: Scalar) -> list[tuple[Touch, Int[Array, "pair 3"]]]:
-        """Each with the part on which it acts. One between two parts appears once for each."""
+        """The touches, in stacks, each with the indices of the parts on which they act.
+
+        A touch between two parts appears twice, with opposite forces.
+        """
         scene, found = self._scene(sweep), []
-        meeting = _meet(scene, scene.place(sweep, t), self._full_law(scene), True)
+        touches = _find_touches(scene, scene.place(sweep, t), self._full_law(scene), True)
         opposite = lambda touch: touch._replace(force=-touch.force)
         by_point = lambda parts: jnp.tile(parts[:, None], 3)
-        for pairs, points in zip(scene.pairs, meeting.solids, strict=True):
+        for pairs, points in zip(scene.pairs, touches.on_solids, strict=True):
             parts = scene.part_of_cell[pairs.cell]
             on_robot = np.flatnonzero(parts != NONE)
             found.append((take(points, on_robot), by_point(parts[on_robot])))
-            found += [] if pairs.are_obstacles else [(opposite(points), by_point(pairs.part))]
-        if scene.own_pairs is not None and (own := meeting.own) is not None:
-            found.append((own, by_point(scene.part_of_cell[scene.own_pairs.cell])))
-            found.append((opposite(own), jnp.asarray(scene.part_of_cell)[own.place.cell]))
+            if not pairs.are_obstacles:
+                found.append((opposite(points), by_point(pairs.part)))
+        if scene.self_pairs is not None and (on_backbones := touches.on_backbones) is not None:
+            found.append((on_backbones, by_point(scene.part_of_cell[scene.self_pairs.cell])))
+            found.append(
+                (opposite(on_backbones), jnp.asarray(scene.part_of_cell)[on_backbones.place.cell])
+            )
         return found
 
     def beyond(self, cut: Cut, now: Instant) -> Wrench:
         scene, total = self._scene(cut.sweep), jnp.zeros(6)
         placed = scene.place(cut.sweep, now.t)
-        meeting = _meet(scene, placed, self._full_law(scene), True)
+        touches = _find_touches(scene, placed, self._full_law(scene), True)
         if scene.shapes:
-            total += cut.of_places(scene.anatomy.frames, meeting.on_bodies)
+            total += cut.of_places(scene.anatomy.frames, touches.body_wrenches)
         if scene.surface:
             segments, X = scene.surface.places()
             points = scene.rod_cells(placed).position.reshape(-1, 3)
             about_origin = lambda x: Pose.shift(x[0]).wrench_to_parent(x[1])
-            wrenches = map_over(about_origin, (points, meeting.on_cells.reshape(-1, 6)))
+            wrenches = map_over(about_origin, (points, touches.cell_wrenches.reshape(-1, 6)))
             total += cut.of_points(jnp.repeat(segments, 3), X.ravel(), wrenches)
         return total
 
     def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
-        """After moving by its room, a cell is at most half its radius deep."""
+        """The distance and the time after which some cell may be half its radius deep."""
         scene = self._scene(sweep)
         bounded = [pairs for pairs in scene.pairs if pairs.solids[0]._is_bounded]
-        if not bounded and scene.own_pairs is None:
+        if not bounded and scene.self_pairs is None:
             return Clearance()
         placed = scene.place(sweep, now.t)
         radii = scene.thickness_by_cell(placed)
@@ -104,142 +142,184 @@ class ContactForce(Force):
         def against(cell: Cell, other: Counterpart, radius: Scalar) -> Array:
             def limits(gap: Scalar, speed: Scalar) -> Array:
                 room = jnp.maximum(gap, 0) + radius / 2
-                return jnp.stack([room, 2 * room / speed])  # the state is that of a step's middle
+                # The solver asks at the middle of a step, so the step may last twice as long.
+                return jnp.stack([room, 2 * room / speed])
 
-            return jnp.where((radius > 0) & (cell.first < 1), other.least(limits, cell), np.inf)
+            return jnp.where(
+                (radius > 0) & (cell.exposed_from < 1),
+                other.minimum_over_pieces(limits, cell),
+                np.inf,
+            )
 
-        found = [scene.for_pairs(against, x, placed, False, take(radii, x.cell)) for x in bounded]
-        if scene.own_pairs is not None:
+        found = [scene.map_pairs(against, x, placed, False, take(radii, x.cell)) for x in bounded]
+        if scene.self_pairs is not None:
             cells, indices = scene.rod_cells(placed), np.arange(scene.num_rod_cells, dtype=np.int32)
-            others = cells, map_over(Cell.ball, cells), scene.rod_parts()
-            of_cell = lambda x: against(x[0], Backbones(*others, x[0], x[1]), x[2])
+            balls, parts = map_over(Cell.ball, cells), scene.rod_parts()
+
+            def of_cell(item: tuple[Cell, Array, Scalar]) -> Array:
+                cell, index, radius = item
+                return against(cell, Backbones(cells, balls, parts, cell, index), radius)
+
             found.append(map_over(of_cell, (cells, indices, take(radii, indices))))
         return Clearance(*jnp.concatenate(found).min(axis=0))
 
     def _scene(self, sweep: Sweep) -> Scene:
         return Scene(self.robot, sweep.chain, self.obstacles, self.options)
 
-    def _full_law(self, scene: Scene) -> Law:
+    def _full_law(self, scene: Scene) -> ContactLaw:
+        """The law, with the scene's default stiffness if none was given."""
         if self.law.stiffness is None:
             return self.law._replace(stiffness=scene.stiffness())
         return self.law
 
-    def _respond(
+    def _evaluate(
         self, sweep: Sweep, now: Instant, lead: Scalar | None, memory: PyTree
     ) -> Linearized:
-        """Without slopes if `lead` is None."""
+        """The loading, and unless `lead` is None, the slopes and the next memory."""
         scene = self._scene(sweep)
-        if not scene.pairs and scene.own_pairs is None:
+        if not scene.pairs and scene.self_pairs is None:
             return Linearized(Loading())
         law, size = self._full_law(scene), len(sweep.state.q) + len(now.z)
-        is_near, may_fold = self._broad_phase(scene, frozen(sweep), now.t)
+        is_near, backbones_may_touch = self._broad_phase(scene, frozen(sweep), now.t)
 
-        def narrow_phase(sweep: Sweep) -> tuple:
-            meeting = _meet(scene, scene.place(sweep, now.t), law, may_fold)
-            loaded = map_over(lambda wrenches: jnp.any(wrenches != 0), frozen(meeting.on_cells))
-            loading = _loading(scene, sweep, meeting, loaded)
+        def narrow_phase(sweep: Sweep) -> _NarrowPhase:
+            touches = _find_touches(scene, scene.place(sweep, now.t), law, backbones_may_touch)
+            is_loaded = map_over(
+                lambda wrenches: jnp.any(wrenches != 0), frozen(touches.cell_wrenches)
+            )
+            loading = _loading(scene, sweep, touches, is_loaded)
             if lead is None:
-                return loading, [], jnp.array(False), None
-            if scene.own_pairs is not None and meeting.own is not None:
-                jumps = has_vague_touch(frozen(meeting.own), scene.own_pairs)
+                return _NarrowPhase(loading, [], jnp.array(False), None)
+            if scene.self_pairs is not None and touches.on_backbones is not None:
+                jumps = has_ambiguous_touch(frozen(touches.on_backbones), scene.self_pairs)
                 loading = loading._replace(force=_without_derivative_if(loading.force, jumps))
-            found, grips = frozen((meeting.solids, meeting.own)), None
+            found, estimates = frozen((touches.on_solids, touches.on_backbones)), None
             if self.sticks:
-                found, grips = _regripped(found, frozen(law), memory)
+                found, estimates = _with_estimated_friction(found, frozen(law), memory)
             slopes = Slopes(self._frozen_scene(sweep), *frozen((sweep, law, lead)), size)
-            touching = jnp.any(loaded) | jnp.any(meeting.on_bodies != 0)
-            return loading, slopes.of(*found, loaded, self.sticks), touching, grips
+            touching = jnp.any(is_loaded) | jnp.any(touches.body_wrenches != 0)
+            return _NarrowPhase(
+                loading, slopes.of(*found, is_loaded, self.sticks), touching, estimates
+            )
 
-        loading, slopes, touching, grips = call_when(is_near, narrow_phase, sweep)
+        loading, slopes, touching, estimates = call_when(is_near, narrow_phase, sweep)
+        # The force is about linear in the speed over 1/c, or with friction, over v₀.
         steepness = jnp.maximum(law.damping, (law.friction > 0) / law.creep_speed)
-        return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness), grips)
+        return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness), estimates)
 
     def _frozen_scene(self, sweep: Sweep) -> Scene:
         return frozen(self)._scene(frozen(sweep))
 
     def _broad_phase(self, scene: Scene, sweep: Sweep, t: Scalar) -> tuple[Array, Array]:
         """Whether anything may touch, and whether backbones may touch each other."""
-        may_fold = jnp.array(False)
+        backbones_may_touch = jnp.array(False)
         if scene.surface is None:
-            return jnp.array(True), may_fold
+            return jnp.array(True), backbones_may_touch
         hulls = frozen(scene.surface.hulls(sweep))
-        if scene.own_pairs is not None:
-            may_fold = is_folded(hulls, scene.anatomy.part_of_segment[scene.surface.segments])
+        if scene.self_pairs is not None:
+            backbones_may_touch = may_touch_itself(
+                hulls, scene.anatomy.part_of_segment[scene.surface.segments]
+            )
         if scene.shapes or not all(obstacle._is_exact for obstacle in self.obstacles):
-            return jnp.array(True), may_fold
-        balls, is_near = map_over(lambda hull: hull.ball(), hulls), may_fold
-        for alike in kinds_of(self.obstacles):
-            obstacles = stack_of(frozen([self.obstacles[index] for index in alike]))
+            return jnp.array(True), backbones_may_touch
+        balls, is_near = map_over(lambda hull: hull.ball(), hulls), backbones_may_touch
+        for alike in groups_of_like_solids(self.obstacles):
+            obstacles = lookup_among(frozen([self.obstacles[index] for index in alike]))
 
-            def reaches(pair: tuple[Array, Array], obstacles: Any = obstacles) -> Array:
-                center, size = row(balls, pair[1])
-                return ~(obstacles(pair[0]).at(t)._distance(center) > size)
+            def reaches(pair: tuple[Array, Array], obstacles: Callable = obstacles) -> Array:
+                obstacle, hull = pair
+                center, size = row(balls, hull)
+                # Written so, a distance of NaN counts as near.
+                return ~(obstacles(obstacle).at(t)._distance(center) > size)
 
             count = len(hulls.length)
             pairs = np.divmod(np.arange(len(alike) * count, dtype=np.int32), count)
             is_near |= jnp.any(map_over(reaches, pairs))
-        return is_near, may_fold
+        return is_near, backbones_may_touch
 
 
-def _meet(scene: Scene, placed: Placed, law: Law, may_fold: Any) -> _Meeting:
+def _find_touches(
+    scene: Scene, placed: PlacedScene, law: ContactLaw, backbones_may_touch: Array | bool
+) -> _Touches:
+    """Search all pairs of the scene, and sum the wrenches of their touches."""
     rod_cells, bodies = scene.num_rod_cells, len(scene.anatomy.bodies)
-    found, own = [], None
-    on_cells, on_bodies = [jnp.zeros((rod_cells, 3, 6))], [jnp.zeros((bodies, 6))]
+    found, on_backbones = [], None
+    cell_wrenches, body_wrenches = [jnp.zeros((rod_cells, 3, 6))], [jnp.zeros((bodies, 6))]
 
-    def meet(cell: Cell, other: Counterpart, strand: Array) -> tuple[Touch, Array, Wrench]:
-        points, wrenches = touches(cell, strand, other, law)
+    def of_pair(cell: Cell, other: Counterpart, strand: Array) -> tuple[Touch, Array, Wrench]:
+        points, wrenches = cell_touches(cell, strand, other, law)
         moment = jnp.cross(points.point, points.force).sum(axis=0)
         return points, wrenches, jnp.concatenate([moment, points.force.sum(axis=0)])
 
     for pairs in scene.pairs:
-        points, wrenches, wrench = scene.for_pairs(
-            meet, pairs, placed, scene.is_planar, pairs.strand
+        points, wrenches, wrench = scene.map_pairs(
+            of_pair, pairs, placed, scene.is_planar, pairs.strand
         )
         found.append(points)
-        on_cells.append(sum_by(pairs.cell, wrenches, rod_cells))
-        on_bodies.append(sum_by(scene.body_of_cell[pairs.cell], wrench, bodies))
-        on_bodies.append(-sum_by(pairs.body, wrench, bodies))
-    if (own_pairs := scene.own_pairs) is not None:
+        cell_wrenches.append(sum_by(pairs.cell, wrenches, rod_cells))
+        body_wrenches.append(sum_by(scene.body_of_cell[pairs.cell], wrench, bodies))
+        body_wrenches.append(-sum_by(pairs.body, wrench, bodies))
+    if (self_pairs := scene.self_pairs) is not None:
         parts = scene.rod_parts()
-        among = lambda cells: self_touches(cells, parts, own_pairs, law)
-        own, wrenches = call_when(may_fold, among, scene.rod_cells(placed))
-        on_cells.append(wrenches)
-    return _Meeting(found, own, summed(on_cells), summed(on_bodies))
+        among = lambda cells: self_touches(cells, parts, self_pairs, law)
+        on_backbones, wrenches = call_when(backbones_may_touch, among, scene.rod_cells(placed))
+        cell_wrenches.append(wrenches)
+    return _Touches(found, on_backbones, summed(cell_wrenches), summed(body_wrenches))
 
 
-def _loading(scene: Scene, sweep: Sweep, meeting: _Meeting, loaded: Array) -> Loading:
-    loadings = [scene.locate(sweep).loading(meeting.on_bodies)] if scene.shapes else []
+def _loading(scene: Scene, sweep: Sweep, touches: _Touches, is_loaded: Array) -> Loading:
+    loadings = [scene.locate(sweep).loading(touches.body_wrenches)] if scene.shapes else []
     if scene.surface:
-        loadings.append(_on_backbones(scene.surface, sweep, meeting.on_cells, loaded))
+        loadings.append(_backbone_loading(scene.surface, sweep, touches.cell_wrenches, is_loaded))
     return total(loadings)
 
 
-def _on_backbones(surface: Surface, sweep: Sweep, wrenches: Array, loaded: Array) -> Loading:
-    pull = lambda cell, jacobians: jnp.tensordot(row(wrenches, cell), jacobians)
-    by_run = zip(surface.sum_over_cells(sweep, pull, loaded), sweep.elements, strict=True)
-    sums = [jnp.pad(0 * swept.state.q, ((0, 0), (6, 0))) if x is None else x for x, swept in by_run]
-    return Loading(sweep.chain.join([x[:, 6:] for x in sums]), [x[:, :6] for x in sums])
+def _backbone_loading(surface: Surface, sweep: Sweep, wrenches: Array, is_loaded: Array) -> Loading:
+    """The loading of the wrenches on the cells' samples. Only the loaded cells are visited."""
+    on_element = lambda cell, jacobians: jnp.tensordot(row(wrenches, cell), jacobians)
+    sums = surface.sum_over_cells(sweep, on_element, is_loaded)
+    by_run = [
+        jnp.pad(0 * swept.state.q, ((0, 0), (6, 0))) if rows is None else rows
+        for rows, swept in zip(sums, sweep.elements, strict=True)
+    ]
+    return Loading.of_elements(sweep.chain, by_run)
 
 
-def _regripped(found: PyTree, law: Law, memory: PyTree) -> tuple[PyTree, PyTree]:
-    """The touches with the shares of friction that suit Newton's method, and the next memory."""
-    is_touch = lambda x: isinstance(x, Touch)
+def _with_estimated_friction(
+    found: PyTree, law: ContactLaw, memory: PyTree
+) -> tuple[PyTree, PyTree]:
+    """The touches with the friction ratios that suit Newton's method, and the next memory.
+
+    `found` is a tree of `Touch`es, and `memory` a like tree of `FrictionEstimate`s.
+    """
+    map_touches = functools.partial(jax.tree.map, is_leaf=lambda x: isinstance(x, Touch))
+
+    def first_estimate(touch: Touch) -> FrictionEstimate:
+        return FrictionEstimate(touch.velocity, touch.friction_ratio, touch.depth > 0)
+
+    def of_point(point: tuple[Touch, FrictionEstimate]) -> FrictionEstimate:
+        touch, before = point
+        return touch.estimate_friction(law, before)
+
+    def of_pair(pair: tuple[Touch, FrictionEstimate]) -> FrictionEstimate:
+        is_touching = pair[0].length[0] > 0
+        return call_when(is_touching, lambda points: jax.lax.map(of_point, points), pair)
+
+    def with_estimate(touch: Touch, estimate: FrictionEstimate) -> Touch:
+        return touch._replace(friction_ratio=estimate.friction_ratio)
+
     if memory is None:
-        grip = lambda touch: Grip(touch.velocity, touch.share, touch.depth > 0)
-        return found, jax.tree.map(grip, found, is_leaf=is_touch)
-
-    def of_pair(pair: tuple[Touch, Grip]) -> Grip:
-        of_points = lambda pair: jax.lax.map(lambda x: x[0].grip(law, x[1]), pair)
-        return call_when(pair[0].length[0] > 0, of_points, pair)
-
-    grips = jax.tree.map(lambda *pair: map_over(of_pair, pair), found, memory, is_leaf=is_touch)
-    regripped = lambda touch, grip: touch._replace(share=grip.share)
-    return jax.tree.map(regripped, found, grips, is_leaf=is_touch), grips
+        return found, map_touches(first_estimate, found)
+    estimates = map_touches(lambda *stacks: map_over(of_pair, stacks), found, memory)
+    return map_touches(with_estimate, found, estimates), estimates
 
 
 @jax.custom_jvp
 def _without_derivative_if(x: Any, condition: Bool[Array, ""]) -> Array:
-    """A rollout's derivative would miss a jump of the force, so it has to fail aloud instead."""
+    """x, whose derivative is NaN if the condition holds.
+
+    A rollout's derivative would miss a jump of the force, so it has to fail aloud instead.
+    """
     return x
 
 

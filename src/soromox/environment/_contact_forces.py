@@ -4,8 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
+
+from soromox.environment._anatomy import belongs_to
 
 __all__ = ["ContactForces"]
 
@@ -39,7 +40,7 @@ class ContactForces(_Rows):
 
     def on(self, part: str) -> Float[Array, " d"]:
         """The total force [N] on that part, and if it is an assembly, on all its own parts."""
-        named = np.array([x == part or x.startswith(f"{part}/") for x in self.part_names], bool)
+        named = belongs_to(self.part_names, part)
         if self.parts is None or not named.any():
             raise ValueError(f"There is no part {part!r}. There are: {', '.join(self.part_names)}.")
         return jnp.where(jnp.asarray(named)[self.parts][..., None], self.forces, 0).sum(axis=-2)

@@ -1,9 +1,12 @@
 """What touches add to the matrix of Newton's method. Their points and normals are held fixed.
 
-A backbone on an obstacle gives a block on its element. Every other touch joins two elements, or
-acts on a rigid body, and goes into one dense slope. A lone backbone that touches itself gives a
-slope of low rank instead, so that its cost stays linear. That leaves out the weaker touches, which
-sticking does not allow.
+A touch adds Jᵀ S J. J takes q̇ to the relative velocity at its point, and S is −γh times the
+derivative of its force by that velocity. The sum takes one of three forms:
+
+    Blocks     for a backbone on an obstacle, since that acts on one element.
+    LowRank    for a lone backbone that touches itself, so that the cost stays linear. This leaves
+               out the weaker touches, and is therefore not used when things stick.
+    Dense      for all others, which join two elements or act on a rigid body.
 """
 
 import functools
@@ -15,12 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._patches import Law, Touch, velocity_at
+from soromox.environment._patches import ContactLaw, Touch, velocity_at
 from soromox.environment._scene import NONE, Pairs, Scene
 from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
 from soromox.mechanics._articulated import Block
-from soromox.mechanics._dynamics import transmit
 from soromox.mechanics._forces import Blocks, Dense, Loading, LowRank, Slope, placed, total
 from soromox.mechanics._spatial import Coordinates, Scalar, Vector, Wrench
 from soromox.mechanics._sweep import Sweep
@@ -30,11 +32,14 @@ from soromox.native._trees import choose, row
 
 __all__ = ["Slopes"]
 
-_STIFF_CELLS = 4  # whose slopes make up the one of low rank
+_LOW_RANK_CELLS = 4  # the number of cells whose slopes make up the one of low rank
 
 
 class _Sides(NamedTuple):
-    """Of a touch: the one that probes, and its counterpart. What a side is not is `NONE`."""
+    """The two sides of a touch: first the one that probes, and then its counterpart.
+
+    A side is either the place u on a `cell` of a backbone, or a `body`. The other index is `NONE`.
+    """
 
     cell: Int[Array, "2"]  # of a backbone
     u: Float[Array, "2"]
@@ -42,69 +47,81 @@ class _Sides(NamedTuple):
 
 
 class Slopes:
-    def __init__(self, scene: Scene, sweep: Sweep, law: Law, lead: Scalar, size: int) -> None:
+    """Builds the slopes of a scene's touches in one state."""
+
+    def __init__(
+        self, scene: Scene, sweep: Sweep, law: ContactLaw, lead: Scalar, size: int
+    ) -> None:
         """`size` is the number of unknowns."""
         self.scene, self.sweep, self.law, self.lead, self.size = scene, sweep, law, lead, size
 
     def of(
-        self, found: Sequence[Touch], own: Touch | None, loaded: Array, sticks: bool
+        self, found: Sequence[Touch], on_backbones: Touch | None, is_loaded: Array, sticks: bool
     ) -> list[Slope]:
-        """`found` has the touches of the scene's `pairs`."""
+        """The slopes of the touches of the scene's `pairs`, and of its `self_pairs`."""
         scene, slopes = self.scene, list[Slope]()
         on_obstacles, others = [], list[tuple[Pairs | None, Touch]]()
         for pairs, touches in zip(scene.pairs, found, strict=True):
             is_block = self._is_block(pairs)
-            on_obstacles += [(pairs, touches)] if is_block.any() else []
-            others += [] if is_block.all() else [(pairs, touches)]
+            if is_block.any():
+                on_obstacles.append((pairs, touches))
+            if not is_block.all():
+                others.append((pairs, touches))
         if on_obstacles:
-            slopes.append(self._blocks(on_obstacles, loaded))
-        if own is not None and (sticks or len(scene.rods) > 1):
-            others.append((None, own))
-        elif own is not None:
-            slopes.append(self._strongest(own))
+            slopes.append(self._blocks(on_obstacles, is_loaded))
+        if on_backbones is not None and (sticks or len(scene.rods) > 1):
+            others.append((None, on_backbones))
+        elif on_backbones is not None:
+            slopes.append(self._low_rank(on_backbones))
         return [*slopes, self._dense(others)] if others else slopes
 
     def _is_block(self, pairs: Pairs) -> Bool[np.ndarray, " pair"]:
+        """Whether each pair is a backbone's cell with an obstacle."""
         return (pairs.cell < self.scene.num_rod_cells) & pairs.are_obstacles
 
-    def _blocks(self, kinds: list[tuple[Pairs, Touch]], loaded: Array) -> Blocks:
+    def _blocks(self, kinds: list[tuple[Pairs, Touch]], is_loaded: Array) -> Blocks:
         def of_pair(points: Touch, jacobians: Array) -> Array:
             """Σ Jᵀ S J over the points, where S is the slope and J leads to a point's velocity."""
 
             def of_point(touch: Touch) -> tuple[Array, Array]:
                 J = velocity_at(touch.u, touch.lever, jacobians)
-                return J, self._resistance(touch) @ J
+                return J, self._point_slope(touch) @ J
 
             J, SJ = (jax.lax.collapse(x, 0, 2) for x in jax.lax.map(of_point, points))
             return J.T @ SJ
 
         def block(cell: Array, jacobians: Array) -> Array:
             def add_kind(total: Array, kind: tuple[Pairs, Touch]) -> Array:
-                def add(total: Array, pair: Array) -> tuple[Array, None]:
-                    points = row(kind[1], jnp.maximum(pair, 0))
-                    touches = (pair >= 0) & (points.length[0] > 0)
-                    return total + call_when(touches, of_pair, points, jacobians), None
+                pairs, touches = kind
 
-                return jax.lax.scan(add, total, row(self._pairs_by_cell(kind[0]), cell))[0]
+                def add(total: Array, pair: Array) -> tuple[Array, None]:
+                    points = row(touches, jnp.maximum(pair, 0))
+                    is_touching = (pair >= 0) & (points.length[0] > 0)
+                    return total + call_when(is_touching, of_pair, points, jacobians), None
+
+                return jax.lax.scan(add, total, row(self._pairs_by_cell(pairs), cell))[0]
 
             none = jnp.zeros((jacobians.shape[-1],) * 2)
             return functools.reduce(add_kind, kinds, none).ravel()
 
-        sums = self._surface.sum_over_cells(self.sweep, block, loaded)
+        sums = self._surface.sum_over_cells(self.sweep, block, is_loaded)
         sides = [6 + swept.state.q.shape[1] for swept in self.sweep.elements]
         wholes = [x if x is None else x.reshape(-1, n, n) for x, n in zip(sums, sides, strict=True)]
         return Blocks([Block(whole=whole) for whole in wholes])
 
     def _pairs_by_cell(self, pairs: Pairs) -> Int[Array, "cell most"]:
-        """Filled up with −1."""
-        own = [np.flatnonzero(pairs.cell == cell) for cell in range(self.scene.num_rod_cells)]
-        most = max(map(len, own))
+        """The indices of the pairs of each cell of the backbones, padded with −1."""
+        by_cell = [np.flatnonzero(pairs.cell == cell) for cell in range(self.scene.num_rod_cells)]
+        most = max(map(len, by_cell))
         return jnp.asarray(
-            [np.pad(x, (0, most - len(x)), constant_values=-1) for x in own], "int32"
+            [np.pad(x, (0, most - len(x)), constant_values=-1) for x in by_cell], "int32"
         )
 
     def _dense(self, kinds: list[tuple[Pairs | None, Touch]]) -> Dense:
-        """The loop visits only the pairs that touch."""
+        """The sum of Jᵀ S J, in a loop that visits only the pairs that touch.
+
+        The pairs of all kinds are numbered through. Without `Pairs`, a kind is the `self_pairs`.
+        """
 
         def touching(pairs: Pairs | None, touches: Touch) -> Bool[Array, " pair"]:
             presses = map_over(lambda depths: jnp.any(depths > 0), touches.depth)
@@ -113,7 +130,9 @@ class Slopes:
         flags = [touching(*kind) for kind in kinds]
         active, starts = jnp.concatenate(flags), np.cumsum([0, *map(len, flags)], dtype=np.int32)
         indices, n = np.arange(len(active), dtype=np.int32), self.sweep.chain.num_dofs
-        after = lambda index: jnp.where(active & (indices > index), indices, len(active)).min()
+        next_touching = lambda index: jnp.where(
+            active & (indices > index), indices, len(active)
+        ).min()
 
         def add_pair(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             index, columns = carry
@@ -122,40 +141,41 @@ class Slopes:
                 chosen = choose(index >= start, self._pair(*kind, index - start), chosen)
             points, sides = chosen
             J = self._jacobians(points.point, sides)
-            S = map_over(self._resistance, points)
+            S = map_over(self._point_slope, points)
             # Column i gains Σ (S J)[:, i] · J.
             gain = lambda x: x[0] + jnp.matvec(S, x[1]).ravel() @ J.reshape(9, n)
-            return after(index), map_over(gain, (columns, J.transpose(2, 0, 1)))
+            return next_touching(index), map_over(gain, (columns, J.transpose(2, 0, 1)))
 
         def columns() -> Array:
-            first = after(-1), jnp.zeros((n, n))
+            first = next_touching(-1), jnp.zeros((n, n))
             found = jax.lax.while_loop(lambda carry: carry[0] < len(active), add_pair, first)[1]
             return jnp.pad(found, (0, self.size - n))
 
         return Dense(call_when(jnp.any(active), columns), jnp.any(active))
 
-    def _strongest(self, touches: Touch) -> LowRank:
-        """Of the cells that press hardest, each as if it did so at one point: a rank of 3 for each.
+    def _low_rank(self, touches: Touch) -> LowRank:
+        """The slope of the cells that press hardest, each as if at one point, with a rank of 3.
 
         Where more cells press hard, Newton's method needs shorter steps.
         """
         pressures = map_over(lambda points: points.length @ points.depth, touches)
 
-        def take_strongest(left: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-            index = jax.lax.argmax(left, 0, np.int32)
-            rest = jnp.where(np.arange(len(left)) == index, 0.0, left)
-            return rest, (index, row(left, index) > 0)
+        def take_strongest(remaining: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+            index = jax.lax.argmax(remaining, 0, np.int32)
+            rest = jnp.where(np.arange(len(remaining)) == index, 0.0, remaining)
+            return rest, (index, row(remaining, index) > 0)
 
         def of_cell(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
-            points, sides = self._pair(None, touches, chosen[0])
-            resistance = jax.lax.map(self._resistance, points).sum(axis=0)
+            index, presses = chosen
+            points, sides = self._pair(None, touches, index)
+            resistance = jax.lax.map(self._point_slope, points).sum(axis=0)
             middle, sides = jax.tree.map(lambda x: x[1], (points.point, sides))
             J = jax.lax.map(lambda axis: self._force(middle, axis, sides), jnp.eye(3))
-            J = jnp.where(chosen[1], J, 0.0)
+            J = jnp.where(presses, J, 0.0)
             return resistance.T @ J, J
 
         def rows(pressures: Array) -> tuple[Array, ...]:
-            count = min(_STIFF_CELLS, len(pressures))
+            count = min(_LOW_RANK_CELLS, len(pressures))
             found = map_over(of_cell, jax.lax.scan(take_strongest, pressures, None, count)[1])
             return tuple(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in found)
 
@@ -164,12 +184,12 @@ class Slopes:
         return LowRank(placed(left, 0, self.size), placed(right, 0, self.size), active)
 
     def _pair(self, pairs: Pairs | None, touches: Touch, index: Array) -> tuple[Touch, _Sides]:
-        """The points of one of those pairs, or else of the scene's `own_pairs`; and their sides."""
+        """The points and the sides of one of those pairs, or without them, of the `self_pairs`."""
         scene, points = self.scene, row(touches, index)
         none = np.full(3, NONE, np.int32)
         if pairs is None:
-            assert scene.own_pairs is not None
-            cell, bodies = row(scene.own_pairs.cell, index), (none, none)
+            assert scene.self_pairs is not None
+            cell, bodies = row(scene.self_pairs.cell, index), (none, none)
             other, other_u = points.place.cell, points.place.u
         else:
             on_rod = np.where(pairs.cell < scene.num_rod_cells, pairs.cell, NONE)
@@ -183,21 +203,22 @@ class Slopes:
         """From q̇ to the velocity of the first side against the second, at each point."""
 
         def of_axis(item: tuple[Array, Vector]) -> Coordinates:
-            point, own = row((points, sides), item[0])
-            return self._force(point, item[1], own)
+            point, point_sides = row((points, sides), item[0])
+            return self._force(point, item[1], point_sides)
 
         items = np.repeat(np.arange(3, dtype=np.int32), 3), jnp.tile(jnp.eye(3), (3, 1))
         return map_over(of_axis, items).reshape(3, 3, -1)
 
     def _force(self, point: Vector, force: Vector, sides: _Sides) -> Coordinates:
-        """The generalized force of one on the first side, and of its opposite on the second."""
+        """The generalized force of `force` on the first side and of its opposite on the second."""
         scene, loadings = self.scene, []
         wrench: Wrench = jnp.concatenate([cross(point, force), force])
         if scene.surface:
 
             def on_backbone(side: tuple[Array, Scalar, Scalar]) -> Loading:
-                at = functools.partial(self._surface.loading_at, self.sweep)
-                return call_when(side[0] != NONE, at, side[0], side[1], side[2] * wrench)
+                cell, u, sign = side
+                loading_at = functools.partial(self._surface.loading_at, self.sweep)
+                return call_when(cell != NONE, loading_at, cell, u, sign * wrench)
 
             both = jax.lax.map(on_backbone, (sides.cell, sides.u, jnp.array([1.0, -1.0])))
             loadings.append(jax.tree.map(lambda x: x[0] + x[1], both))
@@ -205,11 +226,10 @@ class Slopes:
             is_side = np.arange(len(scene.anatomy.bodies))[:, None] == sides.body
             signs = is_side.astype(wrench.dtype) @ np.array([1, -1], wrench.dtype)
             loadings.append(scene.locate(self.sweep).loading(signs[:, None] * wrench))
-        generalized, on_elements, *_ = total(loadings)
-        assert generalized is not None and on_elements is not None
-        return generalized + transmit(self.sweep, on_elements)
+        return total(loadings).generalized_force(self.sweep)
 
-    def _resistance(self, touch: Touch) -> Float[Array, "3 3"]:
+    def _point_slope(self, touch: Touch) -> Float[Array, "3 3"]:
+        """S, for one point."""
         return -self.lead * touch.slope(self.law, self.lead)
 
     @property

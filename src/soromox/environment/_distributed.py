@@ -11,7 +11,7 @@ from soromox import _checks
 from soromox.environment._loads import PlacedLoad, as_frame
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of
+from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Slice
 from soromox.mechanics._spatial import PLANAR, Pose, Wrench
@@ -49,11 +49,11 @@ class DistributedLoad(PlacedLoad):
         if not callable(function) and self.function.shape != (3,):
             _checks.check_shape("function", self.function, (6,), "the moment and then the force")
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         super()._check_for(robot)
         body_of(robot).check_parts("parts", self.parts)
 
-    def _as_force(self, robot: Any) -> "_DistributedForce":
+    def _as_force(self, robot: Host) -> "_DistributedForce":
         acts_on = body_of(robot).segments_of(self.parts)
         return _DistributedForce(
             body_of(robot).skin(), acts_on, Places(), None, self, robot.is_planar

@@ -11,12 +11,12 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox.environment._cells import norm
-from soromox.environment._loads import PlacedLoad
+from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment._shapes import filled
 from soromox.geometry._screw import cross
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of
+from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Slice
 from soromox.mechanics._spatial import Inertia, Pose, Scalar, Vector, Wrench
@@ -69,28 +69,32 @@ class Fluid(PlacedLoad):
         added_mass: ArrayLike = 1.0,
         parts: str | Sequence[str] | None = None,
     ) -> None:
-        self.density, self.viscosity = _amount("density", density), _amount("viscosity", viscosity)
-        self.normal_drag = _amount("normal_drag", normal_drag)
-        self.tangential_drag = _amount("tangential_drag", tangential_drag)
-        self.added_mass = _amount("added_mass", added_mass)
+        self.density, self.viscosity = (
+            as_number("density", density),
+            as_number("viscosity", viscosity),
+        )
+        self.normal_drag = as_number("normal_drag", normal_drag)
+        self.tangential_drag = as_number("tangential_drag", tangential_drag)
+        self.added_mass = as_number("added_mass", added_mass)
         self.velocity = None if velocity is None else _checks.as_field("velocity", velocity)
         self.parts = _checks.as_names("parts", parts)
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         super()._check_for(robot)
         body_of(robot).check_parts("parts", self.parts)
 
-    def _as_force(self, robot: Any) -> "_FluidForce":
-        frames, solids, anatomy = Places(), None, body_of(robot).anatomy()
+    def _as_force(self, robot: Host) -> "_FluidForce":
+        robot_body = body_of(robot)
+        frames, solids, anatomy = Places(), None, robot_body.anatomy()
         if anatomy.bodies:
             is_wet = anatomy.chosen(self.parts)[[body.part for body in anatomy.bodies]]
-            centers, solids = map_alike(_Solid.of, [body.shapes for body in anatomy.bodies])
+            centers, solids = map_alike(_Ellipsoid.of, [body.shapes for body in anatomy.bodies])
             frames, solids = anatomy.frames.shifted(Pose.shift(centers)), (solids, is_wet)
-        acts_on, gravity = body_of(robot).segments_of(self.parts), body_of(robot).chain().gravity
-        return _FluidForce(body_of(robot).skin(), acts_on, frames, solids, self, gravity)
+        acts_on, gravity = robot_body.segments_of(self.parts), robot_body.chain().gravity
+        return _FluidForce(robot_body.skin(), acts_on, frames, solids, self, gravity)
 
 
-class _Solid(NamedTuple):
+class _Ellipsoid(NamedTuple):
     """A rigid body counts as the ellipsoid that has the second moments of its shapes."""
 
     volume: Scalar
@@ -98,14 +102,16 @@ class _Solid(NamedTuple):
     shadow: Float[Array, "3 3"]
 
     @staticmethod
-    def of(shapes: Sequence) -> tuple[Vector, "_Solid"]:
-        """With its centroid."""
+    def of(shapes: Sequence) -> tuple[Vector, "_Ellipsoid"]:
+        """The centroid of the shapes, and their ellipsoid."""
         volume, moment, rotational = filled(shapes)
         center = moment / volume
         central = rotational - Inertia.of_body(volume, center, jnp.zeros((3, 3))).rotational
         a, b, c = 5 / volume * (central[np.diag_indices(3)].sum() / 2 * np.eye(3) - central)
         # That matrix has the squares of the semi-axes as eigenvalues. This is its adjugate.
-        return center, _Solid(volume, np.pi**2 * jnp.stack([cross(b, c), cross(c, a), cross(a, b)]))
+        return center, _Ellipsoid(
+            volume, np.pi**2 * jnp.stack([cross(b, c), cross(c, a), cross(a, b)])
+        )
 
 
 class _Relative(NamedTuple):
@@ -114,7 +120,7 @@ class _Relative(NamedTuple):
     spin: Vector
     velocity: Vector
     acceleration: Vector  # the rate of that velocity, as the world sees it
-    lift: Vector  # per unit of displaced mass: the gradient of the fluid's pressure
+    buoyancy: Vector  # per unit of displaced mass: the fluid's acceleration less gravity
 
 
 @final
@@ -127,13 +133,15 @@ class _FluidForce(BodyForce):
         return True
 
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
-        fluid, (spin, v, acceleration, lift) = self.fluid, self._relative(moving, now.t)
+        """The law that `Fluid` states. A flat section has its own `breadth` in each direction."""
+        fluid = self.fluid
+        spin, v, acceleration, buoyancy = self._relative(moving, now.t)
         along, (a, b) = section.along, section.half_sizes
         across = lambda x: x - (x @ along) * along
         # Motion along y meets the section's size along z, and the other way round.
         radius = jnp.sqrt(jnp.where(a * b > 0, a * b, 1.0)) * (a * b > 0)
         breadth = jnp.stack([radius, b, a]) / jnp.where(radius > 0, radius, 1.0)
-        v_along, v_across, twirl = v @ along, across(v), spin @ along
+        v_along, v_across, axial_spin = v @ along, across(v), spin @ along
 
         pressure = fluid.normal_drag * norm(v_across) * across(breadth * v_across)
         skin = fluid.tangential_drag * np.pi * jnp.abs(v_along) * v_along * along
@@ -146,40 +154,46 @@ class _FluidForce(BodyForce):
 
         # Kirchhoff's equations for the momentum that the fluid takes up.
         displaced = fluid.density * section.outer_area
-        carried = lambda x: fluid.added_mass * displaced * across(breadth**2 * across(x))
-        inertial = carried(acceleration - cross(spin, v)) + cross(spin, carried(v))
+        added_momentum = lambda x: fluid.added_mass * displaced * across(breadth**2 * across(x))
+        inertial = added_momentum(acceleration - cross(spin, v)) + cross(spin, added_momentum(v))
 
-        moment = -cross(v, carried(v)) - 4 * np.pi * fluid.viscosity * radius**2 * twirl * along
-        return _in_world(moving, moment, displaced * lift - quadratic - viscous - inertial)
+        moment = (
+            -cross(v, added_momentum(v))
+            - 4 * np.pi * fluid.viscosity * radius**2 * axial_spin * along
+        )
+        return _in_world(moving, moment, displaced * buoyancy - quadratic - viscous - inertial)
 
-    def on_frame(self, moving: Moving, own: tuple[_Solid, Array], now: Instant) -> Wrench:
-        """Its viscous drag, its added mass and the drag on its spin are those of a ball."""
-        fluid, (spin, v, acceleration, lift) = self.fluid, self._relative(moving, now.t)
-        (volume, shadow), is_wet = own
+    def on_frame(
+        self, moving: Moving, frame_data: tuple[_Ellipsoid, Array], now: Instant
+    ) -> Wrench:
+        """A body's viscous drag, its added mass and the drag on its spin are those of a ball."""
+        fluid = self.fluid
+        spin, v, acceleration, buoyancy = self._relative(moving, now.t)
+        (volume, shadow), is_wet = frame_data
         radius, square = (3 * volume / (4 * np.pi)) ** (1 / 3), v @ shadow @ v
-        swept = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
-        drag = fluid.density * fluid.normal_drag * swept / 2 + 6 * np.pi * fluid.viscosity * radius
+        shadow_speed = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
+        drag = (
+            fluid.density * fluid.normal_drag * shadow_speed / 2
+            + 6 * np.pi * fluid.viscosity * radius
+        )
         skin = 3 * np.pi**2 / 8 * fluid.density * fluid.tangential_drag * radius**5 * norm(spin)
         moment = -(skin + 8 * np.pi * fluid.viscosity * radius**3) * spin
-        force = fluid.density * volume * (lift - fluid.added_mass / 2 * acceleration) - drag * v
+        force = fluid.density * volume * (buoyancy - fluid.added_mass / 2 * acceleration) - drag * v
         return is_wet * _in_world(moving, moment, force)
 
     def _relative(self, moving: Moving, t: Scalar) -> _Relative:
         (R, point), spin, v = moving.pose, moving.twist[:3], moving.twist[3:]
-        acceleration, lift, flow = moving.acceleration, -self.gravity, self.fluid.velocity
+        acceleration, buoyancy, flow = moving.acceleration, -self.gravity, self.fluid.velocity
         if flow is not None:
             at = lambda point, t: _checks.field_at("velocity", flow, point, t)
             rate_along = lambda path: jax.jvp(at, (point, t), (path, jnp.ones_like(t)))[1]
-            acceleration, lift = acceleration - rate_along(v), lift + rate_along(at(point, t))
+            acceleration, buoyancy = (
+                acceleration - rate_along(v),
+                buoyancy + rate_along(at(point, t)),
+            )
             v = v - at(point, t)
-        return _Relative(spin @ R, v @ R, acceleration @ R, lift @ R)
+        return _Relative(spin @ R, v @ R, acceleration @ R, buoyancy @ R)
 
 
 def _in_world(moving: Moving, moment: Vector, force: Vector) -> Wrench:
     return jnp.concatenate([moving.pose.rotation @ moment, moving.pose.rotation @ force])
-
-
-def _amount(name: str, value: ArrayLike) -> Scalar:
-    number = _checks.as_shaped(name, value, (), "a single number")
-    _checks.check_nonnegative(name, number)
-    return number

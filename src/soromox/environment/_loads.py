@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, final
+from typing import Any, ClassVar, Literal, Protocol, cast, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from soromox import _checks
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce
-from soromox.mechanics._host import body_of, has_body
+from soromox.mechanics._host import Host, body_of, has_body
 from soromox.mechanics._model import Model
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
@@ -23,9 +23,26 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import fuse
 from soromox.native._trees import take
 
-__all__ = ["FunctionForce", "Load", "PlacedLoad", "PointLoad", "as_force", "as_frame", "as_loads"]
+__all__ = [
+    "FunctionForce",
+    "Load",
+    "PlacedLoad",
+    "PointLoad",
+    "as_force",
+    "as_frame",
+    "as_loads",
+    "as_number",
+    "check_on_backbone",
+]
 
 Signal = ArrayLike | Sequence[float] | Callable[[Scalar], Any]
+
+
+class _System(Protocol):
+    """A robot, or a user's `DynamicalSystem`, which has no body."""
+
+    @property
+    def num_dofs(self) -> int: ...
 
 
 class Load(eqx.Module):
@@ -36,32 +53,33 @@ class Load(eqx.Module):
     """
 
     @abc.abstractmethod
-    def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
+    def __call__(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         """Refuse a robot that the load does not suit."""
 
-    def _as_force(self, robot: Any) -> Force:
+    def _as_force(self, robot: Host) -> Force:
         return FunctionForce(robot, self)
 
 
 class PlacedLoad(Load):
     """A load that acts at places on the body, through the force that `_as_force` gives."""
 
-    def __call__(self, robot: Any, t: ArrayLike, q: ArrayLike, qd: Any = None) -> Coordinates:
+    def __call__(self, robot: Host, t: ArrayLike, q: ArrayLike, qd: Any = None) -> Coordinates:
         return self._force(robot, *self._state(robot, t, q, qd))
 
     @abc.abstractmethod
-    def _as_force(self, robot: Any) -> Force: ...
+    def _as_force(self, robot: Host) -> Force: ...
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         if not has_body(robot):
             raise TypeError(
                 f"{type(self).__name__} needs a `robot` with a body, such as a PCS; "
                 f"got {type(robot).__name__}."
             )
 
-    def _state(self, robot: Any, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
+    def _state(self, robot: Host, t: Any, q: Any, qd: Any) -> tuple[Array, Array, Array]:
+        """Check the robot and the arguments, and give t, q and q̇ as arrays."""
         self._check_for(robot)
         shape, meaning = (robot.num_dofs,), "one entry per coordinate"
         return (
@@ -71,7 +89,7 @@ class PlacedLoad(Load):
         )
 
     @fuse
-    def _force(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
+    def _force(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates:
         model, nothing = Model(body_of(robot).chain(), (self._as_force(robot),)), jnp.zeros(0)
         return model.applied(State(q, qd, jnp.zeros_like(q)), Instant(t, nothing, nothing))[0]
 
@@ -80,7 +98,7 @@ class PlacedLoad(Load):
 class FunctionForce(StateForce):
     """A load of the user's own."""
 
-    robot: Any
+    robot: _System
     load: Callable
 
     def of_state(self, state: State, now: Instant) -> Loading:
@@ -119,7 +137,7 @@ class PointLoad(Load):
         self.force = None if force is None else _checks.as_signal("force", force)
         self.moment = None if moment is None else _checks.as_signal("moment", moment)
 
-    def __call__(self, robot: Any, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
+    def __call__(self, robot: Host, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
         jacobian = robot.jacobian_bodyframe if self.frame == "body" else robot.jacobian
         return self._wrench(robot.is_planar, t) @ jacobian(q, self.s)
 
@@ -135,16 +153,16 @@ class PointLoad(Load):
 
         return jnp.hstack(list(map(value, ("moment", "force"), shapes)))
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         body_of(robot).check_place("s", self.s)
 
-    def _as_force(self, robot: Any) -> Force:
+    def _as_force(self, robot: Host) -> Force:
         return _PointForce(self, body_of(robot).places([self.s]))
 
 
 @final
 class _PointForce(Force):
-    """It turns too slowly with the body to need a slope."""
+    """The force of a `PointLoad`. It turns too slowly with the body to need a slope."""
 
     load: PointLoad
     place: Places
@@ -176,7 +194,7 @@ def check_on_backbone(name: str, s: ArrayLike, segment_length: ArrayLike) -> Non
         _checks.check_entries(name, s, within, f"at most the robot's length, {length:g} m")
 
 
-def as_loads(loads: Any, robot: Any) -> tuple:
+def as_loads(loads: Any, robot: _System) -> tuple:
     """One load or a sequence of them, checked, as a tuple that is a pytree of arrays."""
     loads = () if loads is None else tuple(loads) if isinstance(loads, Sequence) else (loads,)
     for load in loads:
@@ -186,13 +204,20 @@ def as_loads(loads: Any, robot: Any) -> tuple:
                 f"`(robot, t, q, qd)`; got {type(load).__name__}."
             )
         if isinstance(load, Load):
-            load._check_for(robot)
+            load._check_for(cast(Host, robot))
     return tuple(map(_checks.as_pytree, loads))
 
 
-def as_force(load: Callable, robot: Any) -> Force:
-    """One of the loads that `as_loads` gives."""
+def as_force(load: Callable, robot: Host) -> Force:
+    """The force of one of the loads that `as_loads` gives."""
     return load._as_force(robot) if isinstance(load, Load) else FunctionForce(robot, load)
+
+
+def as_number(name: str, value: ArrayLike, check: Callable = _checks.check_nonnegative) -> Scalar:
+    """A single number that passes `check`."""
+    number = _checks.as_shaped(name, value, (), "a single number")
+    check(name, number)
+    return number
 
 
 def as_frame(frame: Any) -> str:

@@ -12,6 +12,7 @@ from soromox import _checks
 from soromox.actuation._magnets import MagneticForce, Magnets, as_dipoles, as_magnetization
 from soromox.environment._loads import PlacedLoad, Signal
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._host import Host
 from soromox.mechanics._spatial import Vector
 
 __all__ = ["Magnetic", "dipole_field"]
@@ -52,11 +53,11 @@ class Magnetic(PlacedLoad):
     def _magnets(self) -> Magnets:
         return Magnets(self.magnetization, self.dipoles, self.parts)
 
-    def _check_for(self, robot: Any) -> None:
+    def _check_for(self, robot: Host) -> None:
         super()._check_for(robot)
         self._magnets().check_for(robot)
 
-    def _as_force(self, robot: Any) -> MagneticForce:
+    def _as_force(self, robot: Host) -> MagneticForce:
         return self._magnets().in_field(robot, jax.tree_util.Partial(_field_now, self.field))
 
 

@@ -78,17 +78,17 @@ class Mesh(Obstacle):
         return self.scale * self._field.balls[:, 3].max()
 
     def _distance(self, x: Vector) -> Scalar:
-        return self.scale * self._field.distance(self._own(x))
+        return self.scale * self._field.distance(self._in_mesh_frame(x))
 
     def _follow(self, before: Self, x: Vector) -> Vector:
-        return self.position + self.rotation @ (self.scale * before._own(x))
+        return self.position + self.rotation @ (self.scale * before._in_mesh_frame(x))
 
     def _filled(self) -> Inertia:
-        """At a density of 1."""
+        """Its inertia at a density of 1."""
         field, R = self._field, self.rotation
         center = self.position + R @ (self.scale * field.centroid)
         rotational = self.scale**5 * R @ field.inertia @ R.T
         return Inertia.of_body(self.scale**3 * field.volume, center, rotational)
 
-    def _own(self, x: Vector) -> Array:
+    def _in_mesh_frame(self, x: Vector) -> Array:
         return jnp.matmul(x - self.position, self.rotation) / self.scale

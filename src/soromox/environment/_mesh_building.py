@@ -1,5 +1,6 @@
 """From triangles to their `Field`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import igl
@@ -26,6 +27,7 @@ Points = Float[np.ndarray, "point 3"]
 
 
 def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
+    """Read and mend a mesh, sample its signed distance on a grid, and fit a spline to that."""
     if resolution is not None:
         resolution = _checks.as_count("resolution", resolution)
         _checks.check_entries("resolution", resolution, resolution >= 4, "at least 4")
@@ -62,9 +64,12 @@ def _grid(sides: Float[np.ndarray, "3"], resolution: int | None) -> tuple[float,
 
 
 def _distances(
-    surface: Triangles, lids: Triangles, nodes: np.ndarray, spacing: float, inside: bool, bar: Any
+    surface: Triangles, lids: Triangles, nodes: np.ndarray, spacing: float, inside: bool, bar: tqdm
 ) -> Float[np.ndarray, "x y z"]:
-    """Signed. A vessel becomes a wall round its surface, which ends where the surface does."""
+    """The signed distance at each node. The winding number tells inside from outside.
+
+    A vessel becomes a thin solid wall round its surface, which ends where the surface does.
+    """
     distances, nearest = _nearest(surface, nodes.reshape(-1, 3), spacing, bar)
     distances, box = distances.reshape(nodes.shape[:3]), (slice(OUTER_NODES, -OUTER_NODES),) * 3
     near, points = distances[box], nodes[box].reshape(-1, 3)
@@ -79,15 +84,14 @@ def _distances(
         is_solid[is_solid] = from_lids > 1e-3 * spacing
     if is_solid.any():
         # Where the solid ends in the open, and not at a triangle, the grid tells the distance.
-        across = ndimage.distance_transform_edt(is_solid) + ndimage.distance_transform_edt(
-            ~is_solid
-        )
+        to_other_side = ndimage.distance_transform_edt
+        across = to_other_side(is_solid) + to_other_side(~is_solid)
         distances[box] = np.where(is_solid, -1, 1) * np.minimum(near, spacing * across)
     return distances
 
 
 def _nearest(
-    surface: Triangles, points: Points, spacing: float, bar: Any
+    surface: Triangles, points: Points, spacing: float, bar: tqdm
 ) -> tuple[Float[np.ndarray, " point"], Points]:
     """The distance to the surface, and the nearest point on it.
 
@@ -95,7 +99,7 @@ def _nearest(
     searched only from nearby, and a coarser one from elsewhere.
     """
 
-    def searcher(triangles: Triangles) -> Any:
+    def searcher(triangles: Triangles) -> Callable:
         tree = igl.AABB()
         tree.init(*triangles)
         return lambda points: tree.squared_distance(*triangles, points)
@@ -117,14 +121,17 @@ def _nearest(
 def _balls(
     nodes: np.ndarray, distances: np.ndarray, surface: Triangles, spacing: float
 ) -> Float[np.ndarray, "ball 4"]:
-    """Each next one is the largest of those that reach the place which the others miss most."""
+    """The centres and radii of balls inside the solid that together reach most of its surface.
+
+    They are chosen greedily. Each round takes the point of the surface that is farthest from the
+    balls so far, and adds the largest of the balls that come nearest to it.
+    """
     is_inner = distances < -spacing / 2
     centers, radii = nodes[is_inner], -distances[is_inner]
     if not len(radii):
         return np.zeros((0, 4))
-    samples = trimesh.sample.sample_surface(trimesh.Trimesh(*surface, process=False), 4000, seed=0)[
-        0
-    ]
+    mesh = trimesh.Trimesh(*surface, process=False)
+    samples = trimesh.sample.sample_surface(mesh, 4000, seed=0)[0]
     samples = np.vstack([samples, surface.vertices[:: 1 + len(surface.vertices) // 4000]])
     gaps_to = lambda points, center, radius: np.linalg.norm(points - center, axis=-1) - radius
     chosen: list = []
@@ -136,16 +143,16 @@ def _balls(
         worst = gaps.argmax()
         if gaps[worst] < spacing / 4:
             break
-        reach = gaps_to(samples[worst], centers, radii)
-        best = np.argmax(np.where(reach < reach.min() + spacing / 8, radii, 0))
-        if reach[best] > gaps[worst] - spacing / 8:  # a sharp corner, which no ball reaches better
+        misses = gaps_to(samples[worst], centers, radii)
+        best = np.argmax(np.where(misses < misses.min() + spacing / 8, radii, 0))
+        if misses[best] > gaps[worst] - spacing / 8:  # a sharp corner, which no ball reaches better
             gaps[np.linalg.norm(samples - samples[worst], axis=1) <= gaps[worst]] = 0
             best = chosen[0]
     return np.column_stack([centers[chosen], radii[chosen]])
 
 
 def _simplified(triangles: Triangles, size: float) -> Triangles:
-    """Neither too many to draw, nor so large that they are hard to sort by depth."""
+    """Triangles to draw: neither too many, nor so large that they are hard to sort by depth."""
     if len(triangles.faces) < _DRAWN_FACES / 10:
         area = np.linalg.norm(triangles.areas(), axis=1).sum()
         longest = max(size / 60, np.sqrt(20 * area / _DRAWN_FACES))

@@ -36,7 +36,7 @@ class Look:
 
 
 def node_positions(cells: int) -> Float[np.ndarray, " node"]:
-    """Along a side of the box with that many cells: from its centre, and in cells."""
+    """The nodes along a side of the box that has that many cells, in cells from its centre."""
     outer = cells / 2 + _GROWTH * np.sinh(np.arange(1, OUTER_NODES + 1) / _GROWTH)
     return np.concatenate([-outer[::-1], np.arange(cells + 1) - cells / 2, outer])
 
@@ -45,7 +45,7 @@ def node_positions(cells: int) -> Float[np.ndarray, " node"]:
 class Field:
     """All that contact, inertia and the renderers need of a mesh."""
 
-    # Those of the spline.
+    # The coefficients of the cubic B-spline, one for each node of the grid.
     coefficients: Float[np.ndarray, "x y z"] = dataclasses.field(compare=False, repr=False)
     center: Float[np.ndarray, "3"] = dataclasses.field(compare=False, repr=False)
     spacing: float
@@ -64,21 +64,27 @@ class Field:
         object.__setattr__(self, "table", Table(self.coefficients.ravel()))
 
     def distance(self, x: Vector) -> Scalar:
-        """Past the grid, it is a lower bound."""
+        """The signed distance of x from the surface. Past the grid, it is a lower bound."""
         shape = np.array(self.coefficients.shape)
-        half = ((shape - 1) / 2 - OUTER_NODES).astype(x.dtype)
-        reach = half + _GROWTH * np.sinh((OUTER_NODES - _UNUSED_NODES) / _GROWTH, dtype=x.dtype)
+        box_half = ((shape - 1) / 2 - OUTER_NODES).astype(x.dtype)
+        grid_half = box_half + _GROWTH * np.sinh(
+            (OUTER_NODES - _UNUSED_NODES) / _GROWTH, dtype=x.dtype
+        )
         in_cells = (x - self.center.astype(x.dtype)) / self.spacing
-        in_grid = jnp.clip(in_cells, -reach, reach)
-        in_box = jnp.where(in_grid > half, half, jnp.where(in_grid < -half, -half, in_grid))
+        in_grid = jnp.clip(in_cells, -grid_half, grid_half)
+        in_box = jnp.where(
+            in_grid > box_half, box_half, jnp.where(in_grid < -box_half, -box_half, in_grid)
+        )
+        # Outside the box, asinh undoes the growth of the cells, and gives a count of nodes.
         past = (in_grid - in_box) / _GROWTH
         side = jnp.where(past < 0, -1.0, 1.0)
         outer = side * _GROWTH * jnp.log(side * past + jnp.sqrt(past**2 + 1))
-        distance = self._spline(in_box + outer + half + OUTER_NODES)
+        distance = self._spline(in_box + outer + box_half + OUTER_NODES)
         beyond = self.spacing * (in_cells - in_grid)
         return jnp.where(beyond @ beyond > 0, norm(jnp.append(beyond, distance)), distance)
 
     def _spline(self, node: Vector) -> Scalar:
+        """The spline at a point whose coordinates count nodes. It reads 4³ coefficients."""
         first = jnp.floor(node)
         strides = np.array(self.coefficients.strides, np.int32) // self.coefficients.itemsize
         offsets = np.tensordot(strides, np.indices((4, 4, 4)), 1)
@@ -89,6 +95,6 @@ class Field:
 
 
 def _weights(u: Array) -> Float[Array, "4 ..."]:
-    """Of the four B-splines that reach into a cell."""
+    """The values at u of the four cubic B-splines that reach into a cell."""
     v = 1 - u
     return jnp.stack([v**3, 4 - 3 * u**2 * (1 + v), 4 - 3 * v**2 * (1 + u), u**3]) / 6

@@ -26,13 +26,13 @@ class Triangles(NamedTuple):
     faces: Int[np.ndarray, "face 3"]
 
     def areas(self) -> Float[np.ndarray, "face 3"]:
-        """As vectors along the normals."""
+        """The area of each face, as a vector along its normal."""
         a, b, c = (self.vertices[corners] for corners in self.faces.T)
         return np.cross(b - a, c - a) / 2
 
 
 def read(source: Any) -> Triangles:
-    """Vertices that coincide become one."""
+    """The checked triangles of a file or of two arrays. Vertices that coincide become one."""
     if isinstance(source, str | os.PathLike):
         name, (vertices, faces) = f"'{source}'", _read_file(Path(source).expanduser())
     elif isinstance(source, tuple | list) and len(source) == 2:
@@ -54,7 +54,7 @@ def read(source: Any) -> Triangles:
 
 
 def clustered(triangles: Triangles, spacing: float) -> Triangles:
-    """The vertices within one cell of a grid become the first of them."""
+    """A coarser mesh: the vertices within each cell of a grid become the first of them."""
     used = np.unique(triangles.faces)
     cells = np.round((triangles.vertices[used] - triangles.vertices[used].min(axis=0)) / spacing)
     keys = np.ravel_multi_index(tuple(cells.astype(int).T), cells.max(axis=0).astype(int) + 1)
@@ -65,7 +65,11 @@ def clustered(triangles: Triangles, spacing: float) -> Triangles:
 
 
 def mended(triangles: Triangles, inside: bool) -> tuple[Triangles, Triangles]:
-    """The surface with its holes closed, and the lids of the openings that stay."""
+    """The surface with its holes closed, and the lids of the openings that stay.
+
+    An edge that belongs to just one face lies on the rim of an opening. Each rim gets a lid, which
+    is a fan of triangles round its centre.
+    """
     vertices, faces = triangles = _oriented(triangles)
     edges, owners = faces[:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2), np.arange(faces.size) // 3
     keys = edges.min(axis=1) * len(vertices) + edges.max(axis=1)

@@ -19,14 +19,18 @@ _OVERLAP = 0.99  # of the distance at which two surfaces touch
 def hidden_cells(
     anatomy: Anatomy, cells: Cell, parts: Int[np.ndarray, " cell"], poses: Pose | None
 ) -> Bool[Array, "cell part"]:
-    """The cells that lie near a junction with that part, or in it. All is given at rest."""
+    """For each cell and each part, whether the cell must not meet that part.
+
+    That is so within π radii of a junction with the part, and where the cell overlaps the part at
+    rest, if the two are neighbours. `cells`, and the `poses` of the bodies, are those at rest.
+    """
     every_part = np.arange(len(anatomy.names), dtype=np.int32)
-    thin = cells.radius[:, 0] if cells.section is None else cells.section.half_sizes[:, 0, 1]
+    thin = cells.half_thickness
     junctions = np.array([x[:2] for x in anatomy.junctions], np.int32).reshape(-1, 2)
     arcs = frozen(jnp.array([x.s for x in anatomy.junctions], thin.dtype))
 
-    def of_cell(own: tuple[Cell, Scalar, Array, Array]) -> Bool[Array, " part"]:
-        cell, radius, part, neighbours = own
+    def of_cell(item: tuple[Cell, Scalar, Array, Array]) -> Bool[Array, " part"]:
+        cell, radius, part, neighbours = item
 
         def at_junction(hidden: Array, junction: tuple) -> tuple[Array, None]:
             (rod, other), s = junction
@@ -54,6 +58,7 @@ def hidden_cells(
 
 
 def _to_chord(cell: Cell, x: Array) -> Scalar:
+    """The distance from x to the straight line between a cell's ends."""
     start, chord = cell.position[0], cell.position[2] - cell.position[0]
     along = (x - start) @ chord / jnp.maximum(chord @ chord, 1e-30)
     return norm(x - start - jnp.clip(along, 0, 1) * chord)

@@ -15,9 +15,10 @@ from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._cells import BALL, Outline, norm
+from soromox.environment._cells import BALL_PROFILE, Outline, norm
 from soromox.environment._loads import Signal
-from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.environment._obstacle_fields import READERS, as_vector
+from soromox.mechanics._spatial import Scalar, Vector
 
 __all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
 
@@ -42,23 +43,26 @@ class Obstacle(eqx.Module):
     def at(self, t: ArrayLike) -> Self:
         """The obstacle as it stands at that time, with arrays in all its fields."""
         fields = {name: getattr(self, name) for name in self._fields()}
-        moving = {name: _READERS[name](name, f(t)) for name, f in fields.items() if callable(f)}
+        moving = {name: READERS[name](name, f(t)) for name, f in fields.items() if callable(f)}
         return copy_with(self, **moving)
 
     def distance(self, point: ArrayLike, t: ArrayLike = 0.0) -> Scalar:
         """From a point to the surface [m]; negative inside the solid."""
-        return self.at(t)._distance(_vector("point", point))
+        return self.at(t)._distance(as_vector("point", point))
 
     @abc.abstractmethod
     def _distance(self, x: Vector) -> Scalar: ...
 
     @abc.abstractmethod
     def _follow(self, before: Self, x: Vector) -> Vector:
-        """Where the piece of surface is that was at x. Only motion along the surface counts."""
+        """Where the piece of surface is now that was at x on the obstacle `before`.
+
+        Only the motion along the surface has to be right.
+        """
 
     @property
     def _num_cells(self) -> int:
-        """In its `_outline`. A solid without cells touches only the cells of others."""
+        """The cells in its `_outline`. A solid without cells touches only the cells of others."""
         return 0
 
     def _outline(self) -> Outline:
@@ -69,7 +73,7 @@ class Obstacle(eqx.Module):
         raise NotImplementedError
 
     def _distance_in_plane(self, x: Vector) -> Scalar:
-        """To the slice by z = 0, along the path of steepest descent in that plane."""
+        """The distance to the slice by z = 0, along the path of steepest descent in that plane."""
 
         def descend(carry: tuple[Vector, Scalar], _: None) -> tuple:
             x, travelled = carry
@@ -78,23 +82,21 @@ class Obstacle(eqx.Module):
             slope = jnp.maximum(norm(gradient), 1e-3)
             return (x - distance / slope**2 * gradient, travelled + distance / slope), distance
 
-        left: Array
-        (_, travelled), left = jax.lax.scan(
+        remaining: Array
+        (_, travelled), remaining = jax.lax.scan(
             descend, (x, jnp.zeros((), x.dtype)), None, _SLICE_STEPS
         )
         # A path that does not arrive shows that the solid misses the plane.
-        return travelled + 1e3 * jnp.maximum(left[-1] - 1e-2 * jnp.abs(left[0]), 0.0)
+        return travelled + 1e3 * jnp.maximum(remaining[-1] - 1e-2 * jnp.abs(remaining[0]), 0.0)
 
     def _fields(self) -> list[str]:
-        return [field.name for field in dataclasses.fields(self) if field.name in _READERS]
+        return [field.name for field in dataclasses.fields(self) if field.name in READERS]
 
     def _read(self, *values: Any) -> None:
+        """Check and store the values of the fields, in the order in which they are declared."""
         for name, value in zip(self._fields(), values, strict=True):
-            setattr(
-                self,
-                name,
-                _checks.as_pytree(value) if callable(value) else _READERS[name](name, value),
-            )
+            checked = _checks.as_pytree(value) if callable(value) else READERS[name](name, value)
+            setattr(self, name, checked)
 
 
 @final
@@ -184,7 +186,7 @@ class Capsule(_Round):
         is_cap = fractions[:, 0] == fractions[:, 2]
         return Outline(
             self.start + fractions[..., None] * (self.end - self.start),
-            self.radius * np.where(is_cap[:, None], BALL, 1.0),
+            self.radius * np.where(is_cap[:, None], BALL_PROFILE, 1.0),
             jnp.where(is_cap, self.radius, norm(self.end - self.start) / _CAPSULE_CELLS),
         )
 
@@ -209,7 +211,9 @@ class Tube(_Round):
     def _distance(self, x: Vector) -> Scalar:
         fraction = self._fraction(x)
         beyond = (jnp.abs(fraction - 0.5) - 0.5) * norm(self.end - self.start)
-        return _corner(jnp.stack([self.radius - norm(x - self._on_axis(fraction)), beyond]))
+        return _distance_to_corner(
+            jnp.stack([self.radius - norm(x - self._on_axis(fraction)), beyond])
+        )
 
 
 @final
@@ -239,7 +243,7 @@ class Box(Obstacle):
         return self.half_extents.min()
 
     def _distance(self, x: Vector) -> Scalar:
-        return _corner(jnp.abs((x - self.center) @ self.rotation) - self.half_extents)
+        return _distance_to_corner(jnp.abs((x - self.center) @ self.rotation) - self.half_extents)
 
     def _follow(self, before: Self, x: Vector) -> Vector:
         return self.center + self.rotation @ ((x - before.center) @ before.rotation)
@@ -278,7 +282,7 @@ class SignedDistance(Obstacle):
 
 
 def _half_edges() -> np.ndarray:
-    """Of the cube from −1 to 1: three points on each, from a corner to the edge's middle."""
+    """The 24 half edges of the cube from −1 to 1, as three points from a corner inward."""
     corners = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
     shrunk = 1 - np.array([0, 0.5, 1])[:, None] * np.eye(3)[:, None, :]
     return (corners[:, None, None] * shrunk).reshape(-1, 3, 3)
@@ -296,60 +300,7 @@ def _takes_time(function: Callable) -> bool:
     )
 
 
-def _corner(distances: Array) -> Scalar:
-    """To the intersection of half-spaces at right angles, from the distance to each."""
+def _distance_to_corner(distances: Array) -> Scalar:
+    """The signed distance to where half-spaces at right angles overlap, from that to each."""
     nearest = distances.max()
     return jnp.where(nearest > 0, norm(jnp.where(distances > 0, distances, 0.0)), nearest)
-
-
-def _finite(name: str, value: Any, *shapes: tuple) -> tuple[Any, Any]:
-    """The numbers, and the module that works on them without compiling anything."""
-    array = _checks.as_numbers(name, value)
-    if array.shape not in shapes:
-        raise ValueError(
-            f"`{name}` must have shape {' or '.join(map(str, shapes))}; got {array.shape}."
-        )
-    _checks.check_finite(name, array)
-    return array, np if isinstance(array, np.ndarray) else jnp
-
-
-def _vector(name: str, value: Any) -> Vector:
-    array, xp = _finite(name, value, (3,), (2,))
-    return _checks.as_float(name, xp.pad(array, (0, 3 - len(array))))
-
-
-def _direction(name: str, value: Any) -> Vector:
-    array, xp = _finite(name, value, (3,), (2,))
-    if xp is np and not array.any():
-        raise ValueError(f"`{name}` must be a direction, of any length but zero; got {array}.")
-    return _vector(name, array / xp.linalg.norm(array))
-
-
-def _length(name: str, value: Any) -> Scalar:
-    _checks.check_positive(name, _finite(name, value, ())[0])
-    return _checks.as_float(name, value)
-
-
-def _extents(name: str, value: Any) -> Vector:
-    array, xp = _finite(name, value, (3,), (2,))
-    _checks.check_positive(name, array)
-    return _checks.as_float(name, xp.append(array, array.max())[:3])
-
-
-def _rotation(name: str, value: Any) -> Array:
-    array, xp = _finite(name, value, (3, 3), ())
-    if not array.ndim:
-        return Pose.from_planar(_vector(name, [array, 0])).rotation
-    if xp is np and not (np.allclose(array.T @ array, np.eye(3), atol=1e-5)):
-        raise ValueError(f"`{name}` must have orthonormal columns; got {array.tolist()}.")
-    return _checks.as_float(name, array)
-
-
-_READERS: dict[str, Callable[[str, Any], Array]] = {
-    **dict.fromkeys(("point", "center", "start", "end", "position"), _vector),
-    "normal": _direction,
-    "radius": _length,
-    "scale": _length,
-    "half_extents": _extents,
-    "rotation": _rotation,
-}

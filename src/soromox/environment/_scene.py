@@ -1,42 +1,50 @@
 """All that may touch: the cells that probe, the solids that they meet, and which pairs count.
 
-The cells are those of the backbones, then those of the rigid shapes, then those of the obstacles.
-A round shape is all cells, so its cells alone meet the other solid. Where both have faces, each
-probes the other.
+A *pair* is a cell with a counterpart. The cells are those of the backbones, then those of the rigid
+shapes, then those of the obstacles. A sphere or a capsule consists of cells entirely, so its cells
+alone meet the other solid. Where both solids have faces, the cells of each probe the other.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._cells import Cell, FlatSection, Outline, norm
 from soromox.environment._neighbours import hidden_cells
 from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._patches import Carried, Counterpart, Solid
-from soromox.environment._self_contact import OwnPairs, Parts
+from soromox.environment._patches import BodyShape, Counterpart, PlacedObstacle
+from soromox.environment._self_contact import Parts, SelfPairs
 from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import body_of
+from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Pose, Scalar
 from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined, row, take
 
-__all__ = ["NONE", "Options", "Pairs", "Placed", "Scene", "kinds_of", "stack_of"]
+__all__ = [
+    "NONE",
+    "Pairs",
+    "PlacedScene",
+    "Scene",
+    "SceneOptions",
+    "groups_of_like_solids",
+    "lookup_among",
+]
 
 NONE = -1  # in the place of a body or a part: the world
-_DESIGN_DEPTH = 0.02  # of the radius, under the forces of `Scene.stiffness`
-_MOST_STRETCHES = 7  # a rod in the middle of a bundle has six neighbours
+_DESIGN_DEPTH = 0.02  # the depth over the radius, under the force of `Scene.stiffness`
+_MOST_RANGES = 7  # a rod in the middle of a bundle has six neighbours
 
 
 class _Rigid(NamedTuple):
@@ -51,9 +59,9 @@ class Pairs(NamedTuple):
     """Cells with solids of one kind, which are all obstacles or all shapes."""
 
     solids: list[Obstacle]
-    solid: Int[np.ndarray, " pair"]
-    body: Int[np.ndarray, " pair"]  # that carries the solid
-    part: Int[np.ndarray, " pair"]  # the same
+    solid: Int[np.ndarray, " pair"]  # an index into `solids`
+    body: Int[np.ndarray, " pair"]  # the body that carries the solid
+    part: Int[np.ndarray, " pair"]  # the part to which the solid belongs
     cell: Int[np.ndarray, " pair"]
     strand: Int[np.ndarray, " pair"]
 
@@ -62,7 +70,7 @@ class Pairs(NamedTuple):
         return self.body[0] == NONE
 
 
-class Options(NamedTuple):
+class SceneOptions(NamedTuple):
     """The choices of a `Contact` that fix its structure."""
 
     self_contact: bool
@@ -71,7 +79,7 @@ class Options(NamedTuple):
     has_flat_ends: bool
 
 
-class Placed(NamedTuple):
+class PlacedScene(NamedTuple):
     """A scene in one state."""
 
     t: Scalar
@@ -81,17 +89,31 @@ class Placed(NamedTuple):
 
 
 class Scene:
+    """What may touch what. Which cells and pairs there are does not depend on the state.
+
+    Attributes:
+        surface: The cells of the backbones; None if there are none.
+        shapes: The solids of the rigid bodies.
+        probes: The rigid solids whose cells follow those of the backbones.
+        may_meet: Whether each two parts may touch. The last row and column are the obstacles'.
+        pairs: The pairs with rigid solids, in groups that each are one loop.
+        self_pairs: The pairs among the backbones; None if those cannot meet.
+    """
+
     def __init__(
         self,
-        robot: Any,
+        robot: Host,
         chain: Chain,
         obstacles: Sequence[Obstacle],
-        options: Options,
+        options: SceneOptions,
     ) -> None:
         self.chain, self.is_planar = chain, robot.is_planar
         self.anatomy: Anatomy = body_of(robot).anatomy()
         has_cells = any(run.spans_segment and run.has_backbone for run in chain.runs)
-        self.surface = Surface(body_of(robot).skin(), chain, *options[2:]) if has_cells else None
+        self.surface: Surface | None = None
+        if has_cells:
+            skin = body_of(robot).skin()
+            self.surface = Surface(skin, chain, options.resolution, options.has_flat_ends)
         segments = self.surface.segment_of_cell() if self.surface else np.zeros(0, np.int32)
         self.num_rod_cells = len(segments)
         self.may_meet = _may_meet(self.anatomy, options.self_contact, options.ignore)
@@ -104,7 +126,7 @@ class Scene:
         counts = [probe.solid._num_cells for probe in self.probes]
         self._probe_of_cell = np.repeat(np.arange(len(counts)), counts)
 
-        def by_cell(on_rods: Any, on_probes: list[int]) -> np.ndarray:
+        def by_cell(on_rods: np.ndarray | int, on_probes: list[int]) -> np.ndarray:
             rigid = np.array(on_probes, np.int32)[self._probe_of_cell]
             return np.append(np.broadcast_to(on_rods, segments.shape), rigid).astype(np.int32)
 
@@ -117,45 +139,47 @@ class Scene:
             *[range(1)] * sum(counts),
         ]
         self.rods = np.unique(self.part_of_cell[: self.num_rod_cells])
-        found = (self._pairs(alike) for alike in self._kinds())
+        found = (self._pairs(alike) for alike in self._groups_of_targets())
         self.pairs = [pairs for pairs in found if len(pairs.cell)]
         rods_meet = self.may_meet[np.ix_(self.rods, self.rods)].any()
-        self.own_pairs = self._own_pairs() if rods_meet else None
+        self.self_pairs = self._self_pairs() if rods_meet else None
 
-    def place(self, sweep: Sweep, t: Scalar) -> Placed:
+    def place(self, sweep: Sweep, t: Scalar) -> PlacedScene:
+        """Put the cells and the bodies where they are in this state."""
         cells = [self.surface.cells(sweep)] if self.surface else []
         if not self.shapes:
-            return Placed(t, cells[0], None, None)
+            return PlacedScene(t, cells[0], None, None)
         located = self.locate(sweep)
         poses, twists = located.poses(), located.rates()[0]
         cells.append(self._cells_of_shapes(poses, twists))
         if len(self.probes) > len(self.shapes):
             cells.append(self._cells_of_obstacles(t))
-        return Placed(t, joined(cells), poses, twists)
+        return PlacedScene(t, joined(cells), poses, twists)
 
     def locate(self, sweep: Sweep) -> Located:
-        """The bodies."""
+        """The frames of the rigid bodies."""
         return Located.of(sweep, self.anatomy.frames, with_rates=True)
 
-    def for_pairs(
-        self, f: Callable, pairs: Pairs, placed: Placed, is_planar: bool, *more: ArrayLike
-    ) -> Any:
+    def map_pairs(
+        self, f: Callable, pairs: Pairs, placed: PlacedScene, is_planar: bool, *more: ArrayLike
+    ) -> PyTree:
         """`f(cell, counterpart, *rows of more)` for each pair, stacked.
 
-        A cell that is hidden from its counterpart has its `first` at its end.
+        A cell that is joined to its counterpart's part is passed as hidden, with `exposed_from` at
+        1.
         """
-        solids, count = stack_of(pairs.solids), len(placed.cells.length)
+        solids, count = lookup_among(pairs.solids), len(placed.cells.length)
         is_in_order = np.array_equal(pairs.cell, np.arange(count))
 
-        def of_pair(item: tuple) -> Any:
-            (cell, solid, body, hidden), own = item
+        def of_pair(item: tuple) -> PyTree:
+            (cell, solid, body, hidden), rows_of_more = item
             cell, solid = cell if is_in_order else row(placed.cells, cell), solids(solid)
-            other: Counterpart = Solid(solid, placed.t, is_planar)
+            other: Counterpart = PlacedObstacle(solid, placed.t, is_planar)
             if not pairs.are_obstacles:
                 assert placed.poses is not None and placed.twists is not None
-                other = Carried(solid, row(placed.poses, body), row(placed.twists, body))
-                cell = cell._replace(first=jnp.where(hidden, 1.0, cell.first))
-            return f(cell, other, *own)
+                other = BodyShape(solid, row(placed.poses, body), row(placed.twists, body))
+                cell = cell._replace(exposed_from=jnp.where(hidden, 1.0, cell.exposed_from))
+            return f(cell, other, *rows_of_more)
 
         hidden = None
         if not pairs.are_obstacles:
@@ -166,28 +190,29 @@ class Scene:
         cells = placed.cells if is_in_order else pairs.cell
         return map_over(of_pair, ((cells, pairs.solid, pairs.body, hidden), more))
 
-    def rod_cells(self, placed: Placed) -> Cell:
+    def rod_cells(self, placed: PlacedScene) -> Cell:
         return take(placed.cells, range(self.num_rod_cells))
 
     def rod_parts(self) -> Parts | None:
+        """Which backbone each cell belongs to, and which it may meet. None for a lone backbone."""
         if len(self.rods) == 1:
             return None
         parts = self.part_of_cell[: self.num_rod_cells]
         return Parts(jnp.asarray(parts), self.may_meet[parts, :-1] & ~self._hidden())
 
-    def thickness_by_cell(self, placed: Placed) -> Float[Array, " cell"]:
-        """Half that of the backbone or the solid to which each cell belongs."""
-        cells = self.rod_cells(placed)
-        on_rods = cells.radius[:, 0] if cells.section is None else cells.section.half_sizes[:, 0, 1]
+    def thickness_by_cell(self, placed: PlacedScene) -> Float[Array, " cell"]:
+        """Half the thickness of the backbone or the solid to which each cell belongs."""
+        on_rods = self.rod_cells(placed).half_thickness
         if not self.probes:
             return on_rods
         of_probes = jnp.stack([probe.solid.at(placed.t)._thickness() for probe in self.probes])
         return jnp.concatenate([on_rods, take(of_probes, self._probe_of_cell)])
 
     def stiffness(self) -> Scalar:
-        """[N/m²], such that a point contact is shallow under forces that bend or carry the body.
+        """The default k [N/m²], at which a point contact stays shallow under a typical force.
 
-        They are 50 EI/L² of the stiffest segment plus three times the weight, on the thinnest part.
+        That force is 50 EI/L² of the stiffest segment plus three times the weight. It dents the
+        thinnest part by `_DESIGN_DEPTH` of its radius.
         """
         chain, sizes = self.chain, [shape.solid._thickness() for shape in self.shapes]
         force = 3 * chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
@@ -199,35 +224,38 @@ class Scene:
         return force / (4 / 3 * math.sqrt(2 / _DESIGN_DEPTH) * depth**2)
 
     def _hidden(self) -> Bool[Array, "cell part"]:
-        """Whether a cell of a backbone lies where that is joined to a part."""
+        """For each cell of a backbone and each part, whether the two are joined there."""
         assert self.surface is not None
         at_rest = sweep(frozen(self.chain), State.at_rest(jnp.zeros(self.chain.num_dofs)))
         poses = self.locate(at_rest).poses() if self.shapes else None
         cells, parts = self.surface.cells(at_rest), self.part_of_cell[: self.num_rod_cells]
         return hidden_cells(self.anatomy, frozen(cells), parts, frozen(poses))
 
-    def _kinds(self) -> list[list[_Rigid]]:
+    def _groups_of_targets(self) -> list[list[_Rigid]]:
         return [
             [rigids[index] for index in alike]
             for rigids in (self.obstacles, self.shapes)
-            for alike in kinds_of([rigid.solid for rigid in rigids])
+            for alike in groups_of_like_solids([rigid.solid for rigid in rigids])
         ]
 
     def _pairs(self, targets: list[_Rigid]) -> Pairs:
+        """Each of these like solids with each strand of each cell that may meet it."""
         found = []
         for index, target in enumerate(targets):
-            probes = np.array([_probes(x, target) for x in self.probes], bool)[self._probe_of_cell]
+            probes = np.array([_should_probe(x, target) for x in self.probes], bool)[
+                self._probe_of_cell
+            ]
             wanted = np.append(np.ones(self.num_rod_cells, bool), probes)
             for cell in np.flatnonzero(wanted & self.may_meet[self.part_of_cell, target.part]):
                 strands = self._strands[cell]
                 found += [(index, target.body, target.part, cell, strand) for strand in strands]
         return Pairs([x.solid for x in targets], *np.array(found, np.int32).reshape(-1, 5).T)
 
-    def _own_pairs(self) -> OwnPairs:
-        stretches = range(min(len(self.rods) + 1, _MOST_STRETCHES))
-        cells = itertools.product(stretches, range(self.num_rod_cells))
+    def _self_pairs(self) -> SelfPairs:
+        ranges = range(min(len(self.rods) + 1, _MOST_RANGES))
+        cells = itertools.product(ranges, range(self.num_rod_cells))
         found = [(*pair, strand) for pair in cells for strand in self._strands[pair[1]]]
-        return OwnPairs(*np.array(found, np.int32).T)
+        return SelfPairs(*np.array(found, np.int32).T)
 
     def _cells_of_shapes(self, poses: Pose, twists: Float[Array, "body 6"]) -> Cell:
         def in_world(item: tuple[Outline, Array]) -> Cell:
@@ -247,6 +275,7 @@ class Scene:
         return map_over(lambda x: self._cell(x[0], jnp.zeros(3), x[1]), (outlines, rates.position))
 
     def _cell(self, outline: Outline, spin: Array, speeds: Float[Array, "3 3"]) -> Cell:
+        """A cell of a rigid solid, with the same fields as those of the backbones."""
         section = None
         if self.surface and not self.surface.is_round:
             sizes = jnp.full((3, 2), outline.radius[0])
@@ -256,25 +285,25 @@ class Scene:
         return Cell(outline.position, twist, outline.radius, zero, outline.length, zero[0], section)
 
 
-def kinds_of(solids: Sequence[Obstacle]) -> list[list[int]]:
-    """Their indices, in groups that can share one loop."""
-    kinds: dict[Any, list[int]] = {}
+def groups_of_like_solids(solids: Sequence[Obstacle]) -> list[list[int]]:
+    """The indices of the solids, in groups that can share one loop."""
+    kinds: dict[Hashable, list[int]] = {}
     for index, solid in enumerate(solids):
         unique = isinstance(solid, SignedDistance) or any(map(callable, vars(solid).values()))
         kinds.setdefault(index if unique else jax.tree.structure(solid), []).append(index)
     return list(kinds.values())
 
 
-def stack_of(solids: Sequence[Obstacle]) -> Callable[[Array], Obstacle]:
-    """From an index to that one of some solids of one kind."""
+def lookup_among(solids: Sequence[Obstacle]) -> Callable[[Array], Obstacle]:
+    """A function from a traced index to that one among some like solids."""
     if len(solids) == 1:
         return lambda _: solids[0]
     table = jax.tree.map(lambda *x: jnp.stack(x), *solids)
     return lambda index: row(table, index)
 
 
-def _probes(probe: _Rigid, target: _Rigid) -> bool:
-    """Whether the cells of one rigid solid meet another."""
+def _should_probe(probe: _Rigid, target: _Rigid) -> bool:
+    """Whether the cells of `probe` are to meet `target`. Of two round solids, just one probes."""
     if probe.solid._is_round and target.solid._is_round:
         rank = lambda x: (x.body == NONE, x.solid._num_cells, x.body)
         return rank(probe) < rank(target)
@@ -284,7 +313,10 @@ def _probes(probe: _Rigid, target: _Rigid) -> bool:
 def _may_meet(
     anatomy: Anatomy, self_contact: bool, ignore: Sequence[tuple[str, str]]
 ) -> Bool[np.ndarray, "part+1 part+1"]:
-    """The last row and column are the obstacles', so that `NONE` indexes them."""
+    """Whether each two parts may touch.
+
+    The last row and column are the obstacles', so that `NONE` indexes them.
+    """
     is_rigid = np.isin(np.arange(len(anatomy.names)), [body.part for body in anatomy.bodies])
     moves = anatomy.can_move
     attached = (anatomy.are_neighbours | np.eye(len(moves), dtype=bool)) & np.outer(*[is_rigid] * 2)

@@ -37,7 +37,7 @@ def as_shapes(given: Any) -> tuple[Shape, ...]:
 
 
 def filled(shapes: Sequence[Shape]) -> Inertia:
-    """At a density of 1. Where shapes overlap, each counts."""
+    """The inertia of the shapes at a density of 1. Where they overlap, each counts."""
     return summed([_filled(shape) for shape in shapes])
 
 

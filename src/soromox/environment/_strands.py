@@ -1,8 +1,9 @@
 """Rectangular and elliptical sections, as round strands that lie inside them.
 
-Either section is filled by discs whose centres lie on its long axis. One strand is the disc that
-reaches deepest into the counterpart. Two more are the outermost discs, so that a flat side has a
-broad footing. A rectangle also has a thin strand in each corner.
+The force law knows only round cells. A *strand* is a round cell that stands for a part of a cell
+with another section. Either section is filled by discs whose centres lie on its long axis. Strand 0
+is the disc that reaches deepest into the counterpart. Strands 1 and 2 are the outermost discs, so
+that a flat side has a broad footing. A rectangle also has a thin strand in each corner.
 
 A flat end is a round cap that is set back until it just reaches the face, and a fan of strands that
 taper from that cap to the rim.
@@ -36,17 +37,17 @@ Gradient = Callable[[Vector], Vector]  # of the distance from the counterpart
 
 
 class _Slice(NamedTuple):
-    """A section at one place. Its discs go from m = −1 to m = 1."""
+    """A section at one place. The parameter m picks one of its discs, from −1 to 1."""
 
     center: Vector
-    along: Vector  # its width
-    wide: Scalar  # half its width
-    thin: Scalar
+    along: Vector  # the direction of its width
+    half_width: Scalar
+    half_thickness: Scalar
     is_rectangle: Bool[Array, ""]
 
     def disc(self, m: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """Its distance from the centre, its radius, and the slope of the radius by the distance."""
-        a, b = self.wide, self.thin
+        """The offset of the disc m along the width, its radius, and the radius's slope by that."""
+        a, b = self.half_width, self.half_thickness
         shrink = jax.lax.rsqrt(b**2 + (a**2 - b**2) * m**2)
         crown = _CROWN * jnp.minimum(a - b, b)
         tilt = 2 * _CROWN * b / jnp.maximum(a - b, b)
@@ -58,24 +59,25 @@ class _Slice(NamedTuple):
     def deepest(self, gradient: Gradient) -> Scalar:
         """The m at which the depth stops rising, by the rule of false position."""
 
-        def rise(m: Scalar) -> Scalar:
+        def depth_slope(m: Scalar) -> Scalar:
             distance, _, slope = self.disc(m)
             return slope - gradient(self.center + distance * self.along) @ self.along
 
-        def root(ends: Array, rises: Array) -> Scalar:
-            up, down = jnp.maximum(rises[0], 0), jnp.maximum(-rises[1], 0)
+        def root(ends: Array, slopes: Array) -> Scalar:
+            up, down = jnp.maximum(slopes[0], 0), jnp.maximum(-slopes[1], 0)
             return (ends[0] * down + ends[1] * up) / (up + down + 1e-9)
 
         def narrow(bracket: tuple[Array, Array], count: Array) -> tuple:
-            ends, rises = bracket
-            m = jnp.where(count < 2, 2.0 * count - 1, root(ends, rises))
-            found = rise(m)
-            holds_root = (rises[0] > 0) & (rises[1] < 0)
+            # The first two rounds evaluate the ends m = −1 and m = 1. The others replace one end.
+            ends, slopes = bracket
+            m = jnp.where(count < 2, 2.0 * count - 1, root(ends, slopes))
+            found = depth_slope(m)
+            holds_root = (slopes[0] > 0) & (slopes[1] < 0)
             replaces = jnp.where(count < 2, count == 0, found > 0) == np.array([True, False])
             replaces &= (count < 2) | holds_root
-            return (jnp.where(replaces, m, ends), jnp.where(replaces, found, rises)), None
+            return (jnp.where(replaces, m, ends), jnp.where(replaces, found, slopes)), None
 
-        rounds = jnp.arange(2 + _REFINEMENTS, dtype=self.wide.dtype)
+        rounds = jnp.arange(2 + _REFINEMENTS, dtype=self.half_width.dtype)
         return root(*jax.lax.scan(narrow, (jnp.zeros(2), jnp.zeros(2)), rounds)[0])
 
 
@@ -92,31 +94,37 @@ def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
 
 
 def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
+    """The strand that tapers from the cap of a flat end to one point of its rim."""
     assert cap.section is not None
     axes, half_sizes, is_rectangle, outward = cap.section
     assert outward is not None
     angles = 2 * np.pi / RIM_STRANDS * np.arange(RIM_STRANDS)
     side = row(jnp.asarray(np.column_stack([np.cos(angles), np.sin(angles)]), axes.dtype), index)
     side /= jnp.where(is_rectangle, jnp.abs(side).max(), 1.0)
-    thin, u = half_sizes[0, 1], np.array([0, 0.5, 1], axes.dtype)
-    corner = _CORNER * thin
-    offset = u[:, None] * ((side * (half_sizes[0] - corner)) @ axes[0] + (thin - corner) * outward)
-    position, radius = cap.position + offset, thin + u * (corner - thin)
-    return cap._replace(position=position, radius=radius, length=thin, section=None, offset=offset)
+    half_thickness, u = half_sizes[0, 1], np.array([0, 0.5, 1], axes.dtype)
+    corner = _CORNER * half_thickness
+    offset = u[:, None] * (
+        (side * (half_sizes[0] - corner)) @ axes[0] + (half_thickness - corner) * outward
+    )
+    position, radius = cap.position + offset, half_thickness + u * (corner - half_thickness)
+    return cap._replace(
+        position=position, radius=radius, length=half_thickness, section=None, offset=offset
+    )
 
 
 def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
-    section, side = cell.section, row(jnp.asarray(_SIDES, cell.first.dtype), index)
+    """The strand of that index, which runs the length of the cell."""
+    section, side = cell.section, row(jnp.asarray(_SIDES, cell.exposed_from.dtype), index)
     assert section is not None
 
     def at_sample(sample: tuple[Vector, Array, Array]) -> tuple[Vector, Scalar]:
         center, axes, half_sizes = sample
         flat = _Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle)
-        moves = (index == 0) & (flat.wide > flat.thin)
+        moves = (index == 0) & (flat.half_width > flat.half_thickness)
         m = jax.lax.cond(moves, lambda: flat.deepest(gradient), lambda: side[0])
         distance, radius, _ = flat.disc(m)
-        radius = jnp.where(section.is_rectangle & (index > 0), flat.thin, radius)
-        corner = _CORNER * flat.thin
+        radius = jnp.where(section.is_rectangle & (index > 0), flat.half_thickness, radius)
+        corner = _CORNER * flat.half_thickness
         is_corner = side[1] != 0
         offset = jnp.where(is_corner, (side * (half_sizes - corner)) @ axes, distance * axes[0])
         return offset, jnp.where(is_corner, corner, radius)
@@ -136,11 +144,16 @@ def nearest_disc(
     section: FlatSection, u: Scalar, center: Vector, x: Vector
 ) -> tuple[Vector, Scalar]:
     """The centre and the radius of that disc of the section at u which is nearest to x."""
-    along, (wide, thin) = parabola(section.axes[:, 0], u)[0], parabola(section.half_sizes, u)[0]
-    flat = _Slice(center, along / norm(along), wide, thin, section.is_rectangle)
+    along, (half_width, half_thickness) = (
+        parabola(section.axes[:, 0], u)[0],
+        parabola(section.half_sizes, u)[0],
+    )
+    flat = _Slice(center, along / norm(along), half_width, half_thickness, section.is_rectangle)
 
     def in_rectangle() -> tuple[Scalar, Scalar]:
-        return jnp.clip((x - center) @ flat.along, thin - wide, wide - thin), thin
+        return jnp.clip(
+            (x - center) @ flat.along, half_thickness - half_width, half_width - half_thickness
+        ), half_thickness
 
     def in_ellipse() -> tuple[Scalar, Scalar]:
         return flat.disc(flat.deepest(lambda y: (y - x) / jnp.maximum(norm(y - x), 1e-12)))[:2]

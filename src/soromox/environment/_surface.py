@@ -10,16 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._cells import BALL, Cell, FlatSection
+from soromox.environment._cells import BALL_PROFILE, Cell, FlatSection
 from soromox.environment._strands import RIM_STRANDS, STRANDS
-from soromox.geometry._screw import cross
 from soromox.mechanics import _springs
 from soromox.mechanics._backbone import Located, motion_in
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._forces import Loading
 from soromox.mechanics._shapes import State
 from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Pose, Scalar, Vector, Wrench
+from soromox.mechanics._spatial import Pose, Scalar, Vector, Wrench, velocity_in_world
 from soromox.mechanics._sweep import Sweep, SweptElement, base_poses, sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
@@ -27,7 +26,7 @@ from soromox.native._trees import joined, row, take
 
 __all__ = ["Hull", "Surface"]
 
-_CELLS = 32  # along a rod by default, or about
+_CELLS = 32  # By default, all segments together have about this many.
 
 
 class Hull(NamedTuple):
@@ -44,8 +43,8 @@ class Hull(NamedTuple):
         return (self.start + self.end) / 2, 0.55 * self.length + self.radius
 
 
-class _Cuts(NamedTuple):
-    """The cells of a run."""
+class _RunCells(NamedTuple):
+    """Where the cells of a run lie: on which element, and where its samples are on that."""
 
     element: Int[np.ndarray, " cell"]
     fractions: Float[Array | np.ndarray, "cell 3"]  # of that element's length
@@ -66,20 +65,22 @@ class Surface:
         self.resolution = resolution or min(max(share, 4), _CELLS // 2)
         along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
 
-        def cut(run: Run) -> _Cuts:
+        def cells_of(run: Run) -> _RunCells:
             caps = skin.caps[list(run.segments)].astype(int)
             parts = [np.vstack([np.zeros((a, 3)), along, np.ones((b, 3))]) for a, b in caps]
             elements = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
             fractions: Any = np.vstack(parts)
             if has_flat_ends:
-                first, last = self._set_back(np.array(run.segments)[elements]).T[:, :, None]
+                first, last = self._cap_insets(np.array(run.segments)[elements]).T[:, :, None]
                 fractions = first + fractions * (1 - last - first)
-            return _Cuts(elements, fractions)
+            return _RunCells(elements, fractions)
 
-        self.cuts = [cut(x) if has else None for x, has in zip(chain.runs, has_cells, strict=True)]
+        self.run_cells = [
+            cells_of(x) if has else None for x, has in zip(chain.runs, has_cells, strict=True)
+        ]
 
     def hulls(self, sweep: Sweep) -> Hull:
-        """Of the elements that have cells, stacked."""
+        """The hulls of the elements that have cells, stacked."""
 
         def of_element(element: tuple) -> tuple[Vector, Vector, Scalar]:
             shape, q, end, base = element
@@ -95,24 +96,33 @@ class Surface:
         return Hull(start, end, length, radii.max(axis=1), radii.min(axis=1))
 
     def cells(self, sweep: Sweep) -> Cell:
-        """Stacked, from base to tip."""
+        """All cells in this state, stacked from base to tip."""
 
-        def of_run(run: Run, cuts: _Cuts, swept: SweptElement, bases: Pose) -> tuple[Array, ...]:
+        def of_run(
+            run: Run, run_cells: _RunCells, swept: SweptElement, bases: Pose
+        ) -> tuple[Array, ...]:
             def sample(element: Array, X: Scalar) -> tuple[Array, ...]:
                 base, carried = row((bases, swept.rates[0]), element)
                 motion = motion_in(run, swept, element, X)
                 position, twist = motion.pose.position, carried + motion.twist
-                moving = base.point(position), self._in_world(base, position, twist)
+                moving = (
+                    base.point(position),
+                    velocity_in_world(base, position, twist, self.chain.mask),
+                )
                 if self.is_round:
                     return moving
                 axes = _axes_along(row(run.shape, element).direction())
                 return *moving, (base @ motion.pose).rotation @ axes
 
-            return map_over(lambda c: jax.lax.map(lambda X: sample(c[0], X), c[1]), tuple(cuts))
+            def of_cell(cell: tuple[Array, Array]) -> tuple[Array, ...]:
+                element, fractions = cell
+                return jax.lax.map(lambda X: sample(element, X), fractions)
+
+            return map_over(of_cell, tuple(run_cells))
 
         position, twist, *rotations = joined([of_run(*x) for x in self._runs(sweep)])
         section = None if self.is_round else self._sections(*rotations)
-        return Cell(position, twist, *self._outline(), section)
+        return Cell(position, twist, *self._constant_fields(), section)
 
     def sum_over_cells(
         self, sweep: Sweep, f: Callable[[Array, Array], Array], wanted: Bool[Array, " cell"]
@@ -123,31 +133,36 @@ class Surface:
         the rates of its own coordinates to `Cell.twist`. A run without cells gives None.
         """
 
-        def of_run(run: Run, cuts: _Cuts, swept: SweptElement, bases: Pose, first: int) -> Array:
+        def of_run(
+            run: Run, run_cells: _RunCells, swept: SweptElement, bases: Pose, first: int
+        ) -> Array:
             def term(index: Array, element: Array, fractions: Array) -> Array:
                 def jacobian(X: Scalar) -> Array:
                     motion = motion_in(run, swept, element, X)
                     twists = jnp.hstack([np.eye(6), motion.jacobian])
-                    return self._in_world(row(bases, element), motion.pose.position, twists)
+                    base = row(bases, element)
+                    return velocity_in_world(base, motion.pose.position, twists, self.chain.mask)
 
                 return f(index, jax.lax.map(jacobian, fractions))
 
             if_wanted = lambda cell: call_when(cell[0], term, *cell[1:])
-            indices = first + np.arange(len(cuts.element), dtype=np.int32)
-            return _sum_by(cuts.element, map_over(if_wanted, (wanted[indices], indices, *cuts)))
+            indices = first + np.arange(len(run_cells.element), dtype=np.int32)
+            return _sum_by(
+                run_cells.element, map_over(if_wanted, (wanted[indices], indices, *run_cells))
+            )
 
-        counts = [len(cuts.element) if cuts else 0 for cuts in self.cuts]
+        counts = [len(run_cells.element) if run_cells else 0 for run_cells in self.run_cells]
         firsts = (np.cumsum(counts) - counts).tolist()
         by_run = zip(
-            self.chain.runs, self.cuts, sweep.elements, base_poses(sweep), firsts, strict=True
+            self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), firsts, strict=True
         )
         return [
-            of_run(run, cuts, swept, bases, first) if cuts else None
-            for run, cuts, swept, bases, first in by_run
+            of_run(run, run_cells, swept, bases, first) if run_cells else None
+            for run, run_cells, swept, bases, first in by_run
         ]
 
     def loading_at(self, sweep: Sweep, cell: Int[Array, ""], u: Scalar, wrench: Wrench) -> Loading:
-        """Of a wrench about the world's origin, which acts on a cell at u."""
+        """The loading of a wrench that acts on a cell at u, given about the world's origin."""
         segment, fractions = map(jnp.asarray, row(self.places(), cell))
         X = fractions[0] + u * (fractions[2] - fractions[0])
         return Located.of(sweep, self.chain.section(segment, X)).loading(wrench[None])
@@ -157,10 +172,10 @@ class Surface:
         chain = self.chain
         springs = chain.split(_springs.diagonals(chain)[0])
         at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(chain.num_dofs))), []
-        for cuts, swept, K in zip(self.cuts, at_rest.elements, springs, strict=True):
-            if cuts:  # the angle per unit moment
-                give = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
-                turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, give).max(axis=1))
+        for run_cells, swept, K in zip(self.run_cells, at_rest.elements, springs, strict=True):
+            if run_cells:  # A unit moment turns the element's end by L / EI.
+                compliance = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
+                turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, compliance).max(axis=1))
         turn = jnp.concatenate(turns)
         lengths = take(chain.segment_length, self.segments)
         return jnp.where(turn > 0, lengths / jnp.where(turn > 0, turn, 1.0), 0.0).max()
@@ -171,19 +186,17 @@ class Surface:
         r = take(sizes, self.segments).mean(axis=1)
         return jnp.min(jnp.where(r > 0, r, self.chain.extent))
 
-    def _runs(self, sweep: Sweep) -> list[tuple[Run, _Cuts, SweptElement, Pose]]:
-        """Those that have cells, with the base of each element in the world."""
-        by_run = zip(self.chain.runs, self.cuts, sweep.elements, base_poses(sweep), strict=True)
-        return [(run, cuts, swept, bases) for run, cuts, swept, bases in by_run if cuts]
-
-    def _in_world(self, base: Pose, position: Vector, twists: Float[Array, "6 ..."]) -> Array:
-        """From twists in an element's base frame to `Cell.twist` at a position in that frame."""
-        spin, speed = twists[:3], twists[3:] - cross(position, twists[:3])
-        turned = jnp.concatenate([base.rotation @ spin, base.rotation @ speed])
-        return (turned.T * self.chain.mask).T
+    def _runs(self, sweep: Sweep) -> list[tuple[Run, _RunCells, SweptElement, Pose]]:
+        """The runs that have cells, with the base of each element in the world."""
+        by_run = zip(
+            self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), strict=True
+        )
+        return [
+            (run, run_cells, swept, bases) for run, run_cells, swept, bases in by_run if run_cells
+        ]
 
     def segment_of_cell(self) -> Int[np.ndarray, " cell"]:
-        by_run = zip(self.chain.runs, self.cuts, strict=True)
+        by_run = zip(self.chain.runs, self.run_cells, strict=True)
         return np.concatenate(
             [np.array(run.segments, np.int32)[x.element] for run, x in by_run if x]
         )
@@ -191,30 +204,32 @@ class Surface:
     def places(self) -> tuple[Int[np.ndarray, " cell"], Any]:
         """The segment of each cell, and the fractions of that segment's length."""
         xp: Any = jnp if self.has_flat_ends else np
-        return self.segment_of_cell(), xp.concatenate([x.fractions for x in self.cuts if x])
+        return self.segment_of_cell(), xp.concatenate([x.fractions for x in self.run_cells if x])
 
     def strands(self) -> list[range]:
         """The indices of each cell's strands."""
         kinds = np.array(self.skin.kinds)[self.segment_of_cell()]
-        rims = RIM_STRANDS * (self._sides() != 0) * self.has_flat_ends
+        rims = RIM_STRANDS * (self._cap_sides() != 0) * self.has_flat_ends
         return [range(-rim, STRANDS[kind]) for kind, rim in zip(kinds, rims, strict=True)]
 
-    def _sides(self) -> Int[np.ndarray, " cell"]:
+    def _cap_sides(self) -> Int[np.ndarray, " cell"]:
         """−1 for the cap at a segment's start, 1 for that at its end, and 0 for other cells."""
         caps = self.skin.caps[self.segments].astype(int)
         return np.concatenate(
             [np.repeat([-1, 0, 1], [a, self.resolution, b]) for a, b in caps], dtype=np.int32
         )
 
-    def _set_back(self, segments: Int[np.ndarray, " cell"]) -> Float[Array, "cell 2"]:
-        """The fractions of their lengths by which their caps lie before their flat ends."""
+    def _cap_insets(self, segments: Int[np.ndarray, " cell"]) -> Float[Array, "cell 2"]:
+        """For flat ends: how far each segment's two caps lie inside it, over its length."""
         lengths, thin = take(
             (self.chain.segment_length, self.skin.half_sizes.min(axis=2)), segments
         )
-        shares = thin / jnp.where(lengths > 0, lengths, 1.0)[:, None]
-        return jnp.minimum(shares, 0.49) * self.skin.caps[segments]
+        insets = thin / jnp.where(lengths > 0, lengths, 1.0)[:, None]
+        return jnp.minimum(insets, 0.49) * self.skin.caps[segments]
 
     def _sections(self, rotations: Float[Array, "cell 3 3 3"]) -> FlatSection:
+        """The sections of the cells, from their axes. The longer side comes first."""
+
         def section(cell: tuple[Array, ...]) -> FlatSection:
             segment, X, rotation, is_rectangle, side = cell
             near, far = row(self.skin.half_sizes, segment)
@@ -226,10 +241,10 @@ class Surface:
 
         segments, fractions = self.places()
         is_rectangle = np.array(self.skin.kinds)[segments] == "rectangle"
-        return map_over(section, (segments, fractions, rotations, is_rectangle, self._sides()))
+        return map_over(section, (segments, fractions, rotations, is_rectangle, self._cap_sides()))
 
-    def _outline(self) -> tuple[Array, Array, Array, Array]:
-        """The fields of the cells that do not change with the state."""
+    def _constant_fields(self) -> tuple[Array, Array, Array, Array]:
+        """The `radius`, `arc`, `length` and `exposed_from` of the cells, which no state changes."""
         radii, starts, hidden = self.skin.radii, self.skin.starts, self.skin.hidden
         lengths = self.chain.segment_length
 
@@ -239,23 +254,29 @@ class Surface:
             (near, far), span = row(radii, segment), row(lengths, segment)
             radius, arc = near + X * (far - near), row(starts, segment) + X * span
             length = jnp.where(is_cap, radius[0], span * (X[2] - X[0]))
-            first = (row(hidden, segment) - arc[0]) / jnp.where(length > 0, length, 1.0)
+            exposed_from = (row(hidden, segment) - arc[0]) / jnp.where(length > 0, length, 1.0)
             is_at_base = (side < 0) & (row(starts, segment) < row(hidden, segment))
-            first = jnp.where(is_cap, (first > 0) | is_at_base, jnp.clip(first, 0, 1))
-            return jnp.where(is_cap, radius * BALL, radius), arc, length, first
+            exposed_from = jnp.where(
+                is_cap, (exposed_from > 0) | is_at_base, jnp.clip(exposed_from, 0, 1)
+            )
+            return jnp.where(is_cap, radius * BALL_PROFILE, radius), arc, length, exposed_from
 
-        return map_over(outline, (*self.places(), self._sides()))
+        return map_over(outline, (*self.places(), self._cap_sides()))
 
 
 def _axes_along(x: Vector) -> Float[Array, "3 3"]:
-    """As columns, turned the shortest way from the x axis to that direction or its opposite."""
+    """A frame whose first column is the unit vector x.
+
+    Its other columns are y and z, turned the shortest way from the x axis to that direction or to
+    its opposite.
+    """
     sign = jnp.where(x[0] < 0, -1.0, 1.0)
     middle = sign * x + np.eye(3)[0]
     return sign * (jnp.outer(middle, middle) / middle[0] - np.eye(3)) * np.array([1, -1, -1])
 
 
 def _sum_by(owners: Int[np.ndarray, " cell"], terms: Float[Array, "cell d"]) -> Array:
-    """The sum for each owner, where they ascend."""
+    """The sum of the terms of each owner. The owners must ascend."""
     counts = np.bincount(owners)
     slots = np.arange(counts.max())
     members = np.where(slots < counts[:, None], (np.cumsum(counts) - counts)[:, None] + slots, -1)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._dynamics import wrench_on_carrier
@@ -154,7 +154,7 @@ def _inverse(A: Square) -> Square:
     """A⁻¹ by Gauss–Jordan elimination. With inertia on the diagonal, no rows need swapping."""
     index = np.arange(len(A), dtype=np.int32)
 
-    def clear_column(A: Square, j: Array) -> tuple[Square, None]:
+    def clear_column(A: Square, j: ArrayLike) -> tuple[Square, None]:
         here = index == j
         row = jnp.where(here, 1.0, A[j]) * (1 / A[j, j])
         others = jnp.where(here, 0.0, A) - jnp.outer(A[:, j], row)

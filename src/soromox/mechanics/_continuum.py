@@ -90,7 +90,12 @@ class Continuum(eqx.Module):
 
     @staticmethod
     def of(
-        rods: Rod, sections: Array, stiffness: Array, laws: tuple, coordinates: Table, states: Table
+        rods: Rod,
+        sections: PyTree,
+        stiffness: Array,
+        laws: tuple,
+        coordinates: Table,
+        states: Table,
     ) -> "Continuum":
         """The continuum of one robot. `laws` is its material and its relaxation."""
         laws = jax.tree.map(lambda x: x[None] if eqx.is_array(x) else x, laws)

@@ -86,7 +86,7 @@ def along_segments(
 
 
 def _node(
-    rod: Rod, index: Array, start: Scalar, X: ArrayLike, weight: ArrayLike, deformation: Twist
+    rod: Rod, index: Array, start: Scalar, X: ArrayLike, weight: Scalar | float, deformation: Twist
 ) -> RodNode:
     s = start + X * rod.length
     return RodNode(index, s, weight * rod.length, deformation + rod.reference_at(X), deformation)

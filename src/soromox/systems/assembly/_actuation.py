@@ -17,7 +17,7 @@ from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems._robot import SoftRobot
 from soromox.systems.assembly._joints import JointForces
-from soromox.systems.assembly._members import Members, Sizes, spans
+from soromox.systems.assembly._members import Members, Offsets, part_offsets
 from soromox.systems.assembly._part import Part
 from soromox.systems.assembly._part_forces import part_forces
 
@@ -44,18 +44,19 @@ class _Robot(NamedTuple):
     z: slice
 
     @staticmethod
-    def of(part: Part, start: Sizes, end: Sizes) -> "_Robot":
-        return _Robot(without_outside_forces(part.model), *map(slice, start.of_joint(part), end))
+    def of(part: Part, start: Offsets, end: Offsets) -> "_Robot":
+        q, u, z = map(slice, start.after_joint(part), end)
+        return _Robot(without_outside_forces(part.model), q, u, z)
 
 
 @final
 class AssembledActuation(Actuation):
-    """u has the inputs of each part, its joint's first, and then those of the own `actuators`."""
+    """u has the inputs of each part, a joint's before its model's, then the assembly's own."""
 
     robot: "Assembly"
 
     def __init__(self, assembly: "Assembly") -> None:
-        ends = spans(assembly.parts)
+        ends = part_offsets(assembly.parts)
         super().__init__(assembly, assembly.actuators, (), ends[-1].u, ends[-1].z)
         # Each part, with the indices at which its entries of q, u and z start and end.
         self.parts = list(zip(assembly.parts, ends, ends[1:], strict=False))
@@ -73,7 +74,7 @@ class AssembledActuation(Actuation):
         for part, start, _ in self.parts:
             if part._is_rigid:
                 continue
-            first = start.of_joint(part).u
+            first = start.after_joint(part).u
             for where, actuator, own in part.model._actuation().every_actuator():
                 where = f"robot[{part.name!r}]{where.removeprefix('robot')}"
                 yield where, actuator, slice(first + own.start, first + own.stop)
@@ -167,7 +168,7 @@ class AssembledActuation(Actuation):
         for member in Members(self.robot):
             if member.part._is_rigid:
                 continue
-            start = member.start.of_joint(member.part)
+            start = member.start.after_joint(member.part)
             for x in member.part.model._actuation().installed:
                 if x.acts_from_outside:
                     yield x.seen_from(self.robot, member.name, start.u, start.z)
@@ -193,11 +194,15 @@ class AssembledActuation(Actuation):
         of_own_actuators: Array,
         of_outside: Callable[[ActuatorForce], Array] | None = None,
     ) -> Array:
-        """A row for each input. `of_outside` replaces those of parts' actuators from outside."""
+        """Stack a row for each input, from the functions that give those of each kind of part.
+
+        A part cannot compute the rows of its actuators that act from outside, since it does not
+        know where it is. `of_outside` gives those.
+        """
         blocks = []
         for part, start, end in self.parts:
             if part._num_joint_inputs:
-                past = start.of_joint(part)
+                past = start.after_joint(part)
                 blocks.append(
                     of_joint(_Joint(part, slice(start.q, past.q), slice(start.u, past.u)))
                 )

@@ -19,6 +19,7 @@ from soromox.environment._loads import as_loads
 from soromox.materials import Material
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Instant, StateForce
+from soromox.mechanics._host import Place
 from soromox.mechanics._model import Model
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import fuse
@@ -34,7 +35,7 @@ from soromox.systems.assembly._description import describe
 from soromox.systems.assembly._joints import Limits, Servos
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._loops import Loops
-from soromox.systems.assembly._members import Members, spans
+from soromox.systems.assembly._members import Members, part_offsets
 from soromox.systems.assembly._part import LoopJoint, Part
 from soromox.systems.assembly._rigid_body import RigidBody
 from soromox.systems.assembly._text import assembly_text
@@ -51,7 +52,7 @@ class AssemblyParams(BaseSoftRobotParams):
 
 @jax.tree_util.register_pytree_with_keys_class
 class _Parts(tuple):
-    """In a path through a pytree, each part goes by its name."""
+    """A tuple of parts whose pytree paths have the parts' names in the place of indices."""
 
     def tree_flatten_with_keys(self) -> tuple[list, None]:
         return [(jax.tree_util.GetAttrKey(getattr(x, "name", "")), x) for x in self], None
@@ -92,15 +93,13 @@ class Assembly(SoftRobot):
         actuators: Any = (),
         gravity: ArrayLike | Sequence[float] | None = None,
     ) -> None:
-        self.parts, self.loops = (
-            _Parts(_items("parts", parts, Part)),
-            _items("loops", loops, LoopJoint),
-        )
+        self.parts = _Parts(_items("parts", parts, Part))
+        self.loops = _items("loops", loops, LoopJoint)
         if not self.parts:
             raise ValueError("`parts` must hold at least one Part; got none.")
         params = AssemblyParams.horizontal(gravity=gravity)
         params.validate_for_update()
-        sizes = spans(self.parts)[-1]
+        sizes = part_offsets(self.parts)[-1]
         check_num_dofs(sizes.q)
         self._set_fields(params, sizes.q, actuators or (), ())
         self.num_actuators += sizes.u
@@ -160,7 +159,7 @@ class Assembly(SoftRobot):
 
     def update_part(self, name: str, model: SoftRobot | RigidBody) -> Self:
         """The same assembly with another model in one part."""
-        self[name]
+        self[name]  # This refuses a name that it does not have.
         for part in self.parts:
             if part.name == name:
                 return self.with_parts(dataclasses.replace(part, model=model))
@@ -212,17 +211,17 @@ class Assembly(SoftRobot):
 
     @property
     def segment_length(self) -> Float[Array, " segments"]:
-        """Of the segments of all backbones, part by part [m]."""
+        """The lengths [m] of the segments of all backbones, part by part."""
         lengths = [member.part.model.segment_length for member in Members(self).backbones]
         xp: Any = jnp if _checks.is_traced(lengths) else np
         return _checks.as_float("segment_length", xp.concatenate([np.zeros(0), *lengths]))
 
     @property
     def length(self) -> Scalar:
-        """That of its backbone if it has just one, and otherwise its longest reach [m]."""
+        """The length [m] of its backbone if it has just one, and otherwise its longest reach."""
         return super().length if len(Members(self).backbones) == 1 else self._body().size
 
-    def cross_section_geometry(self, q: Coordinates, s: Any) -> tuple[Int[Array, ""], Array]:
+    def cross_section_geometry(self, q: Coordinates, s: Place) -> tuple[Int[Array, ""], Array]:
         members = Members(self)
         site = members.site("s", s)
         if site.part not in (backbone.name for backbone in members.backbones):
@@ -251,7 +250,10 @@ class Assembly(SoftRobot):
         return {}
 
     def _rates(self, y: ArrayLike, u: Any = None, tau_ext: Any = None) -> Array:
-        """In a user's loop that closes over it, its hundreds of arrays reach the kernel as one."""
+        """If a user's traced loop closes over the assembly, pack its many arrays into one.
+
+        A kernel is quicker to call with one array than with hundreds.
+        """
         if _checks.is_traced(self) or not _checks.is_traced(y):
             return super()._rates(y, u, tau_ext)
         return _packed_rates(Packed.of(self), y, u, tau_ext)
@@ -314,6 +316,7 @@ def _packed_rates(packed: Packed, *arguments: Any) -> Array:
 
 
 def _items(name: str, given: Any, kind: type) -> tuple:
+    """One item or several as a tuple, all of which must be of that kind."""
     items = (
         tuple(given)
         if isinstance(given, Iterable) and not isinstance(given, str | SoftRobot)

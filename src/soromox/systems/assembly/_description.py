@@ -1,7 +1,11 @@
-"""The one chain of an assembly, from the chains of its robots and from its rigid bodies."""
+"""The one chain of an assembly, from the chains of its robots and from its rigid bodies.
+
+Each joint and each piece of rod becomes an `Element`, and `build_forest` sorts those into runs. All
+else that the chain holds is gathered from the parts.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,20 +30,20 @@ from soromox.systems.assembly._part import WORLD_NAME, Part
 __all__ = ["describe"]
 
 
-class _Robots(NamedTuple):
-    """Like robots, and their chains about their own bases, stacked."""
+class _LikeRobots(NamedTuple):
+    """Like robots, and their chains, stacked. Each chain stands at the origin."""
 
     members: list[Member]
     chains: Chain
 
     @property
     def coordinates(self) -> np.ndarray:
-        """(robot, k): their places in q."""
+        """The indices (robot, k) of their coordinates in q."""
         return np.array([np.r_[member.model_coordinates] for member in self.members], int)
 
 
-class _Stock:
-    """The stacks from which elements are taken, and the offsets between elements."""
+class _ElementList:
+    """The elements found so far, with the runs and the offsets to which they refer."""
 
     def __init__(self, offsets: Pose) -> None:
         self.sources: list[Run] = []
@@ -48,38 +52,51 @@ class _Stock:
         self.elements: dict[str, list[Element]] = {}
 
     def add_source(self, run: Run) -> int:
+        """Add a run that describes elements, and give its index."""
         self.sources.append(without_indices(run))
         return len(self.sources) - 1
 
     def add_offsets(self, offsets: Pose) -> int:
-        """Gives the row of the first."""
+        """Add a stack of offsets, and give the index of the first."""
         self.offsets.append(offsets)
         return sum(len(stack.position) for stack in self.offsets[:-1])
 
-    def add_element(self, name: str, *fields: Any, offset: int | None) -> None:
-        self.elements.setdefault(name, []).append(Element(*fields, Parent(), offset))  # type: ignore[call-arg,misc]
+    def add_element(
+        self,
+        name: str,
+        source: int,
+        row: int,
+        coordinates: tuple[int, ...],
+        segment: int,
+        offset: int | None,
+    ) -> None:
+        element = Element(source, row, coordinates, segment, Parent(), offset)
+        self.elements.setdefault(name, []).append(element)
 
 
 def describe(layout: Layout) -> Chain:
     assembly, mounting = layout.assembly, mounting_of(layout.assembly)
     backbones = layout.members.backbones
-    groups = [[backbones[i] for i in own] for own in alike([x.part.model for x in backbones])]
-    robots = [_Robots(x, map_stacked(_own_chain, [m.part.model for m in x])) for x in groups]
+    robots = []
+    for indices in alike([member.part.model for member in backbones]):
+        members = [backbones[index] for index in indices]
+        chains = map_stacked(_own_chain, [member.part.model for member in members])
+        robots.append(_LikeRobots(members, chains))
     inertias = _rigid_inertias(layout, mounting.frames)
 
-    stock = _Stock(mounting.on)
-    _add_joints(stock, layout, inertias)
+    found = _ElementList(mounting.on)
+    _add_joints(found, layout, inertias)
     for group in robots:
-        _add_robots(stock, layout, group, mounting.on)
-    offsets = joined(stock.offsets)
-    forest = build_forest(stock.sources, _with_parents(stock, layout), offsets)
+        _add_robots(found, layout, group, mounting.on)
+    offsets = joined(found.offsets)
+    forest = build_forest(found.sources, _with_parents(found, layout), offsets)
 
     lengths = [
         x.part.model.segment_length if (x := layout.members[name]).has_backbone else np.zeros(1)
         for name in layout.segments
     ]
     springs = {
-        name: _gathered(robots, name, assembly.num_dofs)
+        name: _over_all_coordinates(robots, name, assembly.num_dofs)
         for name in ("coupled_stiffness", "coupled_damping", "rest", "preload")
     }
     masses, reaches = _masses_and_reaches(layout, robots, inertias)
@@ -103,14 +120,14 @@ def _own_chain(robot: SoftRobot) -> Chain:
 
 
 def _rigid_inertias(layout: Layout, frames: Pose) -> Inertia:
-    """For each member, that of the rigid bodies that its element holds, in that one's frame."""
+    """For each member, the inertia of the rigid bodies on its element, in that one's frame."""
     bodies = [member for member in layout.ordered if member.part._is_rigid]
     held: list[list[int]] = [[] for _ in layout.ordered]
     for index, body in enumerate(bodies):
         held[layout.row[layout.owner[body.name]]].append(index)
     if not bodies:
         return Inertia.of_sections(jnp.zeros((len(held), 6)))
-    own = map_alike(lambda body: body._inertia(), [x.part.model._essentials() for x in bodies])
+    own = map_alike(lambda body: body._inertia(), [x.part.model._for_inertia() for x in bodies])
     # Only a welded body has to be moved to another frame.
     welded = [i for i, body in enumerate(bodies) if layout.owner[body.name] != body.name]
     if welded:
@@ -129,14 +146,14 @@ def _rigid_inertias(layout: Layout, frames: Pose) -> Inertia:
     return take(own, rows)
 
 
-def _add_joints(stock: _Stock, layout: Layout, inertias: Inertia) -> None:
+def _add_joints(found: _ElementList, layout: Layout, inertias: Inertia) -> None:
     """An element for each rigid body that is not welded, and for each joint before a robot."""
     kinds: dict[tuple, list[Member]] = {}
     for name in layout.segments:
         member = layout.members[name]
         if member.joint_coordinates or not member.has_backbone:
             is_free = member.part.joint.type == "free"
-            kind = len(member.joint_coordinates), _tumbles(member.part), is_free
+            kind = len(member.joint_coordinates), _may_rewrap(member.part), is_free
             kinds.setdefault((*kind, member.has_backbone), []).append(member)
 
     for (k, tumbles, floats, is_before_robot), members in kinds.items():
@@ -155,53 +172,57 @@ def _add_joints(stock: _Stock, layout: Layout, inertias: Inertia) -> None:
             spans_segment=not is_before_robot,
             has_backbone=False,
         )
-        source = stock.add_source(run)
+        source = found.add_source(run)
         for row, (member, offset) in enumerate(zip(members, rows, strict=True)):
-            own = tuple(member.joint_coordinates), layout.segments[member.name].start
-            stock.add_element(member.name, source, row, *own, offset=offset)
+            segment = layout.segments[member.name].start
+            coordinates = tuple(member.joint_coordinates)
+            found.add_element(member.name, source, row, coordinates, segment, offset)
 
 
-def _tumbles(part: Part) -> bool:
-    """Whether the solver may take whole turns off the joint: nothing may be counting them."""
+def _may_rewrap(part: Part) -> bool:
+    """Whether the solver may take whole turns off the joint. A limit or a servo counts them."""
     is_unheld = part.limits is None and part.drive in (None, "force")
     return is_unheld and part.joint._structure()._tumbles
 
 
-def _add_robots(stock: _Stock, layout: Layout, robots: _Robots, on: Pose) -> None:
+def _add_robots(found: _ElementList, layout: Layout, robots: _LikeRobots, on: Pose) -> None:
+    """Add the elements of like robots. `on` has the pose at which each member is mounted."""
     members, chains = robots
     # A robot's first element may lie off its base. A joint, if there is one, takes the mounting.
     mounted = take(on, [layout.row[member.name] for member in members])
     mounted = map_over(lambda pair: pair[0] @ pair[1], (mounted, chains.base))
-    after_joint, after_weld = stock.add_offsets(chains.base), stock.add_offsets(mounted)
+    after_joint, after_weld = found.add_offsets(chains.base), found.add_offsets(mounted)
     for index, run in enumerate(chains.runs):
-        source = stock.add_source(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), run))
+        source = found.add_source(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), run))
         for robot, member in enumerate(members):
             first = (after_joint if member.joint_coordinates else after_weld) + robot
             start, segments = member.model_coordinates.start, layout.segments[member.name]
             for i, (slots, segment) in enumerate(zip(run.coordinates, run.segments, strict=True)):
                 own = tuple(slot if slot == ABSENT else start + slot for slot in slots)
-                row, offset = robot * len(run.segments) + i, first if index == i == 0 else None
-                stock.add_element(member.name, source, row, own, segments[segment], offset=offset)
+                row = robot * len(run.segments) + i
+                offset = first if index == i == 0 else None  # Later elements follow by their exits.
+                found.add_element(member.name, source, row, own, segments[segment], offset=offset)
 
 
-def _with_parents(stock: _Stock, layout: Layout) -> list[Element]:
+def _with_parents(found: _ElementList, layout: Layout) -> list[Element]:
+    """All elements from the roots outward, each with its parent."""
     elements: list[Element] = []
-    holders: dict[str, list[int]] = {WORLD_NAME: []}  # the elements on which a site may lie
+    carriers: dict[str, list[int]] = {WORLD_NAME: []}  # the elements on which a site may lie
     for member in layout.ordered:
-        if member.name not in stock.elements:
+        if member.name not in found.elements:
             continue
-        candidates, along = holders[layout.owner[member.parent]], layout.along(member.part.on)
+        candidates, along = carriers[layout.owner[member.parent]], layout.along(member.part.on)
         parent = Parent(tuple(candidates[-1:] if along is None else candidates), along)
-        holders[member.name] = []
-        for element in stock.elements[member.name]:
-            if stock.sources[element.source].spans_segment:
-                holders[member.name].append(len(elements))
+        carriers[member.name] = []
+        for element in found.elements[member.name]:
+            if found.sources[element.source].spans_segment:
+                carriers[member.name].append(len(elements))
             elements.append(element._replace(parent=parent))
             parent = Parent((len(elements) - 1,))
     return elements
 
 
-def _gathered(robots: Sequence[_Robots], field: str, n: int) -> Array | None:
+def _over_all_coordinates(robots: Sequence[_LikeRobots], field: str, n: int) -> Array | None:
     """A vector or a matrix over q, from those that the robots have over their own coordinates."""
     whole = None
     for group in robots:
@@ -213,12 +234,14 @@ def _gathered(robots: Sequence[_Robots], field: str, n: int) -> Array | None:
     return whole
 
 
-def _continua(robots: _Robots) -> list[Continuum]:
-    q, _, z = zip(*(member.start.of_joint(member.part) for member in robots.members), strict=True)
+def _continua(robots: _LikeRobots) -> list[Continuum]:
+    q, _, z = zip(
+        *(member.start.after_joint(member.part) for member in robots.members), strict=True
+    )
     return [continuum.merged(q, z) for continuum in robots.chains.continua]
 
 
-def _payloads(layout: Layout, robots: Sequence[_Robots]) -> Masses | None:
+def _payloads(layout: Layout, robots: Sequence[_LikeRobots]) -> Masses | None:
     rows: list[tuple] = []
     carriers: set[int] = set()
     for members, chains in robots:
@@ -235,7 +258,7 @@ def _payloads(layout: Layout, robots: Sequence[_Robots]) -> Masses | None:
 
 
 def _masses_and_reaches(
-    layout: Layout, robots: Sequence[_Robots], inertias: Inertia
+    layout: Layout, robots: Sequence[_LikeRobots], inertias: Inertia
 ) -> tuple[Float[Array, " member"], Float[Array, " member"]]:
     """The mass of each member's own elements, and about how far they reach from its base."""
     polar_moments = inertias.rotational[:, *np.diag_indices(3)].sum(axis=1) / 2
@@ -250,8 +273,10 @@ def _masses_and_reaches(
 
 
 def _size(layout: Layout, on: Pose, reaches: Float[Array, " member"]) -> Scalar:
-    """The longest way from a part that stands in the world to the end of another."""
-    count, paths = len(layout.ordered), {WORLD_NAME: []}  # type: ignore[var-annotated]
+    """The length of the longest path from a part in the world to the end of another."""
+    # A path is a list of indices into `lengths`: the members' mountings, and then their reaches.
+    count = len(layout.ordered)
+    paths: dict[str, list[int]] = {WORLD_NAME: []}
     for row, member in enumerate(layout.ordered):
         owner = layout.owner[member.parent]
         crosses = owner != WORLD_NAME and layout.members[owner].has_backbone
@@ -264,6 +289,7 @@ def _size(layout: Layout, on: Pose, reaches: Float[Array, " member"]) -> Scalar:
 
 
 def _carried_mass(layout: Layout, masses: Float[Array, " member"]) -> Float[Array, " dof"]:
+    """For each coordinate, the mass of its member and of all that this carries."""
     carried = [[row] for row in range(len(layout.ordered))]
     for row, member in reversed(list(enumerate(layout.ordered))):
         if member.parent != WORLD_NAME:
@@ -278,11 +304,11 @@ def _carried_mass(layout: Layout, masses: Float[Array, " member"]) -> Float[Arra
 
 
 def _stacked(arrays: Sequence[Array | None], shape: tuple[int, ...]) -> Array:
-    """With zeros for None."""
+    """Stack the arrays, with zeros of that shape for each None."""
     return jnp.stack([np.zeros(shape) if array is None else array for array in arrays])
 
 
 def _padded(lists: Sequence[list[int]]) -> list[list[int]]:
-    """As a table for `take`."""
+    """The lists, padded with −1 to one length, as a table for `take`."""
     longest = max(1, *map(len, lists))
     return [indices + [-1] * (longest - len(indices)) for indices in lists]

@@ -13,6 +13,7 @@ from soromox.environment._cells import norm
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._continuum import scattered
 from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -22,23 +23,20 @@ from soromox.native._trees import frozen, joined, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import Mimic, Part
 
-__all__ = ["JointForces", "Limits", "Servos", "spread", "within_limits"]
+__all__ = ["JointForces", "Limits", "Servos", "within_limits"]
 
 Own = Float[Array, " k"]
 
-_LIMIT_DEPTH = 1e-4  # of the assembly's size, or in radians, under its whole weight
-_LIMIT_SPEED = 0.01  # the same per second, at which a joint that leaves its limit feels no push
-
-
-def spread(values: Float[Array, " some"], indices: Sequence[int], size: int) -> Array:
-    """A vector with the values at these indices, and zeros elsewhere."""
-    rows = np.full(size, -1)
-    rows[np.asarray(indices, int)] = np.arange(len(indices))
-    return take(values, rows)
+# Both are in radians, or for a translation, in units of the assembly's size.
+_LIMIT_DEPTH = 1e-4  # by which a stop gives under the assembly's whole weight
+_LIMIT_SPEED = 0.01  # per second; a joint that leaves its stop this fast feels no push
 
 
 def within_limits(part: Part, q: Own) -> Own:
-    """Unlike `clip`, this has its full slope on a limit, where an optimiser often starts."""
+    """q, clipped to the part's limits.
+
+    Unlike `jnp.clip`, it has its full slope right on a limit, where an optimiser often starts.
+    """
     if part.limits is None:
         return q
     lower, upper = part.limits
@@ -47,7 +45,7 @@ def within_limits(part: Part, q: Own) -> Own:
 
 @final
 class JointForces(StateForce):
-    """Each of these inputs is the force on one of these coordinates."""
+    """The force drives. Each of these inputs is the force on one of these coordinates."""
 
     inputs: tuple[int, ...] = eqx.field(static=True)
     coordinates: tuple[int, ...] = eqx.field(static=True)
@@ -60,7 +58,7 @@ class JointForces(StateForce):
         return Loading(self.of_input(now.u, len(state.q)))
 
     def of_input(self, u: Float[Array, " channels"], num_dofs: int) -> Coordinates:
-        return spread(take(u, self.inputs), self.coordinates, num_dofs)
+        return scattered(take(u, self.inputs), np.array(self.coordinates), num_dofs)
 
 
 @final
@@ -68,7 +66,7 @@ class Servos(Constraint):
     """Joints that follow an input, a function of time or another joint. No load deflects them."""
 
     followers: tuple[Member, ...]
-    leaders: tuple[Member | None, ...]  # of those that mimic
+    leaders: tuple[Member | None, ...]  # for each follower, the member that it mimics, or None
 
     frequency: ClassVar[float] = 500.0
 
@@ -93,10 +91,8 @@ class Servos(Constraint):
                 return State(q + drive.offset, qd, qdd)
             if not callable(drive):
                 return State.at_rest(within_limits(part, take(now.u, member.joint_inputs)))
-            path, tick = (
-                lambda t: within_limits(part, part._path_at(drive, t)),
-                jnp.ones_like(now.t),
-            )
+            path = lambda t: within_limits(part, part._path_at(drive, t))
+            tick = jnp.ones_like(now.t)
             with_rate = lambda t: jax.jvp(path, (t,), (tick,))
             (q, qd), (_, qdd) = jax.jvp(with_rate, (now.t,), (tick,))
             return State(q, qd, qdd)
@@ -118,8 +114,11 @@ class Servos(Constraint):
 class Limits(StateForce):
     """Stiff stops that push but never pull, and from which nothing bounces.
 
-    The push grows with the square of the depth. With a kink at its onset, a derivative's
-    acceleration would jump by more than any step can resolve.
+    At the depth δ past a limit, the push is (δ / `_LIMIT_DEPTH`)² max(1 + δ̇ / `_LIMIT_SPEED`, 0)
+    times the assembly's weight, or for an angle, times its weight and its size.
+
+    It grows with the square of the depth, so it has no kink where it sets in. At a kink, a
+    derivative's acceleration would jump by more than any step can resolve.
     """
 
     lower: Float[Array, " limited"]
@@ -150,20 +149,22 @@ class Limits(StateForce):
         q, qd, _ = take(state, self.coordinates)
         is_beyond = jnp.any((q < self.lower) | (q > self.upper))
         force = call_when(is_beyond, Limits._push, self, q, qd)
-        return Loading(spread(force, self.coordinates, len(state.q)))
+        return Loading(scattered(force, np.array(self.coordinates), len(state.q)))
 
     def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
         limits, (q, qd, _) = frozen((self, take(sweep.state, self.coordinates)))
         changes = jnp.full_like(q, lead**2), jnp.full_like(q, lead)
         slopes = -jax.jvp(limits._push, (q, qd), changes)[1]
-        by_run = sweep.chain.split(spread(slopes, self.coordinates, len(sweep.state.q)))
+        by_run = sweep.chain.split(
+            scattered(slopes, np.array(self.coordinates), len(sweep.state.q))
+        )
         blocks = [Block(own[:, :, None] * np.eye(own.shape[1])) for own in by_run]
         return Linearized(self.apply(sweep, now), (Blocks(blocks),))
 
     def _push(self, q: Array, qd: Array) -> Array:
-        lever = jnp.where(np.array(self.is_angle), 1.0, self.size)  # a coordinate's natural unit
+        unit = jnp.where(np.array(self.is_angle), 1.0, self.size)  # a coordinate's natural unit
         bound = jnp.where(q < self.lower, self.lower, jnp.where(q > self.upper, self.upper, q))
-        depth, speed = (q - bound) / lever, qd / lever
+        depth, speed = (q - bound) / unit, qd / unit
         resistance = jnp.maximum(1 + jnp.sign(depth) * speed / _LIMIT_SPEED, 0.0)
         push = depth * jnp.abs(depth) / _LIMIT_DEPTH**2 * resistance
-        return -self.weight * self.size / lever * push
+        return -self.weight * self.size / unit * push

@@ -32,20 +32,30 @@ __all__ = ["Layout", "Mounting", "mounting_of"]
 
 
 class Mounting(NamedTuple):
-    """Each is stacked over the members, from the roots outward."""
+    """Two poses for each member, stacked in the order of `Layout.ordered`."""
 
-    on: Pose  # where it is mounted, from the section or the body that carries it
-    # From the frame of its own element. A last row leads from the world to the assembly's base.
+    on: Pose  # where it is mounted, in the frame of the section or the element that carries it
+    # Its own frame in that of its owner. It is the identity unless the member is welded. An extra
+    # last row has the assembly's base in the world.
     frames: Pose
 
 
 class Layout:
+    """How the members of an assembly map to the elements and segments of its chain.
+
+    Attributes:
+        ordered: The members from the roots outward.
+        row: The index of each in `ordered`, by name. The world comes last.
+        owner: The member on whose elements each one lies. That is itself, unless it is welded.
+        segments: The segments of the chain that belong to each owner.
+    """
+
     def __init__(self, assembly: "Assembly") -> None:
         self.assembly, self.members = assembly, Members(assembly)
         self.ordered = self.members.from_the_roots()
         self.row = {member.name: row for row, member in enumerate(self.ordered)}
         self.row[WORLD_NAME] = len(self.ordered)
-        self.owner = {WORLD_NAME: WORLD_NAME}  # the member whose elements hold each one
+        self.owner = {WORLD_NAME: WORLD_NAME}
         for member in self.ordered:
             self.owner[member.name] = (
                 self.owner[member.parent] if self._is_welded(member) else member.name
@@ -64,6 +74,8 @@ class Layout:
         return segment + self.segments[site.part].start, X
 
     def places(self, chain: Chain, sites: Sequence[Site]) -> Places:
+        """The frames on the chain that these sites mean."""
+
         def anchor(site: Site) -> Anchor:
             owner = self.owner[site.part]
             if owner == WORLD_NAME:
@@ -101,6 +113,7 @@ class Layout:
         return segment, X, jnp.stack(flags)
 
     def _is_welded(self, member: Member) -> bool:
+        """Whether the member lies on the element of another, or on the world, without its own."""
         if member.has_backbone or member.joint_coordinates:
             return False
         if member.parent == WORLD_NAME:
@@ -113,14 +126,17 @@ class Layout:
 
 @filtered_jit  # so that a kernel traces and evaluates it once
 def mounting_of(assembly: "Assembly") -> Mounting:
+    """Compose the offsets along each series of welded members.
+
+    `frames` and `on` grow as tables. `found` and `rows` say which of their rows is each member's.
+    """
     layout = Layout(assembly)
     own = offsets_of([_site_of(member) for member in layout.ordered])
     base = _pose_of(assembly.base_pose)
     frames = jax.tree.map(lambda none, base: jnp.stack([none, base]), Pose.identity(), base)
-    on, found = own, {WORLD_NAME: 1}  # the row of `frames` for each member that has one
+    on, found = own, {WORLD_NAME: 1}  # Row 0 of `frames` is the identity, and row 1 the base.
     compose = lambda parents, own: map_over(lambda pair: pair[0] @ pair[1], (parents, own))
 
-    # Each round takes the members that stand on a frame which the rounds before have found.
     is_owner = lambda name: layout.owner[name] == name and name != WORLD_NAME
     rows = np.arange(len(layout.ordered))
     waiting = [member for member in layout.ordered if not is_owner(member.parent)]
@@ -128,6 +144,7 @@ def mounting_of(assembly: "Assembly") -> Mounting:
         if is_owner(member.parent) and not is_owner(member.name):
             found[member.name] = 2 + layout.row[member.name]
     frames = joined([frames, own])
+    # Each round takes the members that stand on a frame which the rounds before have found.
     while waiting:
         ready = [member for member in waiting if member.parent in found]
         waiting = [member for member in waiting if member.parent not in found]
@@ -142,7 +159,7 @@ def mounting_of(assembly: "Assembly") -> Mounting:
 
 
 def _site_of(member: Member) -> Site:
-    """Where it is mounted: on its `on`, or else at its own base pose."""
+    """The site on which a member is mounted: its `on`, or else its own base pose."""
     part = member.part
     if part.on is not None:
         return part.on

@@ -1,4 +1,8 @@
-"""Loop joints, as constraints."""
+"""Loop joints, as constraints.
+
+A loop joint's gap is a function of the pose g = g_a⁻¹ g_b of its site b in its site a. The rates of
+the gap, and the wrenches of its multipliers, come from differentiating that function.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, final
@@ -35,7 +39,7 @@ class _Side(NamedTuple):
     acceleration: Twist
 
 
-class _Joint(NamedTuple):
+class _JointGaps(NamedTuple):
     """One loop joint in one state."""
 
     value: Rows
@@ -46,7 +50,10 @@ class _Joint(NamedTuple):
 
 @final
 class Loops(Constraint):
-    """An angle counts as the arc that it sweeps over the assembly's size, so gaps are lengths."""
+    """All loop joints of an assembly.
+
+    An angle counts as the arc that it sweeps over the assembly's size, so all gaps are lengths.
+    """
 
     places: Places  # a and then b, of each loop in turn
     joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
@@ -58,56 +65,67 @@ class Loops(Constraint):
         located, groups = self._evaluate(sweep)
 
         def force(multipliers: Rows) -> Coordinates:
-            on_b = self._on_b(groups, multipliers)
+            on_b = self._wrenches_on_b(groups, multipliers)
             return located.force(jnp.stack([-on_b, on_b], axis=1).reshape(-1, 6))
 
-        stacks = [jnp.concatenate([group[i].ravel() for group in groups]) for i in range(3)]
-        return Gaps(stacks[0], stacks[1], stacks[2], force)
+        value, rate, acceleration = (
+            jnp.concatenate([group[i].ravel() for group in groups]) for i in range(3)
+        )
+        return Gaps(value, rate, acceleration, force)
 
     def wrenches(self, sweep: Sweep, multipliers: Rows) -> Float[Array, "loop 6"]:
         """What each joint applies to its site b, about that site and in the world's axes."""
         located, groups = self._evaluate(sweep)
         about = lambda point, wrench: Pose.shift(point).wrench_to_child(wrench)
-        return jax.vmap(about)(located.poses().position[1::2], -self._on_b(groups, multipliers))
+        return jax.vmap(about)(
+            located.poses().position[1::2], -self._wrenches_on_b(groups, multipliers)
+        )
 
     def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
-        on_b = -self._on_b(self._evaluate(cut.sweep)[1], multipliers)
+        on_b = -self._wrenches_on_b(self._evaluate(cut.sweep)[1], multipliers)
         return cut.of_places(self.places, jnp.stack([-on_b, on_b], axis=1).reshape(-1, 6))
 
     def loop_of_row(self) -> np.ndarray:
-        return np.concatenate([np.repeat(loops, 6 - x._num_dofs) for x, loops in self._alike()])
+        """The index of the loop to which each row of the gaps belongs."""
+        return np.concatenate(
+            [np.repeat(loops, 6 - x._num_dofs) for x, loops in self._loops_by_kind()]
+        )
 
-    def _alike(self) -> list[tuple[GVSJointStructure, list[int]]]:
+    def _loops_by_kind(self) -> list[tuple[GVSJointStructure, list[int]]]:
         kinds = dict.fromkeys(self.joints)
         return [(kind, [i for i, x in enumerate(self.joints) if x == kind]) for kind in kinds]
 
-    def _evaluate(self, sweep: Sweep) -> tuple[Located, list[_Joint]]:
+    def _evaluate(self, sweep: Sweep) -> tuple[Located, list[_JointGaps]]:
+        """The sites, and the gaps of the loops, with a stack for each kind of joint."""
         located = Located.of(sweep, self.places, with_rates=True)
         sides, size = _Side(located.poses(), *located.rates()), sweep.chain.extent
 
-        def of_kind(joint: GVSJointStructure, loops: list[int]) -> _Joint:
+        def of_kind(joint: GVSJointStructure, loops: list[int]) -> _JointGaps:
             pairs = take(sides, 2 * np.array(loops)), take(sides, 2 * np.array(loops) + 1)
-            return map_over(lambda pair: _joint(joint, size, *pair), pairs)
+            return map_over(lambda pair: _joint_gaps(joint, size, *pair), pairs)
 
-        return located, [of_kind(*kind) for kind in self._alike()]
+        return located, [of_kind(*kind) for kind in self._loops_by_kind()]
 
-    def _on_b(self, groups: Sequence[_Joint], multipliers: Rows) -> Float[Array, "loop 6"]:
+    def _wrenches_on_b(
+        self, groups: Sequence[_JointGaps], multipliers: Rows
+    ) -> Float[Array, "loop 6"]:
+        """The wrench of Jᵀλ on the site b of each loop. The reaction is its opposite."""
         ends = np.cumsum([group.value.size for group in groups])
         wrenches = [
             map_over(lambda x: x[0] @ x[1], (own.reshape(group.value.shape), group.wrenches))
             for group, own in zip(groups, jnp.split(multipliers, ends.tolist()), strict=False)
         ]
-        order = [index for _, loops in self._alike() for index in loops]
+        order = [index for _, loops in self._loops_by_kind() for index in loops]
         return take(jnp.concatenate(wrenches), np.argsort(order))
 
 
-def _joint(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _Joint:
-    def moved(g: Pose, twist: Twist) -> Pose:
+def _joint_gaps(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _JointGaps:
+    def pose_rate(g: Pose, twist: Twist) -> Pose:
         """ġ, if ġ g⁻¹ is the twist."""
         return Pose(skew(twist[:3]) @ g.rotation, cross(twist[:3], g.position) + twist[3:])
 
     def gap_and_rate(g: Pose, twist: Twist) -> tuple[Rows, Rows]:
-        return jax.jvp(lambda g: _gap(joint, size, g), (g,), (moved(g, twist),))
+        return jax.jvp(lambda g: _gap(joint, size, g), (g,), (pose_rate(g, twist),))
 
     # The motion of b, as seen from a.
     g, difference = a.pose.inverse() @ b.pose, b.twist - a.twist
@@ -116,14 +134,14 @@ def _joint(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _Joint
         b.acceleration - a.acceleration - bracket(a.twist, difference)
     )
     (value, rate), (_, acceleration) = jax.jvp(
-        gap_and_rate, (g, twist), (moved(g, twist), twist_rate)
+        gap_and_rate, (g, twist), (pose_rate(g, twist), twist_rate)
     )
     by_twist: Wrench = jax.jacfwd(lambda twist: gap_and_rate(g, twist)[1])(twist)
-    return _Joint(value, rate, acceleration, a.pose.wrench_to_parent(by_twist.T).T)
+    return _JointGaps(value, rate, acceleration, a.pose.wrench_to_parent(by_twist.T).T)
 
 
 def _gap(joint: GVSJointStructure, size: Scalar, g: Pose) -> Rows:
-    """Zero where the joint allows the pose g. It has a row for each freedom that is taken."""
+    """The gap of a joint at the pose g, with a row for each freedom that the joint takes away."""
     if joint.type == "free":
         return g.position[:0]
     if joint.type == "spherical":
@@ -134,6 +152,7 @@ def _gap(joint: GVSJointStructure, size: Scalar, g: Pose) -> Rows:
         turn = size * matrix_to_rotation_vector(g.rotation)
         return jnp.concatenate([turn, shift if joint.type == "fixed" else shift[1:]])
     if joint.type == "helical" and joint.pitch:
+        # The gap along the axis is the pitch times the angle by which the turn lags the slide.
         (cos, sin), wanted = axes[1:] @ g.rotation @ axes[1], shift[0] / joint.pitch
         c, s = jnp.cos(wanted), jnp.sin(wanted)
         shift = shift.at[0].set(joint.pitch * jnp.arctan2(s * cos - c * sin, c * cos + s * sin))

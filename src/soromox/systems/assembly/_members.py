@@ -9,7 +9,7 @@ import numpy as np
 
 from soromox._params import assemble, copy_with
 from soromox.environment._loads import check_on_backbone
-from soromox.mechanics._host import body_of
+from soromox.mechanics._host import Place, body_of
 from soromox.mechanics._site import Site
 from soromox.systems._point_mass import PointMass
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint, Mimic, Part
@@ -19,46 +19,46 @@ from soromox.systems.gvs.specs import JointSpec
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly
 
-__all__ = ["Member", "Members", "Sizes", "spans"]
+__all__ = ["Member", "Members", "Offsets", "part_offsets"]
 
 
-class Sizes(NamedTuple):
-    """Numbers of entries, or their first indices."""
+class Offsets(NamedTuple):
+    """An index into each of q, u and z."""
 
     q: int = 0
     u: int = 0
     z: int = 0
 
-    def plus(self, other: "Sizes") -> "Sizes":
-        return Sizes(self.q + other.q, self.u + other.u, self.z + other.z)
+    def plus(self, other: "Offsets") -> "Offsets":
+        return Offsets(self.q + other.q, self.u + other.u, self.z + other.z)
 
-    def of_joint(self, part: Part) -> "Sizes":
-        """These, moved past the part's joint."""
-        return self.plus(Sizes(part._num_joint_dofs, part._num_joint_inputs))
+    def after_joint(self, part: Part) -> "Offsets":
+        """From where a part starts to where its model starts, past the entries of its joint."""
+        return self.plus(Offsets(part._num_joint_dofs, part._num_joint_inputs))
 
 
-def spans(parts: Sequence[Part], first: Sizes | None = None) -> list[Sizes]:
-    """Where each part starts, and last where they all end."""
+def part_offsets(parts: Sequence[Part], first: Offsets | None = None) -> list[Offsets]:
+    """Where each part starts in q, u and z, and last where they all end."""
 
-    def after(start: Sizes, part: Part) -> Sizes:
+    def after(start: Offsets, part: Part) -> Offsets:
         if part._is_rigid:
-            return start.of_joint(part)
+            return start.after_joint(part)
         robot = part.model
-        return start.of_joint(part).plus(
-            Sizes(robot.num_dofs, robot.num_actuators, robot._num_auxiliary)
+        return start.after_joint(part).plus(
+            Offsets(robot.num_dofs, robot.num_actuators, robot._num_auxiliary)
         )
 
-    return list(itertools.accumulate(parts, after, initial=first or Sizes()))
+    return list(itertools.accumulate(parts, after, initial=first or Offsets()))
 
 
 class Member(NamedTuple):
     """A part at any depth. An assembly among them is the frame on which its own parts stand."""
 
     name: str
-    part: Part  # its sites have whole names
-    ground: str  # what "world" means to it
-    start: Sizes
-    end: Sizes
+    part: Part  # with whole names in its sites, such as "hand/palm"
+    ground: str  # the inner assembly that it belongs to, or else "world"
+    start: Offsets
+    end: Offsets
 
     @property
     def parent(self) -> str:
@@ -70,11 +70,11 @@ class Member(NamedTuple):
 
     @property
     def joint_coordinates(self) -> range:
-        return range(self.start.q, self.start.of_joint(self.part).q)
+        return range(self.start.q, self.start.after_joint(self.part).q)
 
     @property
     def joint_inputs(self) -> range:
-        return range(self.start.u, self.start.of_joint(self.part).u)
+        return range(self.start.u, self.start.after_joint(self.part).u)
 
     @property
     def model_coordinates(self) -> slice:
@@ -82,12 +82,12 @@ class Member(NamedTuple):
 
 
 class Members:
-    """Those of an assembly by their names, in the order of q; and all its loops."""
+    """The members of an assembly by their whole names, in the order of q, and all its loops."""
 
     def __init__(self, assembly: "Assembly") -> None:
         self.by_name: dict[str, Member] = {}
         self.loops: list[LoopJoint] = []
-        self._add(assembly, "", Sizes())
+        self._add(assembly, "", Offsets())
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.by_name.values())
@@ -105,7 +105,7 @@ class Members:
         return [member for member in self if member.has_backbone]
 
     def from_the_roots(self) -> list[Member]:
-        """Each after the one on which it is mounted."""
+        """The members in an order in which each comes after the one on which it is mounted."""
         ordered: dict[str, Member] = {}
         for member in self:
             path: dict[str, Member] = {}
@@ -122,8 +122,8 @@ class Members:
             ordered |= dict(reversed(path.items()))
         return list(ordered.values())
 
-    def site(self, name: str, place: Any) -> Site:
-        """A site, checked; or the one that a bare arc length means."""
+    def site(self, name: str, place: Place) -> Site:
+        """Check a site, or find the one that a bare arc length means. `name` is for errors."""
         if not isinstance(place, Site):
             backbone = self.only_backbone(name).name
             return assemble(Site, part=backbone, s=place, position=None, rotation=None)
@@ -155,8 +155,10 @@ class Members:
             if isinstance(member.part.drive, Mimic):
                 self._check_mimic(member, self[member.part.drive.part])
         for loop in self.loops:
-            self.site("a", loop.a), self.site("b", loop.b)
-        # A loop holds a massless link too, but the recursion must first move it without the loop.
+            self.site("a", loop.a)
+            self.site("b", loop.b)
+        # A loop could hold a massless link in place. But the tree is solved without its loops
+        # first, and its mass matrix would then be singular.
         carries_mass: set[str] = set()
         for member in reversed(self.from_the_roots()):
             model = member.part.model
@@ -176,23 +178,24 @@ class Members:
                 f"coordinates as its own; got {leader.name!r}."
             )
 
-    def _add(self, assembly: "Assembly", prefix: str, first: Sizes) -> None:
+    def _add(self, assembly: "Assembly", prefix: str, first: Offsets) -> None:
+        """Add an assembly's parts, loops and payloads, with `prefix` on their names."""
         ground = prefix[:-1] or WORLD_NAME
-        whole = lambda name: ground if name == WORLD_NAME else prefix + name
+        whole_name = lambda name: ground if name == WORLD_NAME else prefix + name
 
         def renamed(thing: Any) -> Any:
             names_a_part = prefix and isinstance(thing, Site | Mimic)
-            return copy_with(thing, part=whole(thing.part)) if names_a_part else thing
+            return copy_with(thing, part=whole_name(thing.part)) if names_a_part else thing
 
-        ends = spans(assembly.parts, first)
+        ends = part_offsets(assembly.parts, first)
         for part, start, end in zip(assembly.parts, ends, ends[1:], strict=False):
-            if (name := whole(part.name)) in self.by_name:
+            if (name := whole_name(part.name)) in self.by_name:
                 raise ValueError(f"Two parts are named {name!r}; each needs a name of its own.")
             if prefix:
                 part = copy_with(part, on=renamed(part.on), drive=renamed(part.drive))
             self.by_name[name] = Member(name, part, ground, start, end)
             if not part._is_rigid and body_of(part.model).has_parts:
-                self._add(part.model, f"{name}/", start.of_joint(part))
+                self._add(part.model, f"{name}/", start.after_joint(part))
         self.loops += [copy_with(x, a=renamed(x.a), b=renamed(x.b)) for x in assembly.loops]
         for index, payload in enumerate(assembly.masses):
             if isinstance(payload.s, Site):
@@ -209,14 +212,14 @@ class Members:
 
 
 class UnknownPart(KeyError, ValueError):
-    """Whether a name is looked up or passed as an argument, the usual error catches it."""
+    """A wrong name of a part. A look-up raises `KeyError`, and a bad argument `ValueError`."""
 
     def __str__(self) -> str:
         return self.args[0]
 
 
 def _as_part(payload: PointMass, site: Site) -> Part:
-    """A payload on a site is a fixed body without a name."""
+    """The part that stands for a payload on a site: a fixed rigid body without a name."""
     body = assemble(
         RigidBody,
         shape=payload.shape,

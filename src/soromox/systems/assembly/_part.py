@@ -24,7 +24,7 @@ Own = Float[Array, " k"]
 
 
 @jax.tree_util.register_static
-class _Word(str):
+class _StaticString(str):
     """A string that is part of a pytree's structure, and so can pass through `jax.jit`."""
 
 
@@ -130,7 +130,7 @@ class Part(eqx.Module):
         if drive is None or isinstance(drive, Mimic):
             return drive
         if isinstance(drive, str) and drive in ("force", "position"):
-            return _Word(drive)
+            return _StaticString(drive)
         if not callable(drive):
             raise (ValueError if isinstance(drive, str) else TypeError)(
                 f"`drive` of part {self.name!r} must be None, 'force', 'position', a function of "
@@ -140,6 +140,7 @@ class Part(eqx.Module):
         return _checks.as_pytree(drive)
 
     def _path_at(self, path: Callable, t: Scalar) -> Own:
+        """The joint's coordinates at the time t, from a `drive` that is a function."""
         k, value = self._num_joint_dofs, jnp.atleast_1d(_checks.as_float("drive(t)", path(t)))
         _checks.check_shape("drive(t)", value, (k,), f"one entry per coordinate of {self.name!r}")
         return value
@@ -177,7 +178,7 @@ class LoopJoint(eqx.Module):
 
 
 def _as_joint(given: JointSpec | None) -> JointSpec:
-    """A copy of its own, with an array for any stiffness."""
+    """A checked copy of the joint, with an array for any stiffness. By default it is fixed."""
     if given is None:
         return JointSpec.fixed()
     _checks.check_type("joint", given, JointSpec)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox.actuation._forces import CHEAP_RANK
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._continuum import scattered
 from soromox.mechanics._forces import (
     Dense,
     Instant,
@@ -33,17 +34,17 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_stacked
 from soromox.native._trees import alike
 from soromox.systems._robot import SoftRobot
-from soromox.systems.assembly._joints import spread
-from soromox.systems.assembly._members import Sizes, spans
+from soromox.systems.assembly._members import Offsets, part_offsets
 from soromox.systems.assembly._part import Part
 
 __all__ = ["PartForces", "part_forces"]
 
 
 def part_forces(parts: tuple[Part, ...]) -> Iterator["PartForces"]:
+    """One force for each group of like robots among the parts that have forces of their own."""
     robots = [
-        (part.model, start.of_joint(part))
-        for part, start in zip(parts, spans(parts), strict=False)
+        (part.model, start.after_joint(part))
+        for part, start in zip(parts, part_offsets(parts), strict=False)
         if not part._is_rigid and part.model._own_forces()
     ]
     for group in alike([robot for robot, _ in robots]):
@@ -52,8 +53,10 @@ def part_forces(parts: tuple[Part, ...]) -> Iterator["PartForces"]:
 
 @final
 class PartForces(StateForce):
+    """The own forces of some like robots. Each is evaluated on its own slices of q, u and z."""
+
     robots: tuple[SoftRobot, ...]  # all alike
-    starts: tuple[Sizes, ...] = eqx.field(static=True)
+    starts: tuple[Offsets, ...] = eqx.field(static=True)
 
     @property
     def has_dense_slope(self) -> bool:
@@ -91,6 +94,7 @@ class PartForces(StateForce):
         )
 
     def states_after(self, before: Coordinates, q: Coordinates, now: Instant) -> States | None:
+        # The change of q takes the place of q̇, so that each part gets its slice of that too.
         move = State(q, q - before, jnp.zeros_like(q))
         return self._states(
             lambda force, x, now: force.states_after(x.q - x.qd, x.q, now), move, now
@@ -106,7 +110,7 @@ class PartForces(StateForce):
         if not self.robots[0]._num_auxiliary:
             return None
         states = self._each(of_part, state, now)
-        return spread(states.ravel(), self._indices()[2].ravel().tolist(), len(now.z))
+        return scattered(states, self._indices()[2], len(now.z))
 
     def _linearized(self, state: State, now: Instant, lead: Scalar) -> tuple[Loading, tuple]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> tuple[Array, list[Slope]]:
@@ -118,7 +122,7 @@ class PartForces(StateForce):
         return self._loading(loadings, state, now), self._slopes(slopes, state, now)
 
     def _indices(self) -> list[np.ndarray]:
-        """Of each part's entries in q, in u and in z."""
+        """The indices (part, entry) of the parts' entries in q, in u and in z."""
         robot = self.robots[0]
         sizes = robot.num_dofs, robot.num_actuators, robot._num_auxiliary
         by_vector = zip(np.array(self.starts).T, sizes, strict=True)
@@ -138,16 +142,16 @@ class PartForces(StateForce):
         q, _, z = self._indices()
         force, rate = jnp.split(parts, [q.shape[1]], axis=1)
         return Loading(
-            spread(force.ravel(), q.ravel().tolist(), len(state.q)),
-            rate=spread(rate.ravel(), z.ravel().tolist(), len(now.z)),
+            scattered(force, q, len(state.q)),
+            rate=scattered(rate, z, len(now.z)),
         )
 
     def _slopes(self, slopes: list, state: State, now: Instant) -> tuple[LowRank, ...]:
-        """From slopes over each part's own unknowns, stacked."""
+        """Widen the parts' stacked slopes from their own unknowns to those of the assembly."""
         n = self.robots[0].num_dofs
 
         def widened(stack: Float[Array, "part rank unknowns"]) -> Array:
-            def of_part(rows: Array, start: Sizes) -> Array:
+            def of_part(rows: Array, start: Offsets) -> Array:
                 on_q = placed(rows[:, :n], start.q, len(state.q))
                 return jnp.hstack([on_q, placed(rows[:, n:], start.z, len(now.z))])
 
@@ -163,4 +167,5 @@ class PartForces(StateForce):
 
 
 def _is_cheap(slopes: tuple[LowRank, ...]) -> bool:
+    """Whether the slopes can be renewed in each of Newton's iterations, and not once a step."""
     return sum(len(slope.left) for slope in slopes) <= CHEAP_RANK

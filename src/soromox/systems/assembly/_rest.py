@@ -26,10 +26,11 @@ __all__ = ["rest_coordinates", "start_coordinates"]
 
 
 def rest_coordinates(assembly: "Assembly") -> Coordinates:
+    """The start, with the parts bent as far as it takes to close the loops."""
     members = Members(assembly)
     if not any(loop.joint.type != "free" for loop in members.loops):
         return start_coordinates(assembly)
-    q, gaps, is_closed = _closed(assembly)
+    q, gaps, is_closed = _close_loops(assembly)
     message = "The parts cannot be moved or bent so that they meet"
     if not is_traced(gaps):
         loop = members.loops[index := int(np.argmax(np.asarray(gaps)))]
@@ -41,7 +42,7 @@ def rest_coordinates(assembly: "Assembly") -> Coordinates:
 
 
 def start_coordinates(assembly: "Assembly") -> Coordinates:
-    """Zero, but for joints that are driven elsewhere or whose limits keep them from it."""
+    """q = 0, except for joints whose drive or whose limits put them elsewhere."""
     parts = [member.part for member in Members(assembly)]
     if all(part.limits is None and part.drive in (None, "force", "position") for part in parts):
         return as_float("q", np.zeros(assembly.num_dofs))
@@ -55,10 +56,8 @@ def _start(assembly: "Assembly") -> Coordinates:
         if member.part.limits is not None:
             own = np.array(member.joint_coordinates)
             q = q.at[own].set(within_limits(member.part, q[own]))
-    servos, now = (
-        Servos.of(members),
-        Instant(jnp.zeros(()), jnp.zeros(assembly.num_actuators), q[:0]),
-    )
+    servos = Servos.of(members)
+    now = Instant(jnp.zeros(()), jnp.zeros(assembly.num_actuators), q[:0])
     if servos.followers:
         # A joint may mimic one that is driven, or that mimics another in turn.
         for _ in range(1 + sum(leader is not None for leader in servos.leaders)):
@@ -67,19 +66,20 @@ def _start(assembly: "Assembly") -> Coordinates:
 
 
 @filtered_jit
-def _closed(assembly: "Assembly") -> tuple[Coordinates, Float[Array, " loop"], Array]:
+def _close_loops(assembly: "Assembly") -> tuple[Coordinates, Float[Array, " loop"], Array]:
     """The equilibrium under the springs alone, each loop's gap there, and whether it was found."""
     from soromox.systems._statics._balance import Balance  # They are slow to import.
     from soromox.systems._statics._settling import settle
 
     weightless = assembly.update_params(gravity=np.zeros(3))
-    balance = Balance(weightless, jnp.zeros(assembly.num_actuators), (), _bare)
+    balance = Balance(weightless, jnp.zeros(assembly.num_actuators), (), _without_actuators)
     q, converged = settle(balance, start_coordinates(assembly), np.False_)
     return q, _gaps(assembly, q), converged
 
 
 @fuse
 def _gaps(assembly: "Assembly", q: Coordinates) -> Float[Array, " loop"]:
+    """The widest gap [m] of each loop."""
     loops = model_of(assembly).constraints[0]
     assert isinstance(loops, Loops)
     rows = loops.gaps(body_of(assembly).sweep(q), Instant(q[:0], q[:0], q[:0])).value
@@ -87,8 +87,8 @@ def _gaps(assembly: "Assembly", q: Coordinates) -> Float[Array, " loop"]:
     return jnp.where(owns, jnp.abs(rows), 0.0).max(axis=1)
 
 
-def _bare(assembly: "Assembly", loads: tuple) -> Model:
-    """Without actuators."""
+def _without_actuators(assembly: "Assembly", loads: tuple) -> Model:
+    """The model with only its springs, its limits and its constraints."""
     model = model_of(assembly, loads)
     kept = tuple(force for force in model.forces if isinstance(force, Springs | Limits))
     return Model(model.chain, kept, model.constraints)

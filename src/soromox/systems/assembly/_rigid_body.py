@@ -87,14 +87,14 @@ class RigidBody(eqx.Module):
         amount = self.density if self.mass is None else self.mass
         return not _checks.is_traced(amount) and not np.asarray(amount).any()
 
-    def _essentials(self) -> "RigidBody":
-        """Without what `_inertia` does not read, so that more bodies are alike."""
+    def _for_inertia(self) -> "RigidBody":
+        """A copy without what `_inertia` does not read, so that more bodies can share one loop."""
         given = self.mass, self.center_of_mass, self.inertia
         shape = self.shape if any(value is None for value in given) else ()
         return copy_with(self, shape=shape, _look=None)
 
     def _inertia(self) -> Inertia:
-        """About the body's origin."""
+        """The body's inertia about its origin."""
         mass, center, rotational = self.mass, self.center_of_mass, self.inertia
         if self.shape:
             solid = filled(self.shape)
@@ -110,14 +110,14 @@ class RigidBody(eqx.Module):
 
 
 def is_possible(inertia: Float[np.ndarray, "3 3"]) -> bool:
-    """Whether some distribution of mass has it, up to the rounding of a few printed digits."""
+    """Whether a real body can have this inertia, up to the rounding of a few printed digits."""
     least, middle, greatest = np.linalg.eigvalsh(inertia)
     return bool(least + middle >= (1 - 1e-4) * greatest)
 
 
 @contextlib.contextmanager
 def measured_inertias_allowed() -> Iterator[None]:
-    """For files, in which published robots often have inertias that no body can have."""
+    """Skip the check of `is_possible`, which the files of published robots often fail."""
     token = _checks_moments.set(False)
     try:
         yield

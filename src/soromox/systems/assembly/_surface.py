@@ -32,7 +32,7 @@ class _Link(NamedTuple):
 
 
 def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
-    """The parts are the members, then the payloads on their backbones, and last the world."""
+    """The assembly's anatomy. Its parts are the members, the rods' payloads, and the world."""
     members = layout.members
     index = {member.name: i for i, member in enumerate(members)}
     payloads = [
@@ -56,9 +56,10 @@ def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
     are_neighbours, junctions = np.zeros((len(names),) * 2, bool), []
     for part in sorted(rods | {body.part for body in bodies}):
         for link in links[part]:
-            for other in _reached(links, rods, index[WORLD_NAME], part, link):
+            for other in _neighbours_beyond(links, rods, index[WORLD_NAME], part, link):
                 are_neighbours[part, other] = True
-                junctions += [] if link.s is None else [Junction(part, other, link.s)]
+                if link.s is not None:
+                    junctions.append(Junction(part, other, link.s))
     can_move = [x.has_backbone or _base_can_move(members, x.name) for x in members]
     owners = [index[name] for name, segments in layout.segments.items() for _ in segments]
     return Anatomy(
@@ -77,7 +78,7 @@ def _site(part: str, s: Scalar | None = None) -> Site:
 
 
 def _links(members: Members, index: dict[str, int]) -> dict[int, list[_Link]]:
-    """Those of each part. A free joint is none."""
+    """The joints and welds of each part, loop joints included. A free joint does not count."""
     links = collections.defaultdict(list)
 
     def arc(site: Site) -> Scalar | None:
@@ -98,10 +99,14 @@ def _links(members: Members, index: dict[str, int]) -> dict[int, list[_Link]]:
     return links
 
 
-def _reached(
+def _neighbours_beyond(
     links: dict[int, list[_Link]], rods: set[int], world: int, start: int, first: _Link
 ) -> Iterator[int]:
-    """The parts beyond a link: past rigid ones, and one joint at most, which is not the world's."""
+    """The parts that count as neighbours of `start` through its link `first`.
+
+    The search goes on through rigid parts, and stops at rods. It may cross one joint that moves,
+    but none if it passes through the world.
+    """
     seen, waiting = {start}, [(first.other, int(first.moves), False)]
     while waiting:
         part, joints, through_world = waiting.pop()
@@ -122,6 +127,8 @@ def _base_can_move(members: Members, name: str) -> bool:
 
 
 def skin_of(layout: Layout) -> Skin:
+    """The skins of all members, joined. A rod whose base can move hides none of its length."""
+
     def of_member(member: Member) -> Skin:
         if not member.has_backbone:
             return Skin.of_rigid_body()

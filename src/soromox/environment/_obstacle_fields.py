@@ -1,0 +1,67 @@
+"""Checks and conversions of the fields of obstacles. A field's name says what it must hold."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from soromox import _checks
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+
+__all__ = ["READERS", "as_vector"]
+
+
+def _finite(name: str, value: Any, *shapes: tuple) -> tuple[Any, ModuleType]:
+    """The checked numbers, and NumPy or JAX: whichever can work on them without compiling."""
+    array = _checks.as_numbers(name, value)
+    if array.shape not in shapes:
+        raise ValueError(
+            f"`{name}` must have shape {' or '.join(map(str, shapes))}; got {array.shape}."
+        )
+    _checks.check_finite(name, array)
+    return array, np if isinstance(array, np.ndarray) else jnp
+
+
+def as_vector(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    return _checks.as_float(name, xp.pad(array, (0, 3 - len(array))))
+
+
+def _direction(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    if xp is np and not array.any():
+        raise ValueError(f"`{name}` must be a direction, of any length but zero; got {array}.")
+    return as_vector(name, array / xp.linalg.norm(array))
+
+
+def _length(name: str, value: Any) -> Scalar:
+    _checks.check_positive(name, _finite(name, value, ())[0])
+    return _checks.as_float(name, value)
+
+
+def _extents(name: str, value: Any) -> Vector:
+    array, xp = _finite(name, value, (3,), (2,))
+    _checks.check_positive(name, array)
+    return _checks.as_float(name, xp.append(array, array.max())[:3])
+
+
+def _rotation(name: str, value: Any) -> Array:
+    array, xp = _finite(name, value, (3, 3), ())
+    if not array.ndim:
+        return Pose.from_planar(as_vector(name, [array, 0])).rotation
+    if xp is np and not (np.allclose(array.T @ array, np.eye(3), atol=1e-5)):
+        raise ValueError(f"`{name}` must have orthonormal columns; got {array.tolist()}.")
+    return _checks.as_float(name, array)
+
+
+READERS: dict[str, Callable[[str, Any], Array]] = {
+    **dict.fromkeys(("point", "center", "start", "end", "position"), as_vector),
+    "normal": _direction,
+    "radius": _length,
+    "scale": _length,
+    "half_extents": _extents,
+    "rotation": _rotation,
+}
