@@ -171,8 +171,8 @@ class Backbones(Counterpart):
         def visit(scan: _RangeScan, item: tuple[Cell, tuple, Array]) -> tuple[_RangeScan, None]:
             cell, ball, index = item
             offset = ball[0] - self.probe.position[1]
-            square, part = offset @ offset, self._part(index)
             is_close = self._may_touch(cell, ball, index)
+            square, part = offset @ offset, self._part(index)
             is_border = (part == scan.part) & scan.has_receded & (square < scan.distance_squared)
             starts_range = is_close & (is_border | (part != scan.part)) & (scan.current < count - 1)
             current = scan.current + starts_range
