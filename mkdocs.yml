@@ -54,5 +54,6 @@ nav:
   - platforms.md
   - limits.md
   - coming-from-soromox.md
+  - equations.md
   - architecture.md
   - api.md
