@@ -13,8 +13,9 @@ __all__ = ["align", "check_scale"]
 
 Points = Float[np.ndarray, "point world"]
 
-_MOST_SIZES = 10  # by which data may miss the robot
-_LEAST_BREADTH = 1e-4  # of the markers, in the robot's sizes, across the line that fits them best
+_MOST_SIZES = 10  # Data that miss the robot by more than this many times its size are refused.
+# The markers must spread by this fraction of the robot's size across the line that fits them best.
+_LEAST_BREADTH = 1e-4
 _ROUNDS_UNDER_LOADS = 30
 _ROUNDS_OF_WEIGHTS = 20
 

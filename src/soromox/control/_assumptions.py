@@ -1,10 +1,9 @@
 """Refusals and warnings, where a robot does not meet what a controller's theory assumes."""
 
-import sys
-import warnings
 from typing import Any
 
 from soromox._checks import check_type
+from soromox._warning import warn_user
 from soromox.actuation import DirectEffort
 from soromox.coordinate_transformations._common import check_lossless
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
@@ -74,8 +73,4 @@ def underactuated(robot: SoftRobot) -> str:
 
 def warn(controller: object, message: str) -> None:
     """A `UserWarning`, attributed to the line that constructs the controller."""
-    frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("soromox.", "equinox.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"{type(controller).__name__} {message}", UserWarning, stacklevel=level)
+    warn_user(f"{type(controller).__name__} {message}")

@@ -16,7 +16,7 @@ from soromox.systems._models import actuation_of
 __all__: list[str] = []
 
 
-class Module(eqx.Module):
+class HashableModule(eqx.Module):
     """Hashed by identity, as robots are, so that `jax.jit` takes it and its bound methods."""
 
     def __hash__(self) -> int:
@@ -29,14 +29,14 @@ class _Static:
     value: Any
 
 
-def hold(value: Any) -> PyTree:
-    """A name or a plain function as a pytree without leaves. A pytree keeps its own."""
+def wrap_static(value: Any) -> PyTree:
+    """A name or a plain function as a pytree without leaves. A pytree is returned as it is."""
     return _Static(value) if jax.tree_util.all_leaves([value]) else value
 
 
-def release(held: PyTree) -> Any:
-    """Undoes `hold`."""
-    return held.value if isinstance(held, _Static) else held
+def unwrap_static(wrapped: PyTree) -> Any:
+    """Undoes `wrap_static`."""
+    return wrapped.value if isinstance(wrapped, _Static) else wrapped
 
 
 def actuation_at_rest(robot: SoftRobot) -> Float[Array, "dof channels"]:

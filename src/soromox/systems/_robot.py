@@ -37,6 +37,7 @@ from soromox.mechanics._site import as_place, at_each
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
 from soromox.simulation import SystemState
+from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._dynamical_system import DynamicalSystem
@@ -558,6 +559,10 @@ class SoftRobot(DynamicalSystem):
     def _section_kinds(self) -> tuple[str, ...]:
         """For each segment: "circle", "ellipse" or "rectangle"."""
         return ("circle",) * len(self.segment_length)
+
+    def _appearance(self) -> Appearance:
+        """What the renderers draw beside its sections, or in their place."""
+        return Appearance()
 
     def _with_bodies_of(self, other: Self) -> Self:
         """With the params of a like robot and of its parts, checked, and what follows from them."""

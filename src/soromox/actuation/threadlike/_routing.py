@@ -297,6 +297,11 @@ def check_routing(params: BaseThreadlikeRoutingParams, guides: Array | None) -> 
         check_guides("guides", guides)
 
 
+def offsets_at(routing: ThreadlikeRouting, s: float) -> Float[Array, "path 3"]:
+    """Where each path crosses the section at s, in that section's frame [m]."""
+    return routing._evaluate(routing.params, jnp.full(routing.num_paths, s))[0]
+
+
 def check_guides(name: str, guides: Array) -> None:
     check_shape(name, guides, ("guides",), "one arc length per guide")
     check_nonnegative(name, guides)

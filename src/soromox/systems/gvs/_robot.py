@@ -18,6 +18,7 @@ from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStra
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
 from soromox.native._trees import joined, take
 from soromox.systems import _materials
+from soromox.systems._appearance import Appearance
 from soromox.systems._chains import mounted_chain, rotational_scale
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._distant_paths import warn_of_distant_paths
@@ -196,6 +197,11 @@ class GVS(SoftRobot):
     def _fixed_sizes(self, params: GVSParams) -> dict[str, int]:
         padding = params.joint_stiffness.shape[-1]
         return {"segments": len(params.link.length), "rows of `joint_stiffness`": padding}
+
+    def _appearance(self) -> Appearance:
+        return Appearance(
+            jointed_segments=tuple(np.flatnonzero(self.structure._dofs[:, 0]).tolist())
+        )
 
     def _describe(self) -> Chain:
         chain = mounted_chain(self, *self._runs(), clamps=True)

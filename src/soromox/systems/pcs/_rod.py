@@ -16,6 +16,7 @@ from soromox.mechanics._sections import Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
 from soromox.systems import _materials
+from soromox.systems._appearance import Appearance
 from soromox.systems._chains import (
     constant_strain_run,
     mounted_chain,
@@ -164,6 +165,10 @@ class ConstantStrainRod(SoftRobot):
         D = self.params.damping_matrix[index][:, index] * jnp.outer(scale, scale)
         return jnp.zeros((self.num_segments, 6, 6)), D
 
+    def _appearance(self) -> Appearance:
+        is_scaled = getattr(self.structure, "scale_rotational_basis_by_length", False)
+        return Appearance(coordinate_label=f"strain [{'rad' if is_scaled else 'rad/m'}, m/m]")
+
     def _describe(self) -> Chain:
         p, section, structure = self._segments, self._section(), self.structure
         L, active, reference = p.length, self._active, self._reference()
@@ -250,3 +255,10 @@ class PlanarPCS(ConstantStrainRod):
         tips = as_shaped("chi_tips", chi_tips, (self.num_segments, 3), "one pose per segment")
         starts = jnp.vstack([self.base_pose, tips[:-1]])
         return self._coordinates_of(jax.vmap(se2._twist_between)(starts, tips))
+
+
+def strain_coordinates(
+    robot: PCS | PlanarPCS,
+) -> tuple[Bool[np.ndarray, "segment strain"], Float[Array, "segment strain"]]:
+    """Which strains have a coordinate, and the strain per unit of that coordinate."""
+    return robot._active, robot._scale()
