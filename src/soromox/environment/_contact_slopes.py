@@ -120,7 +120,7 @@ class Slopes:
     def _dense(self, kinds: list[tuple[Pairs | None, Touch]]) -> Dense:
         """The sum of Jᵀ S J, in a loop that visits only the pairs that touch.
 
-        The pairs of all kinds are numbered through. Without `Pairs`, a kind is the `self_pairs`.
+        The pairs of all kinds are numbered in one series. None stands for the `self_pairs`.
         """
 
         def touching(pairs: Pairs | None, touches: Touch) -> Bool[Array, " pair"]:
@@ -130,9 +130,9 @@ class Slopes:
         flags = [touching(*kind) for kind in kinds]
         active, starts = jnp.concatenate(flags), np.cumsum([0, *map(len, flags)], dtype=np.int32)
         indices, n = np.arange(len(active), dtype=np.int32), self.sweep.chain.num_dofs
-        next_touching = lambda index: jnp.where(
-            active & (indices > index), indices, len(active)
-        ).min()
+
+        def next_touching(index: Array | int) -> Array:
+            return jnp.where(active & (indices > index), indices, len(active)).min()
 
         def add_pair(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             index, columns = carry

@@ -52,8 +52,9 @@ class Load(eqx.Module):
     be differentiated, batched and changed without a recompilation.
     """
 
+    # `robot` has no type here, so that a user's subclass may name the family that it is for.
     @abc.abstractmethod
-    def __call__(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
+    def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
 
     def _check_for(self, robot: Host) -> None:
         """Refuse a robot that the load does not suit."""

@@ -153,9 +153,8 @@ class Backbones(Counterpart):
         before, after = self.cell_range.borders
         is_valid = (index + place.u != before) & (index + place.u != after)
         place = place._replace(touches_border=touches_border(before) | touches_border(after))
-        return Proximity(
-            x, distance, offset * (1 / jnp.maximum(norm(offset), 1e-12)), place, is_valid
-        )
+        gradient = offset * (1 / jnp.maximum(norm(offset), 1e-12))
+        return Proximity(x, distance, gradient, place, is_valid)
 
     def velocity(self, near: Proximity, x: Vector) -> Vector:
         return near.place.velocity(self.cells.twist, x)
@@ -232,9 +231,8 @@ class Backbones(Counterpart):
         The cell must lie on an earlier backbone, or so far back on the probe's own that the
         tightest U-turn fits between them. Each two cells thus meet just once.
         """
-        far_back = self.probe.arc[0] - cell.arc[2] > np.pi / 2 * (
-            self.probe.radius[0] + cell.radius[2]
-        )
+        between = self.probe.arc[0] - cell.arc[2]
+        far_back = between > np.pi / 2 * (self.probe.radius[0] + cell.radius[2])
         if self.parts is None:
             return far_back
         own, other, table = self._part(self.probe_index), self._part(index), self.parts.may_meet
@@ -291,9 +289,8 @@ class Backbones(Counterpart):
 
         u, convexities = jax.lax.scan(newton, _along_chord(position, x), None, 3)
         center = parabola(position, u)[0]
-        return NearestPlace(index, u, center, convexities[-1]), norm(x - center) - parabola(
-            radius, u
-        )[0]
+        distance = norm(x - center) - parabola(radius, u)[0]
+        return NearestPlace(index, u, center, convexities[-1]), distance
 
 
 def has_ambiguous_touch(touches: Touch, pairs: SelfPairs) -> Bool[Array, ""]:
@@ -347,9 +344,8 @@ def self_touches(
 
     def of_pair(index: Int[Array, ""], strand: Int[Array, ""], cell_range: CellRange) -> tuple:
         cell = row(cells, index)
-        return cell_touches(
-            cell, strand, Backbones(cells, balls, parts, cell, index, cell_range, seams), law
-        )
+        others = Backbones(cells, balls, parts, cell, index, cell_range, seams)
+        return cell_touches(cell, strand, others, law)
 
     ranges = map_over(ranges_of, (frozen(cells), np.arange(count, dtype=np.int32)))
     items = (

@@ -99,16 +99,14 @@ class Surface:
         """All cells in this state, stacked from base to tip."""
 
         def of_run(
-            run: Run, run_cells: _RunCells, swept: SweptElement, bases: Pose
+            run: Run, cells: _RunCells, swept: SweptElement, bases: Pose
         ) -> tuple[Array, ...]:
             def sample(element: Array, X: Scalar) -> tuple[Array, ...]:
                 base, carried = row((bases, swept.rates[0]), element)
                 motion = motion_in(run, swept, element, X)
                 position, twist = motion.pose.position, carried + motion.twist
-                moving = (
-                    base.point(position),
-                    velocity_in_world(base, position, twist, self.chain.mask),
-                )
+                velocity = velocity_in_world(base, position, twist, self.chain.mask)
+                moving = base.point(position), velocity
                 if self.is_round:
                     return moving
                 axes = _axes_along(row(run.shape, element).direction())
@@ -118,7 +116,7 @@ class Surface:
                 element, fractions = cell
                 return jax.lax.map(lambda X: sample(element, X), fractions)
 
-            return map_over(of_cell, tuple(run_cells))
+            return map_over(of_cell, tuple(cells))
 
         position, twist, *rotations = joined([of_run(*x) for x in self._runs(sweep)])
         section = None if self.is_round else self._sections(*rotations)
@@ -134,7 +132,7 @@ class Surface:
         """
 
         def of_run(
-            run: Run, run_cells: _RunCells, swept: SweptElement, bases: Pose, first: int
+            run: Run, cells: _RunCells, swept: SweptElement, bases: Pose, first: int
         ) -> Array:
             def term(index: Array, element: Array, fractions: Array) -> Array:
                 def jacobian(X: Scalar) -> Array:
@@ -145,20 +143,22 @@ class Surface:
 
                 return f(index, jax.lax.map(jacobian, fractions))
 
-            if_wanted = lambda cell: call_when(cell[0], term, *cell[1:])
-            indices = first + np.arange(len(run_cells.element), dtype=np.int32)
-            return _sum_by(
-                run_cells.element, map_over(if_wanted, (wanted[indices], indices, *run_cells))
-            )
+            def if_wanted(cell: tuple[Array, Array, Array, Array]) -> Array:
+                is_wanted, index, element, fractions = cell
+                return call_when(is_wanted, term, index, element, fractions)
 
-        counts = [len(run_cells.element) if run_cells else 0 for run_cells in self.run_cells]
+            indices = first + np.arange(len(cells.element), dtype=np.int32)
+            terms = map_over(if_wanted, (wanted[indices], indices, *cells))
+            return _sum_by(cells.element, terms)
+
+        counts = [len(cells.element) if cells else 0 for cells in self.run_cells]
         firsts = (np.cumsum(counts) - counts).tolist()
         by_run = zip(
             self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), firsts, strict=True
         )
         return [
-            of_run(run, run_cells, swept, bases, first) if run_cells else None
-            for run, run_cells, swept, bases, first in by_run
+            of_run(run, cells, swept, bases, first) if cells else None
+            for run, cells, swept, bases, first in by_run
         ]
 
     def loading_at(self, sweep: Sweep, cell: Int[Array, ""], u: Scalar, wrench: Wrench) -> Loading:
@@ -172,8 +172,8 @@ class Surface:
         chain = self.chain
         springs = chain.split(_springs.diagonals(chain)[0])
         at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(chain.num_dofs))), []
-        for run_cells, swept, K in zip(self.run_cells, at_rest.elements, springs, strict=True):
-            if run_cells:  # A unit moment turns the element's end by L / EI.
+        for cells, swept, K in zip(self.run_cells, at_rest.elements, springs, strict=True):
+            if cells:  # A unit moment turns the element's end by L / EI.
                 compliance = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
                 turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, compliance).max(axis=1))
         turn = jnp.concatenate(turns)
@@ -191,9 +191,7 @@ class Surface:
         by_run = zip(
             self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), strict=True
         )
-        return [
-            (run, run_cells, swept, bases) for run, run_cells, swept, bases in by_run if run_cells
-        ]
+        return [(run, cells, swept, bases) for run, cells, swept, bases in by_run if cells]
 
     def segment_of_cell(self) -> Int[np.ndarray, " cell"]:
         by_run = zip(self.chain.runs, self.run_cells, strict=True)
@@ -256,9 +254,8 @@ class Surface:
             length = jnp.where(is_cap, radius[0], span * (X[2] - X[0]))
             exposed_from = (row(hidden, segment) - arc[0]) / jnp.where(length > 0, length, 1.0)
             is_at_base = (side < 0) & (row(starts, segment) < row(hidden, segment))
-            exposed_from = jnp.where(
-                is_cap, (exposed_from > 0) | is_at_base, jnp.clip(exposed_from, 0, 1)
-            )
+            is_hidden_cap = (exposed_from > 0) | is_at_base
+            exposed_from = jnp.where(is_cap, is_hidden_cap, jnp.clip(exposed_from, 0, 1))
             return jnp.where(is_cap, radius * BALL_PROFILE, radius), arc, length, exposed_from
 
         return map_over(outline, (*self.places(), self._cap_sides()))

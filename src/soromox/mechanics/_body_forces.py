@@ -22,7 +22,7 @@ from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loading
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import Motion, Rod, Shape, State, gauss_legendre
-from soromox.mechanics._skin import Skin, Slice
+from soromox.mechanics._skin import SegmentOutline, Skin, Slice
 from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench, velocity_in_world
 from soromox.mechanics._sweep import Sweep, base_poses
 from soromox.native._loops import map_over
@@ -59,6 +59,19 @@ class _Sample(NamedTuple):
     law: Callable[[Moving], Wrench]
 
 
+class _Element(NamedTuple):
+    """All that the samples along one element's backbone depend on."""
+
+    shape: Shape
+    state: State
+    base_rates: tuple[Twist, Twist]
+    nodes: Motion | None
+    base: Pose
+    outline: SegmentOutline
+    length: Scalar
+    is_acted_on: Array | np.ndarray
+
+
 class BodyForce(Force):
     """A force that is given by its laws `on_slice` and `on_frame`.
 
@@ -82,9 +95,8 @@ class BodyForce(Force):
 
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         by_run = []
-        for rows, swept in zip(
-            self._by_element(sweep, now, _on_element), sweep.elements, strict=True
-        ):
+        sums = self._by_element(sweep, now, _on_element)
+        for rows, swept in zip(sums, sweep.elements, strict=True):
             count, k = swept.state.q.shape
             by_run.append(jnp.zeros((count, 6 + k)) if rows is None else rows)
         return Loading.of_elements(sweep.chain, by_run)
@@ -143,31 +155,41 @@ class BodyForce(Force):
         self, sweep: Sweep, now: Instant, f: Callable, summed: bool = False
     ) -> Iterator[tuple[int, Array]]:
         """For each run on which it acts, its index and `f(sample)` by element and by node."""
-        chain, (skin, acts_on) = sweep.chain, (self.skin, np.array(self.acts_on))
+        chain, acts_on = sweep.chain, np.array(self.acts_on)
 
-        def of_element(_: None, element: tuple) -> tuple[None, Array]:
-            shape, state, rates, nodes, base, outline, length, acts = element
-            along = shape.direction()
+        def of_element(_: None, element: _Element) -> tuple[None, Array]:
+            along = element.shape.direction()
 
             def of_node(node: tuple[Scalar, Scalar, Motion]) -> Array:
                 X, weight, motion = node
-                section, ds = outline.at(X, length, along), weight * length
-                law = lambda moving: jnp.where(acts, ds * self.on_slice(moving, section, now), 0)
-                return f(_sample(sweep, base, motion.carried(*rates), law))
+                section, ds = element.outline.at(X, element.length, along), weight * element.length
 
-            terms = map_over(of_node, _gauss_nodes(shape, state, nodes))
+                def law(moving: Moving) -> Wrench:
+                    wrench = ds * self.on_slice(moving, section, now)
+                    return jnp.where(element.is_acted_on, wrench, 0)
+
+                return f(_sample(sweep, element.base, motion.carried(*element.base_rates), law))
+
+            terms = map_over(of_node, _gauss_nodes(element.shape, element.state, element.nodes))
             return None, terms.sum(axis=0) if summed else terms
 
         by_run = zip(chain.runs, sweep.elements, base_poses(sweep), strict=True)
         for index, (run, swept, bases) in enumerate(by_run):
             segments = list(run.segments)
-            if run.spans_segment and run.has_backbone and acts_on[segments].any():
-                moving = run.shape, swept.state, swept.rates, swept.nodes, bases
-                outlines = take((skin.outlines(), chain.segment_length), segments)
-                yield (
-                    index,
-                    jax.lax.scan(of_element, None, (*moving, *outlines, acts_on[segments]))[1],
-                )
+            if not (run.spans_segment and run.has_backbone and acts_on[segments].any()):
+                continue
+            outlines, lengths = take((self.skin.outlines(), chain.segment_length), segments)
+            elements = _Element(
+                shape=run.shape,
+                state=swept.state,
+                base_rates=swept.rates,
+                nodes=swept.nodes,
+                base=bases,
+                outline=outlines,
+                length=lengths,
+                is_acted_on=acts_on[segments],
+            )
+            yield index, jax.lax.scan(of_element, None, elements)[1]
 
     def _at_frames(self, sweep: Sweep, now: Instant, f: Callable) -> Iterator[tuple[int, Array]]:
         """The index of each group of `frames` that moves, and `f(sample)` of its members."""

@@ -2,7 +2,7 @@
 
 An *element* is a joint with its link, or a piece of rod. It has k coordinates, and stands where
 Featherstone has a joint and a body. A *run* stacks elements of the same structure. A *segment* is a
-stretch of backbone with an arc length. One element spans it, and joints may stand before that one.
+piece of the backbone with a length. One element spans it, and joints may stand before that one.
 """
 
 from collections.abc import Callable, Sequence

@@ -85,9 +85,8 @@ class Model(eqx.Module):
         """The multipliers λ that make c̈ zero, whether the gaps c are shut or not."""
         swept, now, _ = self._without_constraints(t, y, u)
         constraints = ConstraintSet.of(self.constraints, swept, now)
-        return constraints._replace(frequency=0 * constraints.frequency).reactions(
-            self._mass(swept, now)
-        )[0]
+        unstabilized = constraints._replace(frequency=0 * constraints.frequency)
+        return unstabilized.reactions(self._mass(swept, now))[0]
 
     def mass_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
         """M, with the inertia that forces add."""

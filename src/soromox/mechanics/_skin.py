@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Scalar, Vector
 
-__all__ = ["Skin", "Slice"]
+__all__ = ["SegmentOutline", "Skin", "Slice"]
 
 
 class Slice(NamedTuple):
@@ -23,7 +23,7 @@ class Slice(NamedTuple):
     backbone_length: Scalar
 
 
-class _Outline(NamedTuple):
+class SegmentOutline(NamedTuple):
     """The cross-sections of one segment. Their sizes vary linearly, and so areas quadratically."""
 
     start: Scalar
@@ -71,7 +71,9 @@ class Skin(eqx.Module):
     def caps(self) -> Bool[np.ndarray, "segment 2"]:
         return np.array(self.breaks)
 
-    def outlines(self) -> _Outline:
+    def outlines(self) -> SegmentOutline:
         """The outline of each segment, stacked."""
         fullness = jnp.asarray(np.where(np.array(self.kinds) == "rectangle", 4.0, np.pi))
-        return _Outline(self.starts, self.half_sizes, self.areas, fullness, self.backbone_lengths)
+        return SegmentOutline(
+            self.starts, self.half_sizes, self.areas, fullness, self.backbone_lengths
+        )

@@ -1,6 +1,6 @@
 """A ball at the tip, by which the mouse pulls on the robot or gives it a target."""
 
-from typing import Any, final
+from typing import Any, cast, final
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox.analysis import inverse_statics
 from soromox.environment import Load
 from soromox.mechanics._forces import Force, Instant, Linearized, Loading, LowRank, placed
+from soromox.mechanics._host import Host
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when, filtered_jit
@@ -46,8 +47,8 @@ class Spring(Load):
 
         return call_when(self.stiffness > 0, taut, q)
 
-    def _as_force(self, robot: SoftRobot) -> Force:
-        return _SpringForce(self, robot)
+    def _as_force(self, robot: Host) -> Force:
+        return _SpringForce(self, cast(SoftRobot, robot))
 
 
 @final
