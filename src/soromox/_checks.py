@@ -92,6 +92,12 @@ def as_count(name: str, value: Any) -> int:
     return count
 
 
+def as_positive_count(name: str, value: Any) -> int:
+    count = as_count(name, value)
+    check_entries(name, count, count > 0, "at least 1")
+    return count
+
+
 def as_switch(name: str, value: Any) -> bool:
     """A yes or a no. A string such as "false" is refused rather than read as true."""
     if not isinstance(value, int | np.bool_) or value not in (0, 1):

@@ -1,5 +1,6 @@
 """Levenberg–Marquardt within bounds, as an Optimistix minimiser. Optimistix's own has no bounds."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -93,7 +94,7 @@ def _advance(
     lower, upper, reach = options["lower"], options["upper"], options["reach"]
     damped = model.hessian + damping * jnp.diag(model.weights)
     box = jnp.maximum(lower - y, -reach), jnp.minimum(upper - y, reach)
-    step = _least_in_box(damped, model.gradient, *box)
+    step = least_in_box(damped, model.gradient, *box)
     promised = -step @ (model.gradient + model.hessian @ step / 2)
     # A small promise ends the search only if less damping would not make it larger.
     held_back = better & (gain > 0.75) & (damping * model.weights @ step**2 > promised / 4)
@@ -111,7 +112,9 @@ def solve_free(H: Square, b: Vector, free: Bool[Array, " n"]) -> Vector:
     return scale * solve(matrix, scale * b)
 
 
-def _least_in_box(H: Square, g: Vector, lower: Vector, upper: Vector) -> Vector:
+def least_in_box(
+    H: Square, g: Vector, lower: Vector, upper: Vector, solve_free: Callable = solve_free
+) -> Vector:
     """The minimum of gᵀd + ½ dᵀH d in a box about d = 0, by the primal active-set method."""
     index = np.arange(len(g))
 

@@ -27,6 +27,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen, joined, row, take
 from soromox.systems import PlanarHSA, SoftRobot
+from soromox.systems._input_ranges import as_bounds
 from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
 from soromox.systems._statics._settling import settle
 
@@ -116,14 +117,7 @@ class _Goal(NamedTuple):
         return (self.targets.misses(robot, q, self.places), efforts, q), found
 
     def bounds(self) -> tuple[Channels, Channels]:
-        robot = self.balance.robot
-        if isinstance(robot, PlanarHSA):
-            limited = robot.structure.consider_underactuation
-            limit = robot.params.phi_max.ravel() if limited else jnp.full(robot.num_dofs, np.inf)
-            return -limit, limit
-        metadata = robot.actuator_input_metadata
-        lower, upper = zip(*((m.lower_bounds, m.upper_bounds) for m in metadata), strict=True)
-        return jnp.concatenate(lower), jnp.concatenate(upper)
+        return as_bounds("bounds", None, self.balance.robot)
 
 
 class _Point(NamedTuple):

@@ -122,7 +122,8 @@ def changed(
         return copy_with(part, s=jnp.where(s > robot.length * (1 + 1e-6), robot.length, s))
 
     masses = tuple(map(carried, robot.masses, setup.robot.masses))
-    return copy_with(robot, masses=masses), carried(markers, setup.markers), moved.delay
+    markers = markers and carried(markers, setup.markers)  # A filter has none.
+    return copy_with(robot, masses=masses), markers, moved.delay
 
 
 def _with_params(robot: SoftRobot, **fields: Any) -> SoftRobot:

@@ -40,8 +40,8 @@ class _Slopes(NamedTuple):
 
 def linearize_steps(
     control: Control, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
-) -> tuple[Float[Array, "state state"], Float[Array, "state channels"]]:
-    """Of the state after `duration`. Both are NaN if the steps fail."""
+) -> tuple[StateVector, Float[Array, "state state"], Float[Array, "state channels"]]:
+    """The state after `duration`, and its derivatives. All are NaN if the steps fail."""
     equations = Equations.of(system, t, y, u)
     start = control.start(equations, y)
     leg, seeds = control.leg(equations, start, duration, duration), np.eye(len(y) + len(u))
@@ -76,12 +76,12 @@ def linearize_steps(
 
     first = start, jnp.asarray(seeds[:, : len(y)])
     march, columns = jax.lax.while_loop(lambda carry: leg.is_ahead_of(carry[0]), attempt, first)
+    end = march.y
     if system(t, u)[0].has_loops:
-        columns = map_over(
-            jax.linearize(lambda y: equations.closed(y[None])[0], march.y)[1], columns
-        )
-    matrix = jnp.where(march.elapsed < leg.goal, np.nan, columns.T)
-    return matrix[:, : len(y)], matrix[:, len(y) :]
+        end, through_closing = jax.linearize(lambda y: equations.closed(y[None])[0], end)
+        columns = map_over(through_closing, columns)
+    end, matrix = (jnp.where(march.elapsed < leg.goal, np.nan, x) for x in (end, columns.T))
+    return end, matrix[:, : len(y)], matrix[:, len(y) :]
 
 
 def _slopes(
@@ -91,7 +91,8 @@ def _slopes(
     (q, qd, z), n = model.split(y), model.chain.num_dofs
 
     def residual(q: Array, others: Array) -> Unknowns:
-        qd, z, u = jnp.split(others, [n, len(x)])
+        qd, z, held = jnp.split(others, [n, len(x)])
+        model, u = system(t, held)
         return model.residual(State(q, qd, x[:n]), Instant(t, u, z), x[n:])
 
     def derivatives(f: Callable, at: Array) -> Array:

@@ -4,6 +4,7 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -16,21 +17,18 @@ if TYPE_CHECKING:
     from soromox.simulation._diffrax import DiffraxStepper
 
 __all__ = [
-    "SAMPLED_TOLERANCE",
     "Stepper",
     "check_fits",
     "choose_stepper",
     "constant_steps",
     "finite",
+    "sampled_tolerance",
     "sampling",
     "save_times",
 ]
 
 Stepper: TypeAlias = "StiffStepper | DiffraxStepper"
 
-# With constant steps, a tolerance only tells how well their equations are solved. Planners and
-# filters difference such steps, so in discrete time it is tight.
-SAMPLED_TOLERANCE = 1e-8
 _SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
 
 
@@ -142,14 +140,26 @@ def choose_stepper(
     )
 
 
-def constant_steps(dt: Array, planned: int) -> StiffStepper:
-    """As for a sampled rollout that is given `solver_dt` alone."""
-    tolerance, max_steps = _checks.as_float("tolerance", SAMPLED_TOLERANCE), _allowed_steps(planned)
-    return StiffStepper(Control(dt, dt[None][:0], tolerance, np.int32(max_steps), adaptive=False))
+def sampled_tolerance() -> float:
+    """With constant steps, a tolerance only tells how well their equations are solved.
+
+    Planners and filters difference such steps, so in discrete time it is tight. In single precision
+    the rounding of contact forces would keep Newton's method from meeting that.
+    """
+    return 1e-8 if jnp.result_type(float) == np.float64 else DEFAULT_TOLERANCE
 
 
-def _allowed_steps(planned: int) -> int:
-    return min(_SPARE_STEPS + 4 * planned, 2**31 - 2)
+def constant_steps(
+    dt: Array, planned: int, tolerance: float | None, spare_steps: int | None
+) -> StiffStepper:
+    """By default, as for a sampled rollout that is given `solver_dt` alone."""
+    accuracy = _checks.as_float("tolerance", tolerance or sampled_tolerance())
+    max_steps = _allowed_steps(planned, spare_steps or _SPARE_STEPS)
+    return StiffStepper(Control(dt, dt[None][:0], accuracy, np.int32(max_steps), adaptive=False))
+
+
+def _allowed_steps(planned: int, spare_steps: int = _SPARE_STEPS) -> int:
+    return min(spare_steps + 4 * planned, 2**31 - 2)
 
 
 def _positive(name: str, value: Any) -> Array:

@@ -20,6 +20,7 @@ from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Input, System
 from soromox.simulation._options import Stepper
 from soromox.simulation._reporting import ProgressBar, raise_on_lost_derivative
+from soromox.simulation._sampled_controller import is_replacement
 from soromox.simulation._state import SystemState
 from soromox.simulation._stepping import Status
 from soromox.simulation._wiring import Wiring
@@ -99,8 +100,11 @@ def sampled(
     def sample(t: Scalar, y: StateVector, control_state: PyTree, _: None) -> tuple[Input, PyTree]:
         state = dataclasses.replace(wiring.unpack(t, y, initial.u), control_state=control_state)
         u, rate = wiring.feedback(controller, state)
-        euler = lambda value, rate: (value + rows * save_dt * rate).astype(value.dtype)
-        return u, jax.tree.map(euler, control_state, rate)
+        return u, jax.tree.map(advanced, rate, control_state, is_leaf=is_replacement)
+
+    def advanced(rate: Any, old: PyTree) -> PyTree:
+        new = rate.value if is_replacement(rate) else old + rows * save_dt * rate
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), new, old)
 
     ts = initial.t + save_dt * jnp.arange(periods * rows + 1)
     schedule = _Schedule(ts[:-1:rows], save_dt * jnp.arange(1, rows + 1), None)

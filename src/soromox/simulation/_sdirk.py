@@ -26,6 +26,7 @@ from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._tableau import GAMMA, STAGES, tableau
 
 __all__ = [
+    "FURTHER_ITERATIONS",
     "NewtonGoal",
     "NewtonReport",
     "Stage",
@@ -40,7 +41,7 @@ __all__ = [
 Stages = Float[Array, "5 unknowns"]
 
 _PATIENCE = 2, 6  # iterations that need not improve: without a memory of the forces, and with one
-_FURTHER_ITERATIONS = 8
+FURTHER_ITERATIONS = 8
 _REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
 _NEGLIGIBLE = 1e-4  # of the error that a stage may have
 _SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
@@ -132,6 +133,8 @@ class NewtonGoal(NamedTuple):
     tolerance: Scalar | float
     # The factor by which it must shrink any error. Finite differences of a step are that accurate.
     reduction: Scalar | float = 1.0
+    # How many more it may take while each of them improves the solution.
+    further_iterations: Scalar | int = FURTHER_ITERATIONS
 
 
 class NewtonReport(NamedTuple):
@@ -195,6 +198,7 @@ class _Accuracy(NamedTuple):
     fraction: Scalar
     tolerance: Scalar | float
     reduction: Scalar | float
+    further_iterations: Scalar | int
     influence: Scalar
 
     def excess(self, change: StateVector, y: StateVector, linear_speed: Scalar) -> Scalar:
@@ -261,7 +265,7 @@ def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
         solved = size * jnp.maximum(contraction, least_contraction) <= 1
         solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE)
         improves = jnp.isfinite(size) & ((old.count < patience) | (ratio < 0.9))
-        going = ~solved & improves & (old.count + 1 < patience + _FURTHER_ITERATIONS)
+        going = ~solved & improves & (old.count + 1 < patience + hints.accuracy.further_iterations)
         touches = linear_speed < np.inf
         return _Iterate(x, size, contraction, old.count + 1, solved, touches, going, memory)
 

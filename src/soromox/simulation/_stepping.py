@@ -28,7 +28,15 @@ from soromox.simulation._errors import (
     roughness,
 )
 from soromox.simulation._scale import Scale
-from soromox.simulation._sdirk import NewtonGoal, Stages, Step, interpolate, solve_step, survey
+from soromox.simulation._sdirk import (
+    FURTHER_ITERATIONS,
+    NewtonGoal,
+    Stages,
+    Step,
+    interpolate,
+    solve_step,
+    survey,
+)
 from soromox.simulation._tableau import STAGES
 
 __all__ = [
@@ -48,6 +56,7 @@ _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
 _FINEST = 1e-9  # the least that those shares make of it
 _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the motion's size
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
+_TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
 _NEWTON_SHARE = 0.003  # of the error that a step may make
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 
@@ -246,7 +255,10 @@ class Control(eqx.Module):
     def _newton_goal(self, equations: Equations, scale: Scale) -> NewtonGoal:
         if not self.adaptive:
             reduction = _CONSTANT_STEP_REDUCTION * self.tolerance
-            return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction)
+            # A step that is split makes the result jump, which stops a planner's search.
+            persists = equations.is_smooth & (self.tolerance < _TIGHT)
+            iterations = jnp.where(persists, _MANY_ITERATIONS, FURTHER_ITERATIONS)
+            return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction, iterations)
         is_fine = equations.is_smooth or self.is_differentiated
         share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
         return NewtonGoal(share * self.tolerance_at(equations, scale))

@@ -16,6 +16,7 @@ from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Input
 from soromox.simulation._feedback import Environment, Feedback
+from soromox.simulation._sampled_controller import SAMPLED_ONLY, is_replacement
 from soromox.simulation._state import SystemState
 
 __all__ = ["Wiring", "rate_of"]
@@ -84,6 +85,8 @@ class Wiring(eqx.Module):
     def _control(self, state: State, now: Instant) -> tuple[Input, States]:
         assert self.controller is not None
         u, rate = self.feedback(self.controller, self._seen(state, now))
+        if any(map(is_replacement, jax.tree.leaves(rate, is_leaf=is_replacement))):
+            raise TypeError(SAMPLED_ONLY)
         return u, ravel_pytree((u[:0], rate))[0]
 
     def _surroundings(self, state: State, now: Instant) -> Loading:
@@ -108,10 +111,12 @@ def rate_of(name: str, state: PyTree, rate: PyTree) -> PyTree:
     def complete(rate: Any, state: PyTree) -> PyTree:
         if rate is None:
             return jax.tree.map(lambda leaf: jnp.zeros(jnp.shape(leaf)), state)
+        if is_replacement(rate):
+            return rate
         return as_shaped(f"the derivative of {name}", rate, jnp.shape(state))
 
     try:
-        return jax.tree.map(complete, rate, state, is_leaf=lambda x: x is None)
+        return jax.tree.map(complete, rate, state, is_leaf=lambda x: x is None or is_replacement(x))
     except (ValueError, TypeError) as error:
         raise ValueError(
             f"The derivative of `{name}` does not match `initial_state.{name}`: {error}"

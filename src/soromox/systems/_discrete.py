@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox._params import copy_with
 from soromox.environment._loads import as_loads
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit, fuse
@@ -18,6 +19,7 @@ from soromox.simulation._equations import System
 from soromox.simulation._linearization import linearize_steps
 from soromox.simulation._options import constant_steps
 from soromox.simulation._state import SystemState
+from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.simulation._stiff import StiffStepper
 from soromox.systems._methods import bind_methods
 from soromox.systems._models import model_of
@@ -25,7 +27,15 @@ from soromox.systems._models import model_of
 if TYPE_CHECKING:
     from soromox.systems._dynamical_system import DynamicalSystem
 
-__all__ = ["DiscreteModel"]
+__all__ = [
+    "DiscreteModel",
+    "as_input",
+    "check_model",
+    "impatient",
+    "linearized_step",
+    "loosened",
+    "time_and_state",
+]
 
 
 @final
@@ -40,14 +50,17 @@ class DiscreteModel(eqx.Module):
     dt: Scalar
     substeps: int = eqx.field(static=True)
     loads: tuple
+    # Only `impatient` and `loosened` set these.
+    _tolerance: float | None = eqx.field(static=True, repr=False)
+    _spare_steps: int | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self, robot: "DynamicalSystem", dt: ArrayLike, *, substeps: int = 1, loads: Any = ()
     ) -> None:
         self.robot, self.dt = robot, _checks.as_shaped("dt", dt, (), "a single time")
         _checks.check_positive("dt", self.dt)
-        self.substeps, self.loads = _checks.as_count("substeps", substeps), as_loads(loads, robot)
-        _checks.check_entries("substeps", self.substeps, self.substeps > 0, "at least 1")
+        self.substeps = _checks.as_positive_count("substeps", substeps)
+        self.loads, self._tolerance, self._spare_steps = as_loads(loads, robot), None, None
 
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(model.step)` needs one.
@@ -80,26 +93,61 @@ class DiscreteModel(eqx.Module):
         return _linearize(self, *self._arguments(state, u))
 
     def _arguments(self, state: SystemState, u: Any) -> tuple[Array, Array, Array]:
-        _checks.check_type("state", state, SystemState)
-        channels, u = self.robot.num_actuators, state.u if u is None else u
-        return (
-            _finite("state.t", state.t, ()),
-            _finite("state.y", state.y, (getattr(self.robot, "state_size", "size"),)),
-            _finite("u", np.zeros(channels) if u is None else u, (channels,), "one per channel"),
-        )
+        t, y = time_and_state(self, state)
+        return t, y, as_input(self, state.u if u is None else u)
 
     def _system(self) -> System:
         return lambda t, u: (model_of(self.robot, self.loads), u)
 
     def _stepper(self, steps: int) -> StiffStepper:
-        return constant_steps(self.dt / self.substeps, steps * self.substeps)
+        dt, planned = self.dt / self.substeps, steps * self.substeps
+        return constant_steps(dt, planned, self._tolerance, self._spare_steps)
 
 
-def _finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
+def impatient(model: DiscreteModel) -> DiscreteModel:
+    """A step that the solver must cut into thousands fails, and does not hold up a whole loop."""
+    return copy_with(model, _spare_steps=2000)
+
+
+def loosened(model: DiscreteModel) -> DiscreteModel:
+    """With the same steps, whose equations are solved only as well as in an ordinary rollout."""
+    return copy_with(model, _tolerance=DEFAULT_TOLERANCE)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, DiscreteModel):
+        raise TypeError(
+            f"`model` must be what `robot.discretize(dt)` gives; got {type(model).__name__}."
+        )
+
+
+def time_and_state(
+    model: DiscreteModel, state: Any, name: str = "state", must_be_finite: bool = True
+) -> tuple[Scalar, Array]:
+    """The t and y of a user's state, checked."""
+    _checks.check_type(name, state, SystemState)
+    convert, size = (
+        _finite if must_be_finite else _shaped,
+        getattr(model.robot, "state_size", "size"),
+    )
+    return convert(f"{name}.t", state.t, ()), convert(f"{name}.y", state.y, (size,))
+
+
+def as_input(model: DiscreteModel, u: Any) -> Array:
+    """A user's input, checked. None is zero."""
+    channels = model.robot.num_actuators
+    return _finite("u", np.zeros(channels) if u is None else u, (channels,), "one per channel")
+
+
+def _shaped(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
     """It stays in NumPy if it comes from there, which keeps an eager call quick."""
     array = _checks.as_argument(name, value)
     _checks.check_shape(name, array, shape, meaning)
-    _checks.check_finite(name, array)
+    return array
+
+
+def _finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
+    _checks.check_finite(name, array := _shaped(name, value, shape, meaning))
     return array
 
 
@@ -119,4 +167,11 @@ def _rollout(model: DiscreteModel, t: Scalar, y: Array, us: Array, u: Array) -> 
 
 @fuse
 def _linearize(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[Array, Array]:
-    return linearize_steps(model._stepper(1).control, model._system(), t, y, u, model.dt)
+    return linearized_step(model, model._system(), t, y, u)[1:]
+
+
+def linearized_step(
+    model: DiscreteModel, system: System, t: Scalar, y: Array, u: Array
+) -> tuple[Array, Array, Array]:
+    """The next y, A and B, in the model's steps. The system may take more in u than the inputs."""
+    return linearize_steps(model._stepper(1).control, system, t, y, u, model.dt)

@@ -18,13 +18,14 @@ from soromox.mechanics._model import Model
 from soromox.native._interrupts import listen_for_interrupts
 from soromox.simulation import _rollouts
 from soromox.simulation._options import (
-    SAMPLED_TOLERANCE,
     choose_stepper,
     finite,
+    sampled_tolerance,
     sampling,
     save_times,
 )
 from soromox.simulation._reporting import raise_on_failure
+from soromox.simulation._sampled_controller import SAMPLED_ONLY, SampledController
 from soromox.simulation._state import SystemState
 from soromox.simulation._wiring import Wiring
 from soromox.systems._discrete import DiscreteModel
@@ -141,6 +142,8 @@ class DynamicalSystem(eqx.Module):
         `controller(state)` gives an input, which adds to the feed-forward `initial_state.u`, and
         the rate of `control_state` or None.
         """
+        if isinstance(controller, SampledController):
+            raise TypeError(SAMPLED_ONLY)
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         wiring = dataclasses.replace(wiring, controller=_function("controller", controller))
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
@@ -176,16 +179,19 @@ class DynamicalSystem(eqx.Module):
         if solver_dt is not None and all(
             x is None for x in (solver, stepsize_controller, tolerance)
         ):
-            tolerance = SAMPLED_TOLERANCE
+            tolerance = sampled_tolerance()
         stepper = choose_stepper(
             duration, save_dt, solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
         )
         switches = _switches(progress, throw)
-        control = _function("controller", controller), wiring.initial.control_state
+        control_state = wiring.initial.control_state
+        if isinstance(controller, SampledController):
+            control_state = controller.first_memory(initial_state)
         outcome = _rollouts.sampled(
             _without_control_state(wiring),
             stepper,
-            *control,
+            _function("controller", controller),
+            control_state,
             float(save_dt),
             periods,
             rows,

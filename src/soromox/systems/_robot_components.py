@@ -170,6 +170,13 @@ class ActuatedRobot(KinematicRobot):
         params = self._component("passive_elements", index).params
         return self.with_passive_element_params(index, params.replace(**updates))
 
+    def _input_bounds(self) -> tuple[Channels, Channels]:
+        metadata = self.actuator_input_metadata
+        if not metadata:
+            return np.full(self.num_actuators, -np.inf), np.full(self.num_actuators, np.inf)  # type: ignore[return-value]
+        lower, upper = zip(*((m.lower_bounds, m.upper_bounds) for m in metadata), strict=True)
+        return jnp.concatenate(lower), jnp.concatenate(upper)
+
     @property
     def _num_auxiliary(self) -> int:
         return sum(actuator._num_states for actuator in self.actuators)

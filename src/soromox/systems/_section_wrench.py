@@ -20,11 +20,22 @@ __all__ = ["section_wrench"]
 
 
 def section_wrench(
-    robot: "SoftRobot", q: Coordinates, s: Any, qd: Coordinates, u: Array, loads: tuple
+    robot: "SoftRobot",
+    q: Coordinates,
+    s: Any,
+    qd: Coordinates,
+    u: Array,
+    loads: tuple,
+    t: Array | None = None,
+    z: Array | None = None,
 ) -> Float[Array, " d"]:
-    """The sum of all that acts beyond the section from outside, less the rate of its momentum."""
-    model, t, n = robot._model(loads, (), 0), jnp.zeros(()), len(q)
-    z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
+    """The sum of all that acts beyond the section from outside, less the rate of its momentum.
+
+    By default t is zero, and the auxiliary states z are steady.
+    """
+    model, t, n = robot._model(loads, (), 0), jnp.zeros(()) if t is None else t, len(q)
+    if z is None:
+        z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
     y, now = jnp.concatenate([q, qd, z]), Instant(t, u, z)
     swept = sweep(model.chain, State(q, qd, model.vector_field(t, y, u)[n : 2 * n]))
     cut = Cut(swept, *robot._cut_at(s))

@@ -232,6 +232,11 @@ class PlanarHSA(RodFamily):
     def _num_auxiliary(self) -> int:
         return self.num_hysteresis + super()._num_auxiliary
 
+    def _input_bounds(self) -> tuple[Channels, Channels]:
+        if not self.structure.consider_underactuation:
+            return super()._input_bounds()
+        return -self.phi_max.ravel(), self.phi_max.ravel()
+
     def _section_stiffness(self, run: Run) -> None:
         return None
 
