@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import accuracy, contact, grasp
+from . import accuracy, contact, grasp, loops
 from .robots import LENGTH, ROBOTS
 from .rollouts import TIP_ERROR, UpstreamSetting
 from .statics import WORKSPACE
@@ -49,6 +49,7 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
         ),
         _table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
         _table("Quantity | Measured", _quantities(ours)),
+        _table(f"Call from Python | Median of {loops.CALLS:,} | Worst", _calls(ours)),
         _table(
             "Robot | Operations per evaluation | One robot, of one core's peak | Batch, of all",
             _efficiency(ours),
@@ -180,6 +181,22 @@ def _quantities(ours: dict):
     ):
         if case in ours:
             yield [title, f"{ours[case]['bytes'] / 1e9:.2f} GB"]
+    if run := ours.get("loop_memory/pcs2"):
+        text = " and ".join(f"{peak / 1e6:.0f} MB" for peak in run["peaks"])
+        yield [f"Peak memory after {loops.LONG_RUN // 100:,} and {loops.LONG_RUN:,} steps", text]
+
+
+def _calls(ours: dict):
+    titles = {
+        "loop_control/pcs2": ("`MPC.act`, iLQR over 20 steps of 20 ms", "`KalmanFilter.update`"),
+        "loop_vector/pcs2": (
+            "A step of 256 members of `Reach-v0`",
+            "The bare batched `model.step`",
+        ),
+    }
+    for case, own in titles.items():
+        for title, call in zip(own, ours.get(case, {}).get("calls", ()), strict=False):
+            yield [title, _time(call["seconds"]), _time(call["worst"])]
 
 
 def _efficiency(ours: dict):

@@ -4,15 +4,23 @@ It takes a `Robot` and returns a dict with "seconds" and a "result" on which the
 `timing.measure` makes such a dict, and the report gives the workload a row for each robot.
 """
 
-import resource
-import sys
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import assemblies, closed_loop, contact, costs, grasp, peers, rollouts, start_up, statics
+from . import (
+    assemblies,
+    closed_loop,
+    contact,
+    costs,
+    grasp,
+    loops,
+    peers,
+    rollouts,
+    start_up,
+    statics,
+)
 from .evaluations import bent_state, mean_rate, time_one
 from .registry import OURS, PEERS, WORKLOADS, workload
 from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
@@ -330,14 +338,31 @@ def parallel(_):
     return assemblies.platform()
 
 
+# The model inside a loop
+
+
+@workload(robots=("pcs2",), sides=OURS)
+def loop_control(robot):
+    return loops.control(robot)
+
+
+@workload(robots=("pcs2",), sides=OURS)
+def loop_vector(robot):
+    return loops.vector_environment(robot)
+
+
+@workload(robots=("pcs2",), sides=OURS, alone=True)
+def loop_memory(robot):
+    return loops.long_run(robot)
+
+
 # Limits of the machine
 
 
 def _peak_memory(result) -> dict:
     if not np.all(np.isfinite(result)):
         raise RuntimeError("The result is not finite.")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {"bytes": peak if sys.platform == "darwin" else 1024 * peak}
+    return {"bytes": loops.peak_memory()}
 
 
 @workload(robots=("pcs2",), sides=OURS, alone=True)
