@@ -55,8 +55,9 @@ def test_the_vector_environment_is_gymnasiums_own_over_single_ones(mode):
     theirs = SyncVectorEnv([lambda: TaskEnv(TASK, max_episode_steps=7)] * 3, autoreset_mode=mode)
     assert_allclose(ours.reset(seed=5)[0], theirs.reset(seed=5)[0], 1e-6)
     actions, ends = np.random.default_rng(0).uniform(-1, 1, (30, 3, 2)), 0
-    actions[1, 2, 0] = np.nan
-    for k, action in enumerate(actions):
+    actions[1:3, 2, 0] = np.nan
+    resets, failures = np.zeros(3, bool), 0
+    for action in actions:
         (*found, info), (*expected, their_info) = ours.step(action), theirs.step(action)
         for a, b in zip(found, expected, strict=True):
             assert_allclose(a, b, 1e-6)
@@ -65,10 +66,12 @@ def test_the_vector_environment_is_gymnasiums_own_over_single_ones(mode):
         if "final_obs" in info:
             last = (np.stack(x["final_obs"][x["_final_obs"]]) for x in (info, their_info))
             assert_allclose(*last, 1e-6)
-        assert_array_equal(info["failed"], [False, False, k == 1])
-        assert found[3][2] or k != 1
-        ends += np.sum(found[2:], axis=1)
-    assert ends.min() > 1
+        # A step that resets a member ignores its action.
+        assert_array_equal(info["failed"], np.isnan(action).any(axis=1) & ~resets)
+        assert found[3][info["failed"]].all()
+        resets = (found[2] | found[3]) & (mode == AutoresetMode.NEXT_STEP)
+        ends, failures = ends + np.sum(found[2:], axis=1), failures + info["failed"].sum()
+    assert ends.min() > 1 and failures > 0
 
 
 def test_members_are_reset_by_hand_if_asked():
@@ -97,6 +100,11 @@ def assert_conforms(env, **options):
     assert not data_equivalence(episode_of(env, 1), episode_of(env, 2))
 
 
+def test_a_task_of_ones_own_conforms():
+    assert_conforms(TaskEnv(TASK, max_episode_steps=7), skip_render_check=True)
+
+
+@pytest.mark.slow
 def test_reach_takes_a_robot_and_randomises_it():
     options = dict(robot=ROD, input_range=(0, 5), randomize={"young_modulus": (8e5, 1.2e6)})
     env = gymnasium.make("soromox/Reach-v0", **options)

@@ -112,6 +112,7 @@ def test_the_normalised_error_is_consistent_with_the_covariance():
     assert least < sum(errors) < greatest
 
 
+@pytest.mark.slow
 def test_with_its_defaults_it_finds_a_stiffness_and_a_force():
     us, rng, force = waves(300), np.random.default_rng(0), [0.0, 0.1]
     plant = ROD.update_params(young_modulus=[1.2e6]).discretize(0.02, loads=PointLoad(0.2, force))

@@ -93,14 +93,19 @@ def test_a_plan_that_did_not_converge_says_so():
     assert not unbounded.converged
 
 
+@pytest.mark.slow
 def test_a_plan_refuses_a_derivative():
     with pytest.raises(TypeError, match="no derivative"):
         jax.jvp(lambda P: plan_for(P).cost, (Q,), (Q,))
 
 
-def test_lqr_is_riccati_and_has_its_derivative():
-    gain = lambda weight: lqr(MODEL, START, None, weight * Q, np.diag(R))
-    assert_allclose(gain(1.0), riccati()[1], 1e-9)
+def test_lqr_is_riccati():
+    assert_allclose(lqr(MODEL, START, None, Q, np.diag(R)), riccati()[1], 1e-9)
+
+
+@pytest.mark.slow
+def test_lqr_has_its_derivative():
+    gain = lambda weight: lqr(MODEL, START, None, weight * Q, R)
     expected = (gain(1 + 1e-5) - gain(1 - 1e-5)) / 2e-5
     assert_allclose(jax.jacrev(gain)(1.0), expected, 1e-6)
 
@@ -196,6 +201,7 @@ def assert_stationary(model, start, cost, final_cost, plan, lower):
     assert np.abs(allowed).max() < 1e-4 * np.abs(first).max()
 
 
+@pytest.mark.slow
 def test_tendons_never_push():
     cost = lambda state, u: tip_miss(state) + 1e-6 * u @ u
     plan = optimize_trajectory(ROD.discretize(0.02), ROD.rest_state(), cost, steps=25)
@@ -235,6 +241,7 @@ def test_the_default_bounds_are_those_of_the_robot():
     hsa = ROBOTS["hsa"]()
     mpc = MPC(hsa.discretize(0.01), lambda state, u: u @ u, horizon=2)
     assert_allclose(mpc.init(np.full(hsa.num_actuators, 1e3)).us[0], hsa.phi_max.ravel())
+    assert_array_equal(on_rod().init([-1.0, 2.0]).us[0], [0, 2])
 
 
 def on_rod(cost=lambda state, u: u @ u, **options):
@@ -260,6 +267,7 @@ def on_rod(cost=lambda state, u: u @ u, **options):
         (lambda: on_rod().act(START, on_rod().init()), ValueError, "`state.y`"),
         (lambda: on_rod().act(ROD.rest_state(), None), TypeError, "`memory`"),
         (lambda: on_rod().act(ROD.rest_state(), on_rod(horizon=4).init()), ValueError, "`memory"),
+        (lambda: on_rod().replace(model=ROBOTS["hsa"]().discretize(0.01)), ValueError, "`model`"),
         (lambda: plan_for(us=np.zeros((STEPS + 1, 2))), ValueError, "`us`"),
         (lambda: plan_for(cost=lambda state, u: u), ValueError, "`cost"),
         (lambda: optimize_trajectory(MODEL, START, COST, steps=2.5), ValueError, "`steps`"),

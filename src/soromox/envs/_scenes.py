@@ -36,10 +36,8 @@ __all__ = [
 ]
 
 OBJECT = "object"  # the name of the part that is pushed or grasped
-_UNIT_SHARE, _UNIT_TIME = (
-    0.1,
-    0.1,
-)  # Lengths count in that share of the robot's, and times in 0.1 s.
+_UNIT_SHARE = 0.1  # Observations count lengths in this share of the robot's length,
+_UNIT_TIME = 0.1  # and times in this many seconds.
 
 
 class Senses(eqx.Module):

@@ -138,6 +138,11 @@ class MPC(SampledController):
         changes: dict[str, Any] = {}
         if model is not None:
             check_model(model)
+            if _sizes(model) != _sizes(self.model):
+                raise ValueError(
+                    "`model` must have the same numbers of states and inputs as before, "
+                    f"{_sizes(self.model)}; got {_sizes(model)}. Build a new MPC for it."
+                )
             changes["model"] = model
         for name, function in dict(cost=cost, final_cost=final_cost).items():
             if function is not None:
@@ -182,6 +187,10 @@ class MPC(SampledController):
         _checks.check_shape("memory.us", memory.us, shape, "as from this MPC's `init`")
         if (memory._damping is None) != (self._sampler is not None):
             raise ValueError("`memory` must come from this MPC's `init`; got another method's.")
+
+
+def _sizes(model: DiscreteModel) -> tuple[int | None, int]:
+    return getattr(model.robot, "state_size", None), model.robot.num_actuators
 
 
 def _sampler(

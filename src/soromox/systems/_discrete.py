@@ -126,10 +126,8 @@ def time_and_state(
 ) -> tuple[Scalar, Array]:
     """The t and y of a user's state, checked."""
     _checks.check_type(name, state, SystemState)
-    convert, size = (
-        _finite if must_be_finite else _shaped,
-        getattr(model.robot, "state_size", "size"),
-    )
+    convert = _finite if must_be_finite else _shaped
+    size = getattr(model.robot, "state_size", "size")
     return convert(f"{name}.t", state.t, ()), convert(f"{name}.y", state.y, (size,))
 
 
