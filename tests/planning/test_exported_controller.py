@@ -57,7 +57,9 @@ def test_the_exported_loop_gives_the_inputs_and_the_beliefs_of_python(method, tm
             z[0] = np.nan
         expected, _ = jax.block_until_ready(in_python(store.copy(), z))
         assert c.arm_control(store.ctypes, z.ctypes, store.ctypes, u.ctypes) == 0
-        for found, value in zip(*(jax.tree.leaves(unpack(x)) for x in (store, expected)), strict=True):
+        for found, value in zip(
+            *(jax.tree.leaves(unpack(x)) for x in (store, expected)), strict=True
+        ):
             assert_allclose(found, value, rtol=0, atol=1e-6 * np.abs(value).max(initial=0))
     assert not unpack(store)[1].failed
     assert np.linalg.norm(MARKERS(ROD, state)[1] - TARGET) < 0.01

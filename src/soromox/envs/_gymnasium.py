@@ -95,6 +95,7 @@ class TaskVectorEnv(gymnasium.vector.VectorEnv):
         self._mode, rate = AutoresetMode(autoreset_mode), 1 / float(task.model.dt)
         self.metadata = _METADATA | {"render_fps": rate, "autoreset_mode": self._mode}
         self.episodes: Episode | None = None
+        self._firsts: Episode | None = None  # Pictures are framed by the start of each episode.
         self._limit = _as_limit(max_episode_steps)
         self._generators = [seeding.np_random()[0] for _ in range(self.num_envs)]
         self._steps, self._ended = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
@@ -110,8 +111,8 @@ class TaskVectorEnv(gymnasium.vector.VectorEnv):
             seed = [None if seed is None else seed + i for i in range(self.num_envs)]
         if len(seed) != self.num_envs:
             raise ValueError(f"`seed` must be one seed or {self.num_envs}; got {len(seed)}.")
-        for i in np.flatnonzero(chosen):
-            if (own := seed[i]) is not None:
+        for i, own in enumerate(seed):
+            if chosen[i] and own is not None:
                 self._generators[i] = seeding.np_random(int(own))[0]
         self._restart(chosen)
         outcome = _on_host(self._outcomes)

@@ -55,7 +55,8 @@ def push_task(
     arm, tip, inputs = as_assembly(robot), tip_of(robot, s), as_range(robot, input_range)
     ys, length = resting_states(robot, inputs, 255), float(robot.length)
     tips = np.asarray(jax.vmap(lambda y: position(robot, y, tip))(ys))
-    radius = float(robot.cross_section_geometry(ys[0, : robot.num_dofs], tip)[1].max())
+    section = robot.cross_section_geometry(ys[0, : robot.num_dofs], tip)  # type: ignore[arg-type]
+    radius = float(section[1].max())
 
     half, heading = _HALF_EDGE * length, _widest_direction(tips[1:, :2] - tips[0, :2])
     table = tips[0, 2] - radius - _GAP * length
@@ -73,7 +74,8 @@ def push_task(
     )
     whole = with_object(arm, cube, center)
     start = beside_object(whole, ys[0], jnp.zeros(3))
-    tip = Site("robot", None if s is None else s) if arm is not robot else tip
+    if arm is not robot and not isinstance(tip, Site):
+        tip = Site("robot", tip)
     senses = Senses.of(whole, start, robot.length)
     scene = _Push(senses, tip, start, jnp.asarray(center), heading, length * jnp.array(_WAYS))
     model = whole.discretize(dt, loads=contact)

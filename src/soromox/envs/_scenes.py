@@ -106,7 +106,8 @@ def distance(a: Array, b: Array) -> Scalar:
 
 def resting_states(robot: SoftRobot, inputs: Bounds, count: int) -> Float[Array, "found state"]:
     """y at rest: first under the input nearest to zero, then under up to `count` random ones."""
-    us = np.random.default_rng(0).uniform(*np.array(inputs), (count, robot.num_actuators))
+    lower, upper = np.array(inputs)
+    us = np.random.default_rng(0).uniform(lower, upper, (count, robot.num_actuators))
     ys, found = map(np.asarray, _at_rest(robot, jnp.vstack([inputs.idle, us])))
     if not found[0] or found.mean() < 0.5:
         raise ValueError(

@@ -348,5 +348,5 @@ def _smooth(kalman: KalmanFilter, belief: Belief, us: Array, zs: Array) -> Belie
         belief, F, correction = _advance(kalman, belief, *row)
         return belief, (belief.state.t, _gaussian(belief), F, correction)
 
-    ts, *forward = jax.lax.scan(step, belief, (us, zs))[1]
-    return jax.vmap(_belief, (None, 0, 0, 0))(kalman, ts, us, smoothed(*forward))
+    rows: tuple[Array, Gaussian, Array, Correction] = jax.lax.scan(step, belief, (us, zs))[1]
+    return jax.vmap(_belief, (None, 0, 0, 0))(kalman, rows[0], us, smoothed(*rows[1:]))

@@ -54,7 +54,7 @@ def corrected(
     root = jnp.linalg.cholesky(transformed(P, H) + np.eye(len(H)))
     weighted = map_over(lambda column: cho_solve((root, True), column), H.T)  # Hᵀ S⁻¹
     K = product(P, weighted)
-    kept = np.eye(len(x)) - product(K, H)
+    kept = -product(K, H) + np.eye(len(x))
     posterior = Gaussian(x + K @ innovation, transformed(P, kept) + product(K, K.T))
     return posterior, Correction(weighted @ innovation, product(weighted, H), kept)
 

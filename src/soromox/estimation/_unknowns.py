@@ -53,19 +53,25 @@ class Parameters(eqx.Module):
             for name, (leaf, places) in unknowns.named.items()
         )
         columns = unknowns.column("lower"), unknowns.column("upper"), spread
+        lower, upper, spreads = (_checks.as_float("parameters", x) for x in columns)
         changes = jax.tree.map(_checks.to_device, tuple(unknowns.changes.values()))
-        return Parameters(changes, *(_checks.as_float("parameters", x) for x in columns), named)
+        return Parameters(changes, lower, upper, spreads, named)
 
     def applied(self, model: DiscreteModel, theta: Array) -> DiscreteModel:
-        return copy_with(model, robot=changed(Setup.of(model.robot), self.changes, theta)[0])
+        return copy_with(model, robot=changed(_setup(model), self.changes, theta)[0])
 
     def values(self, model: DiscreteModel, theta: Array) -> dict[str, Array]:
-        leaves = jax.tree.leaves(Setup.of(model.robot))
+        leaves = jax.tree.leaves(_setup(model))
         fields = [value(leaves[change.leaf], change, theta, jnp) for change in self.changes]
         return {
             name: fields[index].ravel()[np.reshape(places, shape)]
             for name, index, shape, places in self.named
         }
+
+
+def _setup(model: DiscreteModel) -> Setup:
+    assert isinstance(model.robot, SoftRobot)  # `Parameters.of` has checked that.
+    return Setup.of(model.robot)
 
 
 class Forces(eqx.Module):
@@ -87,7 +93,7 @@ class Forces(eqx.Module):
                 "`unknown_loads` must name places that can move; "
                 f"number {np.argmin(np.isfinite(size))} cannot."
             )
-        return Forces(places, jnp.outer(size, np.ones(2 if robot.is_planar else 3)))
+        return Forces(places, jnp.outer(size, jnp.ones(2 if robot.is_planar else 3)))
 
     def applied(self, model: DiscreteModel, forces: Float[Array, "places world"]) -> DiscreteModel:
         loads = tuple(PointLoad(*both) for both in zip(self.places, forces, strict=True))

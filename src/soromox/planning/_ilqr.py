@@ -216,7 +216,9 @@ def _riccati(
         fall = -change @ (Q_u + Q_uu @ change / 2)
         return _Quadratic(V_y, (V_yy + V_yy.T) / 2), (change, K, fall)
 
-    V, (changes, gains, falls) = jax.lax.scan(step_back, final, (steps, us), reverse=True)
+    rows: tuple[Inputs, Array, Array]
+    V, rows = jax.lax.scan(step_back, final, (steps, us), reverse=True)
+    changes, gains, falls = rows
     return changes, gains, jnp.where(jnp.isfinite(V.gradient).all(), falls.sum(), np.nan)
 
 

@@ -159,10 +159,10 @@ class MPC(SampledController):
         none = _checks.as_int("memory", 0)
         if self._sampler is not None:
             return MPCMemory(us, zeros(), none, none, None, None, None)
-        feedback: tuple = None, None
+        ys = gains = None
         if size := getattr(robot, "state_size", None):  # A user's own system need not tell it.
-            feedback = zeros(self.horizon, size), zeros(*shape, size)
-        return MPCMemory(us, zeros(), none, none, *feedback, zeros())
+            ys, gains = zeros(self.horizon, size), zeros(*shape, size)
+        return MPCMemory(us, zeros(), none, none, ys, gains, zeros())
 
     def first_memory(self, state: SystemState) -> MPCMemory:
         memory = self.init() if state.control_state is None else state.control_state

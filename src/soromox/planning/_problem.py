@@ -79,10 +79,11 @@ class Problem(eqx.Module):
             return (following, total + self.running(t, y, u)), (u, y)
 
         ts = self.times(t, len(policy.us))
-        (end, total), (us, ys) = jax.lax.scan(step, (y, jnp.zeros_like(t)), (ts[:-1], policy))
+        rows: tuple[Inputs, Array]
+        (end, total), rows = jax.lax.scan(step, (y, jnp.zeros_like(t)), (ts[:-1], policy))
         total += self.final(ts[-1], end)
         is_valid = jnp.isfinite(total) & jnp.isfinite(end).all()
-        return Path(us, ys, end, jnp.where(is_valid, total, np.inf))
+        return Path(*rows, end, jnp.where(is_valid, total, np.inf))
 
 
 def as_cost(name: str, cost: Any) -> Callable:

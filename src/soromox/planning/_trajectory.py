@@ -76,7 +76,7 @@ def optimize_trajectory(
     share = _checks.as_shaped("tolerance", precision(0.51) if tolerance is None else tolerance, ())
     _checks.check_positive("tolerance", share)
     listen_for_interrupts()
-    return _optimize(problem, t, y, us, np.int32(max_iterations), share)
+    return _optimize(problem, t, y, us, _checks.as_int("max_iterations", max_iterations), share)
 
 
 @fuse
