@@ -13,6 +13,7 @@ from soromox._params import copy_with
 from soromox.analysis._unknowns import Change, Unknowns, changed, value
 from soromox.environment import PointLoad
 from soromox.estimation._sensors import as_places
+from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import fuse
@@ -86,7 +87,7 @@ class Forces(eqx.Module):
             return None
         _needs_a_body("unknown_loads", robot)
         for place in places:
-            robot._check_place("unknown_loads", place)
+            body_of(robot).check_place("unknown_loads", place)
         size = _usual_forces(robot, robot.rest_state().y, places)
         if not _checks.is_traced(size) and not np.isfinite(size).all():
             raise ValueError(

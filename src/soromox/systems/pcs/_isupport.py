@@ -12,7 +12,9 @@ from soromox._checks import as_float, check_type, to_device
 from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.mechanics._sections import Section, circle, circular_pattern
+from soromox.systems._appearance import Appearance
 from soromox.systems._fields import as_index, with_array_module
+from soromox.systems._updates import check_params
 from soromox.systems.pcs._rod import PCS, Blocks
 from soromox.systems.pcs.params import ISupportParams, PCSParams
 from soromox.systems.pcs.structures import ISupportStructure
@@ -38,7 +40,7 @@ class ISupport(PCS):
         passive_elements: Any = (),
     ) -> None:
         self.structure = ISupportStructure() if structure is None else structure
-        self._check(params)
+        check_params(self, params)
         rigid, counts = self.structure._layout(len(params.length), params._num_pneumatic())
         structure = dataclasses.replace(
             self.structure, pcs_segment_counts=counts, rigid_segment_selector=rigid
@@ -125,7 +127,7 @@ class ISupport(PCS):
     def _active(self) -> Bool[np.ndarray, "piece 6"]:
         return super()._active & (self._pieces[1] >= 0)[:, None]
 
-    def _sizes(self, params: ISupportParams) -> dict[str, int]:
+    def _fixed_sizes(self, params: ISupportParams) -> dict[str, int]:
         P, c = np.shape(params.chamber_azimuth_angles)  # type: ignore[arg-type]
         return {"segments": len(params.length), "pneumatic segments": P, "chambers": c}
 
@@ -161,6 +163,19 @@ class ISupport(PCS):
         phi = p.chamber_azimuth_angles
         directions = xp.stack([np.zeros(phi.shape), xp.cos(phi), xp.sin(phi)], axis=-1)
         return p.chamber_distance[:, None, None] * directions
+
+    def _appearance(self) -> Appearance:
+        radii = np.repeat(
+            np.asarray(self.params.chamber_outer_radius), self.num_chambers_per_segment
+        )
+        pneumatic = np.flatnonzero(~np.asarray(self.pcs_segment_is_rigid))
+        return (
+            super()
+            ._appearance()
+            ._replace(
+                chamber_radii=tuple(radii.tolist()), chambered_segments=tuple(pneumatic.tolist())
+            )
+        )
 
     def _chambers(self) -> ThreadlikeActuator:
         (_, p), pneumatic = with_array_module(self.params), self._pieces[1]
