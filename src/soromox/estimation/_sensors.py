@@ -15,7 +15,7 @@ from soromox.analysis._statics import place_on
 from soromox.environment._loads import as_loads, as_place
 from soromox.geometry import rotations
 from soromox.mechanics._rod import strain_at
-from soromox.mechanics._site import Site, _as_rotation
+from soromox.mechanics._site import Site, as_rotation
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import fuse
 from soromox.simulation import SystemState
@@ -74,7 +74,7 @@ class _Imu(Sensor):
 
     def __init__(self, s: ArrayLike | Site, rotation: ArrayLike | None = None) -> None:
         self.s = as_place(s)
-        self.rotation = None if rotation is None else _as_rotation(rotation)
+        self.rotation = None if rotation is None else as_rotation(rotation)
 
     def _mounting(self, robot: SoftRobot) -> Float[Array, "3 3"]:
         """The IMU's axes in those of the section."""

@@ -14,7 +14,7 @@ from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.native._loops import map_alike, map_over
 
-__all__ = ["Site", "as_place", "as_sites", "at_each", "offsets_of"]
+__all__ = ["Site", "as_place", "as_rotation", "as_sites", "at_each", "offsets_of"]
 
 
 @final
@@ -44,7 +44,7 @@ class Site(eqx.Module):
         self.part = part
         self.s = None if s is None else _checks.as_shaped("s", s, (), "one arc length")
         self.position = None if position is None else _checks.as_finite("position", position, (3,))
-        self.rotation = None if rotation is None else _as_rotation(rotation)
+        self.rotation = None if rotation is None else as_rotation(rotation)
         if self.s is not None:
             _checks.check_nonnegative("s", self.s)
 
@@ -85,7 +85,7 @@ def offsets_of(sites: Sequence[Site]) -> Pose:
     return map_alike(offset, [(site.position, site.rotation) for site in sites])
 
 
-def _as_rotation(value: Any) -> Array:
+def as_rotation(value: Any) -> Array:
     rotation = _checks.as_float("rotation", value)
     if rotation.shape != (3, 3):
         return _checks.as_finite("rotation", rotation, (3,), "or (3, 3): a vector or a matrix")
