@@ -544,6 +544,13 @@ class SoftRobot(DynamicalSystem):
         own = Springs(), *relaxations, *self._own_forces(), *self._actuation().outside_forces()
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
+    def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the greatest input, for all channels or for each."""
+        if not (metadata := self.actuator_input_metadata):
+            return -np.inf, np.inf
+        lower, upper = zip(*((m.lower_bounds, m.upper_bounds) for m in metadata), strict=True)
+        return jnp.concatenate(lower), jnp.concatenate(upper)
+
     def _own_forces(self) -> tuple[StateForce, ...]:
         """The forces that take the input and own the auxiliary states, and the passive ones."""
         actuation = self._actuation()

@@ -249,6 +249,11 @@ class PlanarHSA(SoftRobot):
     def _num_auxiliary(self) -> int:
         return self.num_hysteresis + self.num_dofs * _materials.count_terms(self.relaxation)
 
+    def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        if not self.structure.consider_underactuation:
+            return super()._input_bounds()
+        return -self.phi_max.ravel(), self.phi_max.ravel()
+
     def _own_forces(self) -> tuple[StateForce, ...]:
         return (_Rods(self),)
 
