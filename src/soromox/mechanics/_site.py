@@ -14,7 +14,7 @@ from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.native._loops import map_alike, map_over
 
-__all__ = ["Site", "as_place", "as_sites", "at_each", "offsets_of"]
+__all__ = ["Site", "as_place", "as_rotation", "as_sites", "at_each", "offsets_of"]
 
 
 @final
@@ -44,13 +44,13 @@ class Site(eqx.Module):
         self.part = part
         self.s = None if s is None else _checks.as_shaped("s", s, (), "one arc length")
         self.position = None if position is None else _checks.as_finite("position", position, (3,))
-        self.rotation = None if rotation is None else _as_rotation(rotation)
+        self.rotation = None if rotation is None else as_rotation(rotation)
         if self.s is not None:
             _checks.check_nonnegative("s", self.s)
 
 
 def as_place(s: Any) -> Scalar | Site:
-    """A site, or one arc length."""
+    """Check a site or one arc length, and give it back."""
     if not isinstance(s, Site):
         s = _checks.as_shaped("s", s, (), "one arc length")
         _checks.check_nonnegative("s", s)
@@ -58,7 +58,7 @@ def as_place(s: Any) -> Scalar | Site:
 
 
 def as_sites(name: str, value: Any) -> tuple | None:
-    """A site, or a sequence that holds one, as a tuple of sites and arc lengths. Otherwise None."""
+    """If `value` is a site or a sequence that holds one, its places as a tuple; else None."""
     places = tuple(value) if isinstance(value, tuple | list) else (value,)
     if not any(isinstance(place, Site) for place in places):
         return None
@@ -66,14 +66,14 @@ def as_sites(name: str, value: Any) -> tuple | None:
 
 
 def at_each(f: Callable, places: tuple | Float[Array, " points"]) -> PyTree:
-    """`f` at each of some arc lengths, or of what `as_sites` gives; stacked."""
+    """`f` at each place, stacked. `places` is an array of arc lengths, or from `as_sites`."""
     if isinstance(places, tuple):
         return jax.tree.map(lambda *rows: jnp.stack(rows), *map(f, places))
     return map_over(f, places)
 
 
 def offsets_of(sites: Sequence[Site]) -> Pose:
-    """From the frame on which each stands, stacked."""
+    """The pose of each site in the frame of the section or the body that it names, stacked."""
 
     def offset(given: tuple) -> Pose:
         position, rotation = given
@@ -85,7 +85,7 @@ def offsets_of(sites: Sequence[Site]) -> Pose:
     return map_alike(offset, [(site.position, site.rotation) for site in sites])
 
 
-def _as_rotation(value: Any) -> Array:
+def as_rotation(value: Any) -> Array:
     rotation = _checks.as_float("rotation", value)
     if rotation.shape != (3, 3):
         return _checks.as_finite("rotation", rotation, (3,), "or (3, 3): a vector or a matrix")
