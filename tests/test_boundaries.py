@@ -17,7 +17,7 @@ PACKAGES = {
 # What other libraries spell with an underscore: the methods of named tuples, and a part of Viser.
 FOREIGN = {"_asdict", "_fields", "_make", "_replace", "_websock_server"}
 # The packages that still break the rule. This list may only shrink.
-EXEMPT = {"analysis", "native", "presets", "systems"}
+EXEMPT = {"analysis", "presets", "systems"}
 
 
 def is_private(name: str) -> bool:

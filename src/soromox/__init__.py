@@ -1,18 +1,15 @@
 """Soft-robot models in JAX, compiled to native kernels."""
 
 import importlib
-import time
 from typing import TYPE_CHECKING, Any
 
-from soromox import _compat
+from soromox import _compat, _import_time  # noqa: F401 (importing it notes the time)
 
 if TYPE_CHECKING:
     from soromox._files import load, save
 
 __all__ = ["load", "save"]
 
-# A source file that is younger than this may not be the one that is running.
-_IMPORTED_AT = time.time()
 _MODULES = (
     "actuation",
     "analysis",

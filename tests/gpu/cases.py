@@ -52,9 +52,20 @@ def scene(name):
     return jax.vmap(run), np.outer(np.linspace(0.5, 1, MEMBERS), draw.u)
 
 
+def environment():
+    """A step of a task, as its vector environment takes it."""
+    from soromox.envs import reach_task
+
+    task = reach_task()
+    episode, _ = task.reset(jax.random.key(0))
+    actions = np.random.default_rng(0).uniform(-1, 1, (MEMBERS, task.model.robot.num_actuators))
+    return jax.vmap(lambda action: task.step(episode, action)[1].observation), actions
+
+
 CASES = {
     **{name: functools.partial(rollout, name) for name in ROBOTS_AND_ASSEMBLIES},
     "gradient": gradient,
     **{method: functools.partial(discrete, method) for method in ("step", "linearize")},
+    "environment": environment,
     "mesh": functools.partial(scene, "flat_rod_against_a_mesh"),
 }

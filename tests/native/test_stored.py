@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from jax.experimental import serialize_executable
 
-import soromox
 from soromox import presets
 from soromox.control import PIDControllerState
 from soromox.environment import Contact, Plane, PointLoad
@@ -115,7 +114,7 @@ def test_a_changed_installation_misses(run, change, monkeypatch):
 
 def test_a_change_in_our_source_misses(run, monkeypatch, tmp_path):
     monkeypatch.setattr(_installation, "_ROOT", tmp_path)
-    monkeypatch.setattr(soromox, "_IMPORTED_AT", np.inf)
+    monkeypatch.setattr("soromox._import_time.IMPORTED_AT", np.inf)
     for text, is_known in [("x = 1", False), ("x = 2", False), ("x = 1", True)]:
         (tmp_path / "module.py").write_text(text)
         _installation._files.cache_clear()
@@ -139,7 +138,7 @@ def test_another_precision_or_shape_misses(run):
 
 
 def test_files_that_were_edited_after_the_import_are_not_trusted(run, monkeypatch):
-    monkeypatch.setattr(soromox, "_IMPORTED_AT", 0.0)
+    monkeypatch.setattr("soromox._import_time.IMPORTED_AT", 0.0)
     assert [run(jnp.square), run(jnp.square)] == [(9, False), (9, False)]
 
 

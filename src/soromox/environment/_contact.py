@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
@@ -115,7 +116,8 @@ class Contact(PlacedLoad):
         body.check_contact()
         meshes = [x for x in (*self.obstacles, *body.shapes()) if isinstance(x, Mesh)]
         if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
-            largest, size = max(float(mesh._size) for mesh in meshes), float(body.size)
+            with jax.core.eval_context():  # Under `jit`, even work on constants would be traced.
+                largest, size = max(float(mesh._size) for mesh in meshes), float(body.size)
             if 0 < _SUSPICIOUS_RATIO * size < largest:
                 warnings.warn(
                     f"A Mesh is {largest:.3g} m across, and the robot only {size:.3g} m. If the "

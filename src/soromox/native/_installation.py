@@ -15,6 +15,7 @@ import jax
 import jaxlib
 import numpy as np
 
+from soromox import _import_time
 from soromox.native._backend import default_device
 from soromox.native._fingerprint import Uncertain, is_library
 
@@ -37,10 +38,9 @@ def describe_installation() -> str:
 
 def check_unedited() -> None:
     """Raise `Uncertain` if the files may no longer hold the code that this process is running."""
-    imported_at = sys.modules["soromox"]._IMPORTED_AT
     for path in (*_our_files(), *_library_files()):
         status = path.stat()
-        if max(status.st_mtime, status.st_ctime) > imported_at:
+        if max(status.st_mtime, status.st_ctime) > _import_time.IMPORTED_AT:
             raise Uncertain(f"{path} has changed since soromox was imported")
 
 
@@ -75,7 +75,7 @@ def _settings() -> Iterator[tuple[str, str, str]]:
         if module_name.partition(".")[0] != "soromox":
             continue
         # The compiler's numbers change no result, and a run that loads does not import it.
-        is_physics = module_name != "soromox" and not module_name.startswith("soromox.native")
+        is_physics = not module_name.startswith(("soromox.native", _import_time.__name__))
         classes = [x for x in vars(module).values() if isinstance(x, type)]
         owners: list[Any] = [module, *(x for x in classes if x.__module__ == module_name)]
         for owner in owners:
