@@ -52,8 +52,10 @@ nav:
   - performance.md
   - validation.md
   - platforms.md
+  - gpu.md
   - limits.md
   - coming-from-soromox.md
   - equations.md
   - architecture.md
+  - compiler.md
   - api.md

@@ -2,18 +2,37 @@
 
 Each seed draws one structure of mixed joints, bases, sections and actuators, which is compiled once
 and tried at many sizes and moduli. RANDOM_ROBOTS=40 in the environment draws more structures.
+A second test adds features to those robots, and holds their kernels against XLA.
 """
 
+import functools
 import os
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sweep.scenes import loose, pebble
 
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
-from soromox.native import explain, use_xla
-from soromox.systems import GVS, GVSSegment, JointSpec, LinkSpec, StrainBasisSpec, SystemState
+from soromox.environment import Contact, Fluid, Magnetic, Sphere, dipole_field
+from soromox.materials import NeoHookean
+from soromox.native import explain, fuse, use_xla
+from soromox.systems import (
+    GVS,
+    Assembly,
+    GVSSegment,
+    JointSpec,
+    LinkSpec,
+    Part,
+    RigidBody,
+    Site,
+    StrainBasisSpec,
+    SystemState,
+)
+from soromox.systems._models import model_of
 
 # For each coordinate of a joint, whether it is an angle.
 JOINTS = {
@@ -26,12 +45,18 @@ JOINTS = {
     "free": [1, 1, 1, 0, 0, 0],
 }
 BASES = ["monomial", "legendre", "chebyshev", "fourier", "gaussian", "imq"]
+FEATURES = ["assembly", "discs", "mesh", "rubber", "fluid", "object", "magnets"]
+SEEDS = range(int(os.environ.get("RANDOM_ROBOTS", 2)))
 
 
-def random_robot(seed, size, E):
+def largest_radius(rng, size):
+    return size * 10 ** rng.uniform(-2, -1.2)
+
+
+def random_robot(seed, size, E, has_discs=False):
     """The robot, a force that bends it visibly, and about the period of that bending."""
     rng = np.random.default_rng(seed)
-    r, segments = size * 10 ** rng.uniform(-2, -1.2), []
+    r, segments = largest_radius(rng, size), []
     period = size**2 / r * np.sqrt(1e3 / E)
     material = dict(E=E, nu=0.4, rho=1e3, eta=E * period * 10 ** rng.uniform(-4, -1), L=size / 2)
     for k in range(2):
@@ -50,6 +75,8 @@ def random_robot(seed, size, E):
         segments.append(GVSSegment(link, joint, basis, 5))
     offsets = 0.5 * r * rng.uniform(-1, 1, (2, 3)) * [0, 1, 1]
     routing = ThreadlikeRouting.linear(intercept=offsets, end_segment_index=(0, 1))
+    if has_discs:
+        routing = routing.with_guides(size * np.linspace(0.1, 0.9, 4))
     actuator = [
         lambda: ThreadlikeActuator.tendons(routing),
         lambda: ThreadlikeActuator.tendons(routing, friction=0.2),
@@ -59,7 +86,7 @@ def random_robot(seed, size, E):
     return GVS.from_segments(segments, base_pose=pose, actuators=actuator), E * r**3 / size, period
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_ROBOTS", 2))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_laws_hold_at_every_scale(seed):
     rng = np.random.default_rng(seed)
     corners = [(1e-4, 1e3), (1e-4, 2e11), (10.0, 1e3), (10.0, 2e11)]
@@ -89,3 +116,85 @@ def test_the_laws_hold_at_every_scale(seed):
         trajectory = robot.rollout_to(SystemState(0.0, y), u, t1=t1, save_dt=t1 / 20)
         assert np.isfinite(trajectory.y).all()
     assert all(report.native for report in explain(dynamics))
+
+
+def features_of(seed):
+    """Any two successive seeds have all of them between them."""
+    shuffled = np.random.default_rng(seed // 2).permutation(FEATURES).tolist()
+    return shuffled[seed % 2 :: 2]
+
+
+def random_scene(seed, size, E, gap):
+    """A random robot along +x, its loads, a force and a period, as for `random_robot`.
+
+    A mesh lies on one side of it and an object on the other, `gap` radii from its widest extent.
+    """
+    features, r = features_of(seed), largest_radius(np.random.default_rng(seed), size)
+    rng = np.random.default_rng([seed, 1])
+    robot, force, period = random_robot(seed, size, E, "discs" in features)
+    gravity = min(size / period**2, 9.81) * np.array([0, rng.choice([-1, 1]), -0.3])
+    robot = robot.update_params(base_pose=np.eye(7)[0], gravity=gravity)
+    beside = np.array([0.1 * size, (3 + gap) * r, 0])
+    parts, loads, obstacles, mass = [], [], [], 1e3 * r**2 * size
+    if "rubber" in features:
+        robot = robot.with_material(NeoHookean()).with_relaxation([0.5], [period])
+    if "assembly" in features:
+        hinge = JointSpec.revolute(rng.normal(size=3), stiffness=[[force * r]])
+        weight = RigidBody(Sphere([3 * r, 0, 0], r), mass=0.2 * mass)
+        parts.append(Part("weight", weight, on=Site("rod"), joint=hinge))
+    if "object" in features:
+        parts.append(loose("ball", Sphere([0, 0, 0], 2 * r), beside, 0.5 * mass))
+    if "mesh" in features:
+        placement = jnp.asarray(beside * [1, -1, 1]), jnp.asarray(2 * r / 0.02)
+        obstacles.append(eqx.tree_at(lambda x: (x.position, x.scale), pebble(), placement))
+    if "object" in features or obstacles:
+        loads.append(Contact(obstacles, friction=0.3, self_contact="object" in features))
+    if "fluid" in features:
+        flow = size / period * rng.normal(size=3)
+        loads.append(Fluid(rng.uniform(100, 1500), 1e3 * r**2 / period, velocity=flow))
+    if "magnets" in features:  # The field is about 0.01 T.
+        field = dipole_field([3 * size, 0, 0], 1e6 * size**3 * rng.normal(size=3))
+        loads.append(
+            Magnetic(
+                field, 30 * force / (r * size) * rng.normal(size=3), parts="rod" if parts else None
+            )
+        )
+    if parts:
+        robot = Assembly([Part("rod", robot), *parts], gravity=gravity)
+    return robot, tuple(loads), force, period
+
+
+@fuse
+def accelerations(robot, loads, y, u):
+    rates = model_of(robot, loads).vector_field(jnp.zeros(()), y, u)
+    return rates[robot.num_dofs : 2 * robot.num_dofs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernels_agree_with_xla_for_every_feature(seed):
+    rng = np.random.default_rng(seed)
+    for size, E in [(1e-4, 1e3), (10.0, 2e11), *10 ** rng.uniform([-4, 3], [1, 11.3], (2, 2))]:
+        robot, loads, force, period = random_scene(seed, size, E, gap=-0.7)
+        u, rest = force * rng.uniform(0, 1, 2), np.zeros(robot.num_dofs)
+        for contact in (load for load in loads if isinstance(load, Contact)):
+            assert np.abs(contact.forces(robot, rest).forces).max() > 0
+
+        # In these units each coordinate moves the body by about its size.
+        inertias = np.diag(robot.inertia_matrix(rest))
+        unit = np.sqrt(size**5 / inertias)
+        qs, qds = 1e-4 * unit * rng.uniform(-1, 1, (2, 3, len(unit)))
+        ys = np.array(
+            [robot.pack_state(q, 1e3 * qd / period) for q, qd in zip(qs, qds, strict=True)]
+        )
+        one = functools.partial(accelerations, robot, loads, u=u)
+        with use_xla():
+            expected = np.array(list(map(one, ys))) / unit
+        for found in (list(map(one, ys)), jax.vmap(one)(ys)):
+            assert_allclose(np.array(found) / unit, expected, atol=1e-8 * np.abs(expected).max())
+
+        robot, loads, *_ = random_scene(seed, size, E, gap=0.05)
+        start = SystemState(0.0, robot.pack_state(rest, rest))
+        trajectory = robot.rollout_to(start, u, t1=period, save_dt=period / 20, loads=loads)
+        assert np.isfinite(trajectory.y).all()
+    assert all(report.native for report in explain(one, ys[0]))

@@ -125,6 +125,17 @@ def test_a_right_kernel_is_checked_once(monkeypatch):
     assert "callback" not in lower(f, X).as_text()
 
 
+def test_the_check_keeps_its_digits_on_a_thread_in_single_precision():
+    (f, expected), x = new_function(), jnp.asarray(X)
+    compiled = on_gpu(f, x)
+    jax.config.update("jax_enable_x64", False)
+    try:
+        found = np.asarray(compiled(x))
+    finally:
+        jax.config.update("jax_enable_x64", True)
+    assert_allclose(found, expected, rtol=1e-15)
+
+
 def test_a_result_that_is_made_of_rounding_raises_no_alarm():
     f = jax.vmap(fuse(lambda x: 1e16 * (jnp.exp(jnp.log(x)) - x)))
     assert np.abs(on_gpu(f, X + 1)(X + 1)).max() < 20

@@ -21,10 +21,10 @@ def test_a_batch_agrees_with_xla_and_with_the_cpu(name, monkeypatch, tmp_path):
         return verdicts[-1]
 
     monkeypatch.setattr(_first_result, "_agrees", recorded)
-    f, argument = CASES[name]()
+    with jax.default_device("cpu"):
+        f, argument = CASES[name]()
+        expected = np.asarray(jax.jit(f)(argument))
     found = np.asarray(on_gpu(f, argument)(argument))
     assert verdicts and all(verdicts)
-    with jax.default_device("cpu"):
-        expected = np.asarray(jax.jit(f)(argument))
     assert np.isfinite(expected).all() and np.ptp(expected, axis=0).max() > 0
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-7 * np.abs(expected).max())

@@ -242,7 +242,7 @@ def _large_erfc(x: Number) -> Number:
     def one_level_up(tail: Number, k: Number) -> tuple[Number, None]:
         return (2 * k - 1) * 2 * k / (2 * x**2 + 4 * k + 1 - tail), None
 
-    tail, _ = jax.lax.scan(one_level_up, jnp.zeros(()), np.arange(100.0, 0, -1))
+    tail, _ = jax.lax.scan(one_level_up, jnp.zeros(()), jnp.arange(100.0, 0, -1))
     leading = jnp.floor(x * 2**16) / 2**16  # Its square is exact.
     bell = _exp(-(leading**2)) * _exp((leading - x) * (leading + x))
     return 2 / math.sqrt(math.pi) * x * bell / (2 * x**2 + 1 - tail)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, PyTree
 
 from soromox.native import _cache, _llvm
 from soromox.native._backend import use_xla
@@ -48,7 +48,6 @@ def check_first_result(
             return list(map(np.asarray, reference(*member)))
 
     def check(members: list[tuple[list, list]]) -> None:
-        members = jax.tree.map(np.asarray, members)
         # A new thread is outside the mesh and the other contexts of the one that has called back.
         with ThreadPoolExecutor(1) as thread:
             agreed = list(thread.map(lambda member: _agrees(through_xla, *member), members))
@@ -63,9 +62,25 @@ def check_first_result(
         _cache.write(key, b"passed")
 
     def call_back() -> None:
-        jax.debug.callback(check, _sample(batched, arguments, results))
+        _call_with_all_digits(check, _sample(batched, arguments, results))
 
     jax.lax.cond(is_unchecked != 0, call_back, lambda: None)
+
+
+def _call_with_all_digits(f: Callable, tree: PyTree) -> None:
+    """Call back with NumPy arrays. Items of 64 bits travel as pairs of words.
+
+    JAX would cut them to 32 bits if `enable_x64` holds for the user's thread but not for XLA's.
+    """
+    arrays, structure = jax.tree.flatten(tree)
+    types = [(x.dtype, x.shape) for x in arrays]
+    split = lambda x: jax.lax.bitcast_convert_type(x, np.uint32) if x.dtype.itemsize == 8 else x
+
+    def receive(*received: Array) -> None:
+        pairs = zip(map(np.asarray, received), types, strict=True)
+        f(structure.unflatten(x.ravel().view(dtype).reshape(shape) for x, (dtype, shape) in pairs))
+
+    jax.debug.callback(receive, *map(split, arrays))
 
 
 def _sample(batched: Mask, arguments: Sequence, results: Sequence) -> list[tuple[list, list]]:
