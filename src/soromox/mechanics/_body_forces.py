@@ -196,7 +196,7 @@ class BodyForce(Force):
 
         def of_frame(frame: tuple[Pose, Motion, PyTree]) -> Array:
             base, motion, frame_data = frame
-            law = functools.partial(self.on_frame, frame_data=frame_data, now=now)
+            law = lambda moving: self.on_frame(moving, frame_data, now)
             return f(_sample(sweep, base, motion, law))
 
         for index, carried in Located.of(sweep, self.frames, with_rates=True).groups.items():
