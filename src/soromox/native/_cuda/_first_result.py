@@ -78,7 +78,8 @@ def _call_with_all_digits(f: Callable, tree: PyTree) -> None:
 
     def receive(*received: Array) -> None:
         pairs = zip(map(np.asarray, received), types, strict=True)
-        f(structure.unflatten(x.ravel().view(dtype).reshape(shape) for x, (dtype, shape) in pairs))
+        whole = [x.ravel().view(dtype).reshape(shape) for x, (dtype, shape) in pairs]
+        f(jax.tree.unflatten(structure, whole))
 
     jax.debug.callback(receive, *map(split, arrays))
 
