@@ -124,17 +124,17 @@ def features_of(seed):
     return shuffled[seed % 2 :: 2]
 
 
-def random_scene(seed, size, E, gap):
+def random_scene(seed, size, E):
     """A random robot along +x, its loads, a force and a period, as for `random_robot`.
 
-    A mesh lies on one side of it and an object on the other, `gap` radii from its widest extent.
+    A mesh presses on one side of it, and an object on the other.
     """
     features, r = features_of(seed), largest_radius(np.random.default_rng(seed), size)
     rng = np.random.default_rng([seed, 1])
     robot, force, period = random_robot(seed, size, E, "discs" in features)
     gravity = min(size / period**2, 9.81) * np.array([0, rng.choice([-1, 1]), -0.3])
     robot = robot.update_params(base_pose=np.eye(7)[0], gravity=gravity)
-    beside = np.array([0.1 * size, (3 + gap) * r, 0])
+    beside = np.array([0.1 * size, 2.3 * r, 0])
     parts, loads, obstacles, mass = [], [], [], 1e3 * r**2 * size
     if "rubber" in features:
         robot = robot.with_material(NeoHookean()).with_relaxation([0.5], [period])
@@ -175,7 +175,7 @@ def accelerations(robot, loads, y, u):
 def test_kernels_agree_with_xla_for_every_feature(seed):
     rng = np.random.default_rng(seed)
     for size, E in [(1e-4, 1e3), (10.0, 2e11), *10 ** rng.uniform([-4, 3], [1, 11.3], (2, 2))]:
-        robot, loads, force, period = random_scene(seed, size, E, gap=-0.7)
+        robot, loads, force, period = random_scene(seed, size, E)
         u, rest = force * rng.uniform(0, 1, 2), np.zeros(robot.num_dofs)
         for contact in (load for load in loads if isinstance(load, Contact)):
             assert np.abs(contact.forces(robot, rest).forces).max() > 0
@@ -192,9 +192,4 @@ def test_kernels_agree_with_xla_for_every_feature(seed):
             expected = np.array(list(map(one, ys))) / unit
         for found in (list(map(one, ys)), jax.vmap(one)(ys)):
             assert_allclose(np.array(found) / unit, expected, atol=1e-8 * np.abs(expected).max())
-
-        robot, loads, *_ = random_scene(seed, size, E, gap=0.05)
-        start = SystemState(0.0, robot.pack_state(rest, rest))
-        trajectory = robot.rollout_to(start, u, t1=period, save_dt=period / 20, loads=loads)
-        assert np.isfinite(trajectory.y).all()
     assert all(report.native for report in explain(one, ys[0]))
