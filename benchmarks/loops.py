@@ -1,7 +1,8 @@
 """The model inside a loop: the time of each call from Python, and the memory over many calls."""
 
-import resource
-import sys
+import math
+import os
+import subprocess
 import time
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ import numpy as np
 from .robots import LENGTH, Robot
 
 DT, HORIZON = 0.02, 20
-CALLS, MEMBERS, LONG_RUN = 1000, 256, 1_000_000
+CALLS, LONG_RUN = 1000, 1_000_000
+MEMBERS, FEW_MEMBERS = 256, 8
 MARKER_NOISE = 1e-3  # m
 
 
@@ -21,17 +23,20 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.times: list[float] = []
+        self.processor_times: list[float] = []  # of all threads, which a busy machine changes less
 
     def __call__(self, f: Callable, *args):
-        start = time.perf_counter()
+        start, used = time.perf_counter(), time.process_time()
         result = f(*args)
         for leaf in jax.tree.leaves(result):
             np.asarray(leaf)
         self.times.append(time.perf_counter() - start)
+        self.processor_times.append(time.process_time() - used)
         return result
 
     def summary(self) -> dict:
-        return {"seconds": np.median(self.times[2:]), "worst": max(self.times[2:])}
+        times, used = self.times[2:], self.processor_times[2:]
+        return {"seconds": np.median(times), "worst": max(times), "processor": np.median(used)}
 
 
 def control(robot: Robot) -> dict:
@@ -51,18 +56,22 @@ def control(robot: Robot) -> dict:
     kalman = KalmanFilter(model, markers, measurement_noise=MARKER_NOISE)
     state, rng = hanging.rest_state(), np.random.default_rng(0)
     belief, memory, replans, updates = kalman.init(state), mpc.init(), Stopwatch(), Stopwatch()
-    for _ in range(CALLS + 2):
+    resident = []
+    for call in range(CALLS + 2):
         u, memory = replans(mpc.act, belief.state, memory)
         state = model.step(state, u)
         z = rng.normal(np.asarray(markers(hanging, state)), MARKER_NOISE)
         belief = updates(kalman.update, belief, u, z)
         if memory.failed:
             raise RuntimeError("A replan failed.")
+        if call in (CALLS // 10 + 1, CALLS + 1):
+            resident.append(resident_memory())
     if not cost(state, 0 * u) < 0.005**2:
         raise RuntimeError("The tip has lost its reference.")
     return {
         "seconds": replans.summary()["seconds"],
         "calls": [replans.summary(), updates.summary()],
+        "memory": resident,
     }
 
 
@@ -89,24 +98,24 @@ def vector_environment(robot: Robot) -> dict:
 
 
 def long_run(robot: Robot) -> dict:
-    """The process's peak memory after a hundredth of a million steps of Reach-v0, and after all."""
+    """The memory in use after a hundredth of a million steps of Reach-v0, and after all of them.
+
+    The members are few, so that the calls from Python are many.
+    """
     import gymnasium
 
-    from soromox.envs import TaskEnv
+    import soromox.envs  # noqa: F401
 
-    env = gymnasium.make("soromox/Reach-v0", robot=robot.model)
-    assert isinstance(env.unwrapped, TaskEnv)
-    env.reset(seed=0)
-    peaks, action = [], np.zeros(len(robot.u))
+    envs = gymnasium.make_vec("soromox/Reach-v0", num_envs=FEW_MEMBERS, robot=robot.model)
+    envs.reset(seed=0)
+    memory, actions = [], np.zeros(envs.action_space.shape)
     for steps in (LONG_RUN // 100, LONG_RUN - LONG_RUN // 100):
-        for _ in range(steps):
-            if env.step(action)[3]:
-                env.reset()
-        peaks.append(peak_memory())
-    return {"peaks": peaks}
+        for _ in range(math.ceil(steps / FEW_MEMBERS)):
+            envs.step(actions)
+        memory.append(resident_memory())
+    return {"memory": memory}
 
 
-def peak_memory() -> int:
-    """Of this process [bytes]."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak
+def resident_memory() -> int:
+    """Of this process, now [bytes]. Its peak is that of compiling, and would hide a leak."""
+    return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))

@@ -49,7 +49,10 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
         ),
         _table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
         _table("Quantity | Measured", _quantities(ours)),
-        _table(f"Call from Python | Median of {loops.CALLS:,} | Worst", _calls(ours)),
+        _table(
+            f"Call from Python | Median of {loops.CALLS:,} | Worst | Median processor time",
+            _calls(ours),
+        ),
         _table(
             "Robot | Operations per evaluation | One robot, of one core's peak | Batch, of all",
             _efficiency(ours),
@@ -181,9 +184,12 @@ def _quantities(ours: dict):
     ):
         if case in ours:
             yield [title, f"{ours[case]['bytes'] / 1e9:.2f} GB"]
-    if run := ours.get("loop_memory/pcs2"):
-        text = " and ".join(f"{peak / 1e6:.0f} MB" for peak in run["peaks"])
-        yield [f"Peak memory after {loops.LONG_RUN // 100:,} and {loops.LONG_RUN:,} steps", text]
+    for case, span in (
+        ("loop_memory/pcs2", f"{loops.LONG_RUN // 100:,} and {loops.LONG_RUN:,} steps of a task"),
+        ("loop_control/pcs2", f"{loops.CALLS // 10:,} and {loops.CALLS:,} updates and replans"),
+    ):
+        if sizes := ours.get(case, {}).get("memory"):
+            yield [f"Memory after {span}", " and ".join(f"{x / 1e6:.1f} MB" for x in sizes)]
 
 
 def _calls(ours: dict):
@@ -196,7 +202,7 @@ def _calls(ours: dict):
     }
     for case, own in titles.items():
         for title, call in zip(own, ours.get(case, {}).get("calls", ()), strict=False):
-            yield [title, _time(call["seconds"]), _time(call["worst"])]
+            yield [title, *(_time(call[key]) for key in ("seconds", "worst", "processor"))]
 
 
 def _efficiency(ours: dict):

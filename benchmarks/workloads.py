@@ -4,6 +4,9 @@ It takes a `Robot` and returns a dict with "seconds" and a "result" on which the
 `timing.measure` makes such a dict, and the report gives the workload a row for each robot.
 """
 
+import resource
+import sys
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -362,7 +365,8 @@ def loop_memory(robot):
 def _peak_memory(result) -> dict:
     if not np.all(np.isfinite(result)):
         raise RuntimeError("The result is not finite.")
-    return {"bytes": loops.peak_memory()}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"bytes": peak if sys.platform == "darwin" else 1024 * peak}
 
 
 @workload(robots=("pcs2",), sides=OURS, alone=True)

@@ -152,7 +152,7 @@ class KalmanFilter(eqx.Module):
 
         Entries of `z` that are NaN are skipped. If the step fails, the belief is NaN.
         """
-        return _update(self, self._checked(belief), as_input(self.model, u), _as_readings("z", z))
+        return _update(self, belief, as_input(self.model, u), _as_readings("z", z))
 
     def smooth(self, belief: Belief, us: ArrayLike, zs: ArrayLike) -> Belief:
         """The belief at each row of `zs`, from the readings both before and after it.
@@ -339,7 +339,8 @@ def _advance(
 
 @filtered_jit
 def _update(kalman: KalmanFilter, belief: Belief, u: Array, z: Array) -> Belief:
-    return _advance(kalman, belief, u, z)[0]
+    # Here the belief's shapes are checked once for each compilation, and not in every call.
+    return _advance(kalman, kalman._checked(belief), u, z)[0]
 
 
 @filtered_jit
