@@ -47,6 +47,9 @@ nav:
   - saving.md
   - export.md
   - control.md
+  - planning.md
+  - estimation.md
+  - learning.md
   - rendering.md
   - geometry.md
   - performance.md

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.docs
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+ARGUMENTS = {"learn_reach.py": ["--steps", "16384"]}  # for examples that take minutes by default
 
 
 def code_of(page):
@@ -22,9 +23,8 @@ def code_of(page):
 
 
 def run(script, folder):
-    result = subprocess.run(
-        [sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=900
-    )
+    command = [sys.executable, script, *ARGUMENTS.get(script.name, ())]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
 
 
