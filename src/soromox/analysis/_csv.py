@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from soromox._printing import counted
 from soromox.analysis._columns import AXES, TIME_NAMES, Column, Sheet, known_unit
 
 __all__ = ["read_csv"]
@@ -80,14 +81,16 @@ class _Text:
         width = len(layout.columns)
         if "".join(row[width:]).strip() or (len(row) < width and not layout.has_short_rows):
             hint = " Decimal commas need semicolons between the cells." if len(row) > width else ""
-            raise self.error(line, f"it has {len(row)} cells, and the table has {width}.{hint}")
+            cells = counted(len(row), "cell")
+            raise self.error(line, f"it has {cells}, and the table has {width}.{hint}")
         return row + [""] * (width - len(row))
 
     def _number(self, line: int, cell: str, column: Column) -> float:
         if cell.strip().lower() in _BLANKS:
             return np.nan
         try:
-            return float(cell.translate(_SWAP_MARKS) if self.has_decimal_commas else cell)
+            plain = cell.replace("\N{MINUS SIGN}", "-")
+            return float(plain.translate(_SWAP_MARKS) if self.has_decimal_commas else plain)
         except ValueError:
             where = f" under {column.heading!r}" if column.heading else ""
             mark = "comma, as others in the file have" if self.has_decimal_commas else "point"
@@ -197,7 +200,8 @@ def _plain(head: list[Row]) -> _Layout:
     if start > 1 and sum(heading.lower() == "x" for heading in headings) > 1:
         columns = _under_names(head[start - 2], headings)
     following = head[start] if start < len(head) else []
-    if any(map(known_unit, following)) and not any(map(_NUMBER.fullmatch, following)):
+    has_units = any(map(known_unit, following)) or set(following) == {"-"}
+    if has_units and not any(map(_NUMBER.fullmatch, following)):
         return _Layout(_with_units(columns, following), start + 1)
     return _Layout(columns, start)
 

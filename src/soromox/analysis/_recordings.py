@@ -118,8 +118,8 @@ def recording_of(
 
 
 def numbered_inputs(sheet: Sheet) -> list[int]:
-    """The columns `u_0`, `u_1` and so on. They may be spelled `u0` or `u[0]`, or start at 1."""
-    named = lambda k: sheet.named(f"u_{k}", f"u{k}", f"u[{k}]")
+    """The columns `u_0`, `u_1` and so on, also as `u0`, `u 0` or `u[0]`, or from 1."""
+    named = lambda k: sheet.named(f"u_{k}", f"u{k}", f"u {k}", f"u[{k}]")
     first = 1 if named(0) is None else 0
     columns: list[int] = []
     while (column := named(first + len(columns))) is not None:
@@ -184,7 +184,8 @@ def _times(sheet: Sheet, time: Any, columns: list[int], values: np.ndarray) -> n
     else:
         _checks.check_positive("time", _checks.as_numbers("time", time))
         t = np.arange(len(values)) * float(time)
-    if len(wrong := np.flatnonzero(~np.isfinite(t) | ~(np.diff(t, prepend=t[0]) >= 0))):
+    goes_back = np.append(False, t[1:] < t[:-1])
+    if len(wrong := np.flatnonzero(~np.isfinite(t) | goes_back)):
         raise sheet.error(
             f"the time of sample {wrong[0]} is blank, or earlier than the one before."
         )

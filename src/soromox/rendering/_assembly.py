@@ -57,18 +57,20 @@ class AssemblyBody:
             segments.append(num_segments + body.segment)
             num_segments += len(body.robot.segment_length)
             num_stations += len(body.s)
-        bodies, rigid = [limb.body for limb in self.limbs], list(rigid_parts(robot))
+        bodies = [limb.body for limb in self.limbs]
         self.segment = np.concatenate(segments)
         self.nearest_point = np.concatenate([np.zeros(0, int), *(x.nearest_point for x in bodies)])
         self.radii = np.concatenate([body.radii for body in bodies] or [np.array([self.size / 40])])
+        self.outer_radius = max([self.radii.max(), *(body.outer_radius for body in bodies)])
         self.lift = min((body.lift for body in bodies), default=self.size / 100)
 
         self._cables = list(cable_paths(robot))
         self._cable_strands = [Strands(x.cable, "tendon", x.channels) for x in self._cables]
         self.strands = [x for body in bodies for x in body.strands] + self._cable_strands
-        self._solids = [list(self._rigid_shapes(part)) for part in rigid]
+        self._rigid = list(rigid_parts(robot))
+        self._solids = [list(self._rigid_shapes(part)) for part in self._rigid]
         self._sites = [Site(limb.member.name, 0.0) for limb in self.limbs]
-        self._sites += [Site(part.name) for part in rigid]
+        self._sites += [Site(part.name) for part in self._rigid]
         self._sites += [site for cable in self._cables for site in cable.sites]
 
     @property
@@ -108,8 +110,9 @@ class AssemblyBody:
             own_paint = paint._replace(stations=paint.stations[stations], channels=channels)
             alone = body.shapes(q[member.model_coordinates], own_paint)
             parts += [shapes.transformed(shape, move) for shape in alone]
-        for solids, g in zip(self._solids, posed.rigid_poses, strict=True):
-            parts += [shapes.transformed(solid, g) for solid in solids]
+        for part, solids, g in zip(self._rigid, self._solids, posed.rigid_poses, strict=True):
+            encloses = paint.shows_contact and part.is_free
+            parts += [shapes.transformed(x, g)._replace(encloses=encloses) for x in solids]
         if paint.shows_actuators:
             for strands, points in zip(self._cable_strands, posed.cable_points, strict=True):
                 spans = np.linspace(points[:-1], points[1:], _POINTS_PER_SPAN, axis=1)

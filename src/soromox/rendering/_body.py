@@ -52,6 +52,7 @@ class Body:
         self.radii = np.concatenate(
             [np.linalg.norm(outline, axis=2).max(axis=1) for outline in self.outlines.values()]
         )
+        self.outer_radius = max([self.radii.max(), *self.discs.values()])
         self.size = max(length, 2 * self.radii.max()) or 1.0
         self.lift = 3 * self.radii.max()
 
@@ -93,7 +94,9 @@ class Body:
 
     def plates(self, color: Colors) -> list[Surface]:
         base, axis = self._base, self.axis
-        radius = max(1.8 * self.radii[0], 0.04 * self.size)
+        # Tendons start on the plate, so it is as wide as the first disc.
+        first_disc = self.discs[min(self.discs)] if self.discs else 0.0
+        radius = max(1.8 * self.radii[0], 0.04 * self.size, first_disc)
         radius += max((rod.radius for rod in self.appearance.side_rods), default=0.0)
         if self.appearance.has_rigid_links:  # The plate lies behind the first joint.
             base = base - self.radii[0] * axis
@@ -116,10 +119,13 @@ class Body:
         poses = shapes.as_matrices(poses, self.robot.is_planar)
         return poses[: len(self.s)], poses[len(self.s) :], list(map(shapes.in_space, paths))
 
+    def _encloses(self, paint: Paint) -> bool:
+        return paint.shows_contact or (paint.shows_actuators and bool(self.strands))
+
     def _rod(self, g: Poses, paint: Paint) -> Iterator[Surface]:
         """The section, swept along each segment that does not consist of visible chambers."""
         hidden = self.appearance.chambered_segments if paint.shows_actuators else ()
-        encloses = paint.shows_actuators and bool(self.strands) and not hidden
+        encloses = self._encloses(paint) and not hidden
         spans = {i: span for i, span in self.spans.items() if i not in hidden}
         rings = {i: shapes.sweep(g[span], self.outlines[i]) for i, span in spans.items()}
 
@@ -154,7 +160,7 @@ class Body:
         points, sides = np.linspace(0, self.s[-1], self.detail.num_points), self.detail.ball_sides
         for k in np.abs(self.s[:, None] - points).argmin(axis=0):
             ball = shapes.ball(g[k, :3, 3], self.radii[k], paint.stations[k], sides)
-            yield ball._replace(encloses=paint.shows_actuators and bool(self.strands))
+            yield ball._replace(encloses=self._encloses(paint))
 
     def _side_rods(self, g: Poses, paint: Paint) -> Iterator[Surface]:
         along, sides = self.appearance.backbone_axis, self.detail.sides

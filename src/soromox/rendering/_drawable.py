@@ -35,6 +35,7 @@ class Paint(NamedTuple):
     kinds: dict[str, tuple[Colors | None, float | None]]  # each kind's own colour and radius
     channels: Colors | None  # one for each input, if the inputs are to be shown
     shows_actuators: bool
+    shows_contact: bool  # The arrows of contact forces start inside the bodies that they push.
 
 
 class Strands(NamedTuple):
@@ -51,6 +52,7 @@ class Drawable(Protocol):
     Attributes:
         size: [m], by which arrows, markers and margins are scaled.
         radii: [m], of the circle round the section at each station.
+        outer_radius: [m], the largest of those and of its spacer discs.
         lift: [m], by which a shape inside the body must be lifted to show. See `Surface`.
         segment: The segment of each station.
         nearest_point: For each station, the nearest of the `detail.num_points` points.
@@ -59,6 +61,7 @@ class Drawable(Protocol):
     detail: Detail
     size: float
     radii: Float[np.ndarray, " station"]
+    outer_radius: float
     lift: float
     segment: Int[np.ndarray, " station"]
     nearest_point: Int[np.ndarray, " station"]

@@ -73,7 +73,6 @@ class Painter(PolyCollection):
         is_opaque = colors[:, 3] == 1
         self.set(verts=flat[order], facecolor=colors[order], edgecolor=colors[order])
         self.set_linewidth(np.where(is_line, widths * _POINTS_PER_PIXEL, _SEAM * is_opaque)[order])
-        self.set_antialiased((is_line | is_opaque)[order])
 
 
 class Picture:

@@ -107,10 +107,13 @@ class Stage:
         kinds = {x.kind: (colors.get(x.kind), radii.get(x.kind, radius)) for x in body.strands}
         base = rgba("base_plate_color", config.base_plate_color)
         path = rgba("default_color", style.default_color)
-        shows = _checks.as_switch("render_actuators", self.options.get("render_actuators", True))
+        actuators = _checks.as_switch(
+            "render_actuators", self.options.get("render_actuators", True)
+        )
+        shows = actuators, self.surroundings.has_contact
         sizes = len(self.q), max(len(body.robot.segment_length), 1), body.detail.num_points
         stations = backbone_colors(config.backbone, sizes, body.segment, body.nearest_point)
-        return [Paint(own, base, path, kinds, None, shows) for own in stations]
+        return [Paint(own, base, path, kinds, None, *shows) for own in stations]
 
     def _layers(self, q: np.ndarray) -> Float[np.ndarray, " N"]:
         """A lift for each copy.

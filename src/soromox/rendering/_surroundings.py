@@ -63,6 +63,10 @@ class Surroundings:
     def has_obstacles(self) -> bool:
         return bool(self._obstacles)
 
+    @property
+    def has_contact(self) -> bool:
+        return any(isinstance(load, Contact) for load in self.loads)
+
     def widen(self, margin: float) -> None:
         """Draw more of the unbounded obstacles."""
         self._region += [[-margin], [margin]] * np.array([1, 1, not self.body.robot.is_planar])
@@ -78,7 +82,8 @@ class Surroundings:
             if share < 1e-3:
                 continue
             if kind == "moment":
-                arc = point + max(0.07 * size, 1.8 * self.body.radii.max()) * _arc(value, share)
+                radius = max(0.07 * size, 1.8 * self.body.outer_radius)
+                arc = point + radius * _arc(value, share, self._tangent(q, point))
                 head = shapes.unit(arc[-1] - arc[-2]) * size / 18
                 yield from shapes.tube(arc, size / 160, _LOAD, 12)
                 yield shapes.arrow(arc[-1], head, size / 160, _LOAD)
@@ -86,6 +91,12 @@ class Surroundings:
                 vector = shapes.unit(value) * share * _LONGEST_ARROW * size
                 color = _LOAD if kind == "force" else _CONTACT
                 yield shapes.arrow(point, vector, size / 160, color)._replace(lift=lift)
+
+    def _tangent(self, q: np.ndarray, point: Point) -> Point:
+        """Roughly the direction of the backbone near that point."""
+        backbone = self.body.backbone(q)
+        nearest = np.argsort(np.linalg.norm(backbone - point, axis=1))[:4]
+        return backbone[nearest.max()] - backbone[nearest.min()]
 
     def _vectors(self, t: float, q: np.ndarray) -> list[Vector]:
         """Those that are not zero, in the world. The scales grow to hold them."""
@@ -123,10 +134,15 @@ def _resultants(kind: str, points: Points, forces: Points, spacing: float) -> It
         sizes[near] = 0
 
 
-def _arc(axis: Point, share: Any) -> Points:
-    """Up to three quarters of a unit circle, right-handed about the axis."""
-    angle = np.linspace(0, 1.5 * np.pi * share, 24)
-    return np.column_stack([np.cos(angle), np.sin(angle)]) @ shapes.axes_about(axis)[1:]
+def _arc(axis: Point, share: Any, tangent: Point) -> Points:
+    """Up to three quarters of a unit circle, right-handed about the axis.
+
+    It ends beside the backbone, which has that `tangent`, so that the body does not hide its head.
+    """
+    plane = shapes.axes_about(axis)[1:]
+    x, y = plane @ np.cross(axis, tangent)
+    angle = np.arctan2(y, x) + np.linspace(-1.5 * np.pi * share, 0, 24)
+    return np.column_stack([np.cos(angle), np.sin(angle)]) @ plane
 
 
 @filtered_jit
