@@ -34,6 +34,7 @@ site: $(DEV)/installed
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks
+	$(DEV)/bin/python -m benchmarks.export
 
 clean:
 	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) output site

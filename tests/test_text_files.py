@@ -14,9 +14,10 @@ from test_saving import BUILDERS, assert_same
 import soromox
 from soromox import presets
 from soromox._files import _reader
-from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
-from soromox.environment import Mesh
-from soromox.systems import PCS, Assembly, JointSpec, Part, PCSParams, RigidBody
+from soromox.actuation import Cable, MagneticActuator, ThreadlikeActuator, ThreadlikeRouting
+from soromox.environment import Box, Mesh
+from soromox.materials import NeoHookean
+from soromox.systems import PCS, Assembly, JointSpec, Part, PCSParams, PointMass, RigidBody, Site
 
 ARM = """\
 family = "pcs"
@@ -63,6 +64,19 @@ def body_of_a_mesh():
     return Assembly([Part("2 mm", RigidBody(mesh, density=900), joint=JointSpec.free())])
 
 
+def workshop():
+    """An assembly of rubber, discs, magnets, a cable, a free object and a payload with a shape."""
+    guided = ThreadlikeRouting.linear(intercept=[0, 0.006, 0]).with_guides([0.05, 0.1])
+    wound = ThreadlikeActuator.position_tendons(guided, stiffness=1e3, pretension=2, friction=0.1)
+    magnets = MagneticActuator([1e5, 0, 0], dipoles=[(0.2, [0, 0.1, 0])])
+    rod = robots.rod_a(actuators=[wound, magnets], wall_thickness=0.003, shear_factor=0.6)
+    rod = rod.with_material(NeoHookean()).with_relaxation([1, 2], [0.1, 3])
+    rod = rod.with_masses(PointMass(0.2, 0.01, shape=body_of_a_mesh()["2 mm"].shape))
+    box = RigidBody(Box([0, 0, 0], [0.01, 0.02, 0.03]), mass=0.1)
+    parts = [Part("rod", rod), Part("box", box, joint=JointSpec.free())]
+    return Assembly(parts, actuators=Cable([Site("rod"), Site("box")], stiffness=50))
+
+
 def awkward_labels():
     routing = ThreadlikeRouting.linear(intercept=np.diag([0, 0.005, 0.005]))
     labels = ["5 N", 'a "b"\n[c] # \\ \x1b', "ü" * 80]
@@ -70,7 +84,7 @@ def awkward_labels():
 
 
 EVERY = BUILDERS | {
-    build.__name__: build for build in (robots.tree, body_of_a_mesh, awkward_labels)
+    build.__name__: build for build in (robots.tree, body_of_a_mesh, workshop, awkward_labels)
 }
 
 
@@ -99,6 +113,18 @@ def test_the_short_form_is_the_robot_that_one_would_build(read):
     offsets = 0.008 * np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
     routing = ThreadlikeRouting.linear(intercept=offsets, end_segment_index=1)
     assert_same(read(ARM), PCS(params, actuators=ThreadlikeActuator.tendons(routing, friction=0.1)))
+
+
+def test_the_short_form_has_rubber_creep_tubes_and_discs(read):
+    top = 'material = "neo_hookean"\nrelaxation = { strengths = [0.3], times = ["20 ms"] }\n'
+    tendons = 'guides = ["5 cm", 0.1]\nstiffness = "2 N/mm"\npretension = "3 N"'
+    robot = read(top + ARM.replace("density", 'wall_thickness = "2 mm"\ndensity') + tendons)
+    assert isinstance(robot.material, NeoHookean) and robot.relaxation.times.tolist() == [0.02]
+    assert robot.params.wall_thickness.tolist() == [0.002] * 2
+    assert robot.actuators[0].routing.guides.tolist() == [0.05, 0.1]
+    assert robot.get("pretension").tolist() == [3] * 3
+    with pytest.raises(ValueError, match="pretension.*'stiffness'"):
+        read(ARM + "pretension = 3")
 
 
 def test_the_format_is_told_by_content_and_line_ends_do_not_matter(read, tmp_path):

@@ -97,6 +97,11 @@ def test_a_table_without_headings_has_the_time_and_then_markers(read):
         read(table([], "{frame},"), unit="mm")
 
 
+def test_inputs_in_words_a_row_without_units_and_a_true_minus_sign_are_read(read):
+    take = read("Time,U 0,Tip X,Tip Y,Tip Z\n-,-,-,-,-\n0,5,\N{MINUS SIGN}1.5,2,3", unit="m")
+    assert take.u.tolist() == [[5]] and take.positions.tolist() == [[[-1.5, 2, 3]]]
+
+
 def test_markers_inputs_and_time_can_be_chosen(read):
     text = table(["Clock [ms],servo_mm,P (kPa),U_0,a,b,c,tip_x,tip_y,tip_z"], "{frame}0,2,3,4,")
     options = dict(unit="mm", time="clock")

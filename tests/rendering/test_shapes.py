@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import robots
 from numpy.testing import assert_allclose
+from test_saving import sprung_isupport
 
 from soromox.environment import PointLoad
 from soromox.rendering import (
@@ -116,6 +117,18 @@ def test_a_force_is_an_arrow_from_where_it_acts(frame, direction):
     arrow = Blind(robot).meshes(q, loads=PointLoad(0.2, [0, 3], frame=frame))[1][0]
     assert_allclose(arrow[0], [0.4 / np.pi, 0.4 / np.pi, 0])
     assert_allclose(arrow[-1] - arrow[0], 0.05 * np.array(direction), atol=1e-12)
+
+
+def test_the_head_of_a_moment_lies_beside_the_rod():
+    moment = PointLoad(0.1, moment=1.0)
+    *_, head, _ = Blind(robots.rod_a(planar=True)).meshes(np.zeros(3), loads=moment)
+    assert np.abs(head[0][:, 1]).min() > 0.01
+
+
+def test_a_passive_path_on_an_arm_of_chambers_is_a_line():
+    arm = sprung_isupport()
+    q = np.zeros(arm.num_dofs)
+    assert len(lines(arm, q)) == len(lines(arm, q, render_actuators=False)) + 1
 
 
 def test_copies_stand_on_a_centred_grid_or_where_they_are_told():

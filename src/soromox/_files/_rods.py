@@ -7,11 +7,12 @@ import numpy as np
 from soromox import systems
 from soromox._files._table import Table, keywords_of, nearest
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
+from soromox.materials import NeoHookean
 from soromox.systems import GVSSegment, JointSpec, LinkSpec, SoftRobot, StrainBasisSpec
 
 __all__ = ["ROD_KEYS", "joint_of", "rod"]
 
-ROD_KEYS = ("segments", "tendons", "chambers")
+ROD_KEYS = ("segments", "tendons", "chambers", "material", "relaxation")
 
 _STRAINS: tuple = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
 _STRAIGHT: tuple = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
@@ -48,7 +49,7 @@ def rod(table: Table, family: str, actuators: list, passive_elements: list) -> S
             with group.naming_errors():
                 routed.append(read(group, np.asarray(lengths), params.is_planar, channels_before))
             channels_before += routed[-1].num_channels
-    return cls(params, structure, [*routed, *actuators], passive_elements)
+    return _with_material(table, cls(params, structure, [*routed, *actuators], passive_elements))
 
 
 def joint_of(table: Table) -> JointSpec:
@@ -59,6 +60,18 @@ def joint_of(table: Table) -> JointSpec:
         if stiffness is not None and np.ndim(stiffness) < 2:
             stiffness = np.diag(np.atleast_1d(stiffness))
         return JointSpec(kind, stiffness=stiffness, **options)
+
+
+def _with_material(table: Table, robot: Any) -> SoftRobot:
+    if table.choice("material", ("linear", "neo_hookean"), "linear") == "neo_hookean":
+        robot = robot.with_material(NeoHookean())
+    if "relaxation" not in table:
+        return robot
+    series = table.table("relaxation")
+    series.allow("strengths", "times")
+    with series.naming_errors():
+        strengths, times = series.numbers("strengths", unit=""), series.numbers("times", unit="s")
+        return robot.with_relaxation(strengths, times)
 
 
 def _constant_strain(table: Table, is_planar: bool) -> tuple[Any, Any]:
@@ -150,10 +163,15 @@ def _active(table: Table, strains: tuple[str, ...]) -> list[bool]:
 
 def _tendons(table: Table, lengths: np.ndarray, is_planar: bool, first: int) -> ThreadlikeActuator:
     """`first` is the number of the tendons before these."""
-    table.allow(*_PATH_KEYS, "friction", "hysteresis_length", "stiffness")
+    table.allow(*_PATH_KEYS, "friction", "hysteresis_length", "stiffness", "pretension", "guides")
     routing = _routing(table, lengths, is_planar)
-    options = table.options("friction", "hysteresis_length")
+    if "guides" in table:
+        with table.naming_errors("guides"):
+            routing = routing.with_guides(table.numbers("guides"))
+    options = table.options("friction", "hysteresis_length", "pretension")
     if "stiffness" not in table:
+        if "pretension" in table:
+            raise table.error("only a tendon with a 'stiffness' has one.", "pretension")
         labels = _labels(table, "tendon_tension", first, routing)
         return _limited(table, ThreadlikeActuator.tendons(routing, labels=labels, **options), "N")
     options["stiffness"] = table.numbers("stiffness", unit="N/m")
