@@ -1,13 +1,12 @@
 """Fit the model of a tendon-driven tentacle to motion capture, and test it on other poses.
 
-    python examples/fit_tentacle.py [FOLDER] [--friction] [--choose]
+    python examples/fit_tentacle.py [FOLDER]
 
 FOLDER holds the 22 recordings that the SoRoMoX authors published with their release 0.2.1. Without
 it, the poses are generated from a tentacle with other parameters, plus noise.
 """
 
 import argparse
-import dataclasses
 from pathlib import Path
 
 import jax
@@ -52,35 +51,19 @@ MARKERS = Markers(
     offset=[[0, 0, 0.025], [0, 0, -0.021], [0, 0, 0.02], [0.008, 0, 0]],
 )
 
-# What may be fitted. Each spread says how far off the first guess could plausibly be.
-GROUPS = {
-    "material": [
-        Parameter("young_modulus", shared=True, spread=2.5e5),
-        Parameter("density", shared=True, spread=300.0),
-    ],
-    "mounting": [Parameter("base_position", spread=0.01), Parameter("base_rotation", spread=0.1)],
-    "rest curvature": [Parameter("reference_strain[:, :3]", spread=1.0)],
-    "tendon placement": [Parameter("intercept", spread=0.002), Parameter("slope", spread=0.007)],
-    "marker placement": [
-        Parameter("markers.s[:3]", spread=0.005),
-        Parameter("markers.offset", spread=0.005),
-    ],
-    "tension scale": [Parameter("coordinate_scale", spread=0.2)],
-    "friction": [Parameter("friction", spread=0.3)],
-}
-# What `--choose` finds on the eight recorded training poses, without and with friction.
-CHOSEN = {
-    False: [group for group in GROUPS if group != "friction"],
-    True: [group for group in GROUPS if group != "tension scale"],
-}
-
-
-def first_guess(friction):
-    robot = presets.tentacle().update_link_params(young_modulus=[5.05e5] * 2, density=[1500] * 2)
-    if not friction:
-        return robot
-    transmission = robot.actuators[0].params.transmission.replace(friction=[0.1, 0.1])
-    return robot.update_actuator_params(0, transmission=transmission)
+# Each spread says how far off the first guess could plausibly be.
+PARAMETERS = [
+    Parameter("young_modulus", shared=True, spread=2.5e5),
+    Parameter("density", shared=True, spread=300.0),
+    Parameter("base_position", spread=0.01),
+    Parameter("base_rotation", spread=0.1),
+    Parameter("reference_strain[:, :3]", spread=1.0),
+    Parameter("intercept", spread=0.002),
+    Parameter("slope", spread=0.007),
+    Parameter("markers.s[:3]", spread=0.005),
+    Parameter("markers.offset", spread=0.005),
+    Parameter("coordinate_scale", spread=0.2),
+]
 
 
 def tensions(files):
@@ -105,40 +88,6 @@ def generated(rng, files):
     blank = MeasuredPoses(tensions(files), np.zeros((len(files), 4, 3)))
     exact = blank.predict(truth, MARKERS)
     return MeasuredPoses(blank.u, exact + rng.normal(0, 1e-3, exact.shape))
-
-
-def cross_validate(robot, data, groups, pinned):
-    """The RMSE of the poses, each when it is left out of the fit.
-
-    NaN hides a pose and a tiny spread pins a group, so all these fits share one compilation.
-    """
-    parameters = [
-        dataclasses.replace(parameter, spread=parameter.spread * (1e-6 if group in pinned else 1))
-        for group in groups
-        for parameter in GROUPS[group]
-    ]
-    squares = []
-    for left_out in np.eye(len(data.u), dtype=bool)[:, :, None, None]:
-        rest = MeasuredPoses(data.u, np.where(left_out, np.nan, data.positions))
-        alone = MeasuredPoses(data.u, np.where(left_out, data.positions, np.nan))
-        result = fit(robot, MARKERS, rest, parameters, progress=False)
-        squares.append(alone.rmse(result.robot, result.markers) ** 2)
-    error = np.sqrt(np.mean(squares))
-    print(f"{1e3 * error:5.2f} mm without {', '.join(pinned) or 'nothing'}", flush=True)
-    return error
-
-
-def choose(robot, data, friction):
-    """Drop one group after another, for as long as that lowers the cross-validated error."""
-    groups, pinned = [group for group in GROUPS if friction or group != "friction"], []
-    best = cross_validate(robot, data, groups, pinned)
-    while True:
-        optional = [group for group in groups if group not in ("material", "friction", *pinned)]
-        errors = {g: cross_validate(robot, data, groups, [*pinned, g]) for g in optional}
-        if min(errors.values(), default=np.inf) >= best:
-            return [group for group in groups if group not in pinned]
-        pinned.append(min(errors, key=errors.get))
-        best = errors[pinned[-1]]
 
 
 def draw(robot, result, data):
@@ -167,22 +116,16 @@ def draw(robot, result, data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--friction", action="store_true", help="fit the tendons' friction too")
-    parser.add_argument("--choose", action="store_true", help="repeat the cross-validation")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
-    poses = lambda files: (
-        recorded(options.folder, files) if options.folder else generated(rng, files)
+    folder, rng = parser.parse_args().folder, np.random.default_rng(0)
+    training, held_out = (
+        recorded(folder, files) if folder else generated(rng, files)
+        for files in (TRAINING, HELD_OUT)
     )
 
-    robot, training = first_guess(options.friction), poses(TRAINING)
-    groups = CHOSEN[options.friction]
-    if options.choose:
-        groups = choose(robot, training, options.friction)
-    print("Fitting:", ", ".join(groups))
-    result = fit(robot, MARKERS, training, [p for group in groups for p in GROUPS[group]])
+    robot = presets.tentacle().update_link_params(young_modulus=[5.05e5] * 2, density=[1500] * 2)
+    result = fit(robot, MARKERS, training, PARAMETERS)
     print(result)
 
-    held_out = poses(HELD_OUT)
     before, after = held_out.rmse(robot, MARKERS), held_out.rmse(result.robot, result.markers)
     print(f"On the other poses: RMSE {1e3 * before:.1f} mm before, {1e3 * after:.1f} mm after")
     draw(robot, result, held_out)

@@ -41,10 +41,10 @@ A, EI = np.pi * R**2, 1e9 * np.pi * R**4 / 4
 NO_DRAG = dict(viscosity=0.0, normal_drag=0.0, tangential_drag=0.0)
 
 
-def slender(gravity=(0, 0, 0), actuators=(), density=DENSITY, order=3):
+def slender(gravity=(0, 0, 0), actuators=(), density=DENSITY, order=3, points=6):
     link = LinkSpec.circular(E=1e9, nu=0.3, rho=density, eta=1e5, L=L, r=R)
     segment = GVSSegment(
-        link, JointSpec.fixed(), StrainBasisSpec("legendre", ["kappa_y"], order), 6
+        link, JointSpec.fixed(), StrainBasisSpec("legendre", ["kappa_y"], order), points
     )
     return GVS.from_segments(
         [segment], base_pose=np.eye(7)[0], gravity=gravity, actuators=actuators
@@ -80,7 +80,8 @@ def test_a_load_that_reads_the_motion_is_the_integral_of_its_wrench(name):
 
 
 def test_a_rod_magnetised_along_itself_is_a_cantilever_under_a_tip_force():
-    robot, M, B = slender(), 1e5, 0.3
+    # The two forces are integrals of different kinds, which agree only as the points get dense.
+    robot, M, B = slender(points=12), 1e5, 0.3
     q, at_tip = 8 * posture(robot), PointLoad(L, [0, 0, M * B * A])
     assert_allclose(Magnetic([0, 0, B], [M, 0, 0])(robot, 0.0, q), at_tip(robot, 0.0, q), atol=2e-6)
 
