@@ -1,6 +1,6 @@
 """A magnetic guidewire is turned by a uniform field, which inverse statics finds.
 
-The tip is to point in ever wider angles, up to 150° from the wire's axis, while it sweeps round
+The tip is to point in ever wider angles, up to 100° from the wire's axis, while it sweeps round
 that axis. Writes output/magnetic_guidewire.png.
 """
 
@@ -25,23 +25,24 @@ wire = GVS.from_segments(
     actuators=MagneticActuator([1.28e5, 0, 0], lower_bounds=-0.05, upper_bounds=0.05),
 )
 
-angles, around = np.radians(np.linspace(10, 150, 15)), np.linspace(0, np.pi / 2, 15)
+angles, around = np.radians(np.linspace(10, 100, 10)), np.linspace(0, 1, 10)
 directions = np.column_stack(
     [np.cos(angles), np.sin(angles) * np.cos(around), np.sin(angles) * np.sin(around)]
 )
 steered = inverse_statics(wire, direction=directions, along_path=True)
 strengths = 1e3 * np.linalg.norm(steered.u, axis=1)
-print(f"Of 15 directions, {steered.reached.sum()} are reached, and {steered.stable.sum()} stably.")
+print(f"Of 10 directions, {steered.reached.sum()} are reached, and {steered.stable.sum()} stably.")
 print(f"The field is {strengths.min():.1f} to {strengths.max():.1f} mT.")
 
 figure = plt.figure(figsize=(9, 4.2), layout="constrained")
-space, plot = figure.add_subplot(1, 2, 1, projection="3d"), figure.add_subplot(1, 2, 2)
+plot, space = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2, projection="3d")
 colors = plt.cm.viridis(np.linspace(0, 0.9, len(angles)))
 for q, field, color in zip(steered.q, steered.u, colors, strict=True):
     points = 1e3 * wire.forward_kinematics_batched(q, np.linspace(0, 0.03, 40))[:, :3, 3]
     space.plot(*points.T, color=color)
     space.quiver(*points[-1], *field, length=5, normalize=True, color="0.6", linewidth=0.8)
 space.set(xlabel="x [mm]", ylabel="y [mm]", zlabel="z [mm]", aspect="equal")
+space.set_box_aspect(None, zoom=0.85)
 space.set_title("The wire, and the field's direction")
 plot.scatter(np.degrees(angles), strengths, color=colors)
 plot.set(xlabel="Angle of the tip [°]", ylabel="Least field [mT]", ylim=0)
