@@ -223,7 +223,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
         return self._error(self._placements(current), self._placements(desired))
 
     def _task_error(self, q: Coordinates, desired: Poses) -> Vector:
-        """Straight from the rotation matrices, so that no representation's jump comes between."""
+        """It uses the robot's rotation matrices, since a rotation vector jumps at half a turn."""
         return self._error(self._kinematics(q)[0], self._placements(desired))[self._picked]
 
     def _placements(self, poses: Poses) -> Placements:

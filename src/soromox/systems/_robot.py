@@ -37,6 +37,7 @@ from soromox.mechanics._site import as_place, at_each
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.mechanics._springs import Springs
 from soromox.simulation import SystemState
+from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._dynamical_system import DynamicalSystem
@@ -543,6 +544,13 @@ class SoftRobot(DynamicalSystem):
         own = Springs(), *relaxations, *self._own_forces(), *self._actuation().outside_forces()
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
+    def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the greatest input, for all channels or for each."""
+        if not (metadata := self.actuator_input_metadata):
+            return -np.inf, np.inf
+        lower, upper = zip(*((m.lower_bounds, m.upper_bounds) for m in metadata), strict=True)
+        return jnp.concatenate(lower), jnp.concatenate(upper)
+
     def _own_forces(self) -> tuple[StateForce, ...]:
         """The forces that take the input and own the auxiliary states, and the passive ones."""
         actuation = self._actuation()
@@ -558,6 +566,10 @@ class SoftRobot(DynamicalSystem):
     def _section_kinds(self) -> tuple[str, ...]:
         """For each segment: "circle", "ellipse" or "rectangle"."""
         return ("circle",) * len(self.segment_length)
+
+    def _appearance(self) -> Appearance:
+        """What the renderers draw beside its sections, or in their place."""
+        return Appearance()
 
     def _with_bodies_of(self, other: Self) -> Self:
         """With the params of a like robot and of its parts, checked, and what follows from them."""

@@ -19,11 +19,11 @@ from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
 
-__all__ = ["MEMBERS", "set_afloat"]
+__all__ = ["MEMBERS", "as_floating"]
 
 
-def set_afloat(robot: SoftRobot, base_pose: Any) -> SoftRobot:
-    """`base_pose` is what the constructor was given."""
+def as_floating(robot: SoftRobot, base_pose: Any) -> SoftRobot:
+    """The robot on a free joint. `base_pose` is what the constructor was given, to be refused."""
     if base_pose is not None:
         raise ValueError(
             "A robot with `floating_base=True` has its pose in its state, and takes no "

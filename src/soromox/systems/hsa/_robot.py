@@ -18,6 +18,7 @@ from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._shapes import State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar
 from soromox.systems import _materials
+from soromox.systems._appearance import Appearance
 from soromox.systems._chains import constant_strain_run, mounted_chain, scatter, spatial
 from soromox.systems._cross_sections import circle_at
 from soromox.systems._fields import as_index, check_num_dofs, selection
@@ -26,6 +27,7 @@ from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
 from soromox.systems.hsa import _rods
+from soromox.systems.hsa._appearance import hsa_appearance
 from soromox.systems.hsa._rods import ALONG, SIDEWAYS, RodStrains, Strains
 from soromox.systems.hsa.params import PlanarHSAParams
 from soromox.systems.hsa.structures import PlanarHSAStructure
@@ -247,6 +249,11 @@ class PlanarHSA(SoftRobot):
     def _num_auxiliary(self) -> int:
         return self.num_hysteresis + self.num_dofs * _materials.count_terms(self.relaxation)
 
+    def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        if not self.structure.consider_underactuation:
+            return super()._input_bounds()
+        return -self.phi_max.ravel(), self.phi_max.ravel()
+
     def _own_forces(self) -> tuple[StateForce, ...]:
         return (_Rods(self),)
 
@@ -300,6 +307,9 @@ class PlanarHSA(SoftRobot):
 
     def _base_frame_pose(self) -> PlanarPose:
         return self.params.base_pose - np.array([np.pi / 2, 0.0, 0.0])
+
+    def _appearance(self) -> Appearance:
+        return hsa_appearance(self.params, self.structure.consider_underactuation)
 
     def _describe(self) -> Chain:
         p, nodes, reference = self.params, self.structure.num_gauss_points, self._reference()
