@@ -16,8 +16,6 @@ PACKAGES = {
 }
 # What other libraries spell with an underscore: the methods of named tuples, and a part of Viser.
 FOREIGN = {"_asdict", "_fields", "_make", "_replace", "_websock_server"}
-# The packages that still break the rule. This list may only shrink.
-EXEMPT = {"analysis", "native", "presets", "systems"}
 
 
 def is_private(name: str) -> bool:
@@ -64,11 +62,7 @@ def foreign_reads(trees: dict[str, ast.AST], package: str) -> Iterator[str]:
 @pytest.mark.parametrize("package", sorted(PACKAGES))
 def test_a_package_reads_no_private_member_of_another(package):
     trees = {str(x.relative_to(ROOT)): ast.parse(x.read_bytes()) for x in PACKAGES[package]}
-    reads = list(foreign_reads(trees, package))
-    if package in EXEMPT:
-        assert reads, "It keeps the rule now, so take it out of EXEMPT."
-    else:
-        assert reads == []
+    assert list(foreign_reads(trees, package)) == []
 
 
 def test_the_check_finds_each_kind_of_read():

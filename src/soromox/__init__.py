@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["load", "save"]
 
 # A source file that is younger than this may not be the one that is running.
-_IMPORTED_AT = time.time()
+IMPORTED_AT = time.time()
 _MODULES = (
     "actuation",
     "analysis",

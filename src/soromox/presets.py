@@ -205,6 +205,7 @@ def umarm() -> "McKibbenActuatedUMArm":
     The input is the pressure in each muscle [Pa], four to a joint, up to its working 150 kPa.
     """
     from soromox.systems import McKibbenActuatedUMArm, McKibbenActuatedUMArmParams
+    from soromox.systems.articulated.params import along_x
 
     links = np.zeros((12, 5))  # a massless link of zero length joins the two axes of each joint
     links[1::2] = _UMARM_LINKS
@@ -223,7 +224,7 @@ def umarm() -> "McKibbenActuatedUMArm":
         joint_rest_configuration=np.zeros(12),
         joint_armature=np.full(12, 0.01),
     )
-    return McKibbenActuatedUMArm(params._along_x(), actuator=_umarm_muscles(length[1::4]))
+    return McKibbenActuatedUMArm(along_x(params), actuator=_umarm_muscles(length[1::4]))
 
 
 def _umarm_muscles(long_links: np.ndarray) -> "ArticulatedMcKibbenActuator":

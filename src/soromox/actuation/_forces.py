@@ -61,13 +61,13 @@ class ActuatorForce(StateForce):
         force, rate = self.actuator._force_and_rate(self.robot, state.q, u, state.qd, z)
         return Loading(force, rate=placed(rate, self.first_state, len(now.z)))
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        slopes = self._slopes(sweep.state, now, lead) if self._rank <= CHEAP_RANK else ()
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        slopes = self._slopes(sweep.state, now, gamma_h) if self._rank <= CHEAP_RANK else ()
         return Linearized(self.apply(sweep, now), slopes)
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
-        slopes = self._slopes(sweep.state, now, lead) if self._rank > CHEAP_RANK else ()
-        return slopes + super().costly_slopes(sweep, now, lead)
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
+        slopes = self._slopes(sweep.state, now, gamma_h) if self._rank > CHEAP_RANK else ()
+        return slopes + super().costly_slopes(sweep, now, gamma_h)
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         if not self.actuator._num_states:
@@ -152,7 +152,7 @@ class ActuatorForce(StateForce):
     def _rank(self) -> int:
         return 0 if self.has_dense_slope else self._num_sensed + self.actuator._num_states
 
-    def _slopes(self, state: State, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def _slopes(self, state: State, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         """Through the ports: the accelerations of the sensed coordinates, and the states' rates."""
         if not self._rank:
             return ()
@@ -164,9 +164,9 @@ class ActuatorForce(StateForce):
         y = actuator._feedback(robot, q, None)[0]
 
         def respond(ports: Float[Array, " rank"]) -> tuple[Channels, States]:
-            ydd, states = ports[:sensed], z + lead * ports[sensed:]
-            yd = jacobian @ qd + lead * ydd
-            moved = None if y is None else y + lead**2 * ydd
+            ydd, states = ports[:sensed], z + gamma_h * ports[sensed:]
+            yd = jacobian @ qd + gamma_h * ydd
+            moved = None if y is None else y + gamma_h**2 * ydd
             effort, rate = law._effort_and_rate(u, moved, yd, states[:split])
             effort = actuator._delivered_effort(robot, q, effort)
             return effort, jnp.concatenate([rate, transmission._slip_rate(yd, states[split:])])
@@ -177,7 +177,9 @@ class ActuatorForce(StateForce):
         A, by_slip = jax.jvp(moments, (z[split:],), (jnp.ones_like(z[split:]),))
         force_slopes = A @ effort_slopes
         if transmission._num_states:  # each channel's force depends on its own state alone
-            force_slopes += placed(lead * by_slip * respond(at_rest)[0], sensed + split, self._rank)
+            force_slopes += placed(
+                gamma_h * by_slip * respond(at_rest)[0], sensed + split, self._rank
+            )
         own_states = placed(jnp.eye(len(z)), len(q) + self.first_state, size)
         left = -placed(force_slopes.T, 0, size) - rate_slopes.T @ own_states
         right = jnp.vstack([placed(jacobian, 0, size), own_states])
@@ -202,11 +204,11 @@ class PassiveForce(StateForce):
     def of_state(self, state: State, now: Instant) -> Loading:
         return Loading(-self.element._force(self.robot, state.q, state.qd))
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         robot, element, q = frozen((self.robot, self.element, sweep.state.q))
         if (impedance := element._impedance(robot, q)) is None:
             return Linearized(self.apply(sweep, now))
         jacobian, stiffness, damping = impedance
         right = placed(jacobian, 0, len(q) + len(now.z))
-        left = (lead**2 * stiffness + lead * damping)[:, None] * right
+        left = (gamma_h**2 * stiffness + gamma_h * damping)[:, None] * right
         return Linearized(self.apply(sweep, now), (LowRank(left, right),))

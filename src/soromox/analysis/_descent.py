@@ -35,7 +35,7 @@ class Search(NamedTuple):
     best: Vector
     cost: Scalar
     model: Quadratic
-    promised: Scalar  # the fall in cost that the model predicts for the trial
+    predicted_fall: Scalar  # the fall in cost that the model predicts for the trial
     damping: Scalar
     growth: Scalar  # of the damping, at the next failure
     done: Bool[Array, ""]
@@ -44,7 +44,7 @@ class Search(NamedTuple):
 class BoundedDescent(optx.AbstractMinimiser):
     """For `fn(y, carry) -> (cost, Quadratic)`. A cost that is not finite rejects the trial.
 
-    Options: the bounds `lower` and `upper`, and the `reach` that limits each step's entries. It
+    Options: the bounds `lower` and `upper`, and the `max_step` that limits each step's entries. It
     stops when the model promises less than `rtol` of the cost plus `atol`.
     """
 
@@ -82,7 +82,7 @@ def _advance(
     old: Search, y: Vector, cost: Scalar, model: Quadratic, options: dict, rtol: float, atol: float
 ) -> tuple[Vector, Search]:
     """Judge the trial y, with the damping rule of Nielsen (1999), and propose the next."""
-    gain = jnp.minimum((old.cost - cost) / old.promised, 1.0)
+    gain = jnp.minimum((old.cost - cost) / old.predicted_fall, 1.0)
     # Far less than was promised may mean that the robot has snapped to another equilibrium.
     better = (gain > 0.1) & jnp.isfinite(cost + model.hessian.sum())
     damping = old.damping * jnp.where(better, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), old.growth)
@@ -91,16 +91,18 @@ def _advance(
     keep = lambda new, old: jnp.where(better, new, old)
     y, cost, model = jax.tree.map(keep, (y, cost, model), (old.best, old.cost, old.model))
 
-    lower, upper, reach = options["lower"], options["upper"], options["reach"]
+    lower, upper, max_step = options["lower"], options["upper"], options["max_step"]
     damped = model.hessian + damping * jnp.diag(model.weights)
-    box = jnp.maximum(lower - y, -reach), jnp.minimum(upper - y, reach)
+    box = jnp.maximum(lower - y, -max_step), jnp.minimum(upper - y, max_step)
     step = least_in_box(damped, model.gradient, *box)
-    promised = -step @ (model.gradient + model.hessian @ step / 2)
+    predicted_fall = -step @ (model.gradient + model.hessian @ step / 2)
     # A small promise ends the search only if less damping would not make it larger.
-    held_back = better & (gain > 0.75) & (damping * model.weights @ step**2 > promised / 4)
-    done = ~(promised > rtol * cost + atol) & ~held_back
+    held_back = better & (gain > 0.75) & (damping * model.weights @ step**2 > predicted_fall / 4)
+    done = ~(predicted_fall > rtol * cost + atol) & ~held_back
     growth = jnp.where(better, 2.0, 2 * old.growth)
-    return jnp.clip(y + step, lower, upper), Search(y, cost, model, promised, damping, growth, done)
+    return jnp.clip(y + step, lower, upper), Search(
+        y, cost, model, predicted_fall, damping, growth, done
+    )
 
 
 def solve_free(H: Square, b: Vector, free: Bool[Array, " n"]) -> Vector:

@@ -24,6 +24,7 @@ from soromox.analysis._measurements import (
     predict,
 )
 from soromox.analysis._result_text import fit_text, undetermined
+from soromox.analysis._uncertainty import Misfit, estimated_noise, significant_columns, uncertainty
 from soromox.analysis._unknowns import Change, Parameter, Unknowns, changed, setup_of, value
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
@@ -32,8 +33,6 @@ from soromox.systems._names import Setup
 from soromox.systems._statics._balance import precision
 
 __all__ = ["Fit", "fit"]
-
-Misfit = tuple[np.ndarray, np.ndarray]  # the misses of all measured coordinates, and ∂/∂θ
 
 _ENOUGH = 1e-5  # a smaller fall in the cost, as a share of it, is lost in any noise
 _POOR_FIT = 0.1  # of the robot's size
@@ -141,7 +140,7 @@ def fit(
         found = _minimise(misfit, unknowns, start, Loss(dimension, least), noise, max_steps)
 
     theta, misses = found.theta, found.misfit[0]
-    errors, groups = _uncertainty(found.loss.weighted(*found.misfit)[1], unknowns, found.noise)
+    errors, groups = uncertainty(found.loss.weighted(*found.misfit)[1], unknowns, found.noise)
     values, standard_errors = {}, {}
     for name, (leaf, places) in unknowns.named.items():
         change = unknowns.changes[leaf]
@@ -236,8 +235,10 @@ def _minimise(
     """θ is estimated in turn with the noise, which weighs the priors and scales a robust loss."""
     setup, changes = unknowns.setup, tuple(unknowns.changes.values())
     prior, size = 1 / unknowns.column("spread"), float(body_of(setup.robot).size)
-    reach = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
-    options = dict(lower=unknowns.column("lower"), upper=unknowns.column("upper"), reach=reach)
+    max_step = np.where(unknowns.column("logarithmic"), 1.0, np.inf)
+    options = dict(
+        lower=unknowns.column("lower"), upper=unknowns.column("upper"), max_step=max_step
+    )
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
     solver = BoundedDescent(_ENOUGH, rounding, first_damping=1.0)
     theta, best, latest = np.zeros(len(prior), jnp.result_type(float)), start, start
@@ -253,14 +254,17 @@ def _minimise(
             latest = best[0] + np.nan, best[1]
         else:
             latest = best if np.array_equal(trial, theta) else misfit(trial)
-        (misses, J), pull = loss.weighted(latest[0], _alive(latest[1], size)), sigma * prior * trial
+        (misses, J), pull = (
+            loss.weighted(latest[0], significant_columns(latest[1], size)),
+            sigma * prior * trial,
+        )
         rows = np.append(misses, pull), np.vstack([J, np.diag(sigma * prior)])
         return loss.cost(latest[0]) + pull @ pull / 2, Quadratic.of(*rows, np.sum(J**2, axis=0))[1]
 
     def noise_left() -> float:
         if noise is not None:
             return float(noise)
-        plain = _noise(best, sigma * prior, size)
+        plain = estimated_noise(best, sigma * prior, size)
         return loss.robust_noise(best[0]) if loss.is_robust and plain < np.inf else plain
 
     search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
@@ -278,40 +282,3 @@ def _minimise(
                 return _Minimum(theta, best, sigma, loss, True)
             search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
     return _Minimum(theta, best, noise_left(), loss, False)
-
-
-def _alive(J: np.ndarray, size: float) -> np.ndarray:
-    """Without the columns that are only rounding error."""
-    return np.where(np.abs(J).max(axis=0) > size * precision(3 / 4), J, 0.0)
-
-
-def _inverse(J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A generalised inverse of JᵀJ, and the projector on the directions that J does not see."""
-    norms = np.linalg.norm(J, axis=0)
-    norms[norms == 0] = 1
-    _, values, Vt = np.linalg.svd(J / norms, full_matrices=False)
-    sees = values > precision(7 / 16)
-    root = Vt[sees].T / values[sees] / norms[:, None]
-    return root @ root.T, np.eye(len(norms)) - Vt[sees].T @ Vt[sees]
-
-
-def _noise(misfit: Misfit, prior: np.ndarray, size: float) -> float:
-    """From the misses, less the degrees of freedom that the fit has used up."""
-    misses, J = misfit[0], _alive(misfit[1], size)
-    spare = len(misses) - np.sum(_inverse(np.vstack([J, np.diag(prior)]))[0] * (J.T @ J))
-    return float(np.sqrt(misses @ misses / spare)) if spare > 0.5 else np.inf
-
-
-def _uncertainty(J: np.ndarray, unknowns: Unknowns, sigma: float) -> tuple[np.ndarray, tuple]:
-    """The standard errors of θ, and the groups of its entries that the data cannot tell apart."""
-    J, spread = _alive(J, float(body_of(unknowns.setup.robot).size)), unknowns.column("spread")
-    linked = np.abs(_inverse(J)[1]) > precision(3 / 8)
-    for _ in range(len(linked).bit_length()):
-        linked = linked | (linked @ linked)
-    labels = unknowns.column("label")
-    groups = tuple(dict.fromkeys(tuple(labels[row].tolist()) for row in linked if row.any()))
-    if np.isinf(sigma):
-        return spread, groups
-    covariance, unseen = _inverse(np.vstack([J, np.diag(sigma / spread)]))
-    errors = sigma * np.sqrt(np.diag(covariance))
-    return np.where(np.diag(unseen) > precision(3 / 8), spread, errors), groups

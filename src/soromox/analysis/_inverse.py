@@ -20,7 +20,7 @@ from soromox._params import copy_with
 from soromox.actuation import Actuator, Cable, ThreadlikeActuator
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
-from soromox.analysis._statics import judged
+from soromox.analysis._statics import with_stability
 from soromox.analysis._targets import Targets, as_targets
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
@@ -38,7 +38,7 @@ __all__ = ["Reach", "inverse_statics"]
 _STEPS_PER_STAGE = 200
 _STARTS = 16  # in one batch, if the search from rest has failed
 # ε at the start of a search, in its own units. A large one draws the input back towards rest.
-_FIRST_STAGES = dict(rest=9.0, guess=0.3, path=0.003)
+_FIRST_PENALTIES = dict(rest=9.0, guess=0.3, path=0.003)
 
 
 class Reach(eqx.Module):
@@ -122,28 +122,30 @@ class _Goal(NamedTuple):
         return as_bounds("bounds", None, self.balance.robot)
 
 
-class _Point(NamedTuple):
+class _Evaluation(NamedTuple):
     """What an evaluation leaves for the next."""
 
     q: Coordinates
     ramped: Bool[Array, ""]
     distance: Scalar
     effort: Scalar  # its square
-    unit: Scalar  # ε over the stage's number: the square of the point's motion per effort, at first
-    sway: Channels  # how far a unit of each input moves the body; zero until it is known
+    unit: Scalar  # ε is `penalty` times this: the squared motion per squared effort, at the start
+    motion_per_input: (
+        Channels  # how far a unit of each input moves the body; zero until it is known
+    )
 
     @staticmethod
-    def at(q: Coordinates, ramped: Any, unit: Scalar, u: Channels) -> "_Point":
+    def at(q: Coordinates, ramped: Any, unit: Scalar, u: Channels) -> "_Evaluation":
         zero = jnp.zeros(())
-        return _Point(jnp.asarray(q), jnp.asarray(ramped), zero + np.inf, zero, unit, 0 * u)
+        return _Evaluation(jnp.asarray(q), jnp.asarray(ramped), zero + np.inf, zero, unit, 0 * u)
 
 
 class _Found(NamedTuple):
     """The end of one search."""
 
     u: Channels
-    point: _Point
-    stage: Scalar
+    point: _Evaluation
+    penalty: Scalar
     stable: Bool[Array, ""]
 
     @property
@@ -162,8 +164,8 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
     ):
         u0 = _taut_start(goal)
     start = _rest(robot) if u0 is None else frozen(u0)
-    stage: Any = np.array(_FIRST_STAGES["rest" if u0 is None else "guess"])
-    found = _from_unloaded(goal, start, stage)
+    penalty: Any = np.array(_FIRST_PENALTIES["rest" if u0 is None else "guess"])
+    found = _from_unloaded(goal, start, penalty)
     # Outside a traced function, a search that has succeeded need not compile the batch.
     if u0 is not None or (not is_traced(found) and found.is_good):
         return found
@@ -171,12 +173,12 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
 
 
 @filtered_jit
-def _from_unloaded(goal: _Goal, u: Channels, stage: Scalar) -> _Found:
+def _from_unloaded(goal: _Goal, u: Channels, penalty: Scalar) -> _Found:
     return _search(
         goal,
         u,
-        _Point.at(body_of(goal.balance.robot).initial_guess(), True, jnp.zeros(()), u),
-        stage,
+        _Evaluation.at(body_of(goal.balance.robot).initial_guess(), True, jnp.zeros(()), u),
+        penalty,
     )
 
 
@@ -185,10 +187,16 @@ def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
     """The best of all: a stable shape before an unstable one, then the nearer, then the gentler."""
 
     def search(turns: Channels) -> _Found:
-        sway = first.point.sway
-        u = rest + jnp.where(sway > _tolerance() * sway.max(), turns / sway, 0)
-        point = _Point.at(body_of(goal.balance.robot).initial_guess(), True, first.point.unit, u)
-        return _search(goal, jnp.clip(u, *goal.bounds()), point, jnp.array(_FIRST_STAGES["guess"]))
+        motion_per_input = first.point.motion_per_input
+        u = rest + jnp.where(
+            motion_per_input > _tolerance() * motion_per_input.max(), turns / motion_per_input, 0
+        )
+        point = _Evaluation.at(
+            body_of(goal.balance.robot).initial_guess(), True, first.point.unit, u
+        )
+        return _search(
+            goal, jnp.clip(u, *goal.bounds()), point, jnp.array(_FIRST_PENALTIES["guess"])
+        )
 
     def best_of_batch() -> _Found:
         drawn = np.random.default_rng(0).uniform(-1, 1, (_STARTS // 2, len(rest)))
@@ -209,8 +217,8 @@ def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
 def _along_path(goal: _Goal, path: Targets, first: _Found) -> Reach:
     def to_row(before: _Found, targets: Targets) -> tuple[_Found, Reach]:
         own = goal._replace(targets=targets)
-        point = _Point.at(before.point.q, False, before.point.unit, before.u)
-        found = _search(frozen(own), before.u, point, jnp.array(_FIRST_STAGES["path"]))
+        point = _Evaluation.at(before.point.q, False, before.point.unit, before.u)
+        found = _search(frozen(own), before.u, point, jnp.array(_FIRST_PENALTIES["path"]))
         return found, _reach(own, found)
 
     return jax.lax.scan(to_row, first, path)[1]
@@ -219,13 +227,13 @@ def _along_path(goal: _Goal, path: Targets, first: _Found) -> Reach:
 @filtered_jit
 def _reach(goal: _Goal, found: _Found) -> Reach:
     """With the derivatives of the input that was found."""
-    u, point, stage, stable = found
+    u, point, penalty, stable = found
     free = jnp.all(jnp.stack(frozen(goal).bounds()) != u, axis=0)
 
     def stationary(v: Channels) -> Channels:
         def cost(v: Channels) -> Scalar:
             (misses, effort, _), _ = goal.outcome(v, point.q)
-            return (jnp.sum(misses.flat() ** 2) + stage * point.unit * effort @ effort) / 2
+            return (jnp.sum(misses.flat() ** 2) + penalty * point.unit * effort @ effort) / 2
 
         return jax.jacfwd(cost)(v)
 
@@ -246,14 +254,14 @@ def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -
     return jax.lax.custom_root(residual, root, lambda _, root: root, respond)
 
 
-def _search(goal: _Goal, u: Channels, start: _Point, stage: Scalar) -> _Found:
+def _search(goal: _Goal, u: Channels, start: _Evaluation, penalty: Scalar) -> _Found:
     robot, (lower, upper) = goal.balance.robot, goal.bounds()
     units = scales(robot)
     to_x = jnp.linalg.inv(units.basis)
     motion = to_x.T @ units.motion @ to_x
     solver = BoundedDescent(precision(3 / 4), precision(7 / 4))
 
-    def evaluate(u: Channels, last: _Point, stage: Scalar) -> tuple[Scalar, Quadratic]:
+    def evaluate(u: Channels, last: _Evaluation, penalty: Scalar) -> tuple[Scalar, Quadratic]:
         def outcome(u: Channels) -> tuple:
             (misses, *others), found = goal.outcome(u, last.q, last.ramped)
             values = misses.flat(), *others
@@ -263,31 +271,33 @@ def _search(goal: _Goal, u: Channels, start: _Point, stage: Scalar) -> _Found:
         weights = jnp.sum(Q * (motion @ Q), axis=0)
         unit = jnp.nan_to_num((jnp.sum(J**2) + _tolerance() * weights.sum()) / jnp.sum(E**2))
         unit, distance = jnp.where(last.unit > 0, last.unit, unit), jnp.linalg.norm(miss)
-        point = _Point(q, jnp.array(False), distance, effort @ effort, unit, jnp.sqrt(weights))
-        root = jnp.sqrt(stage * unit)
+        point = _Evaluation(q, jnp.array(False), distance, effort @ effort, unit, jnp.sqrt(weights))
+        root = jnp.sqrt(penalty * unit)
         r, J = jnp.concatenate([miss, root * effort]), jnp.vstack([J, root * E])
         cost, model = Quadratic.of(r, J, weights, point)
         return jnp.where(found, cost, np.inf), model
 
     def descend(state: tuple) -> tuple:
-        u, point, stage = state
-        # The first stage learns the sway, and holds u still. No later step turns by over a radian.
-        reach = jnp.where(point.sway.any(), 1 / point.sway, 0.0)
-        options = dict(lower=lower, upper=upper, reach=reach)
-        fn = lambda u, last: evaluate(u, last, stage / 30)
+        u, point, penalty = state
+        # The first stage only measures each input's effect. No later step turns by over a radian.
+        max_step = jnp.where(point.motion_per_input.any(), 1 / point.motion_per_input, 0.0)
+        options = dict(lower=lower, upper=upper, max_step=max_step)
+        fn = lambda u, last: evaluate(u, last, penalty / 30)
         found = optx.minimise(
             fn, solver, u, point, options, has_aux=True, max_steps=_STEPS_PER_STAGE, throw=False
         )
-        return found.value, found.aux.carry, stage / 30
+        return found.value, found.aux.carry, penalty / 30
 
     def unfinished(state: tuple) -> Array:
-        _, point, stage = state
-        penalty = stage * jnp.clip(point.unit * point.effort, 1.0, 1 / precision(1))
-        return (point.distance > precision(9 / 16)) & (penalty > precision(7 / 8))
+        _, point, penalty = state
+        weighted_effort = penalty * jnp.clip(point.unit * point.effort, 1.0, 1 / precision(1))
+        return (point.distance > precision(9 / 16)) & (weighted_effort > precision(7 / 8))
 
-    u, point, stage = jax.lax.while_loop(unfinished, descend, (u, start, stage))
+    u, point, penalty = jax.lax.while_loop(unfinished, descend, (u, start, penalty))
     exists = jnp.isfinite(point.distance)
-    return _Found(u, point, stage, judged(goal.balance._replace(u=u), point.q, exists).stable)
+    return _Found(
+        u, point, penalty, with_stability(goal.balance._replace(u=u), point.q, exists).stable
+    )
 
 
 def _is_wound(actuator: Any) -> bool:

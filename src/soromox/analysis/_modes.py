@@ -13,7 +13,7 @@ from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced,
 from soromox.analysis._result_text import modes_text
 from soromox.analysis._stability import dissipation, is_symmetric
 from soromox.analysis._statics import static_equilibrium
-from soromox.mechanics._host import body_of
+from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.systems import GVS, PCS, PlanarPCS, SoftRobot
@@ -79,7 +79,7 @@ def damping_for_ratio(robot: SoftRobot, ratio: ArrayLike) -> Scalar:
 
 def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
     if body_of(robot).has_parts:
-        robots = [part for part in robot.parts if not part._is_rigid]  # type: ignore[attr-defined]
+        robots = [part for part in robot.parts if has_body(part.model)]  # type: ignore[attr-defined]
         for part in robots:
             if body_of(part.model).has_parts or isinstance(part.model, GVS | PCS):
                 robot = robot.update_part(part.name, _with_material_damping(part.model, value))  # type: ignore[attr-defined]

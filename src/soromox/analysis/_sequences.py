@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_finite, as_switch, require
-from soromox.analysis._statics import Equilibrium, judged
+from soromox.analysis._statics import Equilibrium, with_stability
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
@@ -37,7 +37,7 @@ def quasi_static(
     """
     balance, throw = Balance.of(robot, None, loads), as_switch("throw", throw)
     us = as_finite("us", us, ("rows", robot.num_actuators), "rows by actuator channels")
-    result = _judged(balance, us)
+    result = _with_stability(balance, us)
     warn_if_overstretched(robot, result.q, 2)
     return require(result, result.converged.all(), _FAILURE) if throw else result
 
@@ -59,9 +59,9 @@ def follow(
 
 
 @filtered_jit
-def _judged(balance: Balance, us: Inputs) -> Equilibrium:
+def _with_stability(balance: Balance, us: Inputs) -> Equilibrium:
     def of_row(row: tuple) -> Equilibrium:
         u, q, found, memory = row
-        return judged(balance._replace(u=u, memory=memory), q, found)
+        return with_stability(balance._replace(u=u, memory=memory), q, found)
 
     return jax.lax.map(of_row, (us, *follow(balance, us)))

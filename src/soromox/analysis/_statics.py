@@ -95,10 +95,10 @@ def place_on(robot: SoftRobot, s: Any) -> Scalar | Site:
 
 @filtered_jit
 def _equilibrium(balance: Balance, q0: Coordinates, ramped: Any) -> Equilibrium:
-    return judged(balance, *settle(balance, q0, ramped))
+    return with_stability(balance, *settle(balance, q0, ramped))
 
 
-def judged(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
+def with_stability(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
     balance, at = frozen((balance, q))
     units = scales(balance.robot)
     stable = is_stable(balance, units, at, tangent(balance, units, at), converged)

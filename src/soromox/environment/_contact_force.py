@@ -88,11 +88,13 @@ class ContactForce(Force):
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         return self._evaluate(sweep, now, None, None).loading
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        return self._evaluate(sweep, now, lead, None)
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        return self._evaluate(sweep, now, gamma_h, None)
 
-    def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
-        return self._evaluate(sweep, now, lead, memory)
+    def relinearize(
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: PyTree
+    ) -> Linearized:
+        return self._evaluate(sweep, now, gamma_h, memory)
 
     def all_touches(self, sweep: Sweep, t: Scalar) -> list[tuple[Touch, Int[Array, "pair 3"]]]:
         """The touches, in stacks, each with the indices of the parts on which they act.
@@ -173,9 +175,9 @@ class ContactForce(Force):
         return self.law
 
     def _evaluate(
-        self, sweep: Sweep, now: Instant, lead: Scalar | None, memory: PyTree
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar | None, memory: PyTree
     ) -> Linearized:
-        """The loading, and unless `lead` is None, the slopes and the next memory."""
+        """The loading, and unless `gamma_h` is None, the slopes and the next memory."""
         scene = self._scene(sweep)
         if not scene.pairs and scene.self_pairs is None:
             return Linearized(Loading())
@@ -188,7 +190,7 @@ class ContactForce(Force):
                 lambda wrenches: jnp.any(wrenches != 0), frozen(touches.cell_wrenches)
             )
             loading = _loading(scene, sweep, touches, is_loaded)
-            if lead is None:
+            if gamma_h is None:
                 return _NarrowPhase(loading, [], jnp.array(False), None)
             if scene.self_pairs is not None and touches.on_backbones is not None:
                 jumps = has_ambiguous_touch(frozen(touches.on_backbones), scene.self_pairs)
@@ -196,7 +198,7 @@ class ContactForce(Force):
             found, estimates = frozen((touches.on_solids, touches.on_backbones)), None
             if self.sticks:
                 found, estimates = _with_estimated_friction(found, frozen(law), memory)
-            slopes = Slopes(self._frozen_scene(sweep), *frozen((sweep, law, lead)), size)
+            slopes = Slopes(self._frozen_scene(sweep), *frozen((sweep, law, gamma_h)), size)
             touching = jnp.any(is_loaded) | jnp.any(touches.body_wrenches != 0)
             return _NarrowPhase(
                 loading, slopes.of(*found, is_loaded, self.sticks), touching, estimates

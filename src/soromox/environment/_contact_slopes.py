@@ -50,10 +50,10 @@ class Slopes:
     """Builds the slopes of a scene's touches in one state."""
 
     def __init__(
-        self, scene: Scene, sweep: Sweep, law: ContactLaw, lead: Scalar, size: int
+        self, scene: Scene, sweep: Sweep, law: ContactLaw, gamma_h: Scalar, size: int
     ) -> None:
         """`size` is the number of unknowns."""
-        self.scene, self.sweep, self.law, self.lead, self.size = scene, sweep, law, lead, size
+        self.scene, self.sweep, self.law, self.gamma_h, self.size = scene, sweep, law, gamma_h, size
 
     def of(
         self, found: Sequence[Touch], on_backbones: Touch | None, is_loaded: Array, sticks: bool
@@ -230,7 +230,7 @@ class Slopes:
 
     def _point_slope(self, touch: Touch) -> Float[Array, "3 3"]:
         """S, for one point."""
-        return -self.lead * touch.slope(self.law, self.lead)
+        return -self.gamma_h * touch.slope(self.law, self.gamma_h)
 
     @property
     def _surface(self) -> Surface:

@@ -172,8 +172,8 @@ class Touch(NamedTuple):
     def slip(self) -> Vector:
         return self.velocity - (self.normal @ self.velocity) * self.normal
 
-    def slope(self, law: ContactLaw, lead: Scalar) -> Float[Array, "3 3"]:
-        """∂force/∂velocity, if a change of velocity also moves the point for the time `lead`.
+    def slope(self, law: ContactLaw, gamma_h: Scalar) -> Float[Array, "3 3"]:
+        """∂force/∂velocity, if a change of velocity also moves the point for the time `gamma_h`.
 
         The force is N (n − μ w), with the normal force N and the `friction_ratio` w. The first term
         of its slope comes from the change of N, and the second from that of w.
@@ -182,7 +182,7 @@ class Touch(NamedTuple):
         separation_speed = n @ self.velocity
 
         def normal_force(change: Scalar) -> Scalar:
-            depth = self.depth - lead * (self.depth > 0) * change
+            depth = self.depth - gamma_h * (self.depth > 0) * change
             return law.normal_force(self.length, depth, separation_speed + change)
 
         N, N_by_speed = jax.value_and_grad(normal_force)(jnp.zeros_like(separation_speed))

@@ -49,7 +49,7 @@ class Senses(eqx.Module):
     @staticmethod
     def of(robot: SoftRobot, y: Array, length: Any) -> "Senses":
         unit = _UNIT_SHARE * length
-        of_q = body_at(robot, y).reach / unit
+        of_q = body_at(robot, y).motion_per_unit / unit
         return Senses(
             robot.pack_state(of_q, _UNIT_TIME * of_q, np.ones(len(y) - 2 * len(of_q))), unit
         )

@@ -276,12 +276,12 @@ def _stray(robot: Any, duration: ArrayLike) -> StateVector:
         return _STRAY * jnp.sqrt(duration / _LONGEST_PUSH)
     y = robot.rest_state().y
     body = body_at(robot, y)
-    is_free = body.memory >= 10 * _LONGEST_PUSH
-    longest = jnp.max(jnp.where(is_free & ~is_free.all(), 0.0, body.memory))
+    is_free = body.error_lifetime >= 10 * _LONGEST_PUSH
+    longest = jnp.max(jnp.where(is_free & ~is_free.all(), 0.0, body.error_lifetime))
     longest = jnp.minimum(longest, _LONGEST_PUSH)
-    lasting = jnp.minimum(body.memory, jnp.minimum(duration, longest))
+    lasting = jnp.minimum(body.error_lifetime, jnp.minimum(duration, longest))
     speed = _STRAY * body.length / longest * jnp.sqrt(lasting / longest)
-    of_qd = jnp.where(body.reach > 0, speed / body.reach, 0.0)
+    of_qd = jnp.where(body.motion_per_unit > 0, speed / body.motion_per_unit, 0.0)
     return robot.pack_state(lasting * of_qd, of_qd)
 
 

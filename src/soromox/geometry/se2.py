@@ -76,7 +76,7 @@ def _twist_to(pose: Float[Array, "3"]) -> Twist:
     return se3._twist_to(spatial[:3], spatial[3:])[2:5]
 
 
-def _twist_between(start: Float[Array, "3"], end: Float[Array, "3"]) -> Twist:
+def twist_between(start: Float[Array, "3"], end: Float[Array, "3"]) -> Twist:
     """The twist from one [θ, x, y] to another, which turns by the difference of their angles."""
     R = poses.planar_pose_to_transform(start)[:2, :2]
     return _twist_to(jnp.append(end[0] - start[0], R.T @ (end[1:] - start[1:])))

@@ -40,14 +40,14 @@ class Moving(NamedTuple):
     twist: Twist  # the angular velocity, and the velocity of the frame's origin
     acceleration: Vector  # of that origin
 
-    def perturbed(self, change: Twist, lead: Scalar) -> "Moving":
+    def perturbed(self, change: Twist, gamma_h: Scalar) -> "Moving":
         """This frame within a stage of the solver, if its accelerations grew by `change`.
 
-        To first order, its twist then changes by `lead` times that, and its pose by `lead`² times.
+        To first order, its twist then changes by γh times that, and its pose by (γh)² times that.
         """
-        (R, position), shift = self.pose, lead**2 * change
+        (R, position), shift = self.pose, gamma_h**2 * change
         pose = Pose(R + skew(shift[:3]) @ R, position + shift[3:])
-        return Moving(pose, self.twist + lead * change, self.acceleration + change[3:])
+        return Moving(pose, self.twist + gamma_h * change, self.acceleration + change[3:])
 
 
 class _Sample(NamedTuple):
@@ -101,8 +101,8 @@ class BodyForce(Force):
             by_run.append(jnp.zeros((count, 6 + k)) if rows is None else rows)
         return Loading.of_elements(sweep.chain, by_run)
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        slopes = frozen(self)._slopes(*frozen((sweep, now, lead)))
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        slopes = frozen(self)._slopes(*frozen((sweep, now, gamma_h)))
         return Linearized(self.apply(sweep, now), (slopes,))
 
     def inertia(self, sweep: Sweep, now: Instant) -> Blocks:
@@ -125,11 +125,11 @@ class BodyForce(Force):
         table = jnp.concatenate([jnp.zeros((0, 9)), *found])
         return table[:, :3], table[:, 3:]
 
-    def _slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> Blocks:
+    def _slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Blocks:
         """−Σ Jᵀ S J over each element's samples, where S is the derivative of the law."""
 
         def block(sample: _Sample) -> Array:
-            perturbed = lambda change: sample.law(sample.moving.perturbed(change, lead))
+            perturbed = lambda change: sample.law(sample.moving.perturbed(change, gamma_h))
             slope = jax.jacfwd(perturbed)(jnp.zeros(6))
             # A law with a kink may have no finite slope. Newton's method does without it.
             slope = jnp.where(jnp.abs(slope) < np.inf, slope, 0.0)

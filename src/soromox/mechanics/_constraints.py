@@ -136,7 +136,7 @@ class ConstraintSet(NamedTuple):
         multipliers = self._mobility(responses, J).solve(self.baumgarte_residual())
         return multipliers, -multipliers @ responses
 
-    def with_reactions(self, residual: Unknowns, matrix: Matrix, lead: Scalar) -> Unknowns:
+    def with_reactions(self, residual: Unknowns, matrix: Matrix, gamma_h: Scalar) -> Unknowns:
         """r + Jᵀλ, with the λ for which Newton's correction meets the constraints as well.
 
         Newton's method changes the unknowns by δx = −A⁻¹ (r + Jᵀλ), where A is `matrix`. That
@@ -151,7 +151,7 @@ class ConstraintSet(NamedTuple):
         J = frozen(placed(self.jacobian(), 0, size))
         solve_transposed = jax.vjp(lambda r: matrix.solve(self.chain, r), jnp.zeros(size))[1]
         responses = frozen(map_over(lambda row: solve_transposed(row)[0], J))
-        target = self.baumgarte_residual() / (1 + self.frequency * lead) ** 2
+        target = self.baumgarte_residual() / (1 + self.frequency * gamma_h) ** 2
         return self.balanced(residual, target, J, responses, frozen(self._mobility(responses, J)))
 
     def balanced(

@@ -6,9 +6,10 @@ The equations of a model are r = 0, with the unknowns x = [q̈, ż] and the resi
 
 Here z are the first-order states, such as a tendon's slip or a controller's integral.
 
-Within a stage of the stiff solver, a change δx also changes q̇ and z by `lead` δx, and q by `lead`²
-δx. `lead` is γh: the step h times the diagonal γ of the solver's tableau. A force's *slope* is what
-it then adds to ∂r/∂x. For a spring K with a damper D, that is γh D + (γh)² K.
+Within a stage of the stiff solver, a change δx also changes q̇ and z by γh δx, and q by (γh)² δx.
+Here h is the step and γ is the diagonal of the solver's tableau; the code calls their product
+`gamma_h`. A force's *slope* is what it then adds to ∂r/∂x. For a spring K with a damper D, that is
+γh D + (γh)² K.
 
 Slopes only steer iterations whose residuals are checked, so they may leave out whatever is not
 stiff. They come in four forms, `Blocks`, `LocalStates`, `LowRank` and `Dense`, which `_matrix`
@@ -162,20 +163,22 @@ class Force(eqx.Module):
     @abc.abstractmethod
     def apply(self, sweep: Sweep, now: Instant) -> Loading: ...
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         """The loading, and the slopes that are cheap enough for each of Newton's iterations."""
         return Linearized(self.apply(sweep, now))
 
-    def relinearize(self, sweep: Sweep, now: Instant, lead: Scalar, memory: PyTree) -> Linearized:
+    def relinearize(
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: PyTree
+    ) -> Linearized:
         """Like `linearize`, with the `memory` of Newton's last iteration; at first it is zeros."""
-        return self.linearize(sweep, now, lead)
+        return self.linearize(sweep, now, gamma_h)
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         """The slopes that are found only once a step. They are never `Blocks`."""
         return ()
 
     def inertia(self, sweep: Sweep, now: Instant) -> Blocks:
-        """The mass that it adds, which is its slope at a `lead` of zero. See `has_inertia`."""
+        """The mass that it adds, which is its slope at a `gamma_h` of zero. See `has_inertia`."""
         raise NotImplementedError
 
     def beyond(self, cut: "Cut", now: Instant) -> Wrench:
@@ -231,13 +234,13 @@ class StateForce(Force):
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         return self.of_state(sweep.state, now)
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         def resistance(state: State, now: Instant) -> Unknowns:
             return -stacked(self.of_state(state, now), state, now)
 
         if not self.has_dense_slope:
             return ()
-        return (Dense(derivatives_by_unknowns(resistance, sweep.state, now, lead)),)
+        return (Dense(derivatives_by_unknowns(resistance, sweep.state, now, gamma_h)),)
 
     @property
     def is_smooth(self) -> bool:
@@ -269,7 +272,7 @@ def placed(values: Float[Array, "... part"], start: int, size: int) -> Float[Arr
 
 
 def derivatives_by_unknowns(
-    f: Callable[[State, Instant], Array], state: State, now: Instant, lead: Scalar
+    f: Callable[[State, Instant], Array], state: State, now: Instant, gamma_h: Scalar
 ) -> Float[Array, "unknowns ..."]:
     """Row i is the derivative of f by unknown i.
 
@@ -281,7 +284,7 @@ def derivatives_by_unknowns(
         return f(state._replace(q=q, qd=qd), now._replace(z=z))
 
     def derivative(dx: Unknowns) -> Array:
-        changes = lead**2 * dx[:n], lead * dx[:n], lead * dx[n:]
+        changes = gamma_h**2 * dx[:n], gamma_h * dx[:n], gamma_h * dx[n:]
         change = jax.jvp(moved, (state.q, state.qd, now.z), changes)[1]
         return jnp.where(jnp.isfinite(change), change, 0.0)
 

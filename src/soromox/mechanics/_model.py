@@ -118,7 +118,7 @@ class Model(eqx.Module):
         state: State,
         now: Instant,
         zd: States,
-        lead: Scalar,
+        gamma_h: Scalar,
         costly: tuple[Correction, ...],
         memory: tuple | None = None,
     ) -> Linearization:
@@ -128,17 +128,17 @@ class Model(eqx.Module):
         """
         swept = sweep(self.chain, state)
         if memory is None:
-            parts = [force.linearize(swept, now, lead) for force in self.forces]
+            parts = [force.linearize(swept, now, gamma_h) for force in self.forces]
         else:
             both = zip(self.forces, memory, strict=True)
-            parts = [force.relinearize(swept, now, lead, own) for force, own in both]
+            parts = [force.relinearize(swept, now, gamma_h, own) for force, own in both]
         matrix = Matrix.of(*frozen((swept, [slope for part in parts for slope in part.slopes])))
         matrix = matrix._replace(corrections=matrix.corrections + costly)
         loading = total(part.loading for part in parts)
         residual = _residual(swept, now, zd, loading)
         if self.constraints:
             residual = self._constraint_set(swept, now, loading).with_reactions(
-                residual, matrix, lead
+                residual, matrix, gamma_h
             )
         speed, memory = _minimum(x.linear_speed for x in parts), tuple(x.memory for x in parts)
         return Linearization(residual, matrix, *frozen((speed, memory)))
@@ -154,7 +154,7 @@ class Model(eqx.Module):
         )
 
     def survey(
-        self, state: State, now: Instant, lead: Scalar
+        self, state: State, now: Instant, gamma_h: Scalar
     ) -> tuple[tuple[Correction, ...], Clearance]:
         """The work that the solver does only once a step.
 
@@ -163,10 +163,10 @@ class Model(eqx.Module):
         """
         swept = self._sweep_for_forces(state)
         corrections: tuple[Correction, ...] = ()
-        costly = [slope for f in self.forces for slope in f.costly_slopes(swept, now, lead)]
+        costly = [slope for f in self.forces for slope in f.costly_slopes(swept, now, gamma_h)]
         if costly:
             swept = swept if swept.elements else sweep(self.chain, state)
-            parts = [force.linearize(swept, now, lead) for force in self.forces]
+            parts = [force.linearize(swept, now, gamma_h) for force in self.forces]
             matrix = Matrix.of(swept, [slope for part in parts for slope in part.slopes])
             corrections = matrix.plus(self.chain, costly).corrections[len(matrix.corrections) :]
         return corrections, self._clearance(swept, now)

@@ -46,13 +46,13 @@ class Relaxation(Force):
         rate = scattered(rate, continuum.state_slots, len(now.z))
         return Loading(scattered(force, continuum.slots, len(q)), rate=rate)
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         def of_element(element: RodElement, q: Array) -> tuple[Array, ...]:
             assert element.relaxation is not None
             (strengths, times), d = element.relaxation, _diagonal(element)
-            retention, K = 1 / (1 + lead / times), element.tangent_stiffness(q)
-            block = lead**2 * (strengths @ retention) * K
-            return block, retention, lead * jnp.outer(d, strengths), lead * K / d[:, None]
+            retention, K = 1 / (1 + gamma_h / times), element.tangent_stiffness(q)
+            block = gamma_h**2 * (strengths @ retention) * K
+            return block, retention, gamma_h * jnp.outer(d, strengths), gamma_h * K / d[:, None]
 
         continuum = self.continuum
         blocks, *parts = continuum.each(of_element, take(sweep.state.q, continuum.slots))

@@ -32,32 +32,34 @@ class Springs(Force):
         chain, (q, qd, _) = sweep.chain, sweep.state
         return Loading(-_plus_material_excess(chain, q, _linear_force(chain, q, qd)))
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         chain = sweep.chain
-        blocks = [lead * run.damping + lead**2 * run.stiffness for run in chain.runs]
-        if (coupled := _coupled_slope(chain, lead)) is not None:
+        blocks = [gamma_h * run.damping + gamma_h**2 * run.stiffness for run in chain.runs]
+        if (coupled := _coupled_slope(chain, gamma_h)) is not None:
             blocks = add(blocks, chain.diagonal_blocks(coupled))
         for continuum in _nonlinear(chain):
-            excess = lambda element, q: lead**2 * element.excess_stiffness(q)
+            excess = lambda element, q: gamma_h**2 * element.excess_stiffness(q)
             rows = frozen(continuum).each(excess, take(frozen(sweep.state.q), continuum.slots))
             by_run = continuum.by_run(rows, [run.coordinates for run in chain.runs])
             blocks = [a if b is None else a + b for a, b in zip(blocks, by_run, strict=True)]
         return Linearized(self.apply(sweep, now), (Blocks([Block(own) for own in blocks]),))
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         element = sweep.chain.element_of_coordinate()
-        if (coupled := _coupled_slope(sweep.chain, lead)) is None or (element == element[:1]).all():
+        if (coupled := _coupled_slope(sweep.chain, gamma_h)) is None or (
+            element == element[:1]
+        ).all():
             return ()
         between = jnp.where(element[:, None] == element, 0.0, coupled)
         return (Dense(jnp.pad(between.T, (0, len(now.z))), jnp.any(between != 0)),)
 
 
-def _coupled_slope(chain: Chain, lead: Scalar) -> Float[Array, "dof dof"] | None:
+def _coupled_slope(chain: Chain, gamma_h: Scalar) -> Float[Array, "dof dof"] | None:
     """γh D + (γh)² K, for the parts of D and K that the chain holds as whole matrices."""
     K, D = chain.coupled_stiffness, chain.coupled_damping
     if K is None:
-        return None if D is None else lead * D
-    return lead**2 * K + (0.0 if D is None else lead * D)
+        return None if D is None else gamma_h * D
+    return gamma_h**2 * K + (0.0 if D is None else gamma_h * D)
 
 
 def stiffness_matrix(chain: Chain) -> Float[Array, "dof dof"]:

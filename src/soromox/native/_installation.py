@@ -37,7 +37,7 @@ def describe_installation() -> str:
 
 def check_unedited() -> None:
     """Raise `Uncertain` if the files may no longer hold the code that this process is running."""
-    imported_at = sys.modules["soromox"]._IMPORTED_AT
+    imported_at = sys.modules["soromox"].IMPORTED_AT
     for path in (*_our_files(), *_library_files()):
         status = path.stat()
         if max(status.st_mtime, status.st_ctime) > imported_at:

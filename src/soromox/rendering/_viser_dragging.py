@@ -61,10 +61,10 @@ class _SpringForce(Force):
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         return Loading(self.spring.pull(self.robot, sweep.state.q)[0])
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         (force, J), stiffness = self.spring.pull(self.robot, sweep.state.q), self.spring.stiffness
         right = placed(J, 0, len(force) + len(now.z))
-        slope = LowRank(lead**2 * stiffness * right, right, jnp.asarray(stiffness > 0))
+        slope = LowRank(gamma_h**2 * stiffness * right, right, jnp.asarray(stiffness > 0))
         return Linearized(Loading(force), (slope,))
 
 

@@ -79,9 +79,9 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple:
         (guess, scale), equations, h = solver_state, args.equations(), t1 - t0
-        scale, surveyed = scale.including(frozen(y0)), _sdirk.survey(equations, t0, y0, h)
+        scale, ahead = scale.including(frozen(y0)), _sdirk.lookahead(equations, t0, y0, h)
         goal, unknown = _sdirk.NewtonGoal(_STAGE_TOLERANCE), jnp.ones((), y0.dtype)
-        arguments = equations, t0, y0, h, guess, unknown, scale, goal, surveyed
+        arguments = equations, t0, y0, h, guess, unknown, scale, goal, ahead
         step, (_, found, _) = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
         error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, step.end(), jnp.nan)
@@ -104,7 +104,7 @@ class _SemiImplicitEuler(diffrax.Euler):
         return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
 
-class _March(NamedTuple):
+class _Progress(NamedTuple):
     t: Scalar  # from the field's start
     y: StateVector
     attempts: Int[Array, ""]
@@ -164,19 +164,24 @@ class DiffraxStepper(eqx.Module):
         )
         return _Field(t, u, n, Closure(vector_field, t, y, u), stiff)
 
-    def start(self, field: _Field, y: StateVector) -> _March:
+    def start(self, field: _Field, y: StateVector) -> _Progress:
         none = jnp.zeros((), np.int32)
-        return _March(jnp.zeros((), y.dtype), y, none, none)
+        return _Progress(jnp.zeros((), y.dtype), y, none, none)
 
-    def restart(self, field: _Field, march: _March) -> _March:
+    def restart(self, field: _Field, solver_state: _Progress) -> _Progress:
         """As in Diffrax, `max_steps` holds for each period."""
-        return self.start(field, march.y)._replace(status=march.status)
+        return self.start(field, solver_state.y)._replace(status=solver_state.status)
 
     def advance(
-        self, field: _Field, march: _March, ts: Array, end: Scalar, check: Check | None = None
-    ) -> tuple[_March, Array]:
+        self,
+        field: _Field,
+        solver_state: _Progress,
+        ts: Array,
+        end: Scalar,
+        check: Check | None = None,
+    ) -> tuple[_Progress, Array]:
         reverse = functools.partial(_solve, reverse=True)
-        return call_fused(_solve, (self, field, march, ts), {}, reverse)
+        return call_fused(_solve, (self, field, solver_state, ts), {}, reverse)
 
 
 def _for_one_field(solver: Any) -> diffrax.AbstractSolver:
@@ -205,20 +210,24 @@ def _with_newtons_method(solver: Any, tolerance: Any) -> diffrax.AbstractSolver:
 
 
 def _solve(
-    stepper: DiffraxStepper, field: _Field, march: _March, ts: Array, reverse: bool = False
-) -> tuple[_March, Array]:
+    stepper: DiffraxStepper,
+    field: _Field,
+    solver_state: _Progress,
+    ts: Array,
+    reverse: bool = False,
+) -> tuple[_Progress, Array]:
     solver, controller = eqx.combine(stepper.arrays, stepper.others)
-    running = (march.status == Status.RUNNING) & ~jnp.isnan(ts[-1])
-    offsets = jnp.where(running, jnp.where(ts < march.t, march.t, ts), march.t)
+    running = (solver_state.status == Status.RUNNING) & ~jnp.isnan(ts[-1])
+    offsets = jnp.where(running, jnp.where(ts < solver_state.t, solver_state.t, ts), solver_state.t)
     ts = field.start + offsets
     lost = lambda t, y, args, **_: ~jnp.all(jnp.isfinite(y))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(lambda t, y, field: field.rate(t, y)),
         solver,
-        field.start + march.t,
+        field.start + solver_state.t,
         ts[-1],
         stepper.dt,
-        march.y,
+        solver_state.y,
         field,
         saveat=diffrax.SaveAt(ts=ts),
         stepsize_controller=controller,
@@ -227,14 +236,14 @@ def _solve(
         max_steps=stepper.max_steps,
         throw=False,
     )
-    attempts = march.attempts + solution.stats["num_steps"].astype(np.int32)
+    attempts = solver_state.attempts + solution.stats["num_steps"].astype(np.int32)
     good = running & (solution.ts == ts) & jnp.all(jnp.isfinite(solution.ys), axis=1)
     good = (jnp.cumsum(~good) == 0) & (attempts <= stepper.max_steps)
     exhausted = (solution.result == diffrax.RESULTS.max_steps_reached) | (
         attempts > stepper.max_steps
     )
     failure = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.DIVERGED)
-    status = jnp.where(good[-1] | ~running, march.status, failure).astype(np.int32)
-    t = jnp.max(jnp.where(good, offsets, march.t))
-    y = jnp.where(good[-1], solution.ys[-1], march.y)  # type: ignore[index]
-    return _March(t, y, attempts, status), jnp.where(good[:, None], solution.ys, jnp.nan)
+    status = jnp.where(good[-1] | ~running, solver_state.status, failure).astype(np.int32)
+    t = jnp.max(jnp.where(good, offsets, solver_state.t))
+    y = jnp.where(good[-1], solution.ys[-1], solver_state.y)  # type: ignore[index]
+    return _Progress(t, y, attempts, status), jnp.where(good[:, None], solution.ys, jnp.nan)

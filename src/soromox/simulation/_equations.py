@@ -21,16 +21,16 @@ from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen
-from soromox.simulation._scale import Body, Scale, body_of
+from soromox.simulation._scale import BodySizes, Scale, sizes_of
 
-__all__ = ["Equations", "Input", "Survey", "System"]
+__all__ = ["Equations", "Input", "Lookahead", "System"]
 
 Input = Float[Array, " channels"]
 # (t, the input that is held) -> the model, and its input at that time.
 System = Callable[[Scalar, Input], tuple[Model, Input]]
 
 
-class Survey(NamedTuple):
+class Lookahead(NamedTuple):
     """What is found once a step, at a guess of its middle."""
 
     corrections: tuple[Correction, ...]
@@ -44,7 +44,7 @@ class Equations(eqx.Module):
     is_smooth: bool = eqx.field(static=True)
     has_ties: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
-    _survey: Closure
+    _lookahead: Closure
     _linearize: Closure
     _relinearize: Closure | None  # None if no force has a memory
     _solve: Closure
@@ -55,7 +55,7 @@ class Equations(eqx.Module):
 
     @staticmethod
     def of(system: System, t: Scalar, y: StateVector, u: Input) -> "Equations":
-        """The arguments are those at the start."""
+        """Trace the system at its first time, state and input."""
         facts: dict = {}
 
         def at(t: Scalar, y: StateVector, u: Input) -> tuple[Model, State, Instant]:
@@ -66,16 +66,16 @@ class Equations(eqx.Module):
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
-        def survey(t: Scalar, y: StateVector, u: Input, lead: Scalar) -> Survey:
+        def lookahead(t: Scalar, y: StateVector, u: Input, gamma_h: Scalar) -> Lookahead:
             model, state, now = at(t, y, u)
-            corrections, clearance = model.survey(state, now, lead)
-            return Survey(corrections, jnp.asarray(clearance.time))
+            corrections, clearance = model.survey(state, now, gamma_h)
+            return Lookahead(corrections, jnp.asarray(clearance.time))
 
         def linearize(
             t: Scalar,
             y: StateVector,
             u: Input,
-            lead: Scalar,
+            gamma_h: Scalar,
             x: Unknowns,
             corrections: tuple,
             memory: tuple | None = None,
@@ -83,14 +83,14 @@ class Equations(eqx.Module):
             model, state, now = at(t, y, u)
             n = model.chain.num_dofs
             state = state._replace(qdd=x[:n])
-            return model.linearize(state, now, x[n:], lead, corrections, memory)
+            return model.linearize(state, now, x[n:], gamma_h, corrections, memory)
 
         def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
             return matrix.solve(at(t, y, u)[0].chain, r)
 
-        def body(y: StateVector) -> Body:
+        def body(y: StateVector) -> BodySizes:
             model, state, _ = at(t, y, u)
-            return body_of(model.chain, state.q)
+            return sizes_of(model.chain, state.q)
 
         def rewrap(y: StateVector, toward: StateVector) -> StateVector:
             model, state, now = at(t, y, u)
@@ -101,33 +101,33 @@ class Equations(eqx.Module):
             model, _, now = at(t, y, u)
             return model.closed(t, y, now.u)
 
-        surveyed = Closure(survey, t, y, u, t)
+        ahead = Closure(lookahead, t, y, u, t)
         x = jax.ShapeDtypeStruct((len(y) - facts["n"],), y.dtype)
-        arguments = t, y, u, t, x, surveyed.shapes().corrections
+        arguments = t, y, u, t, x, ahead.shapes().corrections
         linearized = Closure(linearize, *arguments)
         memory = linearized.shapes().memory
-        again = Closure(linearize, *arguments, memory) if jax.tree.leaves(memory) else None
+        relinearized = Closure(linearize, *arguments, memory) if jax.tree.leaves(memory) else None
         solved = Closure(solve, linearized.shapes().matrix, x)
-        newton = surveyed, linearized, again, solved
+        newton = ahead, linearized, relinearized, solved
         scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
         kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
-        shut = Closure(closed, y) if facts["has_loops"] else None
-        others = Closure(body, y), Closure(rewrap, y, y), scheduled, shut
+        closing = Closure(closed, y) if facts["has_loops"] else None
+        others = Closure(body, y), Closure(rewrap, y, y), scheduled, closing
         return Equations(t, u, *kind, *newton, *others)
 
-    def survey(self, t: Scalar, y: StateVector, lead: Scalar) -> Survey:
-        return self._survey(self.start + t, y, self.held, lead)
+    def lookahead(self, t: Scalar, y: StateVector, gamma_h: Scalar) -> Lookahead:
+        return self._lookahead(self.start + t, y, self.held, gamma_h)
 
     def linearize(
         self,
         t: Scalar,
         y: StateVector,
         x: Unknowns,
-        lead: Scalar,
-        survey: Survey,
+        gamma_h: Scalar,
+        lookahead: Lookahead,
         memory: tuple | None = None,
     ) -> Linearization:
-        arguments = self.start + t, y, self.held, lead, x, survey.corrections
+        arguments = self.start + t, y, self.held, gamma_h, x, lookahead.corrections
         if memory is None or self._relinearize is None:
             return self._linearize(*arguments)
         return self._relinearize(*arguments, memory)
@@ -137,18 +137,18 @@ class Equations(eqx.Module):
         return self._relinearize is not None
 
     def blank_memory(self) -> tuple:
-        """For the first iteration of Newton's method."""
+        """The memory of the forces before the first iteration of Newton's method."""
         return jax.tree.map(jnp.zeros_like, self._linearize.shapes().memory)
 
     def solve(self, matrix: Matrix, r: Unknowns) -> Unknowns:
         return self._solve(matrix, r)
 
     def scale_at(self, y: StateVector) -> Scale:
-        """At the start of a motion."""
+        """The scale of errors at the start of a motion."""
         return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
 
     def resolution(self, t: Scalar) -> Scalar:
-        """Of the clock near t."""
+        """The least difference in time that the clock can tell near t."""
         return 4 * jnp.finfo(t.dtype).eps * frozen(jnp.abs(self.start) + jnp.abs(t))
 
     def nudge(self, t: Scalar, h: Scalar) -> Scalar:
@@ -156,7 +156,7 @@ class Equations(eqx.Module):
         return jnp.minimum(1e-9 * h + self.resolution(t), h / 4)
 
     def input_jumps_at(self, t: Scalar, h: Scalar) -> Bool[Array, ""]:
-        """Whether it changes more right at t than a smooth input would within a step of h."""
+        """Whether the input changes more right at t than a smooth one would within a step of h."""
         at = lambda offset: frozen(self._input(self.start + t + offset, self.held))
         before, after = at(-self.nudge(t, h)), at(self.nudge(t, h))
         return jnp.any(jnp.abs(after - before) > 0.1 * jnp.abs(at(h / 2) - before))

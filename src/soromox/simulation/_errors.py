@@ -11,7 +11,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Step
 
-__all__ = ["Before", "error_norm", "growth", "impact_error", "position_error", "roughness"]
+__all__ = ["StepStart", "error_norm", "impact_error", "position_error", "roughness", "step_factor"]
 
 _ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
@@ -20,28 +20,30 @@ _RESTING_SPEED = 0.1  # in lengths of the body per second
 _FIRST_STEP = 0.003  # of the motion's duration
 
 
-class Before(NamedTuple):
+class StepStart(NamedTuple):
     """The unknowns at a step's start, which the step before has left."""
 
     x: Unknowns
-    holds: Bool[Array, ""]  # false after a known jump, such as that of a sampled input
+    is_valid: Bool[Array, ""]  # false after a known jump, such as that of a sampled input
 
 
-def error_norm(step: Step, before: Before, weights: Unknowns, lead_times: Coordinates) -> Scalar:
-    """With `weights` for [q, z]. An error in a rate counts as what it adds in its lead time."""
-    n, rates = len(lead_times), _rate_error(step, before, _UNSEEN_SHARE)
+def error_norm(
+    step: Step, before: StepStart, weights: Unknowns, error_lifetimes: Coordinates
+) -> Scalar:
+    """The weighted error. An error in a rate counts as the distance that it adds while it lasts."""
+    n, rates = len(error_lifetimes), _rate_error(step, before, _UNSEEN_SHARE)
     in_positions = norm(weights * jnp.concatenate([step.error()[:n], rates[n:]]))
-    return jnp.maximum(in_positions, norm(weights[:n] * lead_times * rates[:n]))
+    return jnp.maximum(in_positions, norm(weights[:n] * error_lifetimes * rates[:n]))
 
 
 def position_error(step: Step, scale: Scale) -> Scalar:
-    """In q and z, relative to the size of the motion."""
+    """The error in q and z, relative to the size of the motion."""
     n, error = len(scale.origin), step.error()
     in_states = norm(error[2 * n :] / scale.state_sizes())
     return scale.distance(error[:n]) / scale.displacement + in_states
 
 
-def roughness(step: Step, before: Before, scale: Scale, tolerance: Scalar) -> Scalar:
+def roughness(step: Step, before: StepStart, scale: Scale, tolerance: Scalar) -> Scalar:
     """How far the accelerations are from a smooth curve, as in an impact or when friction turns.
 
     A change of the inputs moves such an event in time. Near it, the derivative of the velocities is
@@ -49,16 +51,18 @@ def roughness(step: Step, before: Before, scale: Scale, tolerance: Scalar) -> Sc
     makes the error in the motion smaller, but not this one, until it resolves the event.
     """
     n = len(scale.origin)
-    jump = scale.distance(scale.lead_times(step.h) * _rate_error(step, before, 1.0)[:n]) / step.h
+    jump = (
+        scale.distance(scale.error_lifetimes(step.h) * _rate_error(step, before, 1.0)[:n]) / step.h
+    )
     allowed = _ROUGHNESS * jnp.sqrt(tolerance) * scale.displacement / scale.duration
     # A true jump, as of an input, is never resolved. The steps give up where it moves nothing.
     negligible = (1e-11 + rounding(jump)) * scale.displacement / step.h
     # After a known jump nothing vouches for the start of a step, so that step must be short.
-    unwatched = jnp.where(before.holds | (n == 0), 0.0, step.h / (_FIRST_STEP * scale.duration))
+    unwatched = jnp.where(before.is_valid | (n == 0), 0.0, step.h / (_FIRST_STEP * scale.duration))
     return jnp.maximum(jump / (allowed + negligible), unwatched**4)
 
 
-def impact_error(step: Step, before: Before, scale: Scale) -> Scalar:
+def impact_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
     """A loose test for constant steps in contact. One that spans an impact may invent a bounce."""
     n = len(scale.origin)
     speed = jnp.minimum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
@@ -66,13 +70,13 @@ def impact_error(step: Step, before: Before, scale: Scale) -> Scalar:
     return error / (_IMPACT_SHARE * (speed + _RESTING_SPEED * scale.body.length))
 
 
-def growth(excess: Scalar) -> Scalar:
+def step_factor(error_ratio: Scalar) -> Scalar:
     """The factor on a step's length that brings its error just under the tolerance."""
-    return jnp.clip(0.9 * jax.lax.rsqrt(jnp.sqrt(excess)), 0.2, 4.0)
+    return jnp.clip(0.9 * jax.lax.rsqrt(jnp.sqrt(error_ratio)), 0.2, 4.0)
 
 
-def _rate_error(step: Step, before: Before, unseen_share: float) -> Unknowns:
+def _rate_error(step: Step, before: StepStart, unseen_share: float) -> Unknowns:
     """The size of the errors in [v, z]."""
     error = jnp.abs(step.error()[len(step.y) - step.stages.shape[1] :])
     unseen = unseen_share * jnp.abs(step.unseen_error(before.x))
-    return jnp.maximum(error, jnp.where(before.holds, unseen, 0.0))
+    return jnp.maximum(error, jnp.where(before.is_valid, unseen, 0.0))

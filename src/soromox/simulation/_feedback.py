@@ -52,13 +52,13 @@ class Feedback(StateForce):
     def of_state(self, state: State, now: Instant) -> Loading:
         return self._under(state, now, *self.law(state, now))
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         u, rate = self.law(sweep.state, now)
-        parts = [force.linearize(sweep, now._replace(u=u), lead) for force in self.driven]
+        parts = [force.linearize(sweep, now._replace(u=u), gamma_h) for force in self.driven]
         loading = total([self._own(now, u, rate), *(part.loading for part in parts)])
         return Linearized(loading, tuple(slope for part in parts for slope in part.slopes))
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         state, channels = sweep.state, len(now.u)
         outputs_of = lambda state, now: jnp.concatenate(self.law(state, now))
         outputs = outputs_of(state, now)
@@ -68,11 +68,13 @@ class Feedback(StateForce):
             return -stacked(loading, state, now)
 
         now_driven = now._replace(u=outputs[:channels])
-        slopes = [s for force in self.driven for s in force.costly_slopes(sweep, now_driven, lead)]
+        slopes = [
+            s for force in self.driven for s in force.costly_slopes(sweep, now_driven, gamma_h)
+        ]
         if len(outputs):
             by_output = lambda change: jax.jvp(resistance, (outputs,), (change,))[1]
             left = map_over(by_output, jnp.eye(len(outputs)))
-            slopes.append(LowRank(left, derivatives_by_unknowns(outputs_of, state, now, lead).T))
+            slopes.append(LowRank(left, derivatives_by_unknowns(outputs_of, state, now, gamma_h).T))
         return tuple(slopes)
 
     def _under(self, state: State, now: Instant, u: Array, rate: States) -> Loading:

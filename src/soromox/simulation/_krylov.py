@@ -71,12 +71,12 @@ def solve(
         converged = norm(weights * best.residual) <= tolerance * norm(weights * best.x)
         return _Search(best, (direction, *old.directions[:-1]), old.count + 1, converged)
 
-    def going(search: _Search) -> Bool[Array, ""]:
+    def is_running(search: _Search) -> Bool[Array, ""]:
         finite = jnp.isfinite(jnp.sum(search.best.residual))
         return ~search.converged & finite & (search.count < max_iterations)
 
     none = jax.tree.map(jnp.zeros_like, Solution(guess, guess, byproduct))
     count, no = jnp.zeros((), np.int32), jnp.array(False)
     start = _Search(none._replace(residual=guess), (none,) * _MEMORY, count, no)
-    found = jax.lax.while_loop(going, iterate, start)
+    found = jax.lax.while_loop(is_running, iterate, start)
     return found.best, found.converged

@@ -21,7 +21,7 @@ from soromox.native._loops import map_over
 from soromox.native._trees import choose
 from soromox.simulation._equations import Equations, Input, System
 from soromox.simulation._sdirk import Stage, Step
-from soromox.simulation._stepping import Control, March
+from soromox.simulation._stepping import SolverState, StepControl
 from soromox.simulation._tableau import GAMMA
 
 __all__ = ["linearize_steps"]
@@ -30,7 +30,7 @@ Columns = Float[Array, "columns state"]  # row i is the derivative of a state by
 
 
 class _Slopes(NamedTuple):
-    """Of a stage's residual. Each has a row for every entry by which it is differentiated."""
+    """The derivatives of a stage's residual, with a row for each entry that is varied."""
 
     by_state: Float[Array, "state unknowns"]
     by_input: Float[Array, "channels unknowns"]
@@ -39,28 +39,31 @@ class _Slopes(NamedTuple):
 
 
 def linearize_steps(
-    control: Control, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
+    control: StepControl, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
 ) -> tuple[StateVector, Float[Array, "state state"], Float[Array, "state channels"]]:
     """The state after `duration`, and its derivatives. All are NaN if the steps fail."""
     equations = Equations.of(system, t, y, u)
     start = control.start(equations, y)
-    leg, seeds = control.leg(equations, start, duration, duration), np.eye(len(y) + len(u))
+    interval, seeds = (
+        control.interval(equations, start, duration, duration),
+        np.eye(len(y) + len(u)),
+    )
     inputs = jnp.asarray(seeds[:, len(y) :])
 
-    def attempt(carry: tuple[March, Columns]) -> tuple[March, Columns]:
-        march, columns = carry
-        trial = control.try_step(equations, march, leg)
+    def attempt(carry: tuple[SolverState, Columns]) -> tuple[SolverState, Columns]:
+        solver, columns = carry
+        trial = control.try_step(equations, solver, interval)
         y, h, stages = trial.step
 
         def slopes_of(row: tuple[Stage, Unknowns]) -> _Slopes:
             stage, x = row
             return _slopes(system, t + stage.t, stage.state(y, h, stages), u, x, GAMMA * h)
 
-        rows = Stage.all(equations, march.t, h)
+        rows = Stage.all(equations, solver.t, h)
         slopes = jax.lax.map(slopes_of, (rows, stages))
 
         def through_step(column: tuple[StateVector, Input]) -> StateVector:
-            dy = jax.jvp(equations.rewrap, (march.y,), (column[0],))[1]
+            dy = jax.jvp(equations.rewrap, (solver.y,), (column[0],))[1]
 
             def through_stage(changes: Array, row: tuple[Stage, _Slopes]) -> tuple[Array, None]:
                 stage, (by_state, by_input, lu, order) = row
@@ -71,21 +74,23 @@ def linearize_steps(
             changes, _ = jax.lax.scan(through_stage, jnp.zeros_like(stages), (rows, slopes))
             return Step(dy, h, changes).end()
 
-        following, accepted = control.judge(march, trial, leg)
+        following, accepted = control.accept_or_reject(solver, trial, interval)
         return following, choose(accepted, map_over(through_step, (columns, inputs)), columns)
 
     first = start, jnp.asarray(seeds[:, : len(y)])
-    march, columns = jax.lax.while_loop(lambda carry: leg.is_ahead_of(carry[0]), attempt, first)
-    end = march.y
+    solver, columns = jax.lax.while_loop(
+        lambda carry: interval.is_ahead_of(carry[0]), attempt, first
+    )
+    end = solver.y
     if system(t, u)[0].has_loops:
         end, through_closing = jax.linearize(lambda y: equations.closed(y[None])[0], end)
         columns = map_over(through_closing, columns)
-    end, matrix = (jnp.where(march.elapsed < leg.goal, np.nan, x) for x in (end, columns.T))
+    end, matrix = (jnp.where(solver.elapsed < interval.goal, np.nan, x) for x in (end, columns.T))
     return end, matrix[:, : len(y)], matrix[:, len(y) :]
 
 
 def _slopes(
-    system: System, t: Scalar, y: StateVector, u: Input, x: Unknowns, lead: Scalar
+    system: System, t: Scalar, y: StateVector, u: Input, x: Unknowns, gamma_h: Scalar
 ) -> _Slopes:
     model, _ = system(t, u)
     (q, qd, z), n = model.split(y), model.chain.num_dofs
@@ -106,6 +111,6 @@ def _slopes(
     by_rest, by_input = jnp.split(derivatives(lambda v: residual(q, v), others), [len(x)])
     direct = placed(jnp.eye(len(z)), n, len(x))
     if n:
-        direct = jnp.vstack([placed(model.mass_matrix(q), 0, len(x)) + lead**2 * by_q, direct])
-    lu, _, order = jax.lax.linalg.lu((direct + lead * by_rest).T)
+        direct = jnp.vstack([placed(model.mass_matrix(q), 0, len(x)) + gamma_h**2 * by_q, direct])
+    lu, _, order = jax.lax.linalg.lu((direct + gamma_h * by_rest).T)
     return _Slopes(jnp.vstack([by_q, by_rest]), by_input, lu, order)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from soromox import _checks
 from soromox.native._machine import usable_memory
-from soromox.simulation._stepping import DEFAULT_TOLERANCE, Control
+from soromox.simulation._stepping import DEFAULT_TOLERANCE, StepControl
 from soromox.simulation._stiff import StiffStepper
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def choose_stepper(
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
         spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
-        return StiffStepper(Control(spacing, jumps, tolerance, np.int32(max_steps), dt is None))
+        return StiffStepper(StepControl(spacing, jumps, tolerance, np.int32(max_steps), dt is None))
     from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
 
     return DiffraxStepper(
@@ -155,7 +155,9 @@ def constant_steps(
     """By default, as for a sampled rollout that is given `solver_dt` alone."""
     accuracy = _checks.as_float("tolerance", tolerance or sampled_tolerance())
     max_steps = _allowed_steps(planned, spare_steps or _SPARE_STEPS)
-    return StiffStepper(Control(dt, dt[None][:0], accuracy, np.int32(max_steps), adaptive=False))
+    return StiffStepper(
+        StepControl(dt, dt[None][:0], accuracy, np.int32(max_steps), adaptive=False)
+    )
 
 
 def _allowed_steps(planned: int, spare_steps: int = _SPARE_STEPS) -> int:

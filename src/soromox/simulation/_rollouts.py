@@ -55,25 +55,25 @@ def continuous(
     def begin(y: StateVector) -> Any:
         return stepper.start(equations, y)
 
-    def advance(march: Any, times: Array) -> tuple[Any, Array]:
-        return stepper.advance(equations, march, times, offsets[-1], switches.check)
+    def advance(solver: Any, times: Array) -> tuple[Any, Array]:
+        return stepper.advance(equations, solver, times, offsets[-1], switches.check)
 
     equations: Any = stepper.equations(wiring.system, initial.t, wiring.pack(), initial.u)
     offsets = _increasing(ts - initial.t)
-    march = call_fused(begin, (frozen(wiring.pack()),), {})._replace(y=wiring.pack())
+    solver = call_fused(begin, (frozen(wiring.pack()),), {})._replace(y=wiring.pack())
     calls = max(math.ceil(len(ts) / _ROWS), min(len(ts), _TICKS) if switches.progress else 1)
     if calls == 1 and not switches.progress:
-        march, ys = advance(march, offsets)
+        solver, ys = advance(solver, offsets)
     else:
         rows = math.ceil(len(ts) / calls)
         pieces = jnp.pad(offsets, (0, calls * rows - len(ts)), "edge").reshape(calls, rows)
-        march, ys = _scan(advance, march, pieces, switches.progress)
+        solver, ys = _scan(advance, solver, pieces, switches.progress)
         ys = ys.reshape(calls * rows, ys.shape[-1])[: len(ts)]
     trajectory = jax.vmap(wiring.unpack, (0, 0, None))(ts, ys, initial.u)
     if wiring.schedule is not None or wiring.controller is not None:
         trajectory.u = map_over(lambda row: wiring.total_input(*row), (ts, ys))
-    status = jnp.where(jnp.isnan(offsets[-1]), Status.UNSORTED, march.status)
-    return Outcome(trajectory, status, initial.t + march.t)
+    status = jnp.where(jnp.isnan(offsets[-1]), Status.UNSORTED, solver.status)
+    return Outcome(trajectory, status, initial.t + solver.t)
 
 
 def _increasing(offsets: Float[Array, " times"]) -> Float[Array, " times"]:
@@ -154,19 +154,19 @@ def _periods(
         equations: Any = stepper.equations(system, schedule.starts[0], y, u)
 
         def period(carry: tuple, item: tuple[Scalar, PyTree]) -> tuple:
-            (march, memory, reached), (start, given) = carry, item
-            held, memory = call_fused(sample, (start, march.y, memory, given), {})
-            now, running = dataclasses.replace(equations, start=start, held=held), march.status
-            fresh: Any = stepper.restart(now, march)
-            march, ys = stepper.advance(now, fresh, schedule.offsets, duration, switches.check)
-            reached = choose(running == Status.RUNNING, frozen(start + march.t), reached)
-            return (march, memory, reached), (ys, held, memory)
+            (solver, memory, reached), (start, given) = carry, item
+            held, memory = call_fused(sample, (start, solver.y, memory, given), {})
+            now, running = dataclasses.replace(equations, start=start, held=held), solver.status
+            fresh: Any = stepper.restart(now, solver)
+            solver, ys = stepper.advance(now, fresh, schedule.offsets, duration, switches.check)
+            reached = choose(running == Status.RUNNING, frozen(start + solver.t), reached)
+            return (solver, memory, reached), (ys, held, memory)
 
         duration = schedule.offsets[-1]
         first = stepper.start(equations, y), memory, frozen(schedule.starts[0])
         items = schedule.starts, schedule.given
-        (march, _, reached), saved = _scan(period, first, items, switches.progress)
-        return march.status, reached, saved
+        (solver, _, reached), saved = _scan(period, first, items, switches.progress)
+        return solver.status, reached, saved
 
     listen_for_interrupts()
     if len(schedule.starts) * len(schedule.offsets) > _ROWS or not stepper.fits_in_a_kernel:

@@ -15,9 +15,9 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._springs import diagonals
 from soromox.mechanics._sweep import sweep
 
-__all__ = ["Body", "Scale", "body_of", "norm", "rounding"]
+__all__ = ["BodySizes", "Scale", "norm", "rounding", "sizes_of"]
 
-_SHORTEST_MEMORY, _LONGEST_MEMORY = 0.01, 1.0  # [s]
+_SHORTEST_LIFETIME, _LONGEST_LIFETIME = 0.01, 1.0  # [s]
 _FREE_STEPS = 300  # whose errors may pile up before the tolerance tightens
 _TIGHTEST = 3e-7  # to which it tightens
 
@@ -31,37 +31,39 @@ def rounding(x: Array) -> float:
     return 50 * float(jnp.finfo(x.dtype).eps)
 
 
-class Body(NamedTuple):
+class BodySizes(NamedTuple):
     """The sizes by which errors are measured."""
 
     # How far the body moves, RMS, per unit of each coordinate [m]. In an assembly the body is the
     # coordinate's own part and what that carries, so that a light finger counts beside a heavy arm.
-    reach: Coordinates
-    whole_reach: Coordinates  # the same for the whole robot
+    motion_per_unit: Coordinates
+    whole_motion_per_unit: Coordinates  # the same for the whole robot
     # The time [s] for which an error in each rate lasts before the springs or dampers stop it.
-    memory: Coordinates
+    error_lifetime: Coordinates
     decay_rate: Scalar  # [1/s] at which the dampers take the slowest vibration's energy away
     retardation: Scalar  # the least ratio of damping to stiffness [s]
     length: Scalar
     mass: Scalar
 
 
-def body_of(chain: Chain, q: Coordinates) -> Body:
+def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
     if not chain.runs:
-        return Body(q, q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
+        return BodySizes(q, q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
     sizes = jnp.stack([chain.extent, chain.total_mass()])
     length, mass = jnp.where(sizes > 0, sizes, 1.0)
     inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
     stiffness, damping = diagonals(chain)
     resistance = jnp.sqrt(jnp.abs(stiffness) * inertia) + jnp.abs(damping)
-    memory = jnp.where(resistance > 0, inertia / resistance, _LONGEST_MEMORY)
+    error_lifetime = jnp.where(resistance > 0, inertia / resistance, _LONGEST_LIFETIME)
     vibrates = (stiffness > 0) & (inertia > 0)
     least = lambda ratios: jnp.min(jnp.append(jnp.where(vibrates, jnp.abs(ratios), np.inf), np.inf))
-    reach = whole_reach = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
+    motion_per_unit = whole_motion_per_unit = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
     if chain.carried_mass is not None:
-        reach *= jnp.sqrt(mass / jnp.where(chain.carried_mass > 0, chain.carried_mass, mass))
+        motion_per_unit *= jnp.sqrt(
+            mass / jnp.where(chain.carried_mass > 0, chain.carried_mass, mass)
+        )
     dampers = least(damping / inertia), least(damping / stiffness)
-    return Body(reach, whole_reach, memory, *dampers, length, mass)
+    return BodySizes(motion_per_unit, whole_motion_per_unit, error_lifetime, *dampers, length, mass)
 
 
 class Scale(NamedTuple):
@@ -71,7 +73,7 @@ class Scale(NamedTuple):
     a size of its own.
     """
 
-    body: Body
+    body: BodySizes
     origin: Coordinates
     displacement: Scalar  # the largest so far, from the origin
     states: States  # the largest of each so far
@@ -79,8 +81,8 @@ class Scale(NamedTuple):
     lasting_steps: Scalar  # how many steps have left errors that the dampers have not yet removed
 
     @staticmethod
-    def at(body: Body, y: StateVector) -> "Scale":
-        n, zero = len(body.reach), jnp.zeros((), y.dtype)
+    def at(body: BodySizes, y: StateVector) -> "Scale":
+        n, zero = len(body.motion_per_unit), jnp.zeros((), y.dtype)
         return Scale(body, y[:n], 1e-6 * body.length, jnp.abs(y[2 * n :]), zero, zero)
 
     def including(self, y: StateVector) -> "Scale":
@@ -101,24 +103,24 @@ class Scale(NamedTuple):
         return jnp.minimum(tolerance, jnp.maximum(share * tolerance, _TIGHTEST))
 
     def distance(self, change: Coordinates) -> Scalar:
-        return norm(self.body.reach * change)
+        return norm(self.body.motion_per_unit * change)
 
     @property
     def duration(self) -> Scalar:
         """The time [s] over which errors in the rates have had an effect."""
-        return jnp.clip(self.age, _SHORTEST_MEMORY, _LONGEST_MEMORY)
+        return jnp.clip(self.age, _SHORTEST_LIFETIME, _LONGEST_LIFETIME)
 
-    def lead_times(self, h: Scalar, share: Scalar | float = 1.0) -> Coordinates:
+    def error_lifetimes(self, h: Scalar, share: Scalar | float = 1.0) -> Coordinates:
         """For how long an error in each rate goes on moving its coordinate."""
-        return jnp.maximum(share * jnp.minimum(self.body.memory, self.duration), h / 2)
+        return jnp.maximum(share * jnp.minimum(self.body.error_lifetime, self.duration), h / 2)
 
     def state_sizes(self) -> States:
-        """None of them is zero."""
+        """The sizes by which the first-order states are judged. None is zero."""
         return self.states + 1e-3 * jnp.max(self.states, initial=1e-3)
 
     def weights(self, y: StateVector, tolerance: Scalar) -> Unknowns:
-        """For errors in [q, z], such that a `norm` of 1 is the tolerance, or else rounding."""
+        """Weights for errors in [q, z]. A `norm` of 1 is the tolerance, or else rounding."""
         floor = rounding(y) * (self.distance(y[: len(self.origin)]) + self.displacement)
         per_metre = 1 / (tolerance * self.displacement + floor)
         per_state = 1 / ((tolerance + rounding(y)) * self.state_sizes())
-        return jnp.concatenate([self.body.reach * per_metre, per_state])
+        return jnp.concatenate([self.body.motion_per_unit * per_metre, per_state])

@@ -21,7 +21,7 @@ from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Linearization, StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import frozen
-from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._equations import Equations, Lookahead
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._tableau import GAMMA, STAGES, tableau
 
@@ -33,14 +33,17 @@ __all__ = [
     "Stages",
     "Step",
     "interpolate",
+    "lookahead",
     "shift",
     "solve_step",
-    "survey",
 ]
 
 Stages = Float[Array, "5 unknowns"]
 
-_PATIENCE = 2, 6  # iterations that need not improve: without a memory of the forces, and with one
+_FREE_ITERATIONS = (
+    2,
+    6,
+)  # iterations that need not improve: without a memory of the forces, and with one
 FURTHER_ITERATIONS = 8
 _REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
 _NEGLIGIBLE = 1e-4  # of the error that a stage may have
@@ -53,34 +56,34 @@ class Stage(NamedTuple):
     index: Int[Array, ""]  # type: ignore[assignment]
     t: Scalar
     fraction: Scalar  # of the step
-    once: Float[Array, "5"]  # its row of a
-    twice: Float[Array, "5"]  # its row of a²
+    a_row: Float[Array, "5"]  # its row of a
+    a_squared_row: Float[Array, "5"]  # its row of a²
     predict: Float[Array, "6"]
 
     @staticmethod
     def all(equations: Equations, t: Scalar, h: Scalar) -> "Stage":
-        """Stacked. The last stays just short of the step's end, where an input may jump."""
+        """All five, stacked. The last stays just short of the end, where an input may jump."""
         method, index = tableau(), np.arange(STAGES, dtype=np.int32)
         times = t + method.c * h - (index == STAGES - 1) * equations.nudge(t + h, h)
         return Stage(index, times, method.c, method.a, method.a @ method.a, method.predict)  # type: ignore[arg-type]
 
     def state(self, y: StateVector, h: Scalar, stages: Stages) -> StateVector:
-        """At this stage. It is linear in y and the stages together, so it also serves tangents."""
+        """The state at this stage. It is linear in y and the stages, so it serves tangents too."""
         n = len(y) - stages.shape[1]
-        q = y[:n] + h * (self.fraction * y[n : 2 * n] + h * (self.twice @ stages[:, :n]))
-        return jnp.concatenate([q, y[n:] + h * (self.once @ stages)])
+        q = y[:n] + h * (self.fraction * y[n : 2 * n] + h * (self.a_squared_row @ stages[:, :n]))
+        return jnp.concatenate([q, y[n:] + h * (self.a_row @ stages)])
 
     def guess(self, before: Unknowns, stages: Stages) -> Unknowns:
-        """From the unknowns at the step's start, and at the stages before this one."""
+        """A guess of its unknowns, from those at the step's start and at the earlier stages."""
         return self.predict[0] * before + self.predict[1:] @ stages
 
     def put(self, x: Unknowns, stages: Stages) -> Stages:
         return jnp.where(self.index == np.arange(STAGES)[:, None], x, stages)
 
 
-def shift(x: Unknowns, lead: Scalar, n: int) -> StateVector:
-    """What a stage's own unknowns add to its state, with `lead` = γh."""
-    return jnp.concatenate([lead**2 * x[:n], lead * x])
+def shift(x: Unknowns, gamma_h: Scalar, n: int) -> StateVector:
+    """What a stage's own unknowns add to its state."""
+    return jnp.concatenate([gamma_h**2 * x[:n], gamma_h * x])
 
 
 class Step(NamedTuple):
@@ -98,7 +101,7 @@ class Step(NamedTuple):
         return self.h * _mean_rate(self.y, self.h, self.stages, tableau().error)
 
     def unseen_error(self, before: Unknowns) -> Unknowns:
-        """In [v, z], if a force changed abruptly before the first stage, where `error` is blind.
+        """The error in [v, z] from a force that jumps before the first stage, which `error` misses.
 
         `before` are the unknowns at the step's start.
         """
@@ -123,9 +126,9 @@ def _mean_rate(y: StateVector, h: Scalar, stages: Stages, weights: Array | np.nd
     return jnp.concatenate([velocity, weights @ stages])
 
 
-def survey(equations: Equations, t: Scalar, y: StateVector, h: Scalar) -> Survey:
+def lookahead(equations: Equations, t: Scalar, y: StateVector, h: Scalar) -> Lookahead:
     (equations, t, y, h), n = frozen((equations, t, y, h)), equations.n
-    return equations.survey(t + h / 2, y.at[:n].add(h / 2 * y[n : 2 * n]), GAMMA * h)
+    return equations.lookahead(t + h / 2, y.at[:n].add(h / 2 * y[n : 2 * n]), GAMMA * h)
 
 
 class NewtonGoal(NamedTuple):
@@ -152,7 +155,7 @@ def solve_step(
     contraction: Scalar,
     scale: Scale,
     goal: NewtonGoal,
-    surveyed: Survey,
+    ahead: Lookahead,
 ) -> tuple[Step, NewtonReport]:
     """The step from t. `contraction` is the one to expect; at 1, the first stage measures it."""
     # An error in a stage reaches the result in proportion to the stage's weight.
@@ -160,14 +163,14 @@ def solve_step(
 
     def solve_stage(carry: tuple, row: tuple[Stage, Scalar]) -> tuple:
         (stages, contraction, found, memory), (stage, influence) = carry, row
-        problem = _Problem(equations, stage.t, stage.state(y, h, stages), GAMMA * h, surveyed)
+        problem = _Problem(equations, stage.t, stage.state(y, h, stages), GAMMA * h, ahead)
         accuracy = _Accuracy(scale, y, stage.fraction, *goal, influence)
         hints = _Hints(stage.guess(guess, stages), contraction, found, accuracy, memory)
         x, (contraction, found, touches, memory) = _solve_stage(problem, frozen(hints))
         return (stage.put(x, stages), frozen(contraction), found, frozen(memory)), touches
 
     none = jnp.zeros((STAGES, len(guess)), y.dtype)
-    first = none, contraction, h <= surveyed.longest_step, equations.blank_memory()
+    first = none, contraction, h <= ahead.longest_step, equations.blank_memory()
     rows = Stage.all(equations, t, h), influences
     touches: Array
     (stages, contraction, found, _), touches = jax.lax.scan(solve_stage, first, rows)
@@ -180,14 +183,16 @@ class _Problem(NamedTuple):
     equations: Equations
     t: Scalar
     base: StateVector  # its state if its own unknowns were zero
-    lead: Scalar
-    survey: Survey
+    gamma_h: Scalar
+    lookahead: Lookahead
 
     def state(self, x: Unknowns) -> StateVector:
-        return self.base + shift(x, self.lead, self.equations.n)
+        return self.base + shift(x, self.gamma_h, self.equations.n)
 
     def linearize(self, x: Unknowns, memory: tuple | None = None) -> Linearization:
-        return self.equations.linearize(self.t, self.state(x), x, self.lead, self.survey, memory)
+        return self.equations.linearize(
+            self.t, self.state(x), x, self.gamma_h, self.lookahead, memory
+        )
 
 
 class _Accuracy(NamedTuple):
@@ -201,7 +206,7 @@ class _Accuracy(NamedTuple):
     further_iterations: Scalar | int
     influence: Scalar
 
-    def excess(self, change: StateVector, y: StateVector, linear_speed: Scalar) -> Scalar:
+    def error_ratio(self, change: StateVector, y: StateVector, linear_speed: Scalar) -> Scalar:
         """The size of a change to the stage's state y, over what may be left as an error."""
         scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
         motion = scale.distance(y[:n] - self.start[:n]) / self.fraction
@@ -221,7 +226,7 @@ class _Hints(NamedTuple):
 
     guess: Unknowns
     contraction: Scalar  # that of the stage before
-    wanted: Bool[Array, ""]  # false once an earlier stage has failed
+    is_needed: Bool[Array, ""]  # false once an earlier stage has failed
     accuracy: _Accuracy
     memory: tuple  # of the forces, from the stage before
 
@@ -233,46 +238,55 @@ class _Iterate(NamedTuple):
     count: Int[Array, ""]  # type: ignore[assignment]
     solved: Bool[Array, ""]
     touches: Bool[Array, ""]
-    going: Bool[Array, ""]
+    is_running: Bool[Array, ""]
     memory: tuple
 
 
 @eqx.filter_custom_jvp
 def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
-    """The unknowns; and the contraction, whether they were found, whether it touches, the memory.
+    """Solve one stage by Newton's method, and give its unknowns and a report.
+
+    The report holds the contraction, whether the stage was solved, whether the body touches
+    something, and the memory of the forces.
 
     The stopping rule is that of Hairer and Wanner, section IV.8.
     """
     equations = problem.equations
-    patience = _PATIENCE[equations.has_memory]
+    free_iterations = _FREE_ITERATIONS[equations.has_memory]
     # Where a force can switch on between two stages, one contraction says little about the next.
     least_contraction = 1e-3 if equations.is_smooth else 0.005
 
     # A vibration that is not excited has no error to see, but a loosely solved stage would let it
     # grow out of rounding. So the iteration must also reduce errors as such, the more so the less
     # the dampers take from a vibration within a step.
-    damped = hints.accuracy.scale.body.retardation / problem.lead
+    damped = hints.accuracy.scale.body.retardation / problem.gamma_h
     reduction = jnp.minimum(jnp.clip(0.01 * damped, *_REDUCTIONS), hints.accuracy.reduction)
 
     def iterate(old: _Iterate) -> _Iterate:
         residual, matrix, linear_speed, memory = problem.linearize(old.x, old.memory)
         correction = equations.solve(matrix, residual)
-        x, change = old.x - correction, shift(correction, problem.lead, equations.n)
-        size = hints.accuracy.excess(change, problem.state(x), linear_speed)
+        x, change = old.x - correction, shift(correction, problem.gamma_h, equations.n)
+        size = hints.accuracy.error_ratio(change, problem.state(x), linear_speed)
         ratio = size / old.size
         measured = jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0)
         contraction = jnp.where(old.count > 0, measured, old.contraction)
         solved = size * jnp.maximum(contraction, least_contraction) <= 1
         solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE)
-        improves = jnp.isfinite(size) & ((old.count < patience) | (ratio < 0.9))
-        going = ~solved & improves & (old.count + 1 < patience + hints.accuracy.further_iterations)
+        improves = jnp.isfinite(size) & ((old.count < free_iterations) | (ratio < 0.9))
+        is_running = (
+            ~solved
+            & improves
+            & (old.count + 1 < free_iterations + hints.accuracy.further_iterations)
+        )
         touches = linear_speed < np.inf
-        return _Iterate(x, size, contraction, old.count + 1, solved, touches, going, memory)
+        return _Iterate(x, size, contraction, old.count + 1, solved, touches, is_running, memory)
 
     one, zero = jnp.ones_like(hints.contraction), jnp.zeros((), np.int32)
     no = jnp.array(False)
-    first = _Iterate(hints.guess, one, hints.contraction, zero, no, no, hints.wanted, hints.memory)
-    last = jax.lax.while_loop(lambda iterate: iterate.going, iterate, first)
+    first = _Iterate(
+        hints.guess, one, hints.contraction, zero, no, no, hints.is_needed, hints.memory
+    )
+    last = jax.lax.while_loop(lambda iterate: iterate.is_running, iterate, first)
     return last.x, (last.contraction, last.solved, last.touches, last.memory)
 
 

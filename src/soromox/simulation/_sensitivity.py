@@ -16,12 +16,12 @@ from jaxtyping import Array, Float, Int
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._equations import Equations, Lookahead
 from soromox.simulation._scale import Scale, rounding
-from soromox.simulation._stepping import Control, March
+from soromox.simulation._stepping import SolverState, StepControl
 from soromox.simulation._tableau import GAMMA
 
-__all__ = ["Accuracy", "Arguments", "Vary", "stage_residual"]
+__all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual"]
 
 # On the tolerance, as the estimates are of an order below the steps: without damping, and with.
 _ERROR_FACTORS = 1.5, 10.0
@@ -31,42 +31,42 @@ _EXACT_SHARE = 1e-4  # the same with constant steps
 
 
 class Arguments(NamedTuple):
-    """Of the function that advances a march through the saved times `ts`."""
+    """The arguments of the function that integrates through the saved times `ts`."""
 
-    control: Control
+    control: StepControl
     equations: Equations
-    march: March
+    solver: SolverState
     ts: Float[Array, " times"]
     end: Scalar
 
 
-Vary = Callable[[list], Arguments]  # from the arrays by which they are differentiated
+Rebuild = Callable[[list], Arguments]  # makes them from the arrays that are varied
 
 
-def stage_residual(vary: Vary, t: Scalar, h: Scalar, survey: Survey) -> Callable:
+def stage_residual(rebuild: Rebuild, t: Scalar, h: Scalar, lookahead: Lookahead) -> Callable:
     """(arrays, state, unknowns) -> (residual, Newton's matrix)."""
 
     def residual(xs: list, y: StateVector, x: Unknowns) -> tuple:
-        return Arguments(*vary(xs)).equations.linearize(t, y, x, GAMMA * h, survey)[:2]
+        return Arguments(*rebuild(xs)).equations.linearize(t, y, x, GAMMA * h, lookahead)[:2]
 
     return residual
 
 
 class Accuracy(NamedTuple):
-    """That of a derivative. `scale` is the size of the whole motion."""
+    """How accurate a derivative has to be. `scale` is the size of the whole motion."""
 
-    control: Control
+    control: StepControl
     equations: Equations
     scale: Scale
 
     @property
     def weights(self) -> Unknowns:
-        """For [q, z], such that the whole motion has a norm of about 1."""
-        per_metre = self.scale.body.reach / self.scale.displacement
+        """Weights for [q, z], such that the whole motion has a norm of about 1."""
+        per_metre = self.scale.body.motion_per_unit / self.scale.displacement
         return jnp.concatenate([per_metre, 1 / self.scale.state_sizes()])
 
     def tolerance(self, h: Scalar) -> Scalar:
-        """For the error of a step of h, relative to the size of the derivative.
+        """The allowed error of a step of h, relative to the size of the derivative.
 
         A vibration that the step only just resolves lasts for about h / retardation steps. An
         impact can amplify any error.
@@ -85,11 +85,11 @@ class Accuracy(NamedTuple):
         tolerance = jnp.minimum(tolerance, 1e-4)
         return jnp.maximum(share * tolerance, 1e-11) + 20 * rounding(tolerance)
 
-    def max_iterations(self, wanted: Array) -> Int[Array, ""]:
+    def max_iterations(self, is_needed: Array) -> Int[Array, ""]:
         """Under error control, a shorter step is the quicker cure for a slow solve."""
-        return jnp.where(wanted, 12 if self.control.adaptive else 200, 0).astype(np.int32)
+        return jnp.where(is_needed, 12 if self.control.adaptive else 200, 0).astype(np.int32)
 
     def stage_weights(self, h: Scalar) -> Unknowns:
-        """For the unknowns of a stage."""
+        """Weights for the unknowns of a stage."""
         n, weights = len(self.scale.origin), self.weights
         return jnp.concatenate([GAMMA * h * weights[:n], weights[n:]])

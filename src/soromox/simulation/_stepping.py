@@ -18,14 +18,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import choose, frozen
-from soromox.simulation._equations import Equations, Survey
+from soromox.simulation._equations import Equations, Lookahead
 from soromox.simulation._errors import (
-    Before,
+    StepStart,
     error_norm,
-    growth,
     impact_error,
     position_error,
     roughness,
+    step_factor,
 )
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import (
@@ -34,23 +34,23 @@ from soromox.simulation._sdirk import (
     Stages,
     Step,
     interpolate,
+    lookahead,
     solve_step,
-    survey,
 )
 from soromox.simulation._tableau import STAGES
 
 __all__ = [
     "DEFAULT_TOLERANCE",
-    "Control",
-    "Leg",
-    "March",
+    "Interval",
+    "SolverState",
     "Status",
+    "StepControl",
     "Trial",
 ]
 
 DEFAULT_TOLERANCE = 1e-4
-_CONTACT_MEMORY = 0.1  # of the time for which an error in a velocity would last without contact
-_TIE_MEMORY = 0.02  # the same for a tie, such as a wound tendon
+_CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
+_TIE_LIFETIME = 0.02  # the same for a tie, such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
 _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
 _FINEST = 1e-9  # the least that those shares make of it
@@ -68,7 +68,7 @@ class Status(enum.IntEnum):
     UNSORTED = 3  # the saved times are
 
 
-class March(NamedTuple):
+class SolverState(NamedTuple):
     """A rollout in progress.
 
     Its clock is set back at each saved row, so that short steps keep their digits late in a run.
@@ -91,44 +91,44 @@ class March(NamedTuple):
     def t(self) -> Scalar:
         return self.origin + self.elapsed
 
-    def from_now(self) -> "March":
+    def from_now(self) -> "SolverState":
         zero = jnp.zeros_like
         return self._replace(origin=self.t, elapsed=zero(self.elapsed), steps=zero(self.steps))
 
 
-class Leg(NamedTuple):
-    """The way to a saved row, on the clock of a march."""
+class Interval(NamedTuple):
+    """The time up to the next saved row, on the solver's own clock."""
 
     target: Scalar
     goal: Scalar  # the time that counts as arriving
     bound: Scalar  # which no step passes
 
-    def is_reached_by(self, march: March) -> Bool[Array, ""]:
-        return march.elapsed >= self.goal
+    def is_reached_by(self, solver: SolverState) -> Bool[Array, ""]:
+        return solver.elapsed >= self.goal
 
-    def is_ahead_of(self, march: March) -> Bool[Array, ""]:
-        return (march.elapsed < self.goal) & (march.status == Status.RUNNING)
+    def is_ahead_of(self, solver: SolverState) -> Bool[Array, ""]:
+        return (solver.elapsed < self.goal) & (solver.status == Status.RUNNING)
 
 
 class Trial(NamedTuple):
     """A step that may yet be rejected."""
 
     step: Step
-    survey: Survey
+    lookahead: Lookahead
     continues: Bool[Array, ""]  # whether it starts smoothly from the step before
     elapsed: Scalar  # at its end
     ends_at_jump: Bool[Array, ""]
     solved: Bool[Array, ""]
     contraction: Scalar
     scale: Scale  # with its end included
-    excess: Scalar  # its error over the tolerance
+    error_ratio: Scalar  # its error over the tolerance
 
     @property
     def is_accepted(self) -> Bool[Array, ""]:
-        return self.solved & (self.excess <= 1)
+        return self.solved & (self.error_ratio <= 1)
 
 
-class Control(eqx.Module):
+class StepControl(eqx.Module):
     """Steps land on the multiples of `spacing` and on `jumps`, which are absolute times.
 
     If `adaptive`, they follow the tolerance between those, and land on the saved times too.
@@ -142,11 +142,11 @@ class Control(eqx.Module):
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
 
-    def for_derivatives(self) -> "Control":
+    def for_derivatives(self) -> "StepControl":
         return dataclasses.replace(self, is_differentiated=True)
 
     def tolerance_at(self, equations: Equations, scale: Scale) -> Scalar:
-        """For the next step under error control.
+        """The tolerance for the next step under error control.
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
         nothing. That makes a motion or a derivative seem larger than it is, and errors smaller.
@@ -160,97 +160,107 @@ class Control(eqx.Module):
         finer = jnp.maximum(share * self.tolerance, _FINEST)
         return scale.tightened(jnp.minimum(self.tolerance, finer))
 
-    def start(self, equations: Equations, y: StateVector) -> March:
+    def start(self, equations: Equations, y: StateVector) -> SolverState:
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
-        return March(zero, zero, y, *no_last_step, proposal, scale, none, none, none)
+        return SolverState(zero, zero, y, *no_last_step, proposal, scale, none, none, none)
 
-    def leg(self, equations: Equations, march: March, t: Scalar, end: Scalar) -> Leg:
-        """To the row at t, of a rollout that stops at `end`."""
+    def interval(
+        self, equations: Equations, solver: SolverState, t: Scalar, end: Scalar
+    ) -> Interval:
+        """The interval up to the row at t, in a rollout that stops at `end`."""
         t, end = frozen((t, end))
-        target = t - march.origin
+        target = t - solver.origin
         if self.adaptive:
-            return Leg(target, target - 2 * jnp.finfo(t.dtype).eps * jnp.abs(t), target)
-        return Leg(target, target - self.slack(equations, t), end - march.origin)
+            return Interval(target, target - 2 * jnp.finfo(t.dtype).eps * jnp.abs(t), target)
+        return Interval(target, target - self.slack(equations, t), end - solver.origin)
 
     def slack(self, equations: Equations, t: Scalar) -> Scalar:
         """Near t, times that differ by less are the same."""
         return frozen(jnp.minimum(equations.resolution(t), self.spacing / 4))
 
-    def try_step(self, equations: Equations, march: March, leg: Leg) -> Trial:
-        control, old = frozen(self), frozen(march)
-        stop, is_jump = control._next_stop(frozen(equations), old, leg)
+    def try_step(self, equations: Equations, solver: SolverState, interval: Interval) -> Trial:
+        control, old = frozen(self), frozen(solver)
+        stop, is_jump = control._next_stop(frozen(equations), old, interval)
         pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
-        h, y = (stop - old.elapsed) / pieces, equations.rewrap(march.y)
+        h, y = (stop - old.elapsed) / pieces, equations.rewrap(solver.y)
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
         continues, contraction = old.continues, jnp.ones_like(h)
         if self.adaptive:
             continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
         if self.adaptive and equations.is_smooth:
             contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
-        before, surveyed = Before(old.stages[-1], continues), survey(equations, old.t, y, h)
+        before, ahead = StepStart(old.stages[-1], continues), lookahead(equations, old.t, y, h)
         goal = control._newton_goal(equations, old.scale)
         step, newton = solve_step(
-            equations, old.t, y, h, before.x, contraction, old.scale, goal, surveyed
+            equations, old.t, y, h, before.x, contraction, old.scale, goal, ahead
         )
         end = frozen(step).end()
         solved = newton.solved & jnp.all(jnp.isfinite(end))
         scale = old.scale.including(jnp.where(solved, end, old.y))
-        excess = control._excess(equations, frozen(step), before, scale, newton.touches)
+        error_ratio = control._error_ratio(equations, frozen(step), before, scale, newton.touches)
         at_jump = is_jump & (pieces == 1)
         return Trial(
-            step, surveyed, continues, elapsed, at_jump, solved, newton.contraction, scale, excess
+            step, ahead, continues, elapsed, at_jump, solved, newton.contraction, scale, error_ratio
         )
 
-    def judge(self, march: March, trial: Trial, leg: Leg) -> tuple[March, Bool[Array, ""]]:
-        """The march after the trial, and whether that was accepted."""
+    def accept_or_reject(
+        self, solver: SolverState, trial: Trial, interval: Interval
+    ) -> tuple[SolverState, Bool[Array, ""]]:
+        """The solver's state after the trial, and whether the trial was accepted."""
         step, accepted = trial.step, trial.is_accepted
-        factor = jnp.where(trial.solved, growth(trial.excess), 0.3)
+        factor = jnp.where(trial.solved, step_factor(trial.error_ratio), 0.3)
         # A step that a stop has cut short is no reason to shorten the next one.
-        proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, march.proposal, 0.0))
-        moved = march._replace(
+        proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
+        moved = solver._replace(
             elapsed=trial.elapsed,
             y=step.end(),
             stages=step.stages,
             last=step.h,
             continues=~trial.ends_at_jump,
             contraction=trial.contraction,
-            steps=march.steps + 1,
+            steps=solver.steps + 1,
         )
         # A step that was only too inaccurate tells how large the motion is about to become.
         is_rough_guide = position_error(frozen(step), trial.scale) < _ROUGH_GUIDE
         is_rough_guide &= self.adaptive & trial.solved
-        anticipated = choose(is_rough_guide, trial.scale, march.scale)
-        shortest = 4 * jnp.finfo(proposal.dtype).eps * (march.elapsed + 1e-3 * leg.target)
-        exhausted = march.attempts + 1 >= self.max_steps
+        anticipated = choose(is_rough_guide, trial.scale, solver.scale)
+        shortest = 4 * jnp.finfo(proposal.dtype).eps * (solver.elapsed + 1e-3 * interval.target)
+        exhausted = solver.attempts + 1 >= self.max_steps
         status = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.RUNNING)
         status = jnp.where(~accepted & ~(proposal > shortest), Status.DIVERGED, status)
-        return choose(accepted, moved, march)._replace(
+        return choose(accepted, moved, solver)._replace(
             proposal=frozen(proposal),
             scale=choose(accepted, trial.scale.after_step(step.h), anticipated),
-            attempts=march.attempts + 1,
+            attempts=solver.attempts + 1,
             status=status.astype(np.int32),
         ), accepted
 
-    def travel(
-        self, equations: Equations, march: March, leg: Leg, loop: Callable = jax.lax.while_loop
-    ) -> March:
-        """To the end of the leg, or to a failure."""
-        attempt = lambda march: self.judge(march, self.try_step(equations, march, leg), leg)[0]
-        return loop(leg.is_ahead_of, attempt, march)
+    def integrate(
+        self,
+        equations: Equations,
+        solver: SolverState,
+        interval: Interval,
+        loop: Callable = jax.lax.while_loop,
+    ) -> SolverState:
+        """Take steps until the interval ends, or until they fail."""
+        attempt = lambda solver: self.accept_or_reject(
+            solver, self.try_step(equations, solver, interval), interval
+        )[0]
+        return loop(interval.is_ahead_of, attempt, solver)
 
-    def fraction(self, march: March, leg: Leg) -> Scalar:
-        """Of the last step, at which the row lies."""
+    def fraction(self, solver: SolverState, interval: Interval) -> Scalar:
+        """The fraction of the last step at which the row lies."""
         if self.adaptive:
-            return jnp.ones_like(march.last)
-        return frozen(1 + (leg.target - march.elapsed) / march.last)
+            return jnp.ones_like(solver.last)
+        return frozen(1 + (interval.target - solver.elapsed) / solver.last)
 
-    def row(self, march: March, leg: Leg) -> tuple[StateVector, StateVector]:
-        """The state at the end of a leg, and its rate. They are NaN if it was not reached."""
-        found = interpolate(march.y, march.last, march.stages, self.fraction(march, leg))
-        return jax.tree.map(lambda x: jnp.where(leg.is_reached_by(march), x, np.nan), found)
+    def row(self, solver: SolverState, interval: Interval) -> tuple[StateVector, StateVector]:
+        """The state at the end of an interval, and its rate. They are NaN if it was not reached."""
+        found = interpolate(solver.y, solver.last, solver.stages, self.fraction(solver, interval))
+        return jax.tree.map(lambda x: jnp.where(interval.is_reached_by(solver), x, np.nan), found)
 
     def _newton_goal(self, equations: Equations, scale: Scale) -> NewtonGoal:
         if not self.adaptive:
@@ -263,8 +273,8 @@ class Control(eqx.Module):
         share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
         return NewtonGoal(share * self.tolerance_at(equations, scale))
 
-    def _excess(
-        self, equations: Equations, step: Step, before: Before, scale: Scale, touches: Array
+    def _error_ratio(
+        self, equations: Equations, step: Step, before: StepStart, scale: Scale, touches: Array
     ) -> Scalar:
         """The step's error over what is allowed."""
         if not self.adaptive:
@@ -272,25 +282,30 @@ class Control(eqx.Module):
                 return jnp.zeros_like(step.h)
             return jnp.where(touches, impact_error(step, before, scale), 0.0)
         # Contact and ties undo an error in the velocities sooner than the body itself would.
-        memory = jnp.where(touches, _CONTACT_MEMORY, _TIE_MEMORY if equations.has_ties else 1.0)
+        share = jnp.where(touches, _CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
-        excess = error_norm(step, before, weights, scale.lead_times(step.h, memory))
+        error_ratio = error_norm(step, before, weights, scale.error_lifetimes(step.h, share))
         if self.is_differentiated and not equations.is_smooth:
-            return jnp.maximum(excess, roughness(step, before, scale, self.tolerance))
-        return excess
+            return jnp.maximum(error_ratio, roughness(step, before, scale, self.tolerance))
+        return error_ratio
 
-    def _next_stop(self, equations: Equations, march: March, leg: Leg) -> tuple[Scalar, Array]:
+    def _next_stop(
+        self, equations: Equations, solver: SolverState, interval: Interval
+    ) -> tuple[Scalar, Array]:
         """The time that the next steps must land on, and whether it is one of the `jumps`."""
-        slack = self.slack(equations, march.t + jnp.minimum(self.spacing, leg.bound))
-        jumps = self.jumps - equations.start - march.origin
-        between = (jumps > march.elapsed + slack) & (jumps < leg.bound - slack)
-        event = jnp.min(jnp.append(jnp.where(between, jumps, np.inf), leg.bound))
-        mark = (jnp.floor((march.t + slack) / self.spacing) + 1) * self.spacing - march.origin
-        stop = jnp.where((mark > march.elapsed) & (mark < event - slack), mark, event)
+        slack = self.slack(equations, solver.t + jnp.minimum(self.spacing, interval.bound))
+        jumps = self.jumps - equations.start - solver.origin
+        between = (jumps > solver.elapsed + slack) & (jumps < interval.bound - slack)
+        event = jnp.min(jnp.append(jnp.where(between, jumps, np.inf), interval.bound))
+        mark = (jnp.floor((solver.t + slack) / self.spacing) + 1) * self.spacing - solver.origin
+        stop = jnp.where((mark > solver.elapsed) & (mark < event - slack), mark, event)
         return stop, jnp.any(jnp.abs(jumps - stop) <= slack)
 
 
-def _expected_contraction(march: March, h: Scalar) -> Scalar:
-    """Of Newton's method in a step of h. It grows with each step, until a stage measures it."""
-    lengthening = jnp.maximum(h / march.last, 1.0)
-    return jnp.minimum(3 * jnp.maximum(march.contraction, 1e-4) * lengthening**2, 1.0)
+def _expected_contraction(solver: SolverState, h: Scalar) -> Scalar:
+    """The contraction of Newton's method to expect in a step of h.
+
+    It is assumed to triple with each step, until a stage measures it again.
+    """
+    lengthening = jnp.maximum(h / solver.last, 1.0)
+    return jnp.minimum(3 * jnp.maximum(solver.contraction, 1e-4) * lengthening**2, 1.0)

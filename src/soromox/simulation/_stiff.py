@@ -1,4 +1,4 @@
-"""The stiff solver as rollouts use it: one kernel from a march to the states at the saved times."""
+"""The stiff solver as rollouts use it: one kernel that gives the states at the saved times."""
 
 import functools
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from soromox.native._custom import Derivatives, call_with_derivatives
 from soromox.native._program import Check
 from soromox.native._trees import frozen
 from soromox.simulation._adjoint import pull_back
+from soromox.simulation._checkpoints import Checkpoint, SavedRow
 from soromox.simulation._equations import Equations, Input, System
-from soromox.simulation._spans import Row, Span
-from soromox.simulation._stepping import Control, March
+from soromox.simulation._stepping import SolverState, StepControl
 from soromox.simulation._tangent import push_forward
 
 __all__ = ["StiffStepper"]
@@ -28,75 +28,80 @@ _CHECKPOINTS = 16  # between two saved times, for second derivatives
 
 
 class StiffStepper(eqx.Module):
-    control: Control
+    control: StepControl
 
     fits_in_a_kernel: ClassVar[bool] = True
 
     def equations(self, system: System, t: Scalar, y: StateVector, u: Input) -> Equations:
         return Equations.of(system, t, y, u)
 
-    def start(self, equations: Equations, y: StateVector) -> March:
+    def start(self, equations: Equations, y: StateVector) -> SolverState:
         return self.control.start(equations, y)
 
-    def restart(self, equations: Equations, march: March) -> March:
-        """With the clock at zero. Constant steps remember nothing, so only y carries over."""
+    def restart(self, equations: Equations, solver: SolverState) -> SolverState:
+        """Set the clock to zero. Constant steps remember nothing, so only y carries over."""
         if self.control.adaptive:
-            return march._replace(
-                origin=0 * march.origin, elapsed=0 * march.elapsed, continues=jnp.array(False)
+            return solver._replace(
+                origin=0 * solver.origin, elapsed=0 * solver.elapsed, continues=jnp.array(False)
             )
-        fresh = self.start(equations, march.y)
-        return fresh._replace(attempts=march.attempts, status=march.status)
+        fresh = self.start(equations, solver.y)
+        return fresh._replace(attempts=solver.attempts, status=solver.status)
 
     def advance(
         self,
         equations: Equations,
-        march: March,
+        solver: SolverState,
         ts: Float[Array, " times"],
         end: Scalar,
         check: Check | None = None,
-    ) -> tuple[March, Float[Array, "times state"]]:
+    ) -> tuple[SolverState, Float[Array, "times state"]]:
         """The states at `ts`, which are NaN from a failure on. No step passes `end`."""
-        arguments = self.control, equations, march, ts, end
-        (y, stages, rows), march = call_with_derivatives(rollout, _RULES, arguments, check)
-        return march._replace(y=y, stages=stages), equations.closed(rows)
+        arguments = self.control, equations, solver, ts, end
+        (y, stages, rows), solver = call_with_derivatives(rollout, _RULES, arguments, check)
+        return solver._replace(y=y, stages=stages), equations.closed(rows)
 
 
 def rollout(*arguments: Any) -> tuple:
-    return _march(*arguments)[0]
+    return _integrate(*arguments)[0]
 
 
-def _march(
-    control: Control,
+def _integrate(
+    control: StepControl,
     equations: Equations,
-    march: March,
+    solver: SolverState,
     ts: Array,
     end: Scalar,
     checkpointed: bool = False,
 ) -> tuple:
-    """((What has derivatives, the rest of the march), what the derivatives need to know)."""
+    """((What has derivatives, the rest of the state), what the derivatives need to know)."""
     loop: Callable = jax.lax.while_loop
     if checkpointed:
         loop = functools.partial(eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS)
 
-    def to_row(march: March, t: Scalar) -> tuple[March, tuple[StateVector, Row]]:
-        start = march.from_now()
-        leg = control.leg(equations, start, t, end)
-        march = control.travel(equations, start, leg, loop)
-        y, rate = control.row(march, leg)
-        fraction = jnp.where(leg.is_reached_by(march), control.fraction(march, leg), np.nan)
-        saved = Row(
-            Span.between(start, march, leg.bound, march.last + np.inf), march.y, fraction, rate
+    def to_row(solver: SolverState, t: Scalar) -> tuple[SolverState, tuple[StateVector, SavedRow]]:
+        start = solver.from_now()
+        interval = control.interval(equations, start, t, end)
+        solver = control.integrate(equations, start, interval, loop)
+        y, rate = control.row(solver, interval)
+        fraction = jnp.where(
+            interval.is_reached_by(solver), control.fraction(solver, interval), np.nan
         )
-        return march, (y + rate * (t - frozen(t)), saved)
+        saved = SavedRow(
+            Checkpoint.between(start, solver, interval.bound, solver.last + np.inf),
+            solver.y,
+            fraction,
+            rate,
+        )
+        return solver, (y + rate * (t - frozen(t)), saved)
 
     body: Callable = jax.checkpoint(to_row) if checkpointed else to_row
-    march, (ys, rows) = jax.lax.scan(body, march, ts)
-    rest = march._replace(y=None, stages=None)  # type: ignore[arg-type]
-    return ((march.y, march.stages, ys), rest), (march.scale, rows)
+    solver, (ys, rows) = jax.lax.scan(body, solver, ts)
+    rest = solver._replace(y=None, stages=None)  # type: ignore[arg-type]
+    return ((solver.y, solver.stages, ys), rest), (solver.scale, rows)
 
 
-def _record(control: Control, equations: Equations, *arguments: Any, **options: Any) -> tuple:
-    return _march(control.for_derivatives(), equations, *arguments, **options)
+def _record(control: StepControl, equations: Equations, *arguments: Any, **options: Any) -> tuple:
+    return _integrate(control.for_derivatives(), equations, *arguments, **options)
 
 
 _RULES = Derivatives(

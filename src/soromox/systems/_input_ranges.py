@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from soromox import _checks
 from soromox.native._fuse import filtered_jit, fuse
-from soromox.simulation._scale import Body, body_of
+from soromox.simulation._scale import BodySizes, sizes_of
 from soromox.simulation._state import SystemState
 from soromox.systems._models import model_of
 from soromox.systems._robot import SoftRobot
@@ -81,7 +81,7 @@ def usual_range(robot: SoftRobot, bounds: Bounds) -> Bounds:
     def motion(sizes: np.ndarray) -> np.ndarray:
         us = np.vstack([idle, idle + np.diag(direction * sizes)])
         qs = np.asarray(_after_holding(model, rest.y, _checks.as_float("us", us)))
-        return np.linalg.norm(np.asarray(body.reach) * (qs[1:] - qs[0]), axis=1)
+        return np.linalg.norm(np.asarray(body.motion_per_unit) * (qs[1:] - qs[0]), axis=1)
 
     is_open = ~np.isfinite(upper - lower)
     sizes, seeking = np.full(count, _SMALLEST_PROBE), is_open.copy()
@@ -105,7 +105,7 @@ def _after_holding(model: "DiscreteModel", y: Array, us: Array) -> Float[Array, 
 
 
 @fuse
-def body_at(system: "DynamicalSystem", y: Array) -> Body:
+def body_at(system: "DynamicalSystem", y: Array) -> BodySizes:
     """How far each coordinate moves the body in this state, and for how long a push lasts."""
     chain = model_of(system).chain
-    return body_of(chain, y[: chain.num_dofs])
+    return sizes_of(chain, y[: chain.num_dofs])

@@ -131,14 +131,16 @@ def imbalance(balance: Balance, units: "Scales", q: Coordinates) -> Coordinates:
     if not model.constraints:
         return r
     held = balance.held(q)
-    J, A, mobility = _blocking(balance, units, q)
+    J, A, mobility = _constraint_jacobians(balance, units, q)
     return held.balanced(
         r, held.gaps.value, J, map_over(lambda row: units.basis @ row, A), mobility
     )
 
 
 @fuse
-def _blocking(balance: Balance, units: "Scales", q: Coordinates) -> tuple[Array, Array, Mobility]:
+def _constraint_jacobians(
+    balance: Balance, units: "Scales", q: Coordinates
+) -> tuple[Array, Array, Mobility]:
     """The constraints' Jacobian by q; that by x, A; and A Aᵀ. They have no derivatives."""
     balance, units, q = frozen((balance, units, q))
     J = balance.held(q).jacobian()
@@ -152,7 +154,7 @@ class Tangent(NamedTuple):
 
     force: Coordinates
     stiffness: Matrix  # ∂r/∂x, which is not symmetric under follower loads or friction
-    stride: Scalar  # the longest step that the loads allow, in lengths of the robot
+    longest_step: Scalar  # the longest step that the loads allow, in lengths of the robot
     # Projects on the directions that constraints block. On those, `stiffness` is the identity.
     blocked: Matrix | None
     coupling: Matrix | None  # what opening the gaps does to the forces in the other directions
@@ -171,7 +173,7 @@ def tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Any = Tru
 
 
 @fuse
-def renewed(
+def updated_tangent(
     balance: Balance, units: "Scales", q: Coordinates, near: Tangent, keeps: Array, needed: Array
 ) -> Tangent:
     """The tangent at q. If it `keeps` the matrices of a very `near` one, that is far quicker."""
@@ -185,21 +187,21 @@ def _tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Array) -
         def column(direction: Coordinates) -> Coordinates:
             return jax.jvp(lambda q: imbalance(balance, units, q), (q,), (direction,))[1] @ B
 
-        B, stride = units.basis, _stride(*frozen((balance, q)))
+        B, longest_step = units.basis, _longest_step(*frozen((balance, q)))
         r, columns = imbalance(balance, units, q), map_over(column, B.T)
         blocked = coupling = None
         if balance.model.constraints:
-            blocked = _blocked(balance, units, q)
+            blocked = _blocked_projector(balance, units, q)
             coupling = map_over(lambda row: row @ columns - row, blocked)
             columns -= coupling
-        return Tangent(r, columns.T, stride, blocked, coupling).with_imbalance(units, r)
+        return Tangent(r, columns.T, longest_step, blocked, coupling).with_imbalance(units, r)
 
     return call_when(needed, evaluate, q)
 
 
-def _blocked(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
-    """Aᵀ (A Aᵀ)⁻¹ A. Unlike `_blocking`, it has derivatives, which modes and compliance need."""
-    mobility = _blocking(balance, units, q)[2]
+def _blocked_projector(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
+    """Aᵀ (A Aᵀ)⁻¹ A, with the derivatives that modes and compliance need."""
+    mobility = _constraint_jacobians(balance, units, q)[2]
     A = map_over(lambda row: row @ units.basis, balance.held(q).jacobian())
 
     def column(of_A: Array) -> Coordinates:
@@ -209,7 +211,7 @@ def _blocked(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
     return map_over(column, A.T)
 
 
-def _stride(balance: Balance, q: Coordinates) -> Scalar:
+def _longest_step(balance: Balance, q: Coordinates) -> Scalar:
     now = balance.instant(jnp.zeros(balance.num_states))
     distance = balance.model.clearance(State.at_rest(q), now).distance
     return jnp.asarray(distance) / body_of(balance.robot).size

@@ -29,9 +29,9 @@ from soromox.systems._statics._balance import (
     diagonal,
     imbalance,
     precision,
-    renewed,
     scales,
     tangent,
+    updated_tangent,
 )
 
 __all__ = ["settle"]
@@ -52,14 +52,14 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
         residual = lambda q, balance: imbalance(balance, units, q)
         options: dict[str, Any] = dict(scales=units, ramped=jnp.asarray(ramped, bool))
         if balance.model.has_loops:  # Loads cannot be raised from a shape whose loops are open.
-            q0, is_open = _nudged(balance, units, q0)
+            q0, is_open = _off_symmetry(balance, units, q0)
             options["ramped"] &= ~is_open
         found: Any = optx.root_find(
             residual, Settling(), q0, balance, options, max_steps=_MAX_STEPS, throw=False
         )
         converged = found.state.converged
         if balance.model.constraints:  # A gap that nothing can narrow leaves no imbalance.
-            converged &= _is_shut(balance, found.value)
+            converged &= _are_constraints_met(balance, found.value)
         return found.value, converged.astype(float)
 
     def respond(linearised: Any, force: Coordinates) -> Coordinates:
@@ -71,14 +71,14 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
 
 
 @fuse
-def _is_shut(balance: Balance, q: Coordinates) -> Bool[Array, ""]:
+def _are_constraints_met(balance: Balance, q: Coordinates) -> Bool[Array, ""]:
     held = balance.held(q)
     unit = jnp.where(held.is_loop, body_of(balance.robot).size, 1.0)
     return jnp.all(jnp.abs(held.gaps.value) <= precision(7 / 16) * unit)
 
 
 @fuse
-def _nudged(balance: Balance, units: Scales, q: Coordinates) -> tuple[Coordinates, Array]:
+def _off_symmetry(balance: Balance, units: Scales, q: Coordinates) -> tuple[Coordinates, Array]:
     """q, off any symmetry if a loop is open; and whether one is.
 
     A straight rod would not know which way to bend.
@@ -88,12 +88,14 @@ def _nudged(balance: Balance, units: Scales, q: Coordinates) -> tuple[Coordinate
         held.is_loop & (jnp.abs(held.gaps.value) > 1e-3 * body_of(balance.robot).size)
     )
     steps = diagonal(units.basis) / jnp.sqrt(diagonal(units.motion))
-    effects = jnp.abs(held.gaps.force(held.is_loop * _irregular(len(held.is_loop)))) * steps
+    effects = jnp.abs(held.gaps.force(held.is_loop * _fixed_random(len(held.is_loop)))) * steps
     is_in_a_loop = effects > precision(1 / 2) * effects.max()
-    return q + jnp.where(is_open & is_in_a_loop, _NUDGE * steps * _irregular(len(q)), 0.0), is_open
+    return q + jnp.where(
+        is_open & is_in_a_loop, _NUDGE * steps * _fixed_random(len(q)), 0.0
+    ), is_open
 
 
-def _irregular(count: int) -> np.ndarray:
+def _fixed_random(count: int) -> np.ndarray:
     return np.random.default_rng(0).uniform(-1, 1, count)
 
 
@@ -127,7 +129,7 @@ class Settling(optx.AbstractRootFinder):
     def step(  # type: ignore[override]
         self, fn: Any, q: Coordinates, args: Balance, options: dict, path: _Path, tags: Any
     ) -> tuple[Coordinates, _Path, None]:
-        local = renewed(
+        local = updated_tangent(
             args, options["scales"], q, path.local, path.is_close, ~(path.converged | path.stuck)
         )
         q, path = _advance(options["scales"], local, q, path)
@@ -146,7 +148,7 @@ class Settling(optx.AbstractRootFinder):
 def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tuple:
     def advance(local: Tangent) -> tuple[Coordinates, _Path]:
         r, J = local.force, local.stiffness
-        radius = jnp.minimum(path.radius, local.stride / _TIP_OVER_MEAN)
+        radius = jnp.minimum(path.radius, local.longest_step / _TIP_OVER_MEAN)
         # Constraints hold under any share of the load.
         x = path.x if local.blocked is None else path.x - local.blocked @ path.x
         step, shift = _least_shift(scales, r, J, path._replace(x=x), radius)

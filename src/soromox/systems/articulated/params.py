@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -14,6 +14,8 @@ from soromox.systems._fields import check_each, check_shapes
 from soromox.systems._rigid_params import RigidChainParams
 
 __all__ = ["ArticulatedSoftRobotParams", "McKibbenActuatedUMArmParams"]
+
+_Params = TypeVar("_Params", bound="ArticulatedSoftRobotParams")
 
 
 class ArticulatedSoftRobotParams(RigidChainParams):
@@ -87,7 +89,7 @@ class McKibbenActuatedUMArmParams(ArticulatedSoftRobotParams):
         fields: dict[str, Any] = {name: file.numbers(name, ndim=rank(name)) for name in names}
         fields["joint_armature"] = file.numbers("joint_armature", "armature", ndim=1)
         with file.naming_errors():
-            return cls.horizontal(**fields)._along_x()
+            return along_x(cls.horizontal(**fields))
 
     def validate_structure(self) -> None:
         super().validate_structure()
@@ -97,16 +99,17 @@ class McKibbenActuatedUMArmParams(ArticulatedSoftRobotParams):
         super().validate_values()
         check_nonnegative("joint_armature", self.joint_armature)
 
-    def _along_x(self) -> Self:
-        """Move the first joint to the base, and turn it so that the first link points along +x."""
-        self.validate_for_update()
-        tips = np.asarray(self.tip_position, dtype=float)
-        if not tips.any():
-            return self
-        P = np.array(self.parent_to_joint_transform, dtype=float)
-        P[0, :3, :3] = _shortest_turn_to_x(P[0, :3, :3] @ tips[tips.any(axis=1)][0]) @ P[0, :3, :3]
-        P[0, :3, 3] = 0.0
-        return self.replace(parent_to_joint_transform=P)
+
+def along_x(params: _Params) -> _Params:
+    """Move the first joint to the base, and turn it so that the first link points along +x."""
+    params.validate_for_update()
+    tips = np.asarray(params.tip_position, dtype=float)
+    if not tips.any():
+        return params
+    P = np.array(params.parent_to_joint_transform, dtype=float)
+    P[0, :3, :3] = _shortest_turn_to_x(P[0, :3, :3] @ tips[tips.any(axis=1)][0]) @ P[0, :3, :3]
+    P[0, :3, 3] = 0.0
+    return params.replace(parent_to_joint_transform=P)
 
 
 def _shortest_turn_to_x(direction: np.ndarray) -> np.ndarray:

@@ -151,9 +151,9 @@ class Limits(StateForce):
         force = call_when(is_beyond, Limits._push, self, q, qd)
         return Loading(scattered(force, np.array(self.coordinates), len(state.q)))
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         limits, (q, qd, _) = frozen((self, take(sweep.state, self.coordinates)))
-        changes = jnp.full_like(q, lead**2), jnp.full_like(q, lead)
+        changes = jnp.full_like(q, gamma_h**2), jnp.full_like(q, gamma_h)
         slopes = -jax.jvp(limits._push, (q, qd), changes)[1]
         by_run = sweep.chain.split(
             scattered(slopes, np.array(self.coordinates), len(sweep.state.q))

@@ -76,16 +76,16 @@ class PartForces(StateForce):
 
         return self._loading(self._each(of_part, state, now), state, now)
 
-    def linearize(self, sweep: Sweep, now: Instant, lead: Scalar) -> Linearized:
-        loading, slopes = self._linearized(sweep.state, now, lead)
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        loading, slopes = self._linearized(sweep.state, now, gamma_h)
         return Linearized(loading, slopes if _is_cheap(slopes) else ())
 
-    def costly_slopes(self, sweep: Sweep, now: Instant, lead: Scalar) -> tuple[Slope, ...]:
+    def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> list[Slope]:
-            return [slope for force in forces for slope in force.costly_slopes(sweep, now, lead)]
+            return [slope for force in forces for slope in force.costly_slopes(sweep, now, gamma_h)]
 
         costly = self._slopes(self._each(of_part, sweep.state, now), sweep.state, now)
-        _, others = self._linearized(sweep.state, now, lead)
+        _, others = self._linearized(sweep.state, now, gamma_h)
         return costly if _is_cheap(others) else costly + others
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
@@ -112,9 +112,9 @@ class PartForces(StateForce):
         states = self._each(of_part, state, now)
         return scattered(states, self._indices()[2], len(now.z))
 
-    def _linearized(self, state: State, now: Instant, lead: Scalar) -> tuple[Loading, tuple]:
+    def _linearized(self, state: State, now: Instant, gamma_h: Scalar) -> tuple[Loading, tuple]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> tuple[Array, list[Slope]]:
-            parts = [force.linearize(sweep, now, lead) for force in forces]
+            parts = [force.linearize(sweep, now, gamma_h) for force in forces]
             loading = stacked(total(part.loading for part in parts), sweep.state, now)
             return loading, [slope for part in parts for slope in part.slopes]
 

@@ -170,7 +170,7 @@ class PlanarHSA(SoftRobot):
             _rods.end_effector(p).position
         )
         start = jnp.append(self._base_frame_pose()[0], chain.base.position[:2])
-        twist = se2._twist_between(start, jnp.append(angle, pose[1:] - lever[:2]))
+        twist = se2.twist_between(start, jnp.append(angle, pose[1:] - lever[:2]))
         return (twist / p.length[0] - self._reference())[self._active]
 
     @numerical

@@ -254,7 +254,7 @@ class PlanarPCS(ConstantStrainRod):
         """q from `[θ, x, y]` of the segment ends. Each segment must turn by less than 2π."""
         tips = as_shaped("chi_tips", chi_tips, (self.num_segments, 3), "one pose per segment")
         starts = jnp.vstack([self.base_pose, tips[:-1]])
-        return self._coordinates_of(jax.vmap(se2._twist_between)(starts, tips))
+        return self._coordinates_of(jax.vmap(se2.twist_between)(starts, tips))
 
 
 def strain_coordinates(

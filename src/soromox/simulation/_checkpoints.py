@@ -10,18 +10,18 @@ from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import Stages
-from soromox.simulation._stepping import March
+from soromox.simulation._stepping import SolverState
 
-__all__ = ["Row", "Span"]
+__all__ = ["Checkpoint", "SavedRow"]
 
 
-class Span(NamedTuple):
+class Checkpoint(NamedTuple):
     """Some steps, and all that is needed to take just the same ones again.
 
     Near an impact the derivative changes so quickly with the state that other steps would not do.
     """
 
-    # The march at its start. All are floats, so that a span is a row of a `Stack`.
+    # The solver's state at its start. All are floats, so that a checkpoint fits on a `Stack`.
     origin: Scalar
     elapsed: Scalar
     y: StateVector
@@ -41,33 +41,39 @@ class Span(NamedTuple):
     stages: Stages
 
     @staticmethod
-    def between(start: March, end: March, bound: Scalar, longest: Scalar) -> "Span":
+    def between(
+        start: SolverState, end: SolverState, bound: Scalar, longest: Scalar
+    ) -> "Checkpoint":
         number = lambda x: x.astype(end.y.dtype)
         clock = start.origin, start.elapsed
         scale = start.scale._replace(body=None, origin=None)  # type: ignore[arg-type]
         before = start.stages[-1], start.last, number(start.continues), start.contraction
         course = end.elapsed, bound, longest, number(end.steps - start.steps)
-        return Span(*clock, start.y, *before, start.proposal, scale, *course, end.last, end.stages)
+        return Checkpoint(
+            *clock, start.y, *before, start.proposal, scale, *course, end.last, end.stages
+        )
 
-    def start(self, scale: Scale) -> March:
+    def start(self, scale: Scale) -> SolverState:
         """`scale` is that of any time in the same rollout."""
         scale = self.scale._replace(body=scale.body, origin=scale.origin)
         stages = jnp.broadcast_to(self.before, self.stages.shape)
         last_step = stages, self.last, self.continues > 0, self.contraction
         counts = (jnp.zeros((), np.int32),) * 3
-        return March(self.origin, self.elapsed, self.y, *last_step, self.proposal, scale, *counts)
+        return SolverState(
+            self.origin, self.elapsed, self.y, *last_step, self.proposal, scale, *counts
+        )
 
-    def shortened(self, longest: Scalar) -> "Span":
+    def shortened(self, longest: Scalar) -> "Checkpoint":
         """This one step, to be taken as several."""
         steps = jnp.maximum(jnp.ceil(self.h / longest), 2.0)
         h = self.h / steps
         return self._replace(proposal=h, bound=self.end, longest=h, steps=steps)
 
 
-class Row(NamedTuple):
+class SavedRow(NamedTuple):
     """What the forward pass saves for each row."""
 
-    span: Span
-    end: StateVector  # of that span
+    checkpoint: Checkpoint
+    end: StateVector  # of that checkpoint's steps
     fraction: Scalar  # of the last step, at which the row lies; NaN if the rollout failed before
     rate: StateVector
