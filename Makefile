@@ -34,11 +34,12 @@ site: $(DEV)/installed
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks
+	$(DEV)/bin/python -m benchmarks.export
 
 clean:
-	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) output site
+	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) $(NVIDIA) output site
 
-include tests/platforms.mk
+include tests/platforms.mk tests/gpu.mk
 
 $(DEMO)/installed: EXTRA := plot
 $(DEV)/installed: EXTRA := dev
