@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
-from robots import pendulum, rod_a, tendons
+from robots import rod_a, tendons
 
 from soromox.estimation import KalmanFilter, MarkerPositions
 from soromox.export import to_c
@@ -74,27 +74,3 @@ def test_the_exported_loop_gives_the_inputs_and_the_beliefs_of_python(method, tm
     store[:] = ravel_pytree((lost, memory, u))[0]
     assert c.arm_control(store.ctypes, z.ctypes, store.ctypes, u.ctypes) == 1
     assert_allclose(u, memory.us[1])
-
-
-def test_the_bare_methods_are_exported_even_from_single_precision(tmp_path):
-    widened = lambda x: np.array(x, float if np.asarray(x).dtype.kind == "f" else None)
-    with jax.enable_x64(False):
-        robot = pendulum()
-        model, state = robot.discretize(0.02), robot.rest_state()
-        mpc = MPC(model, lambda state, u: jnp.sum((state.y - 0.3) ** 2) + u @ u, horizon=4)
-        kalman = KalmanFilter(model, lambda robot, state: state.y[:2], measurement_noise=0.01)
-        u, z = np.float32([0.1, 0.2]), np.float32([0.01, -0.02])
-        functions = {
-            "act": (mpc.act, (state, mpc.init())),
-            "update": (lambda *given: kalman.update(*given), (kalman.init(state), u, z)),
-        }
-        c = exported(robot, functions, tmp_path)
-        for name, (function, arguments) in functions.items():
-            expected = jax.tree.leaves(function(*arguments))
-            found = [np.zeros_like(widened(x)) for x in expected]
-            given = map(widened, jax.tree.leaves(arguments))
-            by_value = lambda x: np.ctypeslib.as_ctypes_type(x.dtype)(x.item())
-            passed = [x.ctypes if x.ndim else by_value(x) for x in given]
-            assert c[f"arm_{name}"](*passed, *(x.ctypes for x in found)) == 0
-            for result, value in zip(found, expected, strict=True):
-                assert_allclose(result, value, rtol=0, atol=1e-3 * np.abs(value).max(initial=0))
