@@ -28,6 +28,7 @@ from soromox.actuation import (
     core,
     effort,
     joint,
+    magnetic,
     mckibben,
     threadlike,
 )
@@ -88,10 +89,10 @@ class Dashpot(PassiveElement):
 
 
 def test_the_package_exports_every_public_name():
-    modules = cable, core, effort, joint, mckibben, threadlike
+    modules = cable, core, effort, joint, magnetic, mckibben, threadlike
     names = {name for module in modules for name in module.__all__}
     assert set(soromox.actuation.__all__) == names - {"ThreadlikeKind"}
-    assert len(names) == 40
+    assert len(names) == 42
 
 
 def test_metadata_defaults():
