@@ -27,6 +27,13 @@ ROD = rod_a(planar=True, actuators=tendons((0.005, 0), (-0.005, 0)))
 MARKERS, TARGET = MarkerPositions([0.1, 0.2]), np.array([0.17, 0.08])
 
 
+def exported(robot, functions, folder):
+    to_c(robot, folder / "arm", dt=0.02, functions=functions)
+    source, library = folder / "arm" / "arm_model.c", folder / "arm.so"
+    subprocess.run(["cc", *STRICT, source, "-o", library, "-lm"], check=True)
+    return ctypes.CDLL(str(library))
+
+
 @pytest.mark.parametrize("method", ["ilqr", "mppi"])
 def test_the_exported_loop_gives_the_inputs_and_the_beliefs_of_python(method, tmp_path):
     model = ROD.discretize(0.02)
@@ -42,10 +49,7 @@ def test_the_exported_loop_gives_the_inputs_and_the_beliefs_of_python(method, tm
         return ravel_pytree((belief, memory, u))[0], u
 
     functions = {"start": lambda: first, "control": (control, (first, np.zeros((2, 2))))}
-    to_c(ROD, tmp_path / "arm", dt=0.02, functions=functions)
-    source, library = tmp_path / "arm" / "arm_model.c", tmp_path / "arm.so"
-    subprocess.run(["cc", *STRICT, source, "-o", library, "-lm"], check=True)
-    c, store, u = ctypes.CDLL(str(library)), np.zeros(first.shape), np.zeros(2)
+    c, store, u = exported(ROD, functions, tmp_path), np.zeros(first.shape), np.zeros(2)
     assert c.arm_start(store.ctypes) == 0
 
     plant, state = ROD.update_params(young_modulus=[1.2e6]).discretize(0.02), ROD.rest_state()
