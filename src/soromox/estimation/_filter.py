@@ -152,7 +152,7 @@ class KalmanFilter(eqx.Module):
 
         Entries of `z` that are NaN are skipped. If the step fails, the belief is NaN.
         """
-        return _update(self, self._checked(belief), as_input(self.model, u), _as_readings("z", z))
+        return _update(self, belief, as_input(self.model, u), _as_readings("z", z))
 
     def smooth(self, belief: Belief, us: ArrayLike, zs: ArrayLike) -> Belief:
         """The belief at each row of `zs`, from the readings both before and after it.
@@ -276,12 +276,12 @@ def _stray(robot: Any, duration: ArrayLike) -> StateVector:
         return _STRAY * jnp.sqrt(duration / _LONGEST_PUSH)
     y = robot.rest_state().y
     body = body_at(robot, y)
-    is_free = body.memory >= 10 * _LONGEST_PUSH
-    longest = jnp.max(jnp.where(is_free & ~is_free.all(), 0.0, body.memory))
+    is_free = body.error_lifetime >= 10 * _LONGEST_PUSH
+    longest = jnp.max(jnp.where(is_free & ~is_free.all(), 0.0, body.error_lifetime))
     longest = jnp.minimum(longest, _LONGEST_PUSH)
-    lasting = jnp.minimum(body.memory, jnp.minimum(duration, longest))
+    lasting = jnp.minimum(body.error_lifetime, jnp.minimum(duration, longest))
     speed = _STRAY * body.length / longest * jnp.sqrt(lasting / longest)
-    of_qd = jnp.where(body.reach > 0, speed / body.reach, 0.0)
+    of_qd = jnp.where(body.motion_per_unit > 0, speed / body.motion_per_unit, 0.0)
     return robot.pack_state(lasting * of_qd, of_qd)
 
 
@@ -339,7 +339,8 @@ def _advance(
 
 @filtered_jit
 def _update(kalman: KalmanFilter, belief: Belief, u: Array, z: Array) -> Belief:
-    return _advance(kalman, belief, u, z)[0]
+    # Here the belief's shapes are checked once for each compilation, and not in every call.
+    return _advance(kalman, kalman._checked(belief), u, z)[0]
 
 
 @filtered_jit
