@@ -130,7 +130,9 @@ def test_a_cache_file_holds_a_whole_arm(tmp_path):
     loaded = McKibbenActuatedUMArm.from_cached_parameters(path)
     assert (loaded.num_links, loaded.num_mckibben_groups, loaded.num_segments) == (12, 6, 3)
     assert_allclose(loaded.base_pose, [1, 0, 0, 0, 0, 0, 0])
+    # The file holds neither the mounting nor the working pressure.
     hung = loaded.update_params(base_pose=arm.base_pose)
+    hung = hung.update_actuator_params(0, upper_bounds=np.full(24, 150e3))
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-15), hung, arm)
     del fields["armature"]
     np.savez(path, **fields)
