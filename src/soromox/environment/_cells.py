@@ -19,7 +19,7 @@ __all__ = ["BALL_PROFILE", "Cell", "FlatSection", "Outline", "norm", "parabola",
 # A ball of radius r is a cell whose three samples lie at its centre. Its radius is r (1 − u²/2), so
 # its depth falls off with u as that of the ball does at the distance u r from the deepest point.
 # A `length` of r then gives the force of half a ball, and 2r gives that of a whole one.
-BALL_PROFILE = np.array([1, 7 / 8, 1 / 2])
+BALL_PROFILE = 1, 7 / 8, 1 / 2  # not an array, since JAX would remember its first precision
 
 
 def norm(x: Array) -> Scalar:
@@ -74,7 +74,9 @@ class Outline(NamedTuple):
 
     @staticmethod
     def of_balls(centers: Float[Array, "ball 3"], radii: Float[Array, " ball"]) -> "Outline":
-        return Outline(jnp.stack([centers] * 3, axis=1), radii[:, None] * BALL_PROFILE, 2 * radii)
+        return Outline(
+            jnp.stack([centers] * 3, axis=1), radii[:, None] * np.array(BALL_PROFILE), 2 * radii
+        )
 
 
 def sample_weights(u: Scalar) -> Float[Array, "3"]:

@@ -26,7 +26,7 @@ __all__ = ["RIM_STRANDS", "STRANDS", "nearest_disc", "strand"]
 STRANDS = {"circle": 1, "ellipse": 3, "rectangle": 7}
 RIM_STRANDS = 16
 # The sides on which each strand lies: along the width, and along the thickness.
-_SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], float)
+_SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], np.int8)
 _CORNER = 0.1  # the radius of a corner, over half the thickness
 # By this share of half the thickness, a rectangle's moving disc shrinks towards the ends. Against a
 # plane it would otherwise jump from one end to the other.

@@ -256,7 +256,12 @@ class Surface:
             is_at_base = (side < 0) & (row(starts, segment) < row(hidden, segment))
             is_hidden_cap = (exposed_from > 0) | is_at_base
             exposed_from = jnp.where(is_cap, is_hidden_cap, jnp.clip(exposed_from, 0, 1))
-            return jnp.where(is_cap, radius * BALL_PROFILE, radius), arc, length, exposed_from
+            return (
+                jnp.where(is_cap, radius * np.array(BALL_PROFILE), radius),
+                arc,
+                length,
+                exposed_from,
+            )
 
         return map_over(outline, (*self.places(), self._cap_sides()))
 
