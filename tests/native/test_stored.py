@@ -1,7 +1,9 @@
 """A second run loads its executable without tracing, and never one that is stale."""
 
 import functools
+import importlib
 import os
+import pkgutil
 import subprocess
 import sys
 import types
@@ -13,6 +15,7 @@ import numpy as np
 import pytest
 from jax.experimental import serialize_executable
 
+import soromox
 from soromox import presets
 from soromox.control import PIDControllerState
 from soromox.environment import Contact, Plane, PointLoad
@@ -216,3 +219,9 @@ def test_a_second_run_of_a_script_needs_neither_the_compiler_nor_diffrax(tmp_pat
     first, second = output(), output()
     assert first.endswith("['soromox.native._emit']\n")
     assert second == first.replace("'soromox.native._emit'", "")
+
+
+def test_no_module_of_ours_switches_the_cache_off():
+    for module in pkgutil.walk_packages(soromox.__path__, "soromox."):
+        importlib.import_module(module.name)
+    assert _installation.describe_installation()  # It raises if it suspects a replaced function.

@@ -22,6 +22,8 @@ from soromox.native._fingerprint import Uncertain, is_library
 __all__ = ["check_unedited", "describe_installation"]
 
 _PACKAGES = ("jax", "jaxlib", "equinox", "diffrax", "optimistix", "lineax", "numpy", "scipy")
+# Our modules hold functions of these too, but none that takes part in a trace.
+_UNTRACED_PACKAGES = ("gymnasium", "jaxtyping", "llvmlite", "matplotlib")
 _VARIABLES = ("JAX_", "XLA_", "EQX_")
 _ROOT = Path(__file__).parents[1]
 
@@ -95,7 +97,7 @@ def _is_users_function(value: Any) -> bool:
     if isinstance(value, FunctionType):
         module = str(value.__globals__.get("__name__"))
         package = module.partition(".")[0]
-        is_known = package in (*_PACKAGES, "jaxtyping", "llvmlite") or is_library(module)
+        is_known = package in (*_PACKAGES, *_UNTRACED_PACKAGES) or is_library(module)
         if not (is_known or package in sys.stdlib_module_names or module.startswith("namedtuple_")):
             return True
     is_wrapper = callable(value) or isinstance(value, classmethod)
