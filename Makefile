@@ -4,13 +4,16 @@ WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test test-slow test-docs sweep lint site benchmark clean
+.PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses $(WORKERS) --dist loadfile
+
+test-thorough: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses $(WORKERS) --dist loadfile -m "thorough and not slow"
 
 test-slow: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses $(WORKERS) -m slow

@@ -104,6 +104,7 @@ def test_info_gives_known_answers_and_suspects_units(run):
     assert "length = 200 m is very large" in text and "g/cm³" in text
 
 
+@pytest.mark.thorough
 def test_simulate_writes_the_rollout_under_constant_or_tabled_inputs(run):
     run("simulate rod.toml --input 20,2N --time 0.1 --out run.csv")
     header, *rows = Path("run.csv").read_text().splitlines()

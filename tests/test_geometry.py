@@ -77,6 +77,7 @@ def test_tangent_is_the_integral_of_the_adjoint(group):
         assert_allclose(group.tangent(xi), expm(augmented)[:n, n:], atol=1e-14)
 
 
+@pytest.mark.thorough
 @GROUPS
 def test_log_undoes_exp_to_second_order_through_zero(group):
     def round_trip(xi):

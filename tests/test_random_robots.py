@@ -86,6 +86,7 @@ def random_robot(seed, size, E, has_discs=False):
     return GVS.from_segments(segments, base_pose=pose, actuators=actuator), E * r**3 / size, period
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_laws_hold_at_every_scale(seed):
     rng = np.random.default_rng(seed)

@@ -4,6 +4,7 @@ import pytest
 from sweep import trial
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("scene", ["pcs_wound_tendons", "planar_sampled_feedback", "gvs_tumbling"])
 def test_default_arguments_give_the_converged_motion_and_derivatives(scene):
     results = [trial.run(scene, seed) for seed in range(4)]

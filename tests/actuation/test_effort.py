@@ -75,6 +75,7 @@ def test_a_lag_approaches_its_input_exponentially_however_fast_it_is():
     assert_allclose(robot.actuator_efforts(Q, [1, 5], auxiliary_state=[0.3, 0.4]), [0.3, 0.4])
 
 
+@pytest.mark.thorough
 def test_states_follow_the_order_of_their_laws_and_are_steady_in_statics():
     robot, u = driven(FirstOrderLag(0.5), Fatigue()), np.array([1.0, 2.0])
     y = robot.pack_state(Q, [0, 0], [0.5, 0.25, 4])

@@ -80,6 +80,7 @@ def test_gradients_are_finite_on_a_straight_path(x64):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
 
 
+@pytest.mark.thorough
 def test_statics_can_be_differentiated_by_the_friction():
     curvatures = lambda mu: static_equilibrium(rubbing(mu), [10.0]).q[::3]
     near, far = curvatures(0.3)
@@ -105,6 +106,7 @@ def test_the_dahl_state_follows_the_sliding_and_turns_friction_round():
     assert_allclose([rate(qd), rate(-qd)], np.array([0.75, -1.25]) * speed / 1e-4)
 
 
+@pytest.mark.thorough
 def test_a_slow_cycle_draws_a_loop_that_loses_energy():
     def cycle(friction):
         robot = rubbing(friction, hysteresis_length=1e-4)
@@ -119,6 +121,7 @@ def test_a_slow_cycle_draws_a_loop_that_loses_energy():
     assert_allclose([z.min(), z.max()], [-1, 1], atol=1e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stiffness", [500.0, 1e6])
 def test_a_wound_tendon_is_a_spring_in_series_with_the_rod(stiffness):
     robot, tension = wound(stiffness), 0.01 / (1 / stiffness + GIVE)
@@ -135,6 +138,7 @@ def test_a_slack_tendon_exerts_nothing():
     assert_allclose(robot.actuator_efforts(bent, [0.0051]), [100.0])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("solver_dt", [None, 0.01])
 def test_steel_needs_no_smaller_step(solver_dt):
     robot = wound(1e6)

@@ -36,6 +36,7 @@ def tip(q):
     return ROD.forward_kinematics(q, 1.0)[:2, 3]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "force, shortening, deflection", [(1, 0.0564332, 0.3017208), (10, 0.5549956, 0.8106090)]
 )
@@ -82,6 +83,7 @@ def test_tip_mass_lowers_the_frequency():
     assert_allclose(2 * np.pi * modes.frequencies[0], 1.2479174**2 * np.sqrt(EI / MASS), rtol=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("force, stable", [(20.0, True), (20.1, False)])
 def test_follower_force_makes_becks_column_flutter(force, stable):
     load = at_tip(x=-force, frame="body")

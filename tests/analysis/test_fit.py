@@ -48,6 +48,7 @@ def flat(table):
     return np.hstack(list(table.values()))
 
 
+@pytest.mark.thorough
 def test_exact_poses_give_the_exact_parameters():
     far_off = rod().update_params(young_modulus=[2e7])
     result = fitted(poses(noise=0.0), robot=far_off)
@@ -79,6 +80,7 @@ def test_bounds_hold_and_a_spread_pulls_toward_the_first_guess():
     assert_allclose(known.standard_errors[NAMES[3]], 1e-6, rtol=0.01)
 
 
+@pytest.mark.thorough
 def test_parameters_that_scale_together_are_named():
     names = ["joint_stiffness", "mass", "routing_matrix"]
     robot, markers = ROBOTS["pendulum"](), Markers([0.3, 0.5])
@@ -95,6 +97,7 @@ def test_parameters_that_scale_together_are_named():
     assert "Not determined by the data: radius[0]" in str(result)
 
 
+@pytest.mark.thorough
 def test_a_flat_reference_strain_and_a_row_of_masses_are_fitted_by_name():
     guess = rod().with_masses(PointMass([0.1, 0.15, 0.2], 0.001))
     known = {"reference_strain[:, 0:1]": [[1.5]], "masses[0].mass": 0.002}
@@ -105,6 +108,7 @@ def test_a_flat_reference_strain_and_a_row_of_masses_are_fitted_by_name():
         assert_allclose(result.robot.get(name), result.values[name], strict=True)
 
 
+@pytest.mark.thorough
 def test_many_undetermined_entries_are_counted_rather_than_listed():
     # Poses cannot show the rotational inertia of a payload.
     robot = ROBOTS["pendulum"]().with_masses(PointMass([0.4] * 40, 0.001, inertia=[1e-6] * 40))
@@ -118,6 +122,7 @@ def test_many_undetermined_entries_are_counted_rather_than_listed():
     assert len(str(result).splitlines()) == 3
 
 
+@pytest.mark.thorough
 def test_trajectories_give_damping_and_inertia(capsys):
     robot, markers, t = ROBOTS["pendulum"](), Markers([0.3, 0.5]), np.linspace(0, 1.5, 76)
     u = np.column_stack([10 * np.sin(4 * t) ** 2, 2 * t])

@@ -22,6 +22,7 @@ def place(robot, u, s=0.2):
     return robot.forward_kinematics(static_equilibrium(robot, u).q, s)[1:]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("s", [0.2, 0.1])
 def test_reaches_the_target_with_the_least_effort(s):
     """The shape fixes the sum and the moment of the tensions, which leaves a linear problem."""
@@ -39,6 +40,7 @@ def test_a_bound_moves_the_effort_to_other_tendons():
     assert_allclose(found.u, [6, 1, 3], rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_target_out_of_reach_gives_the_nearest_point():
     straight = inverse_statics(arm(), [0.3, 0.0])
     assert not straight.reached and np.all(straight.u == 0)
@@ -51,6 +53,7 @@ def test_target_out_of_reach_gives_the_nearest_point():
     assert_allclose(found.error, np.linalg.norm(place(weak, found.u) - target))
 
 
+@pytest.mark.thorough
 def test_derivative_by_the_target():
     target, tensions = place(arm(), [6.0, 1.0, 3.0]), lambda x: inverse_statics(arm(), x).u
     slopes = [
@@ -59,6 +62,7 @@ def test_derivative_by_the_target():
     assert_allclose(jax.jacfwd(tensions)(target).T, slopes, rtol=2e-3)
 
 
+@pytest.mark.thorough
 def test_wound_tendons_are_taken_in_from_slack():
     winches = ThreadlikeActuator.position_tendons(arm().actuators[0].routing, stiffness=1e5)
     robot, target = rod_a(planar=True, actuators=winches), place(arm(), [6.0, 1.0, 3.0])
@@ -87,6 +91,7 @@ def pose(robot, u, s=0.2):
     return robot.forward_kinematics(static_equilibrium(robot, u).q, s)
 
 
+@pytest.mark.thorough
 def test_a_direction_or_an_orientation_alone_is_reached_with_the_best_lever():
     angle = pose(arm(), [4.0, 2.0, 0.0])[0]
     c, s = np.cos(angle), np.sin(angle)
@@ -96,6 +101,7 @@ def test_a_direction_or_an_orientation_alone_is_reached_with_the_best_lever():
         assert_allclose(found.u, [4, 2, 0], atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_several_places_are_reached_at_once():
     u = np.array([6.0, 1.0, 3.0])
     found = inverse_statics(arm(), [place(arm(), u, s) for s in (0.1, 0.2)], s=[0.1, 0.2])

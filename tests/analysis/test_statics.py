@@ -26,6 +26,7 @@ from soromox.systems import (
 )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ROBOTS)
 def test_forces_balance_at_the_equilibrium(name):
     robot, u = ROBOTS[name](), random_state(name)[2]
@@ -42,6 +43,7 @@ def test_hard_pull_from_straight_at_any_modulus(modulus):
     assert_allclose(q, [12.732395, -0.06366198, 0], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_stiff_rod_deflects_as_a_beam():
     link = LinkSpec.circular(E=50e9, nu=0.3, rho=2000.0, eta=0.0, L=1.0, r=0.01)
     basis = StrainBasisSpec("legendre", ["kappa_z", "sigma_x", "sigma_y"], [0, 0, 1, 0, 0, 0])
@@ -54,6 +56,7 @@ def test_stiff_rod_deflects_as_a_beam():
     assert_allclose(rod.forward_kinematics(q, 1.0)[1, 3], 0.849e-3, atol=5e-7)
 
 
+@pytest.mark.thorough
 def test_heavy_payload_hangs_where_a_damped_rollout_ends():
     rod = rod_a(2, planar=True, gravity=[0, -9.81], material_damping_coefficient=2e5)
     rod = rod.with_masses(PointMass(0.2, 0.5))
@@ -63,6 +66,7 @@ def test_heavy_payload_hangs_where_a_damped_rollout_ends():
     assert_allclose(rest.q, end[:6], atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_batches_and_derivatives_by_inputs_loads_and_params():
     robot = ROBOTS["pendulum"]()
 
@@ -84,6 +88,7 @@ def test_failure_raises_or_clears_converged():
         static_equilibrium(robot, [1.0, 0.0])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["planar_pcs", "pendulum"])
 def test_modes_agree_with_the_linearised_dynamics(name):
     robot, u = ROBOTS[name](), random_state(name)[2]
@@ -102,6 +107,7 @@ def test_modes_agree_with_the_linearised_dynamics(name):
     assert np.all(np.diff(omega) > 0)
 
 
+@pytest.mark.thorough
 def test_compliance_is_the_slope_of_the_loaded_pose():
     robot, u = ROBOTS["pendulum"](), [5.0, 2.0]
 
@@ -113,6 +119,7 @@ def test_compliance_is_the_slope_of_the_loaded_pose():
     assert_allclose(compliance(robot, static_equilibrium(robot, u).q, 0.4, u), slopes, atol=1e-8)
 
 
+@pytest.mark.thorough
 def test_damping_for_ratio_gives_that_ratio():
     robot = ROBOTS["planar_pcs"]()
     robot = robot.update_params(material_damping_coefficient=damping_for_ratio(robot, 0.2))
@@ -139,6 +146,7 @@ def test_bad_input_is_named(call, error, message):
         call(ROBOTS["pendulum"]())
 
 
+@pytest.mark.thorough
 def test_a_rod_curls_through_two_hundred_turns():
     curvature, EI = 200 * 2 * np.pi / 0.2, 1e6 * np.pi * 0.01**4 / 4
     rest = static_equilibrium(rod_a(), loads=PointLoad(0.2, moment=[0, 0, curvature * EI]))

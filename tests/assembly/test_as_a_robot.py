@@ -43,6 +43,7 @@ def test_parts_run_in_the_order_given_with_a_joint_before_its_model():
     assert "revolute joint, driven by force" in repr(robot)
 
 
+@pytest.mark.thorough
 def test_an_assembly_inside_another_moves_as_its_parts_would():
     inner = Assembly([Part("rod", pcs()), Part("links", articulated(), on=Site("rod", 0.15))])
     hinge = dict(on=Site("world", position=[0, 0, 1]), joint=JointSpec.revolute("y"), drive="force")
@@ -56,6 +57,7 @@ def test_an_assembly_inside_another_moves_as_its_parts_would():
     assert nested.update_part("arm/rod", isupport()).num_dofs == 10
 
 
+@pytest.mark.thorough
 def test_like_parts_with_states_of_their_own_move_as_each_does_alone():
     wound = ThreadlikeActuator.position_tendons(ROD.actuators[0].routing, stiffness=1e5)
     finger = rod_a(actuators=wound.with_effort_model(FirstOrderLag(0.05)))
@@ -71,6 +73,7 @@ def test_ten_times_the_fingers_are_as_many_loops():
     assert len(few.runs) == len(many.runs) == 2
 
 
+@pytest.mark.thorough
 def test_a_batch_of_assemblies_with_traced_parts_runs_in_kernels():
     def sag(modulus):
         robot = PAIR.update_part("right", ROD.update_params(young_modulus=modulus[None]))
@@ -81,12 +84,14 @@ def test_a_batch_of_assemblies_with_traced_parts_runs_in_kernels():
     assert all(report.native for report in native.explain(sag, np.array(1e6)))
 
 
+@pytest.mark.thorough
 def test_inverse_statics_reaches_with_a_site():
     tip = Site("right", position=[0.01, 0, 0])
     target = PAIR.forward_kinematics(static_equilibrium(PAIR, [0, 0, 2.0, 1.0]).q, tip)[:3, 3]
     assert_allclose(inverse_statics(PAIR, target, s=tip).u, [0, 0, 2, 1], atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_fit_finds_the_modulus_of_one_part():
     markers, us = Markers([Site("left"), Site("right", 0.1)]), np.outer([1.0, 2.0], [1, 0, 0, 1])
     true = PAIR.set({"left.young_modulus": 7e5})
@@ -97,6 +102,7 @@ def test_a_fit_finds_the_modulus_of_one_part():
         PAIR.get("young_modulus")
 
 
+@pytest.mark.thorough
 def test_a_point_load_and_a_task_take_sites():
     robot, (q, _, _), site = tree(), random_state("tree"), Site("flap", position=[0.05, 0, 0])
     J = np.asarray(robot.jacobian(q, site))
@@ -105,6 +111,7 @@ def test_a_point_load_and_a_task_take_sites():
     assert_allclose(task.jacobian(q), J[3:], atol=1e-15)
 
 
+@pytest.mark.thorough
 def test_a_floating_rod_comes_to_lie_on_a_floor():
     free = slender(0).floating()
     floor = Contact(Plane([0, 0, -0.015], [0, 0, 1]), resolution=4)
@@ -120,6 +127,7 @@ def test_a_saved_assembly_comes_back_whole(build, tmp_path):
     assert all(map(np.array_equal, jax.tree.leaves(loaded), jax.tree.leaves(robot)))
 
 
+@pytest.mark.thorough
 def test_each_part_is_drawn_where_it_is():
     robot, (q, _, _) = tree(), random_state("tree")
     vertices = np.concatenate([mesh[0] for mesh in MatplotlibRenderer(robot).meshes(q)])
@@ -168,6 +176,7 @@ def test_bad_input_is_refused_by_name(call, message):
         call()
 
 
+@pytest.mark.thorough
 def test_a_controller_holds_a_branched_rigid_robot_at_its_goal():
     arm = lambda name, on, axis: Part(
         name, BALL, on=Site(on, position=[0.1, 0, 0]), joint=JointSpec.revolute(axis), drive="force"

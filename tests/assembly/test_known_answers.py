@@ -30,6 +30,7 @@ G, WEIGHTLESS = 9.81, [0, 0, 0]
 BALL = RigidBody(Sphere([0, 0, 0], 0.02), mass=0.5)
 
 
+@pytest.mark.thorough
 def test_a_rod_cut_in_two_is_the_whole_rod():
     whole, half = rod_a(2, gravity=[0, 0, -G]), rod_a(length=[0.1])
     cut = Assembly([Part("near", half), Part("far", half, on=Site("near"))])
@@ -42,6 +43,7 @@ def test_a_rod_cut_in_two_is_the_whole_rod():
     assert_allclose(*paths, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_one_fixed_part_gives_the_numbers_of_that_part():
     robot, (q, qd, u) = gvs(), random_state("gvs")
     alone, y = Assembly([Part("arm", robot)]), np.concatenate([q, qd])
@@ -51,6 +53,7 @@ def test_one_fixed_part_gives_the_numbers_of_that_part():
     assert not body_of(alone).chain().mounts.groups
 
 
+@pytest.mark.thorough
 def test_two_rods_at_a_right_angle_bend_and_twist():
     elbow = Site("first", rotation=[0, 0, np.pi / 2])
     parts = [Part("first", slender(1)), Part("second", slender(1), on=elbow)]
@@ -59,6 +62,7 @@ def test_two_rods_at_a_right_angle_bend_and_twist():
     assert_allclose(gives, LENGTH**3 * (2 / (3 * EI) + 1 / GJ), 1e-9)
 
 
+@pytest.mark.thorough
 def test_a_rod_that_is_welded_at_its_tip_is_a_clamped_beam():
     weld = LoopJoint(Site("world", position=[LENGTH, 0, 0]), Site("beam"))
     beam = Part("beam", slender(1, stretch=True, links=2))
@@ -72,6 +76,7 @@ def test_a_rod_that_is_welded_at_its_tip_is_a_clamped_beam():
     assert_allclose(np.asarray(wrench)[[1, 5]], [P * LENGTH / 8, P / 2], 1e-6)
 
 
+@pytest.mark.thorough
 def test_a_free_rod_has_six_modes_at_zero_and_then_those_of_a_free_beam():
     free = slender(6, radius=1e-4).update_params(gravity=WEIGHTLESS).floating()
     frequencies = vibration_modes(free, np.zeros(free.num_dofs)).frequencies
@@ -79,6 +84,7 @@ def test_a_free_rod_has_six_modes_at_zero_and_then_those_of_a_free_beam():
     assert_allclose(frequencies[:8], [0] * 6 + [omega / (2 * np.pi)] * 2, 1e-4)
 
 
+@pytest.mark.thorough
 def test_a_tumbling_rod_keeps_the_impulse_that_it_was_given():
     free = slender(1).update_params(gravity=WEIGHTLESS).floating()
     force, moment, pushed = np.array([0.1, 0, 0]), np.array([0.0, 0.02, 0.0]), 0.2
@@ -92,6 +98,7 @@ def test_a_tumbling_rod_keeps_the_impulse_that_it_was_given():
     assert np.sum(np.abs(np.diff(q[:, 1])) > np.pi) >= 10
 
 
+@pytest.mark.thorough
 def test_a_box_spun_about_its_middle_axis_flips_as_eulers_equations_say():
     box = RigidBody(Box([0, 0, 0], [0.03, 0.02, 0.01]), density=1000)
     free = Assembly([Part("box", box, joint=JointSpec.free())], gravity=WEIGHTLESS)
@@ -104,6 +111,7 @@ def test_a_box_spun_about_its_middle_axis_flips_as_eulers_equations_say():
     assert_allclose(spins, expected.y.T, atol=2e-3)
 
 
+@pytest.mark.thorough
 def test_a_base_under_constant_acceleration_acts_as_gravity():
     a, fixed = 4.0, rod_a(gravity=[0, 0, -4.0], actuators=())
     lift = dict(joint=JointSpec.prismatic("z"), drive=lambda t: a * t**2 / 2)
@@ -120,6 +128,7 @@ class TestRedundantLoop:
     swinging = linkage["crank"]._inertia().rotational[1, 1]
     omega_squared = 0.1 * G * 0.6 / (2 * swinging + 0.1 * 0.3**2)
 
+    @pytest.mark.thorough
     def test_it_swings_as_a_pendulum_without_opening_or_short_steps(self):
         start = SystemState(0.0, np.array([1.0, -1, 1, 0, 0, 0]))
         path = self.linkage.rollout_to(start, t1=5.0, max_steps=700)
@@ -129,17 +138,20 @@ class TestRedundantLoop:
         assert_allclose(path.y[:, :3], np.outer(expected, [1, -1, 1]), atol=5e-4)
         assert_allclose(path.y[:, 0], path.y[:, 2], atol=1e-9)
 
+    @pytest.mark.thorough
     def test_it_has_one_mode_that_matters(self):
         first, second, _ = vibration_modes(self.linkage).frequencies
         assert_allclose(2 * np.pi * first, np.sqrt(self.omega_squared), 1e-7)
         assert second > 100 * first
 
+    @pytest.mark.thorough
     def test_its_rest_has_the_right_first_and_second_derivatives(self):
         angle = lambda torque: static_equilibrium(self.linkage, torque[None]).q[2]
         exact = lambda torque: jnp.arcsin(torque / (0.1 * G * 0.6))
         for order in (lambda f: f, jax.grad, lambda f: jax.jacfwd(jax.jacfwd(f))):
             assert_allclose(order(angle)(jnp.array(0.3)), order(exact)(0.3), 1e-7)
 
+    @pytest.mark.thorough
     def test_its_steps_are_linearised_exactly(self):
         model, y = self.linkage.discretize(0.02), np.array([0.5, -0.5, 0.5, 1, -1, 1])
         A, _ = model.linearize(SystemState(0.0, y))
@@ -159,6 +171,7 @@ LOOP_JOINTS = [
 ]
 
 
+@pytest.mark.thorough
 def test_each_loop_joint_moves_a_free_body_as_that_joint_would():
     body = RigidBody(Box([0.02, 0.03, 0.01], [0.03, 0.02, 0.01]), density=1000)
     at = Site("world", position=[0.1, 0, 0], rotation=[0.3, 0.2, 0.1])
@@ -173,6 +186,7 @@ def test_each_loop_joint_moves_a_free_body_as_that_joint_would():
     assert_allclose(poses(held, y), poses(jointed, expected), atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_rest_state_bends_a_straight_rod_to_close_a_loop_or_says_that_it_cannot():
     def pinned(x):
         pin = LoopJoint(Site("world", position=[x, 0, 0]), Site("rod"), JointSpec.spherical())
@@ -185,6 +199,7 @@ def test_rest_state_bends_a_straight_rod_to_close_a_loop_or_says_that_it_cannot(
         pinned(0.3).rest_state()
 
 
+@pytest.mark.thorough
 def test_drives_limits_and_mimics_hold_their_joints():
     slide = JointSpec.prismatic("z")
     parts = [
@@ -204,6 +219,7 @@ def test_drives_limits_and_mimics_hold_their_joints():
     assert_allclose(y[0], 0.15, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_wound_cable_lifts_a_mass_over_a_rough_pulley():
     sites = [Site("world", position=[1, 0, 1]), Site("world", position=[0, 0, 1]), Site("mass")]
     mass = Part("mass", BALL, joint=JointSpec.prismatic("z"))

@@ -31,6 +31,7 @@ def bare(name, folder):
     return path
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ROBOTS)
 def test_poses_inertia_and_accelerations_are_those_of_pinocchio(name, tmp_path):
     path, floats, rng = bare(name, tmp_path), ROBOTS[name], np.random.default_rng(0)
@@ -65,6 +66,7 @@ def test_poses_inertia_and_accelerations_are_those_of_pinocchio(name, tmp_path):
     assert_allclose(qdd[order], expected, atol=1e-9 * np.abs(expected).max())
 
 
+@pytest.mark.thorough
 def test_mimic_joints_and_meshes_are_read_and_saved(tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)

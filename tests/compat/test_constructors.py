@@ -193,6 +193,7 @@ def test_a_pendulum_has_the_short_name_for_its_lengths():
     assert_allclose(pendulum.L, pendulum.params.length)
 
 
+@pytest.mark.thorough
 def test_semi_implicit_euler_moves_by_the_new_velocity():
     robot = PlanarPCS.from_links([link(reference_strain=[0, 1, 0])])
     y, h = np.array([1.0, 0.01, 0.0, 3.0, 0.0, 0.1]), 1e-4
@@ -242,6 +243,7 @@ def test_bad_input_is_refused_by_name(build, error, message):
         build()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("family", ["PCS", "GVS"])
 def test_a_floating_base_takes_its_pose_and_its_velocity_from_the_state(family):
     build, parts = (PCS.from_links, [link()])

@@ -49,6 +49,7 @@ def pendulum_error(index, swing, Ki):
     return jnp.abs(run.y[:, :2] - jax.vmap(path)(run.t))[-100:].max()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("first", [0, 6], ids=["configuration", "actuation"])
 def test_regulators_reach_their_set_point_under_gravity(first):
     errors = [pendulum_error(first + k, 0.0, 0.0) for k in range(6)]
@@ -64,6 +65,7 @@ def test_only_trackers_follow_a_moving_reference(first):
     assert max(errors[4:]) < 1e-5
 
 
+@pytest.mark.thorough
 def test_computed_torque_gives_linear_error_dynamics_at_any_gain():
     robot, (goal, _, _) = robots.articulated(), robots.random_state("articulated")
     path = lambda t: goal * jnp.cos(2 * t)
@@ -83,6 +85,7 @@ def test_computed_torque_gives_linear_error_dynamics_at_any_gain():
         assert_allclose(e / goal, np.tile(critically_damped, (3, 1)).T, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_stiff_collocated_feedback_sets_the_tendon_lengths_of_a_soft_arm():
     robot, goal = robots.planar_pcs(), np.array([6.0, -0.01, 0, 3, -0.01, 0])
     space = ActuationSpaceDynamics(robot)
@@ -123,6 +126,7 @@ def test_a_controller_built_on_an_ideal_model_drives_a_robot_with_lagging_motors
     assert_allclose(run.y[-1, :2], GOAL, atol=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("sampled", [False, True])
 def test_a_closed_loop_is_differentiable_by_its_gains(sampled):
     robot = robots.pendulum()

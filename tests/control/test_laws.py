@@ -104,6 +104,7 @@ def test_the_configuration_space_laws_on_a_tendon_robot():
         assert_allclose(rate.integral_error, q_d - q)
 
 
+@pytest.mark.thorough
 def test_the_actuation_space_laws_on_a_tendon_robot():
     space, integral = ActuationSpaceDynamics(robots.planar_pcs()), np.array([0.5, -1.0])
     (q, qd, _), (q_d, qd_d, _) = (robots.random_state("planar_pcs", seed) for seed in (0, 1))
@@ -152,6 +153,7 @@ def test_dependent_tendons_get_the_pseudo_inverse():
         assert_allclose(u, np.linalg.pinv(A) @ robot.potential_force(q), rtol=1e-7)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("mode", ["full", "partial"])
 def test_impedance_control_makes_the_task_a_damped_spring(mode):
     robot, (q, qd, _) = robots.articulated(), robots.random_state("articulated")

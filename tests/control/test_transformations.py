@@ -100,6 +100,7 @@ def test_actuation_space_needs_independent_coordinates(robot, H, message):
         ActuationSpaceDynamics(robot(), H)
 
 
+@pytest.mark.thorough
 def test_a_tendon_robot_moves_alike_in_operational_space():
     robot, (q, qd, u) = robots.planar_pcs(), robots.random_state("planar_pcs")
     space = OperationalSpaceDynamics(robot, [0.1, 0.2], [[True, False, False], [False, True, True]])

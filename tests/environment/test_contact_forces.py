@@ -36,6 +36,7 @@ def wire(x, y=-RADIUS - 1e-5 + DEPTH):
     return Capsule([x, y, -1], [x, y, 1], 1e-5)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ROBOTS)
 def test_every_family_is_pushed_where_a_ball_dents_it(name):
     robot, q = ROBOTS[name](), 0.3 * random_state(name)[0]

@@ -87,6 +87,7 @@ def test_a_fast_rod_does_not_jump_over_a_wire():
     assert 0.4 < path.y[:, 0].max() < 0.5
 
 
+@pytest.mark.thorough
 def test_a_prop_under_the_tip_carries_three_eighths_of_the_weight():
     length, radius, bending = 0.2, 5e-4, StrainBasisSpec("legendre", ["kappa_y"], 2)
     link = LinkSpec.circular(E=60e9, nu=0.3, rho=6450, eta=0, L=length, r=radius)
@@ -117,6 +118,7 @@ def final_strains(numbers):
 NUMBERS = (-1e-3, MU, -0.05)
 
 
+@pytest.mark.thorough
 def test_gradients_through_a_rollout_match_finite_differences():
     numbers, f = np.array(NUMBERS), jax.jit(final_strains)
     steps = np.diag(1e-5 * numbers)
@@ -125,6 +127,7 @@ def test_gradients_through_a_rollout_match_finite_differences():
     assert_allclose(jax.jit(jax.grad(final_strains))(numbers), differences, rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_gradients_are_finite_in_single_precision():
     with jax.enable_x64(False):
         gradient = jax.jit(jax.jacfwd(final_strains))(jnp.array(NUMBERS))
@@ -132,6 +135,7 @@ def test_gradients_are_finite_in_single_precision():
     assert np.isfinite(gradient).all() and np.abs(gradient).min() > 0
 
 
+@pytest.mark.thorough
 def test_a_tip_wedged_between_two_places_of_its_body_is_pushed_by_both():
     """If it met only the nearer one, its force would jump, and no step would be short enough."""
     draw = SCENES["planar_self_contact"](np.random.default_rng([16, *b"planar_self_contact"]))

@@ -54,6 +54,7 @@ def test_a_ball_finds_a_flat_side_anywhere(y):
     assert abs(deepest(ball, "rectangle") - 5e-4) < 0.02 * B
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", LINKS)
 def test_a_tilted_strip_comes_to_lie_flat(kind):
     robot, contact = (
@@ -68,6 +69,7 @@ def test_a_tilted_strip_comes_to_lie_flat(kind):
     assert abs(pose[2, 3] + 0.008 - np.hypot(A * tilt, B * pose[2, 2])) < 2e-5
 
 
+@pytest.mark.thorough
 def test_two_flat_fingers_meet_face_to_face():
     above = Site("world", position=[0, 0.002, 2 * B - 1e-4])
     finger = strip("rectangle", "fixed")

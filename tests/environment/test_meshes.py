@@ -43,6 +43,7 @@ def ball():
     return Mesh((sphere.vertices, sphere.faces), resolution=32)
 
 
+@pytest.mark.thorough
 def test_a_meshed_sphere_pushes_as_the_analytic_one_does_in_a_batch(ball):
     def push(obstacle):
         contact = Contact(obstacle, stiffness=1e6, resolution=8)

@@ -39,10 +39,12 @@ def acceleration(robot, contact):
     return np.diff(travel(robot, run(robot, contact, [0.1, 0.2, 0.3])), 2)[0] / 0.1**2
 
 
+@pytest.mark.thorough
 def test_a_ball_rolls_down_an_incline():
     assert_allclose(acceleration(on_incline(BALL, 0.3), STICKING), 5 / 7 * G * np.sin(0.3), 3e-3)
 
 
+@pytest.mark.thorough
 def test_a_box_slides_above_the_friction_angle():
     expected = G * (np.sin(0.6) - MU * np.cos(0.6))
     assert_allclose(acceleration(on_incline(BRICK, 0.6), STICKING), expected, 1e-3)
@@ -63,6 +65,7 @@ def test_a_thrown_box_stops_where_coulomb_says_and_a_continued_rollout_agrees():
     assert_allclose(travel(robot, continued)[-1], travel(robot, path)[-1], 1e-3)
 
 
+@pytest.mark.thorough
 def test_the_stopping_distance_has_the_derivative_of_coulombs_law():
     robot = on_incline(BRICK, 0.0)
 
@@ -73,6 +76,7 @@ def test_the_stopping_distance_has_the_derivative_of_coulombs_law():
     assert_allclose(jax.grad(distance)(MU), -(0.5**2) / (2 * MU**2 * G), 0.02)
 
 
+@pytest.mark.thorough
 def test_colliding_bodies_keep_their_momentum():
     pill = Capsule([0, -0.03, 0], [0, 0.03, 0.01], 0.01)
     parts = [loose("brick", BRICK, ORIGIN, 0.3), loose("pill", pill, [0.07, 0.02, 0.01], 0.1)]
@@ -83,6 +87,7 @@ def test_colliding_bodies_keep_their_momentum():
     assert_allclose(robot.momentum(q[1], qd[1]), robot.momentum(q[0], qd[0]), atol=5e-5)
 
 
+@pytest.mark.thorough
 def test_a_box_stands_on_an_equal_one_and_on_a_post():
     parts = [loose("lower", BRICK, [0, 0, 0.02], 0.2), loose("upper", BRICK, [0, 0, 0.06], 0.1)]
     robot, post = Assembly(parts), Box([0, 0, -0.05], [0.01, 0.01, 0.05])
@@ -95,6 +100,7 @@ def test_a_box_stands_on_an_equal_one_and_on_a_post():
     )
 
 
+@pytest.mark.thorough
 def test_a_hand_lifts_a_ball_and_holds_it():
     ball = loose("ball", Sphere(ORIGIN, 0.025), [0, 0, 0.11], 0.02)
     robot = Assembly([*presets.hand().parts, ball])
@@ -119,6 +125,7 @@ def crossed_rods(depth):
     return Assembly([Part("a", ROD), Part("b", ROD, on=across, joint=JointSpec.prismatic("y"))])
 
 
+@pytest.mark.thorough
 def test_a_rod_meets_another_as_it_meets_a_capsule():
     robot, law = crossed_rods(1e-3), dict(stiffness=1e6, resolution=8)
     found = Contact(self_contact=True, **law).forces(robot, np.zeros(13))
@@ -129,12 +136,14 @@ def test_a_rod_meets_another_as_it_meets_a_capsule():
     assert len(points) == len(forces) == len(depths) == len(found.parts)
 
 
+@pytest.mark.thorough
 def test_ignored_pairs_do_not_meet():
     wall = Plane([0, 0.025, 0], [0, -1, 0])
     contact = Contact(wall, self_contact=True, ignore=[("b", "a"), ("b", "world")], resolution=4)
     assert not contact.forces(crossed_rods(1e-3), np.zeros(13)).forces.any()
 
 
+@pytest.mark.thorough
 def test_parts_do_not_meet_where_they_are_joined():
     hinge = dict(joint=JointSpec.revolute("z"))
     parts = [
@@ -149,6 +158,7 @@ def test_parts_do_not_meet_where_they_are_joined():
     assert not contact.forces(robot, np.zeros(robot.num_dofs)).forces.any()
 
 
+@pytest.mark.thorough
 def test_a_payload_touches_with_its_shape_and_is_saved(tmp_path):
     save(tmp_path / "rod.npz", ROD.with_masses(PointMass(0.2, 0.1, shape=BALL)))
     robot, depth = load(tmp_path / "rod.npz"), 1e-4

@@ -86,6 +86,7 @@ def rod_filter(**options):
     return KalmanFilter(ROD.discretize(0.02), MARKERS, measurement_noise=2e-4, **options)
 
 
+@pytest.mark.thorough
 def test_the_normalised_error_is_consistent_with_the_covariance():
     """The truth of each run is drawn from the filter's own model, unknowns included."""
     rng, runs, noise = np.random.default_rng(1), 150, np.array([2e-2, 1e-5, 1e-5, 0.5, 1e-3, 1e-3])

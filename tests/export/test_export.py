@@ -70,6 +70,7 @@ def labelled_pendulum():
     return Pendulum(robots.pendulum().params, actuators=tendons)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name",
     [

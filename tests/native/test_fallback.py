@@ -125,6 +125,7 @@ def python(*arguments, **variables):
     return subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=600)
 
 
+@pytest.mark.thorough
 @pytest.mark.subprocess
 def test_a_rollout_needs_no_llvmlite():
     result = python("-c", WITHOUT_LLVMLITE)

@@ -154,6 +154,7 @@ def check(functions, *args, tolerance=1e-11):
             assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=name, strict=True)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("group", GROUPS)
 def test_functions_stay_native(group):
     rng = np.random.default_rng(0)

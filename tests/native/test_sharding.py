@@ -56,6 +56,7 @@ def on_two_devices():
                 assert_allclose(by_x, np.full((6, 1), 1 + 2 + 4 + 8))
 
 
+@pytest.mark.thorough
 @pytest.mark.subprocess
 def test_batches_and_gradients_run_on_a_mesh():
     env = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}

@@ -210,6 +210,7 @@ print(np.asarray(trajectory.y)[-1].tolist(), [name for name in slow if name in s
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.subprocess
 def test_a_second_run_of_a_script_needs_neither_the_compiler_nor_diffrax(tmp_path):
     def output():

@@ -123,6 +123,7 @@ def test_a_custom_energy_has_arrays_that_can_be_named():
     assert_allclose(robot.set({"factor": 3.0}).elastic_force(q), 3 * rod_a().elastic_force(q))
 
 
+@pytest.mark.thorough
 def test_a_linear_arm_warns_where_it_collapses_in_shear_and_rubber_does_not():
     angles = 2 * np.pi / 3 * np.arange(3)
     offsets = 0.002 * np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
@@ -151,6 +152,7 @@ def test_after_a_step_in_strain_the_force_follows_the_prony_curve(material):
     assert_allclose(tension, lasting * (1 + np.exp(-ts[:, None] / TIMES) @ STRENGTHS), 1e-3)
 
 
+@pytest.mark.thorough
 def test_parts_of_rubber_that_creep_move_as_each_does_alone():
     rod = rod_a(structure=PCSStructure(strain_selector=np.isin(np.arange(6), [1, 3])))
     rod = rod.update_params(gravity=[5, 0, -9]).with_material(NeoHookean())

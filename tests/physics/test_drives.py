@@ -71,6 +71,7 @@ def remembering(friction=0.5):
 CYCLE = 8 * np.sin(np.linspace(0, np.pi, 61))[1:-5, None] ** 2
 
 
+@pytest.mark.thorough
 def test_a_slow_sequence_has_the_hysteresis_of_a_slow_rollout():
     robot, ts = remembering(), 20.0 * np.arange(len(CYCLE) + 1)
     found = quasi_static(robot, CYCLE)
@@ -106,6 +107,7 @@ def test_a_chamber_swells_with_pressure_and_stretch_until_it_bursts():
     assert not static_equilibrium(robot, [9e4], throw=False).converged
 
 
+@pytest.mark.thorough
 def test_a_flat_end_stops_at_the_last_section():
     def push(obstacle, ends="flat"):
         return (

@@ -66,6 +66,7 @@ def test_a_uniform_load_is_a_weight(planar):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["gvs", "hsa", "articulated"])
 def test_a_load_that_reads_the_motion_is_the_integral_of_its_wrench(name):
     robot = ROBOTS[name]()
@@ -101,6 +102,7 @@ def coils(point):
     return jnp.stack([dipole_field([0.1, 0.1, z], [0, 9.0, 1])(point) for z in (-0.1, 0.1)], axis=1)
 
 
+@pytest.mark.thorough
 def test_an_actuator_is_the_load_of_its_field_wherever_its_robot_is_mounted():
     magnets = dict(magnetization=lambda s: jnp.array([1e5, 0, 4e5 * s]), dipoles=[(L, [0, 0.1, 0])])
     rod = slender(actuators=MagneticActuator(**magnets, coils=coils), order=1)
@@ -117,6 +119,7 @@ def test_an_actuator_is_the_load_of_its_field_wherever_its_robot_is_mounted():
     )
 
 
+@pytest.mark.thorough
 def test_a_lagging_field_bends_the_rod_as_the_load_does_and_is_saved(tmp_path):
     actuator = MagneticActuator([1e5, 0, 0]).with_effort_model(FirstOrderLag(0.05))
     save(tmp_path / "rod.toml", slender(actuators=actuator, order=1))
@@ -129,6 +132,7 @@ def test_a_lagging_field_bends_the_rod_as_the_load_does_and_is_saved(tmp_path):
     assert found[0] < -1
 
 
+@pytest.mark.thorough
 def test_in_water_a_cantilever_sags_less_and_rings_slower():
     robot, water, ratio = slender([0, 0, -0.1]), Fluid(**NO_DRAG), 1000 / DENSITY
     dry, wet = (static_equilibrium(robot, loads=x).q for x in ((), water))
@@ -139,6 +143,7 @@ def test_in_water_a_cantilever_sags_less_and_rings_slower():
     assert_allclose(wet[0], dry[0] / np.sqrt(1 + ratio), 1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("density", "viscosity"), [(DENSITY, 0.0), (20.0, 0.0), (DENSITY, 1e3)])
 def test_a_free_rod_sinks_or_rises_at_the_terminal_speed_of_its_drag(density, viscosity):
     robot, water = slender([0, 0, -G], density=density, order=0).floating(), Fluid(1e3, viscosity)
@@ -149,6 +154,7 @@ def test_a_free_rod_sinks_or_rises_at_the_terminal_speed_of_its_drag(density, vi
     assert_allclose(first / 1e-8, G * (1e3 - density) / (1e3 + density), 1e-3)
 
 
+@pytest.mark.thorough
 def test_a_ball_follows_stokes_and_only_named_parts_are_wet():
     parts = [loose(name, Sphere([0.1, 0, 0], 0.01), [0, 0, 0], 0.02) for name in "ab"]
     robot, oil = (
@@ -161,6 +167,7 @@ def test_a_ball_follows_stokes_and_only_named_parts_are_wet():
     assert_allclose(qd[6:], [0, 0, 0, 0, 0, -G], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_rod_of_the_fluids_density_drifts_with_an_accelerating_stream():
     robot = slender([0, 0, -G], density=1e3, order=0).floating()
     stream = Fluid(velocity=lambda point, t: jnp.array([t, 0, 2 * t]))
@@ -168,6 +175,7 @@ def test_a_rod_of_the_fluids_density_drifts_with_an_accelerating_stream():
     assert_allclose(robot.split_state(y)[1], [0, 0, 0, 0.5, 0, 1, 0], atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_wave_of_bending_swims_against_itself_in_water_and_nowhere_in_a_vacuum():
     bending = PCSStructure(strain_selector=np.tile(np.arange(6) == 2, 4))
     robot = rod_a(4, structure=bending).floating()
@@ -182,6 +190,7 @@ def test_a_wave_of_bending_swims_against_itself_in_water_and_nowhere_in_a_vacuum
     assert travel(1e3)[0] < -0.02 and np.abs(travel(0.0)).max() < 1e-4
 
 
+@pytest.mark.thorough
 def test_at_rest_a_section_carries_the_weight_and_the_loads_beyond_it():
     robot = ROBOTS["pcs"]().with_masses(PointMass(0.15, 0.02))
     u, force, w = np.ones(robot.num_actuators), np.array([0.1, 0.2, -0.1]), np.array([0, 0.5, 0])
@@ -200,6 +209,7 @@ def test_at_rest_a_section_carries_the_weight_and_the_loads_beyond_it():
     assert_allclose(in_world(0.2), 0, atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_the_bending_moment_is_the_curvature_times_the_stiffness_also_in_motion():
     robot, q = slender([0, 0, -G], order=4), np.array([1.0, -1, 0.2, 0, 0])
     y = robot.rollout_to(SystemState(0.0, robot.pack_state(q, 0 * q)), t1=0.013, loads=Fluid()).y[

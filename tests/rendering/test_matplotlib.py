@@ -127,6 +127,7 @@ def test_a_trajectory_is_plotted_with_its_labels_as_plain_text():
     assert_allclose(energy.lines[-1].get_ydata(), 0.1 * 1e6 * np.pi * 0.01**4 / 4 * curvature**2)
 
 
+@pytest.mark.thorough
 def test_importing_loads_neither_library():
     code = "import sys, soromox.rendering; assert not {'matplotlib', 'viser'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -67,6 +67,7 @@ def page(viewer):
         browser.close()
 
 
+@pytest.mark.thorough
 def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, page, tmp_path):
     image = viewer.render_frame(np.zeros(3))
     assert (image.shape, image.dtype) == ((160, 240, 3), np.uint8)
@@ -125,6 +126,7 @@ def test_a_sequence_plays_to_its_end_and_live_states_are_shown(viewer):
         broken.stop()
 
 
+@pytest.mark.thorough
 def test_a_slider_reaches_a_strong_bend_whether_it_sets_a_force_or_a_length():
     routing = ThreadlikeRouting.linear(intercept=[[0, 0.005, 0]])
     winch = ThreadlikeActuator.position_tendons(routing, stiffness=1e5)
@@ -152,6 +154,7 @@ def test_what_the_viewer_cannot_do_is_refused(viewer, tmp_path):
         ViserRenderer(viewer.robot, backbone_style="dots")
 
 
+@pytest.mark.thorough
 def test_an_assembly_is_shown_and_gets_a_slider_for_each_input():
     hand = presets.hand(1)
     viewer = ViserRenderer(hand, num_points=6, port=0, open_browser=False, cylinder_sections=8)

@@ -40,6 +40,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.thorough
 def test_two_processes_give_what_one_does(tmp_path):
     alone = {"__name__": "sweep"}
     exec(SWEEP, alone)

@@ -43,6 +43,7 @@ def test_through_the_whip_of_a_nitinol_rod():
         assert_allclose(found, [0.02549, 0.02620, 0.02459, 0.01939, 0.00183], atol=4e-5)
 
 
+@pytest.mark.thorough
 def test_of_an_arm_that_falls_on_a_floor():
     robot, floor = presets.tendon_arm(), Contact(Plane([0, 0, -0.15], [0, 0, 1]), friction=0.5)
 
@@ -54,6 +55,7 @@ def test_of_an_arm_that_falls_on_a_floor():
         assert_allclose(derivative(8.0), 0.0015497, rtol=2e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("strains", [[], ["kappa_y", "sigma_x"]], ids=["rigid", "flexible"])
 def test_through_an_impact_with_friction(strains):
     robot, floor = loose_rod_a("free", strains), Contact(Plane([0, 0, 0], [0, 0, 1]), friction=0.3)
@@ -81,6 +83,7 @@ def bend(u, **options):
     return PLANAR.rollout_to(at_rest(PLANAR), u * np.array([1, 0.2]), **options).y[-1, 0]
 
 
+@pytest.mark.thorough
 def test_with_constant_steps_it_is_that_of_those_steps():
     """Steps of 1 ms between two rows go back through two levels of checkpoints."""
     f = jax.jit(lambda u, dt: bend(u, save_ts=[0.033, 0.05, 1.2], solver_dt=dt, tolerance=1e-9))
@@ -90,6 +93,7 @@ def test_with_constant_steps_it_is_that_of_those_steps():
             assert_allclose(derivative(2.0, dt), expected, 1e-6)
 
 
+@pytest.mark.thorough
 def test_reverse_mode_is_one_kernel_after_the_rollout_and_batches():
     f = lambda u: bend(u, t1=0.2)
     reports = [r for r in explain(jax.grad(f), 1.0) if "rollout" in r.name]
@@ -118,12 +122,14 @@ def exact_swing(stiffness, t0=0.0, t1=1.0):
     return gain * jnp.sin(t1) + (1 - gain * jnp.sin(t0)) * cosine - gain * jnp.cos(t0) * sine
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
 def test_by_the_first_and_the_last_time(mode):
     found, expected = (mode(f, (1, 2))(9.0, 0.3, 1.104) for f in (swing, exact_swing))
     assert_allclose(found, expected, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_second_derivatives():
     expected = jax.hessian(exact_swing)(9.0)
     assert_allclose(jax.jit(jax.hessian(swing))(9.0), expected, rtol=1e-5)
@@ -158,6 +164,7 @@ def test_rows_before_a_failure_keep_their_derivatives():
     assert np.isnan(slope(jnp.array(9.0), 1))
 
 
+@pytest.mark.thorough
 def test_in_single_precision():
     def slope():
         robot = rod_a(planar=True, actuators=tendons((0.005, 0)), gravity=[0, -9.81])

@@ -34,6 +34,7 @@ def assert_linearizes(model, state, u, state_sizes, input_size):
         assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
+@pytest.mark.thorough
 def test_a_rollout_is_its_steps_and_the_sampled_loop():
     path, state = MODEL.rollout(START, INPUTS), START
     for row, u in enumerate(INPUTS, 1):
@@ -50,6 +51,7 @@ def test_a_rollout_is_its_steps_and_the_sampled_loop():
     assert MODEL.rollout(START, INPUTS[:0]).y.shape == (1, 12)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["pcs", "gvs", "hsa", "umarm"])
 def test_the_linearization_is_that_of_the_step(name):
     (q, qd, u), (sizes, drive) = random_state(name), SCALES[name]
@@ -58,6 +60,7 @@ def test_the_linearization_is_that_of_the_step(name):
     assert_linearizes(ROBOTS[name]().discretize(0.005), state, u, sizes, drive)
 
 
+@pytest.mark.thorough
 def test_the_linearization_with_substeps_actuator_states_and_contact():
     lagging = tendons((0.005, 0)).with_effort_model(FirstOrderLag(0.03))
     robot = rod_a(planar=True, actuators=lagging, gravity=[0, -9.81])
@@ -69,6 +72,7 @@ def test_the_linearization_with_substeps_actuator_states_and_contact():
     assert_linearizes(model, SystemState(0.0, np.asarray(y)), np.array([0.3]), sizes, 0.1)
 
 
+@pytest.mark.thorough
 def test_both_derivatives_of_a_rollout_and_a_batch():
     end = jax.jit(lambda us: MODEL.rollout(START, us.reshape(6, 2)).y[-1, :1])
     expected = differences(end, INPUTS.ravel(), np.ones(12))

@@ -21,6 +21,7 @@ def at_rest(robot, t=0.0):
     return SystemState(t, np.zeros(robot.state_size))
 
 
+@pytest.mark.thorough
 def test_a_symmetric_motion_stays_in_its_plane():
     robot = presets.nitinol_robot()
     for tension in (2.0, 4.0, 7.0):
@@ -29,6 +30,7 @@ def test_a_symmetric_motion_stays_in_its_plane():
         assert np.abs(tips[:, 0]).max() < 1e-12 < 0.05 < tips[:, 1].max()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("joint", "size"), [("spherical", 3), ("free", 6)])
 def test_past_many_turns_the_angular_momentum_is_the_impulse(joint, size):
     robot = loose_rod_a(joint, ["kappa_x", "kappa_y", "kappa_z"], order=0, gravity=0.0)
@@ -54,6 +56,7 @@ def test_a_joint_with_a_spring_keeps_its_turns():
     assert_allclose([angle(robot), angle(sprung)], [5 - 2 * np.pi, 5], rtol=1e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("modulus", [1e5, 3e4])
 def test_an_undamped_soft_rod_keeps_its_energy(modulus):
     moduli = dict(young_modulus=[modulus] * 4, shear_modulus=[modulus / 3] * 4)
@@ -63,6 +66,7 @@ def test_an_undamped_soft_rod_keeps_its_energy(modulus):
     assert np.abs(energy - energy[0]).max() < 0.002 * kinetic.max()
 
 
+@pytest.mark.thorough
 def test_single_precision_with_contact_and_a_late_start():
     def path(t0):
         robot = rod_a(planar=True, gravity=[0, -9.81])
@@ -100,6 +104,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("jitted", [False, True])
 def test_ctrl_c_stops_a_rollout_that_would_take_an_hour(jitted):
     with subprocess.Popen(

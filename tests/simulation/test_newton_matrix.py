@@ -76,6 +76,7 @@ def leftover(robot, loads, q, z, x):
     return left_by(model) / size(x), left_by(bare) / size(x)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("case", [wound, sprung, coupled, own_load, on_a_floor, on_itself])
 def test_an_iteration_leaves_little_of_an_error(case):
     robot, loads, q, z = case()

@@ -41,6 +41,7 @@ STEPPING = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stepping", STEPPING.values(), ids=STEPPING)
 def test_step_response(stepping):
     trajectory = SYSTEM.rollout_to(REST, [0.75], tau_ext=[0.25], t1=1.0, **stepping)
@@ -85,6 +86,7 @@ def test_unsorted_times_fail_even_when_traced():
         jax.block_until_ready(run(ts, True))
 
 
+@pytest.mark.thorough
 def test_the_semi_implicit_euler_method_keeps_a_pendulum_swinging():
     robot = ROBOTS["pendulum"]().update_params(joint_damping=np.zeros((2, 2)))
     start, method = SystemState(0.0, [0.3, 0, 0, 0]), diffrax.SemiImplicitEuler()
@@ -92,6 +94,7 @@ def test_the_semi_implicit_euler_method_keeps_a_pendulum_swinging():
     assert_allclose(found[:, :2], robot.rollout_to(start, t1=0.5).y[:, :2], atol=2e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stepping", ["constant", "tsit5"])
 def test_a_progress_bar_does_not_renew_the_steps(stepping):
     with pytest.raises(RuntimeError, match="ran out of steps"):
@@ -140,6 +143,7 @@ def test_a_sampled_input_is_held():
     assert_allclose(trajectory.y[:, 0], expected, atol=2e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("stepping", ["default", "tsit5"])
 def test_both_modes_of_differentiation(stepping):
     end = lambda u: SYSTEM.rollout_to(REST, u**2, t1=0.5, **STEPPING[stepping]).y[-1, 0]

@@ -29,6 +29,7 @@ def two_segments(offset, **material):
 NITINOL = dict(radius=5e-4, young_modulus=60e9, shear_modulus=20e9, density=6450.0)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("robot", [two_segments(0.005), two_segments(0.003, **NITINOL)])
 def test_a_stepped_tendon_converges_with_the_step(robot):
     path = lambda **options: tip_path(robot, from_rest(robot, [1.0], t1=0.5, **options))
@@ -48,6 +49,7 @@ def test_a_thin_rod_pushed_sideways():
     assert_allclose(np.mean(trajectory.y[:, 2]), static, rtol=0.02)
 
 
+@pytest.mark.thorough
 def test_an_undamped_stiff_rod_swings_about_its_static_deflection():
     link = LinkSpec.circular(E=50e9, nu=0.3, rho=1000.0, eta=0.0, L=1.0, r=0.01)
     basis = StrainBasisSpec("legendre", [1] * 6, [0, 1, 1, 0, 0, 0])
@@ -61,6 +63,7 @@ def test_an_undamped_stiff_rod_swings_about_its_static_deflection():
     assert_allclose([sway.mean(), sway[-200:].max() / 2], 0.849e-3, rtol=0.03)
 
 
+@pytest.mark.thorough
 def test_the_gradient_of_a_rollout_by_every_leaf():
     robot, (q, qd, u) = ROBOTS["planar_pcs"](), random_state("planar_pcs")
 
@@ -82,6 +85,7 @@ def test_the_gradient_of_a_rollout_by_every_leaf():
             assert_allclose(np.sum(slope * nudge), change, rtol=1e-3, atol=1e-10)
 
 
+@pytest.mark.thorough
 def test_a_batch_and_xla_give_what_one_native_rollout_does():
     robot = ROBOTS["planar_pcs"]()
     run = lambda u: from_rest(robot, u, t1=0.2).y

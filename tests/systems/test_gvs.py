@@ -36,6 +36,7 @@ def chain(*segments, **options):
     return GVS.from_segments(segments, base_pose=LEVEL, **options)
 
 
+@pytest.mark.thorough
 def test_constant_strain_equals_pcs():
     rod, (q, qd, u) = pcs(), random_state("pcs")
     p = jax.tree.map(np.asarray, rod.params)

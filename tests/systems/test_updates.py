@@ -53,6 +53,7 @@ def assert_gradient_matches_differences(f, params, rtol):
         assert_allclose(np.sum(np.asarray(slope) * step), expected, rtol, 1e-13, err_msg=name)
 
 
+@pytest.mark.thorough
 @families
 def test_an_update_of_any_leaf_equals_a_fresh_robot_and_traces_nothing(name):
     robot, traces = ROBOTS[name](), []
@@ -80,6 +81,7 @@ def test_an_update_of_any_leaf_equals_a_fresh_robot_and_traces_nothing(name):
     assert len(traces) == 1
 
 
+@pytest.mark.thorough
 @families
 def test_gradients_reach_every_leaf(name):
     robot, (q, _, _) = ROBOTS[name](), random_state(name)
@@ -97,6 +99,7 @@ def test_gradients_reach_every_leaf(name):
     assert_gradient_matches_differences(mixture, robot.params, rtol=1e-6)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["hsa", "umarm"])
 def test_gradients_reach_every_leaf_through_a_rollout(name):
     robot, (q, qd, u) = ROBOTS[name](), random_state(name)
