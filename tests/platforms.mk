@@ -13,7 +13,7 @@ ARM := $(OTHERS)/linux-aarch64
 WINDOWS := $(OTHERS)/win-64
 # Each run compiles its own kernels.
 FRESH = rm -rf $(OTHERS)/cache-$@ && SOROMOX_CACHE_DIR=$(OTHERS)/cache-$@ PYTHONPATH=src
-PYTEST := -m pytest -p no:cacheprovider
+PYTEST := -m pytest -p no:cacheprovider -m "not slow and not docs"
 # QEMU is over ten times slower, so it runs a selection. `SELECT=` runs all that it can.
 SELECT ?= comes_to_rest or test_runtime or test_stack or test_not_a_number or trigonometry \
 	or lanes or vmap-0 or jit-1 or usable_cores or sleeps or awkward

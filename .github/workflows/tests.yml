@@ -23,7 +23,7 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install ".[plot]" pytest pytest-xdist
       - run: python -m soromox.native
-      - run: python -m pytest --numprocesses auto --dist loadfile tests/native
+      - run: python -m pytest --numprocesses auto --dist loadfile -m "not slow" tests/native
       - run: python examples/demo.py
 
   everything:
@@ -34,4 +34,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint test test-docs site test-oldest
+      - run: make lint test test-thorough test-docs site test-oldest
