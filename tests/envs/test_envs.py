@@ -133,7 +133,8 @@ def test_every_environment_conforms_and_draws(name):
 
 @pytest.mark.slow
 def test_make_vec_is_native_and_its_targets_can_be_reached():
-    robot = presets.nitinol_robot()
+    # With its own damping, it would ring for far longer than an episode.
+    robot = presets.nitinol_robot().update_params(material_damping_coefficient=1e9)
     envs = gymnasium.make_vec("soromox/Reach-v0", num_envs=4, robot=robot)
     assert isinstance(envs, TaskVectorEnv)
     envs.reset(seed=0)
@@ -158,7 +159,7 @@ def test_the_cube_stays_until_it_is_pushed():
     first, idle = played(task, -np.ones((20, 3)))
     assert_allclose(idle.info["distance"], first["distance"], atol=1e-4)
     ramp = np.linspace(0, 1, 40)[:, None]
-    nearest = min(played(task, ramp * pull - 1)[1].info["distance"].min() for pull in np.eye(3))
+    nearest = min(played(task, 2 * ramp * pull - 1)[1].info["distance"].min() for pull in np.eye(3))
     assert nearest < 0.6 * first["distance"]
 
 

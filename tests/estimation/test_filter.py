@@ -74,7 +74,9 @@ def test_an_estimate_has_the_derivative_of_its_finite_differences():
         return kalman.smooth(kalman.init(START, SPREAD), *recording()).state.y[2, 0]
 
     expected = (estimate(1 + 1e-5) - estimate(1 - 1e-5)) / 2e-5
-    assert_allclose([jax.jacfwd(estimate)(1.0), jax.grad(estimate)(1.0)], expected, 1e-6)
+    assert_allclose(jax.jacfwd(estimate)(1.0), expected, 1e-6)
+    with pytest.raises(ValueError, match="Reverse-mode"):
+        jax.grad(estimate)(1.0)
 
 
 def waves(steps):

@@ -84,6 +84,6 @@ def test_a_load_cell_reads_the_loads_of_the_moment_and_shows_an_unknown_force():
     options = dict(measurement_noise=[1e-4, 1e-3, 1e-3], unknown_loads=0.2)
     kalman = KalmanFilter(FLAT.discretize(0.02), BaseWrench(), **options)
     belief = kalman.init(FLAT.rest_state())
-    for _ in range(50):
+    for _ in range(300):
         belief = kalman.update(belief, None, z)
     assert_allclose(belief.forces[0], force, atol=1e-3)

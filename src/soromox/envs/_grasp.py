@@ -29,9 +29,9 @@ from soromox.systems.assembly._members import Members
 __all__ = ["grasp_task"]
 
 _RADIUS_SHARE = 0.6  # of the distance from the fingertips to their middle
-_DENSITY, _FRICTION = 300.0, 0.8
+_DENSITY, _FRICTION = 150.0, 0.8
 # In radii of the ball: how far it lies above the fingertips, off their middle, and is to be lifted.
-_ABOVE, _SCATTER, _LIFT = 0.4, 0.15, 2.0
+_ABOVE, _SCATTER, _LIFT = 0.6, 0.15, 2.0
 _HAND_RANGE = 0.0, [0.08, 5.0, 5.0, 5.0]  # the palm's lift [m], and the tensions [N]
 
 
