@@ -80,4 +80,4 @@ if __name__ == "__main__":
     print("| Robot | Coordinates | Distance |\n|---|--:|--:|")
     for name, (robot, u) in cases().items():
         microns = 1e6 * distance(robot, u, folder / f"{name}.csv")
-        print(f"| {name} | {robot.num_dofs} | {microns:.2f} µm |", flush=True)
+        print(f"| `{name}` | {robot.num_dofs} | {microns:.2f} µm |", flush=True)

@@ -120,11 +120,11 @@ def test_a_path_stays_on_its_branch_past_half_a_turn():
 
 
 @pytest.mark.slow
-def test_of_two_shapes_that_reach_the_stable_one_is_chosen():
-    """A straight magnetic rod points along x in a field either way, but buckles in a strong one."""
-    magnet = MagneticActuator([1e5, 0, 0], upper_bounds=[-0.01, 1, 1], lower_bounds=-1)
+def test_a_stable_shape_is_preferred_to_one_that_buckles():
+    """A straight magnetic rod points along x against a field too, but buckles from 15 mT on."""
+    magnet = MagneticActuator([1e5, 0, 0], upper_bounds=[-0.03, 1, 1], lower_bounds=-1)
     robot = rod_a(planar=True, actuators=magnet)
-    assert not inverse_statics(robot, direction=[1, 0], u0=[-0.01, 0, 0]).stable
+    assert not inverse_statics(robot, direction=[1, 0], u0=[-0.03, 0, 0]).stable
     assert inverse_statics(robot, direction=[1, 0]).stable
 
 
