@@ -172,7 +172,7 @@ def accelerations(robot, loads, y, u):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("RANDOM_ROBOTS" not in os.environ, reason="One draw takes many minutes.")
+@pytest.mark.skipif("RANDOM_ROBOTS" not in os.environ, reason="XLA needs many minutes for a draw.")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_kernels_agree_with_xla_for_every_feature(seed):
     rng = np.random.default_rng(seed)
