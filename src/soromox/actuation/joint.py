@@ -192,7 +192,25 @@ class AffineGeneralizedCoordinateActuator(BuiltinActuator):
         _check_columns(self.params.transmission, robot)
 
 
-class ArticulatedTendonActuator(BuiltinActuator):
+class _JointTendons(Parameterized):
+    """What active and passive tendons over the joints of a rigid chain have in common."""
+
+    @property
+    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
+        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
+
+    def validate_structure_for_robot(self, robot: Host) -> None:
+        _check_rigid_links(self, robot)
+        _check_columns(self.params.transmission, robot)
+
+    def validate_values_for_robot(self, robot: Host) -> None:
+        _check_tendon_routes(self.params.transmission)
+
+    def _values_to_validate(self) -> Any:
+        return self.params.transmission.routing_matrix
+
+
+class ArticulatedTendonActuator(_JointTendons, BuiltinActuator):
     """Tendons over pulleys at the joints; the control is their tension [N]."""
 
     _params_class: ClassVar[type] = ArticulatedTendonActuatorParams
@@ -233,22 +251,8 @@ class ArticulatedTendonActuator(BuiltinActuator):
         params = ArticulatedTendonActuatorParams._with_bounds(affine, lower_bounds, upper_bounds)
         return cls(params=params, labels=labels, name=name)
 
-    @property
-    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
-        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
 
-    def validate_structure_for_robot(self, robot: Host) -> None:
-        _check_rigid_links(self, robot)
-        _check_columns(self.params.transmission, robot)
-
-    def validate_values_for_robot(self, robot: Host) -> None:
-        _check_tendon_routes(self.params.transmission)
-
-    def _values_to_validate(self) -> Any:
-        return self.params.transmission.routing_matrix
-
-
-class ArticulatedTendonImpedance(Parameterized, PassiveElement):
+class ArticulatedTendonImpedance(_JointTendons, PassiveElement):
     """Springs and dampers along joint tendons, with energy ½ Σ k y². They never go slack."""
 
     _params_class: ClassVar[type] = ArticulatedTendonImpedanceParams
@@ -279,20 +283,6 @@ class ArticulatedTendonImpedance(Parameterized, PassiveElement):
         k = broadcast("stiffness", stiffness, affine.num_channels)
         c = broadcast("damping", damping, affine.num_channels)
         return cls(params=ArticulatedTendonImpedanceParams(affine, k, c), name=name)
-
-    @property
-    def transmission(self) -> AffineGeneralizedCoordinateTransmission:
-        return assemble(AffineGeneralizedCoordinateTransmission, params=self.params.transmission)
-
-    def validate_structure_for_robot(self, robot: Host) -> None:
-        _check_rigid_links(self, robot)
-        _check_columns(self.params.transmission, robot)
-
-    def validate_values_for_robot(self, robot: Host) -> None:
-        _check_tendon_routes(self.params.transmission)
-
-    def _values_to_validate(self) -> Any:
-        return self.params.transmission.routing_matrix
 
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
         """The deflection y of each spring [m]."""
