@@ -125,4 +125,6 @@ def far_objects(count: int = 4) -> dict:
     timed = lambda loads: measure(
         lambda u: robot.rollout_to(start, u, t1=DURATION, loads=loads).y, u
     )
-    return compare(timed(Contact(friction=FRICTION, self_contact=True)), timed(()))
+    contact = partial(Contact, friction=FRICTION, self_contact=True)
+    ignored = [(ball.name, name) for ball in balls for name in robot.part_names]
+    return compare(timed(contact()), timed(contact(ignore=ignored)))

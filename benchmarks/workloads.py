@@ -289,7 +289,7 @@ def far_contact(robot):
     return costs.far_contact(robot)
 
 
-@workload(cost="Four objects far away, against the plain rollout", robots=("hand",), sides=OURS)
+@workload(cost="Four objects far away, against ignoring them", robots=("hand",), sides=OURS)
 def far_objects(_):
     return costs.far_objects()
 

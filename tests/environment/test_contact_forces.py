@@ -80,6 +80,24 @@ def test_the_force_on_a_bent_rod_converges_with_the_resolution():
     assert errors[1] < 1e-3 < errors[0] / 10
 
 
+@pytest.mark.parametrize("lift", [2e-5, 9e-5, 1.1e-4, 2e-4])
+def test_a_cell_that_arches_over_a_face_presses_at_both_its_ends(lift):
+    """The first cell's ends lie `DEPTH` and `DEPTH - lift` deep, and its middle is clear."""
+    curvature, length = 1.0, 0.1
+    slope = curvature * length / 2 + lift / length
+    normal = np.array([slope, -1]) / np.hypot(slope, 1)
+    floating = rod_a(1, planar=True, length=length, floating_base=True)
+    contact = Contact(Plane((DEPTH - RADIUS) * normal, normal), stiffness=K, resolution=1)
+    points, forces, _ = contact.forces(floating, np.array([0, 0, 0, curvature, 0, 0]))
+    x = np.linspace(0, length, 100_001)
+    backbone = np.array([np.sin(curvature * x), 1 - np.cos(curvature * x)]) / curvature
+    expected = K * np.trapezoid(np.maximum(DEPTH - normal @ backbone, 0), x)
+    # The round ends press at the backbone's two ends.
+    along = (points + RADIUS * normal)[:, 0]
+    is_between = (along > 1e-6) & (along < backbone[0, -1] - 1e-6)
+    assert_allclose(forces[is_between].sum(axis=0), expected * normal, rtol=0.01)
+
+
 def test_the_tip_is_round_and_a_mounted_base_may_stand_on_a_wall():
     walls = Plane([0.2 + RADIUS - DEPTH, 0, 0], [-1, 0, 0]), Plane([0, 0, 0], [1, 0, 0])
     points, forces, depths = map(np.asarray, Contact(walls, stiffness=K).forces(ROD, STRAIGHT))

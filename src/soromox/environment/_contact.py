@@ -139,8 +139,9 @@ class Contact(PlacedLoad):
         d = 2 if robot.is_planar else 3
         # With the cells innermost, a kernel copies the rows in long runs.
         flat = lambda x: x.swapaxes(0, 1).reshape(-1, x.shape[-1])
+        of_points = lambda x, touch: jnp.broadcast_to(x, touch.depth.shape).T.ravel()
         rows = [
-            (flat(touch.point), flat(touch.force), touch.depth.T.ravel(), part.T.ravel())
+            (flat(touch.point), flat(touch.force), touch.depth.T.ravel(), of_points(part, touch))
             for touch, part in found
         ]
         none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)

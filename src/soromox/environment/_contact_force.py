@@ -1,11 +1,10 @@
 """Contact as a force of a model.
 
-The *broad phase* tests a ball round each element against the obstacles and against the other
-elements. Only if something is near does the *narrow phase* place the cells and search them.
+Only if the *broad phase* finds something near does the *narrow phase* place the cells. It searches
+the pairs that are near for their patches, and then integrates the force over those that it found.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -14,30 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from soromox.environment._broad_phase import Nearness
 from soromox.environment._cells import Cell
 from soromox.environment._contact_slopes import Slopes
+from soromox.environment._counterparts import Counterpart
 from soromox.environment._obstacles import Obstacle
-from soromox.environment._patches import (
-    ContactLaw,
-    Counterpart,
-    FrictionEstimate,
-    Touch,
-    cell_touches,
-)
-from soromox.environment._scene import (
-    NONE,
-    PlacedScene,
-    Scene,
-    SceneOptions,
-    groups_of_like_solids,
-    lookup_among,
-)
-from soromox.environment._self_contact import (
-    Backbones,
-    has_ambiguous_touch,
-    may_touch_itself,
-    self_touches,
-)
+from soromox.environment._overlaps import Patches, find_patches, is_touching
+from soromox.environment._patches import ContactLaw, FrictionEstimate, Touch, cell_touches
+from soromox.environment._scene import NONE, Pairs, PlacedScene, Scene, SceneOptions
+from soromox.environment._self_contact import Backbones, has_ambiguous_touch, self_touches
+from soromox.environment._strands import strand
 from soromox.environment._surface import Surface
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, Slope, total
@@ -96,15 +81,17 @@ class ContactForce(Force):
     ) -> Linearized:
         return self._evaluate(sweep, now, gamma_h, memory)
 
-    def all_touches(self, sweep: Sweep, t: Scalar) -> list[tuple[Touch, Int[Array, "pair 3"]]]:
+    def all_touches(self, sweep: Sweep, t: Scalar) -> list[tuple[Touch, Int[Array, "pair #point"]]]:
         """The touches, in stacks, each with the indices of the parts on which they act.
 
         A touch between two parts appears twice, with opposite forces.
         """
         scene, found = self._scene(sweep), []
-        touches = _find_touches(scene, scene.place(sweep, t), self._full_law(scene), True)
+        touches = _find_touches(
+            scene, scene.place(sweep, t), self._full_law(scene), Nearness.untested(scene)
+        )
         opposite = lambda touch: touch._replace(force=-touch.force)
-        by_point = lambda parts: jnp.tile(parts[:, None], 3)
+        by_point = lambda parts: parts[:, None]
         for pairs, points in zip(scene.pairs, touches.on_solids, strict=True):
             parts = scene.part_of_cell[pairs.cell]
             on_robot = np.flatnonzero(parts != NONE)
@@ -121,7 +108,7 @@ class ContactForce(Force):
     def beyond(self, cut: Cut, now: Instant) -> Wrench:
         scene, total = self._scene(cut.sweep), jnp.zeros(6)
         placed = scene.place(cut.sweep, now.t)
-        touches = _find_touches(scene, placed, self._full_law(scene), True)
+        touches = _find_touches(scene, placed, self._full_law(scene), Nearness.untested(scene))
         if scene.shapes:
             total += cut.of_places(scene.anatomy.frames, touches.body_wrenches)
         if scene.surface:
@@ -153,7 +140,12 @@ class ContactForce(Force):
                 np.inf,
             )
 
-        found = [scene.map_pairs(against, x, placed, False, take(radii, x.cell)) for x in bounded]
+        def of_pairs(pairs: Pairs) -> Array:
+            are_apart, own_radii = scene.are_apart(pairs), take(radii, pairs.cell)
+            limits = scene.map_pairs(against, pairs, placed, are_apart, own_radii, is_planar=False)
+            return jnp.where(are_apart[:, None], limits, np.inf)
+
+        found = list(map(of_pairs, bounded))
         if scene.self_pairs is not None:
             cells, indices = scene.rod_cells(placed), np.arange(scene.num_rod_cells, dtype=np.int32)
             balls, parts = map_over(Cell.ball, cells), scene.rod_parts()
@@ -182,10 +174,10 @@ class ContactForce(Force):
         if not scene.pairs and scene.self_pairs is None:
             return Linearized(Loading())
         law, size = self._full_law(scene), len(sweep.state.q) + len(now.z)
-        is_near, backbones_may_touch = self._broad_phase(scene, frozen(sweep), now.t)
+        nearness = Nearness.of(self._frozen_scene(sweep), *frozen((sweep, now.t)))
 
         def narrow_phase(sweep: Sweep) -> _NarrowPhase:
-            touches = _find_touches(scene, scene.place(sweep, now.t), law, backbones_may_touch)
+            touches = _find_touches(scene, scene.place(sweep, now.t), law, nearness)
             is_loaded = map_over(
                 lambda wrenches: jnp.any(wrenches != 0), frozen(touches.cell_wrenches)
             )
@@ -204,7 +196,7 @@ class ContactForce(Force):
                 loading, slopes.of(*found, is_loaded, self.sticks), touching, estimates
             )
 
-        loading, slopes, touching, estimates = call_when(is_near, narrow_phase, sweep)
+        loading, slopes, touching, estimates = call_when(nearness.any(), narrow_phase, sweep)
         # The force is about linear in the speed over 1/c, or with friction, over v₀.
         steepness = jnp.maximum(law.damping, (law.friction > 0) / law.creep_speed)
         return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness), estimates)
@@ -212,61 +204,54 @@ class ContactForce(Force):
     def _frozen_scene(self, sweep: Sweep) -> Scene:
         return frozen(self)._scene(frozen(sweep))
 
-    def _broad_phase(self, scene: Scene, sweep: Sweep, t: Scalar) -> tuple[Array, Array]:
-        """Whether anything may touch, and whether backbones may touch each other."""
-        backbones_may_touch = jnp.array(False)
-        if scene.surface is None:
-            return jnp.array(True), backbones_may_touch
-        hulls = frozen(scene.surface.hulls(sweep))
-        if scene.self_pairs is not None:
-            backbones_may_touch = may_touch_itself(
-                hulls, scene.anatomy.part_of_segment[scene.surface.segments]
-            )
-        if scene.shapes or not all(obstacle._is_exact for obstacle in self.obstacles):
-            return jnp.array(True), backbones_may_touch
-        balls, is_near = map_over(lambda hull: hull.ball(), hulls), backbones_may_touch
-        for alike in groups_of_like_solids(self.obstacles):
-            obstacles = lookup_among(frozen([self.obstacles[index] for index in alike]))
-
-            def reaches(pair: tuple[Array, Array], obstacles: Callable = obstacles) -> Array:
-                obstacle, hull = pair
-                center, size = row(balls, hull)
-                # Written so, a distance of NaN counts as near.
-                return ~(obstacles(obstacle).at(t)._distance(center) > size)
-
-            count = len(hulls.length)
-            pairs = np.divmod(np.arange(len(alike) * count, dtype=np.int32), count)
-            is_near |= jnp.any(map_over(reaches, pairs))
-        return is_near, backbones_may_touch
-
 
 def _find_touches(
-    scene: Scene, placed: PlacedScene, law: ContactLaw, backbones_may_touch: Array | bool
+    scene: Scene, placed: PlacedScene, law: ContactLaw, nearness: Nearness
 ) -> _Touches:
-    """Search all pairs of the scene, and sum the wrenches of their touches."""
-    rod_cells, bodies = scene.num_rod_cells, len(scene.anatomy.bodies)
+    """Search the pairs that are near, and sum the wrenches of their touches."""
     found, on_backbones = [], None
-    cell_wrenches, body_wrenches = [jnp.zeros((rod_cells, 3, 6))], [jnp.zeros((bodies, 6))]
+    cell_wrenches = [jnp.zeros((scene.num_rod_cells, 3, 6))]
+    body_wrenches = [jnp.zeros((len(scene.anatomy.bodies), 6))]
+    for pairs, are_near in zip(scene.pairs, nearness.of_pairs, strict=True):
+        points, on_cells, on_bodies = _touches_of_pairs(scene, placed, law, pairs, are_near)
+        found.append(points)
+        cell_wrenches.append(on_cells)
+        body_wrenches.append(on_bodies)
+    if (self_pairs := scene.self_pairs) is not None:
+        among = lambda cells: self_touches(cells, nearness.parts, self_pairs, law)
+        on_backbones, wrenches = call_when(nearness.of_backbones, among, scene.rod_cells(placed))
+        cell_wrenches.append(wrenches)
+    return _Touches(found, on_backbones, summed(cell_wrenches), summed(body_wrenches))
 
-    def of_pair(cell: Cell, other: Counterpart, strand: Array) -> tuple[Touch, Array, Wrench]:
-        points, wrenches = cell_touches(cell, strand, other, law)
+
+def _touches_of_pairs(
+    scene: Scene, placed: PlacedScene, law: ContactLaw, pairs: Pairs, are_near: Bool[Array, " pair"]
+) -> tuple[Touch, Float[Array, "cell 3 6"], Float[Array, "body 6"]]:
+    """The touches of one group of pairs, and their wrenches on the cells and on the bodies."""
+    map_pairs = functools.partial(scene.map_pairs, is_planar=scene.is_planar)
+
+    def search(cell: Cell, other: Counterpart, strand_index: Array) -> Patches:
+        return find_patches(strand(cell, strand_index, other), other)
+
+    def of_pair(
+        cell: Cell, other: Counterpart, strand_index: Array, patches: Patches
+    ) -> tuple[Touch, Array, Wrench]:
+        points, wrenches = cell_touches(strand(cell, strand_index, other), other, patches, law)
         moment = jnp.cross(points.point, points.force).sum(axis=0)
         return points, wrenches, jnp.concatenate([moment, points.force.sum(axis=0)])
 
-    for pairs in scene.pairs:
-        points, wrenches, wrench = scene.map_pairs(
-            of_pair, pairs, placed, scene.is_planar, pairs.strand
+    def integrate(placed: PlacedScene, patches: Patches) -> tuple[Touch, Array, Array]:
+        points, wrenches, wrench = map_pairs(
+            of_pair, pairs, placed, is_touching(patches), pairs.strand, patches
         )
-        found.append(points)
-        cell_wrenches.append(sum_by(pairs.cell, wrenches, rod_cells))
-        body_wrenches.append(sum_by(scene.body_of_cell[pairs.cell], wrench, bodies))
-        body_wrenches.append(-sum_by(pairs.body, wrench, bodies))
-    if (self_pairs := scene.self_pairs) is not None:
-        parts = scene.rod_parts()
-        among = lambda cells: self_touches(cells, parts, self_pairs, law)
-        on_backbones, wrenches = call_when(backbones_may_touch, among, scene.rod_cells(placed))
-        cell_wrenches.append(wrenches)
-    return _Touches(found, on_backbones, summed(cell_wrenches), summed(body_wrenches))
+        bodies = len(scene.anatomy.bodies)
+        on_probes = sum_by(scene.body_of_cell[pairs.cell], wrench, bodies)
+        on_bodies = on_probes - sum_by(pairs.body, wrench, bodies)
+        return points, sum_by(pairs.cell, wrenches, scene.num_rod_cells), on_bodies
+
+    search_all = lambda placed: map_pairs(search, pairs, placed, are_near, pairs.strand)
+    patches = frozen(call_when(jnp.any(are_near), search_all, frozen(placed)))
+    return call_when(jnp.any(is_touching(patches)), integrate, placed, patches)
 
 
 def _loading(scene: Scene, sweep: Sweep, touches: _Touches, is_loaded: Array) -> Loading:
@@ -304,8 +289,8 @@ def _with_estimated_friction(
         return touch.estimate_friction(law, before)
 
     def of_pair(pair: tuple[Touch, FrictionEstimate]) -> FrictionEstimate:
-        is_touching = pair[0].length[0] > 0
-        return call_when(is_touching, lambda points: jax.lax.map(of_point, points), pair)
+        touches = pair[0].length[0] > 0
+        return call_when(touches, lambda points: jax.lax.map(of_point, points), pair)
 
     def with_estimate(touch: Touch, estimate: FrictionEstimate) -> Touch:
         return touch._replace(friction_ratio=estimate.friction_ratio)

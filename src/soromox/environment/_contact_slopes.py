@@ -18,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._patches import ContactLaw, Touch, velocity_at
+from soromox.environment._overlaps import PATCHES
+from soromox.environment._patches import ContactLaw, Touch, by_patch, velocity_at
 from soromox.environment._scene import NONE, Pairs, Scene
 from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
@@ -32,7 +33,7 @@ from soromox.native._trees import choose, row
 
 __all__ = ["Slopes"]
 
-_LOW_RANK_CELLS = 4  # the number of cells whose slopes make up the one of low rank
+_LOW_RANK_PATCHES = 4  # the number of patches whose slopes make up the one of low rank
 
 
 class _Sides(NamedTuple):
@@ -80,7 +81,7 @@ class Slopes:
         return (pairs.cell < self.scene.num_rod_cells) & pairs.are_obstacles
 
     def _blocks(self, kinds: list[tuple[Pairs, Touch]], is_loaded: Array) -> Blocks:
-        def of_pair(points: Touch, jacobians: Array) -> Array:
+        def of_patch(points: Touch, jacobians: Array) -> Array:
             """Σ Jᵀ S J over the points, where S is the slope and J leads to a point's velocity."""
 
             def of_point(touch: Touch) -> tuple[Array, Array]:
@@ -94,12 +95,16 @@ class Slopes:
             def add_kind(total: Array, kind: tuple[Pairs, Touch]) -> Array:
                 pairs, touches = kind
 
-                def add(total: Array, pair: Array) -> tuple[Array, None]:
-                    points = row(touches, jnp.maximum(pair, 0))
-                    is_touching = (pair >= 0) & (points.length[0] > 0)
-                    return total + call_when(is_touching, of_pair, points, jacobians), None
+                def add_pair(total: Array, pair: Array) -> tuple[Array, None]:
+                    def add_patch(total: Array, points: Touch) -> tuple[Array, None]:
+                        is_touching = (pair >= 0) & (points.length[0] > 0)
+                        add = lambda total: total + of_patch(points, jacobians)
+                        return jax.lax.cond(is_touching, add, lambda total: total, total), None
 
-                return jax.lax.scan(add, total, row(self._pairs_by_cell(pairs), cell))[0]
+                    patches = by_patch(row(touches, jnp.maximum(pair, 0)))
+                    return jax.lax.scan(add_patch, total, patches)[0], None
+
+                return jax.lax.scan(add_pair, total, row(self._pairs_by_cell(pairs), cell))[0]
 
             none = jnp.zeros((jacobians.shape[-1],) * 2)
             return functools.reduce(add_kind, kinds, none).ravel()
@@ -118,14 +123,14 @@ class Slopes:
         )
 
     def _dense(self, kinds: list[tuple[Pairs | None, Touch]]) -> Dense:
-        """The sum of Jᵀ S J, in a loop that visits only the pairs that touch.
+        """The sum of Jᵀ S J, in a loop that visits only the patches that touch.
 
-        The pairs of all kinds are numbered in one series. None stands for the `self_pairs`.
+        The patches of all kinds are numbered in one series. None stands for the `self_pairs`.
         """
 
-        def touching(pairs: Pairs | None, touches: Touch) -> Bool[Array, " pair"]:
-            presses = map_over(lambda depths: jnp.any(depths > 0), touches.depth)
-            return presses if pairs is None else presses & ~self._is_block(pairs)
+        def touching(pairs: Pairs | None, touches: Touch) -> Bool[Array, " patch"]:
+            presses = _pressures(touches) > 0
+            return presses if pairs is None else presses & ~np.tile(self._is_block(pairs), PATCHES)
 
         flags = [touching(*kind) for kind in kinds]
         active, starts = jnp.concatenate(flags), np.cumsum([0, *map(len, flags)], dtype=np.int32)
@@ -134,11 +139,11 @@ class Slopes:
         def next_touching(index: Array | int) -> Array:
             return jnp.where(active & (indices > index), indices, len(active)).min()
 
-        def add_pair(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        def add_patch(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             index, columns = carry
-            chosen = self._pair(*kinds[0], index)
+            chosen = self._patch(*kinds[0], index)
             for kind, start in zip(kinds[1:], starts[1:], strict=False):
-                chosen = choose(index >= start, self._pair(*kind, index - start), chosen)
+                chosen = choose(index >= start, self._patch(*kind, index - start), chosen)
             points, sides = chosen
             J = self._jacobians(points.point, sides)
             S = map_over(self._point_slope, points)
@@ -148,26 +153,26 @@ class Slopes:
 
         def columns() -> Array:
             first = next_touching(-1), jnp.zeros((n, n))
-            found = jax.lax.while_loop(lambda carry: carry[0] < len(active), add_pair, first)[1]
+            found = jax.lax.while_loop(lambda carry: carry[0] < len(active), add_patch, first)[1]
             return jnp.pad(found, (0, self.size - n))
 
         return Dense(call_when(jnp.any(active), columns), jnp.any(active))
 
     def _low_rank(self, touches: Touch) -> LowRank:
-        """The slope of the cells that press hardest, each as if at one point, with a rank of 3.
+        """The slope of the patches that press hardest, each as if at one point, with a rank of 3.
 
-        Where more cells press hard, Newton's method needs shorter steps.
+        Where more of them press hard, Newton's method needs shorter steps.
         """
-        pressures = map_over(lambda points: points.length @ points.depth, touches)
+        pressures = _pressures(touches)
 
         def take_strongest(remaining: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
             index = jax.lax.argmax(remaining, 0, np.int32)
             rest = jnp.where(np.arange(len(remaining)) == index, 0.0, remaining)
             return rest, (index, row(remaining, index) > 0)
 
-        def of_cell(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
+        def of_patch(chosen: tuple[Array, Array]) -> tuple[Array, Array]:
             index, presses = chosen
-            points, sides = self._pair(None, touches, index)
+            points, sides = self._patch(None, touches, index)
             resistance = jax.lax.map(self._point_slope, points).sum(axis=0)
             middle, sides = jax.tree.map(lambda x: x[1], (points.point, sides))
             J = jax.lax.map(lambda axis: self._force(middle, axis, sides), jnp.eye(3))
@@ -175,17 +180,21 @@ class Slopes:
             return resistance.T @ J, J
 
         def rows(pressures: Array) -> tuple[Array, ...]:
-            count = min(_LOW_RANK_CELLS, len(pressures))
-            found = map_over(of_cell, jax.lax.scan(take_strongest, pressures, None, count)[1])
+            count = min(_LOW_RANK_PATCHES, len(pressures))
+            found = map_over(of_patch, jax.lax.scan(take_strongest, pressures, None, count)[1])
             return tuple(jax.lax.collapse(x.swapaxes(0, 1), 0, 2) for x in found)
 
         active = jnp.any(pressures > 0)
         left, right = call_when(active, rows, pressures)
         return LowRank(placed(left, 0, self.size), placed(right, 0, self.size), active)
 
-    def _pair(self, pairs: Pairs | None, touches: Touch, index: Array) -> tuple[Touch, _Sides]:
-        """The points and the sides of one of those pairs, or without them, of the `self_pairs`."""
-        scene, points = self.scene, row(touches, index)
+    def _patch(self, pairs: Pairs | None, touches: Touch, number: Array) -> tuple[Touch, _Sides]:
+        """The points and the sides of a patch of those pairs, or without them, of `self_pairs`.
+
+        The patches are numbered as by `_pressures`.
+        """
+        patch, index = jnp.divmod(number, len(touches.length))
+        scene, points = self.scene, row(by_patch(row(touches, index)), patch)
         none = np.full(3, NONE, np.int32)
         if pairs is None:
             assert scene.self_pairs is not None
@@ -236,3 +245,13 @@ class Slopes:
     def _surface(self) -> Surface:
         assert self.scene.surface is not None
         return self.scene.surface
+
+
+def _pressures(touches: Touch) -> Float[Array, " patch"]:
+    """The integral of the depth over the first patch of each pair, and then over the second."""
+
+    def of_pair(points: Touch) -> Array:
+        patches = by_patch(points)
+        return jnp.sum(patches.length * patches.depth, axis=1)
+
+    return map_over(of_pair, touches).T.ravel()

@@ -7,45 +7,34 @@ the force per length is
 
 with the normal n and the k, c, μ and v₀ of the `ContactLaw`.
 
-Each cell first finds the interval of u in which it overlaps, however short, and puts three Gauss
-points there. Derivatives do not go through that search: the ends of the interval move as the
-implicit function theorem says.
+The integral has three Gauss points in each of the cell's patches, which `_overlaps` finds.
 """
 
-import abc
 import functools
-from collections.abc import Callable
-from typing import NamedTuple, final
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from soromox.environment._cells import Cell, norm, parabola, sample_weights
-from soromox.environment._obstacles import Obstacle
-from soromox.environment._strands import strand
+from soromox.environment._counterparts import Counterpart
+from soromox.environment._overlaps import PATCHES, Patches, with_implicit_derivative
 from soromox.geometry._screw import cross
 from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench
+from soromox.mechanics._spatial import Scalar, Vector, Wrench
 from soromox.native._fuse import call_when
-from soromox.native._trees import frozen
 
 __all__ = [
-    "BodyShape",
     "ContactLaw",
-    "Counterpart",
     "FrictionEstimate",
-    "PlacedObstacle",
-    "Proximity",
     "Touch",
+    "by_patch",
     "cell_touches",
     "velocity_at",
     "wrench_at",
 ]
-
-_MAX_SEARCHES = 20
 
 
 class ContactLaw(NamedTuple):
@@ -73,85 +62,6 @@ class FrictionEstimate(NamedTuple):
     slip: Vector
     friction_ratio: Vector  # as in `Touch`, but as an unknown of its own
     is_touching: Bool[Array, ""]
-
-
-class Proximity(NamedTuple):
-    """How a point lies to a counterpart."""
-
-    origin: Vector  # the point
-    distance: Scalar  # negative inside the counterpart
-    gradient: Vector  # of the distance, by the point
-    place: PyTree = None  # on a backbone, the nearest place
-    is_valid: Array | bool = True  # false where another counterpart accounts for this point
-
-
-class Counterpart(eqx.Module):
-    """What a cell can touch."""
-
-    @abc.abstractmethod
-    def proximity(self, x: Vector) -> Proximity: ...
-
-    @abc.abstractmethod
-    def velocity(self, near: Proximity, x: Vector) -> Vector:
-        """The velocity of its surface at x, which is close to `near.origin`."""
-
-    def minimum_over_pieces(self, f: Callable[[Scalar, Scalar], Array], cell: Cell) -> Array:
-        """The least `f(gap, relative speed)` between the cell and any piece of this counterpart.
-
-        Each gap is a lower bound. A rigid solid is a single piece.
-        """
-        center, size = cell.ball()
-        near = self.proximity(center)
-        return f(near.distance - size, norm(cell.twist[1, 3:] - self.velocity(near, center)))
-
-
-@final
-class PlacedObstacle(Counterpart):
-    """An obstacle at the time t. A planar robot meets its slice by z = 0."""
-
-    obstacle: Obstacle
-    t: Scalar
-    is_planar: bool = eqx.field(static=True)
-
-    def proximity(self, x: Vector) -> Proximity:
-        distance, gradient = jax.value_and_grad(self._distance)(x, self.t)
-        return Proximity(x, distance, self._masked(gradient))
-
-    def velocity(self, near: Proximity, x: Vector) -> Vector:
-        """Across the surface it follows from the distance's rate, and along it from `_follow`."""
-
-        def moved(t: Scalar) -> tuple[Scalar, Vector]:
-            before = self.obstacle.at(self.t)
-            return self._distance(near.origin, t), self.obstacle.at(t)._follow(before, x)
-
-        receding, along = jax.jvp(moved, (self.t,), (jnp.ones_like(self.t),))[1]
-        g, along = near.gradient, self._masked(along)
-        return along - (receding + g @ along) * g / jnp.maximum(g @ g, 1e-6)
-
-    def _distance(self, x: Vector, t: Scalar) -> Scalar:
-        now = self.obstacle.at(t)
-        return now._distance_in_plane(self._masked(x)) if self.is_planar else now._distance(x)
-
-    def _masked(self, x: Vector) -> Vector:
-        """x, without its z component if the robot is planar."""
-        return x * np.array([1, 1, not self.is_planar], x.dtype)
-
-
-@final
-class BodyShape(Counterpart):
-    """A shape of a rigid body that has this pose and this twist."""
-
-    shape: Obstacle
-    pose: Pose
-    twist: Twist  # about the world's origin
-
-    def proximity(self, x: Vector) -> Proximity:
-        in_body = (x - self.pose.position) @ self.pose.rotation
-        distance, gradient = jax.value_and_grad(self.shape._distance)(in_body)
-        return Proximity(x, distance, self.pose.rotation @ gradient)
-
-    def velocity(self, near: Proximity, x: Vector) -> Vector:
-        return self.twist[3:] + cross(self.twist[:3], x)
 
 
 class Touch(NamedTuple):
@@ -222,17 +132,15 @@ def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
     return sample_weights(u)[:, None] * wrench
 
 
-def cell_touches(
-    cell: Cell, strand_index: Int[Array, ""], other: Counterpart, law: ContactLaw
-) -> tuple[Touch, Float[Array, "3 6"]]:
-    """The three Gauss points at which a cell touches `other`, and the wrenches on its samples.
+def by_patch(points: Touch) -> Touch:
+    """The points of one cell, stacked by patch and then by point."""
+    return jax.tree.map(lambda x: x.reshape(PATCHES, -1, *x.shape[1:]), points)
 
-    A cell whose section is not round touches with its strand of that index.
-    """
-    if cell.section is not None:
-        to_strand = lambda cell: strand(cell, strand_index, lambda x: other.proximity(x).gradient)
-        cell = call_when(cell.exposed_from < 1, to_strand, cell)
-    overlap = _overlap(*frozen((cell, other)))
+
+def cell_touches(
+    cell: Cell, other: Counterpart, patches: Patches, law: ContactLaw
+) -> tuple[Touch, Float[Array, "3 6"]]:
+    """The Gauss points of a round cell's patches, in one stack, and the wrenches on its samples."""
 
     def touch(start: Scalar, end: Scalar, total: Array, node: tuple) -> tuple[Array, Touch]:
         u = start + (end - start) * node[0]
@@ -253,64 +161,9 @@ def cell_touches(
         result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place, ratio)
         return total + wrench_at(u, lever, force), result
 
-    def integrate(ends: Array) -> tuple[Touch, Array]:
-        step = functools.partial(touch, *_with_implicit_derivative(ends, cell, other))
-        return jax.lax.scan(step, jnp.zeros((3, 6)), gauss_legendre(3))[::-1]
+    def integrate(ends: Array) -> tuple[Array, Touch]:
+        step = functools.partial(touch, *with_implicit_derivative(ends, cell, other))
+        return jax.lax.scan(step, jnp.zeros((3, 6)), gauss_legendre(3))
 
-    return call_when(overlap[1] > overlap[0], integrate, overlap)
-
-
-def _depth_parabola(cell: Cell, other: Counterpart, u: Scalar) -> tuple[Scalar, ...]:
-    """The depth at u, its slope by u, and half its curvature against the tangent plane there."""
-    (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
-    near = other.proximity(x)
-    rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
-    return radius[0] - near.distance, *rates
-
-
-def _with_implicit_derivative(
-    ends: Float[Array, "2"], cell: Cell, other: Counterpart
-) -> Float[Array, "2"]:
-    """The same ends of the overlap, with their derivatives attached.
-
-    An end at which the depth is zero moves by −δ(depth) / slope. One that lies where the cell
-    starts to be exposed moves with that place. Any other stays.
-    """
-    depth, slope, _ = jax.lax.map(functools.partial(_depth_parabola, cell, other), ends)
-    at_exposure = jnp.stack([ends[0] <= cell.exposed_from, False])
-    is_shallow = jnp.abs(depth) < 0.1 * (ends[1] - ends[0]) * jnp.abs(slope)
-    at_zero = ~at_exposure & (ends < 1) & is_shallow
-    end_by_depth = frozen(jnp.where(at_zero, -1 / jnp.where(at_zero, slope, 1.0), 0.0))
-    # Each x − frozen(x) is zero, but has the derivative of x.
-    moved = ends + end_by_depth * (depth - frozen(depth))
-    return moved + at_exposure * (cell.exposed_from - frozen(cell.exposed_from))
-
-
-def _overlap(cell: Cell, other: Counterpart) -> Float[Array, "2"]:
-    """The values of u between which the cell overlaps. They are equal if it does not.
-
-    The two ends move toward each other by conservative advancement. Each goes as far as the cell
-    stays clear of the counterpart's tangent plane, behind which a convex solid lies. Inside a
-    hollow solid, the chord of the depth between the ends limits it instead.
-    """
-    inward = np.array([1, -1], cell.exposed_from.dtype)
-    probe = functools.partial(_depth_parabola, cell, other)
-
-    def narrow(state: tuple[Array, Bool[Array, ""], Array | int]) -> tuple:
-        ends, _, count = state
-        # Frozen again, since an obstacle's functions may close over what is being differentiated.
-        depth, slope, bend = frozen(jax.lax.map(probe, ends))
-        width, gap = ends[1] - ends[0], jnp.maximum(-depth, 0)
-        # At the fraction f of the width inward, the depth is −gap + slope f + bend f². That is zero
-        # at f = gap / closing_rate.
-        slope, bend = inward * width * slope, width**2 * bend
-        closing_rate = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
-        closing_rate = jnp.maximum(closing_rate, depth[::-1] - depth)
-        advance = jnp.where(closing_rate > gap, gap / closing_rate, gap > 0)
-        may_overlap = advance.sum() < 1
-        ends = jnp.where(may_overlap, ends + inward * width * advance, ends[0])
-        return ends, may_overlap & (advance.sum() > 1e-3) & (count < _MAX_SEARCHES), count + 1
-
-    is_exposed = (cell.exposed_from < 1) & (cell.length > 0)
-    ends = jnp.stack([cell.exposed_from, jnp.where(is_exposed, 1.0, cell.exposed_from)])
-    return jax.lax.while_loop(lambda state: state[1], narrow, (ends, is_exposed, 0))[0]
+    wrenches, points = jax.lax.map(lambda x: call_when(x[1] > x[0], integrate, x), patches)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), points), wrenches.sum(axis=0)

@@ -17,9 +17,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._cells import Cell, FlatSection, Outline, norm
+from soromox.environment._counterparts import BodyShape, Counterpart, PlacedObstacle
 from soromox.environment._neighbours import hidden_cells
 from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._patches import BodyShape, Counterpart, PlacedObstacle
 from soromox.environment._self_contact import Parts, SelfPairs
 from soromox.environment._surface import Surface
 from soromox.geometry._screw import cross
@@ -29,6 +29,7 @@ from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Pose, Scalar
 from soromox.mechanics._sweep import Sweep, sweep
+from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined, row, take
 
@@ -95,6 +96,7 @@ class Scene:
         surface: The cells of the backbones; None if there are none.
         shapes: The solids of the rigid bodies.
         probes: The rigid solids whose cells follow those of the backbones.
+        probe_of_cell: For each of those rigid cells, an index into `probes`.
         may_meet: Whether each two parts may touch. The last row and column are the obstacles'.
         pairs: The pairs with rigid solids, in groups that each are one loop.
         self_pairs: The pairs among the backbones; None if those cannot meet.
@@ -124,10 +126,10 @@ class Scene:
         has_faces = any(not shape.solid._is_round for shape in self.shapes)
         self.probes = self.shapes + [x for x in self.obstacles if has_faces and x.solid._num_cells]
         counts = [probe.solid._num_cells for probe in self.probes]
-        self._probe_of_cell = np.repeat(np.arange(len(counts)), counts)
+        self.probe_of_cell = np.repeat(np.arange(len(counts)), counts)
 
         def by_cell(on_rods: np.ndarray | int, on_probes: list[int]) -> np.ndarray:
-            rigid = np.array(on_probes, np.int32)[self._probe_of_cell]
+            rigid = np.array(on_probes, np.int32)[self.probe_of_cell]
             return np.append(np.broadcast_to(on_rods, segments.shape), rigid).astype(np.int32)
 
         self.part_of_cell = by_cell(
@@ -161,41 +163,43 @@ class Scene:
         return Located.of(sweep, self.anatomy.frames, with_rates=True)
 
     def map_pairs(
-        self, f: Callable, pairs: Pairs, placed: PlacedScene, is_planar: bool, *more: ArrayLike
+        self,
+        f: Callable,
+        pairs: Pairs,
+        placed: PlacedScene,
+        is_wanted: Bool[Array, " pair"],
+        *more: ArrayLike,
+        is_planar: bool,
     ) -> PyTree:
-        """`f(cell, counterpart, *rows of more)` for each pair, stacked.
-
-        A cell that is joined to its counterpart's part is passed as hidden, with `exposed_from` at
-        1.
-        """
+        """`f(cell, counterpart, *rows of more)` for each pair that is wanted; zeros for others."""
         solids, count = lookup_among(pairs.solids), len(placed.cells.length)
         is_in_order = np.array_equal(pairs.cell, np.arange(count))
 
         def of_pair(item: tuple) -> PyTree:
-            (cell, solid, body, hidden), rows_of_more = item
+            is_wanted, cell, solid, body, *rows_of_more = item
             cell, solid = cell if is_in_order else row(placed.cells, cell), solids(solid)
             other: Counterpart = PlacedObstacle(solid, placed.t, is_planar)
             if not pairs.are_obstacles:
                 assert placed.poses is not None and placed.twists is not None
                 other = BodyShape(solid, row(placed.poses, body), row(placed.twists, body))
-                cell = cell._replace(exposed_from=jnp.where(hidden, 1.0, cell.exposed_from))
-            return f(cell, other, *rows_of_more)
+            return call_when(is_wanted, lambda: f(cell, other, *rows_of_more))
 
-        hidden = None
-        if not pairs.are_obstacles:
-            hidden = jnp.zeros(len(pairs.cell), bool)
-        if not pairs.are_obstacles and self.surface:
-            on_rod = pairs.cell < self.num_rod_cells
-            hidden = self._hidden()[pairs.cell * on_rod, pairs.part] & on_rod
         cells = placed.cells if is_in_order else pairs.cell
-        return map_over(of_pair, ((cells, pairs.solid, pairs.body, hidden), more))
+        return map_over(of_pair, (is_wanted, cells, pairs.solid, pairs.body, *more))
+
+    def are_apart(self, pairs: Pairs) -> Bool[Array, " pair"]:
+        """False for each pair whose cell is joined to its counterpart's part."""
+        if pairs.are_obstacles or not self.surface:
+            return jnp.ones(len(pairs.cell), bool)
+        on_rod = pairs.cell < self.num_rod_cells
+        return ~(self._hidden()[pairs.cell * on_rod, pairs.part] & on_rod)
 
     def rod_cells(self, placed: PlacedScene) -> Cell:
         return take(placed.cells, range(self.num_rod_cells))
 
     def rod_parts(self) -> Parts | None:
-        """Which backbone each cell belongs to, and which it may meet. None for a lone backbone."""
-        if len(self.rods) == 1:
+        """Which backbone each cell belongs to, and which it may meet. None unless several meet."""
+        if len(self.rods) == 1 or self.self_pairs is None:
             return None
         parts = self.part_of_cell[: self.num_rod_cells]
         return Parts(jnp.asarray(parts), self.may_meet[parts, :-1] & ~self._hidden())
@@ -206,7 +210,7 @@ class Scene:
         if not self.probes:
             return on_rods
         of_probes = jnp.stack([probe.solid.at(placed.t)._thickness() for probe in self.probes])
-        return jnp.concatenate([on_rods, take(of_probes, self._probe_of_cell)])
+        return jnp.concatenate([on_rods, take(of_probes, self.probe_of_cell)])
 
     def stiffness(self) -> Scalar:
         """The default k [N/m²], at which a point contact stays shallow under a typical force.
@@ -243,7 +247,7 @@ class Scene:
         found = []
         for index, target in enumerate(targets):
             probes = np.array([_should_probe(x, target) for x in self.probes], bool)[
-                self._probe_of_cell
+                self.probe_of_cell
             ]
             wanted = np.append(np.ones(self.num_rod_cells, bool), probes)
             for cell in np.flatnonzero(wanted & self.may_meet[self.part_of_cell, target.part]):

@@ -15,17 +15,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment._cells import Cell, norm, parabola
-from soromox.environment._patches import (
-    ContactLaw,
-    Counterpart,
-    Proximity,
-    Touch,
-    cell_touches,
-    velocity_at,
-    wrench_at,
-)
-from soromox.environment._strands import nearest_disc
-from soromox.environment._surface import Hull
+from soromox.environment._counterparts import Counterpart, Proximity
+from soromox.environment._overlaps import Patches, find_patches, is_touching
+from soromox.environment._patches import ContactLaw, Touch, cell_touches, velocity_at, wrench_at
+from soromox.environment._strands import nearest_disc, strand
 from soromox.mechanics._spatial import Scalar, Vector
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over, sum_by
@@ -36,7 +29,6 @@ __all__ = [
     "Parts",
     "SelfPairs",
     "has_ambiguous_touch",
-    "may_touch_itself",
     "self_touches",
 ]
 
@@ -309,29 +301,6 @@ def has_ambiguous_touch(touches: Touch, pairs: SelfPairs) -> Bool[Array, ""]:
     return jnp.any(is_flat) | jnp.any(at_borders > 1)
 
 
-def may_touch_itself(hulls: Hull, parts: Int[np.ndarray, " hull"]) -> Bool[Array, ""]:
-    """The broad phase. It is false only if no backbone can be touching itself or another.
-
-    The *slack* between two places is the backbone between them less their straight distance. Two
-    places that touch have a slack of at least π/2 − 1 times the sum of their radii. The outer ends
-    of the two elements that hold them have at least as much.
-    """
-    gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
-    items = hulls, jnp.cumsum(hulls.length + gaps), parts
-
-    def meets_an_earlier_one(own: tuple) -> Bool[Array, ""]:
-        def compare(found: Array, other: tuple) -> tuple[Array, None]:
-            (a, a_end, a_part), (b, b_end, b_part) = own, other
-            slack = a_end - (b_end - b.length) - norm(a.end - b.start)
-            is_slack = (slack > 0.25 * (a.least_radius + b.least_radius)) | (a_part != b_part)
-            is_close = norm(a.ball()[0] - b.ball()[0]) < a.ball()[1] + b.ball()[1]
-            return found | (is_slack & is_close), None
-
-        return jax.lax.scan(compare, jnp.array(False), items)[0]
-
-    return jnp.any(map_over(meets_an_earlier_one, items))
-
-
 def self_touches(
     cells: Cell, parts: Parts | None, pairs: SelfPairs, law: ContactLaw
 ) -> tuple[Touch, Float[Array, "cell 3 6"]]:
@@ -342,24 +311,28 @@ def self_touches(
     def ranges_of(own: tuple[Cell, Array]) -> CellRange:
         return Backbones(frozen(cells), balls, parts, *own).ranges(most)
 
-    def of_pair(index: Int[Array, ""], strand: Int[Array, ""], cell_range: CellRange) -> tuple:
+    def sides(index: Array, strand_index: Array, cell_range: CellRange) -> tuple[Cell, Backbones]:
         cell = row(cells, index)
         others = Backbones(cells, balls, parts, cell, index, cell_range, seams)
-        return cell_touches(cell, strand, others, law)
+        return strand(cell, strand_index, others), others
+
+    def search(pair: tuple[Array, Array, CellRange]) -> Patches:
+        first, last, _ = pair[2]
+        return call_when(first <= last, lambda pair: find_patches(*sides(*pair)), pair)
+
+    def of_pair(item: tuple[tuple, Patches]) -> tuple[Touch, Array]:
+        touches = lambda pair, patches: cell_touches(*sides(*pair), patches, law)
+        return call_when(is_touching(item[1]), touches, *item)
+
+    def integrate(patches: Patches) -> tuple[Touch, Array]:
+        found, wrenches = map_over(of_pair, (rows, patches))
+        return found, sum_by(pairs.cell, wrenches, count) + _reaction_wrenches(found, count)
 
     ranges = map_over(ranges_of, (frozen(cells), np.arange(count, dtype=np.int32)))
-    items = (
-        pairs.cell,
-        pairs.strand,
-        jax.tree.map(lambda x: x[pairs.cell, pairs.cell_range], ranges),
-    )
-
-    def unless_empty(item: tuple[Array, Array, CellRange]) -> tuple:
-        index, strand, cell_range = item
-        return call_when(cell_range.first <= cell_range.last, of_pair, index, strand, cell_range)
-
-    found, wrenches = map_over(unless_empty, items)
-    return found, sum_by(pairs.cell, wrenches, count) + _reaction_wrenches(found, count)
+    range_of_pair = jax.tree.map(lambda x: x[pairs.cell, pairs.cell_range], ranges)
+    rows = pairs.cell, pairs.strand, range_of_pair
+    patches = frozen(map_over(search, rows))
+    return call_when(jnp.any(is_touching(patches)), integrate, patches)
 
 
 def _reaction_wrenches(touches: Touch, count: int) -> Float[Array, "cell 3 6"]:

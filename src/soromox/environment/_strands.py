@@ -18,6 +18,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.environment._cells import Cell, FlatSection, norm, parabola
+from soromox.environment._counterparts import Counterpart
 from soromox.mechanics._spatial import Scalar, Vector
 from soromox.native._trees import row
 
@@ -81,12 +82,14 @@ class _Slice(NamedTuple):
         return root(*jax.lax.scan(narrow, (jnp.zeros(2), jnp.zeros(2)), rounds)[0])
 
 
-def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
+def strand(cell: Cell, index: Int[Array, ""], other: Counterpart) -> Cell:
     """One of the round cells that stand for a cell against a counterpart.
 
-    The strands to the rim have the indices from −1 downward.
+    The strands to the rim have the indices from −1 downward. A round cell stands for itself.
     """
-    assert cell.section is not None
+    if cell.section is None:
+        return cell
+    gradient = lambda x: other.proximity(x).gradient
     if cell.section.outward is None:
         return _along_backbone(cell, index, gradient)
     along = lambda: _along_backbone(cell, jnp.maximum(index, 0), gradient)

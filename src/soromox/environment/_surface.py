@@ -42,6 +42,17 @@ class Hull(NamedTuple):
         """With a margin for the parabolas, which stray from the backbone."""
         return (self.start + self.end) / 2, 0.55 * self.length + self.radius
 
+    def reach_along(self, direction: Vector) -> Scalar:
+        """How far it can reach from the centre of its `ball` along a unit vector.
+
+        A backbone of length L lies in the spheroid that has its ends as foci and L as its long
+        axis. That is slender while the backbone is nearly straight.
+        """
+        chord = self.end - self.start
+        across_squared = chord @ chord - (chord @ direction) ** 2
+        of_spheroid = jnp.sqrt(jnp.maximum(self.length**2 - across_squared, 0)) / 2
+        return of_spheroid + 0.05 * self.length + self.radius
+
 
 class _RunCells(NamedTuple):
     """Where the cells of a run lie: on which element, and where its samples are on that."""

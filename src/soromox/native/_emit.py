@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from soromox.native._graph import INDEX, Ids, Region, buffer_of, is_element, position_of
+from soromox.native._graph import BOOL, INDEX, Ids, Region, buffer_of, is_element, position_of
 from soromox.native._ir import Writer, literal, type_name
 from soromox.native._memory import elements, spacing_of
 from soromox.native._schedule import NOT_STATEMENTS, Schedule
@@ -16,6 +16,7 @@ from soromox.native._schedule import NOT_STATEMENTS, Schedule
 __all__ = ["ALIGNMENT", "Emitter", "Place"]
 
 ALIGNMENT = 64  # of each buffer; also the slack that lets a vector be read past a buffer's end
+_WORTH_A_FLAG = 256  # elements; fewer are cleared faster than a branch is taken
 
 
 class Place(NamedTuple):
@@ -42,6 +43,14 @@ class Emitter:
         self.names: dict[int, str] = {}  # of the nodes that have been computed
         self.counters: dict[int, str] = {}  # in a spread loop, that of the first lane
         self.tables: dict[int, str] = {}  # the names of the constant buffers
+        # For branches with large results: the address of a flag that says that those are all zero.
+        self.is_clear: dict[Region, str] = {}
+        for region in schedule.statements:
+            if region.kind == "when" and ir.has_c_library:
+                sizes = [self.g.args[x].size for x in self._results_in_memory(region)]
+                if sum(sizes) >= _WORTH_A_FLAG:
+                    self.is_clear[region] = ir.do("alloca i8")
+                    ir.write("false", self.is_clear[region], BOOL, 1)
 
     # Values.
 
@@ -175,6 +184,22 @@ class Emitter:
         else:
             self._store(buffer, 0, 1, np.full(size, self.g.constant(0, self.g.dtypes[buffer])))
 
+    def _results_in_memory(self, branch: Region) -> list[int]:
+        return sorted(self.schedule.live.intersection(branch.buffers))
+
+    def _clear_results(self, branch: Region) -> None:
+        """Those of a branch that is skipped. Large ones stay as they are if they are zero still."""
+        if flag := self.is_clear.get(branch):
+            clear, done = self.ir.fresh("b"), self.ir.fresh("b")
+            self.ir.branch(self.ir.read(flag, BOOL, 1), done, clear)
+            self.ir.label(clear)
+        for buffer in self._results_in_memory(branch):
+            self._clear(buffer)
+        if flag:
+            self.ir.write("true", flag, BOOL, 1)
+            self.ir.jump(done)
+            self.ir.label(done)
+
     def _exchange_with_stack(self, row: int, stack: int, index: int, pushes: bool) -> None:
         """Copy a buffer to a row of a stack, or from it. Each lane has its own index.
 
@@ -292,10 +317,11 @@ class Emitter:
         skipped, inside, after = (self.ir.fresh("b") for _ in range(3))
         self.ir.branch(taken, inside, skipped)
         self.ir.label(skipped)
-        for buffer in sorted(self.schedule.live.intersection(region.buffers)):
-            self._clear(buffer)
+        self._clear_results(region)
         end_of_skipped = self.ir.jump(after)
         self.ir.label(inside)
+        if region in self.is_clear:
+            self.ir.write("false", self.is_clear[region], BOOL, 1)
         with self.ir.scope():
             self.statements(region)
             values = [self._value(inner, lanes) for _, inner in results]

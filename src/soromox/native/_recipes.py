@@ -8,91 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, PyTree
 
-from soromox.native import _decompositions
+from soromox.native import _decompositions, _elimination
 from soromox.native._operations import Unsupported
 
 __all__ = ["RECIPES"]
-
-Matrix = Float[Array, "n n"]
-_UNROLLED = 16  # up to this size the columns are unrolled, so that zeros fold
-
-
-def _by_columns(
-    step: Callable, carry: PyTree, n: int, unrolled_up_to: int = _UNROLLED, reverse: bool = False
-) -> tuple:
-    return jax.lax.scan(
-        step, carry, jnp.arange(n, dtype="int32"), reverse=reverse, unroll=n <= unrolled_up_to
-    )
-
-
-def _row(x: Array, j: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(x, j, keepdims=False, allow_negative_indices=False)
-
-
-def _subtract_outer(A: Matrix, column: Array, row: Array) -> Matrix:
-    """In one pass over the rows."""
-    return jax.lax.scan(
-        lambda _, x: (None, x[0] - x[1] * row), None, (A, column), unroll=len(A) <= _UNROLLED
-    )[1]
-
-
-def _cholesky(A: Matrix) -> Matrix:
-    def step(A: Matrix, j: Array) -> tuple[Matrix, Array]:
-        column = _row(A.T, j)
-        root = jnp.sqrt(_row(column, j))
-        column = jnp.where(index > j, column * (1 / root), jnp.where(index == j, root, 0))
-        return _subtract_outer(A, column, column), column
-
-    index = jnp.arange(len(A), dtype="int32")
-    return _by_columns(step, A, len(A))[1].T
-
-
-def _lu(A: Matrix) -> tuple[Matrix, Array, Array]:
-    """With partial pivoting. Rows stay where they are until the end; `order` tracks them."""
-    if A.shape[0] != A.shape[1]:
-        raise Unsupported("it factorises a matrix that is not square")
-
-    def step(carry: tuple, j: Array) -> tuple:
-        A, order, is_unused = carry
-        column = _row(A.T, j)
-        chosen = jax.lax.argmax(jnp.where(is_unused, jnp.abs(column), -1), 0, "int32")
-        place = jax.lax.argmax(order == chosen, 0, "int32")
-        order = jnp.where(index == j, chosen, jnp.where(index == place, _row(order, j), order))
-        is_unused, row, pivot = is_unused & (index != chosen), _row(A, chosen), _row(column, chosen)
-        factors = jnp.where(is_unused, column * (1 / jnp.where(pivot == 0, 1, pivot)), 0)
-        return (_subtract_outer(A, factors, row), order, is_unused), (factors, row, place)
-
-    index = jnp.arange(len(A), dtype="int32")
-    (_, order, _), (L, U, pivots) = _by_columns(
-        step, (A, index, index >= 0), len(A), unrolled_up_to=4
-    )
-    lower = lambda j, i, upper: jnp.where(index < j, _row(L.T, i), upper)
-    return jax.lax.map(lambda x: lower(*x), (index, order, U)), pivots, order
-
-
-def _triangular_solve(
-    A: Matrix,
-    B: Array,
-    *,
-    left_side: bool,
-    lower: bool,
-    transpose_a: bool,
-    unit_diagonal: bool,
-    **_: Any,
-) -> Array:
-    if transpose_a == left_side:
-        A, lower = A.T, not lower
-
-    def step(B: Array, j: Array) -> tuple[Array, Array]:
-        column = _row(A.T, j)
-        x = _row(B, j) if unit_diagonal else _row(B, j) * (1 / _row(column, j))
-        # Rows that are done may take anything: they are not read again.
-        return _subtract_outer(B, column, x), x
-
-    X = _by_columns(step, B if left_side else B.T, len(A), reverse=not lower)[1]
-    return X if left_side else X.T
 
 
 def _sort(*operands: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
@@ -113,18 +34,6 @@ def _top_k(x: Array, *, k: int, axis: int = -1, **_: Any) -> list[Array]:
     backwards = [jnp.flip(y, axis) for y in (x, jax.lax.broadcasted_iota("int32", x.shape, axis))]
     ascending = _sort(*backwards, dimension=axis, num_keys=1)
     return [jax.lax.slice_in_dim(jnp.flip(y, axis), 0, k, axis=axis) for y in ascending]
-
-
-def _permutation(pivots: Array, *, permutation_size: int) -> Array:
-    """The order of the rows after row j has changed places with row `pivots[j]`, for each j."""
-
-    def swap(order: Array, j: Array) -> tuple[Array, None]:
-        other = _row(pivots, j)
-        moved = jnp.where(index == other, _row(order, j), order)
-        return jnp.where(index == j, _row(order, other), moved), None
-
-    index = jnp.arange(permutation_size, dtype=pivots.dtype)
-    return _by_columns(swap, index, len(pivots), unrolled_up_to=4)[0]
 
 
 def _convolution(signal: Array, kernel: Array, **params: Any) -> Array:
@@ -179,10 +88,10 @@ def _for_each_matrix(f: Callable, rank: int = 2) -> Callable:
 
 
 RECIPES: dict[str, Callable] = {
-    "cholesky": _for_each_matrix(_cholesky),
-    "lu": _for_each_matrix(_lu),
-    "triangular_solve": _for_each_matrix(_triangular_solve),
-    "lu_pivots_to_permutation": _for_each_matrix(_permutation, rank=1),
+    "cholesky": _for_each_matrix(_elimination.cholesky),
+    "lu": _for_each_matrix(_elimination.lu),
+    "triangular_solve": _for_each_matrix(_elimination.triangular_solve),
+    "lu_pivots_to_permutation": _for_each_matrix(_elimination.permutation, rank=1),
     "qr": _for_each_matrix(_decompositions.qr),
     "eigh": _for_each_matrix(_decompositions.eigh),
     "svd": _for_each_matrix(_decompositions.svd),

@@ -10,6 +10,7 @@ import numpy as np
 
 from soromox.native import _sums
 from soromox.native._graph import BOOL, Graph, Ids
+from soromox.native._memory import innermost
 from soromox.native._regions import elementwise, is_large, scan, unrolled
 from soromox.native._scalar_rules import SCALAR_RULES, is_nan
 
@@ -74,16 +75,16 @@ def _cumulative(op: str) -> Callable:
 
 def _position_of_extreme(comparison: str) -> Callable:
     def rule(g: Graph, dtype: np.dtype, x: Ids, axes: tuple, **_: Any) -> Ids:
-        def position(row: list[int]) -> int:
-            best, where = row[0], g.constant(0, dtype)
-            for k, value in enumerate(row[1:], 1):  # the first NaN wins
-                keep = g.apply("or", g.apply(comparison, best, value), is_nan(g, best))
-                best, where = (
-                    g.select(keep, best, value),
-                    g.select(keep, where, g.constant(k, dtype)),
-                )
-            return where
+        def winner(row: list[int], start: int) -> tuple[int, int]:
+            """Of a tournament, whose matches a processor can play side by side."""
+            if len(row) == 1:
+                return row[0], g.constant(start, dtype)
+            half = len(row) // 2
+            (a, at_a), (b, at_b) = winner(row[:half], start), winner(row[half:], start + half)
+            keep = g.apply("or", g.apply(comparison, a, b), is_nan(g, a))  # The first NaN wins.
+            return g.select(keep, a, b), g.select(keep, at_a, at_b)
 
+        position = lambda row: winner(row, 0)[1]
         return _along_rows(g, position, x, axes)
 
     return rule
@@ -135,6 +136,23 @@ def _products(g: Graph, dtype: np.dtype, a: Ids, b: Ids) -> Ids:
     ).reshape(shape)
 
 
+def _subtract_product(g: Graph, dtype: np.dtype, A: Ids, F: Ids, U: Ids) -> Ids:
+    """A − Fᵀ U. Either loop leaves it in memory row by row, so that it is quick to copy."""
+
+    def updated(line: Ids, vectors: Ids, weights: Ids) -> Ids:
+        def entry(a: int, *terms: int) -> int:
+            return functools.reduce(g.sub, map(g.mul, terms[: len(F)], terms[len(F) :]), a)
+
+        return elementwise(g, entry, line, *vectors, *map(np.asarray, weights))
+
+    lanes_are_free = g.width > innermost(g, [A, F, U]).lanes == 1
+    if lanes_are_free:
+        of_column: Callable = lambda _, x: ([], [updated(x[0], F, x[1])])
+        return scan(g, of_column, [F], [], [A.T, U.T], A.shape[1], spread=True)[1][0].T
+    of_row: Callable = lambda _, x: ([], [updated(x[0], U, x[1])])
+    return scan(g, of_row, [U], [], [A, F.T], len(A))[1][0]
+
+
 # (graph, dtype of the result, *arrays, **params) -> array
 REDUCTIONS: dict[str, Callable] = {
     "reduce_sum": _reduction("add", 0),
@@ -150,4 +168,5 @@ REDUCTIONS: dict[str, Callable] = {
     "argmax": _position_of_extreme("ge"),
     "argmin": _position_of_extreme("le"),
     "dot_general": _dot_general,
+    "subtract_product": _subtract_product,
 }
