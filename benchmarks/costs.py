@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -126,5 +127,6 @@ def far_objects(count: int = 4) -> dict:
         lambda u: robot.rollout_to(start, u, t1=DURATION, loads=loads).y, u
     )
     contact = partial(Contact, friction=FRICTION, self_contact=True)
-    ignored = [(ball.name, name) for ball in balls for name in robot.part_names]
+    names = ["palm", "finger_0", "finger_1", "finger_2", *(ball.name for ball in balls)]
+    ignored = [(ball.name, name) for ball in balls for name in names]
     return compare(timed(contact()), timed(contact(ignore=ignored)))

@@ -82,18 +82,18 @@ def test_the_force_on_a_bent_rod_converges_with_the_resolution():
 
 @pytest.mark.parametrize("lift", [2e-5, 9e-5, 1.1e-4, 2e-4])
 def test_a_cell_that_arches_over_a_face_presses_at_both_its_ends(lift):
-    """The first cell's ends lie `DEPTH` and `DEPTH - lift` deep, and its middle is clear."""
+    """The second cell's ends lie `DEPTH` and `DEPTH - lift` deep, and its middle is clear."""
     curvature, length = 1.0, 0.1
     slope = curvature * length / 2 + lift / length
     normal = np.array([slope, -1]) / np.hypot(slope, 1)
-    floating = rod_a(1, planar=True, length=length, floating_base=True)
-    contact = Contact(Plane((DEPTH - RADIUS) * normal, normal), stiffness=K, resolution=1)
-    points, forces, _ = contact.forces(floating, np.array([0, 0, 0, curvature, 0, 0]))
+    start = np.array([length, 0])
+    wall = Plane(start + (DEPTH - RADIUS) * normal, normal)
+    contact = Contact(wall, stiffness=K, resolution=1)
+    points, forces, _ = contact.forces(PLANAR_ROD, np.array([0, 0, 0, curvature, 0, 0]))
     x = np.linspace(0, length, 100_001)
     backbone = np.array([np.sin(curvature * x), 1 - np.cos(curvature * x)]) / curvature
     expected = K * np.trapezoid(np.maximum(DEPTH - normal @ backbone, 0), x)
-    # The round ends press at the backbone's two ends.
-    along = (points + RADIUS * normal)[:, 0]
+    along = (points + RADIUS * normal - start)[:, 0]
     is_between = (along > 1e-6) & (along < backbone[0, -1] - 1e-6)
     assert_allclose(forces[is_between].sum(axis=0), expected * normal, rtol=0.01)
 

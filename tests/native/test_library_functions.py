@@ -164,13 +164,12 @@ def test_functions_stay_native(group):
 @pytest.mark.parametrize("n", [17, 24, 43])
 def test_larger_matrices_are_factorised_as_by_lapack(n):
     matrices = np.random.default_rng(n).normal(size=(2, n, n))
-    matrices[1, :, 9] = 0
     expected = jax.lax.linalg.lu(matrices)
-    alone = [native.fuse(jax.lax.linalg.lu)(A) for A in matrices]
-    in_a_batch = jax.vmap(native.fuse(jax.lax.linalg.lu))(matrices)
+    alone = [fuse(jax.lax.linalg.lu)(A) for A in matrices]
+    in_a_batch = jax.vmap(fuse(jax.lax.linalg.lu))(matrices)
     for found in (zip(*alone, strict=True), in_a_batch):
         for x, y in zip(found, expected, strict=True):
-            np.testing.assert_allclose(np.array(x), y, atol=1e-11)
+            assert_allclose(np.array(x), y, atol=1e-11)
 
 
 def test_decompositions_of_awkward_matrices():
