@@ -114,25 +114,38 @@ def solve_free(H: Square, b: Vector, free: Bool[Array, " n"]) -> Vector:
     return scale * solve(matrix, scale * b)
 
 
+class _ActiveSet(NamedTuple):
+    d: Vector
+    free: Bool[Array, " n"]  # the entries that no wall of the box holds
+    has_changed: Bool[Array, ""]
+    rounds: Array | int
+
+
 def least_in_box(
     H: Square, g: Vector, lower: Vector, upper: Vector, solve_free: Callable = solve_free
 ) -> Vector:
     """The minimum of gᵀd + ½ dᵀH d in a box about d = 0, by the primal active-set method."""
     index = np.arange(len(g))
 
-    def improve(state: tuple) -> tuple:
-        d, free, _, count = state
-        move = -solve_free(H, g + H @ d, free)
+    def improve(state: _ActiveSet) -> _ActiveSet:
+        # Move toward the minimum among the free entries, as far as the first wall.
+        move = -solve_free(H, g + H @ state.d, state.free)
         wall = jnp.where(move > 0, upper, lower)
-        room = jnp.where(move == 0, np.inf, (wall - d) / move)
+        room = jnp.where(move == 0, np.inf, (wall - state.d) / move)
         blocked = (index == jnp.argmin(room)) & (room < 1)
-        d = jnp.where(blocked, wall, d + jnp.minimum(room.min(), 1.0) * move)
+        d = jnp.where(blocked, wall, state.d + jnp.minimum(room.min(), 1.0) * move)
+        # If no wall was met, release the entry that is pulled hardest away from its own.
         slope = g + H @ d
-        inward = ~free & jnp.where(slope < 0, d < upper, d > lower) & ~blocked.any()
+        inward = ~state.free & jnp.where(slope < 0, d < upper, d > lower) & ~blocked.any()
         pull = jnp.where(inward & (diagonal(H) > 0), slope**2 / diagonal(H), 0.0)
         released = (index == jnp.argmax(pull)) & (pull > 0)
-        return d, (free & ~blocked) | released, (blocked | released).any(), count + 1
+        free = (state.free & ~blocked) | released
+        return _ActiveSet(d, free, (blocked | released).any(), state.rounds + 1)
 
-    free = jnp.where(g < 0, upper > 0, lower < 0)
-    start = jnp.zeros_like(g), free, jnp.array(True), 0
-    return jax.lax.while_loop(lambda s: s[2] & (s[3] < 4 * len(g) + 4), improve, start)[0]
+    def goes_on(state: _ActiveSet) -> Bool[Array, ""]:
+        return state.has_changed & (state.rounds < 4 * len(g) + 4)
+
+    start = _ActiveSet(
+        jnp.zeros_like(g), jnp.where(g < 0, upper > 0, lower < 0), jnp.array(True), 0
+    )
+    return jax.lax.while_loop(goes_on, improve, start).d

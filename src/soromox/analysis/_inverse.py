@@ -27,7 +27,7 @@ from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen, joined, row, take
-from soromox.systems import PlanarHSA, SoftRobot
+from soromox.systems import SoftRobot
 from soromox.systems._input_ranges import as_bounds
 from soromox.systems._models import actuation_of
 from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
@@ -99,13 +99,6 @@ def inverse_statics(
     return _along_path(goal, targets, first) if along_path else _reach(goal, first)
 
 
-def _rest(robot: SoftRobot) -> Channels:
-    """No input; but half the range for an HSA, whose rods may have no stiffness until twisted."""
-    if isinstance(robot, PlanarHSA) and robot.structure.consider_underactuation:
-        return (robot.params.rod_height * robot.params.phi_max).ravel() / 2
-    return as_vector(robot, "u", None)
-
-
 class _Goal(NamedTuple):
     balance: Balance
     targets: Targets
@@ -163,7 +156,7 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
         _is_wound(actuator) for _, actuator, _ in actuation_of(robot).every_actuator()
     ):
         u0 = _taut_start(goal)
-    start = _rest(robot) if u0 is None else frozen(u0)
+    start = robot.rest_input() if u0 is None else frozen(u0)
     penalty: Any = np.array(_FIRST_PENALTIES["rest" if u0 is None else "guess"])
     found = _from_unloaded(goal, start, penalty)
     # Outside a traced function, a search that has succeeded need not compile the batch.

@@ -139,7 +139,7 @@ class MeasuredPoses(Measurements):
     ) -> None:
         self.sequence = _checks.as_switch("sequence", sequence)
         self.positions, self.loads = _as_positions(positions), _as_loads(loads)
-        self.u = _as_finite("u", u, (len(self.positions), "channels"), "one row per pose")
+        self.u = _checks.as_finite("u", u, (len(self.positions), "channels"), "one row per pose")
 
     def _check_inputs(self, robot: SoftRobot) -> None:
         shape = len(self.u), robot.num_actuators
@@ -189,22 +189,22 @@ class MeasuredMotion(Measurements):
         jump_ts: ArrayLike | None = None,
     ) -> None:
         self.positions = _as_positions(positions)
-        self.t = _as_finite("t", t, self.positions.shape[:1], "one time per row of `positions`")
+        self.t = _checks.as_finite(
+            "t", t, self.positions.shape[:1], "one time per row of `positions`"
+        )
         if len(self.t) < 2:
             raise ValueError(f"`t` must hold at least two times; got {len(self.t)}.")
         if not _checks.is_traced(self.t):
             rising = np.diff(np.asarray(self.t), prepend=-np.inf) > 0
             _checks.check_entries("t", self.t, rising, "rising")
-        self.delay = _as_finite("delay", delay, ())
+        self.delay = _checks.as_finite("delay", delay, ())
         self.loads, self.loads0 = _as_loads(loads), _as_loads(loads0)
         if y0 is not None and (u0 is not None or self.loads0):
             raise ValueError("Give the first state as `y0`, or by `u0` and `loads0`; got both.")
-        optional = lambda name, value: None if value is None else _as_finite(name, value)
-        self.u = _checks.as_pytree(u) if callable(u) else optional("u", u)
-        self.y0, self.u0 = optional("y0", y0), optional("u0", u0)
-        jumps = (
-            None if jump_ts is None else tuple(np.ravel(_as_finite("jump_ts", jump_ts)).tolist())
-        )
+        self.u = _checks.as_pytree(u) if callable(u) else _as_optional("u", u)
+        self.y0, self.u0 = _as_optional("y0", y0), _as_optional("u0", u0)
+        jump_ts = _as_optional("jump_ts", jump_ts)
+        jumps = None if jump_ts is None else tuple(np.ravel(jump_ts).tolist())
         solver_dt, tolerance = _as_step("solver_dt", solver_dt), _as_step("tolerance", tolerance)
         tolerance = 1e-6 if tolerance is None and solver_dt is None else tolerance
         self._stepping = ("solver_dt", solver_dt), ("tolerance", tolerance), ("jump_ts", jumps)
@@ -251,9 +251,11 @@ def interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t: 
     return rows[k] + (t - ts[k]) / (ts[k + 1] - ts[k]) * (rows[k + 1] - rows[k])
 
 
-def _as_finite(name: str, value: Any, shape: tuple | None = None, meaning: str = "") -> Array:
+def _as_optional(name: str, value: Any) -> Array | None:
+    """Finite numbers of any shape, or None."""
+    if value is None:
+        return None
     array = _checks.as_float(name, value)
-    _checks.check_shape(name, array, array.shape if shape is None else shape, meaning)
     _checks.check_finite(name, array)
     return array
 

@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
@@ -21,10 +21,12 @@ from soromox.actuation import Actuator, PassiveElement
 from soromox.analysis._measurements import Markers, MeasuredMotion, Measurements
 from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import SoftRobot
-from soromox.systems._names import Setup, locate
+from soromox.systems._names import Location, Setup, locate
 from soromox.systems._updates import with_bodies_of
 
 __all__ = ["Parameter"]
+
+Index = tuple[int, ...]  # of one entry of an array
 
 # Fields by how their names end. Of a matrix, only the diagonal is positive.
 _POSITIVE = re.compile(
@@ -173,63 +175,65 @@ class Unknowns:
 
     def _add(self, parameter: Parameter) -> None:
         name = parameter.name
+        location = self._locate(name)
+        field, places, start = location.field, location.places, np.asarray(location.array, float)
+        leaf = [keys for keys, _ in jax.tree.leaves_with_path(self.setup)].index(location.keys)
+        self.named[name] = leaf, places
+
+        is_symmetric = start.ndim >= 2 and _SYMMETRIC.search(field) is not None
+        on_diagonal = np.eye(start.shape[-1], dtype=bool) if is_symmetric else True
+        positive = (start >= 0) & on_diagonal & (_POSITIVE.search(field) is not None)
+        unchanged = Change(leaf, np.full(start.shape, -1, np.int32), positive & (start > 0))
+        change = self.changes.setdefault(leaf, unchanged)
+        ranges = self._ranges(parameter, field, start, positive, places)
+        if parameter.shared and positive.any():  # a common factor, which leaves zeros as they are
+            np.put(change.logarithmic, places, np.take(change.logarithmic, places).any())
+
+        # The entries of a group share one entry of θ. Its key is their first, or () if all share.
+        groups: dict[Index, list[Index]] = {}
+        for place in np.ravel(places):
+            at = tuple(map(int, np.unravel_index(place, start.shape)))
+            if field in _ACROSS and at[-1] == 0:
+                continue
+            twins = sorted({at, (*at[:-2], at[-1], at[-2])}) if is_symmetric else [at]
+            groups.setdefault(() if parameter.shared else twins[0], []).extend(twins)
+            for twin in twins:
+                ranges[twin] = ranges[at]
+        if not groups:
+            raise ValueError(f"{name!r} selects no entry that can change.")
+
+        for key, members in groups.items():
+            if any(change.source[at] >= 0 for at in members):
+                raise ValueError(f"`parameters` names an entry twice, again in {name!r}.")
+            for at in members:
+                change.source[at] = len(self.entries)
+            label = name
+            if key:
+                index = np.unravel_index(np.ravel_multi_index(key, start.shape), location.shape)
+                label = f"{location.path}{list(map(int, index))}"
+            starts, own_ranges = (np.array([x[at] for at in members]) for x in (start, ranges))
+            is_logarithmic = bool(change.logarithmic[members[-1]])
+            self.entries.append(_unknown(label, starts, own_ranges, is_logarithmic))
+
+    def _locate(self, name: str) -> Location:
         if name == "delay" and np.size(self.setup.delay) == 0:
             raise ValueError("'delay' is a parameter of `MeasuredMotion`, and `data` has none.")
         location = locate(self.setup, name)
-        path, field, places = location.path, location.field, location.places
         if location.array is None:
-            raise ValueError(f"{path!r} is not set in this robot. Give it a first guess, not 0.")
-        if field == "base_pose":
+            raise ValueError(
+                f"{location.path!r} is not set in this robot. Give it a first guess, not 0."
+            )
+        if location.field == "base_pose":
             raise ValueError(
                 f"{name!r} cannot be fitted. Name 'base_pose' as a whole, or entries of "
                 "'base_position' and 'base_rotation'."
             )
-        leaf = [keys for keys, _ in jax.tree.leaves_with_path(self.setup)].index(location.keys)
-        start = np.asarray(location.array, float)
-        self.named[name] = leaf, places
-
-        square = start.ndim >= 2 and _SYMMETRIC.search(field) is not None
-        on_diagonal = np.eye(start.shape[-1], dtype=bool) if square else True
-        positive = (start >= 0) & on_diagonal & (_POSITIVE.search(field) is not None)
-        change = Change(leaf, np.full(start.shape, -1, np.int32), positive & (start > 0))
-        change = self.changes.setdefault(leaf, change)
-        low, high, spread = self._ranges(parameter, field, start, positive, places)
-        if parameter.shared and positive.any():  # a common factor, which leaves zeros as they are
-            np.put(change.logarithmic, places, np.take(change.logarithmic, places).any())
-
-        groups: dict[tuple, list] = {}
-        for place in np.ravel(places):
-            at = tuple(map(int, np.unravel_index(place, start.shape)))
-            twins = sorted({at, (*at[:-2], at[-1], at[-2])}) if square else [at]
-            if field not in _ACROSS or at[-1] > 0:
-                groups.setdefault(() if parameter.shared else twins[0], []).extend(twins)
-                for twin in twins:
-                    low[twin], high[twin], spread[twin] = low[at], high[at], spread[at]
-        if not groups:
-            raise ValueError(f"{name!r} selects no entry that can change.")
-        for key, members in groups.items():
-            if any(change.source[at] >= 0 for at in members):
-                raise ValueError(f"`parameters` names an entry twice, again in {name!r}.")
-            ranges = []
-            for at in members:
-                change.source[at], log = len(self.entries), bool(change.logarithmic[at])
-                if not log:
-                    ranges.append((low[at] - start[at], high[at] - start[at], spread[at]))
-                elif start[at] > 0:
-                    with np.errstate(divide="ignore"):
-                        ends = np.log(np.maximum([low[at], high[at]], 0) / start[at])
-                    ranges.append((*ends, spread[at] / start[at]))
-            lows, highs, spreads = zip(*ranges, strict=True)
-            label = name
-            if key:
-                index = np.unravel_index(np.ravel_multi_index(key, start.shape), location.shape)
-                label = f"{path}{list(map(int, index))}"
-            self.entries.append(Unknown(label, max(lows), min(highs), min(spreads), log))
+        return location
 
     def _ranges(
         self, parameter: Parameter, field: str, start: Any, positive: Any, places: Any
-    ) -> list[np.ndarray]:
-        """The least value, the greatest value and the spread of each entry of a leaf."""
+    ) -> Float[np.ndarray, "*leaf 3"]:
+        """For each entry of a leaf: its least value, its greatest value and its spread."""
 
         def spread_out(name: str, given: Any, default: float) -> np.ndarray:
             full = np.full(start.shape, default)
@@ -249,7 +253,24 @@ class Unknowns:
         within = np.isfinite(start) & (low <= start) & (start <= high)
         chosen = np.take(start, places), np.take(within, places)
         _checks.check_entries(parameter.name, *chosen, "finite and within its bounds at the start")
-        return [np.array(low), np.array(high), spread_out("spread", parameter.spread, np.inf)]
+        return np.stack([low, high, spread_out("spread", parameter.spread, np.inf)], axis=-1)
+
+
+def _unknown(
+    label: str,
+    starts: Float[np.ndarray, " entry"],
+    ranges: Float[np.ndarray, "entry 3"],
+    is_logarithmic: bool,
+) -> Unknown:
+    """The entry of θ that moves all these entries, and keeps each of them within its range."""
+    if is_logarithmic:
+        ratios = ranges[starts > 0] / starts[starts > 0, None]
+        with np.errstate(divide="ignore"):
+            lowers, uppers = np.log(np.maximum(ratios[:, :2], 0)).T
+        spreads = ratios[:, 2]
+    else:
+        lowers, uppers, spreads = ranges[:, 0] - starts, ranges[:, 1] - starts, ranges[:, 2]
+    return Unknown(label, lowers.max(), uppers.min(), spreads.min(), is_logarithmic)
 
 
 def _as_parameters(given: Any) -> list[Parameter]:

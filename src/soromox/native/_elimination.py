@@ -113,6 +113,7 @@ def _eliminate_by_panels(A: Matrix, is_unused: Bool[Array, " n"]) -> tuple[Array
 
     padded = jnp.pad(A, ((0, 0), (0, -n % _PANEL)))
     numbers = jnp.arange(padded.shape[1] // _PANEL, dtype="int32")
+    by_panel: _Step
     (_, is_unused), by_panel = jax.lax.scan(step, (padded, is_unused), numbers)
     L, U, order = (jax.lax.collapse(x, 0, 2)[:n] for x in by_panel)
     return is_unused, _Step(L, U[:, :n], order)

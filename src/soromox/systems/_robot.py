@@ -148,10 +148,7 @@ class SoftRobot(DynamicalSystem):
 
         An HSA whose rods have no stiffness until they are twisted gets half its motors' range.
         """
-        nearest = [
-            jnp.clip(0.0, m.lower_bounds, m.upper_bounds) for m in self.actuator_input_metadata
-        ]
-        return jnp.concatenate(nearest) if nearest else jnp.zeros(self.num_actuators)
+        return jnp.clip(jnp.zeros(self.num_actuators), *self._input_bounds())
 
     @property
     def state_size(self) -> int:

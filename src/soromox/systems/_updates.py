@@ -1,8 +1,9 @@
 """The checks that a robot passes when it is built, and when its params or components change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import equinox as eqx
 import numpy as np
 
 from soromox._checks import check_type
@@ -71,7 +72,9 @@ def with_component(robot: Robot, field: str, index: int, component: Any) -> Robo
 
 
 def as_components(name: str, given: Any, kind: type) -> tuple:
-    components = () if given is None else tuple(given) if isinstance(given, Sequence) else (given,)
+    """None, one or several as a tuple, all of which must be of that kind."""
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | eqx.Module)
+    components = () if given is None else tuple(given) if is_several else (given,)
     for component in components:
         if not isinstance(component, kind):
             raise TypeError(

@@ -178,6 +178,15 @@ def _advance(scales: Scales, local: Tangent, q: Coordinates, path: _Path) -> tup
     return jax.lax.cond(path.converged | path.stuck, lambda _: (q, path), advance, local)
 
 
+class _Bisection(NamedTuple):
+    low: Scalar  # the greatest shift that has failed
+    high: Scalar  # the least that has served
+    shift: Scalar  # the next to try
+    step: Coordinates  # that of `high`
+    is_done: Array | bool
+    attempts: Array | int
+
+
 def _least_shift(
     scales: Scales, r: Coordinates, J: Matrix, path: _Path, radius: Scalar
 ) -> tuple[Coordinates, Scalar]:
@@ -185,7 +194,7 @@ def _least_shift(
     eye = np.eye(len(r))
     conservative = jnp.sum((J - J.T) ** 2) <= 0.04 * jnp.sum((J - eye) ** 2)
 
-    def attempt(search: tuple) -> tuple:
+    def attempt(search: _Bisection) -> _Bisection:
         low, high, shift, best, _, count = search
         # The floor keeps neutral directions, as round a buckled rod, from blowing up the step.
         matrix = J + (shift + precision(3 / 8)) * eye
@@ -201,12 +210,12 @@ def _least_shift(
         done = (good & enough) | (high < 1.01 * low)
         between = jnp.where(low > 0, jnp.sqrt(low * high), high / 4)
         following = jnp.where(high < np.inf, between, jnp.where(low > 0, 4 * low, path.shift))
-        return low, high, following, jnp.where(good, step, best), done, count + 1
+        return _Bisection(low, high, following, jnp.where(good, step, best), done, count + 1)
 
     zero = jnp.zeros_like(radius)
-    start = zero, zero + np.inf, zero, jnp.full_like(r, np.nan), False, 0
-    _, shift, _, step, _, _ = jax.lax.while_loop(lambda s: ~s[4] & (s[5] < 60), attempt, start)
-    return step, shift
+    start = _Bisection(zero, zero + np.inf, zero, jnp.full_like(r, np.nan), False, 0)
+    found = jax.lax.while_loop(lambda s: ~s.is_done & (s.attempts < 60), attempt, start)
+    return found.step, found.high
 
 
 def _eliminate(A: Matrix, b: Coordinates) -> tuple[Coordinates, Coordinates, Coordinates]:

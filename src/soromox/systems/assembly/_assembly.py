@@ -28,6 +28,7 @@ from soromox.simulation import SystemState
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._methods import numerical
 from soromox.systems._robot import SoftRobot
+from soromox.systems._updates import as_components
 from soromox.systems.assembly import _rest
 from soromox.systems.assembly._actuation import AssembledActuation
 from soromox.systems.assembly._body import BranchedBody
@@ -93,8 +94,8 @@ class Assembly(SoftRobot):
         actuators: Any = (),
         gravity: ArrayLike | Sequence[float] | None = None,
     ) -> None:
-        self.parts = _Parts(_items("parts", parts, Part))
-        self.loops = _items("loops", loops, LoopJoint)
+        self.parts = _Parts(as_components("parts", parts, Part))
+        self.loops = as_components("loops", loops, LoopJoint)
         if not self.parts:
             raise ValueError("`parts` must hold at least one Part; got none.")
         params = AssemblyParams.horizontal(gravity=gravity)
@@ -149,7 +150,7 @@ class Assembly(SoftRobot):
 
     def with_parts(self, *parts: Part) -> Self:
         """The same assembly with these parts in the place of those of their names, or added."""
-        given = {part.name: part for part in _items("parts", parts, Part)}
+        given = {part.name: part for part in as_components("parts", parts, Part)}
         if len(given) < len(parts):
             names = [part.name for part in parts]
             raise ValueError(f"`parts` must each have a name of their own; got {names}.")
@@ -313,18 +314,3 @@ class Assembly(SoftRobot):
 @fuse
 def _packed_rates(packed: Packed, *arguments: Any) -> Array:
     return packed.unpacked()._rates(*arguments)
-
-
-def _items(name: str, given: Any, kind: type) -> tuple:
-    """One item or several as a tuple, all of which must be of that kind."""
-    items = (
-        tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str | SoftRobot)
-        else (given,)
-    )
-    for item in items:
-        if not isinstance(item, kind):
-            raise TypeError(
-                f"`{name}` must be a sequence of {kind.__name__}s; got {type(item).__name__}."
-            )
-    return items
