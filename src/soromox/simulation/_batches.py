@@ -1,6 +1,7 @@
 """Batches too large for one `vmap`: in chunks, over all devices."""
 
 import numbers
+import os
 from collections.abc import Callable
 
 import jax
@@ -18,6 +19,8 @@ __all__ = ["run_batch"]
 # The most members, and the most bytes of results, that one device takes at once. The members are
 # enough to fill the lanes of a hundred cores, or the threads of a large GPU.
 _CPU_CHUNK, _GPU_CHUNK = (1024, 2**26), (65_536, 2**30)
+# On the CPU a batch is cut into this many chunks, so that the bar moves, unless cores would idle.
+_UPDATES_OF_THE_BAR, _LEAST_MEMBERS_PER_CORE = 50, 64
 
 
 def run_batch(
@@ -30,8 +33,8 @@ def run_batch(
     Under `jax.distributed`, all processes make the same call, and each gets all the results.
 
     Args:
-        chunk_size: The members that one device takes at once. By default 1024, or as many as give
-            64 MB of results. With GPU kernels it is 65,536, or 1 GB.
+        chunk_size: The members that one device takes at once. By default up to 1024, or as many
+            as give 64 MB of results. With GPU kernels it is 65,536, or 1 GB.
         progress: Whether to show a bar.
     """
     from tqdm import tqdm
@@ -47,8 +50,7 @@ def run_batch(
     member_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     check_fits(size * member_bytes, f"The result of {size} members", "Let `f` return less.")
     if chunk_size is None:
-        most_members, most_bytes = _GPU_CHUNK if runs_gpu_kernels() else _CPU_CHUNK
-        chunk_size = int(np.clip(most_bytes // max(member_bytes, 1), 1, most_members))
+        chunk_size = _default_chunk_size(size, member_bytes)
     elif not isinstance(chunk_size, numbers.Integral) or chunk_size < 1:
         raise ValueError(f"`chunk_size` must be a positive integer; got {chunk_size!r}.")
 
@@ -70,6 +72,16 @@ def run_batch(
                 whole[start : start + count] = part[:count]
             bar.update(count)
     return results
+
+
+def _default_chunk_size(size: int, member_bytes: int) -> int:
+    if runs_gpu_kernels():
+        members, most_bytes = _GPU_CHUNK
+    else:
+        most_members, most_bytes = _CPU_CHUNK
+        least_members = _LEAST_MEMBERS_PER_CORE * (os.cpu_count() or 1)
+        members = min(max(size // _UPDATES_OF_THE_BAR, least_members), most_members)
+    return int(np.clip(most_bytes // max(member_bytes, 1), 1, members))
 
 
 def _common_size(batches: tuple) -> int:
