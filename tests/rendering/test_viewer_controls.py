@@ -18,9 +18,11 @@ from websockets.sync.client import connect
 
 from soromox import presets
 from soromox.analysis import static_equilibrium
+from soromox.environment import Sphere
 from soromox.geometry.rotations import quaternion_to_matrix
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
 from soromox.rendering._input_ranges import slider_ranges
+from soromox.systems import Assembly, JointSpec, Part, RigidBody
 from soromox.systems._readouts import tip_position
 
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
@@ -97,6 +99,13 @@ def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
     assert live.state.u.tolist() == [8, 0]
     live.resume()
     wait_for(lambda: live.state.t > 0.1)
+
+
+def test_the_camera_does_not_follow_a_ball_that_falls_away(serve):
+    ball = Part("ball", RigidBody(Sphere([0, 0, 0], 0.02), mass=0.01), joint=JointSpec.free())
+    scene = Assembly([Part("rod", robots.rod_a()), ball])
+    live = serve(scene).start_live_simulation(blocking=False)
+    assert np.ptp(live._stage.hull_points, axis=0).max() < 1  # It falls by 4.9 m in a second.
 
 
 def test_presets_have_their_real_ranges_and_an_input_to_rest_under():

@@ -303,7 +303,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
         state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
 
-        q_ts = preview(robot, state, options.get("loads"))
+        q_ts = preview(drawable_of(robot, self._detail()), state, options.get("loads"))
         stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
         stage.color_by(ranges.T)
         nodes = self._present(stage, leeway=True)

@@ -12,6 +12,7 @@ from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
+from soromox.rendering._drawable import Drawable
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser_activities import Activity
 from soromox.rendering._viser_controls import add_slider
@@ -25,6 +26,7 @@ __all__ = ["LiveSimulation", "preview", "resting_state"]
 _LONGEST_TICK = 0.1  # [s]; a simulation that falls further behind the clock slows down instead
 _MOST_STEPS = 5000  # in one tick, after which it has failed
 _SPRING_OVER_ROBOT = 20.0  # how much stiffer the mouse pulls than is needed to move the tip
+_FURTHEST_IN_VIEW = 2.5  # sizes of the robot; a tip that stays attached moves by at most 2
 _PULL, _REACH = "pulls on it", "sets a target for the inputs"
 
 
@@ -182,13 +184,20 @@ def _simulate(robot: SoftRobot, state: SystemState, duration: Any, loads: tuple)
     return motion.y[0]
 
 
-def preview(robot: SoftRobot, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
-    """Shapes of the first second, for the camera to hold. This also compiles the simulation."""
-    loads, states = (*as_loads(loads, robot), _slack_spring(robot)), [state.y]
+def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
+    """Shapes of the first second, for the camera to hold. This also compiles the simulation.
+
+    They end once a part falls or flies away, since a view that held it would show next to nothing.
+    """
+    robot, states = body.robot, [np.asarray(state.y)]
+    loads = *as_loads(loads, robot), _slack_spring(robot)
+    points_at = lambda y: body.backbone(y[: robot.num_dofs])
     for k in range(10):
         now = SystemState(state.t + k * _LONGEST_TICK, states[-1], state.u)
         y = np.asarray(_simulate(robot, now, _LONGEST_TICK, loads))
         if not np.isfinite(y).all():
+            break
+        if np.abs(points_at(y) - points_at(states[0])).max() > _FURTHEST_IN_VIEW * body.size:
             break
         states.append(y)
     return np.array(states)[:, : robot.num_dofs]
