@@ -26,7 +26,7 @@ warnings.filterwarnings("ignore", ".*overactuated")  # 24 muscles drive 12 joint
 
 robot = presets.umarm()
 model = robot.update_params(mass=0.85 * robot.params.mass)
-BIAS = 1.5e5  # Pa
+BIAS = 1.1e5  # Pa, low enough to keep every muscle under its working pressure
 
 
 def angles(t):
