@@ -191,13 +191,14 @@ def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray,
     """
     robot, states = body.robot, [np.asarray(state.y)]
     loads = *as_loads(loads, robot), _slack_spring(robot)
-    points_at = lambda y: body.backbone(y[: robot.num_dofs])
+    first_points = body.backbone(states[0][: robot.num_dofs])
     for k in range(10):
         now = SystemState(state.t + k * _LONGEST_TICK, states[-1], state.u)
         y = np.asarray(_simulate(robot, now, _LONGEST_TICK, loads))
         if not np.isfinite(y).all():
             break
-        if np.abs(points_at(y) - points_at(states[0])).max() > _FURTHEST_IN_VIEW * body.size:
+        moves = body.backbone(y[: robot.num_dofs]) - first_points
+        if np.abs(moves).max() > _FURTHEST_IN_VIEW * body.size:
             break
         states.append(y)
     return np.array(states)[:, : robot.num_dofs]

@@ -1,7 +1,6 @@
 """Batches too large for one `vmap`: in chunks, over all devices."""
 
 import numbers
-import os
 from collections.abc import Callable
 
 import jax
@@ -12,6 +11,7 @@ from jaxtyping import PyTree
 
 from soromox._checks import as_switch, check_callable
 from soromox.native._backend import runs_gpu_kernels
+from soromox.native._machine import usable_cores
 from soromox.simulation._options import check_fits
 
 __all__ = ["run_batch"]
@@ -78,9 +78,11 @@ def _default_chunk_size(size: int, member_bytes: int) -> int:
     if runs_gpu_kernels():
         members, most_bytes = _GPU_CHUNK
     else:
-        most_members, most_bytes = _CPU_CHUNK
-        least_members = _LEAST_MEMBERS_PER_CORE * (os.cpu_count() or 1)
-        members = min(max(size // _UPDATES_OF_THE_BAR, least_members), most_members)
+        members, most_bytes = _CPU_CHUNK
+        # Several machines must agree on the chunks, whatever cores each of them has.
+        if jax.process_count() == 1:
+            least_members = _LEAST_MEMBERS_PER_CORE * usable_cores()
+            members = min(max(size // _UPDATES_OF_THE_BAR, least_members), members)
     return int(np.clip(most_bytes // max(member_bytes, 1), 1, members))
 
 
