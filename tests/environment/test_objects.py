@@ -9,7 +9,19 @@ from sweep.scenes import Material, loose, rod
 
 from soromox import load, presets, save
 from soromox.environment import Box, Capsule, Contact, Plane, Sphere
-from soromox.systems import Assembly, JointSpec, Part, PointMass, RigidBody, Site, SystemState
+from soromox.systems import (
+    GVS,
+    Assembly,
+    GVSSegment,
+    JointSpec,
+    LinkSpec,
+    Part,
+    PointMass,
+    RigidBody,
+    Site,
+    StrainBasisSpec,
+    SystemState,
+)
 
 G, MU, ORIGIN = 9.81, 0.5, [0, 0, 0]
 FLOOR = Plane(ORIGIN, [0, 0, 1])
@@ -63,6 +75,44 @@ def test_a_thrown_box_stops_where_coulomb_says_and_a_continued_rollout_agrees():
     middle = jax.tree.map(lambda x: x[1], path)
     continued = robot.rollout_to(middle, save_ts=np.array([0.1, 0.5, 1.0]), loads=STICKING)
     assert_allclose(travel(robot, continued)[-1], travel(robot, path)[-1], 1e-3)
+
+
+@pytest.mark.parametrize("stiffness", [1e8, 1e10])
+def test_a_box_slides_on_a_hard_floor_without_chatter(stiffness):
+    """It sinks in by nanometres. With `damping=300`, it would hop."""
+    robot = on_incline(BRICK, 0.0)
+    contact = Contact(FLOOR, friction=0.7, creep_speed=0, stiffness=stiffness)
+    path = run(robot, contact, [0.01, 0.02, 0.03], [0, 0, 0, 0.1, 0.5, 0])
+    for q, qd in zip(*robot.split_state(path.y)[:2], strict=True):
+        assert_allclose(contact.forces(robot, q, qd).on("object")[2], 0.1 * G, 1e-3)
+
+
+@pytest.mark.thorough
+def test_a_flat_rod_slides_without_chatter():
+    link = LinkSpec.rectangular(E=1e6, nu=0.4, rho=1e3, eta=100, L=0.1, h=0.02, w=0.01)
+    basis = StrainBasisSpec("legendre", [1, 1, 1, 0, 0, 0], [0] * 6)
+    bar = GVS.from_segments([GVSSegment(link, JointSpec.fixed(), basis, 5)])
+    on_floor = Site("world", position=[0, 0, 0.005])
+    robot = Assembly([Part("bar", bar, on=on_floor, joint=JointSpec.free())])
+    contact = Contact(FLOOR, friction=0.7, creep_speed=0, resolution=4)
+    path = run(robot, contact, [0.02, 0.03, 0.04], [0, 0, 0, 0.1, 0.5, 0, 0, 0, 0])
+    for q, qd in zip(*robot.split_state(path.y)[:2], strict=True):
+        assert_allclose(contact.forces(robot, q, qd).on("bar")[2], 0.02 * G, 1e-3)
+
+
+def test_a_box_that_starts_inside_the_floor_gets_out():
+    robot, sunk = on_incline(BRICK, 0.0), np.array([0, 0, 0, 0, 0, -1e-3])
+    contact = Contact(FLOOR, friction=0.7, creep_speed=0, stiffness=1e8)
+    start = SystemState(0.0, np.append(sunk, np.zeros(6)))
+    path = robot.rollout_to(start, save_ts=np.array([0.1, 0.3, 0.6]), loads=contact)
+    assert abs(path.y[-1, 5]) < 1e-6
+
+
+def test_a_given_damping_holds_for_a_box_on_a_hard_floor():
+    robot, sunk = on_incline(BRICK, 0.0), np.array([0, 0, 0, 0, 0, -1e-6])
+    contact = Contact(FLOOR, friction=0.7, creep_speed=0, stiffness=1e8, damping=300)
+    at_rest, sinking = (contact.forces(robot, sunk, x * sunk).on("object")[2] for x in (0, 1e4))
+    assert_allclose(sinking / at_rest, 1 + 300 * 0.01)
 
 
 @pytest.mark.thorough

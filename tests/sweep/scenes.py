@@ -433,13 +433,6 @@ def rod_pushes_a_sticking_box(rng):
 
 
 @scene
-def rod_pushes_a_damped_box(rng):
-    """The same with so much damping that the box cannot squeal on the floor."""
-    size = rng.uniform(0.015, 0.03)
-    return pushing(rng, Box([0, 0, 0], [0.02, size, size]), size, creep_speed=0, damping=1e4)
-
-
-@scene
 def fingers_meet(rng):
     """Two rods that cross are bent against each other."""
     draw, material = tendon_rod(rng, segments=1, base_pose=np.eye(7)[0], gravity=[0, 0, 0])

@@ -18,6 +18,7 @@ class Body(NamedTuple):
 
     part: int
     shapes: Sequence[Obstacle]  # in its frame
+    mass: Scalar
 
 
 class Junction(NamedTuple):

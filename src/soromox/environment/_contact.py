@@ -28,6 +28,9 @@ __all__ = ["Contact"]
 
 # [s/m]. A resting body sinks in by microns; with much less, friction would make it chatter.
 _DAMPING = 300.0
+# [s]. A box or a flat rod may sink in by mere nanometres, and needs more still. If it rocks at the
+# frequency ω under its own weight, its damping ratio is c g / 2ω. This time keeps that at 2.
+_ROCKING_TIME = 2 * 2 / (9.81 * _DAMPING)
 _MAX_RESOLUTION = 256
 # [m/s]. It stands for a creep speed of 0. Half the sliding force then moves a body 0.6 µm in 10 s.
 _STICKING_SPEED = 1e-7
@@ -48,7 +51,8 @@ class Contact(PlacedLoad):
         self_contact: Whether the robot meets itself, and the parts of an assembly each other.
         ignore: Pairs of an assembly's parts that never meet. `"world"` stands for the obstacles.
         stiffness: [N/m²]. By default it follows from the robot's elasticity, size and weight.
-        damping: [s/m], by default 300, at which nothing bounces.
+        damping: [s/m], by default 300, at which nothing bounces. Shallow touches then get more if
+            a rigid body or a flat rod would chatter. A number that you give holds for every touch.
         creep_speed: [m/s]. At 0, things stick.
         resolution: The cells into which each segment is cut; by default from 4 to 16.
         ends: Of the rods. A `"round"` one has a cap that reaches a radius past the last section.
@@ -60,6 +64,7 @@ class Contact(PlacedLoad):
     stiffness: Scalar | None
     damping: Scalar
     creep_speed: Scalar
+    _rocking_time: Scalar = eqx.field(repr=False)
     self_contact: bool = eqx.field(static=True)
     ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
     resolution: int | None = eqx.field(static=True)
@@ -88,8 +93,10 @@ class Contact(PlacedLoad):
         self.stiffness = (
             None if stiffness is None else as_number("stiffness", stiffness, _checks.check_positive)
         )
-        damping = _DAMPING if damping is None else damping
-        self.damping = as_number("damping", damping)
+        self.damping = as_number("damping", _DAMPING if damping is None else damping)
+        self._rocking_time = jnp.asarray(
+            _ROCKING_TIME if damping is None else 0.0, self.damping.dtype
+        )
         self.creep_speed = as_number("creep_speed", creep_speed)
         self._sticks = not _checks.is_traced(creep_speed) and not np.any(creep_speed)
         self.ignore = _as_pairs(ignore)
@@ -130,7 +137,7 @@ class Contact(PlacedLoad):
         creep_speed = jnp.where(self.creep_speed > 0, self.creep_speed, _STICKING_SPEED)
         law = ContactLaw(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
         options = SceneOptions(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
-        return ContactForce(robot, self.obstacles, law, options, self._sticks)
+        return ContactForce(robot, self.obstacles, law, self._rocking_time, options, self._sticks)
 
     @fuse
     def _forces(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:

@@ -20,6 +20,7 @@ from soromox.environment._counterparts import Counterpart
 from soromox.environment._obstacles import Obstacle
 from soromox.environment._overlaps import Patches, find_patches, is_touching
 from soromox.environment._patches import ContactLaw, FrictionEstimate, Touch, cell_touches
+from soromox.environment._rocking import rocking_frequency
 from soromox.environment._scene import NONE, Pairs, PlacedScene, Scene, SceneOptions
 from soromox.environment._self_contact import Backbones, has_ambiguous_touch, self_touches
 from soromox.environment._strands import strand
@@ -61,6 +62,7 @@ class ContactForce(Force):
     robot: Host
     obstacles: tuple[Obstacle, ...]
     law: ContactLaw  # its stiffness may be None, for the default
+    rocking_time: Scalar  # If things rock at ω, a shallow touch has ω times this times the damping.
     options: SceneOptions = eqx.field(static=True)
     sticks: bool = eqx.field(static=True)  # whether Newton's method needs a `FrictionEstimate`
 
@@ -161,10 +163,14 @@ class ContactForce(Force):
         return Scene(self.robot, sweep.chain, self.obstacles, self.options)
 
     def _full_law(self, scene: Scene) -> ContactLaw:
-        """The law, with the scene's default stiffness if none was given."""
-        if self.law.stiffness is None:
-            return self.law._replace(stiffness=scene.stiffness())
-        return self.law
+        """The law, with the defaults that follow from the scene."""
+        law = self.law
+        if law.stiffness is None:
+            law = law._replace(stiffness=scene.stiffness())
+        if (frequency := rocking_frequency(scene, law.stiffness)) is not None:
+            extra = law.damping * jnp.maximum(self.rocking_time * frequency - 1, 0.0)
+            law = law._replace(shallow_damping=extra)
+        return law
 
     def _evaluate(
         self, sweep: Sweep, now: Instant, gamma_h: Scalar | None, memory: PyTree
@@ -198,7 +204,7 @@ class ContactForce(Force):
 
         loading, slopes, touching, estimates = call_when(nearness.any(), narrow_phase, sweep)
         # The force is about linear in the speed over 1/c, or with friction, over v₀.
-        steepness = jnp.maximum(law.damping, (law.friction > 0) / law.creep_speed)
+        steepness = jnp.maximum(law.damping_at(0.0), (law.friction > 0) / law.creep_speed)
         return Linearized(loading, tuple(slopes), 1 / frozen(touching * steepness), estimates)
 
     def _frozen_scene(self, sweep: Sweep) -> Scene:

@@ -36,6 +36,10 @@ __all__ = [
     "wrench_at",
 ]
 
+# [s]. A dent takes about the time c δ to recover. The `shallow_damping` fades with depth, so as to
+# add no more than this. Else a body that starts inside another would take minutes to get out.
+_MOST_DELAY = 0.01
+
 
 class ContactLaw(NamedTuple):
     """The numbers k, c, μ and v₀ of the force law."""
@@ -44,12 +48,18 @@ class ContactLaw(NamedTuple):
     damping: Scalar
     friction: Scalar
     creep_speed: Scalar
+    shallow_damping: Scalar | None = None  # what a touch of no depth has on top of `damping`
+
+    def damping_at(self, depth: Scalar | float) -> Scalar:
+        """The c of a touch that is so deep."""
+        if (extra := self.shallow_damping) is None:
+            return self.damping
+        return self.damping + extra / (1 + extra * depth * (1 / _MOST_DELAY))
 
     def normal_force(self, length: Scalar, depth: Scalar, separation_speed: Scalar) -> Scalar:
         """The force of Hunt and Crossley (1975) on a length of backbone. It never pulls."""
-        return (
-            self.stiffness * length * depth * jnp.maximum(1 - self.damping * separation_speed, 0.0)
-        )
+        by_speed = jnp.maximum(1 - self.damping_at(depth) * separation_speed, 0.0)
+        return self.stiffness * length * depth * by_speed
 
     def inverse_speed(self, slip: Vector) -> Scalar:
         """1 / √(|v|² + v₀²). Times the slip v, it is a smooth stand-in for Coulomb's v / |v|."""

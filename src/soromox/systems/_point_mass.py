@@ -16,7 +16,7 @@ from soromox.mechanics._chain import Chain, Masses
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Inertia, Pose
+from soromox.mechanics._spatial import Inertia, Pose, Scalar
 
 __all__ = ["PointMass", "anatomy_with_payloads", "shaped_payloads"]
 
@@ -128,25 +128,37 @@ def stack_masses(chain: Chain, masses: Sequence[PointMass]) -> Masses:
     return Masses(segment, X, inertias, frozenset(range(len(chain.segment_length))))
 
 
-def shaped_payloads(masses: Sequence[PointMass]) -> list[tuple[str, Array, tuple[Shape, ...]]]:
-    """The name, the arc length and the shapes of each body that has any."""
-    shaped = [(index, payload) for index, payload in enumerate(masses) if payload.shape]
-    return [(f"masses[{i}]", s, x.shape) for i, x in shaped for s in x.s.reshape(-1)]
+class ShapedPayload(NamedTuple):
+    """One body of a payload that has shapes."""
+
+    name: str
+    s: Scalar
+    shapes: tuple[Shape, ...]
+    mass: Scalar
+
+
+def shaped_payloads(masses: Sequence[PointMass]) -> list[ShapedPayload]:
+    return [
+        ShapedPayload(f"masses[{index}]", s, payload.shape, mass)
+        for index, payload in enumerate(masses)
+        if payload.shape
+        for s, mass in zip(payload.s.reshape(-1), _bodies_of(payload).mass, strict=True)
+    ]
 
 
 def anatomy_with_payloads(chain: Chain, masses: Sequence[PointMass]) -> Anatomy:
     """Of a robot with one backbone."""
     payloads, segments = shaped_payloads(masses), range(len(chain.segment_length))
     count = 1 + len(payloads)
-    anchors = [chain.anchor(segments, chain.place(s)) for _, s, _ in payloads]
+    anchors = [chain.anchor(segments, chain.place(x.s)) for x in payloads]
     are_neighbours = np.zeros((count, count), bool)
     are_neighbours[0, 1:] = are_neighbours[1:, 0] = True
     return Anatomy(
-        names=("backbone", *(name for name, _, _ in payloads)),
+        names=("backbone", *(x.name for x in payloads)),
         part_of_segment=np.zeros(len(segments), np.int32),
-        bodies=[Body(1 + i, shapes) for i, (_, _, shapes) in enumerate(payloads)],
+        bodies=[Body(1 + i, x.shapes, x.mass) for i, x in enumerate(payloads)],
         frames=Places.of(chain.runs, anchors, Pose.shift(np.zeros((len(payloads), 3)))),
         can_move=np.ones(count, bool),
         are_neighbours=are_neighbours,
-        junctions=[Junction(0, 1 + i, s) for i, (_, s, _) in enumerate(payloads)],
+        junctions=[Junction(0, 1 + i, x.s) for i, x in enumerate(payloads)],
     )

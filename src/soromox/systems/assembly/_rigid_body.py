@@ -87,6 +87,10 @@ class RigidBody(eqx.Module):
         amount = self.density if self.mass is None else self.mass
         return not _checks.is_traced(amount) and not np.asarray(amount).any()
 
+    @property
+    def _mass(self) -> Scalar:
+        return self._inertia().mass if self.mass is None else self.mass
+
     def _for_inertia(self) -> "RigidBody":
         """A copy without what `_inertia` does not read, so that more bodies can share one loop."""
         given = self.mass, self.center_of_mass, self.inertia

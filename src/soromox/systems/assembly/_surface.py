@@ -36,18 +36,17 @@ def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
     members = layout.members
     index = {member.name: i for i, member in enumerate(members)}
     payloads = [
-        (f"{rod.name}/{name}", _site(rod.name, s), shapes)
-        for rod in members.backbones
-        for name, s, shapes in shaped_payloads(rod.part.model.masses)
+        (rod.name, x) for rod in members.backbones for x in shaped_payloads(rod.part.model.masses)
     ]
-    names = (*index, *(name for name, _, _ in payloads), WORLD_NAME)
+    names = (*index, *(f"{rod}/{payload.name}" for rod, payload in payloads), WORLD_NAME)
     index[WORLD_NAME] = len(names) - 1
     shaped = [x for x in members if x.part._is_rigid and x.part.model.shape]
-    bodies = [Body(index[x.name], x.part.model.shape) for x in shaped]
+    bodies = [Body(index[x.name], x.part.model.shape, x.part.model._mass) for x in shaped]
     sites = [_site(x.name) for x in shaped]
     links = _links(members, index)
-    for part, (_, site, shapes) in enumerate(payloads, len(members.by_name)):
-        bodies.append(Body(part, shapes))
+    for part, (rod, payload) in enumerate(payloads, len(members.by_name)):
+        site = _site(rod, payload.s)
+        bodies.append(Body(part, payload.shapes, payload.mass))
         sites.append(site)
         links[index[site.part]].append(_Link(part, site.s, False))
         links[part].append(_Link(index[site.part], None, False))
