@@ -37,7 +37,7 @@ def table_row(name, results):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m sweep.report", description=__doc__)
-    parser.add_argument("--draws", type=int, default=1000, help="in all, shared among the scenes")
+    parser.add_argument("--draws", type=int, default=1024, help="in all, shared among the scenes")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("-k", default="", metavar="REGEX", help="the scenes to draw from")
