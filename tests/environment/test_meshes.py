@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import trimesh
 from numpy.testing import assert_allclose
-from sweep.scenes import Material, loose, rod
+from sweep.scenes import Material, loose, pebble, rod
 
 from soromox import load, save
 from soromox.environment import Box, Contact, Mesh, Plane, Sphere
@@ -156,3 +156,13 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
         file.truncate(84 + 50 * 5_000_001)
     with pytest.raises(ValueError, match="5,000,001 faces"):
         Mesh(tmp_path / "huge.stl")
+
+
+def test_the_inside_stays_negative_when_xla_compiles_one_point_with_its_gradient():
+    """XLA then fuses multiplications with additions, so that equal terms do not cancel exactly."""
+    mesh = pebble()
+    inside = np.random.default_rng(0).uniform(-0.008, 0.008, (20, 3))
+    with_gradient = jax.jit(jax.value_and_grad(mesh.distance))
+    found = np.array([with_gradient(point)[0] for point in inside])
+    assert (found < 0).all()
+    assert_allclose(found, distances(mesh, inside), atol=1e-12)

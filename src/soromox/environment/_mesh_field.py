@@ -81,7 +81,9 @@ class Field:
         outer = side * _GROWTH * jnp.log(side * past + jnp.sqrt(past**2 + 1))
         distance = self._spline(in_box + outer + box_half + OUTER_NODES)
         beyond = self.spacing * (in_cells - in_grid)
-        return jnp.where(beyond @ beyond > 0, norm(jnp.append(beyond, distance)), distance)
+        # `beyond` cannot tell: with a fused multiply-add, it is a rounding error within the grid.
+        is_beyond = jnp.any(jnp.abs(in_cells) > grid_half)
+        return jnp.where(is_beyond, norm(jnp.append(beyond, distance)), distance)
 
     def _spline(self, node: Vector) -> Scalar:
         """The spline at a point whose coordinates count nodes. It reads 4³ coefficients."""
