@@ -149,3 +149,13 @@ def test_indices_and_divisors_out_of_range_behave_as_in_xla():
     x, i = jnp.arange(5.0), np.array([-(2**40), -7, -1, 0, 4, 5, 2**30])
     got, expected = (jax.vmap(g, (None, 0))(x, i) for g in (fuse(f), f))
     jax.tree.map(np.testing.assert_array_equal, got, expected)
+
+
+@pytest.mark.parametrize("name", CHEAP)
+def test_an_update_of_a_large_array_reads_the_entries_as_they_were(name):
+    def f(a, b):
+        wave = jnp.cos(np.linspace(0, 3, 150) * a[0, 0])
+        pieced = jnp.concatenate([b[0], wave])  # It lies partly in registers, partly in memory.
+        return b * jnp.mean(pieced.at[:120].add(wave[:120] ** 2) ** 2)
+
+    check(f, TRANSFORMATIONS[name], 0, np.float64, 1e-12)

@@ -77,7 +77,8 @@ def as_buffer(g: Graph, ids: Ids) -> int:
     key = ("as buffer", flat.tobytes())
     if key not in g.memo:
         if (values := constant_values(g, flat)) is None:
-            buffer = Buffer("gathered", ids.size, _runs(g, ids))
+            # The runs are views, and a scatter goes on to change the caller's array in place.
+            buffer = Buffer("gathered", ids.size, _runs(g, ids.copy()))
         else:
             buffer = Buffer("constant", ids.size, values)
         g.memo[key] = allocate(g, buffer, g.dtype(first), innermost(g, [flat]))
