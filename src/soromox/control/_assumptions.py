@@ -33,6 +33,11 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
                 f"{type(actuator.effort_model).__name__}. Build it on a model of the robot whose "
                 "actuators have DirectEffort."
             )
+        if getattr(actuator.params, "wall_compliance", None) is not None:
+            raise ValueError(
+                f"{type(controller).__name__} assumes that effort equals control, but the chambers "
+                f"of `{where}` balloon. Build it on a model of the robot without `wall_compliance`."
+            )
     if body_of(robot).has_parts:
         _check_assembly(controller, robot)
 
@@ -45,10 +50,6 @@ def _check_assembly(controller: object, assembly: Any) -> None:
         raise ValueError(
             f"{type(controller).__name__} assumes that effort equals control, but the input of "
             f"part {positioned[0]!r} is a position. Give that part `drive='force'`."
-        )
-    if members.loops or any(member.part.drive not in (None, "force") for member in members):
-        warn(
-            controller, "does not know of loops, or of joints that follow a path or mimic another."
         )
 
 

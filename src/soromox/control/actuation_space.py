@@ -5,12 +5,14 @@ first m entries of τ + PID(y_d − y, ẏ_d − ẏ), so each input feeds back 
 A subscript y marks a term in these coordinates, and η is their Coriolis matrix.
 """
 
+import functools
 from typing import ClassVar
 
 import jax.numpy as jnp
 
 from soromox._checks import as_switch, check_type
 from soromox.control import _assumptions, _laws
+from soromox.control._allocation import has_twisted_rods, left_to_actuators, motor_angles
 from soromox.control._base import BaseController, Channels
 from soromox.control._pid import PIDControl
 from soromox.coordinate_transformations import ActuationSpaceDynamics
@@ -104,12 +106,22 @@ class PIDController(ActuationSpaceBaseController, _laws.LawController):
         return v, jnp.linalg.solve(J, desired(reference, t, order=2) - Jd @ v)
 
     def _inputs(self, t: Scalar, q: Coordinates, forces: _laws.Forces) -> Channels:
-        space, total = self.actuation_space_dynamics, jnp.zeros_like(q)
+        u = jnp.zeros(self.robot.num_actuators)
         if forces.measured is not None:
-            total += transformed_force(space, q, forces.measured)
+            u += self._linear_inputs(q, forces.measured)
         if forces.desired is not None:
-            total += transformed_force(space, desired(self._reference_for_q, t), forces.desired)
-        return total[: space.n_actuated]
+            q_desired = desired(self._reference_for_q, t)
+            u += self._linear_inputs(q_desired, forces.desired)
+            q = q_desired if forces.measured is None else q
+        if not has_twisted_rods(self.robot):
+            return u
+        return motor_angles(self.robot, q, u, functools.partial(self._linear_inputs, q))
+
+    def _linear_inputs(self, q: Coordinates, force: Coordinates) -> Channels:
+        """The actuated entries of the transformed force."""
+        space = self.actuation_space_dynamics
+        force = left_to_actuators(space.robot, q, force)
+        return transformed_force(space, q, force)[: space.n_actuated]
 
 
 class PotentialCompensationRegulator(PIDController):

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from soromox.control import _assumptions, _laws
-from soromox.control._allocation import allocate
+from soromox.control._allocation import allocate, allocate_linearly
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDControl
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
@@ -150,7 +150,8 @@ class ComputedTorqueTracker(_ConfigurationSpace):
         return _laws.Forces(measured=_laws.inverse_dynamics(self.robot, q, qd, qdd))
 
     def _feedback(self, q: Coordinates, output: Coordinates) -> Channels:
-        return allocate(self.robot, q, inertial_force(body_of(self.robot).chain(), q, qdd=output))
+        force = inertial_force(body_of(self.robot).chain(), q, qdd=output)
+        return allocate_linearly(self.robot, q, force)
 
     def _check_actuation(self, n: int, m: int, rank: int | None) -> None:
         _assumptions.check_reaches_all(self, self.robot, rank)

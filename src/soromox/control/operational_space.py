@@ -21,6 +21,7 @@ from soromox.coordinate_transformations._access import (
     check_sizes,
     desired,
     task_components,
+    task_drift,
     task_error,
     task_mobility,
 )
@@ -108,18 +109,12 @@ class ImpedanceControlTracker(OperationalSpaceBaseController):
         self.K_x = _as_task_gain("K_x", K_x, task_size)
         self.D_x = _as_task_gain("D_x", D_x, task_size)
         _assumptions.warn(self, _assumptions.CONSTANT_ACTUATION)
-        if task_size > n:
-            _assumptions.warn(
-                self,
-                f"has a task of {task_size} components for {n} coordinates, so Λ does not exist. "
-                "Pick fewer with `task_selector`.",
-            )
 
     @control_law
     def __call__(self, system_state: SystemState) -> Output:
         space, robot = self.operational_space_dynamics, self.operational_space_dynamics.robot
         t, q, qd = self._measured(system_state)
-        J, Jd = space.jacobian_and_time_derivative(q, qd)
+        J, Jd = space.jacobian(q), task_drift(space, q, qd)
         mobility, inertia = task_mobility(space, q), space.inertia_matrix(q)
         if self.feedback_linearization == "full":
             v, coriolis = qd, inertial_force(body_of(robot).chain(), q, qd)

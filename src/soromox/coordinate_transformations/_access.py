@@ -13,6 +13,7 @@ __all__ = [
     "desired",
     "jacobian_rate",
     "task_components",
+    "task_drift",
     "task_error",
     "task_mobility",
     "transformed_force",
@@ -42,6 +43,11 @@ def transformed_force(space: TransformedDynamics, q: Coordinates, force: Coordin
 def task_components(space: OperationalSpaceDynamics) -> Bool[np.ndarray, " velocities"]:
     """`task_selector` as a NumPy array, which can index under tracing."""
     return space._picked
+
+
+def task_drift(space: OperationalSpaceDynamics, q: Coordinates, qd: Coordinates) -> Jacobian:
+    """J̇, with what the reactions of constraints add to it."""
+    return space._drift(q, qd)
 
 
 def task_error(

@@ -61,7 +61,8 @@ class ReferenceTrajectory(HashableModule):
     What is derived is computed when it is read, so it follows the leaves.
 
     With a `rotation_representation`, and unless `is_planar`, a position is `n_points` poses
-    `[orientation, position]`, and a velocity is `[ω, ṗ]` for each, in world axes.
+    `[orientation, position]`, and a velocity is `[ω, ṗ]` for each, in world axes. Sampled
+    orientations go on smoothly where their rotation vector or quaternion changes its sign.
     """
 
     ts: Float[Array, " time"]
@@ -125,12 +126,20 @@ class ReferenceTrajectory(HashableModule):
         if function is not None:
             return as_shaped(f"{_NAMES[order]}_fn(t)", function(t), (self._sizes[order > 0],))
         if samples is not None:
-            return _interpolate(self.ts, samples, t)
+            before, after, fraction = _neighbours(self.ts, samples, t)
+            if order == 0 and self._holds_rotations:
+                by_point = (pose.reshape(self.n_points, -1) for pose in (before, after))
+                after = jax.vmap(self._continued)(*by_point).ravel()
+            return before + fraction * (after - before)
         x, rate = jax.jvp(lambda t: self._at(order - 1, t), (t,), (jnp.ones_like(t),))
         if order == 1 and self._holds_rotations:
             by_point = (v.reshape(self.n_points, -1) for v in (x, rate))
             return jax.vmap(self._velocity)(*by_point).ravel()
         return rate
+
+    def _continued(self, before: Array, pose: Array) -> Array:
+        continued = ORIENTATIONS[self.rotation_representation].continued
+        return jnp.concatenate([continued(before[:-3], pose[:-3]), pose[-3:]])
 
     def _velocity(self, pose: Array, rate: Array) -> Float[Array, "6"]:
         to_matrix = ORIENTATIONS[self.rotation_representation].to_matrix
@@ -186,15 +195,18 @@ def _sample(order: int, reference: ReferenceTrajectory) -> Samples:
 
 
 @jax.jit
-def _interpolate(ts: Float[Array, " time"], samples: Samples, t: Scalar) -> Value:
+def _neighbours(
+    ts: Float[Array, " time"], samples: Samples, t: Scalar
+) -> tuple[Value, Value, Scalar]:
+    """The samples before and after the time t, and how far it is from the one to the other."""
     if len(ts) == 1:
-        return samples[0]
+        return samples[0], samples[0], jnp.zeros((), samples.dtype)
     end = jnp.clip(jnp.searchsorted(ts, t), 1, len(ts) - 1)
     span = ts[end] - ts[end - 1]
     fraction = (t - ts[end - 1]) / jnp.where(span > 0, span, 1.0)
     # Not `clip`, whose derivative at the two ends is a half.
     fraction = jnp.where(t < ts[0], 0.0, jnp.where(t > ts[-1], 1.0, fraction))
-    return samples[end - 1] + fraction * (samples[end] - samples[end - 1])
+    return samples[end - 1], samples[end], fraction
 
 
 def _as_times(ts: Any) -> Float[Array, " time"]:

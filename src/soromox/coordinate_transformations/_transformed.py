@@ -1,7 +1,7 @@
 """The equation of motion in coordinates x, with ẋ = J q̇ (Khatib 1987).
 
 With Λ = (J M⁻¹ Jᵀ)⁻¹ and J̄ = M⁻¹ Jᵀ Λ it reads Λ ẍ + μ q̇ + J̄ᵀ(G + τ_el + D q̇) = J̄ᵀ τ. For a
-square J, J̄ is its inverse.
+square J, J̄ is its inverse. A space may count the reactions of constraints in M⁻¹ and in J̇.
 """
 
 import abc
@@ -73,7 +73,7 @@ class TransformedDynamics(HashableModule):
     @numerical
     def coriolis_force(self, q: Coordinates, qd: Coordinates) -> Vector:
         """μ q̇."""
-        bias = self.inertia_matrix(q) @ (self._jacobian_rate(q, qd) @ qd)
+        bias = self.inertia_matrix(q) @ (self._drift(q, qd) @ qd)
         return self._transformed(q, inertial_force(body_of(self.robot).chain(), q, qd)) - bias
 
     @numerical
@@ -108,7 +108,11 @@ class TransformedDynamics(HashableModule):
     def _jacobian_rate(self, q: Coordinates, qd: Coordinates) -> Jacobian:
         return jax.jvp(self.jacobian, (q,), (qd,))[1]
 
+    def _drift(self, q: Coordinates, qd: Coordinates) -> Jacobian:
+        """The matrix that takes q̇ to the ẍ that remains if the net generalized force is zero."""
+        return self._jacobian_rate(q, qd)
+
     def _mu(self, q: Coordinates, qd: Coordinates) -> Jacobian:
         """μ = J̄ᵀ C − Λ J̇."""
-        bias = self.inertia_matrix(q) @ self._jacobian_rate(q, qd)
+        bias = self.inertia_matrix(q) @ self._drift(q, qd)
         return self._transformed(q, self.robot.coriolis_matrix(q, qd)) - bias

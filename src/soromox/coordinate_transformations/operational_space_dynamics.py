@@ -19,6 +19,11 @@ from soromox._checks import (
     to_device,
 )
 from soromox.coordinate_transformations._common import solve_spd
+from soromox.coordinate_transformations._held import (
+    constraint_jacobian,
+    has_constraints,
+    multipliers,
+)
 from soromox.coordinate_transformations._orientations import ORIENTATIONS, as_representation
 from soromox.coordinate_transformations._transformed import (
     Inverse,
@@ -42,13 +47,19 @@ Velocities = Float[Array, " velocities"]
 # Per point, the orientation as an angle or a rotation matrix, and the position.
 Placements = tuple[Float[Array, "points ..."], Float[Array, "points axes"]]
 
+# A quantity within this many rounding errors of zero counts as zero, since no digit of it is sure.
+_ROUNDINGS = 10
+
 
 class OperationalSpaceDynamics(TransformedDynamics):
     """The dynamics of a task: some velocity components at the arc lengths or sites `s_ps`.
 
     A point's velocity is `[ω, v]` in world axes, and its pose `[orientation, position]`.
     `task_selector` picks velocity components with booleans, for all points alike or for each.
-    Nothing is regularised: where the task's Jacobian loses rank, Λ does not exist.
+
+    The loops of an assembly stay shut, and its servos hold their joints: M⁻¹ and J̇ count their
+    reactions. Nothing is regularised. Where the robot cannot move the task in some direction, Λ
+    does not exist, and it is NaN with all that follows from it.
     """
 
     s_ps: Any  # an array, or a tuple that holds sites
@@ -168,7 +179,13 @@ class OperationalSpaceDynamics(TransformedDynamics):
     @numerical
     def inertia_matrix(self, q: Coordinates) -> Matrix:
         """Λ = (J M⁻¹ Jᵀ)⁻¹."""
-        return jnp.linalg.inv(self._mobility(q) @ self.jacobian(q).T)
+        if self.n_operational_space > len(q):
+            raise ValueError(
+                f"A task of {self.n_operational_space} components has no inertia on a robot of "
+                f"{len(q)} coordinates. Pick fewer with `task_selector`."
+            )
+        inertia = jnp.linalg.inv(self._mobility(q) @ self.jacobian(q).T)
+        return inertia * jnp.where(self._is_singular(q, inertia), np.nan, 1.0)
 
     @numerical
     def dynamically_consistent_pseudoinverse(self, q: Coordinates) -> Inverse:
@@ -214,9 +231,52 @@ class OperationalSpaceDynamics(TransformedDynamics):
         return at_each(at, self.s_ps)
 
     @fuse
-    def _mobility(self, q: Coordinates) -> Jacobian:
-        """J M⁻¹: the task's acceleration per unit of generalized force."""
+    def _free_mobility(self, q: Coordinates) -> Jacobian:
+        """J M⁻¹."""
         return solve_spd(self.robot.inertia_matrix(q), self.jacobian(q).T).T
+
+    @fuse
+    def _mobility(self, q: Coordinates) -> Jacobian:
+        """The task's acceleration per unit of generalized force, with the reactions to that."""
+        if not has_constraints(self.robot):
+            return self._free_mobility(q)
+        coupling, gap_mobility = self._coupling_to_gaps(q)
+        return self._free_mobility(q) - coupling @ gap_mobility
+
+    def _drift(self, q: Coordinates, qd: Coordinates) -> Jacobian:
+        if not has_constraints(self.robot):
+            return self._jacobian_rate(q, qd)
+        gap_drift = jax.jvp(lambda q: constraint_jacobian(self.robot, q), (q,), (qd,))[1]
+        return self._jacobian_rate(q, qd) - self._coupling_to_gaps(q)[0] @ gap_drift
+
+    @fuse
+    def _coupling_to_gaps(
+        self, q: Coordinates
+    ) -> tuple[Float[Array, "x rows"], Float[Array, "rows dof"]]:
+        """J M⁻¹ J_cᵀ (J_c M⁻¹ J_cᵀ)⁻¹, and J_c M⁻¹.
+
+        The first is the task's acceleration under the reactions that give the constraints' gaps a
+        unit acceleration.
+        """
+        J_c = constraint_jacobian(self.robot, q)
+        gap_mobility = solve_spd(self.robot.inertia_matrix(q), J_c.T).T
+        return multipliers(gap_mobility @ J_c.T, self.jacobian(q) @ gap_mobility.T), gap_mobility
+
+    def _is_singular(self, q: Coordinates, inertia: Matrix) -> Bool[Array, ""]:
+        """Whether `inertia` is the inverse of rounding errors."""
+        noise = _ROUNDINGS * jnp.finfo(inertia.dtype).eps
+        # A component cannot move at all if its row of J vanishes beside the others of its kind.
+        squares = jnp.sum(self._kinematics(q)[1] ** 2, axis=2)
+        angular, linear = jnp.hsplit(squares, np.array([self.n_angular_velocity_dim]))
+        vanishes = [x <= noise**2 * x.sum(axis=1, keepdims=True) for x in (angular, linear)]
+        # This ratio is 1 for a component that moves by itself. It grows without bound as the
+        # component comes to depend on the others, or to be blocked by constraints.
+        own_mobility = jnp.sum(self._free_mobility(q) * self.jacobian(q), axis=1)
+        ratios = inertia[np.diag_indices(len(inertia))] * own_mobility
+        # Reactions come from normal equations, so only half of their digits are sure.
+        largest = noise**-0.5 if has_constraints(self.robot) else 1 / noise
+        is_independent = (ratios > 0) & (ratios < largest)
+        return jnp.any(jnp.hstack(vanishes).ravel()[self._picked] | ~is_independent)
 
     @fuse
     def _pose_error(self, current: Poses, desired: Poses) -> Velocities:

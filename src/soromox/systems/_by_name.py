@@ -119,8 +119,9 @@ def _with_children_updated(node: Any, changes: Changes) -> Any:
     for (key,), child in children:
         if inside := {keys[1:]: array for keys, array in changes.items() if keys[0] == key}:
             new[key] = _updated(child, inside)
-            if child is None and hasattr(node, "num_channels"):
-                new[key] = broadcast(key.name, new[key], node.num_channels)
+            channels = getattr(node, "transmission", node)
+            if child is None and hasattr(channels, "num_channels"):
+                new[key] = broadcast(key.name, new[key], channels.num_channels)
     fields = {key.name: child for key, child in new.items() if isinstance(key, GetAttrKey)}
     if isinstance(node, BaseSystemParams):
         return node.replace(**fields)
