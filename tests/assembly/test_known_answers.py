@@ -140,9 +140,11 @@ class TestRedundantLoop:
 
     @pytest.mark.thorough
     def test_it_has_one_mode_that_matters(self):
-        first, second, _ = vibration_modes(self.linkage).frequencies
+        modes = vibration_modes(self.linkage)
+        first, *blocked = modes.frequencies
         assert_allclose(2 * np.pi * first, np.sqrt(self.omega_squared), 1e-7)
-        assert second > 100 * first
+        assert blocked == [np.inf] * 2 and modes.stable.all() and not modes.shapes[:, 1:].any()
+        assert "1 mode, and 2 blocked directions" in repr(modes)
 
     @pytest.mark.thorough
     def test_its_rest_has_the_right_first_and_second_derivatives(self):

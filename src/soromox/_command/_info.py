@@ -48,7 +48,11 @@ def report(robot: SoftRobot) -> Iterator[str]:
     sag = _shown(float(np.linalg.norm(after - before)), "m")
     yield row("Sag", f"{sag} at the tip, under its own weight{remark}")
     modes = vibration_modes(robot, rest.q, u)
-    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[:_MODES])
+    count = min(_MODES, np.isfinite(modes.frequencies).sum())
+    if not count:
+        yield row("Frequencies", "none: its loops and servos hold every coordinate")
+        return
+    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[:count])
     yield row("Frequencies", f"{listed(modes.frequencies)} Hz")
     yield row("Damping", f"{listed(modes.damping_ratios)} of critical")
 

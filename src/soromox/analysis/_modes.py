@@ -29,7 +29,8 @@ class VibrationModes(eqx.Module):
 
     Attributes:
         frequencies: ω / 2π [Hz], ascending. A mode that buckles (ω² < 0) has minus |ω| / 2π, and
-            two that flutter (ω² complex) share the real part.
+            two that flutter (ω² complex) share the real part. Each direction that the loops and
+            servos of an assembly block has an infinite frequency, and no shape or damping.
         damping_ratios: Each mode's own damping over its critical damping; −1 if it buckles.
         shapes: In columns, with φᵀ M φ = 1. Two modes that flutter hold the real and the imaginary
             part of their shape.
@@ -96,15 +97,20 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
 
 
 @filtered_jit
-def _matrices(balance: Balance, q: Coordinates) -> tuple[Matrix, ...]:
+def _matrices(
+    balance: Balance, q: Coordinates
+) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix | None]:
     units, mass = scales(balance.robot), balance.mass(q)
     local = tangent(balance, units, q)
     B, M = units.confined(mass, local.blocked)
-    return units.basis, M, B.T @ dissipation(balance, q).damping @ B, local.stiffness
+    return units.basis, M, B.T @ dissipation(balance, q).damping @ B, local.stiffness, local.blocked
 
 
 @jax.jit
-def _decomposed(basis: Matrix, M: Matrix, D: Matrix, K: Matrix) -> VibrationModes:
+def _decomposed(
+    basis: Matrix, M: Matrix, D: Matrix, K: Matrix, blocked: Matrix | None
+) -> VibrationModes:
+    """`blocked` projects on the directions that constraints forbid."""
     S = jnp.linalg.cholesky(M).T
     to_x = solve_triangular(S, np.eye(len(S)))
     # Inverting about the middle of the spectrum keeps both its ends accurate.
@@ -124,9 +130,16 @@ def _decomposed(basis: Matrix, M: Matrix, D: Matrix, K: Matrix) -> VibrationMode
     frequencies = jnp.where(neutral, 0.0, jnp.where(buckles, -1, 1) * omega.real / (2 * np.pi))
 
     shapes = jnp.where(inverses.imag < 0, V.imag, V.real)
-    shapes = basis @ to_x @ (shapes / jnp.linalg.norm(shapes, axis=0))
-    stable, order = ~buckles & ~flutters & (ratios > -precision(1 / 2)), jnp.argsort(frequencies)
-    return VibrationModes(frequencies[order], ratios[order], shapes[:, order], stable[order])
+    shapes = to_x @ (shapes / jnp.linalg.norm(shapes, axis=0))
+    stable = ~buckles & ~flutters & (ratios > -precision(1 / 2))
+    if blocked is not None:
+        # A shape lies either wholly in those directions, or wholly outside them.
+        is_blocked = 2 * jnp.sum((blocked @ shapes) ** 2, axis=0) > jnp.sum(shapes**2, axis=0)
+        frequencies, stable = jnp.where(is_blocked, np.inf, frequencies), stable | is_blocked
+        ratios, shapes = jnp.where(is_blocked, 0.0, ratios), jnp.where(is_blocked, 0.0, shapes)
+    order = jnp.argsort(frequencies)
+    shapes = basis @ shapes[:, order]
+    return VibrationModes(frequencies[order], ratios[order], shapes, stable[order])
 
 
 @jax.custom_jvp

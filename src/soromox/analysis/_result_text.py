@@ -30,9 +30,11 @@ def modes_text(modes: "VibrationModes") -> str:
     )
     if any(x is None or x.ndim != 1 or x.shape != columns[0].shape for x in columns):
         return fields_text(modes, frequencies="Hz", damping_ratios="", shapes="", stable="")
-    frequencies, ratios, stable = columns
+    is_blocked = columns[0] == np.inf
+    frequencies, ratios, stable = (column[~is_blocked] for column in columns)
+    blocked = f", and {counted(is_blocked.sum(), 'blocked direction')}" if is_blocked.any() else ""
     lines = [
-        f"VibrationModes: {counted(len(stable), 'mode')}",
+        f"VibrationModes: {counted(len(stable), 'mode')}{blocked}",
         "  mode  frequency [Hz]  damping ratio",
     ]
     for k in range(min(len(stable), _MOST_MODES)):
