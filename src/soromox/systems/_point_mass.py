@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox._params import copy_with
 from soromox.environment._anatomy import Anatomy, Body, Junction
 from soromox.environment._shapes import Shape, as_shapes
 from soromox.mechanics._chain import Chain, Masses
@@ -17,8 +18,13 @@ from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
+from soromox.systems._fields import with_array_module
 
-__all__ = ["PointMass", "anatomy_with_payloads", "shaped_payloads"]
+__all__ = ["PointMass", "anatomy_with_payloads", "kept_on_backbone", "shaped_payloads"]
+
+# A payload may overhang by this fraction of the robot's length. A finite difference by that length
+# then sees the same derivative on both sides of a payload at the tip.
+_OVERHANG = 1e-4
 
 
 @final
@@ -95,6 +101,21 @@ def check_payload(robot: Host, payload: PointMass) -> None:
     """Refuse a payload that is not on the robot, or does not have its dimension."""
     body_of(robot).check_place("s", payload.s)
     payload._check_for(robot.is_planar)
+
+
+def kept_on_backbone(
+    masses: Sequence[PointMass], segment_length: Float[Array, " segment"]
+) -> tuple[PointMass, ...]:
+    """The payloads, with those that lie beyond the tip moved to it."""
+
+    def kept(payload: PointMass) -> PointMass:
+        xp, (s, lengths) = with_array_module((payload.s, segment_length))
+        is_beyond = s > lengths.sum() * (1 + _OVERHANG)
+        if xp is np and not is_beyond.any():
+            return payload
+        return copy_with(payload, s=_checks.as_float("s", xp.where(is_beyond, lengths.sum(), s)))
+
+    return tuple(map(kept, masses))
 
 
 class _Bodies(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from soromox._checks import check_type
 from soromox._params import copy_with
 from soromox.systems._fields import as_integer
+from soromox.systems._point_mass import kept_on_backbone
 
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
@@ -45,7 +46,10 @@ def with_params(robot: Robot, params: Any) -> Robot:
                 "The robot has to be constructed anew: reconstruct it from the new params."
             )
     check_params(robot, params)
-    return copy_with(robot, params=params)
+    updated = copy_with(robot, params=params)
+    if not robot.masses:
+        return updated
+    return copy_with(updated, masses=kept_on_backbone(robot.masses, updated.segment_length))
 
 
 def with_bodies_of(robot: Robot, other: Robot) -> Robot:

@@ -51,13 +51,11 @@ class ArticulatedSoftRobot(RigidChain):
     def _joint_frames(self, q: Coordinates) -> Frame:
         return element_frames(self._body().chain(), q)[0]
 
-    def _armature(self) -> Float[Array, " link"] | None:
-        return None
-
     def _describe(self) -> Chain:
         p, joints = self.params, Pose.from_matrix(self.params.parent_to_joint_transform)
+        armature = p.joint_armature if isinstance(p, McKibbenActuatedUMArmParams) else None
         return self._links(
-            p.joint_screw, p.tip_position, p.center_of_mass_inertia, joints, self._armature()
+            p.joint_screw, p.tip_position, p.center_of_mass_inertia, joints, armature
         )
 
 
@@ -95,6 +93,3 @@ class McKibbenActuatedUMArm(ArticulatedSoftRobot):
     def num_segments(self) -> int:
         """Two groups of muscles make one segment."""
         return self.num_mckibben_groups // 2
-
-    def _armature(self) -> Float[Array, " link"]:
-        return self.joint_armature
