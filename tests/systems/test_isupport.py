@@ -8,7 +8,9 @@ from scipy.linalg import block_diag
 
 from soromox import presets
 from soromox.actuation import ThreadlikeImpedance, ThreadlikeRouting
-from soromox.systems import ISupport, ISupportStructure
+from soromox.geometry import se3
+from soromox.materials import NeoHookean
+from soromox.systems import PCS, ISupport, ISupportStructure, PCSParams
 
 WALL, WALL_MOMENT = np.pi * (0.007**2 - 0.005**2), np.pi * (0.007**4 - 0.005**4) / 4
 
@@ -65,6 +67,31 @@ def test_updates_move_the_chambers_and_keep_their_bounds():
     intercept = robot.actuators[0].params.transmission.routing.intercept
     assert_allclose(intercept, robot.local_chamber_offsets(0))
     assert_allclose(robot.actuator_input_metadata[0].upper_bounds, 1e5)
+
+
+@pytest.mark.parametrize("azimuths", [[0.7], [0.7, 0.7 + np.pi]])
+def test_one_or_two_chambers_add_up_as_tubes_beside_the_backbone(azimuths):
+    params = isupport().params.replace(chamber_azimuth_angles=[azimuths])
+    robot, q = ISupport(params), np.zeros(6)
+    names = "length", "density", "young_modulus", "shear_modulus"
+    tube = PCS(
+        PCSParams(
+            radius=[0.007],
+            wall_thickness=[0.002],
+            reference_strain=STRAIGHT,
+            material_damping_coefficient=1e3,
+            **{name: getattr(params, name)[1:2] for name in names},
+        )
+    )
+    weightless_ends = params.density * np.array([1e-14, 1])
+    robot = robot.update_params(material_damping_coefficient=1e3, density=weightless_ends)
+    shifts = [se3.exp(np.pad(-offset, (3, 0))) for offset in robot.local_chamber_offsets(0)]
+    summed = lambda matrix: sum(se3.adjoint(g).T @ matrix @ se3.adjoint(g) for g in shifts)
+    assert_allclose(robot.stiffness_matrix(), summed(tube.stiffness_matrix()), atol=1e-14)
+    assert_allclose(robot.damping_matrix(q), summed(tube.damping_matrix(q)), atol=1e-16)
+    assert_allclose(robot.inertia_matrix(q), summed(tube.inertia_matrix(q)), atol=1e-16)
+    with pytest.raises(ValueError, match="symmetric about y and z"):
+        robot.with_material(NeoHookean())
 
 
 def test_each_piece_takes_its_share_of_a_damping_block():

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 __all__ = [
+    "Asymmetry",
     "Section",
     "circle",
     "circular_pattern",
@@ -58,6 +59,32 @@ class Section(NamedTuple):
         return self._replace(torsion_constant=None).stiffness(3 * viscosity, viscosity)
 
 
+class Asymmetry(NamedTuple):
+    """∫y dA, ∫z dA [m³] and ∫yz dA [m⁴], which couple the strains of a section."""
+
+    y: Values
+    z: Values
+    yz: Values
+
+    def coupling(self, E: Values, G: Values) -> Float[Array, "... 6 6"]:
+        """The entries of the stiffness matrix beside the diagonal that `Section` gives.
+
+        The fibre at (y, z) has the stretch σx + z κy − y κz, and the shears σy − z κx and
+        σz + y κx.
+        """
+        entries = {
+            (1, 2): -E * self.yz,
+            (1, 3): E * self.z,
+            (2, 3): -E * self.y,
+            (0, 4): -G * self.z,
+            (0, 5): G * self.y,
+        }
+        rows, columns = np.array(list(entries)).T
+        values = jnp.stack(list(entries.values()), axis=-1)
+        upper = jnp.zeros((*values.shape[:-1], 6, 6)).at[..., rows, columns].set(values)
+        return upper + upper.mT
+
+
 def circle(radius: Values, inner_radius: Values | float = 0.0) -> Section:
     """A disc or a ring. Its polar moment is its torsion constant."""
     area = np.pi * (radius - inner_radius) * (radius + inner_radius)
@@ -89,8 +116,8 @@ def rectangle(
 def circular_pattern(tube: Section, distance: Values, azimuths: Float[Array, "... c"]) -> Section:
     """Copies of a round section at `distance` from the backbone, by the parallel-axis theorem.
 
-    Azimuths run from +y toward +z. The product of area is dropped: it vanishes for three or more
-    evenly spread copies.
+    Azimuths run from +y toward +z. One or two copies also have an `Asymmetry`, which vanishes
+    for three or more that are evenly spread.
     """
     count, moment = azimuths.shape[-1], tube.area * distance**2
     return Section(

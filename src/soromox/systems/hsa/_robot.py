@@ -16,7 +16,7 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Instant, Loading, StateForce, placed
 from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._shapes import State, gauss_legendre
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar
+from soromox.mechanics._spatial import PLANAR, Coordinates, Pose, Scalar
 from soromox.systems import _materials
 from soromox.systems._appearance import Appearance
 from soromox.systems._chains import constant_strain_run, mounted_chain, scatter, spatial
@@ -24,6 +24,7 @@ from soromox.systems._cross_sections import circle_at
 from soromox.systems._fields import as_index, check_num_dofs, selection
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
+from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
 from soromox.systems.hsa import _rods
@@ -155,9 +156,18 @@ class PlanarHSA(SoftRobot):
         """(J, J̇), with the rows `[x, y, θ]`."""
         return jax.jvp(self.jacobian_end_effector, (q,), (qd,))
 
+    def inverse_kinematics_end_effector(
+        self, pose: Float[ArrayLike, "3"], *, tolerance: ArrayLike = TOLERANCE
+    ) -> Coordinates:
+        """q of a robot of one segment, from `[θ, x, y]` of its end effector in the world.
+
+        With strains switched off it is the nearest shape, as in `PCS.inverse_kinematics`.
+        """
+        q, miss = PlanarHSA._shape_through(self, pose)
+        return q if miss is None else checked_shape(q, miss, tolerance)
+
     @numerical
-    def inverse_kinematics_end_effector(self, pose: Float[ArrayLike, "3"]) -> Coordinates:
-        """q of a robot of one segment, from `[θ, x, y]` of its end effector in the world."""
+    def _shape_through(self, pose: ArrayLike) -> tuple[Coordinates, Miss | None]:
         if self.num_segments > 1:
             raise ValueError(
                 f"One end-effector `pose` determines only a robot of one segment; this one has "
@@ -166,12 +176,23 @@ class PlanarHSA(SoftRobot):
         p, chain = self.params, self._body().chain()
         pose = as_shaped("pose", pose, (3,), "[theta, x, y]")
         angle = pose[0] - p.end_effector_offset[0]
+        if not self._active.all():
+            target = chain.base.inverse() @ Pose.from_planar(jnp.append(angle, pose[1:]))
+            twists, miss = nearest_twists(
+                target.matrix()[None],
+                rest=spatial(self._reference() * p.length[0]),
+                active=np.pad(self._active, ((0, 0), (2, 1))),
+                lengths=p.length,
+                offset=Pose.shift(_rods.end_effector(p).position).matrix(),
+                axis=1,
+            )
+            return (twists[:, PLANAR] / p.length[0] - self._reference())[self._active], miss
         lever = Pose.from_planar(jnp.append(angle, np.zeros(2))).point(
             _rods.end_effector(p).position
         )
         start = jnp.append(self._base_frame_pose()[0], chain.base.position[:2])
         twist = se2.twist_between(start, jnp.append(angle, pose[1:] - lever[:2]))
-        return (twist / p.length[0] - self._reference())[self._active]
+        return (twist / p.length[0] - self._reference())[self._active], None
 
     @numerical
     def actuation_force(

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox._checks import as_float, check_type, to_device
+from soromox._checks import as_float, check_type, is_traced, to_device
 from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
-from soromox.mechanics._sections import Section, circle, circular_pattern
+from soromox.materials import Material
+from soromox.mechanics._sections import Asymmetry, Section, circle, circular_pattern
 from soromox.systems._appearance import Appearance
 from soromox.systems._fields import as_index, with_array_module
 from soromox.systems._updates import check_params
@@ -52,7 +53,27 @@ class ISupport(PCS):
         """The same arm with other parameters. The chambers follow them, and keep their bounds."""
         check_type("params", params, ISupportParams)
         robot = super().with_params(_with_azimuths(params))
+        robot._check_material()
         return robot.update_actuator_params(0, transmission=robot._chambers().params.transmission)
+
+    def with_material(self, material: Material) -> Self:
+        """The same arm, made of one of `soromox.materials`. Its moduli stay as they are."""
+        robot = super().with_material(material)
+        robot._check_material()
+        return robot
+
+    def _check_material(self) -> None:
+        if self.material is None or self.num_chambers_per_segment > 2 or is_traced(self.params):
+            return
+        _, y, z = np.moveaxis(np.asarray(self._offsets()), -1, 0)
+        radius = np.asarray(self.params.chamber_outer_radius)
+        moments = np.array([y.sum(axis=1), z.sum(axis=1), (y * z).sum(axis=1) / radius])
+        if (np.abs(moments) > 1e-4 * radius).any():
+            raise ValueError(
+                "A `material` other than `Linear()` needs sections that are symmetric about y and "
+                "z. Put two chambers on one of these axes with `chamber_azimuth_angles`, or a "
+                "single one at a `chamber_distance` of 0."
+            )
 
     @property
     def segment_length(self) -> Float[Array, " piece"]:
@@ -157,6 +178,15 @@ class ISupport(PCS):
         chambers = circular_pattern(wall, p.chamber_distance, p.chamber_azimuth_angles)
         choose = lambda disc, soft: jnp.where(pneumatic < 0, disc, soft[pneumatic])
         return jax.tree.map(choose, super()._section(), chambers)
+
+    def _asymmetry(self) -> Asymmetry | None:
+        if self.num_chambers_per_segment > 2:
+            return None
+        p, pneumatic = self.params, self._pieces[1]
+        area = circle(p.chamber_outer_radius, p.chamber_inner_radius).area
+        _, y, z = jnp.moveaxis(jnp.asarray(self._offsets()), -1, 0)
+        of_pieces = lambda arm: jnp.where(pneumatic < 0, 0.0, (area * arm.sum(axis=1))[pneumatic])
+        return Asymmetry(y=of_pieces(y), z=of_pieces(z), yz=of_pieces(y * z))
 
     def _offsets(self) -> Any:
         xp, p = with_array_module(self.params)

@@ -12,9 +12,9 @@ from soromox._checks import as_shaped, is_traced
 from soromox.geometry import se2, se3
 from soromox.materials import Material
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._sections import Section, circle
+from soromox.mechanics._sections import Asymmetry, Section, circle
 from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Scalar
+from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar
 from soromox.systems import _materials
 from soromox.systems._appearance import Appearance
 from soromox.systems._chains import (
@@ -29,6 +29,7 @@ from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._fields import check_num_dofs, selection
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
+from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
 from soromox.systems._overstretch import collapse_stretch
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
@@ -126,6 +127,10 @@ class ConstantStrainRod(SoftRobot):
         radius, wall = self._segments.radius, self._segments.wall_thickness
         return circle(radius, 0.0 if wall is None else radius - wall)
 
+    def _asymmetry(self) -> Asymmetry | None:
+        """None for sections that are centred on the backbone, with y and z as principal axes."""
+        return None
+
     def _stiffness(self) -> Float[Array, "segment 6"]:
         p = self._segments
         factor = 1.0 if p.shear_factor is None else p.shear_factor
@@ -159,6 +164,14 @@ class ConstantStrainRod(SoftRobot):
         """B⁺ (ξ − ξ_ref), from each segment's ξ L."""
         return ((twists / self.L[:, None] - self._reference()) / self._scale())[self._active]
 
+    def _nearest_shape(self, tips: Float[Array, "segment 4 4"]) -> tuple[Coordinates, Miss]:
+        """For poses in the frame of the base."""
+        active, rest = self._active, self._reference() * self.L[:, None]
+        if self.is_planar:
+            active, rest = np.pad(active, ((0, 0), (2, 1))), spatial(rest)
+        twists, miss = nearest_twists(tips, rest, active, self.L)
+        return self._coordinates_of(twists[:, PLANAR] if self.is_planar else twists), miss
+
     def _matrix_damping(self) -> tuple[Blocks, Float[Array, "dof dof"] | None]:
         """`damping_matrix`, as blocks on each segment's strains and a rest that couples them."""
         index, scale = np.flatnonzero(self._active), self._scale()[self._active]
@@ -180,18 +193,37 @@ class ConstantStrainRod(SoftRobot):
         else:
             damping, coupled = self._matrix_damping()
         weights = gauss_legendre(structure.num_gauss_points)[1]
+        inertia = Inertia.of_sections(section.inertia(p.density * L)[:, None] * weights[:, None])
+        stiffness = blocks(self._stiffness())
+        if (asymmetry := self._asymmetry()) is not None:
+            # With this root, a tube beside the backbone twists about its own axis at any factor.
+            shear_factor = 1.0 if p.shear_factor is None else jnp.sqrt(p.shear_factor)
+            stiffness += asymmetry.coupling(L * p.young_modulus, L * shear_factor * p.shear_modulus)
+            if p.damping_matrix is None:
+                viscosity = L * p.material_damping_coefficient
+                damping += asymmetry.coupling(3 * viscosity, viscosity)
+            inertia = _with_asymmetry(inertia, asymmetry, (p.density * L)[:, None] * weights)
         run = constant_strain_run(
             active,
             length=L,
             reference=reference,
             scale=rotational_scale(L, structure.scale_rotational_basis_by_length),
             num_nodes=structure.num_gauss_points,
-            inertia=Inertia.of_sections(section.inertia(p.density * L)[:, None] * weights[:, None]),
-            stiffness=blocks(self._stiffness()),
+            inertia=inertia,
+            stiffness=stiffness,
             damping=damping,
         )
         chain = mounted_chain(self, run, coupled_damping=coupled)
         return _materials.with_continua(chain, self, lambda _: self._stiffness()[:, None])
+
+
+def _with_asymmetry(
+    inertia: Inertia, asymmetry: Asymmetry, mass_per_area: Float[Array, "segment node"]
+) -> Inertia:
+    """The masses of the nodes, with their first moments and products of inertia."""
+    y, z, yz = (mass_per_area * moment[:, None] for moment in asymmetry)
+    rotational = inertia.rotational.at[..., [1, 2], [2, 1]].set(-yz[..., None])
+    return Inertia(inertia.mass, jnp.stack([jnp.zeros_like(y), y, z], axis=-1), rotational)
 
 
 class PCS(ConstantStrainRod):
@@ -220,14 +252,26 @@ class PCS(ConstantStrainRod):
             params, PCSStructure() if structure is None else structure, actuators, passive_elements
         )
 
+    def inverse_kinematics(
+        self, g_tips: Float[ArrayLike, "segment 4 4"], *, tolerance: ArrayLike = TOLERANCE
+    ) -> Coordinates:
+        """q from the world poses of the segment ends.
+
+        With all strains on, the shape has exactly these poses, and each segment turns by at most
+        π. Otherwise it is the nearest shape as a whole. It is an error if that misses a position
+        by over `tolerance` times the robot's length, or an angle by over ten times `tolerance`.
+        """
+        q, miss = PCS._shape_through(self, g_tips)  # Binding the method would cost 7 µs.
+        return q if miss is None else checked_shape(q, miss, tolerance)
+
     @numerical
-    def inverse_kinematics(self, g_tips: Float[ArrayLike, "segment 4 4"]) -> Coordinates:
-        """q from the world poses of the segment ends. Each segment must turn by less than π."""
+    def _shape_through(self, g_tips: ArrayLike) -> tuple[Coordinates, Miss | None]:
         tips = as_shaped("g_tips", g_tips, (self.num_segments, 4, 4), "one pose per segment")
+        if not self._active.all():
+            return self._nearest_shape(se3.inverse(self.base_transform) @ tips)
         starts = jnp.concatenate([self.base_transform[None], tips[:-1]])
-        return self._coordinates_of(
-            jax.vmap(lambda a, b: se3.log(se3.inverse(a) @ b))(starts, tips)
-        )
+        twists = jax.vmap(lambda a, b: se3.log(se3.inverse(a) @ b))(starts, tips)
+        return self._coordinates_of(twists), None
 
 
 class PlanarPCS(ConstantStrainRod):
@@ -249,12 +293,25 @@ class PlanarPCS(ConstantStrainRod):
         structure = PlanarPCSStructure() if structure is None else structure
         self._build(params, structure, actuators, passive_elements)
 
+    def inverse_kinematics(
+        self, chi_tips: Float[ArrayLike, "segment 3"], *, tolerance: ArrayLike = TOLERANCE
+    ) -> Coordinates:
+        """q from `[θ, x, y]` of the segment ends. Each segment must turn by less than 2π.
+
+        With strains switched off it is the nearest shape, as in `PCS.inverse_kinematics`.
+        """
+        q, miss = PlanarPCS._shape_through(self, chi_tips)
+        return q if miss is None else checked_shape(q, miss, tolerance)
+
     @numerical
-    def inverse_kinematics(self, chi_tips: Float[ArrayLike, "segment 3"]) -> Coordinates:
-        """q from `[θ, x, y]` of the segment ends. Each segment must turn by less than 2π."""
+    def _shape_through(self, chi_tips: ArrayLike) -> tuple[Coordinates, Miss | None]:
         tips = as_shaped("chi_tips", chi_tips, (self.num_segments, 3), "one pose per segment")
+        if not self._active.all():
+            from_world = Pose.from_planar(self.base_pose).inverse()
+            in_base = lambda tip: (from_world @ Pose.from_planar(tip)).matrix()
+            return self._nearest_shape(jax.vmap(in_base)(tips))
         starts = jnp.vstack([self.base_pose, tips[:-1]])
-        return self._coordinates_of(jax.vmap(se2.twist_between)(starts, tips))
+        return self._coordinates_of(jax.vmap(se2.twist_between)(starts, tips)), None
 
 
 def strain_coordinates(
