@@ -179,7 +179,8 @@ def test_only_what_an_effort_model_requires_is_computed(coordinate, velocity, mo
         drive.efforts(None, Q, [1], transmission_matrix=np.ones((1, 2)))
 
     calls.clear()
-    jax.eval_shape(pendulum(actuators=drive).actuation_force, Q, np.ones(1), QD)
+    with jax.disable_jit():  # Otherwise a first trace finds out how the law is called.
+        jax.eval_shape(pendulum(actuators=drive).actuation_force, Q, np.ones(1), QD)
     assert calls.count("moment_matrix") == 1
 
 

@@ -19,9 +19,10 @@ import soromox
 from soromox import presets
 from soromox.control import PIDControllerState
 from soromox.environment import Contact, Plane, PointLoad
-from soromox.native import _cache, _installation, _stored, fuse
+from soromox.native import _cache, _installation, _stored
 from soromox.native._arguments import split
 from soromox.native._fingerprint import fingerprint
+from soromox.native._functions._stand_ins import Search
 from soromox.native._fuse import call_fused
 from soromox.systems import PCS
 
@@ -51,48 +52,16 @@ def define(source, **names):
     return namespace["f"]
 
 
-def module_with(gain):
-    module = types.ModuleType("settings")
-    module.gain = gain
-    return module
+def test_a_function_that_differs_only_in_its_numbers_is_loaded(run):
+    amplifier = lambda k: define("f = lambda x: K[0] * x + 1", K=np.array([k, 0.0]))
+    assert [run(amplifier(k)) for k in (2, 5)] == [(7, False), (16, True)]
 
 
-# Each gives a new function that multiplies by k, which gets there in another way.
-WAYS = {
-    "body": lambda k: define(f"def f(x): return {k} * jnp.abs(x)"),
-    "closure": lambda k: lambda x: k * x,
-    "array in a closure": lambda k: (lambda a: lambda x: a[0] * x)(np.array([k, 1.0])),
-    "JAX array in a closure": lambda k: (lambda a: lambda x: a * x)(jnp.asarray(k)),
-    "default": lambda k: lambda x, *, gain=k: gain * x,
-    "global": lambda k: define("def f(x): return GAIN * x", GAIN=k),
-    "global of a helper": lambda k: define("g = lambda: K['a']\nf = lambda x: g() * x", K={"a": k}),
-    "global in a nested function": lambda k: define("f = lambda x: (lambda: K)() * x", K=k),
-    "attribute of a module": lambda k: define("f = lambda x: m.gain * x", m=module_with(k)),
-    "jitted helper": lambda k: define("g = jax.jit(lambda x: K * x)\nf = lambda x: g(x)", K=k),
-    "fused helper": lambda k: fuse(lambda x: k * x),
-    "recursion": lambda k: define(f"def f(x, n={k}): return x + f(x, n - 1) if n else 0 * x"),
-    "builtins": lambda k: lambda x: sum(x for _ in zip(range(k), "abcdefg", strict=False)),
-    "partial": lambda k: functools.partial(jnp.multiply, k),
-}
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_the_same_function_is_loaded_and_a_changed_one_is_not(run, way):
-    assert [run(WAYS[way](k)) for k in (2, 5, 2)] == [(6, False), (15, False), (6, True)]
-
-
-def test_another_function_of_a_library_misses(run):
+def test_another_structure_misses(run):
     assert run(define("f = lambda x: g(x)", g=jnp.negative)) == (-3, False)
     assert run(define("f = lambda x: g(x)", g=jnp.square)) == (9, False)
-
-
-def test_a_trace_that_jax_remembers_is_not_stored_under_a_new_global(run):
-    source = "g = jax.jit(lambda x: K * x)\nf = lambda x: g(x)"
-    f = define(source, K=2)
-    assert run(f) == (6, False) and fuse(f)(X) == 6
-    f.__globals__["K"] = 5
-    assert run(f) == (15, False)
-    assert run(define(source, K=5)) == (15, True)
+    assert run(define("f = lambda x: x**3")) == (27, False)
+    assert run(define("f = lambda x: x**4")) == (81, False)
 
 
 CHANGES = {
@@ -152,15 +121,6 @@ class Doubler(eqx.Module):
 
 UNCERTAIN = {
     "class": Doubler,
-    "random numbers": lambda: define("f = lambda x: 2 * x + 0 * np.random.rand()"),
-    "generator": lambda: define("f = lambda x: 2 * x + 0 * r.random()", r=np.random.default_rng(0)),
-    "file": lambda: define("f = lambda x: 2 * x if x is not None else np.loadtxt('gains')"),
-    "environment": lambda: define("f = lambda x: int(os.environ.get('NO_GAIN', 2)) * x", os=os),
-    "module as a value": lambda: define("f = lambda x: (m,)[0].gain * x", m=module_with(2)),
-    "getattr": lambda: define("f = lambda x: getattr(x, 'gain', 2) * x"),
-    "import": lambda: define("def f(x):\n import math\n return math.sqrt(4) * x"),
-    "print": lambda: define("f = lambda x: print(end='') or 2 * x"),
-    "mutation": lambda: define("f = lambda x: calls.append(1) or 2 * x", calls=[]),
     "callback": lambda: define("f = lambda x: jax.debug.callback(abs, x) or 2 * x"),
     "fallback": lambda: define("f = lambda x: 2 * x + 0 * jax.lax.bessel_i0e(x)"),
 }
@@ -184,16 +144,16 @@ def test_a_result_may_hold_our_modules(run):
     assert loaded and eqx.tree_equal(first, second)
 
 
-def test_robots_and_loads_have_fingerprints_that_see_users_functions():
+def test_robots_and_loads_have_fingerprints():
     def digest(robot, gain):
         loads = (
             PointLoad(0.1, force=lambda t: gain * jnp.ones(3)),
             Contact([Plane([0, 0, 0], [0, 0, 1])]),
         )
-        return fingerprint(split((robot, loads))[0]).digest
+        return fingerprint(split(Search((robot, loads)).tree)[0])
 
     robots = [presets.tendon_arm(), presets.tentacle(), presets.planar_hsa(), presets.umarm()]
-    assert len({digest(robot, gain) for robot in robots for gain in (1, 2)}) == 8
+    assert len({digest(robot, gain) for robot in robots for gain in (1, 2)}) == 4
     assert digest(presets.tendon_arm(), 1) == digest(robots[0], 1)
 
 

@@ -20,6 +20,7 @@ from soromox._params import copy_with
 from soromox.actuation import Actuator, PassiveElement
 from soromox.analysis._measurements import Markers, MeasuredMotion, Measurements
 from soromox.geometry.rotations import rotation_vector_to_matrix
+from soromox.native._functions._stand_ins import original_places
 from soromox.systems import SoftRobot
 from soromox.systems._names import Location, Setup, locate
 from soromox.systems._updates import with_bodies_of
@@ -95,8 +96,11 @@ def changed(
     If θ is concrete, an invalid robot raises `ValueError`.
     """
     xp: Any = jnp if _checks.is_traced(setup, theta) else np
-    leaves = jax.tree.leaves(setup)
-    new = {c.leaf: _checks.as_float("θ", value(leaves[c.leaf], c, theta, xp)) for c in changes}
+    leaves, places = jax.tree.leaves(setup), original_places(setup)
+    new = {
+        places[c.leaf]: _checks.as_float("θ", value(leaves[places[c.leaf]], c, theta, xp))
+        for c in changes
+    }
     put = lambda tree: jax.tree.unflatten(
         jax.tree.structure(setup),
         [new.get(k, leaf) for k, leaf in enumerate(jax.tree.leaves(tree))],

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from soromox._checks import check_finite, is_traced
+from soromox._checks import as_pytree, check_finite, is_traced
 from soromox.actuation._transmission import is_lossless
 from soromox.systems import SoftRobot
 from soromox.systems._models import actuation_of
@@ -31,11 +31,15 @@ class _Static:
 
 def wrap_static(value: Any) -> PyTree:
     """A name or a plain function as a pytree without leaves. A pytree is returned as it is."""
+    if callable(value):
+        return as_pytree(value)
     return _Static(value) if jax.tree_util.all_leaves([value]) else value
 
 
 def unwrap_static(wrapped: PyTree) -> Any:
     """Undoes `wrap_static`."""
+    if isinstance(wrapped, jax.tree_util.Partial) and not (wrapped.args or wrapped.keywords):
+        return wrapped.func
     return wrapped.value if isinstance(wrapped, _Static) else wrapped
 
 

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
-from soromox.native import _sharding
-from soromox.native._arguments import Call, join, split
-from soromox.native._notice import compiling
+from soromox.native._arguments import Call
+from soromox.native._dispatch import Dispatcher, name_of
+from soromox.native._functions._origin import is_users_function
+from soromox.native._functions._stand_ins import Folded
 from soromox.native._primitive import run
 from soromox.native._program import Check, Program, trace
 
@@ -23,7 +24,6 @@ __all__ = [
     "call_when",
     "filtered_jit",
     "fuse",
-    "jit_split",
 ]
 
 Function = TypeVar("Function", bound=Callable)
@@ -38,35 +38,35 @@ def fuse(f: Function) -> Function:
     zero is zero, and so is x − x, even for infinite x. If that is all that `f` does with an entry
     of an argument, NaN in that entry makes all results NaN.
 
+    Unlike under `jax.jit`, each call sees the variables that `f` reads as they are now. After one
+    has changed, `f` is compiled again, so pass as an argument what changes often.
+
     Where no kernel can be built, `f` runs through XLA, and the fused functions that it calls still
     get their own. `explain` tells which path runs, and why.
     """
     check_callable("f", f)
-    fused = lambda *args, **kwargs: call_fused(f, args, kwargs, shows_nan=True)
-    return filtered_jit(functools.wraps(f)(fused))  # type: ignore[return-value]
+    if not is_users_function(f):
+        fused = lambda *args, **kwargs: call_fused(f, args, kwargs, shows_nan=True)
+        return filtered_jit(functools.wraps(f)(fused))  # type: ignore[return-value]
+
+    def fused_given(given: Callable, args: tuple, kwargs: dict) -> Any:
+        named = lambda *args, **kwargs: given(*args, **kwargs)
+        named.__name__ = name_of(f)
+        return call_fused(named, args, kwargs, shows_nan=True)
+
+    fused_given.__name__ = name_of(f)
+    call, folded = Dispatcher(fused_given).call, Folded(f)
+    return functools.wraps(f)(lambda *args, **kwargs: call((folded, args, kwargs), {}))  # type: ignore[return-value]
 
 
 def filtered_jit(f: Function) -> Function:
     """`jax.jit` with arrays and floats traced and all other leaves static.
 
-    A call costs a fraction of what one through `equinox.filter_jit` does.
+    A call costs a fraction of what one through `equinox.filter_jit` does. Users' functions among
+    the arguments are seen as they are now, as `_functions` describes.
     """
-    jitted = jit_split(f)
-    return functools.wraps(f)(lambda *args, **kwargs: jitted(*split((args, kwargs))))  # type: ignore[return-value]
-
-
-def jit_split(f: Callable) -> Any:
-    """`f` under `jax.jit`, as a function of what `split` makes of its arguments."""
-
-    def traced(static: tuple, arrays: list) -> Any:
-        args, kwargs = join(static, arrays)
-        with compiling():
-            if _sharding.has_strict_types(arrays):
-                return _call_on_mesh(f, args, kwargs)
-            return f(*args, **kwargs)
-
-    traced.__name__ = _name(f)
-    return jax.jit(traced, static_argnums=0)
+    call = Dispatcher(f).call
+    return functools.wraps(f)(lambda *args, **kwargs: call(args, kwargs))  # type: ignore[return-value]
 
 
 def call_fused(
@@ -89,20 +89,9 @@ def call_fused(
     if not jaxpr.out_avals:
         return tree.unflatten(jaxpr_as_fun(jaxpr)(*operands))
     twin = reverse and (lambda *xs: jax.tree.leaves(call.of(reverse)(*xs[num_closed_over:])))
-    program = Program(_name(f), jaxpr, twin)
+    program = Program(name_of(f), jaxpr, twin)
     program.check_derivatives, program.shows_nan, program.is_rollout = check, shows_nan, is_rollout
     return tree.unflatten(run(program, operands))
-
-
-def _call_on_mesh(f: Callable, args: tuple, kwargs: dict) -> Any:
-    """As a single operation, traced on plain types. See `_sharding`."""
-    call, arrays = Call.split(args, kwargs)
-    types = [_sharding.plain(jax.typeof(x)) for x in arrays]
-    with _sharding.without_mesh():
-        jaxpr, closed_over, tree = trace(call.of(f), *types)
-    program = Program(_name(f), jaxpr)
-    program.wants_kernel = False
-    return tree.unflatten(run(program, _sharding.varying_alike([*closed_over, *arrays])))
 
 
 def call_when(condition: Any, f: Callable, *args: Any) -> Any:
@@ -129,7 +118,3 @@ class Closure(eqx.Module):
 
     def __call__(self, *args: Any) -> Any:
         return self.tree.unflatten(jaxpr_as_fun(self.jaxpr)(*self.arrays, *jax.tree.leaves(args)))
-
-
-def _name(f: Callable) -> str:
-    return getattr(f, "__name__", type(f).__name__)

@@ -17,7 +17,7 @@ import numpy as np
 
 from soromox import _import_time
 from soromox.native._backend import default_device
-from soromox.native._fingerprint import Uncertain, is_library
+from soromox.native._fingerprint import Uncertain
 
 __all__ = ["check_unedited", "describe_installation"]
 
@@ -97,7 +97,7 @@ def _is_users_function(value: Any) -> bool:
     if isinstance(value, FunctionType):
         module = str(value.__globals__.get("__name__"))
         package = module.partition(".")[0]
-        is_known = package in (*_PACKAGES, *_UNTRACED_PACKAGES) or is_library(module)
+        is_known = package in ("soromox", *_PACKAGES, *_UNTRACED_PACKAGES)
         if not (is_known or package in sys.stdlib_module_names or module.startswith("namedtuple_")):
             return True
     is_wrapper = callable(value) or isinstance(value, classmethod)

@@ -15,6 +15,7 @@ from soromox.native._masks import merge, pick
 from soromox.native._memory import constants
 from soromox.native._moves import MOVES
 from soromox.native._operations import Unsupported
+from soromox.native._program import scan_counts
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
 from soromox.native._rules import RULES
@@ -95,10 +96,7 @@ def _traced_recipe(recipe: Callable, shapes: tuple, params: tuple, x64: bool) ->
 def _scan(
     g: Graph, args: Arrays, avals: list, *, jaxpr: Any, length: int, reverse: bool, **params: Any
 ) -> Arrays:
-    if "ft_in" in params:  # JAX 0.11 and later
-        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
-    else:
-        num_consts, num_carry = params["num_consts"], params["num_carry"]
+    num_consts, num_carry = scan_counts(params)
     consts, rest = args[:num_consts], args[num_consts:]
     carry, xs = rest[:num_carry], rest[num_carry:]
 

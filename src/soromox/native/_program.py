@@ -17,7 +17,7 @@ from soromox.native._sharding import are_plain, without_mesh
 if TYPE_CHECKING:
     from soromox.native._kernel import Kernel
 
-__all__ = ["Check", "Origin", "Program", "jaxpr_of", "trace"]
+__all__ = ["Check", "Origin", "Program", "jaxpr_of", "scan_counts", "trace"]
 
 Built = TypeVar("Built")
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
@@ -47,6 +47,14 @@ def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
     )
     closed = ClosedJaxpr(with_more_arguments, pick(traced.consts, is_kept))
     return closed, pick(traced.consts, is_hoisted), tree
+
+
+def scan_counts(params: dict) -> tuple[int, int]:
+    """How many operands of a scan are constants, and how many it carries."""
+    if "ft_in" in params:  # JAX 0.11 and later
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+        return num_consts, num_carry
+    return params["num_consts"], params["num_carry"]
 
 
 class Origin(NamedTuple):

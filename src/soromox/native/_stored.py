@@ -1,8 +1,9 @@
 """Whole executables on disk, under a key that is known before tracing.
 
 A second run of a program then neither traces nor compiles. The key is the fingerprint of the
-function and its static arguments, the types of the arrays, and the installation. Wherever that
-might not tell two programs apart, the call is traced as usual, and finds its kernels in the cache.
+function and its static arguments, the structure of users' functions, the types of the arrays, and
+the installation. Wherever that might not tell two programs apart, the call is traced as usual, and
+finds its kernels in the cache.
 """
 
 import contextlib
@@ -17,16 +18,15 @@ from jax.experimental import serialize_executable
 from jax.extend.core import get_opaque_trace_state
 
 from soromox.native import _backend, _cache
-from soromox.native._arguments import split
+from soromox.native._arguments import join, split
+from soromox.native._dispatch import Compiled, Dispatcher
 from soromox.native._fingerprint import Uncertain, fingerprint
-from soromox.native._fuse import Function, jit_split
+from soromox.native._functions._specialization import Signature
+from soromox.native._fuse import Function
 from soromox.native._installation import check_unedited, describe_installation
 
 __all__ = ["stored_jit"]
 
-# JAX remembers its trace of a user's function even if a global of that has changed since. With
-# the fingerprint in this context, such a trace is never taken for that of another fingerprint.
-_traced_for = jax.make_user_context(None)
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
 
@@ -44,20 +44,90 @@ def stored_jit(f: Function) -> Function:
     A call is plain outside all of JAX's transformations, with its arrays on the default device.
     Each call costs about 0.1 ms more, so this suits functions that run for longer.
     """
-    jitted = jit_split(f)
-    slots = jax.jit(lambda static, arrays: _Slot(), static_argnums=0)
+    call = _StoringDispatcher(f).call
+    return functools.wraps(f)(lambda *args, **kwargs: call(args, kwargs))  # type: ignore[return-value]
 
-    @functools.wraps(f)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        static, arrays = split((args, kwargs))
-        if not _is_plain(arrays):
-            return jitted(static, arrays)
-        slot = slots.eval_shape(static, arrays)
+
+class _Stored(Compiled):
+    def __init__(self, function: Callable[[list], Any], describe: Callable[[], Any]) -> None:
+        super().__init__(function, describe)
+        self.slots = jax.jit(lambda arrays: _Slot())
+
+    def prepare(self, arrays: list) -> None:
+        slot = self._slot(arrays)
+        if slot is None or slot.run is None:
+            super().prepare(arrays)
+
+    def run(self, arrays: list) -> Any:
+        if (slot := self._slot(arrays)) is None:
+            return self.jitted(arrays)
         if slot.run is None:
-            slot.run = _executable(call, jitted, static, arrays)
+            slot.run = self._compile(arrays)
         return slot.run(arrays)
 
-    return call  # type: ignore[return-value]
+    def _slot(self, arrays: list) -> _Slot | None:
+        """That of a plain call, with its executable if the disk has one."""
+        if not _is_plain(jax.tree.leaves(arrays)):
+            return None
+        slot = self.slots.eval_shape(arrays)
+        if slot.run is None and (key := self._key(arrays)):
+            slot.run = _load(key)
+        return slot
+
+    def _key(self, arrays: list) -> str | None:
+        if (description := self.describe()) is None:
+            return None
+        return _key_of(*description, [repr(jax.typeof(x)) for x in jax.tree.leaves(arrays)])
+
+    def _compile(self, arrays: list) -> Callable[[list], Any]:
+        fallbacks = len(_backend.fallbacks)
+        lowered = self.jitted.lower(arrays)
+        compiled = lowered.compile()
+        with contextlib.suppress(Exception):  # The cache is never worth an error.
+            # A fallback must be reported by every run.
+            if len(_backend.fallbacks) == fallbacks and (key := self._key(arrays)):
+                check_unedited()
+                _store(key, lowered, compiled)
+        return compiled
+
+
+class _StoringDispatcher(Dispatcher):
+    """The disk also says how users' functions are called, so that they alone need tracing."""
+
+    compiled_class = _Stored
+
+    def known_signatures(self, kind: tuple) -> list[Signature]:
+        with contextlib.suppress(Exception):  # Tracing will find them.
+            if (key := _key_of(self.f, kind)) and (entry := _cache.read(key)):
+                return _unpickled(entry)
+        return []
+
+    def note_signatures(self, kind: tuple, signatures: list[Signature]) -> None:
+        with contextlib.suppress(Exception):
+            # Equinox's modules survive pickling, but the structures that JAX makes of them do not.
+            examples = [
+                (x.index, join(x.static, [0.0] * len(x.types)), x.types) for x in signatures
+            ]
+            entry = pickle.dumps(examples)
+            if (key := _key_of(self.f, kind)) and _unpickled(entry) == signatures:
+                _cache.write(key, entry)
+
+
+def _unpickled(entry: bytes) -> list[Signature]:
+    return [Signature(index, split(tree)[0], types) for index, tree, types in pickle.loads(entry)]
+
+
+def _key_of(f: Callable, *details: Any) -> str | None:
+    """The name on disk of something about one of our functions, unless none would be safe."""
+    if not _backend.runs_cpu_kernels():
+        return None
+    from soromox.native import _llvm  # Only the native path may need llvmlite.
+
+    try:
+        digest = fingerprint((f.__module__, f.__qualname__, details))
+        return _llvm.key_of(repr([digest, describe_installation()]))
+    except (Uncertain, OSError):
+        return None
 
 
 def _is_plain(arrays: list) -> bool:
@@ -68,30 +138,6 @@ def _is_plain(arrays: list) -> bool:
         and not any(getattr(array, "committed", False) for array in arrays)
         and _backend.runs_cpu_kernels()
     )
-
-
-def _executable(f: Callable, jitted: Any, static: tuple, arrays: list) -> Callable[[list], Any]:
-    from soromox.native import _llvm  # Only the native path may need llvmlite.
-
-    try:
-        before = fingerprint((f, static))
-        types = [repr(jax.typeof(array)) for array in arrays]
-        key = _llvm.key_of(repr([before.digest, types, describe_installation()]))
-    except (Uncertain, OSError):
-        return functools.partial(jitted, static)
-    if loaded := _load(key):
-        return loaded
-
-    fallbacks = len(_backend.fallbacks)
-    with _traced_for(before.digest if before.has_user_code else None):
-        lowered = jitted.lower(static, arrays)
-    compiled = lowered.compile()
-    # A fallback must be reported by every run, and a function may change what it reads.
-    with contextlib.suppress(Exception):  # The cache is never worth an error.
-        if len(_backend.fallbacks) == fallbacks and fingerprint((f, static)) == before:
-            check_unedited()
-            _store(key, lowered, compiled)
-    return compiled
 
 
 def _store(key: str, lowered: jax.stages.Lowered, compiled: jax.stages.Compiled) -> None:

@@ -15,6 +15,7 @@ from soromox import _checks
 from soromox.environment._loads import as_loads
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._model import Model
+from soromox.native._functions._stand_ins import as_function
 from soromox.native._interrupts import listen_for_interrupts
 from soromox.simulation import _rollouts
 from soromox.simulation._options import (
@@ -188,7 +189,7 @@ class DynamicalSystem(eqx.Module):
         outcome = _rollouts.sampled(
             _without_control_state(wiring),
             stepper,
-            _function("controller", controller),
+            as_function(_function("controller", controller)),
             control_state,
             float(save_dt),
             periods,
