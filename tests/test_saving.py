@@ -151,7 +151,7 @@ def test_a_flipped_byte_is_refused_or_harmless(path):
     "changes, message",
     [
         (dict(format="other"), "not written by `soromox.save`"),
-        (dict(version=3), "format version 3, newer"),
+        (dict(version=4), "format version 4, newer"),
         (dict(robot="{"), "damaged"),
         (dict(robot=json.dumps({"class": "Path", "fields": {}})), "no class 'Path'"),
         (dict(robot=np.array([{}], object)), "pickled"),

@@ -35,11 +35,6 @@ LONG_BASIS = StrainBasisSpec(type="legendre", strain_selector=["kappa_z"], basis
 SHORT_BASIS = StrainBasisSpec("legendre", active=["kappa_z"], orders=1, xi_ref=CURVED)
 
 
-@pytest.fixture(autouse=True)
-def as_a_new_program(monkeypatch):
-    monkeypatch.setattr("soromox._compat._quaternions._is_scalar_last_program", False)
-
-
 def link(**changes):
     return LinkSpec.circular(**MATERIAL | dict(radius=0.01, poisson_ratio=0.25) | changes)
 
@@ -91,39 +86,59 @@ def test_a_planar_pose_is_not_reordered():
         ("elliptical", dict(semi_major=0.02, semi_minor=0.01), dict(a=0.02, b=0.01)),
     ],
 )
-def test_each_set_of_keywords_has_its_own_order_of_the_quaternion(shape, long, short):
+def test_both_sets_of_keywords_give_one_robot_in_either_order(shape, long, short):
     make = getattr(LinkSpec, shape)
     theirs = [segment(make(**MATERIAL, **long, shear_modulus=1.2e5))]
     ours = [segment(make(**SHORT, **short), SHORT_BASIS)]
-    robot = GVS.from_segments(theirs, base_pose=SCALAR_LAST)
-    assert_same(robot, GVS.from_segments(ours, base_pose=SCALAR_FIRST))
+    robot = GVS.from_segments(ours, base_pose=SCALAR_FIRST)
     assert_allclose(robot.base_pose, SCALAR_FIRST)
-    assert_same(GVS(*GVS.params_from_segments(theirs, base_pose=SCALAR_LAST)), robot)
+    for segments in (theirs, ours):
+        for order, pose in (("wxyz", SCALAR_FIRST), ("xyzw", SCALAR_LAST)):
+            mounting = dict(base_pose=pose, quaternion_order=order)
+            assert_same(GVS.from_segments(segments, **mounting), robot)
+            assert_same(GVS(*GVS.params_from_segments(segments, **mounting)), robot)
     assert_same(GVS.from_segments(theirs), GVS.from_segments(ours))
     assert robot.num_padded_dofs == 4
+    assert_same(
+        GVS.from_segments([segment(make(**MATERIAL, **long, poisson_ratio=0.25, torsion="polar"))]),
+        GVS.from_segments([segment(make(**SHORT, **short, torsion="polar"), SHORT_BASIS)]),
+    )
 
 
-def test_a_pose_among_mixed_keywords_is_refused():
+def test_a_pose_among_any_long_keywords_needs_its_order():
     short_link = LinkSpec.circular(**SHORT, r=0.01)
     for segments in (
+        [segment(link())],
+        [segment(matrix_link(np.eye(2)))],
         [segment(short_link, LONG_BASIS)],
         [segment(link(), StrainBasisSpec("legendre", active=["kappa_z"], orders=1))],
         [segment(link()), segment(short_link, SHORT_BASIS)],
     ):
         assert GVS.from_segments(segments).num_dofs == 2 * len(segments)
-        with pytest.raises(ValueError, match="order of the quaternion"):
+        with pytest.raises(ValueError, match='quaternion_order="xyzw".*quaternion_order="wxyz"'):
             GVS.from_segments(segments, base_pose=SCALAR_LAST)
+        robot = GVS.from_segments(segments, base_pose=SCALAR_LAST, quaternion_order="xyzw")
+        assert_allclose(robot.base_pose, SCALAR_FIRST)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+def test_links_take_either_order():
+    for order, pose in (("wxyz", SCALAR_FIRST), ("xyzw", SCALAR_LAST)):
+        robot = PCS.from_links([link()], base_pose=pose, quaternion_order=order)
+        assert_allclose(robot.base_pose, SCALAR_FIRST)
+
+
 @pytest.mark.parametrize("family", [PCS, GVS])
-def test_a_task_with_quaternions_warns_a_program_written_for_the_other_order(family):
-    OperationalSpaceDynamics(robots.pcs(), [0.1], rotation_representation="quaternion")
-    robot = PCS.from_links([link()]) if family is PCS else GVS.from_segments([segment(link())])
-    OperationalSpaceDynamics(robot, [0.1])
-    with pytest.warns(UserWarning, match="scalar first") as caught:
-        OperationalSpaceDynamics(robot, [0.1], rotation_representation="quaternion")
-    assert caught[0].filename == __file__
+def test_a_task_refuses_quaternions_for_a_robot_built_in_the_other_order(family):
+    build, parts = PCS.from_links, [link()]
+    if family is GVS:
+        build, parts = GVS.from_segments, [segment(link())]
+    robot = build(parts)
+    for copy in (robot, robot.update_params(gravity=[0, 0, 0]), robot.floating()):
+        OperationalSpaceDynamics(copy, [0.1])
+        with pytest.raises(ValueError, match='quaternion_order="wxyz"'):
+            OperationalSpaceDynamics(copy, [0.1], rotation_representation="quaternion")
+    for other in (robots.pcs(), build(parts, quaternion_order="wxyz")):
+        OperationalSpaceDynamics(other, [0.1], rotation_representation="quaternion")
 
 
 def test_a_shear_modulus_below_a_third_of_youngs_is_kept():
@@ -162,7 +177,7 @@ def test_gradients_reach_the_keywords_of_a_link():
         theirs = link(young_modulus=E, poisson_ratio=None, shear_modulus=1e5, radius=E * 1e-7)
         pose = [0.0, 0.0, angle, 1.0, 0.0, 0.0, 0.0]
         rod = PCS.from_links([theirs], base_pose=pose)
-        chain = GVS.from_segments([segment(theirs)], base_pose=pose)
+        chain = GVS.from_segments([segment(theirs)], base_pose=pose, quaternion_order="xyzw")
         return rod.params.young_modulus[0] + chain.params.link.poisson_ratio[0] + rod.base_pose[3]
 
     slopes = jax.jit(jax.grad(moduli, (0, 1)))(3e5, 0.1)
@@ -225,6 +240,13 @@ def test_semi_implicit_euler_moves_by_the_new_velocity():
         (lambda: PCS.from_links([LinkSpec.circular(**SHORT, r=0.1)]), TypeError, "short keywords"),
         (lambda: PCS.from_links([link(radius=LinearProfile(0.2, 0.1))]), ValueError, "constant"),
         (lambda: PCS.from_links([link()], base_pose=np.zeros(7)), ValueError, "qz, qw"),
+        (lambda: PCS.from_links([link()], quaternion_order="zyx"), ValueError, "'wxyz', 'xyzw'"),
+        (lambda: GVS.from_segments([segment(link())], quaternion_order=1), ValueError, "'xyzw'"),
+        (
+            lambda: PCS.from_links([link()], floating_base=True, quaternion_order="wxyz"),
+            ValueError,
+            "reads the scalar last",
+        ),
         (lambda: PCS.from_links([link()], backend="warp"), ValueError, "`backend`"),
         (
             lambda: PCS.from_links([link()], floating_base=True, base_pose=SCALAR_LAST),
@@ -249,7 +271,8 @@ def test_a_floating_base_takes_its_pose_and_its_velocity_from_the_state(family):
     build, parts = (PCS.from_links, [link()])
     if family == "GVS":
         build, parts = GVS.from_segments, [segment(link())]
-    robot, fixed = build(parts, floating_base=True), build(parts, base_pose=SCALAR_LAST)
+    robot = build(parts, floating_base=True)
+    fixed = build(parts, base_pose=SCALAR_LAST, quaternion_order="xyzw")
     internal, twist = np.full(robot.num_internal_dofs, 0.1), np.arange(6.0)
     q = robot.pack_configuration(internal, base_pose=SCALAR_LAST)
     assert_allclose(

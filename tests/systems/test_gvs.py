@@ -131,24 +131,30 @@ def test_a_joint_has_its_spring_and_no_damper():
 
 
 def test_sections_have_their_textbook_constants():
-    pi, true = np.pi, dict(torsion="saint_venant")
+    pi, polar = np.pi, dict(torsion="polar")
     ring = pi * (2**4 - 1.5**4) / 4
     # A link, with its A, I_y, I_z and torsion constant.
     sections = [
         (LinkSpec.circular(r=2, **MATERIAL), 4 * pi, 4 * pi, 4 * pi, 8 * pi),
         (
-            LinkSpec.circular(r=2, wall_thickness=0.5, **true, **MATERIAL),
+            LinkSpec.circular(r=2, wall_thickness=0.5, **polar, **MATERIAL),
             1.75 * pi,
             ring,
             ring,
             2 * ring,
         ),
-        (LinkSpec.rectangular(h=4, w=1, **MATERIAL), 4, 1 / 3, 16 / 3, 17 / 3),
-        (LinkSpec.rectangular(h=4, w=1, **true, **MATERIAL), 4, 1 / 3, 16 / 3, 4 * 0.280813),
-        (LinkSpec.rectangular(h=1, w=1, **true, **MATERIAL), 1, 1 / 12, 1 / 12, 0.140577),
-        (LinkSpec.rectangular(h=4, w=3, wall_thickness=1, **MATERIAL), 10, 53 / 6, 92 / 6, 145 / 6),
-        (LinkSpec.elliptical(a=2, b=1, **MATERIAL), 2 * pi, pi / 2, 2 * pi, 2.5 * pi),
-        (LinkSpec.elliptical(a=2, b=1, **true, **MATERIAL), 2 * pi, pi / 2, 2 * pi, 1.6 * pi),
+        (LinkSpec.rectangular(h=4, w=1, **polar, **MATERIAL), 4, 1 / 3, 16 / 3, 17 / 3),
+        (LinkSpec.rectangular(h=4, w=1, **MATERIAL), 4, 1 / 3, 16 / 3, 4 * 0.280813),
+        (LinkSpec.rectangular(h=1, w=1, **MATERIAL), 1, 1 / 12, 1 / 12, 0.140577),
+        (
+            LinkSpec.rectangular(h=4, w=3, wall_thickness=1, **polar, **MATERIAL),
+            10,
+            53 / 6,
+            92 / 6,
+            145 / 6,
+        ),
+        (LinkSpec.elliptical(a=2, b=1, **polar, **MATERIAL), 2 * pi, pi / 2, 2 * pi, 2.5 * pi),
+        (LinkSpec.elliptical(a=2, b=1, **MATERIAL), 2 * pi, pi / 2, 2 * pi, 1.6 * pi),
     ]
     robot = chain(*(segment(link) for link, *_ in sections))
     K = np.diag(robot.stiffness_matrix()).reshape(-1, 6) / (0.2 * 1e6)
@@ -169,7 +175,7 @@ def test_the_torsion_of_a_box_agrees_with_prandtls_stress_function(h, w, wall, r
     )
     load = spread.T @ np.full(len(i), 2.0)
     J = load @ spsolve((spread.T @ sparse.kronsum(second(w), second(h)) @ spread).tocsc(), load)
-    assert_allclose(rectangle(h, w, wall, saint_venant=True).torsion_constant, J, rtol=rtol)
+    assert_allclose(rectangle(h, w, wall).torsion_constant, J, rtol=rtol)
 
 
 def test_sections_taper_and_report_their_dimensions():
@@ -201,9 +207,22 @@ def test_padding_is_resolved_and_changes_only_the_joint_stiffness_array():
     assert_allclose(robot.update_link_params(length=[0.3]).segment_end_positions, [0, 0.3])
 
 
-def test_too_few_gauss_points_for_a_basis_draw_a_warning():
-    with pytest.warns(UserWarning, match="at least 7"):
-        chain(segment(basis=("fourier", ["kappa_z"], 3)))
+def test_a_strip_twists_and_creeps_by_saint_venants_constant():
+    strip = LinkSpec.rectangular(h=0.02, w=0.005, E=1e6, nu=0.25, rho=1e3, eta=1e4, L=0.2)
+    robot, J = chain(segment(strip, basis=("legendre", ["kappa_x"], 0))), 0.280813 * 0.02 * 0.005**3
+    assert_allclose(robot.stiffness_matrix(), 0.2 * 4e5 * J, rtol=2e-6)
+    assert_allclose(robot.damping_matrix(np.zeros(1)), 0.2 * 1e4 * J, rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("basis", "order"), [("legendre", 8), ("fourier", 3), ("gaussian", 7), ("imq", 5)]
+)
+def test_a_basis_with_more_functions_than_gauss_points_is_integrated_in_full(basis, order):
+    few, many = (
+        chain(segment(basis=(basis, ["kappa_z"], order), nodes=nodes)).stiffness_matrix()
+        for nodes in (5, 64)
+    )
+    assert_allclose(np.linalg.eigvals(np.linalg.solve(many, few)).real, 1, atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def read_archive(path: str) -> SoftRobot:
             "this release reads. Upgrade faster-soromox."
         )
     try:
-        robot = build(json.loads(file.text("robot") or ""), file)
+        robot = build(json.loads(file.text("robot") or ""), file, version)
         check_type("robot", robot, SoftRobot)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error

@@ -28,7 +28,7 @@ __all__ = [
     "version_needed",
 ]
 
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 
 _PACKAGES = of_systems, of_actuation, of_environment
 CLASSES = {cls.__name__: cls for package in _PACKAGES for cls in package.CLASSES}
@@ -56,18 +56,18 @@ def describe(value: Any, where: str, arrays: dict[str, Any]) -> Any:
     return {"class": name, "fields": {k: describe(v, f"{where}.{k}", arrays) for k, v in fields}}
 
 
-def build(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `describe`."""
+def build(node: Any, arrays: Mapping[str, np.ndarray], version: int = NEWEST_VERSION) -> Any:
+    """The inverse of `describe`, for a description from a file of this version."""
     if isinstance(node, list):
-        return tuple(build(item, arrays) for item in node)
+        return tuple(build(item, arrays, version) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
     if node["class"] not in CLASSES:
         raise ValueError(f"this release has no class {node['class']!r}.")
-    fields = {name: build(value, arrays) for name, value in node["fields"].items()}
-    return construct(CLASSES[node["class"]], fields)
+    fields = {name: build(value, arrays, version) for name, value in node["fields"].items()}
+    return construct(CLASSES[node["class"]], fields, version)
 
 
 def fields_of(instance: Any) -> Fields:
@@ -78,8 +78,9 @@ def fields_of(instance: Any) -> Fields:
     return {name: x for name, x in fields if not (name in form.new_fields and is_unset(x))}
 
 
-def construct(cls: type, fields: Fields) -> Any:
-    return _form_of(cls).build(cls, fields)
+def construct(cls: type, fields: Fields, version: int) -> Any:
+    form = _form_of(cls)
+    return form.build(cls, form.upgrade(fields) if version < 3 else fields)
 
 
 def version_needed(value: Any) -> int:
@@ -89,9 +90,10 @@ def version_needed(value: Any) -> int:
     if not _is_known(value):
         return 1
     form, fields = _form_of(type(value)), fields_of(value)
-    if form.needs_version_2(value) or any(name in fields for name in form.new_fields):
-        return 2
-    return version_needed(list(fields.values()))
+    if form.needs_version_3(value):
+        return 3
+    is_second = form.needs_version_2(value) or any(name in fields for name in form.new_fields)
+    return max(2 if is_second else 1, version_needed(list(fields.values())))
 
 
 def _is_known(instance: Any) -> bool:

@@ -56,7 +56,7 @@ class LongForm:
         fields = _Fields({key: field(key) for key in given})
         with table.naming_errors():
             try:
-                instance = construct(CLASSES[name], fields)
+                instance = construct(CLASSES[name], fields, table.version)
             except TypeError as error:
                 if "argument" in str(error):  # One is unexpected or missing.
                     table.allow("class", *keywords, *fields.asked)
@@ -66,7 +66,7 @@ class LongForm:
 
     def _value(self, table: Table, key: str, value: Any, unit: str | None, is_text: bool) -> Any:
         if isinstance(value, dict):
-            inner = Table(value, table.path, table.place(key))
+            inner = Table(value, table.path, table.place(key), table.version)
             if not value:  # TOML has no word for None, so an empty table stands for it.
                 return None
             return self._array(inner) if "dtype" in inner else self.instance(inner)

@@ -6,6 +6,7 @@ import tomllib
 from typing import Any
 
 from soromox._files._archive import read_archive
+from soromox._files._description import NEWEST_VERSION
 from soromox._files._long_form import LongForm
 from soromox._files._table import FileError, Table
 from soromox.systems import SoftRobot
@@ -68,11 +69,24 @@ class Reader:
             if file.peek(2)[:2] == b"PK":  # as every zip file starts
                 return read_archive(path)
             content = file.read(MAX_TEXT_BYTES + 1)
-        table = Table(_parsed(path, content), path)
+        table = _top_table(path, _parsed(path, content))
         robot = self.model(table)
         if not isinstance(robot, SoftRobot):
             raise table.error(f"it must describe a robot; got a {type(robot).__name__}.")
         return robot
+
+
+def _top_table(path: str, entries: dict) -> Table:
+    """The whole file, without the key `version`, which is no part of the robot."""
+    table = Table(entries, path)
+    version = table.integer("version", table.version)
+    if version > NEWEST_VERSION:
+        raise table.error(
+            f"{version} is newer than the {NEWEST_VERSION} that this release reads. "
+            "Upgrade faster-soromox.",
+            "version",
+        )
+    return Table({key: x for key, x in entries.items() if key != "version"}, path, version=version)
 
 
 def _parsed(path: str, content: bytes) -> dict:

@@ -6,9 +6,11 @@ import numpy as np
 
 from soromox import systems
 from soromox._files._table import Table, keywords_of, nearest
+from soromox._warning import warn_user
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import NeoHookean
 from soromox.systems import GVSSegment, JointSpec, LinkSpec, SoftRobot, StrainBasisSpec
+from soromox.systems._fields import MAX_GAUSS_POINTS, ample_gauss_points
 
 __all__ = ["ROD_KEYS", "joint_of", "rod"]
 
@@ -127,8 +129,34 @@ def _gvs_segment(table: Table) -> GVSSegment:
         basis = StrainBasisSpec(
             table.text("basis", "legendre"), *strains, _reference_strain(table, _STRAIGHT)
         )
-        nodes = table.raw("gauss_points", max(5, max(basis.orders) + 3))
-        return GVSSegment(link, joint, basis, nodes)
+        if table.version < 3:
+            link.torsion = _torsion_before_version_3(table, link, basis)
+        return GVSSegment(link, joint, basis, _gauss_points(table, basis))
+
+
+def _torsion_before_version_3(table: Table, link: LinkSpec, basis: StrainBasisSpec) -> str:
+    """Such a file has the polar moment in the damping, and by default in the stiffness too."""
+    torsion = link.torsion.lower() if "torsion" in table else "polar"
+    warps = basis.active[0] and link.cross_section_geometry != systems.CrossSectionGeometry.CIRCULAR
+    if warps and "torsion" not in table:
+        warn_user(
+            f"'{table.path}' is of a version before 3, so {table.where!r} twists by the polar "
+            "moment, which is too stiff for its section. Start the file with `version = 3` for the "
+            'true constant, or give the segment `torsion = "polar"` to keep this one.'
+        )
+    return "saint_venant_stiffness" if warps and torsion == "saint_venant" else torsion
+
+
+def _gauss_points(table: Table, basis: StrainBasisSpec) -> Any:
+    # Before version 3, every basis had the default that suits polynomials.
+    ample = ample_gauss_points(basis.type if table.version >= 3 else "legendre", max(basis.orders))
+    if ample > MAX_GAUSS_POINTS and "gauss_points" not in table:
+        raise table.error(
+            f"this basis needs {ample} Gauss points, and a link may have {MAX_GAUSS_POINTS}. "
+            "Lower the order, and split the link into several.",
+            "order",
+        )
+    return table.raw("gauss_points", ample)
 
 
 def _moduli(table: Table) -> tuple[float, float, float]:

@@ -61,10 +61,13 @@ def takes_text(parameter: inspect.Parameter | None) -> bool:
 
 
 class Table:
-    """The `entries` of a table in the file at `path`. `where` is its dotted key in that file."""
+    """The `entries` of a table in the file at `path`. `where` is its dotted key in that file.
 
-    def __init__(self, entries: Any, path: str, where: str = "") -> None:
-        self.entries, self.path, self.where = entries, path, where
+    `version` is that of the file's format. The key came with version 3, so a file without it has 2.
+    """
+
+    def __init__(self, entries: Any, path: str, where: str = "", version: int = 2) -> None:
+        self.entries, self.path, self.where, self.version = entries, path, where, version
         if not isinstance(entries, dict):
             raise self.error(f"it must be a table; got {_shown(entries)}.")
 
@@ -162,14 +165,16 @@ class Table:
         """With a `shorthand`, a bare text stands for a table that has it under that key."""
         value = self.raw(key)
         is_short = shorthand is not None and isinstance(value, str)
-        return Table({shorthand: value} if is_short else value, self.path, self.place(key))
+        entries = {shorthand: value} if is_short else value
+        return Table(entries, self.path, self.place(key), self.version)
 
     def tables(self, key: str, shorthand: str | None = None) -> list["Table"]:
         """Those of `[[key]]`. A lone `[key]` counts as one."""
         items = self.raw(key, [])
         if not isinstance(items, list):
             return [self.table(key, shorthand)]
-        named = Table({f"{key}[{i}]": item for i, item in enumerate(items)}, self.path, self.where)
+        entries = {f"{key}[{i}]": item for i, item in enumerate(items)}
+        named = Table(entries, self.path, self.where, self.version)
         return [named.table(name, shorthand) for name in named.entries]
 
     def repeated(self, key: str, read: Callable[["Table"], Any]) -> list:

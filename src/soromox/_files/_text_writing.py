@@ -8,16 +8,17 @@ import numpy as np
 import tomlkit
 from tomlkit.items import Item
 
-from soromox._files._description import CLASSES
+from soromox._files._description import CLASSES, NEWEST_VERSION
 from soromox._files._reader import MAX_TEXT_BYTES
 from soromox._files._table import keywords_of, unit_of_field
 
 __all__ = ["as_toml"]
 
-_HEAD = """\
+_HEAD = f"""\
 # A robot for faster-soromox. Each table names a class, and gives its constructor's arguments.
 # A bare number is in SI units. Text such as "12 mm" or "0.5 MPa" can take its place.
 
+version = {NEWEST_VERSION}
 """
 _MOST_LISTED = 20_000  # The entries of a larger array are packed.
 _WIDTH = 72  # Rows that are longer than this together get a line each.

@@ -44,7 +44,7 @@ class Section(NamedTuple):
     torsion_constant: Values | None = None
 
     def inertia(self, density: Values) -> Diagonal:
-        """ρ (J, I_y, I_z, A, A, A), per unit length."""
+        """ρ (I_y + I_z, I_y, I_z, A, A, A), per unit length."""
         I_y, I_z, mass = density * self.I_y, density * self.I_z, density * self.area
         return _six(I_y + I_z, I_y, I_z, mass, mass, mass)
 
@@ -56,7 +56,11 @@ class Section(NamedTuple):
 
     def damping(self, viscosity: Values) -> Diagonal:
         """η (J, 3I_y, 3I_z, 3A, A, A): an incompressible Kelvin–Voigt material."""
-        return self._replace(torsion_constant=None).stiffness(3 * viscosity, viscosity)
+        return self.stiffness(3 * viscosity, viscosity)
+
+    def without_warping(self) -> "Section":
+        """The section held plane, which makes the polar moment its torsion constant."""
+        return self._replace(torsion_constant=None)
 
 
 class Asymmetry(NamedTuple):
@@ -92,24 +96,24 @@ def circle(radius: Values, inner_radius: Values | float = 0.0) -> Section:
     return Section(area, I, I)
 
 
-def ellipse(a: Values, b: Values, *, saint_venant: bool = False) -> Section:
+def ellipse(a: Values, b: Values) -> Section:
     """An ellipse with the semi-axis `a` along y and `b` along z."""
     area = np.pi * a * b
-    torsion_constant = area * (a * b) ** 2 / (a**2 + b**2) if saint_venant else None
+    torsion_constant = area * a**2 * (b**2 / (a**2 + b**2))
     return Section(area, area * b**2 / 4, area * a**2 / 4, torsion_constant)
 
 
-def rectangle(
-    h: Values, w: Values, wall: Values | None = None, *, saint_venant: bool = False
-) -> Section:
+def rectangle(h: Values, w: Values, wall: Values | None = None) -> Section:
     """A rectangle of extent `h` along y and `w` along z, hollow if it has a `wall` thickness."""
-    solid = Section(h * w, h * w**3 / 12, w * h**3 / 12)
+    area, I_y, I_z = h * w, h * w**3 / 12, w * h**3 / 12
     if wall is None:
-        return solid._replace(torsion_constant=_bar_torsion(h, w)) if saint_venant else solid
-    hole = rectangle(h - 2 * wall, w - 2 * wall)
-    torsion_constant = _box_torsion(h, w, wall) if saint_venant else None
+        return Section(area, I_y, I_z, _bar_torsion(h, w))
+    inner_h, inner_w = h - 2 * wall, w - 2 * wall
     return Section(
-        solid.area - hole.area, solid.I_y - hole.I_y, solid.I_z - hole.I_z, torsion_constant
+        area - inner_h * inner_w,
+        I_y - inner_h * inner_w**3 / 12,
+        I_z - inner_w * inner_h**3 / 12,
+        _box_torsion(h, w, wall),
     )
 
 

@@ -14,6 +14,9 @@ __all__: list[str] = []
 
 MAX_DOFS = 2000
 MAX_GAUSS_POINTS = 64
+# With this many Gauss points for each order of a basis, and three more, the stiffness of a uniform
+# link is within 1 % for every strain field. Polynomials need one for each order, and are exact.
+_GAUSS_POINTS_PER_ORDER = {"fourier": 4, "gaussian": 3, "imq": 6}
 
 Tree = TypeVar("Tree")
 
@@ -52,6 +55,11 @@ def as_gauss_count(name: str, value: Any, minimum: int = 1) -> int:
             "For a finer rule than that allows, use more segments."
         )
     return int(value)
+
+
+def ample_gauss_points(basis: str, order: int) -> int:
+    """A number of Gauss points that integrates the products of a basis's functions accurately."""
+    return max(5, _GAUSS_POINTS_PER_ORDER.get(basis, 1) * order + 3)
 
 
 def as_selector(name: str, value: Any) -> tuple[bool, ...] | None:

@@ -63,6 +63,24 @@ def _has_numeric_axis(robot: systems.GVS) -> bool:
     return any(not isinstance(segment.joint.axis, str) for segment in robot.structure.segments)
 
 
+def _has_new_torsion(segment: systems.GVSSegmentStructure) -> bool:
+    torsion = segment.link.torsion
+    return torsion == "saint_venant_stiffness" or (torsion == "saint_venant" and segment._warps)
+
+
+def _upgrade_link(fields: Fields) -> Fields:
+    """Before version 3, the polar moment was the default."""
+    return {"torsion": "polar", **fields}
+
+
+def _upgrade_segment(fields: Fields) -> Fields:
+    """Before version 3, Saint-Venant's constant entered the stiffness but not the damping."""
+    segment = systems.GVSSegmentStructure(**fields)
+    if segment.link.torsion == "saint_venant" and segment._warps:
+        return fields | {"link": copy_with(segment.link, torsion="saint_venant_stiffness")}
+    return fields
+
+
 def _construct_assembly(cls: type, fields: Fields) -> SoftRobot:
     assembly = cls(fields["parts"], loops=fields["loops"], actuators=fields["actuators"])
     return assembly.with_params(fields["params"])
@@ -111,5 +129,8 @@ FORMS: dict[type, SavedForm] = {
     systems.PlanarPCSParams: SavedForm(new_fields=("wall_thickness", "shear_factor")),
     systems.GVSParams: SavedForm(new_fields=("reference_variation",)),
     systems.GVSLinkParams: SavedForm(new_fields=("shear_factor",)),
-    systems.GVSLinkStructure: SavedForm(new_fields=("cowper",)),
+    systems.GVSLinkStructure: SavedForm(new_fields=("cowper",), upgrade=_upgrade_link),
+    systems.GVSSegmentStructure: SavedForm(
+        needs_version_3=_has_new_torsion, upgrade=_upgrade_segment
+    ),
 }

@@ -12,18 +12,18 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox._checks import as_finite
-from soromox._compat._systems._options import scalar_first
 from soromox.geometry import rotations
 from soromox.geometry._screw import Screw
 from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
+from soromox.systems._quaternion_order import scalar_first
 
 __all__ = ["MEMBERS", "as_floating"]
 
 
-def as_floating(robot: SoftRobot, base_pose: Any) -> SoftRobot:
-    """The robot on a free joint. `base_pose` is what the constructor was given, to be refused."""
+def as_floating(robot: SoftRobot, base_pose: Any, quaternion_order: str | None) -> SoftRobot:
+    """The robot on a free joint. The other arguments are those that the constructor was given."""
     if base_pose is not None:
         raise ValueError(
             "A robot with `floating_base=True` has its pose in its state, and takes no "
@@ -33,6 +33,11 @@ def as_floating(robot: SoftRobot, base_pose: Any) -> SoftRobot:
         raise NotImplementedError(
             "`floating_base=True` needs a spatial robot. For motion in a plane, mount a `PCS` on "
             "`JointSpec.planar()` in an `Assembly`."
+        )
+    if quaternion_order == "wxyz":
+        raise ValueError(
+            "With `floating_base=True` the pose goes to `pack_configuration`, which reads the "
+            'scalar last, so `quaternion_order` cannot be "wxyz". Use `robot.floating()` instead.'
         )
     return robot.update_params(base_pose=np.eye(7)[0]).floating()
 
@@ -59,8 +64,9 @@ def pack_configuration(
     q = as_finite("q_internal", q_internal, (num_internal_dofs(self),))
     if (base_pose is not None) != floating_base(self):
         raise ValueError("`base_pose` must be given for a floating robot, and for no other.")
-    if (pose := scalar_first(base_pose)) is None:
+    if base_pose is None:
         return q
+    pose = jnp.asarray(scalar_first(base_pose, "xyzw"))
     return jnp.concatenate([rotations.quaternion_to_rotation_vector(pose[:4]), pose[4:], q])
 
 

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox._checks import as_float, as_shaped, is_traced
-from soromox._compat._quaternions import note_scalar_last_program
+from soromox._compat._quaternions import marked_scalar_last
 from soromox._compat._systems._floating import as_floating
 from soromox._compat._systems._links import DIMENSIONS, Link
-from soromox._compat._systems._options import constructor_keywords, scalar_first
+from soromox._compat._systems._options import constructor_keywords
 from soromox._params import assemble, copy_with
 from soromox.systems import (
     GVS,
@@ -35,13 +35,14 @@ __all__ = ["basis_constructor", "link_factory", "params_factory", "robot_factory
 _BASIS_KEYWORDS = {"strain_selector": "active", "basis_order": "orders"}
 _SHARED_LINK_KEYWORDS = {field.name for field in dataclasses.fields(Link)} - {
     "cross_section_geometry",
+    "torsion",  # It belongs to both sets of keywords.
     *(name for dimensions in DIMENSIONS.values() for name in dimensions),
 }
 _STRAIGHT = (0, 0, 0, 1, 0, 0)
 _MAX_POISSON_RATIO = 0.5
 _POSE_NOTE = """\
-`base_pose` is `[qw, qx, qy, qz, x, y, z]`. But if the segments use the keywords of SoRoMoX 0.5,
-such as `length` and `strain_selector`, it is `[qx, qy, qz, qw, x, y, z]`, as it is there."""
+If the segments use keywords of SoRoMoX 0.5, such as `length` or `strain_selector`, a `base_pose`
+needs `quaternion_order`: `"xyzw"` as in that release, or `"wxyz"`."""
 
 
 def link_factory(ours: Callable, shape: CrossSectionGeometry) -> Callable:
@@ -52,7 +53,7 @@ def link_factory(ours: Callable, shape: CrossSectionGeometry) -> Callable:
     def factory(cls: type[LinkSpec], *args: Any, **keywords: Any) -> LinkSpec | Link:
         if args or not keywords.keys() & long_keywords:
             return ours(cls, *args, **keywords)
-        if others := keywords.keys() - long_keywords:
+        if others := keywords.keys() - long_keywords - {"torsion"}:
             raise TypeError(
                 f"`{min(others)}` cannot be mixed with `{min(keywords.keys() & long_keywords)}`. "
                 f"The long keywords of this link are {', '.join(sorted(long_keywords))}."
@@ -64,13 +65,11 @@ def link_factory(ours: Callable, shape: CrossSectionGeometry) -> Callable:
 
 
 def basis_constructor(ours: Callable) -> Callable:
-    """`StrainBasisSpec.__init__`, which notes the release whose keywords it was given."""
+    """`StrainBasisSpec.__init__`, which notes whether it was given keywords of 0.5."""
 
     @functools.wraps(ours)
     def constructor(self: Any, *args: Any, **keywords: Any) -> None:
-        self._releases = {
-            "0.5" if name in _BASIS_KEYWORDS else "0.2" for name in keywords if name != "type"
-        }
+        self._has_long_keywords = not keywords.keys().isdisjoint(_BASIS_KEYWORDS)
         for long, short in _BASIS_KEYWORDS.items():
             if long in keywords:
                 if short in keywords:
@@ -92,12 +91,18 @@ def params_factory(ours: Callable) -> Callable:
                 "`GVSParams` cannot hold a link's `stiffness` or `damping` matrix. Build the robot "
                 "with `GVS.from_segments`."
             )
-        if keywords.get("base_pose") is not None and _is_scalar_last(segments):
-            keywords["base_pose"] = scalar_first(keywords["base_pose"])
-        if _long_links(segments):
-            note_scalar_last_program()
+        order, is_long = keywords.get("quaternion_order"), _has_long_keywords(segments)
+        if is_long and order is None and keywords.get("base_pose") is not None:
+            raise ValueError(
+                "These segments use keywords of SoRoMoX 0.5, which puts the scalar of a quaternion "
+                'last, whereas it is first here. With a `base_pose`, pass `quaternion_order="xyzw"`'
+                ' for [qx, qy, qz, qw, x, y, z], or `quaternion_order="wxyz"` for '
+                "[qw, qx, qy, qz, x, y, z]."
+            )
         converted = [_converted(segment) for segment in segments]
         params, structure = ours(converted, **keywords)
+        if is_long and order != "wxyz":
+            structure = marked_scalar_last(structure)
         return _with_true_poisson_ratios(params, segments), structure
 
     return _noted(factory, _POSE_NOTE)
@@ -113,7 +118,8 @@ def robot_factory(ours: Callable) -> Callable:
             keywords, is_floating = constructor_keywords(**keywords)
             if is_floating:
                 base_pose = keywords.pop("base_pose", None)
-                return as_floating(factory(cls, segments, **keywords), base_pose)  # type: ignore[return-value]
+                fixed = factory(cls, segments, **keywords)
+                return as_floating(fixed, base_pose, keywords.get("quaternion_order"))  # type: ignore[return-value]
         if not _has_matrices(segments):
             return ours(cls, segments, **keywords)
         from soromox._compat._systems._matrices import with_link_matrices  # Few robots need it.
@@ -148,21 +154,11 @@ def _has_matrices(segments: Sequence[Any]) -> bool:
     return any(link.stiffness is not None or link.damping is not None for link in links)
 
 
-def _is_scalar_last(segments: Sequence[Any]) -> bool:
-    """Whether the segments are written for 0.5. If they are only in part, nobody can know."""
-    releases = set()
-    for segment in segments:
-        if isinstance(segment, GVSSegment):
-            releases.add("0.5" if isinstance(segment.link, Link) else "0.2")
-            releases |= getattr(segment.basis, "_releases", set())
-    if len(releases) > 1:
-        raise ValueError(
-            "The order of the quaternion in `base_pose` is unclear, because the segments mix two "
-            "sets of keywords. With `L`, `E`, `active` and `orders` its scalar is first. With "
-            "`length`, `young_modulus`, `strain_selector` and `basis_order` it is last, as in "
-            "SoRoMoX 0.5. Use one set throughout."
-        )
-    return releases == {"0.5"}
+def _has_long_keywords(segments: Sequence[Any]) -> bool:
+    """Whether any link or basis is written with the keywords of 0.5."""
+    bases = (getattr(segment, "basis", None) for segment in segments)
+    has_long_basis = any(getattr(basis, "_has_long_keywords", False) for basis in bases)
+    return has_long_basis or bool(_long_links(segments))
 
 
 def _without_matrices(segment: Any) -> Any:
@@ -191,6 +187,7 @@ def _converted(segment: Any) -> Any:
         rho=link.density,
         eta=link.viscosity(),
         L=link.length,
+        torsion=link.torsion,
         **sizes,
     )
     basis = segment.basis

@@ -7,6 +7,7 @@ from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox.systems import CrossSectionGeometry
+from soromox.systems.gvs.structures import as_torsion
 
 __all__ = ["DIMENSIONS", "LinearProfile", "Link"]
 
@@ -52,6 +53,7 @@ class Link:
     material_damping_coefficient: Any = None
     stiffness: Any = None
     damping: Any = None
+    torsion: str = "saint_venant"
 
     def __post_init__(self) -> None:
         dimensions = DIMENSIONS[self.cross_section_geometry]
@@ -65,6 +67,7 @@ class Link:
             for end in self.ends(name):
                 _checks.check_positive(name, _checks.as_shaped(name, end, ()))
         _checks.as_finite("reference_strain", self.reference_strain, ("strains",))
+        as_torsion("torsion", self.torsion)
         self._check_elasticity()
         self._check_damping()
 

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_shaped, is_traced
-from soromox._compat._quaternions import note_scalar_last_program
+from soromox._compat._quaternions import marked_scalar_last
 from soromox._compat._systems._floating import as_floating
 from soromox._compat._systems._links import Link
-from soromox._compat._systems._options import constructor_keywords, scalar_first
+from soromox._compat._systems._options import constructor_keywords
 from soromox.systems import (
     PCS,
     CrossSectionGeometry,
@@ -22,6 +22,7 @@ from soromox.systems import (
     PlanarPCSParams,
     PlanarPCSStructure,
 )
+from soromox.systems._quaternion_order import as_quaternion_order, scalar_first
 from soromox.systems.pcs._rod import strain_coordinates
 
 __all__ = ["from_links"]
@@ -34,26 +35,28 @@ def from_links(
     structure: PCSStructure | PlanarPCSStructure | None = None,
     gravity: ArrayLike | None = None,
     base_pose: ArrayLike | None = None,
+    quaternion_order: str = "xyzw",
     **kwargs: Any,
 ) -> PCS | PlanarPCS:
     """A rod with one segment for each `LinkSpec.circular(length=..., radius=..., ...)`.
 
     As in SoRoMoX 0.5, a spatial `base_pose` is `[qx, qy, qz, qw, x, y, z]`, with the scalar LAST.
-    A planar one is `[theta, x, y]`. `kwargs`, such as `actuators`, go to the constructor.
+    With `quaternion_order="wxyz"` the scalar is first. A planar pose is `[theta, x, y]`. `kwargs`,
+    such as `actuators`, go to the constructor.
     """
     if issubclass(cls, ISupport):
         raise TypeError(
             "Links do not describe chambers. Build an `ISupport` from `ISupportParams`."
         )
     kwargs, is_floating = constructor_keywords(**kwargs)
-    is_planar = issubclass(cls, PlanarPCS)
+    is_planar, order = issubclass(cls, PlanarPCS), as_quaternion_order(quaternion_order)
     if is_floating:
         fixed = from_links(cls, links, structure=structure, gravity=gravity, **kwargs)
-        return as_floating(fixed, base_pose)  # type: ignore[return-value]
+        return as_floating(fixed, base_pose, order)  # type: ignore[return-value]
     num_strains = 3 if is_planar else 6
     _check_links(links, num_strains)
-    if not is_planar:
-        note_scalar_last_program()
+    if order == "xyzw" and not is_planar:
+        structure = marked_scalar_last(PCSStructure() if structure is None else structure)
     young_moduli, shear_moduli = zip(*(link.moduli() for link in links), strict=True)
     fields: dict[str, Any] = {
         "length": [link.length for link in links],
@@ -63,7 +66,7 @@ def from_links(
         "young_modulus": young_moduli,
         "shear_modulus": shear_moduli,
         "gravity": gravity,
-        "base_pose": base_pose if is_planar else scalar_first(base_pose),
+        "base_pose": base_pose if is_planar else scalar_first(base_pose, order),
     }
     has_stiffness = any(link.stiffness is not None for link in links)
     dampings = [link.damping for link in links if link.damping is not None]

@@ -25,6 +25,7 @@ from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
 from soromox.systems._overstretch import collapse_stretch
+from soromox.systems._quaternion_order import scalar_first
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
 from soromox.systems.gvs.params import DIMENSIONS, GVSParams
@@ -57,7 +58,6 @@ class GVS(SoftRobot):
     ) -> None:
         self.structure, self.material, self.relaxation = structure, None, None
         check_params(self, params)
-        structure._warn_if_underintegrated()
         self._set_fields(params, int(structure._dofs.sum()), actuators, passive_elements)
 
     def __check_init__(self) -> None:
@@ -70,15 +70,16 @@ class GVS(SoftRobot):
         *,
         gravity: ArrayLike | None = None,
         base_pose: ArrayLike | None = None,
+        quaternion_order: str | None = None,
         max_dof: int | None = None,
         max_num_gauss_points: int | None = None,
         scale_rotational_basis_by_length: bool = False,
     ) -> tuple[GVSParams, GVSStructure]:
-        """Split segments into their numbers and their structure."""
+        """Split segments into their numbers and their structure, as `from_segments` reads them."""
         return split_segments(
             segments,
             gravity,
-            base_pose,
+            scalar_first(base_pose, "wxyz" if quaternion_order is None else quaternion_order),
             max_dof=max_dof,
             max_num_gauss_points=max_num_gauss_points,
             scale_rotational_basis_by_length=scale_rotational_basis_by_length,
@@ -91,16 +92,22 @@ class GVS(SoftRobot):
         *,
         gravity: ArrayLike | None = None,
         base_pose: ArrayLike | None = None,
+        quaternion_order: str | None = None,
         max_dof: int | None = None,
         max_num_gauss_points: int | None = None,
         scale_rotational_basis_by_length: bool = False,
         **kwargs: Any,
     ) -> Self:
-        """A robot of these segments. `kwargs`, such as `actuators`, go to the constructor."""
+        """A robot of these segments. `kwargs`, such as `actuators`, go to the constructor.
+
+        `base_pose` is `[qw, qx, qy, qz, x, y, z]`. With `quaternion_order="xyzw"` it is
+        `[qx, qy, qz, qw, x, y, z]` instead.
+        """
         params, structure = cls.params_from_segments(
             segments,
             gravity=gravity,
             base_pose=base_pose,
+            quaternion_order=quaternion_order,
             max_dof=max_dof,
             max_num_gauss_points=max_num_gauss_points,
             scale_rotational_basis_by_length=scale_rotational_basis_by_length,
@@ -129,7 +136,7 @@ class GVS(SoftRobot):
 
     @property
     def max_num_gauss_points(self) -> int:
-        counts = (segment.num_gauss_points for segment in self.structure.segments)
+        counts = (segment._num_nodes for segment in self.structure.segments)
         return self.structure.max_num_gauss_points or max(counts)
 
     @property
@@ -216,7 +223,7 @@ class GVS(SoftRobot):
         kind = lambda i: (
             joints_so_far[i],
             segments[i].basis._functions,
-            segments[i].num_gauss_points,
+            segments[i]._num_nodes,
         )
         for _, group in itertools.groupby(range(len(segments)), kind):
             links = list(group)
@@ -239,7 +246,7 @@ class GVS(SoftRobot):
 
     def _links(self, links: list[int], coordinates: tuple[tuple[int, ...], ...]) -> Run:
         first, own = self.structure.segments[links[0]], slice(links[0], links[-1] + 1)
-        basis, nodes = first.basis._functions, first.num_gauss_points
+        basis, nodes = first.basis._functions, first._num_nodes
         L, reference = self.segment_length[own], self.params.reference_strain[own]
         scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
         shape: Shape
@@ -265,7 +272,7 @@ class GVS(SoftRobot):
         )
 
     def _section_stiffness(self, run: Run) -> Float[Array, "link node 6"]:
-        nodes = self.structure.segments[run.segments[0]].num_gauss_points
+        nodes = self.structure.segments[run.segments[0]]._num_nodes
         return self._diagonals(run.segments, gauss_legendre(nodes)[0])[1]
 
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
@@ -298,7 +305,7 @@ class GVS(SoftRobot):
 
     def _diagonals_of_kind(self, links: np.ndarray, X: np.ndarray) -> tuple[Array, Array, Array]:
         p, kind, own = self.params.link, self.structure.segments[links[0]].link, links[:, None]
-        shape, true_torsion = kind.cross_section_geometry, kind.torsion == "saint_venant"
+        shape = kind.cross_section_geometry
         sizes, E, nu = self._dimensions(shape, own, X), p.young_modulus[own], p.poisson_ratio[own]
         wall = p.wall_thickness[own] if kind.hollow else None
         if shape == CrossSectionGeometry.CIRCULAR:
@@ -307,17 +314,19 @@ class GVS(SoftRobot):
                 nu, 0.0 if wall is None else 1 - wall / sizes[0]
             )
         elif shape == CrossSectionGeometry.RECTANGULAR:
-            section = _sections.rectangle(sizes[0], sizes[1], wall, saint_venant=true_torsion)
+            section = _sections.rectangle(sizes[0], sizes[1], wall)
             cowper = lambda: _sections.cowper_rectangle(nu, sizes[0], sizes[1], wall)
         else:
-            section = _sections.ellipse(sizes[0], sizes[1], saint_venant=true_torsion)
+            section = _sections.ellipse(sizes[0], sizes[1])
             cowper = lambda: _sections.cowper_ellipse(nu, sizes[0], sizes[1])
         along_y, along_z = cowper() if kind.cowper else (1.0, 1.0)
         factor = 1.0 if p.shear_factor is None else p.shear_factor[own]
+        elastic = section.without_warping() if kind.torsion == "polar" else section
+        viscous = section if kind.torsion == "saint_venant" else section.without_warping()
         return (
             section.inertia(p.density[own]),
-            section.stiffness(E, E / (2 * (1 + nu)), (factor * along_y, factor * along_z)),
-            section.damping(p.damping_coefficient[own]),
+            elastic.stiffness(E, E / (2 * (1 + nu)), (factor * along_y, factor * along_z)),
+            viscous.damping(p.damping_coefficient[own]),
         )
 
     def _dimensions(

@@ -53,8 +53,8 @@ class LinkSpec:
         r_i, r_f: The radius at the start and the end [m]. Likewise the height `h` along y and the
             width `w` along z of a rectangle, and the semi-axes `a` along y and `b` along z.
         wall_thickness: Makes a circular or rectangular link hollow [m].
-        torsion: The constant in the torsional stiffness: `"polar"` for the polar moment, which is
-            too stiff unless the section is round, or `"saint_venant"` for the true one.
+        torsion: The constant J in the stiffness GJ and the damping ηJ of twist. It is the section's
+            true one by default. `"polar"` takes the polar moment instead, as SoRoMoX does.
         shear_factor: Multiplies GA: a number, by default 1, or `"cowper"` for the section's own.
     """
 
@@ -76,7 +76,7 @@ class LinkSpec:
     b_f: ArrayLike = 0.0
     _: KW_ONLY
     wall_thickness: Size = None
-    torsion: str = "polar"
+    torsion: str = "saint_venant"
     shear_factor: Factor = None
 
     def __post_init__(self) -> None:
@@ -87,7 +87,7 @@ class LinkSpec:
     def circular(
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         r: Size = None, r_i: Size = None, r_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
+        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
     ) -> Self:
         """A round link. `r` stands for whichever of `r_i` and `r_f` is not given."""
         return cls(
@@ -100,7 +100,7 @@ class LinkSpec:
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         h: Size = None, w: Size = None,
         h_i: Size = None, h_f: Size = None, w_i: Size = None, w_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
+        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
     ) -> Self:
         """A bar of height `h` along y and width `w` along z, which stand for ends not given."""
         return cls(
@@ -114,7 +114,7 @@ class LinkSpec:
         cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
         a: Size = None, b: Size = None,
         a_i: Size = None, a_f: Size = None, b_i: Size = None, b_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "polar", shear_factor: Factor = None,
+        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
     ) -> Self:
         """A solid link of semi-axes `a` along y and `b` along z, which stand for missing ends."""
         return cls(
@@ -261,7 +261,11 @@ class StrainBasisSpec:
 
 @dataclass
 class GVSSegment:
-    """A joint and the link after it, integrated with at least five Gauss points."""
+    """A joint and the link after it, integrated with at least five Gauss points.
+
+    If a strain has more basis functions than `num_gauss_points`, the link takes as many points as
+    its basis needs.
+    """
 
     link: LinkSpec
     joint: JointSpec

@@ -1,6 +1,5 @@
 """The choices that fix the compiled program of a geometric variable strain robot."""
 
-import warnings
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from soromox._checks import (
 from soromox.mechanics._bases import BASES, StrainBasis
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import (
+    ample_gauss_points,
     as_choice,
     as_gauss_count,
     as_integer,
@@ -44,6 +44,10 @@ _JOINTS = {  # the number of coordinates of each
     **dict(fixed=0, revolute=1, prismatic=1, helical=1),
     **dict(cylindrical=2, planar=3, spherical=3, free=6),
 }
+
+
+def as_torsion(name: str, value: Any) -> str:
+    return as_choice(("saint_venant", "polar", "saint_venant_stiffness"), name, value)
 
 
 def _as_axis(name: str, value: Any) -> str | tuple[float, ...]:
@@ -110,17 +114,25 @@ def _as_padding(name: str, value: Any) -> int | None:
 class GVSLinkStructure(eqx.Module):
     """The kind of a link's section.
 
-    `torsion` names the constant in its torsional stiffness: `"polar"` for the polar moment, or
-    `"saint_venant"`. A `hollow` link takes its wall from `GVSLinkParams.wall_thickness`. With
-    `cowper`, the shear stiffness has the factor that Cowper found for the section's shape.
+    A `hollow` link takes its wall from `GVSLinkParams.wall_thickness`. With `cowper`, the shear
+    stiffness has the factor that Cowper found for the section's shape.
+
+    `torsion` names the constant in the stiffness and the damping of twist. `"saint_venant"` is the
+    true one, and `"polar"` the polar moment. `"saint_venant_stiffness"` has the first in the
+    stiffness and the second in the damping, as files before version 3 do. The three agree on a
+    round section, which therefore always stores the first.
     """
 
     cross_section_geometry: CrossSectionGeometry = static(_as_geometry, "cross_section_geometry")
     hollow: bool = static(as_switch, "hollow", default=False, kw_only=True)
-    torsion: str = static(
-        partial(as_choice, ("polar", "saint_venant")), "torsion", default="polar", kw_only=True
-    )
+    torsion: str = static(as_torsion, "torsion", default="saint_venant", kw_only=True)
     cowper: bool = static(as_switch, "cowper", default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        shape = _as_geometry("cross_section_geometry", self.cross_section_geometry)
+        as_torsion("torsion", self.torsion)
+        if shape == CrossSectionGeometry.CIRCULAR:
+            self.torsion = "saint_venant"
 
     def __check_init__(self) -> None:
         if self.hollow and self.cross_section_geometry == CrossSectionGeometry.ELLIPTICAL:
@@ -192,6 +204,10 @@ class GVSStrainBasisStructure(eqx.Module):
         # Constant strains are the same in every family, so such links are alike.
         return StrainBasis(self.type if any(orders) else "monomial", orders)
 
+    @property
+    def _ample_gauss_points(self) -> int:
+        return ample_gauss_points(self.type, max(order or 0 for order in self._functions.orders))
+
 
 class GVSSegmentStructure(eqx.Module):
     """A joint, the link after it, and that link's discretisation."""
@@ -209,6 +225,18 @@ class GVSSegmentStructure(eqx.Module):
     @property
     def _dofs(self) -> tuple[int, int]:
         return self.joint._num_dofs, sum(self.basis._functions.sizes)
+
+    @property
+    def _num_nodes(self) -> int:
+        """The Gauss points in use. Fewer than a strain has functions would leave K singular."""
+        is_singular = max(self.basis._functions.sizes) > self.num_gauss_points
+        return self.basis._ample_gauss_points if is_singular else self.num_gauss_points
+
+    @property
+    def _warps(self) -> bool:
+        """Whether the link can twist and is not round, so that its `torsion` has any effect."""
+        is_round = self.link.cross_section_geometry == CrossSectionGeometry.CIRCULAR
+        return bool(self.basis.active[0]) and not is_round
 
 
 class GVSStructure(eqx.Module):
@@ -259,14 +287,3 @@ class GVSStructure(eqx.Module):
     @property
     def _padding(self) -> int:
         return int(self._dofs.max()) if self.max_dof is None else self.max_dof
-
-    def _warn_if_underintegrated(self) -> None:
-        for i, segment in enumerate(self.segments):
-            if (size := max(segment.basis._functions.sizes)) > segment.num_gauss_points:
-                warnings.warn(
-                    f"Segment {i} has {size} basis functions for one strain but only "
-                    f"{segment.num_gauss_points} Gauss points, so its stiffness matrix is "
-                    f"singular. Raise `num_gauss_points` to at least {size}.",
-                    UserWarning,
-                    stacklevel=4,
-                )
