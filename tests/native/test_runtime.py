@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.native import _cache, explain, fuse, use_xla
+from soromox.native import _cache, _llvm, _residence, explain, fuse, use_xla
 
 
 def smooth(x):
@@ -140,3 +140,15 @@ def test_processes_share_a_cache_and_may_be_killed(folder):
     for k in range(60):
         data = bytes([k % 7]) * 300_000
         assert _cache.cached(f"key{k}", lambda data=data: data) == data
+
+
+def test_unused_kernels_are_unloaded_and_come_back_when_called(monkeypatch):
+    monkeypatch.setattr(_residence, "MOST_LOADED", 4)
+    x, scaled = np.arange(600.0).reshape(200, 3), {}
+    before = len(_llvm._libraries)
+    for k in range(1001, 1021):
+        scaled[k] = jax.jit(jax.vmap(fuse(lambda x, k=k: k * x)))
+        np.testing.assert_array_equal(scaled[k](x), k * x)
+    assert len(_llvm._libraries) < before + 10
+    for k, f in scaled.items():
+        np.testing.assert_array_equal(f(x), k * x)

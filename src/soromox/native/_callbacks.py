@@ -35,9 +35,10 @@ def _call_back(*arrays: Array, check: Callable) -> Array:
         check(*values)
         return zero
 
-    zero = np.zeros((), arrays[0].dtype)
+    zero = np.zeros((), np.int32)  # XLA's threads may refuse a result in double precision.
     # A callback's own result lies on one device, and that of the sum on all that take part.
-    return zero + jax.pure_callback(run, jax.ShapeDtypeStruct((), zero.dtype), *arrays)
+    result = zero + jax.pure_callback(run, jax.ShapeDtypeStruct((), zero.dtype), *arrays)
+    return result.astype(arrays[0].dtype)
 
 
 def _lower(ctx: Any, *arrays: Any, check: Callable) -> Any:

@@ -1,15 +1,15 @@
 """From the arguments of a call to the compiled code that serves them."""
 
 import contextlib
-import itertools
-import threading
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import jax
 
 from soromox.native import _sharding
-from soromox.native._arguments import Call, join, split
+from soromox.native._arguments import join, split
+from soromox.native._entry import call_inside_jit, name_of
 from soromox.native._functions._specialization import (
     AllFunctionsSeen,
     Caller,
@@ -17,18 +17,18 @@ from soromox.native._functions._specialization import (
     Specialization,
     Traces,
 )
-from soromox.native._functions._stand_ins import Search, restored
-from soromox.native._notice import compiling
-from soromox.native._primitive import run
-from soromox.native._program import Program, trace
+from soromox.native._functions._stand_ins import Search, UsersFunction, restored
+from soromox.native._precision import Precision
+from soromox.native._recent import Recent
 
-__all__ = ["Compiled", "Dispatcher", "name_of"]
+__all__ = ["Compiled", "Dispatcher"]
 
-Value = TypeVar("Value")
+Functions = list[UsersFunction]
 
 # For each of our functions, compiled code is kept for this many kinds of arguments, and for this
 # many structures of users' functions. One rollout takes a few megabytes.
 _MOST_KINDS, _MOST_STRUCTURES = 128, 32
+_MOST_SEARCHES = 4  # Each keeps its functions alive, and all that they close over.
 _MOST_TRACES = 4  # of one call, each of which may find new ways in which it calls users' functions
 
 
@@ -49,59 +49,50 @@ class Compiled:
         self.jitted.eval_shape(arrays)
 
 
-class _Recent(Generic[Value]):
-    """A cache that drops the entry which has gone unused for longest."""
+class _Found(NamedTuple):
+    """The users' functions in some arguments."""
 
-    def __init__(self, size: int, on_drop: Callable[[Value], None] = lambda _: None) -> None:
-        self.size, self.on_drop = size, on_drop
-        self.entries: dict[Hashable, list] = {}  # the value, and when it was last used
-        self.clock, self.lock = itertools.count(), threading.Lock()
-
-    def get(self, key: Hashable) -> Value | None:
-        if (entry := self.entries.get(key)) is None:
-            return None
-        entry[1] = next(self.clock)
-        return entry[0]
-
-    def put(self, key: Hashable, value: Value) -> Value:
-        with self.lock:
-            if key not in self.entries and len(self.entries) >= self.size:
-                key_of_oldest = min(self.entries.items(), key=lambda item: item[1][1])[0]
-                self.on_drop(self.entries.pop(key_of_oldest)[0])
-            if (replaced := self.entries.get(key)) is not None:
-                self.on_drop(replaced[0])
-            self.entries[key] = [value, next(self.clock)]
-        return value
+    functions: Functions
+    static: tuple  # that of the arguments with stand-ins, which have the same arrays
 
 
 class Dispatcher:
-    """Calls `f` under `jax.jit`, with arrays and floats traced and all other leaves static."""
+    """Calls `f` under `jax.jit`, with arrays and floats traced and all other leaves static.
+
+    In single precision, `f` is widened if it `widens`. With False, nor are the functions that it
+    calls, and with None, those decide for themselves.
+    """
 
     compiled_class = Compiled
 
-    def __init__(self, f: Callable) -> None:
-        self.f = f
-        self.plain: _Recent[Compiled] = _Recent(_MOST_KINDS)
-        self.callers: _Recent[Caller] = _Recent(_MOST_KINDS)
-        self.specializations: _Recent[Specialization] = _Recent(_MOST_STRUCTURES, _free)
+    def __init__(self, f: Callable, widens: bool | None = True) -> None:
+        self.f, self.widens = f, widens
+        self.plain: Recent[Compiled] = Recent(_MOST_KINDS)
+        self.searches: Recent[_Found] = Recent(_MOST_SEARCHES)
+        self.callers: Recent[Caller] = Recent(_MOST_KINDS)
+        self.specializations: Recent[Specialization] = Recent(_MOST_STRUCTURES, _free)
 
     def call(self, args: tuple, kwargs: dict) -> Any:
         static, arrays = split((args, kwargs))
         try:
-            compiled = self.plain.get(static)
+            if compiled := self.plain.get(static):
+                return compiled.run(arrays)
+            found = self.searches.get(static)
         except TypeError:  # A callable object may have no hash.
-            compiled = None
-        if compiled is not None:
-            return compiled.run(arrays)
-        search = Search((args, kwargs))
-        if search.functions and (jax.config.jax_disable_jit or _sharding.has_strict_types(arrays)):  # type: ignore[attr-defined]
+            found = None
+        if found is None:
+            search = Search((args, kwargs))
+            if not search.functions:
+                return self._without_functions(_hashable(static), search.owners).run(arrays)
+            found = _Found(search.functions, _hashable(split(search.tree)[0]))
+            # Other callables may be equal without being the same, and a class may get new methods.
+            if all(
+                type(x.function) is FunctionType and x.form != "method" for x in found.functions
+            ):
+                self.searches.put(static, found)
+        if jax.config.jax_disable_jit or _sharding.has_strict_types([]):  # type: ignore[attr-defined]
             return self._compile(static).jitted(arrays)
-        if search.functions:
-            return restored(self._call_with_functions(search), search.functions)
-        if not search.owners:
-            return self.plain.put(_hashable(static), self._compile(static)).run(arrays)
-        cache, key = search.owners[0].compiled, (self, _hashable(static))  # type: ignore[attr-defined]
-        return (cache.get(key) or cache.setdefault(key, self._compile(static))).jitted(arrays)
+        return restored(self._call_with_functions(found, arrays), found.functions)
 
     def known_signatures(self, kind: tuple) -> list[Signature]:
         """How earlier runs of the program saw users' functions called, for that kind of call."""
@@ -110,40 +101,50 @@ class Dispatcher:
     def note_signatures(self, kind: tuple, signatures: list[Signature]) -> None:
         """For later runs of the program."""
 
+    def _without_functions(self, static: tuple, owners: list) -> Compiled:
+        """Code that takes stand-ins is kept by their owner, so that it is freed with that."""
+        if not owners:
+            return self.plain.put(static, self._compile(static))
+        return owners[0].compiled.setdefault((self, static), self._compile(static))
+
     def _compile(self, static: tuple) -> Compiled:
-        f = self.f  # JAX keeps the function below, which must not lead back to its cache.
+        f, widens = (
+            self.f,
+            self.widens,
+        )  # JAX keeps the function below, which must not lead back to its cache.
 
         def traced(arrays: list) -> Any:
-            return _trace(f, *join(static, arrays), arrays)
+            args, kwargs = join(static, arrays)
+            return call_inside_jit(f, widens, args, kwargs, arrays)
 
         traced.__name__ = name_of(f)
         return self.compiled_class(traced, lambda: (f, static))
 
-    def _call_with_functions(self, search: Search) -> Any:
-        static, arrays = split(search.tree)
+    def _call_with_functions(self, found: _Found, arrays: list) -> Any:
+        functions, static = found
         types = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in arrays])
-        forms = tuple([x[1:] for x in search.functions])
-        kind = _hashable(static), types, forms, jax.enable_x64.value
+        forms = tuple([x[1:] for x in functions])
+        kind = static, types, forms, Precision.current()
         caller = self.callers.get(kind) or self.callers.put(
             kind, Caller(self.known_signatures(kind))
         )
-        known = caller.traces(search.functions)
+        known = caller.traces(functions)
         owner = self.specializations.get((caller, _structures(known)))
         if owner is not None and owner.is_reusable:
-            owner.functions, traces = search.functions, known
+            owner.functions, traces = functions, known
         else:
-            owner, traces = self._explore(static, arrays, caller, known, search)
+            owner, traces = self._explore(static, arrays, caller, known, functions)
             self.specializations.put((caller, _structures(traces)), owner)
             if len(traces) > len(known):
                 self.note_signatures(kind, owner.signatures)
         return owner.compiled[None].run([arrays, _numbers(traces)])
 
     def _explore(
-        self, static: tuple, arrays: list, caller: Caller, traces: Traces, search: Search
+        self, static: tuple, arrays: list, caller: Caller, traces: Traces, functions: Functions
     ) -> tuple[Specialization, Traces]:
         """Trace `f` until it calls the users' functions in no new way."""
         for traces_left in reversed(range(_MOST_TRACES)):
-            owner = self._specialize(static, caller, traces, search)
+            owner = self._specialize(static, caller, traces, functions)
             owner.is_exploring = not traces
             try:
                 with contextlib.suppress(AllFunctionsSeen):
@@ -159,15 +160,15 @@ class Dispatcher:
         return owner, traces
 
     def _specialize(
-        self, static: tuple, caller: Caller, traces: Traces, search: Search
+        self, static: tuple, caller: Caller, traces: Traces, functions: Functions
     ) -> Specialization:
-        f, owner = self.f, Specialization(caller, traces, search.functions)
+        f, widens, owner = self.f, self.widens, Specialization(caller, traces, functions)
         structures = [trace and trace.structure for _, trace in traces]
 
         def traced(operands: list) -> Any:
             arrays, numbers = operands
             args, kwargs = owner.adopt(join(static, arrays), numbers)
-            return owner.release(_trace(f, args, kwargs, arrays))
+            return owner.release(call_inside_jit(f, widens, args, kwargs, arrays))
 
         def describe() -> Any:
             return (f, static, owner.signatures, structures) if owner.is_reusable else None
@@ -198,25 +199,3 @@ def _hashable(static: tuple) -> tuple:
             f"An argument must be an array, a float, a function or hashable; {error}."
         ) from None
     return static
-
-
-def _trace(f: Callable, args: tuple, kwargs: dict, arrays: list) -> Any:
-    with compiling():
-        if _sharding.has_strict_types(arrays):
-            return _call_on_mesh(f, args, kwargs)
-        return f(*args, **kwargs)
-
-
-def _call_on_mesh(f: Callable, args: tuple, kwargs: dict) -> Any:
-    """As a single operation, traced on plain types. See `_sharding`."""
-    call, arrays = Call.split(args, kwargs)
-    types = [_sharding.plain(jax.typeof(x)) for x in arrays]
-    with _sharding.without_mesh():
-        jaxpr, closed_over, tree = trace(call.of(f), *types)
-    program = Program(name_of(f), jaxpr)
-    program.wants_kernel = False
-    return tree.unflatten(run(program, _sharding.varying_alike([*closed_over, *arrays])))
-
-
-def name_of(f: Callable) -> str:
-    return getattr(f, "__name__", type(f).__name__)

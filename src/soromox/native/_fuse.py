@@ -11,8 +11,9 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from soromox._checks import check_callable
 from soromox.native._arguments import Call
-from soromox.native._dispatch import Dispatcher, name_of
-from soromox.native._functions._origin import is_users_function
+from soromox.native._dispatch import Dispatcher
+from soromox.native._entry import name_of
+from soromox.native._functions._origin import is_ours, is_users_function
 from soromox.native._functions._stand_ins import Folded
 from soromox.native._primitive import run
 from soromox.native._program import Check, Program, trace
@@ -24,6 +25,7 @@ __all__ = [
     "call_when",
     "filtered_jit",
     "fuse",
+    "fuse_ours",
 ]
 
 Function = TypeVar("Function", bound=Callable)
@@ -46,8 +48,7 @@ def fuse(f: Function) -> Function:
     """
     check_callable("f", f)
     if not is_users_function(f):
-        fused = lambda *args, **kwargs: call_fused(f, args, kwargs, shows_nan=True)
-        return filtered_jit(functools.wraps(f)(fused))  # type: ignore[return-value]
+        return fuse_ours(f, widens=is_ours(f))
 
     def fused_given(given: Callable, args: tuple, kwargs: dict) -> Any:
         named = lambda *args, **kwargs: given(*args, **kwargs)
@@ -55,17 +56,24 @@ def fuse(f: Function) -> Function:
         return call_fused(named, args, kwargs, shows_nan=True)
 
     fused_given.__name__ = name_of(f)
-    call, folded = Dispatcher(fused_given).call, Folded(f)
+    call, folded = Dispatcher(fused_given, widens=None).call, Folded(f)
     return functools.wraps(f)(lambda *args, **kwargs: call((folded, args, kwargs), {}))  # type: ignore[return-value]
 
 
-def filtered_jit(f: Function) -> Function:
+def fuse_ours(f: Function, widens: bool) -> Function:
+    """`fuse` for a function of a library. Unless it `widens`, it stays in single precision."""
+    fused = lambda *args, **kwargs: call_fused(f, args, kwargs, shows_nan=True)
+    return filtered_jit(functools.wraps(f)(fused), widens)  # type: ignore[return-value]
+
+
+def filtered_jit(f: Function, widens: bool = True) -> Function:
     """`jax.jit` with arrays and floats traced and all other leaves static.
 
     A call costs a fraction of what one through `equinox.filter_jit` does. Users' functions among
-    the arguments are seen as they are now, as `_functions` describes.
+    the arguments are seen as they are now, as `_functions` describes. If it `widens`, it computes
+    in double precision, as `_precision` describes.
     """
-    call = Dispatcher(f).call
+    call = Dispatcher(f, widens).call
     return functools.wraps(f)(lambda *args, **kwargs: call(args, kwargs))  # type: ignore[return-value]
 
 

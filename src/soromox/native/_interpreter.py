@@ -177,11 +177,12 @@ def _gives_zeros(g: Graph, branch: Any, operands: Arrays) -> bool:
 def _fused(
     g: Graph, args: Arrays, avals: list, *, program: Any, batched: tuple[bool, ...]
 ) -> Arrays:
+    evaluate_program = program.precision.context()(functools.partial(evaluate, g, program.jaxpr))
     if not any(batched):
-        return evaluate(g, program.jaxpr, args)
+        return evaluate_program(args)
 
     def body(_: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
-        return [], evaluate(g, program.jaxpr, merge(rows, args, batched))
+        return [], evaluate_program(merge(rows, args, batched))
 
     xs = pick(args, batched)
     return _regions.scan(g, body, args, [], xs, len(xs[0]), spread=True)[1]

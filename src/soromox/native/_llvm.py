@@ -6,15 +6,27 @@ import hashlib
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite
 import llvmlite.binding as llvm
 
-__all__ = ["Processor", "compile_assembly", "compile_object", "host", "key_of", "link"]
+__all__ = [
+    "Library",
+    "Processor",
+    "compile_assembly",
+    "compile_object",
+    "host",
+    "key_of",
+    "link",
+    "unload",
+]
+
+Library: TypeAlias = llvm.ResourceTracker  # It gives the address of an export by its name.
 
 _lock = threading.Lock()  # LLVM is not thread-safe.
-_libraries: list[Any] = []  # XLA never forgets a kernel, so its code must stay loaded.
+# Threads may still run this code when Python exits, so only `unload` ever frees a library.
+_libraries: set[Library] = set()
 
 
 class Processor(NamedTuple):
@@ -65,16 +77,23 @@ def compile_assembly(module: str, processor: Processor) -> str:
         return machine.emit_assembly(parsed)
 
 
-def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = ()) -> dict:
-    """Load object code as a library, which may call those it `needs`. Gives exports' addresses."""
+def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = ()) -> Library:
+    """Load object code as a library, which may call those it `needs`."""
     builder = llvm.JITLibraryBuilder().add_object_img(code)
     for symbol in exports:
         builder.export_symbol(symbol)
     for other in needs:
         builder.add_jit_library(other)
     with _lock:
-        _libraries.append(library := builder.add_current_process().link(_linker(), name))
-    return {symbol: library[symbol] for symbol in exports}
+        _libraries.add(library := builder.add_current_process().link(_linker(), name))
+    return library
+
+
+def unload(library: Library) -> None:
+    """None of its code may be running."""
+    with _lock:
+        _libraries.remove(library)
+        library.close()
 
 
 @contextlib.contextmanager

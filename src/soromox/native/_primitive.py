@@ -24,8 +24,11 @@ fused_p.multiple_results = True
 
 
 def run(program: Program, args: Sequence) -> list:
-    """A program with a side effect, such as printing, cannot be hidden in a primitive."""
-    if program.jaxpr.effects:
+    """A program with a side effect, such as printing, is not hidden in a primitive.
+
+    Only one in another precision is, because JAX could not transform its operations here.
+    """
+    if program.jaxpr.effects and program.precision.is_double == jax.enable_x64.value:
         program.leave_to_xla("it has a side effect, such as `jax.debug.print` or a callback")
         return program.run(*args)
     return fused_p.bind(*args, program=program, batched=(False,) * len(args))
@@ -36,12 +39,14 @@ def _mapped(f: Callable, batched: Mask) -> Callable:
 
 
 def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
-    results = _mapped(program.run, batched)(*args)
-    return results if program.check is None else program.check(args, results)
+    with program.precision.context():
+        results = _mapped(program.run, batched)(*args)
+        return results if program.check is None else program.check(args, results)
 
 
-def _result_types(*avals: Any, program: Program, batched: Mask) -> list:
-    return [_sharding.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
+def _result_types(*avals: Any, program: Program, batched: Mask) -> tuple[list, Any]:
+    types = [_sharding.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
+    return types, program.jaxpr.effects
 
 
 def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str | None) -> Any:
@@ -50,10 +55,10 @@ def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str 
     if spread := _sharding.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
     is_plain = _sharding.are_plain(program.jaxpr.in_avals)
-    if is_plain:
+    if is_plain and not program.jaxpr.effects:  # The tokens of effects belong to this context.
         avals_in, avals_out = ([*map(_sharding.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
         ctx = ctx.replace(avals_in=avals_in, avals_out=avals_out)
-    with _sharding.without_mesh(is_plain):
+    with _sharding.without_mesh(is_plain), program.precision.context():
         results = None
         # An export must run in other processes, which do not have our kernels.
         if program.wants_kernel and not is_export(ctx):
@@ -188,7 +193,7 @@ def _transpose(cotangents: list, *args: Any, program: Program, batched: Mask) ->
 
 
 fused_p.def_impl(_through_xla)
-fused_p.def_abstract_eval(_result_types)
+fused_p.def_effectful_abstract_eval(_result_types)
 for _platform in (None, *_KERNEL_CALLS):  # None stands for all the others.
     mlir.register_lowering(fused_p, functools.partial(_lower, platform=_platform), _platform)
 batching.primitive_batchers[fused_p] = _batch

@@ -12,6 +12,7 @@ from soromox.native._backend import note_fallback, report_failure
 from soromox.native._masks import Mask, merge, pick
 from soromox.native._notice import compiling
 from soromox.native._operations import Unsupported
+from soromox.native._precision import Precision
 from soromox.native._sharding import are_plain, without_mesh
 
 if TYPE_CHECKING:
@@ -25,15 +26,15 @@ Check = Callable[[Sequence, Sequence], list]
 
 
 @compiling()
-def trace(f: Callable, *args: Any) -> tuple[ClosedJaxpr, list, Any]:
+def trace(f: Callable, *args: Any, hoists: type = jax.Array) -> tuple[ClosedJaxpr, list, Any]:
     """The jaxpr of `f(*args)`, the JAX arrays that `f` closes over, and the tree of its result.
 
     Those arrays become the jaxpr's first arguments, so that their values never cause a recompile.
-    NumPy constants stay inside, and fold.
+    NumPy constants stay inside, and fold. So does every array that is not of the class `hoists`.
     """
     with jax.default_matmul_precision("highest"):
         traced, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
-    tree, is_hoisted = jax.tree.structure(shapes), [isinstance(x, jax.Array) for x in traced.consts]
+    tree, is_hoisted = jax.tree.structure(shapes), [isinstance(x, hoists) for x in traced.consts]
     if not any(is_hoisted):
         return traced, [], tree
     jaxpr, is_kept = traced.jaxpr, [not hoisted for hoisted in is_hoisted]
@@ -89,8 +90,9 @@ class Program:
         # A derivative that is written by hand cannot be differentiated again. For such a program,
         # this gives the same function as JAX would have derived it.
         self.differentiable: Callable[[], Program] = lambda: self
-        self.tangent = functools.cache(self._tangent)
-        self.pullback = functools.cache(self._pullback)
+        self.precision = Precision.current()
+        self.tangent = functools.cache(self.precision.context()(self._tangent))
+        self.pullback = functools.cache(self.precision.context()(self._pullback))
         self._kernels: dict[Hashable, Any] = {}
 
     @property
@@ -105,7 +107,8 @@ class Program:
         """The CPU's, for one member or for a batch of any size. Raises `Unsupported`."""
         from soromox.native._kernel import build  # A second run often needs no compiler.
 
-        return build(self.jaxpr, is_batch, self.shows_nan)
+        with self.precision.context():
+            return build(self.jaxpr, is_batch, self.shows_nan)
 
     def built(self, variant: Hashable, build: Callable[[], Built]) -> Built | None:
         """What `build` gives, or None if it fails. It runs once for each variant of the kernel."""

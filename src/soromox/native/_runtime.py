@@ -12,6 +12,7 @@ import jax
 from soromox.native import _cache, _llvm
 from soromox.native._call_frame import with_offsets
 from soromox.native._machine import usable_cores
+from soromox.native._residence import Residence
 
 __all__ = [
     "PREFIX",
@@ -34,6 +35,7 @@ _LOCK_FUNCTIONS = ("allocate_lock", "acquire_lock", "release_lock", "free_lock")
 
 _lock = threading.RLock()
 _targets: set[str] = set()
+_residence = Residence(lambda module: object_code(module))
 
 
 class Port(NamedTuple):
@@ -108,7 +110,7 @@ def source() -> str:
 
 
 @functools.cache
-def start() -> dict[str, int]:
+def start() -> _llvm.Library:
     """Load the runtime, and give the addresses of its exports."""
     code = object_code(source(), optimize=True)
     addresses = _llvm.link("runtime", code, [PREFIX + name for name in _EXPORTS])
@@ -127,7 +129,7 @@ def register_handler(name: str, address: int, platform: str) -> None:
 
 def _link(name: str, code: bytes) -> None:
     start()
-    register_handler(name, _llvm.link(name, code, ["handler"], needs=["runtime"])["handler"], "cpu")
+    register_handler(name, _residence.admit(code), "cpu")
     _targets.add(name)
 
 

@@ -105,16 +105,14 @@ class _StoringDispatcher(Dispatcher):
     def note_signatures(self, kind: tuple, signatures: list[Signature]) -> None:
         with contextlib.suppress(Exception):
             # Equinox's modules survive pickling, but the structures that JAX makes of them do not.
-            examples = [
-                (x.index, join(x.static, [0.0] * len(x.types)), x.types) for x in signatures
-            ]
+            examples = [x._replace(static=join(x.static, [0.0] * len(x.types))) for x in signatures]
             entry = pickle.dumps(examples)
             if (key := _key_of(self.f, kind)) and _unpickled(entry) == signatures:
                 _cache.write(key, entry)
 
 
 def _unpickled(entry: bytes) -> list[Signature]:
-    return [Signature(index, split(tree)[0], types) for index, tree, types in pickle.loads(entry)]
+    return [x._replace(static=split(x.static)[0]) for x in pickle.loads(entry)]
 
 
 def _key_of(f: Callable, *details: Any) -> str | None:

@@ -15,7 +15,7 @@ from soromox._checks import as_argument, check_finite, check_shape
 from soromox._params import assemble
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites
-from soromox.native._fuse import fuse
+from soromox.native._fuse import fuse_ours
 
 __all__ = ["bind_methods", "checked", "numerical"]
 
@@ -37,6 +37,8 @@ _ARC_LENGTHS = {
 }
 # Arrays whose shapes their methods check.
 _OTHERS = ("actuation_matrix", "chi_tips", "g_tips", "pose", "xi", "xi_rods", "z")
+# The methods that solve equations, which may be too ill-conditioned for single precision.
+_SOLVING = ("_rates", "_loop_wrenches", "_section_wrench", "inverse_kinematics")
 
 
 def bind_methods(module: eqx.Module, name: str) -> Any:
@@ -96,7 +98,8 @@ def _checked_places(robot: Any, name: str, value: Any, places: tuple) -> Any:
 
 def numerical(method: Method) -> Method:
     """Run a method of a robot as a kernel, its arguments converted and checked by their names."""
-    compiled = fuse(method)
+    # Where single precision serves, it has twice the SIMD lanes.
+    compiled = fuse_ours(method, widens=method.__name__ in _SOLVING)
     parameters = list(inspect.signature(method).parameters.values())[1:]
     names = [parameter.name for parameter in parameters]
     optional = {parameter.name for parameter in parameters if parameter.default is None}

@@ -1,5 +1,6 @@
 """Compiled code for one structure of users' functions, and the search for that code."""
 
+import contextlib
 import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from soromox.native._functions._origin import is_ours, library_name
 from soromox.native._functions._stand_ins import StandIn, UsersFunction, map_stand_ins, restored
 from soromox.native._functions._trace import ArrayType, Trace, trace_function
 from soromox.native._functions._unchanged import Snapshot
+from soromox.native._precision import SINGLE, WIDENED, Precision, narrowed, widened
 
 __all__ = ["AllFunctionsSeen", "Caller", "Signature", "Specialization", "Traces"]
 
@@ -18,9 +20,10 @@ _MOST_SIGNATURES = 16  # of a function, in case its arguments are new objects in
 class Signature(NamedTuple):
     """One way in which compiled code calls a user's function."""
 
-    index: int  # of the function
+    function: int  # its index
     static: tuple  # the arguments, as `split` gives them
     types: tuple[ArrayType, ...]
+    precision: Precision
 
 
 Traces = list[tuple[Signature, Trace | None]]  # None where a function cannot be traced
@@ -54,17 +57,31 @@ class Caller:
 
 
 def _trace(signature: Signature, functions: list[UsersFunction]) -> Trace | None:
-    function, form, numbers_are_data = functions[signature.index]
+    function, form, numbers_are_data = functions[signature.function]
 
     def on_arrays(*arrays: Any) -> Any:
         args, kwargs = restored(join(signature.static, list(arrays)), functions)
         return function(*args, **kwargs)
 
     makes_arrays = numbers_are_data and form != "method"
-    try:
-        return trace_function(on_arrays, signature.types, numbers_are_data, makes_arrays)
-    except Exception:  # The function is then called where it is needed, and raises its error there.
-        return None
+    trace = lambda f: trace_function(f, signature.types, numbers_are_data, makes_arrays)
+
+    def in_single(*arrays: Any) -> Any:
+        singles = narrowed(arrays)
+        with SINGLE.context():
+            result = on_arrays(*singles)
+        return widened(result)
+
+    # A function that fails is called again where it is needed, and raises its error there.
+    with signature.precision.context():
+        with contextlib.suppress(Exception):
+            found = trace(on_arrays)
+            if signature.precision != WIDENED or not found.structure.depends_on_types:
+                return found
+        # The user wrote it for single precision, and it may work only in that.
+        with contextlib.suppress(Exception):
+            return trace(in_single) if signature.precision == WIDENED else None
+    return None
 
 
 def _has_known_arguments(signature: Signature) -> bool:
@@ -110,7 +127,8 @@ class Specialization:
     def run(self, stand_in: StandIn, args: tuple, kwargs: dict) -> Any:
         arguments = self.release((args, kwargs))
         static, arrays = split(arguments)
-        signature = Signature(stand_in.index, static, tuple(map(ArrayType.of, arrays)))
+        types = tuple(map(ArrayType.of, arrays))
+        signature = Signature(stand_in.index, static, types, Precision.current())
         for place, k in enumerate(self._traces_of(stand_in)):
             if self.signatures[k] == signature and (template := self.templates[k]):
                 numbers = stand_in.numbers[place] if stand_in.numbers else ()
@@ -121,7 +139,7 @@ class Specialization:
         return self.functions[stand_in.index].function(*args, **kwargs)
 
     def _traces_of(self, stand_in: StandIn) -> list[int]:
-        return [k for k, x in enumerate(self.signatures) if x.index == stand_in.index]
+        return [k for k, x in enumerate(self.signatures) if x.function == stand_in.index]
 
     def _learn(self, signature: Signature) -> Trace | None:
         """Trace a function that is called in a new way, and note that way for later calls."""
@@ -135,6 +153,6 @@ class Specialization:
         if signature not in known and len(known) < _MOST_SIGNATURES * len(self.functions):
             known.append(signature)
             self.found.append((signature, trace))
-        if self.is_exploring and len({x.index for x in known}) == len(self.functions):
+        if self.is_exploring and len({x.function for x in known}) == len(self.functions):
             raise AllFunctionsSeen
         return trace

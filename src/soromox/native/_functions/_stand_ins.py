@@ -118,7 +118,7 @@ class Search:
             is_own = isinstance(node, eqx.Module | tuple) and _extends_ours(kind)
             return self._visit_children(node, False, is_own)
         function, bound = _as_partial(node)
-        if is_users_function(function):
+        if function is not None and is_users_function(function):
             return self._stand_in(function, "partial", True, self._visit(bound, False, False))
         if function is None and is_part:
             bound = (self._visit_children(node, False, False),), {}
@@ -219,6 +219,8 @@ def _map_children(node: Any, change: Callable[[Any, bool], Any]) -> Any:
             if is_child and (new := change(old, static[name])) is not old:
                 changed[name] = new
         return _assemble(type(node), fields | changed) if changed else node
+    children: Any
+    structure: Any
     if type(node) is tuple:
         children, rebuild = node, tuple
     else:

@@ -14,9 +14,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from soromox.native._functions._origin import is_users_jaxpr, library_name, package_of
+from soromox.native._precision import WIDENED, Precision
 from soromox.native._program import Program
 
-__all__ = ["Place", "Structure", "inner_jaxprs", "take_apart"]
+__all__ = ["Place", "Structure", "inner_jaxprs", "is_passed_whole", "needs_two_words", "take_apart"]
 
 # Where a constant is in nested jaxprs: the indices of the equations and branches that lead to its
 # jaxpr, and then the index of its equation with that of the operand, or "const" or "result" with
@@ -32,6 +33,7 @@ _INDEX_OPERANDS = {
     **{f"scatter{kind}": slice(1, 2) for kind in ("", "-add", "-sub", "-mul", "-min", "-max")},
 }
 _RULES = ("custom_jvp_call", "custom_vjp_call")
+_TYPED = ("random_bits", "pure_callback", "io_callback", "ffi_call")
 _DEEPEST_CLOSURE = 6  # A function may close over itself.
 
 
@@ -40,6 +42,7 @@ class Structure(NamedTuple):
 
     digest: str
     opaque: tuple[Hashable, ...]  # what no text describes, such as the function of a callback
+    depends_on_types: bool  # whether it would be another function in another precision
 
 
 _structures: weakref.WeakKeyDictionary[Any, Structure] = weakref.WeakKeyDictionary()
@@ -56,6 +59,23 @@ def take_apart(
     reader.read_jaxpr(jaxpr, () if numbers_are_data else None)
     reader.read(result)
     return reader.structure(), reader.numbers
+
+
+def is_passed_whole(constant: Any) -> bool:
+    """Whether a number of a trace is an argument of its own, and is not packed with others."""
+    if isinstance(constant, jax.core.Tracer) or not isinstance(constant, jax.Array):
+        return isinstance(constant, jax.core.Tracer)
+    return not needs_two_words(constant.dtype)
+
+
+def needs_two_words(dtype: Any) -> bool:
+    """Whether JAX would round numbers of that type on their way into a widened function."""
+    return (
+        isinstance(dtype, np.dtype)
+        and dtype.itemsize == 8
+        and dtype.kind in "fiu"
+        and Precision.current() == WIDENED
+    )
 
 
 def inner_jaxprs(equation: Any) -> Sequence[ClosedJaxpr]:
@@ -78,10 +98,11 @@ class _Reader:
         self.words: list[Any] = []
         self.opaque: list[Hashable] = []
         self.numbers: dict[Place, Any] = {}
-        self.follows_rules = follows_rules
+        self.follows_rules, self.depends_on_types = follows_rules, False
 
     def structure(self) -> Structure:
-        return Structure(hashlib.sha256(repr(self.words).encode()).hexdigest(), tuple(self.opaque))
+        digest = hashlib.sha256(repr(self.words).encode()).hexdigest()
+        return Structure(digest, tuple(self.opaque), self.depends_on_types)
 
     def read_jaxpr(self, closed: Any, path: Place | None) -> None:
         """Without a `path` that leads to it, its numbers stay in the structure."""
@@ -95,13 +116,13 @@ class _Reader:
                 self._read_array(value)
             else:
                 self.numbers[*path, *place] = value
-                self.words.append(isinstance(value, jax.Array))
+                self.words.append(is_passed_whole(value))
 
         def operands(atoms: Sequence, where: int | str) -> None:
             for k, atom in enumerate(atoms):
                 if isinstance(atom, Literal):
                     self.words.append(_type_text(atom.aval))
-                    value = np.asarray(atom.val, atom.aval.dtype)
+                    value = np.asarray(atom.val, _dtype(atom))
                     constant(value, (where, k) in indices, where, k)
                 else:
                     self.words.append(names[atom])
@@ -110,6 +131,7 @@ class _Reader:
             constant(value, var in indices, "const", k)
         for row, equation in enumerate(jaxpr.eqns):
             self.words.append(equation.primitive.name)
+            self.depends_on_types |= equation.primitive.name in _TYPED
             operands(equation.invars, row)
             self._read_params(equation, None if path is None else (*path, row))
             for var in equation.outvars:
@@ -186,7 +208,9 @@ class _Reader:
             return known
         reader = _Reader(self.follows_rules)
         if isinstance(thing, Program):
-            reader.words.append((thing.name, thing.shows_nan, thing.check_derivatives is None))
+            reader.words.append(
+                (thing.name, thing.shows_nan, thing.precision, thing.check_derivatives is None)
+            )
         reader.read_jaxpr(thing.jaxpr if isinstance(thing, Program) else thing, None)
         if self.follows_rules:
             _structures[thing] = reader.structure()
@@ -195,6 +219,11 @@ class _Reader:
     def _include(self, structure: Structure) -> None:
         self.words.append(structure.digest)
         self.opaque += structure.opaque
+        self.depends_on_types |= structure.depends_on_types
+
+
+def _dtype(atom: Any) -> Any:
+    return atom.aval.dtype
 
 
 def _type_text(aval: Any) -> tuple:
@@ -209,7 +238,7 @@ def _indices(jaxpr: Jaxpr) -> set:
         if not any(var in found for var in equation.outvars):
             operands = operands[_INDEX_OPERANDS.get(equation.primitive.name, slice(0))]
         for k, atom in operands:
-            if not jax.dtypes.issubdtype(atom.aval.dtype, np.floating):
+            if not jax.dtypes.issubdtype(_dtype(atom), np.floating):
                 found.add((row, k) if isinstance(atom, Literal) else atom)
     return found
 
@@ -222,14 +251,14 @@ def _full_description(thing: Any) -> str | None:
     return None if " at 0x" in text or "..." in text else text
 
 
-def _identity(thing: Any, depth: int = _DEEPEST_CLOSURE) -> Hashable:
+def _identity(thing: Any, depth: int = _DEEPEST_CLOSURE) -> Any:
     """Equal for callbacks that run the same code on the same objects, though each is a new one."""
     if depth == 0 or isinstance(thing, type):
         return _Same(thing)
     if isinstance(thing, FunctionType):
         cells = [cell.cell_contents for cell in thing.__closure__ or ()]
         parts = [*cells, thing.__defaults__, thing.__kwdefaults__]
-        kind: Hashable = thing.__code__, _Same(thing.__globals__)
+        kind: Any = thing.__code__, _Same(thing.__globals__)
     elif isinstance(thing, functools.partial):
         kind, parts = type(thing), [thing.func, thing.args, tuple(thing.keywords.items())]
     elif isinstance(thing, MethodType):

@@ -11,7 +11,14 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from soromox.native._arguments import join, split
-from soromox.native._functions._structure import Place, Structure, inner_jaxprs, take_apart
+from soromox.native._functions._structure import (
+    Place,
+    Structure,
+    inner_jaxprs,
+    is_passed_whole,
+    needs_two_words,
+    take_apart,
+)
 from soromox.native._program import scan_counts
 
 __all__ = ["ArrayType", "Template", "Trace", "trace_function"]
@@ -35,6 +42,7 @@ class _Slot(NamedTuple):
     """Where a constant lies among the numbers of a trace."""
 
     array: int
+    dtype: Any
     start: int | None = None  # within a vector that packs many constants
     shape: tuple[int, ...] = ()
 
@@ -53,11 +61,13 @@ class Template:
         def constant(place: Place, traced: Any) -> Any:
             if (slot := self.slots.get(place)) is None:
                 return traced
-            if slot.start is None:
-                return numbers[slot.array]
-            end = slot.start + int(np.prod(slot.shape))
-            packed = jax.lax.slice(numbers[slot.array], (slot.start,), (end,))
-            return jax.lax.stop_gradient(packed.reshape(slot.shape))
+            array = numbers[slot.array]
+            if slot.start is None:  # It may have been widened with the other arguments.
+                return array if array.dtype == slot.dtype else array.astype(slot.dtype)
+            packed = jax.lax.slice_in_dim(array, slot.start, slot.start + int(np.prod(slot.shape)))
+            if packed.ndim == 2:
+                packed = _from_words(packed, slot.dtype)
+            return jax.lax.stop_gradient(packed.reshape(slot.shape).astype(slot.dtype))
 
         return join(self.result, _evaluate(self.jaxpr, (), constant, *arguments))
 
@@ -105,18 +115,30 @@ def _packed(constants: dict[Place, Any]) -> tuple[tuple, dict[Place, _Slot]]:
     slots: dict[Place, _Slot] = {}
     by_type: dict[np.dtype, dict[Place, np.ndarray]] = {}
     for place, value in constants.items():
-        if isinstance(value, jax.Array):
-            slots[place] = _Slot(len(arrays))
+        if is_passed_whole(value):
+            slots[place] = _Slot(len(arrays), value.dtype)
             arrays.append(value)
         else:
             by_type.setdefault(value.dtype, {})[place] = np.asarray(value)
-    for group in by_type.values():
+    for dtype, group in by_type.items():
         start = 0
         for place, value in group.items():
-            slots[place] = _Slot(len(arrays), start, value.shape)
+            slots[place] = _Slot(len(arrays), dtype, start, value.shape)
             start += value.size
-        arrays.append(np.concatenate([value.ravel() for value in group.values()]))
+        packed = np.concatenate([value.ravel() for value in group.values()])
+        arrays.append(_as_words(packed) if needs_two_words(dtype) else packed)
     return tuple(arrays), slots
+
+
+def _as_words(numbers: np.ndarray) -> np.ndarray:
+    """For each number, its upper and its lower 32 bits."""
+    bits = numbers.view(np.uint64)
+    return np.stack([bits >> np.uint64(32), bits], axis=1).astype(np.uint32)
+
+
+def _from_words(words: jax.Array, dtype: Any) -> jax.Array:
+    upper, lower = words.astype(np.uint64).T
+    return jax.lax.bitcast_convert_type(upper << np.uint64(32) | lower, dtype)
 
 
 def _evaluate(closed: ClosedJaxpr, path: Place, constant: Callable, *arguments: Any) -> list:

@@ -62,6 +62,8 @@ class Snapshot:
     def _add(self, thing: Any, names: tuple[str, ...]) -> None:
         """`names` are those that the code which reads the thing may ask of a module."""
         kind = type(thing)
+        if isinstance(thing, jax.core.Tracer):
+            raise _Unknown
         if isinstance(thing, _IMMUTABLE):
             self._values.append((kind, repr(thing)))
         elif kind is np.ndarray and thing.size <= _LARGEST and thing.dtype != object:
