@@ -40,7 +40,7 @@ def _mapped(f: Callable, batched: Mask) -> Callable:
 
 def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
     with program.precision.context():
-        results = _mapped(program.run, batched)(*args)
+        results = _mapped(program, batched)(*args)
         return results if program.check is None else program.check(args, results)
 
 

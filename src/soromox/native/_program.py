@@ -100,6 +100,10 @@ class Program:
         """The program with further results, which its derivatives take as saved values."""
         return self
 
+    def __call__(self, *args: Any) -> list:
+        """Through XLA. JAX's caches would keep a parameter alive if it were not callable."""
+        return self.run(*args)
+
     def __repr__(self) -> str:
         return self.name
 

@@ -33,9 +33,7 @@ with jax.core.eval_context():
 
 @jax.tree_util.register_static
 class _Slot:
-    """The place of one executable. JAX's own cache of traces tells which calls share a slot."""
-
-    run: Callable[[list], Any] | None = None
+    """The name of one executable. JAX's own cache of traces tells which calls share a slot."""
 
 
 def stored_jit(f: Function) -> Function:
@@ -52,26 +50,26 @@ class _Stored(Compiled):
     def __init__(self, function: Callable[[list], Any], describe: Callable[[], Any]) -> None:
         super().__init__(function, describe)
         self.slots = jax.jit(lambda arrays: _Slot())
+        self.executables: dict[_Slot, Callable[[list], Any]] = {}
 
     def prepare(self, arrays: list) -> None:
-        slot = self._slot(arrays)
-        if slot is None or slot.run is None:
+        if self._slot(arrays) not in self.executables:
             super().prepare(arrays)
 
     def run(self, arrays: list) -> Any:
         if (slot := self._slot(arrays)) is None:
             return self.jitted(arrays)
-        if slot.run is None:
-            slot.run = self._compile(arrays)
-        return slot.run(arrays)
+        if slot not in self.executables:
+            self.executables[slot] = self._compile(arrays)
+        return self.executables[slot](arrays)
 
     def _slot(self, arrays: list) -> _Slot | None:
-        """That of a plain call, with its executable if the disk has one."""
+        """That of a plain call. Its executable is loaded if the disk has one."""
         if not _is_plain(jax.tree.leaves(arrays)):
             return None
         slot = self.slots.eval_shape(arrays)
-        if slot.run is None and (key := self._key(arrays)):
-            slot.run = _load(key)
+        if slot not in self.executables and (key := self._key(arrays)) and (loaded := _load(key)):
+            self.executables[slot] = loaded
         return slot
 
     def _key(self, arrays: list) -> str | None:
