@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.analysis import static_equilibrium
+from soromox.analysis import Markers, MeasuredPoses, fit, static_equilibrium
 from soromox.environment import Load, PointLoad
 from soromox.native import _dispatch
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site
@@ -17,12 +17,12 @@ MASS, STIFFNESS = 2.0, 50.0
 push = 0.0  # [N]. The functions below read it, and the tests edit it.
 
 
-def slider(drive="force", stiffness=0.0):
+def slider(stiffness=0.0):
     body, joint = (
         RigidBody(mass=MASS, inertia=np.eye(3)),
         JointSpec.prismatic("x", stiffness=[[stiffness]]),
     )
-    return Assembly([Part("slider", body, joint=joint, drive=drive)], gravity=[0, 0, 0])
+    return Assembly([Part("slider", body, joint=joint, drive="force")], gravity=[0, 0, 0])
 
 
 class Pusher(Load):
@@ -108,3 +108,27 @@ def test_new_lambdas_map_no_memory():
         assert_allclose(end_of(robot, u=lambda t, force=force: [force]), force / MASS / 2, 1e-6)
         counts.append(Path("/proc/self/maps").read_text().count("\n"))
     assert counts[-1] - counts[10] < 25
+
+
+def sprung(offset):
+    """A mass on a spring, whose other end a drive of the user's holds at `offset`."""
+    body, along = RigidBody(mass=MASS, inertia=np.eye(3)), JointSpec.prismatic
+    anchor = Part("anchor", body, joint=along("x"), drive=lambda t: offset + t)
+    mass = Part(
+        "mass", body, on=Site("anchor"), joint=along("x", stiffness=[[STIFFNESS]]), drive="force"
+    )
+    return Assembly([anchor, mass], gravity=[0, 0, 0])
+
+
+@pytest.mark.thorough
+def test_a_function_inside_a_robot_is_data_for_statics_and_for_fits(compilations):
+    for count, offset in enumerate([0.1, 0.3]):
+        compilations.clear()
+        assert_allclose(static_equilibrium(sprung(offset), [2.0]).q, [offset, 2 / STIFFNESS])
+        assert count == 0 or not compilations
+    us, markers = np.array([[1.0], [2.0], [3.0]]), Markers([Site("mass")])
+    positions = np.pad(us / STIFFNESS, ((0, 0), (0, 2))) + np.array([0.3, 0.01, 0])
+    found = fit(
+        sprung(0.3), markers, MeasuredPoses(us, positions[:, None]), "offset", progress=False
+    )
+    assert_allclose(found.values["offset"], [[0, 0.01, 0]], atol=1e-6)

@@ -66,7 +66,7 @@ def fuse_ours(f: Function, widens: bool) -> Function:
     return filtered_jit(functools.wraps(f)(fused), widens)  # type: ignore[return-value]
 
 
-def filtered_jit(f: Function, widens: bool = True) -> Function:
+def filtered_jit(f: Function, widens: bool | None = True) -> Function:
     """`jax.jit` with arrays and floats traced and all other leaves static.
 
     A call costs a fraction of what one through `equinox.filter_jit` does. Users' functions among
