@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from soromox import presets
+from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import Markers, MeasuredPoses, fit, static_equilibrium
 from soromox.environment import Load, PointLoad
 from soromox.native import _dispatch
-from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site
+from soromox.systems import PCS, Assembly, JointSpec, Part, RigidBody, Site
 
 MASS, STIFFNESS = 2.0, 50.0
 push = 0.0  # [N]. The functions below read it, and the tests edit it.
@@ -132,3 +134,14 @@ def test_a_function_inside_a_robot_is_data_for_statics_and_for_fits(compilations
         sprung(0.3), markers, MeasuredPoses(us, positions[:, None]), "offset", progress=False
     )
     assert_allclose(found.values["offset"], [[0, 0.01, 0]], atol=1e-6)
+
+
+def test_a_routing_sees_an_edited_offset():
+    rod, params = presets.tendon_arm(1), ThreadlikeRouting.linear(intercept=[0, 0.01, 0]).params
+    offset = lambda path, s: push * path.intercept
+    routing = ThreadlikeRouting(params, offset, lambda path, s: path.slope)
+    robot = PCS(rod.params, actuators=ThreadlikeActuator.tendons(routing))
+    for scale in 1.0, 0.5:
+        edit(scale)
+        lever = np.abs(robot.actuation_matrix(np.zeros(6))[2, 0]) / robot.length
+        assert_allclose(lever, 0.01 * scale)
