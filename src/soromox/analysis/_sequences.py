@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox._checks import as_finite, as_switch, require
-from soromox.analysis._statics import Equilibrium, with_stability
+from soromox._checks import as_finite, as_switch
+from soromox.analysis._statics import Equilibrium, required, with_stability
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
-from soromox.systems._overstretch import warn_if_overstretched
 from soromox.systems._statics._balance import Balance, Memory
 from soromox.systems._statics._settling import settle
 
@@ -38,8 +37,7 @@ def quasi_static(
     balance, throw = Balance.of(robot, None, loads), as_switch("throw", throw)
     us = as_finite("us", us, ("rows", robot.num_actuators), "rows by actuator channels")
     result = _with_stability(balance, us)
-    warn_if_overstretched(robot, result.q, 2)
-    return require(result, result.converged.all(), _FAILURE) if throw else result
+    return required(balance, result, _FAILURE) if throw else result
 
 
 def follow(

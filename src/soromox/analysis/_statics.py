@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox._checks import as_switch, require
+from soromox._checks import as_switch, is_traced, require
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._stability import is_stable
+from soromox.mechanics._breakdown import EXPLANATIONS
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_place
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
-from soromox.systems._overstretch import warn_if_overstretched
 from soromox.systems._statics._balance import Balance, as_vector, imbalance, scales, tangent
-from soromox.systems._statics._settling import settle
+from soromox.systems._statics._settling import breakdown_in, settle
 
 __all__ = ["Equilibrium", "compliance", "static_equilibrium"]
 
@@ -67,8 +67,19 @@ def static_equilibrium(
     balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
     q0 = body_of(robot).initial_guess() if q0 is None else as_vector(robot, "q0", q0, "q")
     result = _equilibrium(balance, q0, ramped)
-    warn_if_overstretched(robot, result.q, 2)
-    return require(result, result.converged, _FAILURE) if throw else result
+    return required(balance, result, _FAILURE) if throw else result
+
+
+def required(balance: Balance, result: Equilibrium, failure: str) -> Equilibrium:
+    """The result, or an error that says why it has not converged. It may have leading axes."""
+    converged = np.all(result.converged) if not is_traced(result) else jnp.all(result.converged)
+    if not is_traced(converged) and converged:
+        return result
+    qs, found = jnp.atleast_2d(frozen(result.q)), jnp.atleast_1d(result.converged)
+    breakdown = breakdown_in(frozen(balance), qs[jnp.argmin(found)])
+    for kind, explanation in EXPLANATIONS.items():
+        result = require(result, breakdown != kind, f"No equilibrium was found. {explanation}")
+    return require(result, converged, failure)
 
 
 def compliance(

@@ -18,6 +18,7 @@ from xml.etree.ElementTree import SubElement
 import jax
 import numpy as np
 
+from soromox._params import copy_with
 from soromox._printing import with_unit
 from soromox._writing import replacing
 from soromox.export._c import c_sources, discretized, from_template, identifier
@@ -50,9 +51,7 @@ def to_fmu(robot: SoftRobot, path: str | os.PathLike[str], *, dt: float, loads: 
     name = identifier(Path(path).stem)
     with jax.enable_x64(True):
         robot, model = discretized(robot, dt, loads)
-        step = lambda t, y, u, dt: (
-            robot.discretize(dt, loads=model.loads).step(SystemState(t, y), u).y
-        )
+        step = lambda t, y, u, dt: copy_with(model, dt=dt).step(SystemState(t, y), u).y
         routines = [
             routine_of(robot, "advance", "The state dt after t.", step, "y_next"),
             routine_of(

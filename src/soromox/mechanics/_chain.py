@@ -50,6 +50,8 @@ class Run(eqx.Module):
     # The chain's mount on which each element starts. It is empty if each follows the one before.
     mounts: tuple[int, ...] = eqx.field(static=True, default=())
     has_backbone: bool = eqx.field(static=True, default=True)  # false for rigid bodies
+    # For rods, the axial strain at which each collapses in shear. It is infinite if it never does.
+    collapse_strain: Float[Array, " count"] | None = None
 
 
 class Masses(eqx.Module):

@@ -8,6 +8,11 @@ A constraint is a gap c(q, t, u) that its reaction −Jᵀλ keeps shut, with J 
 This is a smooth differential equation, on which the solver keeps its full order. A stiff spring in
 its place would cut that order to one. The drift that is left is about one step's error, and
 `closed` takes it out of the saved states.
+
+A *linkage* is a loop of rigid links. It may have poses at which J loses rank and two branches of
+its motion cross, as when a parallelogram lies flat. On the way to one, the equation above magnifies
+any drift by the inverse square of the distance, until the linkage turns into the other branch. So
+the solver shuts a linkage after every step, and takes care to step across such a pose.
 """
 
 import abc
@@ -19,7 +24,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._cut import Cut
@@ -34,7 +39,10 @@ __all__ = ["Constraint", "ConstraintSet", "Gaps", "Mobility"]
 
 Rows = Float[Array, " rows"]
 
-_REGULARIZATION_POWER = 7 / 16  # `Mobility` raises its diagonal by this power of machine epsilon
+# `Mobility` raises its diagonal by a fraction of itself, which is a power of machine epsilon. The
+# usual one covers the rows that are redundant only while their loop is shut. The least one covers
+# rounding errors alone, and lets go of a linkage only within a microradian of a singular pose.
+_USUAL_POWER, _LEAST_POWER = 7 / 16, 3 / 4
 _LARGEST_DRIFT = 3e-3  # of the chain's size; a loop with a wider gap must have started open
 
 
@@ -54,6 +62,16 @@ class Constraint(eqx.Module):
     @abc.abstractmethod
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps: ...
 
+    @property
+    def is_linkage(self) -> bool:
+        """Whether it closes a loop of rigid links."""
+        return False
+
+    @property
+    def coupled_coordinates(self) -> list[int]:
+        """The coordinates that it holds directly, and not through the places of a loop."""
+        return []
+
     def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
         """The wrench of its reactions on all beyond a cut. Its own `multipliers` come first."""
         return jnp.zeros(6)
@@ -71,15 +89,14 @@ class Mobility(NamedTuple):
     order: Int[Array, " rows"]
 
     @staticmethod
-    def of(
-        G: Float[Array, "rows rows"], typical: Scalar, power: float = _REGULARIZATION_POWER
-    ) -> "Mobility":
-        """Factorise G. `typical` is the size of a usual entry on its diagonal.
+    def of(G: Float[Array, "rows rows"], typical: Scalar, raised_by: ArrayLike) -> "Mobility":
+        """Factorise G, with its diagonal raised by that fraction of itself.
 
-        That size sets a floor under the rows that hold nothing but rounding errors.
+        `typical` is the size of a usual entry on the diagonal. It sets a floor under the rows that
+        hold nothing but rounding errors.
         """
         eps, diagonal = float(jnp.finfo(G.dtype).eps), np.diag_indices(len(G))
-        added = frozen(eps**power * jnp.abs(G[diagonal]) + 50 * eps * typical)
+        added = frozen(raised_by * jnp.abs(G[diagonal]) + 50 * eps * typical)
         lu, _, order = jax.lax.linalg.lu(jnp.where(np.eye(len(G), dtype=bool), G + added, G))
         return Mobility(G, lu, order)
 
@@ -100,6 +117,7 @@ class ConstraintSet(NamedTuple):
     gaps: Gaps
     frequency: Float[np.ndarray, " rows"]
     is_loop: np.ndarray
+    has_linkage: bool
 
     @staticmethod
     def of(constraints: Sequence[Constraint], sweep: Sweep, now: Instant) -> "ConstraintSet":
@@ -114,12 +132,16 @@ class ConstraintSet(NamedTuple):
         value, rate, acceleration = joined([part[:3] for part in parts])
         frequency = np.repeat([constraint.frequency for constraint in constraints], sizes)
         is_loop = np.repeat([constraint.is_loop for constraint in constraints], sizes)
-        return ConstraintSet(
-            sweep.chain, Gaps(value, rate, acceleration, force), frequency, is_loop
-        )
+        gaps = Gaps(value, rate, acceleration, force)
+        has_linkage = any(constraint.is_linkage for constraint in constraints)
+        return ConstraintSet(sweep.chain, gaps, frequency, is_loop, has_linkage)
 
     def jacobian(self) -> Float[Array, "rows dof"]:
         return map_over(self.gaps.force, jnp.eye(len(self.frequency)))
+
+    def lead(self, gamma_h: Scalar) -> Scalar:
+        """The time τ for which a loop's Baumgarte residual has the slope (1 + ω γh)² (J + τ J̇)."""
+        return 2 * gamma_h / (1 + self.frequency[self.is_loop][0] * gamma_h)
 
     def baumgarte_residual(self) -> Rows:
         """c̈ + 2ω ċ + ω² c, which the reactions have to make zero."""
@@ -136,7 +158,13 @@ class ConstraintSet(NamedTuple):
         multipliers = self._mobility(responses, J).solve(self.baumgarte_residual())
         return multipliers, -multipliers @ responses
 
-    def with_reactions(self, residual: Unknowns, matrix: Matrix, gamma_h: Scalar) -> Unknowns:
+    def with_reactions(
+        self,
+        residual: Unknowns,
+        matrix: Matrix,
+        gamma_h: Scalar,
+        ahead: "ConstraintSet | None" = None,
+    ) -> Unknowns:
         """r + Jᵀλ, with the λ for which Newton's correction meets the constraints as well.
 
         Newton's method changes the unknowns by δx = −A⁻¹ (r + Jᵀλ), where A is `matrix`. That
@@ -146,11 +174,15 @@ class ConstraintSet(NamedTuple):
 
         The result has the roots of the constrained equations, and A is its slope as it was that of
         r. So the solver and its derivatives need to know nothing of constraints.
+
+        More exactly, the J that acts on δx is that of the pose q + `lead` q̇. Where J is about to
+        lose rank, Newton's method diverges without it. `ahead` are the constraints in that pose.
         """
         size = len(residual)
         J = frozen(placed(self.jacobian(), 0, size))
         solve_transposed = jax.vjp(lambda r: matrix.solve(self.chain, r), jnp.zeros(size))[1]
-        responses = frozen(map_over(lambda row: solve_transposed(row)[0], J))
+        J_ahead = J if ahead is None else frozen(placed(ahead.jacobian(), 0, size))
+        responses = frozen(map_over(lambda row: solve_transposed(row)[0], J_ahead))
         target = self.baumgarte_residual() / (1 + self.frequency * gamma_h) ** 2
         return self.balanced(residual, target, J, responses, frozen(self._mobility(responses, J)))
 
@@ -187,4 +219,10 @@ class ConstraintSet(NamedTuple):
         return q - changes[0], qd - changes[1]
 
     def _mobility(self, responses: Array, J: Array) -> Mobility:
-        return Mobility.of(map_over(lambda row: J @ row, responses), 1 / self.chain.total_mass())
+        eps = float(jnp.finfo(J.dtype).eps)
+        raised_by: ArrayLike = eps**_USUAL_POWER
+        if self.has_linkage:  # The better it is shut, the nearer to a singular pose it is held.
+            drift = jnp.abs(self.is_loop * self.gaps.value).max() / self.chain.extent
+            raised_by = jnp.clip(drift, eps**_LEAST_POWER, raised_by)
+        G = map_over(lambda row: J @ row, responses)
+        return Mobility.of(G, 1 / self.chain.total_mass(), raised_by)

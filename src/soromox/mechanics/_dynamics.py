@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Twist, Wrench, symmetric
+from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist, Wrench, symmetric
 from soromox.mechanics._sweep import MassSums, Sweep, SweptElement, base_poses
 from soromox.mechanics._sweep import sweep as sweep_through
 from soromox.mechanics._walks import Link, inward, outward
@@ -23,6 +23,7 @@ from soromox.native._trees import add, summed
 __all__ = [
     "Wrenches",
     "coriolis_matrix",
+    "fastest_element",
     "inertial_force",
     "inverse_dynamics",
     "mass_diagonal",
@@ -111,6 +112,20 @@ def whole_inertia(sweep: Sweep) -> Inertia:
     """The inertia of the chain with its coordinates locked, about the world's origin."""
     inertias = [element.sums.inertia for element in sweep.elements]
     return _in_world(sweep, lambda base, inertia: inertia.to_parent(base), inertias)
+
+
+def fastest_element(sweep: Sweep) -> Scalar:
+    """The largest speed of any element, as the root mean square over that element's mass."""
+
+    def mean_square(element: SweptElement) -> Scalar:
+        sums, twist, qd = element.sums, element.rates[0], element.state.qd
+        doubled_energy = (
+            twist @ (sums.inertia @ twist + 2 * sums.coupling @ qd) + qd @ sums.mass @ qd
+        )
+        return jnp.where(sums.inertia.mass > 0, doubled_energy / sums.inertia.mass, 0.0)
+
+    by_run = [map_over(mean_square, elements) for elements in sweep.elements]
+    return jnp.sqrt(jnp.abs(jnp.concatenate(by_run)).max())
 
 
 def mass_diagonal(sweep: Sweep) -> tuple[Coordinates, Coordinates]:

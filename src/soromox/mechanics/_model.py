@@ -24,6 +24,7 @@ from soromox.mechanics._forces import (
 )
 from soromox.mechanics._forward_dynamics import acceleration
 from soromox.mechanics._matrix import Correction, Matrix
+from soromox.mechanics._momentum import Root, free_roots
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._springs import Springs
@@ -66,6 +67,19 @@ class Model(eqx.Module):
     @property
     def has_loops(self) -> bool:
         return any(constraint.is_loop for constraint in self.constraints)
+
+    @property
+    def has_linkage(self) -> bool:
+        return any(constraint.is_linkage for constraint in self.constraints)
+
+    @property
+    def free_roots(self) -> tuple[Root, ...]:
+        """The joints along which inner forces must not change the momentum.
+
+        A loop through the world may hold any joint but one that floats.
+        """
+        servoed = [i for constraint in self.constraints for i in constraint.coupled_coordinates]
+        return free_roots(self.chain, () if self.has_loops else servoed)
 
     def split(self, y: StateVector) -> tuple[Coordinates, Coordinates, States]:
         n = self.chain.num_dofs
@@ -137,9 +151,11 @@ class Model(eqx.Module):
         loading = total(part.loading for part in parts)
         residual = _residual(swept, now, zd, loading)
         if self.constraints:
-            residual = self._constraint_set(swept, now, loading).with_reactions(
-                residual, matrix, gamma_h
-            )
+            constraints, ahead = self._constraint_set(swept, now, loading), None
+            if constraints.has_linkage:
+                q = frozen(state.q + constraints.lead(gamma_h) * state.qd)
+                ahead = ConstraintSet.of(self.constraints, sweep(self.chain, State.at_rest(q)), now)
+            residual = constraints.with_reactions(residual, matrix, gamma_h, ahead)
         speed, memory = _minimum(x.linear_speed for x in parts), tuple(x.memory for x in parts)
         return Linearization(residual, matrix, *frozen((speed, memory)))
 

@@ -11,6 +11,7 @@ from jax.extend.core import Literal
 from soromox.native import _regions
 from soromox.native._branches import when, when_else_zero
 from soromox.native._graph import BOOL, Graph, Ids
+from soromox.native._jaxprs import CALLS, callee
 from soromox.native._masks import merge, pick
 from soromox.native._memory import constants
 from soromox.native._moves import MOVES
@@ -62,7 +63,7 @@ def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
 
 def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
     name, params, avals = eqn.primitive.name, eqn.params, [var.aval for var in eqn.outvars]
-    if name not in (*STACK_RULES, *_CALLS, "while") and any(is_stack(g, x) for x in args):
+    if name not in (*STACK_RULES, *CALLS, "while") and any(is_stack(g, x) for x in args):
         raise Unsupported("it transforms a stack")
     dtypes = [dtype_of(aval) for aval in avals]
     if all(aval.size == 0 for aval in avals):
@@ -74,8 +75,8 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
         return result if eqn.primitive.multiple_results else [result]
     if name in STACK_RULES:
         return STACK_RULES[name](g, *args, **params)
-    if name in _CALLS:
-        return evaluate(g, params.get("jaxpr") or params["call_jaxpr"], args)
+    if name in CALLS:
+        return evaluate(g, callee(params), args)
     if name in _CONTROL:
         return _CONTROL[name](g, args, avals, **params)
     if name in RECIPES or name == "call_hi_primitive":  # The latter brings its own recipe.
@@ -197,16 +198,6 @@ def _linear_solve(
     )
 
 
-_CALLS = {
-    "jit",
-    "closed_call",
-    "core_call",
-    "eval_jaxpr",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "remat2",
-    "checkpoint",
-}
 _CONTROL: dict[str, Callable] = {
     "scan": _scan,
     "while": _while,

@@ -18,14 +18,14 @@ from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._stack import Stack
-from soromox.native._trees import choose
+from soromox.native._trees import add, choose
 from soromox.simulation import _krylov
 from soromox.simulation._checkpoints import Checkpoint, SavedRow
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import step_factor
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Stage, Stages, Step, interpolate, lookahead, shift
-from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual
+from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual, step_end
 from soromox.simulation._stepping import Interval, SolverState
 from soromox.simulation._tableau import GAMMA, tableau
 
@@ -235,9 +235,11 @@ def _transpose(
         error = jax.lax.cond(stage.index == 0, estimate, jnp.zeros_like, momenta)
         return (cotangent, momenta, error, converged), None
 
-    end = lambda y, stages: equations.align(Step(y, h, stages).end(), after.at)
-    y_bar, stages_bar = jax.vjp(end, y, checkpoint.stages)[1](after.y)
-    last = after._replace(y=y_bar, stages=after.stages + stages_bar)
+    def end(xs: list, y: StateVector, stages: Stages) -> StateVector:
+        return equations.align(step_end(rebuild, xs, Step(y, h, stages)), after.at)
+
+    xs_bar, y_bar, stages_bar = jax.vjp(end, xs, y, checkpoint.stages)[1](after.y)
+    last = after._replace(y=y_bar, stages=after.stages + stages_bar, xs=add(after.xs, xs_bar))
     none = jnp.zeros_like(after.impulse)
     rows = Stage.all(equations, t, h), checkpoint.stages, jnp.asarray(tableau().adjoint_error)
     (first, momenta, error, converged), _ = jax.lax.scan(

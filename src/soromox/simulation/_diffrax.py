@@ -6,12 +6,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Int
 
 from soromox._checks import check_type
+from soromox.mechanics._breakdown import Breakdown, breakdown_at
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure, call_fused, filtered_jit
@@ -33,6 +35,7 @@ class _Field(eqx.Module):
     held: Input
     n: int = eqx.field(static=True)  # the number of second-order coordinates
     vector_field: Closure
+    breakdown: Closure  # Diffrax takes no turns off a joint.
     stiff: Equations | None  # for our own method
 
     @filtered_jit
@@ -82,9 +85,10 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         scale, ahead = scale.including(frozen(y0)), _sdirk.lookahead(equations, t0, y0, h)
         goal, unknown = _sdirk.NewtonGoal(_STAGE_TOLERANCE), jnp.ones((), y0.dtype)
         arguments = equations, t0, y0, h, guess, unknown, scale, goal, ahead
-        step, (_, found, _) = call_fused(_sdirk.solve_step, arguments, {})
+        step, (_, found, *_) = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
-        error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, step.end(), jnp.nan)
+        end = call_fused(_sdirk.Step.corrected_end, (step, equations), {})
+        error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, end, jnp.nan)
         dense, state = {"y1": y1, "stages": step.stages}, (frozen(step.stages[-1]), scale)
         return y1, error, dense, state, diffrax.RESULTS.successful
 
@@ -162,7 +166,8 @@ class DiffraxStepper(eqx.Module):
             Equations.of(system, t, y, u) if is_ours else None,
             system(t, u)[0].chain.num_dofs,
         )
-        return _Field(t, u, n, Closure(vector_field, t, y, u), stiff)
+        breakdown = Closure(lambda y: breakdown_at(system(t, u)[0].chain, y[:n], False), y)
+        return _Field(t, u, n, Closure(vector_field, t, y, u), breakdown, stiff)
 
     def start(self, field: _Field, y: StateVector) -> _Progress:
         none = jnp.zeros((), np.int32)
@@ -238,11 +243,15 @@ def _solve(
     )
     attempts = solver_state.attempts + solution.stats["num_steps"].astype(np.int32)
     good = running & (solution.ts == ts) & jnp.all(jnp.isfinite(solution.ys), axis=1)
+    breakdowns = jnp.where(good, jax.vmap(frozen(field.breakdown))(frozen(solution.ys)), 0)
+    good &= breakdowns == Breakdown.NONE
     good = (jnp.cumsum(~good) == 0) & (attempts <= stepper.max_steps)
     exhausted = (solution.result == diffrax.RESULTS.max_steps_reached) | (
         attempts > stepper.max_steps
     )
     failure = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.DIVERGED)
+    breakdown = breakdowns[jnp.argmin(good)]
+    failure = jnp.where(breakdown != Breakdown.NONE, Status.BROKEN_DOWN + breakdown, failure)
     status = jnp.where(good[-1] | ~running, solver_state.status, failure).astype(np.int32)
     t = jnp.max(jnp.where(good, offsets, solver_state.t))
     y = jnp.where(good[-1], solution.ys[-1], solver_state.y)  # type: ignore[index]

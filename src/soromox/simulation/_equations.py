@@ -10,18 +10,22 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._breakdown import breakdown_at
 from soromox.mechanics._forces import Instant, Unknowns
 from soromox.mechanics._matrix import Correction, Matrix
 from soromox.mechanics._model import Linearization, Model, StateVector
+from soromox.mechanics._momentum import Quadrature, conserve_momentum
 from soromox.mechanics._rewrap import rewrapped, tumbles
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
+from soromox.native._pieces import piece_of
 from soromox.native._trees import frozen
 from soromox.simulation._scale import BodySizes, Scale, sizes_of
+from soromox.simulation._tableau import STAGES
 
 __all__ = ["Equations", "Input", "Lookahead", "System"]
 
@@ -43,6 +47,7 @@ class Equations(eqx.Module):
     n: int = eqx.field(static=True)  # the number of second-order coordinates
     is_smooth: bool = eqx.field(static=True)
     has_ties: bool = eqx.field(static=True)
+    has_linkage: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _lookahead: Closure
     _linearize: Closure
@@ -51,18 +56,19 @@ class Equations(eqx.Module):
     _body: Closure
     _rewrap: Closure
     _input: Closure
+    _piece: Closure | None  # None if nothing jumps or kinks at set times
     _closed: Closure | None  # None without loops
+    _conserved: Closure | None  # None if nothing floats
+    _breakdown: Closure
 
     @staticmethod
     def of(system: System, t: Scalar, y: StateVector, u: Input) -> "Equations":
         """Trace the system at its first time, state and input."""
-        facts: dict = {}
+        models: list[Model] = []  # Only their structure may be read outside of their own traces.
 
         def at(t: Scalar, y: StateVector, u: Input) -> tuple[Model, State, Instant]:
             model, u = system(t, u)
-            facts.update(n=model.chain.num_dofs, is_smooth=model.is_smooth)
-            facts.update(has_ties=any(force.is_tie for force in model.forces))
-            facts.update(tumbles=any(map(tumbles, model.chain.runs)), has_loops=model.has_loops)
+            models.append(model)
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
@@ -101,19 +107,48 @@ class Equations(eqx.Module):
             model, _, now = at(t, y, u)
             return model.closed(t, y, now.u)
 
+        def conserved(ys: Array, stages: Array, quadrature: Quadrature) -> StateVector:
+            model = at(t, y, u)[0]
+            accelerations = jnp.pad(stages[:, :n], ((1, 1), (0, 0)))
+            states = State(ys[:, :n], ys[:, n : 2 * n], accelerations)
+            q, qd = conserve_momentum(model.chain, model.free_roots, states, quadrature)
+            return jnp.concatenate([q, qd, ys[-1, 2 * n :]])
+
+        def breakdown(y: StateVector) -> Int[Array, ""]:
+            model, state, _ = at(t, y, u)
+            return breakdown_at(model.chain, state.q)
+
         ahead = Closure(lookahead, t, y, u, t)
-        x = jax.ShapeDtypeStruct((len(y) - facts["n"],), y.dtype)
+        model, like = models[0], lambda *shape: jax.ShapeDtypeStruct(shape, y.dtype)
+        n = model.chain.num_dofs
+        x = like(len(y) - n)
         arguments = t, y, u, t, x, ahead.shapes().corrections
         linearized = Closure(linearize, *arguments)
         memory = linearized.shapes().memory
-        relinearized = Closure(linearize, *arguments, memory) if jax.tree.leaves(memory) else None
-        solved = Closure(solve, linearized.shapes().matrix, x)
-        newton = ahead, linearized, relinearized, solved
-        scheduled = Closure(lambda t, u: system(t, u)[1], t, u)
-        kind = facts["n"], facts["is_smooth"], facts["has_ties"], facts["tumbles"]
-        closing = Closure(closed, y) if facts["has_loops"] else None
-        others = Closure(body, y), Closure(rewrap, y, y), scheduled, closing
-        return Equations(t, u, *kind, *newton, *others)
+        piece = Closure(lambda t: piece_of(linearized.jaxpr, linearized.arrays, t), t)
+        step = like(STAGES + 2, len(y)), like(STAGES, len(y) - n)
+        quadrature = Quadrature(t, like(STAGES), like(STAGES))  # type: ignore[arg-type]
+        has_memory = bool(jax.tree.leaves(memory))
+        return Equations(
+            start=t,
+            held=u,
+            n=n,
+            is_smooth=model.is_smooth,
+            has_ties=any(force.is_tie for force in model.forces),
+            has_linkage=model.has_linkage,
+            tumbles=any(map(tumbles, model.chain.runs)),
+            _lookahead=ahead,
+            _linearize=linearized,
+            _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
+            _solve=Closure(solve, linearized.shapes().matrix, x),
+            _body=Closure(body, y),
+            _rewrap=Closure(rewrap, y, y),
+            _input=Closure(lambda t, u: system(t, u)[1], t, u),
+            _piece=piece if piece.shapes().size else None,
+            _closed=Closure(closed, y) if model.has_loops else None,
+            _conserved=Closure(conserved, *step, quadrature) if model.free_roots else None,
+            _breakdown=Closure(breakdown, y),
+        )
 
     def lookahead(self, t: Scalar, y: StateVector, gamma_h: Scalar) -> Lookahead:
         return self._lookahead(self.start + t, y, self.held, gamma_h)
@@ -161,9 +196,41 @@ class Equations(eqx.Module):
         before, after = at(-self.nudge(t, h)), at(self.nudge(t, h))
         return jnp.any(jnp.abs(after - before) > 0.1 * jnp.abs(at(h / 2) - before))
 
+    @property
+    def has_pieces(self) -> bool:
+        return self._piece is not None
+
+    def piece_at(self, t: Scalar) -> Float[Array, " outcomes"]:
+        """It changes wherever an input, a load or a drive jumps or kinks at a set time."""
+        assert self._piece is not None
+        return frozen(self._piece)(frozen(self.start + t))
+
+    def breakdown_at(self, y: StateVector) -> Int[Array, ""]:
+        return frozen(self._breakdown)(frozen(y))
+
+    @property
+    def floats(self) -> bool:
+        return self._conserved is not None
+
+    def conserved(
+        self,
+        ys: Float[Array, "7 state"],
+        stages: Float[Array, "5 unknowns"],
+        quadrature: Quadrature,
+    ) -> StateVector:
+        """The end of a step, with the right momentum. `ys` are its start, stages and end."""
+        assert self._conserved is not None
+        return self._conserved(ys, stages, quadrature)
+
     def rewrap(self, y: StateVector) -> StateVector:
         """The same state, in coordinates that are safe for one more step."""
         return self._rewrap(y, jnp.zeros_like(y))
+
+    def with_linkages_shut(self, y: StateVector) -> StateVector:
+        """The first pass shuts them, and the second suits the velocities to the shut pose."""
+        if not self.has_linkage or (closed := self._closed) is None:
+            return y
+        return jax.lax.scan(lambda y, _: (closed(y), None), y, None, 2)[0]
 
     def closed(self, ys: Float[Array, "rows state"]) -> Float[Array, "rows state"]:
         """These states without the drift of their loops."""

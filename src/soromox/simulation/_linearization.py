@@ -62,6 +62,9 @@ def linearize_steps(
         rows = Stage.all(equations, solver.t, h)
         slopes = jax.lax.map(slopes_of, (rows, stages))
 
+        end_of = lambda y, stages: Step(y, h, stages).corrected_end(equations)
+        through_end = jax.linearize(end_of, y, stages)[1]
+
         def through_step(column: tuple[StateVector, Input]) -> StateVector:
             dy = jax.jvp(equations.rewrap, (solver.y,), (column[0],))[1]
 
@@ -72,7 +75,7 @@ def linearize_steps(
                 return stage.put(-solve_triangular(lu, lower), changes), None
 
             changes, _ = jax.lax.scan(through_stage, jnp.zeros_like(stages), (rows, slopes))
-            return Step(dy, h, changes).end()
+            return through_end(dy, changes)
 
         following, accepted = control.accept_or_reject(solver, trial, interval)
         return following, choose(accepted, map_over(through_step, (columns, inputs)), columns)

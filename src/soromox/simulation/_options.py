@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from soromox.simulation._diffrax import DiffraxStepper
 
 __all__ = [
+    "FEW_SPARE_STEPS",
     "Stepper",
     "check_fits",
     "choose_stepper",
@@ -30,6 +31,7 @@ __all__ = [
 Stepper: TypeAlias = "StiffStepper | DiffraxStepper"
 
 _SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
+FEW_SPARE_STEPS = 2000  # the same for a step that must not hold up a loop of many
 
 
 def finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
@@ -150,18 +152,17 @@ def sampled_tolerance() -> float:
 
 
 def constant_steps(
-    dt: Array, planned: int, tolerance: float | None, spare_steps: int | None
+    dt: Array, planned: Any, tolerance: float | None, spare_steps: int | None
 ) -> StiffStepper:
     """By default, as for a sampled rollout that is given `solver_dt` alone."""
     accuracy = _checks.as_float("tolerance", tolerance or sampled_tolerance())
     max_steps = _allowed_steps(planned, spare_steps or _SPARE_STEPS)
-    return StiffStepper(
-        StepControl(dt, dt[None][:0], accuracy, np.int32(max_steps), adaptive=False)
-    )
+    return StiffStepper(StepControl(dt, dt[None][:0], accuracy, max_steps, adaptive=False))
 
 
-def _allowed_steps(planned: int, spare_steps: int = _SPARE_STEPS) -> int:
-    return min(spare_steps + 4 * planned, 2**31 - 2)
+def _allowed_steps(planned: Any, spare_steps: int = _SPARE_STEPS) -> Any:
+    xp: Any = jnp if _checks.is_traced(planned) else np
+    return xp.minimum(spare_steps + 4.0 * planned, 2e9).astype(np.int32)
 
 
 def _positive(name: str, value: Any) -> Array:

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from soromox._checks import is_traced
+from soromox.mechanics._breakdown import EXPLANATIONS, Breakdown
 from soromox.native._callbacks import check_in_python
 from soromox.simulation._stepping import Status
 
-__all__ = ["ProgressBar", "raise_on_failure", "raise_on_lost_derivative"]
+__all__ = ["ProgressBar", "raise_on_breakdown", "raise_on_failure", "raise_on_lost_derivative"]
 
-_CAUSES = {
+_CAUSES: dict[int, tuple[str, str]] = {
     Status.DIVERGED: (
         "left the finite numbers, or could take no further step,",
         "Check the inputs, loads and gains at that time, and the units of the parameters. "
@@ -24,12 +25,13 @@ _CAUSES = {
     Status.OUT_OF_STEPS: (
         "ran out of steps",
         "If the motion was growing, the robot or its controller is unstable. Otherwise raise "
-        "`max_steps` or `tolerance`, add damping, or name the input's jumps in `jump_ts`.",
+        "`max_steps` or `tolerance`, or add damping.",
     ),
     Status.UNSORTED: (
         "could not start",
         "`save_ts` must be finite and ascending, and not before `initial_state.t`.",
     ),
+    **{Status.BROKEN_DOWN + kind: ("had to stop", why) for kind, why in EXPLANATIONS.items()},
 }
 _SINGLE_PRECISION = (
     " JAX is computing in single precision, which may be the cause: switch on `jax_enable_x64`."
@@ -71,10 +73,18 @@ def raise_on_failure(y: Array, status: Array, t: Array) -> Array:
     return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), check, nothing)
 
 
+def raise_on_breakdown(status: Array, t: Array) -> None:
+    """For steps that otherwise fail with NaN. Only a call that is not traced can tell the cause."""
+    if not is_traced(status) and (kind := int(status) - Status.BROKEN_DOWN) > 0:
+        raise RuntimeError(
+            f"The step had to stop at t = {t:.6g} s. {EXPLANATIONS[Breakdown(kind)]}"
+        )
+
+
 def _raise(t: ArrayLike, status: ArrayLike) -> None:
     status, t = np.asarray(status), np.asarray(t)
     for member in np.argwhere(status != Status.RUNNING)[:1]:
-        what, cure = _CAUSES[Status(status[tuple(member)])]
+        what, cure = _CAUSES[int(status[tuple(member)])]
         cure += _SINGLE_PRECISION * (t.dtype == np.float32)
         which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
         raise RuntimeError(

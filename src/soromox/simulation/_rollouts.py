@@ -122,11 +122,14 @@ def sampled(
 
 def held(
     stepper: Stepper, system: System, t: Scalar, y: StateVector, us: Array, dt: Scalar
-) -> Float[Array, "steps state"]:
-    """The state after each of the inputs `us` has been held for `dt`."""
+) -> tuple[Float[Array, "steps state"], Array, Scalar]:
+    """The state after each of the inputs `us` has been held for `dt`; the status; and its time."""
     schedule = _Schedule(t + dt * jnp.arange(len(us)), dt[None], us)
     sample = lambda t, y, memory, u: (u, memory)
-    return _periods(stepper, system, y, us[0], sample, None, schedule, Switches())[2][0][:, 0]
+    status, reached, (ys, _, _) = _periods(
+        stepper, system, y, us[0], sample, None, schedule, Switches()
+    )
+    return ys[:, 0], status, reached
 
 
 class _Schedule(NamedTuple):

@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Linearization, StateVector
+from soromox.mechanics._momentum import Quadrature
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import frozen
 from soromox.simulation._equations import Equations, Lookahead
@@ -96,6 +97,24 @@ class Step(NamedTuple):
     def end(self) -> StateVector:
         return self.y + self.h * _mean_rate(self.y, self.h, self.stages, tableau().b)
 
+    def corrected_end(
+        self, equations: Equations, last_corrections: Stages | None = None
+    ) -> StateVector:
+        """Its end, with the momentum that the outer forces have given, and with linkages shut.
+
+        Unlike its other results, this one is not linear. Newton's last iteration has balanced each
+        stage's accelerations with the forces of the state before its `last_corrections`. In that
+        state, the inner forces cancel to rounding, however loosely the stage was solved.
+        """
+        end, (y, h, stages), method = self.end(), self, tableau()
+        if equations.floats:
+            ys = jax.vmap(lambda stage: stage.state(y, h, stages))(Stage.all(equations, h, h))
+            if last_corrections is not None:
+                ys += jax.vmap(lambda x: shift(x, GAMMA * h, equations.n))(last_corrections)
+            quadrature = Quadrature(h, h * method.b, h**2 * (method.b @ method.a))
+            end = equations.conserved(jnp.vstack([y, ys, end]), stages, quadrature)
+        return equations.with_linkages_shut(end)
+
     def error(self) -> StateVector:
         """The difference from the embedded method."""
         return self.h * _mean_rate(self.y, self.h, self.stages, tableau().error)
@@ -144,6 +163,7 @@ class NewtonReport(NamedTuple):
     contraction: Scalar  # the error that a correction leaves, over the size of that correction
     solved: Bool[Array, ""]
     touches: Bool[Array, ""]  # whether the body touches something
+    last_corrections: Stages  # what the last iteration took off each stage
 
 
 def solve_step(
@@ -166,15 +186,18 @@ def solve_step(
         problem = _Problem(equations, stage.t, stage.state(y, h, stages), GAMMA * h, ahead)
         accuracy = _Accuracy(scale, y, stage.fraction, *goal, influence)
         hints = _Hints(stage.guess(guess, stages), contraction, found, accuracy, memory)
-        x, (contraction, found, touches, memory) = _solve_stage(problem, frozen(hints))
-        return (stage.put(x, stages), frozen(contraction), found, frozen(memory)), touches
+        x, last = _solve_stage(problem, frozen(hints))
+        last = frozen(last)
+        carry = stage.put(x, stages), last.contraction, last.solved, last.memory
+        return carry, (last.touches, last.correction)
 
     none = jnp.zeros((STAGES, len(guess)), y.dtype)
     first = none, contraction, h <= ahead.longest_step, equations.blank_memory()
     rows = Stage.all(equations, t, h), influences
     touches: Array
-    (stages, contraction, found, _), touches = jax.lax.scan(solve_stage, first, rows)
-    return Step(y, h, stages), NewtonReport(contraction, found, jnp.any(touches))
+    corrections: Stages
+    (stages, contraction, found, _), (touches, corrections) = jax.lax.scan(solve_stage, first, rows)
+    return Step(y, h, stages), NewtonReport(contraction, found, jnp.any(touches), corrections)
 
 
 class _Problem(NamedTuple):
@@ -233,7 +256,8 @@ class _Hints(NamedTuple):
 
 class _Iterate(NamedTuple):
     x: Unknowns
-    size: Scalar  # of the last correction
+    correction: Unknowns  # the last one
+    size: Scalar  # of that correction
     contraction: Scalar
     count: Int[Array, ""]  # type: ignore[assignment]
     solved: Bool[Array, ""]
@@ -243,11 +267,8 @@ class _Iterate(NamedTuple):
 
 
 @eqx.filter_custom_jvp
-def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
-    """Solve one stage by Newton's method, and give its unknowns and a report.
-
-    The report holds the contraction, whether the stage was solved, whether the body touches
-    something, and the memory of the forces.
+def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, _Iterate]:
+    """Solve one stage by Newton's method. Gives its unknowns, and its last iterate as a report.
 
     The stopping rule is that of Hairer and Wanner, section IV.8.
     """
@@ -278,16 +299,31 @@ def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, tuple]:
             & improves
             & (old.count + 1 < free_iterations + hints.accuracy.further_iterations)
         )
-        touches = linear_speed < np.inf
-        return _Iterate(x, size, contraction, old.count + 1, solved, touches, is_running, memory)
+        return _Iterate(
+            x=x,
+            correction=correction,
+            size=size,
+            contraction=contraction,
+            count=old.count + 1,
+            solved=solved,
+            touches=linear_speed < np.inf,
+            is_running=is_running,
+            memory=memory,
+        )
 
-    one, zero = jnp.ones_like(hints.contraction), jnp.zeros((), np.int32)
-    no = jnp.array(False)
     first = _Iterate(
-        hints.guess, one, hints.contraction, zero, no, no, hints.is_needed, hints.memory
+        x=hints.guess,
+        correction=jnp.zeros_like(hints.guess),
+        size=jnp.ones_like(hints.contraction),
+        contraction=hints.contraction,
+        count=jnp.zeros((), np.int32),
+        solved=jnp.array(False),
+        touches=jnp.array(False),
+        is_running=hints.is_needed,
+        memory=hints.memory,
     )
     last = jax.lax.while_loop(lambda iterate: iterate.is_running, iterate, first)
-    return last.x, (last.contraction, last.solved, last.touches, last.memory)
+    return last.x, last
 
 
 @_solve_stage.def_jvp
@@ -298,7 +334,7 @@ def _solve_stage_jvp(primals: tuple, tangents: tuple) -> tuple:
     """
     problem, hints = primals
     x, facts = _solve_stage(problem, hints)
-    solved, none = facts[1], jax.tree.map(lambda _: None, facts)
+    solved, none = facts.solved, jax.tree.map(lambda _: None, facts)
     at = jnp.where(solved, x, 0.0)  # what a rejected step leaves must not spoil reverse mode
     problem = problem._replace(base=jnp.where(solved, problem.base, hints.accuracy.start))
     _, change = eqx.filter_jvp(lambda p: p.linearize(at).residual, (problem,), tangents[:1])

@@ -18,10 +18,11 @@ from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations, Lookahead
 from soromox.simulation._scale import Scale, rounding
+from soromox.simulation._sdirk import Step
 from soromox.simulation._stepping import SolverState, StepControl
 from soromox.simulation._tableau import GAMMA
 
-__all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual"]
+__all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual", "step_end"]
 
 # On the tolerance, as the estimates are of an order below the steps: without damping, and with.
 _ERROR_FACTORS = 1.5, 10.0
@@ -50,6 +51,11 @@ def stage_residual(rebuild: Rebuild, t: Scalar, h: Scalar, lookahead: Lookahead)
         return Arguments(*rebuild(xs)).equations.linearize(t, y, x, GAMMA * h, lookahead)[:2]
 
     return residual
+
+
+def step_end(rebuild: Rebuild, xs: list, step: Step) -> StateVector:
+    """The end of a step. Its corrections depend on the arrays that are varied."""
+    return step.corrected_end(Arguments(*rebuild(xs)).equations)
 
 
 class Accuracy(NamedTuple):

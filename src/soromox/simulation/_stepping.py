@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from soromox.mechanics._breakdown import Breakdown
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import choose, frozen
@@ -27,6 +28,7 @@ from soromox.simulation._errors import (
     roughness,
     step_factor,
 )
+from soromox.simulation._jumps import first_jump
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import (
     FURTHER_ITERATIONS,
@@ -58,6 +60,7 @@ _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
 _NEWTON_SHARE = 0.003  # of the error that a step may make
+_JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 
 
@@ -66,6 +69,7 @@ class Status(enum.IntEnum):
     DIVERGED = 1
     OUT_OF_STEPS = 2
     UNSORTED = 3  # the saved times are
+    BROKEN_DOWN = 4  # plus the model's `Breakdown`
 
 
 class SolverState(NamedTuple):
@@ -114,6 +118,8 @@ class Trial(NamedTuple):
     """A step that may yet be rejected."""
 
     step: Step
+    end: StateVector
+    breakdown: Int[Array, ""]  # of the model, at that end
     lookahead: Lookahead
     continues: Bool[Array, ""]  # whether it starts smoothly from the step before
     elapsed: Scalar  # at its end
@@ -130,6 +136,8 @@ class Trial(NamedTuple):
 
 class StepControl(eqx.Module):
     """Steps land on the multiples of `spacing` and on `jumps`, which are absolute times.
+
+    They also land on the jumps that they find in the equations themselves.
 
     If `adaptive`, they follow the tolerance between those, and land on the saved times too.
     Otherwise they shrink only where Newton's method fails, and in impacts.
@@ -184,6 +192,10 @@ class StepControl(eqx.Module):
     def try_step(self, equations: Equations, solver: SolverState, interval: Interval) -> Trial:
         control, old = frozen(self), frozen(solver)
         stop, is_jump = control._next_stop(frozen(equations), old, interval)
+        if equations.has_pieces:
+            span = jnp.minimum(stop - old.elapsed, _JUMP_HORIZON * old.proposal)
+            distance, is_found = first_jump(frozen(equations), old.t, span, old.proposal)
+            stop, is_jump = jnp.where(is_found, old.elapsed + distance, stop), is_jump & ~is_found
         pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
         h, y = (stop - old.elapsed) / pieces, equations.rewrap(solver.y)
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
@@ -197,26 +209,36 @@ class StepControl(eqx.Module):
         step, newton = solve_step(
             equations, old.t, y, h, before.x, contraction, old.scale, goal, ahead
         )
-        end = frozen(step).end()
+        end = step.corrected_end(equations, newton.last_corrections)
         solved = newton.solved & jnp.all(jnp.isfinite(end))
-        scale = old.scale.including(jnp.where(solved, end, old.y))
+        scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
         error_ratio = control._error_ratio(equations, frozen(step), before, scale, newton.touches)
-        at_jump = is_jump & (pieces == 1)
         return Trial(
-            step, ahead, continues, elapsed, at_jump, solved, newton.contraction, scale, error_ratio
+            step=step,
+            end=end,
+            breakdown=equations.breakdown_at(end),
+            lookahead=ahead,
+            continues=continues,
+            elapsed=elapsed,
+            ends_at_jump=is_jump & (pieces == 1),
+            solved=solved,
+            contraction=newton.contraction,
+            scale=scale,
+            error_ratio=error_ratio,
         )
 
     def accept_or_reject(
         self, solver: SolverState, trial: Trial, interval: Interval
     ) -> tuple[SolverState, Bool[Array, ""]]:
         """The solver's state after the trial, and whether the trial was accepted."""
-        step, accepted = trial.step, trial.is_accepted
+        step, breaks_down = trial.step, trial.is_accepted & (trial.breakdown != Breakdown.NONE)
+        accepted = trial.is_accepted & ~breaks_down
         factor = jnp.where(trial.solved, step_factor(trial.error_ratio), 0.3)
         # A step that a stop has cut short is no reason to shorten the next one.
         proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
         moved = solver._replace(
             elapsed=trial.elapsed,
-            y=step.end(),
+            y=trial.end,
             stages=step.stages,
             last=step.h,
             continues=~trial.ends_at_jump,
@@ -231,6 +253,7 @@ class StepControl(eqx.Module):
         exhausted = solver.attempts + 1 >= self.max_steps
         status = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.RUNNING)
         status = jnp.where(~accepted & ~(proposal > shortest), Status.DIVERGED, status)
+        status = jnp.where(breaks_down, Status.BROKEN_DOWN + trial.breakdown, status)
         return choose(accepted, moved, solver)._replace(
             proposal=frozen(proposal),
             scale=choose(accepted, trial.scale.after_step(step.h), anticipated),
@@ -278,6 +301,8 @@ class StepControl(eqx.Module):
     ) -> Scalar:
         """The step's error over what is allowed."""
         if not self.adaptive:
+            if equations.has_linkage:  # A stage right on a singular pose is like an impact.
+                return impact_error(step, before, scale)
             if equations.is_smooth:
                 return jnp.zeros_like(step.h)
             return jnp.where(touches, impact_error(step, before, scale), 0.0)

@@ -15,7 +15,7 @@ from soromox.simulation._checkpoints import SavedRow
 from soromox.simulation._errors import StepStart, error_norm
 from soromox.simulation._scale import Scale, norm
 from soromox.simulation._sdirk import Stage, Stages, Step, shift
-from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual
+from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual, step_end
 from soromox.simulation._stepping import Interval, SolverState, Trial
 from soromox.simulation._tableau import GAMMA
 
@@ -53,8 +53,13 @@ def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs:
             rebuild, xs, dxs, accuracy, solver.t, trial, dy, tangent.stages[-1], is_needed
         )
         change = Step(dy, trial.step.h, stages)
+        d_end = jax.jvp(
+            lambda xs, y, stages: step_end(rebuild, xs, Step(y, change.h, stages)),
+            (xs, trial.step.y, trial.step.stages),
+            (dxs, dy, stages),
+        )[1]
         # Even a rejected step tells how large the tangent is about to become.
-        size = jnp.maximum(tangent.size, jnp.where(converged, size_of(change.end()), 0.0))
+        size = jnp.maximum(tangent.size, jnp.where(converged, size_of(d_end), 0.0))
         if control.adaptive:
             before = StepStart(tangent.stages[-1], trial.continues)
             error = error_norm(change, before, accuracy.weights, scale.error_lifetimes(change.h))
@@ -63,7 +68,7 @@ def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs:
             trial = trial._replace(error_ratio=jnp.maximum(trial.error_ratio, error_ratio))
         trial = trial._replace(solved=trial.solved & (converged | ~is_needed))
         solver, accepted = control.accept_or_reject(solver, trial, interval)
-        moved = choose(accepted, _Tangent(change.end(), stages, size), tangent)
+        moved = choose(accepted, _Tangent(d_end, stages, size), tangent)
         return solver, moved._replace(size=size)
 
     def to_row(

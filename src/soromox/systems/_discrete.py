@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
@@ -17,9 +17,10 @@ from soromox.native._fuse import filtered_jit, fuse
 from soromox.simulation import _rollouts
 from soromox.simulation._equations import System
 from soromox.simulation._linearization import linearize_steps
-from soromox.simulation._options import constant_steps
+from soromox.simulation._options import FEW_SPARE_STEPS, constant_steps
+from soromox.simulation._reporting import raise_on_breakdown
 from soromox.simulation._state import SystemState
-from soromox.simulation._stepping import DEFAULT_TOLERANCE
+from soromox.simulation._stepping import DEFAULT_TOLERANCE, Status
 from soromox.simulation._stiff import StiffStepper
 from soromox.systems._methods import bind_methods
 from soromox.systems._models import model_of
@@ -48,19 +49,29 @@ class DiscreteModel(eqx.Module):
 
     robot: "DynamicalSystem"
     dt: Scalar
-    substeps: int = eqx.field(static=True)
+    # An array if it was chosen for a traced robot. None for a system without a body, whose state
+    # cannot be guessed: its steps follow the default tolerance.
+    substeps: int | Int[Array, ""] | None
     loads: tuple
     # Only `impatient` and `loosened` set these.
     _tolerance: float | None = eqx.field(static=True, repr=False)
     _spare_steps: int | None = eqx.field(static=True, repr=False)
 
     def __init__(
-        self, robot: "DynamicalSystem", dt: ArrayLike, *, substeps: int = 1, loads: Any = ()
+        self,
+        robot: "DynamicalSystem",
+        dt: ArrayLike,
+        *,
+        substeps: int | None = None,
+        loads: Any = (),
     ) -> None:
         self.robot, self.dt = robot, _checks.as_shaped("dt", dt, (), "a single time")
         _checks.check_positive("dt", self.dt)
-        self.substeps = _checks.as_positive_count("substeps", substeps)
         self.loads, self._tolerance, self._spare_steps = as_loads(loads, robot), None, None
+        if substeps is None:
+            self.substeps = robot._needed_substeps(self.dt, self.loads)
+        else:
+            self.substeps = _checks.as_positive_count("substeps", substeps)
 
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(model.step)` needs one.
@@ -71,7 +82,8 @@ class DiscreteModel(eqx.Module):
 
     def step(self, state: SystemState, u: ArrayLike | None = None) -> SystemState:
         """The state one `dt` later. Without `u`, the input is `state.u`, or zero."""
-        t, y, u = _step(self, *self._arguments(state, u))
+        (t, y, u), failure = _step(self, *self._arguments(state, u))
+        raise_on_breakdown(*failure)
         return dataclasses.replace(state, t=t, y=y, u=u)
 
     def rollout(self, state: SystemState, us: ArrayLike) -> SystemState:
@@ -81,7 +93,8 @@ class DiscreteModel(eqx.Module):
         """
         t, y, u = self._arguments(state, None)
         us = _finite("us", us, ("steps", len(u)), "one input per step")
-        trajectory = _rollout(self, t, y, us, u)
+        trajectory, failure = _rollout(self, t, y, us, u)
+        raise_on_breakdown(*failure)
         kept = state.control_state, state.environment_state
         repeat = lambda leaf: jnp.broadcast_to(leaf, (len(us) + 1, *jnp.shape(leaf)))
         return SystemState(*trajectory, *jax.tree.map(repeat, kept))
@@ -100,13 +113,16 @@ class DiscreteModel(eqx.Module):
         return lambda t, u: (model_of(self.robot, self.loads), u)
 
     def _stepper(self, steps: int) -> StiffStepper:
+        if self.substeps is None:
+            stepper = constant_steps(self.dt, steps, DEFAULT_TOLERANCE, self._spare_steps)
+            return StiffStepper(dataclasses.replace(stepper.control, adaptive=True))
         dt, planned = self.dt / self.substeps, steps * self.substeps
         return constant_steps(dt, planned, self._tolerance, self._spare_steps)
 
 
 def impatient(model: DiscreteModel) -> DiscreteModel:
     """A step that the solver must cut into thousands fails, and does not hold up a whole loop."""
-    return copy_with(model, _spare_steps=2000)
+    return copy_with(model, _spare_steps=FEW_SPARE_STEPS)
 
 
 def loosened(model: DiscreteModel) -> DiscreteModel:
@@ -150,17 +166,19 @@ def _finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
 
 
 @filtered_jit
-def _step(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[Array, Array, Array]:
-    ys = _rollouts.held(model._stepper(1), model._system(), t, y, u[None], model.dt)
-    return t + model.dt, ys[0], u
+def _step(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[tuple, Any]:
+    """The next t, y and u; and the solver's status with the time that it has reached."""
+    ys, *failure = _rollouts.held(model._stepper(1), model._system(), t, y, u[None], model.dt)
+    return (t + model.dt, ys[0], u), failure
 
 
 @filtered_jit
-def _rollout(model: DiscreteModel, t: Scalar, y: Array, us: Array, u: Array) -> tuple:
+def _rollout(model: DiscreteModel, t: Scalar, y: Array, us: Array, u: Array) -> tuple[tuple, Any]:
     if not len(us):
-        return t[None], y[None], u[None]
-    ys = _rollouts.held(model._stepper(len(us)), model._system(), t, y, us, model.dt)
-    return t + model.dt * jnp.arange(len(us) + 1), jnp.vstack([y, ys]), jnp.vstack([us[0], us])
+        return (t[None], y[None], u[None]), (np.int32(Status.RUNNING), t)
+    ys, *failure = _rollouts.held(model._stepper(len(us)), model._system(), t, y, us, model.dt)
+    ts = t + model.dt * jnp.arange(len(us) + 1)
+    return (ts, jnp.vstack([y, ys]), jnp.vstack([us[0], us])), failure
 
 
 @fuse

@@ -32,7 +32,6 @@ from soromox.simulation._wiring import Wiring
 from soromox.systems._discrete import DiscreteModel
 from soromox.systems._methods import bind_methods
 from soromox.systems._models import ConstantForce, bodiless_model
-from soromox.systems._overstretch import warn_if_overstretched
 
 __all__ = ["DynamicalSystem"]
 
@@ -57,11 +56,16 @@ class DynamicalSystem(eqx.Module):
         __getattribute__ = bind_methods
 
     def discretize(
-        self, dt: ArrayLike, *, substeps: int = 1, loads: Sequence[Callable] | Callable = ()
+        self,
+        dt: ArrayLike,
+        *,
+        substeps: int | None = None,
+        loads: Sequence[Callable] | Callable = (),
     ) -> DiscreteModel:
         """The system in discrete time, with `step`, `rollout` and `linearize`.
 
-        The input is held for `dt`, which the solver crosses in `substeps` constant steps.
+        The input is held for `dt`, which the solver crosses in `substeps` constant steps. By
+        default they are as many as keep the model within 2 % of the true motion.
         """
         return DiscreteModel(self, dt, substeps=substeps, loads=loads)
 
@@ -101,7 +105,8 @@ class DynamicalSystem(eqx.Module):
             max_steps: The steps after which to give up; by default a million more than planned.
             loads: Forces from outside, as in `soromox.environment`.
             tolerance: The error of a step, relative to the size of the motion; by default 1e-4.
-            jump_ts: The times at which the input or a load jumps.
+            jump_ts: Further times on which steps must land. The built-in solver finds the jumps
+                of inputs, loads and drives by itself.
             progress: Whether to show a bar.
             throw: Whether a failure raises `RuntimeError`, or fills the remaining rows with NaN.
         """
@@ -114,7 +119,7 @@ class DynamicalSystem(eqx.Module):
             )
             wiring = _without_control_state(wiring)
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return self._vetted(_continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw))
+        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
 
     def rollout_closed_loop_to(
         self,
@@ -146,7 +151,7 @@ class DynamicalSystem(eqx.Module):
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         wiring = dataclasses.replace(wiring, controller=_function("controller", controller))
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return self._vetted(_continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw))
+        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
 
     def rollout_discrete_closed_loop_to(
         self,
@@ -196,15 +201,15 @@ class DynamicalSystem(eqx.Module):
             rows,
             switches,
         )
-        return self._vetted(_finish(outcome, switches.throw))
+        return _finish(outcome, switches.throw)
 
-    def _vetted(self, trajectory: SystemState) -> SystemState:
-        warn_if_overstretched(self, trajectory.y, 4)
-        return trajectory
+    def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        """The least and the greatest input, for all channels or for each."""
+        return -np.inf, np.inf
 
-    def _stretch_limits(self) -> list[tuple[int, float]]:
-        """Each coordinate that stretches a linear rod, with the stretch at which that collapses."""
-        return []
+    def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array | None:
+        """Those of its discrete model. None leaves them to error control."""
+        return None
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         """With further forces, whose states follow the system's own."""

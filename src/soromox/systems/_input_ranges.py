@@ -5,20 +5,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox.native._fuse import filtered_jit, fuse
+from soromox.simulation._options import FEW_SPARE_STEPS, constant_steps
+from soromox.simulation._rollouts import held
 from soromox.simulation._scale import BodySizes, sizes_of
-from soromox.simulation._state import SystemState
+from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.systems._models import model_of
-from soromox.systems._robot import SoftRobot
 
 if TYPE_CHECKING:
-    from soromox.systems._discrete import DiscreteModel
     from soromox.systems._dynamical_system import DynamicalSystem
+    from soromox.systems._robot import SoftRobot
 
-__all__ = ["Bounds", "as_bounds", "body_at", "usual_range"]
+__all__ = ["Bounds", "as_bounds", "body_at", "trial_steps", "usual_range", "usual_range_from"]
 
 Channels = Float[Array, " channels"]
 
@@ -47,7 +48,7 @@ def as_bounds(name: str, given: Any, system: "DynamicalSystem") -> Bounds:
     if not (isinstance(given, tuple | list) or is_array) or len(given) != 2:
         raise ValueError(f"`{name}` must be a pair (lower, upper); got {given!r}.")
     count = system.num_actuators
-    own = system._input_bounds() if isinstance(system, SoftRobot) else (-np.inf, np.inf)
+    own = system._input_bounds()
     lower, upper = (
         _checks.broadcast(name, default if side is None else side, count)
         for side, default in zip(given, own, strict=True)
@@ -63,45 +64,73 @@ def as_bounds(name: str, given: Any, system: "DynamicalSystem") -> Bounds:
     return Bounds(lower, upper)
 
 
-def usual_range(robot: SoftRobot, bounds: Bounds) -> Bounds:
+def usual_range(robot: "SoftRobot", bounds: Bounds) -> Bounds:
     """The bounds, with each infinite one replaced by an input that bends the robot well.
 
     That input, held alone for half a second, moves the body by 15 % of its size, RMS. It is found
     by trial, since slack tendons and servos tell nothing by their derivatives. A channel that moves
     nothing takes the median size of the others.
     """
-    lower, upper = np.array(bounds, float)
-    if np.isfinite([lower, upper]).all():
+    if np.isfinite(bounds).all():
         return bounds
-    rest, count = robot.rest_state(), robot.num_actuators
-    body, idle = body_at(robot, rest.y), np.clip(0.0, lower, upper)
-    model = robot.discretize(_PROBE_TIME, substeps=_PROBE_STEPS)
-    wanted, direction = _USUAL_MOTION * float(body.length), np.where(upper == np.inf, 1.0, -1.0)
-
-    def motion(sizes: np.ndarray) -> np.ndarray:
-        us = np.vstack([idle, idle + np.diag(direction * sizes)])
-        qs = np.asarray(_after_holding(model, rest.y, _checks.as_float("us", us)))
-        return np.linalg.norm(np.asarray(body.motion_per_unit) * (qs[1:] - qs[0]), axis=1)
-
-    is_open = ~np.isfinite(upper - lower)
-    sizes, seeking = np.full(count, _SMALLEST_PROBE), is_open.copy()
-    while seeking.any():
-        with np.errstate(divide="ignore"):
-            shortfall = wanted / motion(np.where(seeking, sizes, 0.0))
-        # A trial that fails gives NaN, which ends the search of its channel.
-        seeking &= shortfall > 1.1
-        sizes = np.where(seeking, sizes * np.minimum(shortfall, 4.0), sizes)
-        seeking &= sizes < _LARGEST_PROBE
-    found = is_open & (sizes < _LARGEST_PROBE)
-    sizes = np.where(found, sizes, np.median(sizes[found]) if found.any() else 1.0)
-    lower = np.where(np.isfinite(lower), lower, idle - sizes)
-    upper = np.where(np.isfinite(upper), upper, idle + sizes)
-    return Bounds(_checks.as_float("lower", lower), _checks.as_float("upper", upper))
+    return usual_range_from(robot, robot.rest_state().y, bounds, ())
 
 
 @filtered_jit
-def _after_holding(model: "DiscreteModel", y: Array, us: Array) -> Float[Array, "inputs dof"]:
-    return jax.vmap(lambda u: model.step(SystemState(0.0, y), u).y[: model.robot.num_dofs])(us)
+def usual_range_from(robot: "SoftRobot", y: Array, bounds: Bounds, loads: tuple) -> Bounds:
+    """`usual_range`, from the state y and under some loads."""
+    (lower, upper), idle, count = bounds, bounds.idle, robot.num_actuators
+    if not count:
+        return bounds
+    body, direction = body_at(robot, y), jnp.where(upper == np.inf, 1.0, -1.0)
+
+    def motion(sizes: Channels) -> Channels:
+        us = jnp.vstack([idle, idle + jnp.diag(direction * sizes)])
+        ys, substeps = jnp.tile(y, (count + 1, 1)), jnp.full(count + 1, _PROBE_STEPS, np.int32)
+        qs = trial_steps(robot, loads, 0.0, ys, us, _PROBE_TIME, substeps)[:, : robot.num_dofs]
+        return jnp.linalg.norm(body.motion_per_unit * (qs[1:] - qs[0]), axis=1)
+
+    def grow(search: tuple[Channels, Array]) -> tuple[Channels, Array]:
+        sizes, seeking = search
+        shortfall = _USUAL_MOTION * body.length / motion(jnp.where(seeking, sizes, 0.0))
+        seeking &= shortfall > 1.1  # A trial that fails gives NaN, which ends this search too.
+        sizes = jnp.where(seeking, sizes * jnp.minimum(shortfall, 4.0), sizes)
+        return sizes, seeking & (sizes < _LARGEST_PROBE)
+
+    is_open = ~jnp.isfinite(upper - lower)
+    first = jnp.full(count, _SMALLEST_PROBE, y.dtype), is_open
+    sizes, _ = jax.lax.while_loop(lambda search: search[1].any(), grow, first)
+    found = is_open & (sizes < _LARGEST_PROBE)
+    median = jnp.nan_to_num(jnp.nanmedian(jnp.where(found, sizes, np.nan)), nan=1.0)
+    sizes = jnp.where(found, sizes, median)
+    return Bounds(
+        jnp.where(jnp.isfinite(lower), lower, idle - sizes),
+        jnp.where(jnp.isfinite(upper), upper, idle + sizes),
+    )
+
+
+def trial_steps(
+    robot: "SoftRobot",
+    loads: tuple,
+    t: ArrayLike,
+    ys: Float[Array, "trials state"],
+    us: Float[Array, "trials channels"],
+    dt: ArrayLike,
+    substeps: Int[Array, " trials"],
+) -> Float[Array, "trials state"]:
+    """Each state after its input is held for dt. One that is hard to find is given up, as NaN."""
+    t, dt = (jnp.asarray(x, ys.dtype) for x in (t, dt))
+    return jax.vmap(_trial_step, (None, None, None, 0, 0, None, 0))(
+        robot, loads, t, ys, us, dt, substeps
+    )
+
+
+@filtered_jit  # so that all trials of a robot share one trace
+def _trial_step(
+    robot: "SoftRobot", loads: tuple, t: Array, y: Array, u: Array, dt: Array, substeps: Array
+) -> Array:
+    stepper = constant_steps(dt / substeps, substeps, DEFAULT_TOLERANCE, FEW_SPARE_STEPS)
+    return held(stepper, lambda t, u: (model_of(robot, loads), u), t, y, u[None], dt)[0][0]
 
 
 @fuse

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import BaseSystemParams, copy_with
 from soromox.materials import Linear, Material
+from soromox.mechanics._breakdown import collapse_strain
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._continuum import Continuum, Prony
 from soromox.mechanics._shapes import Rod
@@ -72,6 +74,16 @@ def with_continua(
     `section_stiffness` gives that of a run's elements, at the nodes of a Gauss rule.
     """
     material, relaxation = robot.material, robot.relaxation
+
+    def with_collapse(run: Run) -> Run:
+        if not isinstance(run.shape, Rod) or (sections := section_stiffness(run)) is None:
+            return run
+        strains = jnp.full(len(sections), np.inf)
+        if material is None:
+            strains = jax.vmap(collapse_strain)(sections, run.shape)
+        return copy_with(run, collapse_strain=strains)
+
+    chain = copy_with(chain, runs=tuple(map(with_collapse, chain.runs)))
     if material is None and relaxation is None:
         return chain
     rods = [run for run in chain.runs if isinstance(run.shape, Rod) and run.coordinates[0]]

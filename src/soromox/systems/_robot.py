@@ -46,6 +46,7 @@ from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass, check_payload
 from soromox.systems._robot_text import robot_text
 from soromox.systems._section_wrench import section_wrench
+from soromox.systems._substeps import needed_substeps
 from soromox.systems._updates import (
     as_components,
     component_at,
@@ -541,8 +542,10 @@ class SoftRobot(DynamicalSystem):
         own = Springs(), *relaxations, *self._own_forces(), *self._actuation().outside_forces()
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
+    def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array:
+        return needed_substeps(self, dt, loads)
+
     def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
-        """The least and the greatest input, for all channels or for each."""
         if not (metadata := self.actuator_input_metadata):
             return -np.inf, np.inf
         lower, upper = zip(*((m.lower_bounds, m.upper_bounds) for m in metadata), strict=True)

@@ -146,7 +146,7 @@ def _constraint_jacobians(
     J = balance.held(q).jacobian()
     A = map_over(lambda row: row @ units.basis, J)
     usual = diagonal(units.motion).max() * body_of(balance.robot).size ** 2
-    return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, power=11 / 16)
+    return J, A, Mobility.of(map_over(lambda row: A @ row, A), usual, precision(11 / 16))
 
 
 class Tangent(NamedTuple):

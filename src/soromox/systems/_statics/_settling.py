@@ -16,11 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix as optx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._breakdown import Breakdown, breakdown_at
 from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
+from soromox.native._trees import frozen
 from soromox.systems._statics._balance import (
     Balance,
     Matrix,
@@ -34,7 +36,7 @@ from soromox.systems._statics._balance import (
     updated_tangent,
 )
 
-__all__ = ["settle"]
+__all__ = ["breakdown_in", "settle"]
 
 _MAX_STEPS = 2000
 _NUDGE = 0.01  # by `Scales.size`
@@ -45,7 +47,7 @@ _TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per un
 
 @filtered_jit
 def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates, Bool[Array, ""]]:
-    """The equilibrium, and whether it was found."""
+    """The equilibrium, and whether it was found within the range of the model."""
     units = scales(balance.robot)
 
     def search(_: Any, q0: Coordinates) -> tuple[Coordinates, Scalar]:
@@ -67,7 +69,12 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
 
     residual = lambda q: imbalance(balance, units, q)
     q, converged = jax.lax.custom_root(residual, q0, search, respond, has_aux=True)
-    return q, converged > 0
+    return q, (converged > 0) & (breakdown_in(balance, frozen(q)) == Breakdown.NONE)
+
+
+@fuse
+def breakdown_in(balance: Balance, q: Coordinates) -> Int[Array, ""]:
+    return breakdown_at(balance.model.chain, q)
 
 
 @fuse

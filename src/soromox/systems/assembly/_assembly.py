@@ -262,14 +262,6 @@ class Assembly(SoftRobot):
     def _describe(self) -> Chain:
         return describe(Layout(self))
 
-    def _stretch_limits(self) -> list[tuple[int, float]]:
-        rods = Members(self).backbones
-        return [
-            (rod.model_coordinates.start + index, limit)
-            for rod in rods
-            for index, limit in rod.part.model._stretch_limits()
-        ]
-
     def _with_bodies_of(self, other: Any) -> Self:
         def of_part(own: Part, given: Part) -> Part:
             given._check_values()
@@ -288,7 +280,8 @@ class Assembly(SoftRobot):
         if any(loop.joint.type != "free" for loop in layout.members.loops):
             sites = [site for loop in layout.members.loops for site in (loop.a, loop.b)]
             joints = tuple(loop.joint._structure() for loop in layout.members.loops)
-            constraints.append(Loops(layout.places(model.chain, sites), joints))
+            is_rigid = any(map(layout.is_rigid_loop, layout.members.loops))
+            constraints.append(Loops(layout.places(model.chain, sites), joints, is_rigid))
         if (servos := Servos.of(layout.members)).followers:
             constraints.append(servos)
         is_stopped = lambda part: part.limits is not None and part.drive in (None, "force")

@@ -81,6 +81,10 @@ class Servos(Constraint):
     def coordinates(self) -> list[int]:
         return [i for member in self.followers for i in member.joint_coordinates]
 
+    @property
+    def coupled_coordinates(self) -> list[int]:
+        return self.coordinates + [i for x in self.leaders if x for i in x.joint_coordinates]
+
     def targets(self, state: State, now: Instant) -> State:
         """Where the joints are to be, and the rates of that."""
 

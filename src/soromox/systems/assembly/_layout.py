@@ -23,7 +23,7 @@ from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, take
 from soromox.systems.assembly._members import Member, Members
-from soromox.systems.assembly._part import WORLD_NAME
+from soromox.systems.assembly._part import WORLD_NAME, LoopJoint
 
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly
@@ -111,6 +111,17 @@ class Layout:
             for index in indices
         ]
         return segment, X, jnp.stack(flags)
+
+    def is_rigid_loop(self, loop: LoopJoint) -> bool:
+        """Whether no rod lies on the way from one of the loop joint's sites to the other."""
+
+        def way_to_world(name: str) -> set[str]:
+            return set() if name == WORLD_NAME else {name, *way_to_world(self.members[name].parent)}
+
+        a, b = way_to_world(loop.a.part), way_to_world(loop.b.part)
+        # A loop that ends on a rod from which it also branches runs along that rod.
+        names = (a ^ b) | ({loop.a.part, loop.b.part} - {WORLD_NAME})
+        return not any(hasattr(self.members[name].part.model, "material") for name in names)
 
     def _is_welded(self, member: Member) -> bool:
         """Whether the member lies on the element of another, or on the world, without its own."""

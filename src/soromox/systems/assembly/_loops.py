@@ -57,9 +57,14 @@ class Loops(Constraint):
 
     places: Places  # a and then b, of each loop in turn
     joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
+    has_rigid_loop: bool = eqx.field(static=True)
 
     frequency: ClassVar[float] = 20.0
     is_loop: ClassVar[bool] = True
+
+    @property
+    def is_linkage(self) -> bool:
+        return self.has_rigid_loop
 
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
         located, groups = self._evaluate(sweep)

@@ -24,7 +24,6 @@ from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
-from soromox.systems._overstretch import collapse_stretch
 from soromox.systems._quaternion_order import scalar_first
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
@@ -285,18 +284,6 @@ class GVS(SoftRobot):
             return super()._num_auxiliary
         of_links = int(self.structure._dofs[:, 1].sum())
         return super()._num_auxiliary + of_links * _materials.count_terms(self.relaxation)
-
-    def _stretch_limits(self) -> list[tuple[int, float]]:
-        """By each link's constant term, and without the factor that `cowper` brings."""
-        p, ends = self.params.link, np.cumsum(self.structure._dofs)
-        factor = 1.0 if p.shear_factor is None else np.asarray(p.shear_factor)
-        limits = collapse_stretch(2 * (1 + np.asarray(p.poisson_ratio)), factor)
-        sizes = [segment.basis._functions.sizes for segment in self.structure.segments]
-        return [
-            (first + sum(own[:3]), limit)
-            for first, own, limit in zip(ends[::2], sizes, limits, strict=True)
-            if self.material is None and own[3] and any(own[4:])
-        ]
 
     def _diagonals(self, links: Sequence[int], X: np.ndarray) -> tuple[Array, Array, Array]:
         """Inertia, stiffness and damping per length, each (link, X, 6)."""

@@ -30,7 +30,6 @@ from soromox.systems._fields import check_num_dofs, selection
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
 from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
-from soromox.systems._overstretch import collapse_stretch
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
 from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
@@ -142,16 +141,6 @@ class ConstantStrainRod(SoftRobot):
 
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         return jnp.tile(self._section().area[:, None], 3)
-
-    def _stretch_limits(self) -> list[tuple[int, float]]:
-        p, active, stretch = self._segments, self._active, 1 if self.is_planar else 3
-        if self.material is not None:
-            return []
-        factor = 1.0 if p.shear_factor is None else np.asarray(p.shear_factor)
-        limits = collapse_stretch(np.asarray(p.young_modulus), factor * np.asarray(p.shear_modulus))
-        places = np.cumsum(active).reshape(active.shape)[:, stretch] - 1
-        can_collapse = active[:, stretch] & active[:, stretch + 1 :].any(axis=1)
-        return list(zip(places[can_collapse], limits[can_collapse], strict=True))
 
     def _reference(self) -> Float[Array, "segment d"]:
         return self._segments.reference_strain.reshape(self._active.shape)

@@ -1,0 +1,108 @@
+"""How many constant steps a discrete model needs to follow the true motion.
+
+The count is found by trial, once for a model. It does not depend on the state or on the input, so
+each step of the model stays a smooth function of those, as planners and filters need.
+
+The robot starts from rest under a usual input. That motion is taken with a count of substeps and
+with twice as many, and the count rises until the two agree. Both would miss a vibration that is far
+quicker than their steps, so the finer one starts with much shorter ones. Contact is left out:
+impacts split their steps by themselves, and after a bounce no two motions agree.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox._checks import is_traced
+from soromox.environment._contact import Contact
+from soromox.mechanics._dynamics import fastest_element
+from soromox.mechanics._rewrap import rewrapped
+from soromox.mechanics._shapes import State
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import sweep
+from soromox.native._fuse import fuse
+from soromox.native._program import trace
+from soromox.native._stored import stored_jit
+from soromox.native._trees import frozen
+from soromox.systems._input_ranges import as_bounds, body_at, trial_steps, usual_range_from
+from soromox.systems._models import model_of
+
+if TYPE_CHECKING:
+    from soromox.systems._robot import SoftRobot
+
+__all__ = ["needed_substeps"]
+
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+# The difference that the trial may show, as a fraction of its motion. It leaves room under the
+# promised 2 % for the errors of the finer run, and for other inputs than those that are tried.
+_TOLERANCE = 0.01
+_INPUTS = 2  # that are tried side by side
+_STEPS = 150  # of the model, which is 3 s at 50 Hz
+_FINE_STEPS, _FINE_COUNT = 3, 64  # the first steps of the finer run, and their least substeps
+# [sizes of the robot]. A robot that falls or spins for ever counts as moving this far.
+_LARGEST_MOTION = 0.5
+
+
+def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[Array, ""]:
+    """It is an array if it depends on traced values."""
+    robot, dt, loads = frozen((robot, dt, tuple(x for x in loads if not isinstance(x, Contact))))
+    search = lambda: _search(robot, robot.rest_state().y, dt, loads)
+    count = search()
+    if is_traced(count):  # The caller is being traced. It need not repeat the trial in each call.
+        jaxpr, closed_over, _ = trace(search)
+        if is_traced(closed_over):
+            return count
+        with jax.core.eval_context():
+            (count,) = jaxpr_as_fun(jaxpr)(*closed_over)
+    return int(count)
+
+
+@stored_jit
+def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array, ""]:
+    size, counts, n = body_at(robot, y).length, jnp.array(_COUNTS, np.int32), robot.num_dofs
+    us = jnp.repeat(_trial_inputs(robot, y, loads), 2, axis=0)  # for a coarser and a finer run
+
+    def is_too_coarse(count: Int[Array, ""]) -> Bool[Array, ""]:
+        def step(ys: Array, k: Int[Array, ""]) -> tuple[Array, Array]:
+            finer = jnp.maximum(2 * count, jnp.where(k < _FINE_STEPS, _FINE_COUNT, 0))
+            substeps = jnp.tile(jnp.stack([count, finer]).astype(np.int32), _INPUTS)
+            ys = trial_steps(robot, loads, k * dt, ys, us, dt, substeps)
+            return ys, ys[:, :n].reshape(_INPUTS, 2, n)
+
+        pairs = jax.lax.scan(step, jnp.tile(y, (len(us), 1)), jnp.arange(_STEPS))[1]
+        distances = jax.vmap(jax.vmap(lambda qs: _compare(robot, y[:n], qs)))(pairs)
+        # From where even the finer run fails, the trial tells nothing.
+        errors, motions = jnp.where(jnp.isfinite(distances[..., 1:]), distances, 0.0).max(axis=0).T
+        motions = jnp.clip(motions, 1e-6 * size, _LARGEST_MOTION * size)
+        return ~jnp.all(errors <= _TOLERANCE * motions)
+
+    def try_next(search: tuple[Array, Array]) -> tuple[Array, Array]:
+        index = search[0] + 1
+        return index, is_too_coarse(counts[index]) & (index < len(_COUNTS) - 1)
+
+    return counts[jax.lax.while_loop(lambda search: search[1], try_next, (-1, True))[0]]
+
+
+def _trial_inputs(robot: "SoftRobot", y: Array, loads: tuple) -> Float[Array, "inputs channels"]:
+    """Fixed random inputs. However many the channels, each is about as strong as three of them."""
+    bounds = as_bounds("bounds", None, robot)
+    lower, upper = usual_range_from(robot, y, bounds, loads)
+    fractions = np.random.default_rng(0).uniform(size=(_INPUTS, robot.num_actuators))
+    strength = min(1.0, np.sqrt(3 / max(robot.num_actuators, 1)))
+    return bounds.idle + strength * (lower + fractions * (upper - lower) - bounds.idle)
+
+
+@fuse
+def _compare(robot: Any, start: Coordinates, qs: Float[Array, "2 dof"]) -> Float[Array, "2"]:
+    """How far the coarser run is from the finer one, and how far that is from the start."""
+    chain, fine = model_of(robot).chain, qs[1]
+    coarse, _ = rewrapped(chain, qs[0], jnp.zeros_like(fine), fine)
+
+    def distance(q: Coordinates) -> Scalar:
+        return fastest_element(sweep(chain, State((q + fine) / 2, q - fine, jnp.zeros_like(q))))
+
+    return jax.lax.map(distance, jnp.stack([coarse, start]))
