@@ -70,6 +70,10 @@ class MagneticForce(BodyForce):
     magnetization: Any
     field: Callable[[Vector, Instant], Vector]
 
+    @property
+    def reads_arc_length(self) -> bool:
+        return callable(self.magnetization)
+
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
         magnetization = _checks.field_at("magnetization", self.magnetization, section.s)
         return self.on_frame(moving, section.area * magnetization, now)

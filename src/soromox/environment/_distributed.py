@@ -23,8 +23,8 @@ __all__ = ["DistributedLoad"]
 class DistributedLoad(PlacedLoad):
     """A moment [N·m/m] and a force [N/m] per unit of rest length, as six numbers.
 
-    On a planar robot, three numbers `[moment, x, y]` will do. The load is sampled at the Gauss
-    nodes of each segment.
+    On a planar robot, three numbers `[moment, x, y]` will do. The load may jump or kink
+    anywhere along s, as one on a patch does.
 
     Args:
         function: Those numbers, or `function(t, s, pose, twist)` that gives them. `pose` is as from
@@ -68,6 +68,10 @@ class _DistributedForce(BodyForce):
     @property
     def is_smooth(self) -> bool:
         return not callable(self.load.function)
+
+    @property
+    def reads_arc_length(self) -> bool:
+        return callable(self.load.function)
 
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
         pose, given = moving.pose, self.load.function

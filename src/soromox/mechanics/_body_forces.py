@@ -1,7 +1,8 @@
 """Forces that act all along the backbones, and on frames of the body.
 
 Such a force states only its law, for one slice of a backbone and for one frame. This module sums
-that over the Gauss nodes, and finds its slope by differentiating the law.
+that over the Gauss nodes, and finds its slope by differentiating the law. A law that jumps or kinks
+along the backbone is summed piece by piece, between its edges.
 """
 
 import abc
@@ -19,12 +20,14 @@ from soromox.geometry._screw import cross, skew
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._cut import Cut
+from soromox.mechanics._edges import has_edges, piece_ends
 from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loading
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import Motion, Rod, Shape, State, gauss_legendre
 from soromox.mechanics._skin import SegmentOutline, Skin, Slice
 from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench, velocity_in_world
 from soromox.mechanics._sweep import Sweep, base_poses
+from soromox.native._fuse import Closure, call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import add, frozen, take
 
@@ -70,6 +73,7 @@ class _Element(NamedTuple):
     outline: SegmentOutline
     length: Scalar
     is_acted_on: Array | np.ndarray
+    counts_from: Scalar  # the fraction X before which its pieces are left out
 
 
 class BodyForce(Force):
@@ -84,6 +88,11 @@ class BodyForce(Force):
     of_frames: PyTree  # stacked: what `on_frame` needs to know of each
 
     reads_elements: ClassVar[bool] = True
+
+    @property
+    def reads_arc_length(self) -> bool:
+        """Whether `on_slice` hands the arc length to a user's function, which may jump."""
+        return False
 
     @abc.abstractmethod
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
@@ -110,8 +119,14 @@ class BodyForce(Force):
 
     def beyond(self, cut: Cut, now: Instant) -> Wrench:
         total = jnp.zeros(6)
-        for index, wrenches in self._at_nodes(cut.sweep, now, _about_origin):
-            total += cut.of_nodes(cut.sweep.chain.runs[index], wrenches)
+        if self._law_with_edges(now) is None:
+            for index, wrenches in self._at_nodes(cut.sweep, now, _about_origin):
+                total += cut.of_nodes(cut.sweep.chain.runs[index], wrenches)
+        else:
+            is_cut = np.arange(len(cut.is_beyond)) == cut.segment
+            counts_from = jnp.where(is_cut, cut.X, jnp.where(cut.is_beyond, 0.0, 1.0))
+            for _, wrenches in self._at_nodes(cut.sweep, now, _about_origin, True, counts_from):
+                total += wrenches.sum(axis=0)
         if by_group := dict(self._at_frames(cut.sweep, now, _about_origin)):
             total += cut.of_places(self.frames, self.frames.collect(by_group))
         return total
@@ -151,11 +166,29 @@ class BodyForce(Force):
             sums[group.run] = terms if sums[group.run] is None else add(sums[group.run], terms)
         return sums
 
+    def _law_with_edges(self, now: Instant) -> Closure | None:
+        """`on_slice` as a function of the arc length and then the rest; None if that is smooth."""
+        if not self.reads_arc_length:
+            return None
+        zero, vector = jnp.zeros(()), jnp.zeros(3)
+        moving = Moving(Pose(jnp.eye(3), vector), jnp.zeros(6), vector)
+        section = Slice(zero, vector, jnp.zeros(2), zero, zero, zero)
+        at = lambda s, moving, section: self.on_slice(moving, section._replace(s=s), now)
+        law = Closure(at, zero, moving, section)
+        return law if has_edges(law) else None
+
     def _at_nodes(
-        self, sweep: Sweep, now: Instant, f: Callable, summed: bool = False
+        self,
+        sweep: Sweep,
+        now: Instant,
+        f: Callable,
+        summed: bool = False,
+        counts_from: Float[Array, " segment"] | None = None,
     ) -> Iterator[tuple[int, Array]]:
         """For each run on which it acts, its index and `f(sample)` by element and by node."""
         chain, acts_on = sweep.chain, np.array(self.acts_on)
+        law_with_edges = self._law_with_edges(now)
+        counts_from = jnp.zeros(len(acts_on)) if counts_from is None else counts_from
 
         def of_element(_: None, element: _Element) -> tuple[None, Array]:
             along = element.shape.direction()
@@ -170,6 +203,8 @@ class BodyForce(Force):
 
                 return f(_sample(sweep, element.base, motion.carried(*element.base_rates), law))
 
+            if law_with_edges is not None:
+                return None, _by_piece(of_node, law_with_edges, element, summed)
             terms = map_over(of_node, _gauss_nodes(element.shape, element.state, element.nodes))
             return None, terms.sum(axis=0) if summed else terms
 
@@ -188,6 +223,7 @@ class BodyForce(Force):
                 outline=outlines,
                 length=lengths,
                 is_acted_on=acts_on[segments],
+                counts_from=take(counts_from, segments),
             )
             yield index, jax.lax.scan(of_element, None, elements)[1]
 
@@ -213,6 +249,24 @@ def _gauss_nodes(
         return X, weights, map_over(lambda X: shape.motion_at(state, X), X)
     motions = shape.motions(state) if known is None else known
     return *gauss_legendre(shape.num_nodes), take(motions, range(shape.num_nodes))
+
+
+def _by_piece(of_node: Callable, law: Closure, element: _Element, summed: bool) -> Array:
+    """`of_node` at the Gauss nodes of each piece between the law's edges, or the sum of that."""
+    shape = element.shape
+    nodes, weights = gauss_legendre(shape.num_nodes if isinstance(shape, Rod) else _LINK_NODES)
+    borders = jnp.append(0.0, piece_ends(law, element.outline.start, element.length))
+    borders = jnp.where(borders < element.counts_from, element.counts_from, borders)
+
+    def of_piece(begin: Scalar, end: Scalar) -> Array:
+        at = lambda X, weight: of_node((X, weight, shape.motion_at(element.state, X)))
+        width = end - begin
+        terms = map_over(lambda node: at(*node), (begin + width * nodes, width * weights))
+        return terms.sum(axis=0) if summed else terms
+
+    unless_empty = lambda ends: call_when(ends[1] > ends[0], of_piece, *ends)
+    terms = jax.lax.map(unless_empty, (borders[:-1], borders[1:]))
+    return terms.sum(axis=0) if summed else terms
 
 
 def _sample(sweep: Sweep, base: Pose, motion: Motion, law: Callable) -> _Sample:
