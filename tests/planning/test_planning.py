@@ -169,6 +169,8 @@ def test_mppi_comes_near_the_optimum_and_follows_its_seed():
 @pytest.mark.parametrize("method", [pytest.param("ilqr", marks=pytest.mark.slow), "mppi"])
 def test_mpc_is_a_controller_of_the_sampled_rollout(method):
     mpc, times = mpc_for(method=method), dict(control_dt=0.1, save_dt=0.1, solver_dt=0.1)
+    with pytest.raises(ValueError, match="`control_dt` must be the `dt` of the MPC's model, 0.1 s"):
+        SYSTEM.rollout_discrete_closed_loop_to(START, mpc, duration=0.4)
     start = SystemState(0.0, START.y, u=np.ones(2))  # The feed-forward must not add to the plan.
     run = SYSTEM.rollout_discrete_closed_loop_to(start, mpc, duration=0.4, **times)
     state, memory = START, mpc.init()

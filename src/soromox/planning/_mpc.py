@@ -164,6 +164,14 @@ class MPC(SampledController):
             ys, gains = zeros(self.horizon, size), zeros(*shape, size)
         return MPCMemory(us, zeros(), none, none, ys, gains, zeros())
 
+    def check_period(self, control_dt: float) -> None:
+        dt = self.model.dt
+        if not _checks.is_traced(dt) and not np.isclose(control_dt, dt, rtol=1e-5, atol=0):
+            raise ValueError(
+                f"`control_dt` must be the `dt` of the MPC's model, {float(dt):g} s, since each "
+                f"call moves the plan on by that time; got {control_dt}."
+            )
+
     def first_memory(self, state: SystemState) -> MPCMemory:
         memory = self.init() if state.control_state is None else state.control_state
         self._check_memory(memory)

@@ -26,6 +26,9 @@ def is_replacement(node: PyTree) -> bool:
 class SampledController(eqx.Module):
     """A controller whose memory jumps at each sample, and has no rate."""
 
+    def check_period(self, control_dt: float) -> None:
+        """Refuse a time between samples that it was not built for."""
+
     @abc.abstractmethod
     def first_memory(self, state: SystemState) -> PyTree:
         """That with which a rollout from this state starts: its `control_state`, or a fresh one."""

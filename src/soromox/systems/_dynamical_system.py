@@ -190,6 +190,7 @@ class DynamicalSystem(eqx.Module):
         switches = _switches(progress, throw)
         control_state = wiring.initial.control_state
         if isinstance(controller, SampledController):
+            controller.check_period(control_dt)
             control_state = controller.first_memory(initial_state)
         outcome = _rollouts.sampled(
             _without_control_state(wiring),
