@@ -120,6 +120,17 @@ def test_simulate_writes_the_rollout_under_constant_or_tabled_inputs(run):
     assert_allclose(read_recording("ramp.csv", unit="m").u, [[0, 1.5], [10, 1.5], [20, 1.5]])
 
 
+def test_simulate_keeps_the_pulses_of_a_table_however_few_rows_it_writes(run):
+    Path("u.csv").write_text(
+        "t,a,b\n0,0,0\n0.0931,0,0\n0.0931,50,0\n0.0932,50,0\n0.0932,0,0\n1,0,0"
+    )
+    line = "simulate rod.toml --input u.csv --time 0.1 --every"
+    few, many = (np.array(run(f"{line} {dt}").split()[-1].split(","), float) for dt in (0.1, 1e-5))
+    plain = np.array(run("simulate rod.toml --time 0.1").split()[-1].split(","), float)
+    assert_allclose(few[2] - plain[2], many[2] - plain[2], rtol=0.01)
+    assert abs(few[2] - plain[2]) > 1e-6
+
+
 @pytest.mark.slow
 def test_a_simulated_run_is_filmed_and_fitted_also_from_another_frame(run):
     run("simulate rod.toml --input 200,0 --time 0.3 --out run.csv --video run.mp4")

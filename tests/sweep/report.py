@@ -26,32 +26,31 @@ def run_scene(job):
 
 
 def table_row(name, results):
-    checked = [r for r in results if r.trajectory is not None and not r.failed_aloud]
-    aloud = sum(r.failed_aloud for r in results)
-    cells = [name, len(results), len(results) - len(checked) - aloud, aloud]
-    cells.append(sum(r.is_silently_wrong for r in results))
-    for errors in 100 * np.array([r[2:5] for r in checked]).T:
-        cells.append(f"{np.median(errors):.1g} / {errors.max():.2g}")
+    counts = [(r.is_unsettled, r.failed_aloud, r.is_silently_wrong) for r in results]
+    cells = [name, len(results), *np.sum(counts, axis=0)]
+    for column in zip(*(r.errors for r in results if not r.failed_aloud), strict=True):
+        errors = [100 * error for error in column if error is not None]
+        cells.append(f"{np.median(errors):.1g} / {max(errors):.2g}" if errors else "")
     return f"| {' | '.join(map(str, cells))} |"
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m sweep.report", description=__doc__)
-    parser.add_argument("--draws", type=int, default=1024, help="in all, shared among the scenes")
+    parser.add_argument("--draws", type=int, default=32, help="of each scene")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("-k", default="", metavar="REGEX", help="the scenes to draw from")
     arguments = parser.parse_args()
     names = [name for name in SCENES if re.search(arguments.k, name)]
-    counts = [len(share) for share in np.array_split(range(arguments.draws), len(names))]
-    first = arguments.first_seed
-    jobs = [(name, range(first, first + count)) for name, count in zip(names, counts, strict=False)]
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.draws)
+    jobs = [(name, seeds) for name in names]
     # A process for each scene frees its compiled code afterwards.
     with multiprocessing.get_context("spawn").Pool(arguments.workers, maxtasksperchild=1) as pool:
         by_scene = pool.map(run_scene, jobs, chunksize=1)
     everything = [result for results in by_scene for result in results]
-    print("| Scene | Draws | Unsettled | Failed aloud | Wrong | Trajectory | Forward | Reverse |")
-    print("|---" + "|--:" * 7 + "|")
+    errors = "Trajectory | In single | Law | Forward | Reverse"
+    print(f"| Scene | Draws | Unsettled | Failed aloud | Wrong | {errors} |")
+    print("|---" + "|--:" * 9 + "|")
     for results in by_scene:
         print(table_row(f"`{results[0].scene}`", results))
     print(table_row("All", everything))

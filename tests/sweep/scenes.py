@@ -49,6 +49,20 @@ SCENES = {}
 LENGTH = 0.2
 
 
+class Pulses(NamedTuple):
+    """The input is on for the first fraction `duty` of each period."""
+
+    period: float
+    duty: float
+    phase: float
+
+    def is_on(self, t):
+        return (t / self.period + self.phase) % 1 < self.duty
+
+    def edges(self, count=130):
+        return (np.add.outer(np.arange(count), [0, self.duty]).ravel() - self.phase) * self.period
+
+
 class Draw(NamedTuple):
     robot: Any
     u: np.ndarray
@@ -60,6 +74,8 @@ class Draw(NamedTuple):
     controller: Any = None
     sampled: bool = False
     duration: float = 0.25
+    pulses: Pulses | None = None
+    law: Any = None  # one of `laws`
 
 
 def scene(draw):

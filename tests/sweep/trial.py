@@ -11,6 +11,7 @@ import numpy as np
 from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.systems import SystemState
 
+from . import rough_scenes  # noqa: F401
 from .scenes import SCENES
 
 # Each is relative to the largest motion of the tip, or to the largest derivative of its path.
@@ -21,35 +22,54 @@ NUDGES = 4e-4, 1e-4  # of the finite differences, which settle if they agree to 
 
 
 class Result(NamedTuple):
-    """The errors; NaN where the solver failed aloud. Unsettled differences give None."""
+    """The errors; NaN where the solver failed aloud. Those that were not measured are None."""
 
     scene: str
     seed: int
-    trajectory: float | None
-    forward: float | None
-    reverse: float | None
-    seconds: float
+    trajectory: float | None = None
+    single: float | None = None  # that of the trajectory in single precision
+    law: float | None = None
+    forward: float | None = None
+    reverse: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def errors(self):
+        return self[2:7]
+
+    @property
+    def is_unsettled(self):
+        return self.forward is None and not self.failed_aloud
 
     @property
     def is_silently_wrong(self):
-        bounds = TRAJECTORY_BOUND, DERIVATIVE_BOUND, DERIVATIVE_BOUND
-        return any(e is not None and e > bound for e, bound in zip(self[2:5], bounds, strict=True))
+        bounds = *[TRAJECTORY_BOUND] * 3, *[DERIVATIVE_BOUND] * 2
+        return any(
+            e is not None and e > bound for e, bound in zip(self.errors, bounds, strict=True)
+        )
 
     @property
     def failed_aloud(self):
-        return any(error is not None and np.isnan(error) for error in self[2:5])
+        return any(error is not None and np.isnan(error) for error in self.errors)
 
 
 @eqx.filter_jit
-def tip_path(change, draw, tolerance=None):
-    """`change` moves the inputs, the stiffness and the first velocities, each by its own size."""
+def motion(change, draw, tolerance=None, jumps=None):
+    """The trajectory, and the path of the tip.
+
+    `change` moves the inputs, the stiffness and the first velocities, each by its own size.
+    """
     stiffness = draw.robot.get(draw.stiffness) * jnp.exp(change[0])
     robot, u = draw.robot.set({draw.stiffness: stiffness}), draw.u + change[2:] * draw.input_size
     start = SystemState(0.0, robot.pack_state(draw.q, draw.qd * (1 + change[1])), u)
-    options = dict(loads=draw.loads, tolerance=tolerance, throw=False)
+    options = dict(loads=draw.loads, tolerance=tolerance, jump_ts=jumps, throw=False)
     if tolerance is not None:
         options["max_steps"] = MAX_STEPS
-    if draw.controller is None:
+    if draw.pulses is not None:
+        path = robot.rollout_to(
+            start, lambda t: u * draw.pulses.is_on(t), t1=draw.duration, **options
+        )
+    elif draw.controller is None:
         path = robot.rollout_to(start, t1=draw.duration, **options)
     else:
         start.control_state = jnp.zeros(len(u))
@@ -59,7 +79,19 @@ def tip_path(change, draw, tolerance=None):
             roll_out, options["t1"] = robot.rollout_closed_loop_to, draw.duration
         path = roll_out(start, draw.controller, **options)
     poses = jax.vmap(robot.forward_kinematics_tips)(path.y[:, : robot.num_dofs])[:, -1]
-    return poses[:, 1:] if robot.is_planar else poses[:, :3, 3]
+    return path, poses[:, 1:] if robot.is_planar else poses[:, :3, 3]
+
+
+def tip_path(*arguments):
+    return motion(*arguments)[1]
+
+
+def in_single_precision(draw):
+    """The path of the tip, with all numbers rounded and JAX's default precision."""
+    is_real = lambda x: eqx.is_inexact_array(x)
+    rounded = jax.tree.map(lambda x: np.asarray(x, np.float32) if is_real(x) else x, draw)
+    with jax.enable_x64(False):
+        return np.asarray(tip_path(np.zeros(2 + len(draw.u), np.float32), rounded))
 
 
 @eqx.filter_jit
@@ -78,31 +110,39 @@ def largest(path):
 
 def run(scene, seed):
     started, rng = time.perf_counter(), np.random.default_rng([seed, *scene.encode()])
-    draw = SCENES[scene](rng)
+    errors = {name: float(x) for name, x in measure(SCENES[scene](rng), rng).items()}
+    return Result(scene, seed, **errors, seconds=time.perf_counter() - started)
+
+
+def measure(draw, rng):
     zeros = np.zeros(draw.robot.num_dofs)
     q, qd = (zeros if x is None else np.asarray(x) for x in (draw.q, draw.qd))
-    draw = draw._replace(q=q, qd=qd)
+    # Only the converged runs are told where the pulses are. The others get times after the end.
+    edges = np.zeros(0) if draw.pulses is None else draw.pulses.edges()
+    draw = draw._replace(q=q, qd=qd, pulses=jax.tree.map(np.asarray, draw.pulses))
     direction = rng.normal(size=2 + len(draw.u))
 
-    converged = lambda change: np.asarray(tip_path(change, draw, np.array(CONVERGED)))
+    converged = lambda change: np.asarray(tip_path(change, draw, np.array(CONVERGED), edges))
     sides = []
     for h in NUDGES:
         sides.append((converged(h * direction), converged(-h * direction)))
         if not np.isfinite(sides[-1]).all():
-            return Result(scene, seed, np.nan, None, None, time.perf_counter() - started)
+            return dict(trajectory=np.nan)
     coarse, fine = ((a - b) / (2 * h) for (a, b), h in zip(sides, NUDGES, strict=True))
     path, size = sum(sides[1]) / 2, largest(fine)
-    settles = largest(coarse - fine) < DERIVATIVE_BOUND / 10 * size
-    if not settles:
-        return Result(scene, seed, None, None, None, time.perf_counter() - started)
 
-    motion = max(largest(path - path[0]), 1e-4 * float(draw.robot.length))
+    trajectory, tips = motion(0 * direction, draw, np.array(DEFAULT_TOLERANCE), edges + 1e3)
+    errors = {} if draw.law is None else dict(law=draw.law(draw, trajectory))
+    if not largest(coarse - fine) < DERIVATIVE_BOUND / 10 * size:
+        return errors
+
+    travel = max(largest(path - path[0]), 1e-4 * float(draw.robot.length))
     # The loss is the final tip along one direction.
     weights = np.zeros_like(path)
     weights[-1] = (axis := rng.normal(size=path.shape[1])) / np.linalg.norm(axis)
-    errors = (
-        largest(tip_path(0 * direction, draw, np.array(DEFAULT_TOLERANCE)) - path) / motion,
-        largest(forward(direction, draw) - fine) / size,
-        abs(reverse(weights, direction, draw) - np.sum(weights * fine)) / size,
+    return errors | dict(
+        trajectory=largest(tips - path) / travel,
+        single=largest(in_single_precision(draw) - path) / travel,
+        forward=largest(forward(direction, draw) - fine) / size,
+        reverse=abs(reverse(weights, direction, draw) - np.sum(weights * fine)) / size,
     )
-    return Result(scene, seed, *map(float, errors), time.perf_counter() - started)

@@ -49,8 +49,12 @@ _LARGEST_MOTION = 0.5
 
 def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[Array, ""]:
     """It is an array if it depends on traced values."""
-    robot, dt, loads = frozen((robot, dt, tuple(x for x in loads if not isinstance(x, Contact))))
-    search = lambda: _search(robot, robot.rest_state().y, dt, loads)
+    given = robot, dt, tuple(load for load in loads if not isinstance(load, Contact))
+
+    def search() -> Int[Array, ""]:
+        robot, dt, loads = frozen(given)
+        return _search(robot, robot.rest_state().y, dt, loads)
+
     count = search()
     if is_traced(count):  # The caller is being traced. It need not repeat the trial in each call.
         jaxpr, closed_over, _ = trace(search)

@@ -1,0 +1,42 @@
+"""By default, a discrete model takes as many substeps as it needs, and no more."""
+
+import jax
+import numpy as np
+import pytest
+
+from soromox import presets
+from soromox.systems._readouts import tip_path
+
+thorough = lambda *case: pytest.param(*case, marks=pytest.mark.thorough)
+
+
+@pytest.mark.parametrize(
+    ("preset", "u", "most"),
+    [
+        (presets.tendon_arm, [20, 5, 0], 1),
+        (presets.nitinol_robot, [3, 1, 0], 12),
+        (presets.planar_hsa, [2, 1], 8),
+        thorough(presets.isupport_arm, [1e5, 0, 3e4, 0, 1e5, 0], 4),
+        thorough(presets.hand, [0.02, 4, 3, 2], 4),
+    ],
+)
+def test_the_tip_stays_within_two_per_cent_of_its_travel(preset, u, most):
+    robot = preset()
+    model, start = robot.discretize(0.02), robot.rest_state()
+    paths = model.rollout(start, [u] * 100), robot.rollout_to(start, u, t1=2.0, save_dt=0.02)
+    found, true = (np.array(tip_path(robot, x.y[:, : robot.num_dofs])) for x in paths)
+    farthest = lambda change: np.linalg.norm(change, axis=1).max()
+    assert farthest(found - true) < 0.02 * farthest(true - true[0])
+    assert model.substeps <= most
+
+
+def test_tracing_gives_the_same_count():
+    robot = presets.nitinol_robot()
+    count = lambda robot: robot.discretize(0.02).substeps
+    assert jax.jit(count)(robot) == count(robot) > 1
+
+    @jax.jit
+    def with_a_known_robot():
+        assert type(count(robot)) is int  # So the trial is not a part of each call.
+
+    with_a_known_robot()
