@@ -11,11 +11,20 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Step
 
-__all__ = ["StepStart", "error_norm", "impact_error", "position_error", "roughness", "step_factor"]
+__all__ = [
+    "StepStart",
+    "crossing_error",
+    "error_norm",
+    "impact_error",
+    "position_error",
+    "roughness",
+    "step_factor",
+]
 
 _ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
 _IMPACT_SHARE = 0.03  # of the body's speed
+_KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage within 1 % a crossing
 _RESTING_SPEED = 0.1  # in lengths of the body per second
 _FIRST_STEP = 0.003  # of the motion's duration
 
@@ -68,6 +77,14 @@ def impact_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
     speed = jnp.minimum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
     error = scale.distance(_rate_error(step, before, _UNSEEN_SHARE)[:n])
     return error / (_IMPACT_SHARE * (speed + _RESTING_SPEED * scale.body.length))
+
+
+def crossing_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
+    """The same for a linkage. A stage that falls next to a singular pose gives it a false kick."""
+    n = len(scale.origin)
+    speed = jnp.maximum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
+    error = scale.distance(_rate_error(step, before, _UNSEEN_SHARE)[:n])
+    return error / (_KICK_FRACTION * speed + rounding(speed) ** 0.5 * scale.body.length / step.h)
 
 
 def step_factor(error_ratio: Scalar) -> Scalar:

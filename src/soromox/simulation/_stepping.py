@@ -22,6 +22,7 @@ from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Equations, Lookahead
 from soromox.simulation._errors import (
     StepStart,
+    crossing_error,
     error_norm,
     impact_error,
     position_error,
@@ -140,7 +141,7 @@ class StepControl(eqx.Module):
     They also land on the jumps that they find in the equations themselves.
 
     If `adaptive`, they follow the tolerance between those, and land on the saved times too.
-    Otherwise they shrink only where Newton's method fails, and in impacts.
+    Otherwise they shrink only where Newton's method fails, in impacts, and at singular poses.
     """
 
     spacing: Scalar
@@ -301,11 +302,12 @@ class StepControl(eqx.Module):
     ) -> Scalar:
         """The step's error over what is allowed."""
         if not self.adaptive:
-            if equations.has_linkage:  # A stage right on a singular pose is like an impact.
-                return impact_error(step, before, scale)
-            if equations.is_smooth:
-                return jnp.zeros_like(step.h)
-            return jnp.where(touches, impact_error(step, before, scale), 0.0)
+            ratio = jnp.zeros_like(step.h)
+            if not equations.is_smooth:
+                ratio = jnp.where(touches, impact_error(step, before, scale), 0.0)
+            if equations.has_linkage:
+                ratio = jnp.maximum(ratio, crossing_error(step, before, scale))
+            return ratio
         # Contact and ties undo an error in the velocities sooner than the body itself would.
         share = jnp.where(touches, _CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
