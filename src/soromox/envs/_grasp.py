@@ -39,6 +39,7 @@ def grasp_task(
     robot: Assembly | None = None,
     *,
     dt: float = 0.02,
+    substeps: int | None = None,
     input_range: Any = None,
     randomize: Mapping[str, Any] | None = None,
 ) -> Task:
@@ -62,7 +63,7 @@ def grasp_task(
     contact = Contact(table, friction=_FRICTION, self_contact=True, resolution=4)
     senses = Senses.of(whole, beside_object(whole, y, jnp.zeros(3)), robot.length)
     scene = _Grasp(senses, fingers, y, jnp.asarray(center), jnp.asarray(radius))
-    model = whole.discretize(dt, loads=contact)
+    model = whole.discretize(dt, substeps=substeps, loads=contact)
     return Task(model, **functions_of(scene), input_range=inputs, randomize=randomize)
 
 

@@ -43,6 +43,7 @@ def push_task(
     *,
     s: float | Site | None = None,
     dt: float = 0.02,
+    substeps: int | None = None,
     input_range: Any = None,
     randomize: Mapping[str, Any] | None = None,
 ) -> Task:
@@ -78,7 +79,7 @@ def push_task(
         tip = Site("robot", tip)
     senses = Senses.of(whole, start, robot.length)
     scene = _Push(senses, tip, start, jnp.asarray(center), heading, length * jnp.array(_WAYS))
-    model = whole.discretize(dt, loads=contact)
+    model = whole.discretize(dt, substeps=substeps, loads=contact)
     return Task(model, **functions_of(scene), input_range=inputs, randomize=randomize)
 
 

@@ -31,6 +31,7 @@ def reach_task(
     *,
     s: float | Site | None = None,
     dt: float = 0.02,
+    substeps: int | None = None,
     input_range: Any = None,
     randomize: Mapping[str, Any] | None = None,
 ) -> Task:
@@ -39,7 +40,11 @@ def reach_task(
     The default robot is `presets.tendon_arm()`, hanging.
     """
     robot = as_arm(robot)
-    model, tip, inputs = robot.discretize(dt), tip_of(robot, s), as_range(robot, input_range)
+    model, tip, inputs = (
+        robot.discretize(dt, substeps=substeps),
+        tip_of(robot, s),
+        as_range(robot, input_range),
+    )
     ys = resting_states(robot, inputs, _TARGETS)
     tips = jax.vmap(lambda y: position(robot, y, tip))(ys)
     scene = _Reach(Senses.of(robot, ys[0], robot.length), tip, ys[0], tips[0], tips[1:])

@@ -36,6 +36,7 @@ def swim_task(
     *,
     fluid: Fluid | None = None,
     dt: float = 0.02,
+    substeps: int | None = None,
     input_range: Any = None,
     randomize: Mapping[str, Any] | None = None,
 ) -> Task:
@@ -59,7 +60,7 @@ def swim_task(
     y, first = robot.rest_state().y, robot.coordinates(free[0]).start
     home = robot.center_of_mass(y[: robot.num_dofs])
     scene = _Swim(Senses.of(robot, y, robot.length), y, home, robot.length, first + 3)
-    model = robot.discretize(dt, loads=fluid)
+    model = robot.discretize(dt, substeps=substeps, loads=fluid)
     return Task(model, **functions_of(scene), input_range=inputs, randomize=randomize)
 
 

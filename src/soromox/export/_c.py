@@ -31,6 +31,7 @@ def to_c(
     folder: str | os.PathLike[str],
     *,
     dt: float,
+    substeps: int | None = None,
     loads: Any = (),
     functions: Mapping[str, Callable | tuple[Callable, Any]] | None = None,
 ) -> None:
@@ -41,6 +42,7 @@ def to_c(
 
     Args:
         dt: The time [s] by which `step` advances, as in `robot.discretize`.
+        substeps: The solver's steps within that time; by default as many as it needs.
         functions: Further JAX functions, by their names. Each is a pair of a function and a tuple
             with an example of each argument. A function alone will do if its arguments are called
             `t`, `s`, `q`, `qd`, `y`, `u` or `state`.
@@ -48,7 +50,7 @@ def to_c(
     folder = Path(folder)
     name = identifier(folder.resolve().name)
     with jax.enable_x64(True):
-        robot, model = discretized(robot, dt, loads)
+        robot, model = discretized(robot, dt, substeps, loads)
         own, added = robot_routines(model, robot), list(user_routines(robot, functions))
         taken = {"input_labels", "input_units", *(routine.name for routine in own)}
         if clashes := taken.intersection(routine.name for routine in added):
@@ -63,13 +65,15 @@ def to_c(
             draft.flush()
 
 
-def discretized(robot: SoftRobot, dt: float, loads: Any) -> tuple[SoftRobot, DiscreteModel]:
+def discretized(
+    robot: SoftRobot, dt: float, substeps: int | None, loads: Any
+) -> tuple[SoftRobot, DiscreteModel]:
     """The checked robot in double precision, and its model in discrete time."""
     _checks.check_type("robot", robot, SoftRobot)
     if _checks.is_traced(robot, dt, loads):
         raise TypeError("`robot` is traced. Export it outside `jit`, `vmap` and `grad`.")
     robot = in_double(robot)
-    return robot, robot.discretize(dt, loads=in_double(loads))
+    return robot, robot.discretize(dt, substeps=substeps, loads=in_double(loads))
 
 
 def identifier(text: str) -> str:

@@ -40,7 +40,14 @@ class _Variable(NamedTuple):
     start: float | None = None
 
 
-def to_fmu(robot: SoftRobot, path: str | os.PathLike[str], *, dt: float, loads: Any = ()) -> None:
+def to_fmu(
+    robot: SoftRobot,
+    path: str | os.PathLike[str],
+    *,
+    dt: float,
+    substeps: int | None = None,
+    loads: Any = (),
+) -> None:
     """Write an FMI 2.0 co-simulation unit, with its C sources and a binary for this platform.
 
     Its inputs are `u[i]`, its outputs `tip_x`, `tip_y`, `tip_z` and the state `y[i]`, and its
@@ -50,7 +57,7 @@ def to_fmu(robot: SoftRobot, path: str | os.PathLike[str], *, dt: float, loads: 
     """
     name = identifier(Path(path).stem)
     with jax.enable_x64(True):
-        robot, model = discretized(robot, dt, loads)
+        robot, model = discretized(robot, dt, substeps, loads)
         step = lambda t, y, u, dt: copy_with(model, dt=dt).step(SystemState(t, y), u).y
         routines = [
             routine_of(robot, "advance", "The state dt after t.", step, "y_next"),

@@ -89,13 +89,16 @@ class Mobility(NamedTuple):
     order: Int[Array, " rows"]
 
     @staticmethod
-    def of(G: Float[Array, "rows rows"], typical: Scalar, raised_by: ArrayLike) -> "Mobility":
+    def of(
+        G: Float[Array, "rows rows"], typical: Scalar, raised_by: ArrayLike | None = None
+    ) -> "Mobility":
         """Factorise G, with its diagonal raised by that fraction of itself.
 
         `typical` is the size of a usual entry on the diagonal. It sets a floor under the rows that
         hold nothing but rounding errors.
         """
         eps, diagonal = float(jnp.finfo(G.dtype).eps), np.diag_indices(len(G))
+        raised_by = eps**_USUAL_POWER if raised_by is None else raised_by
         added = frozen(raised_by * jnp.abs(G[diagonal]) + 50 * eps * typical)
         lu, _, order = jax.lax.linalg.lu(jnp.where(np.eye(len(G), dtype=bool), G + added, G))
         return Mobility(G, lu, order)
@@ -219,10 +222,9 @@ class ConstraintSet(NamedTuple):
         return q - changes[0], qd - changes[1]
 
     def _mobility(self, responses: Array, J: Array) -> Mobility:
-        eps = float(jnp.finfo(J.dtype).eps)
-        raised_by: ArrayLike = eps**_USUAL_POWER
+        eps, raised_by = float(jnp.finfo(J.dtype).eps), None
         if self.has_linkage:  # The better it is shut, the nearer to a singular pose it is held.
             drift = jnp.abs(self.is_loop * self.gaps.value).max() / self.chain.extent
-            raised_by = jnp.clip(drift, eps**_LEAST_POWER, raised_by)
+            raised_by = jnp.clip(drift, eps**_LEAST_POWER, eps**_USUAL_POWER)
         G = map_over(lambda row: J @ row, responses)
         return Mobility.of(G, 1 / self.chain.total_mass(), raised_by)

@@ -61,6 +61,8 @@ _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
 _NEWTON_SHARE = 0.003  # of the error that a step may make
+# Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
+_WATCHED_TOLERANCE = 3e-3
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 
@@ -150,6 +152,8 @@ class StepControl(eqx.Module):
     max_steps: ArrayLike
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
+    # Whether constant steps are also split where they are inaccurate, since nothing has tried them.
+    is_watched: bool = eqx.field(static=True, default=False)
 
     def for_derivatives(self) -> "StepControl":
         return dataclasses.replace(self, is_differentiated=True)
@@ -303,6 +307,8 @@ class StepControl(eqx.Module):
         """The step's error over what is allowed."""
         if not self.adaptive:
             ratio = jnp.zeros_like(step.h)
+            if self.is_watched:
+                return position_error(step, scale) / _WATCHED_TOLERANCE
             if not equations.is_smooth:
                 ratio = jnp.where(touches, impact_error(step, before, scale), 0.0)
             if equations.has_linkage:

@@ -50,7 +50,7 @@ class DiscreteModel(eqx.Module):
     robot: "DynamicalSystem"
     dt: Scalar
     # An array if it was chosen for a traced robot. None for a system without a body, whose state
-    # cannot be guessed: its steps follow the default tolerance.
+    # cannot be guessed: its steps are split where they prove inaccurate.
     substeps: int | Int[Array, ""] | None
     loads: tuple
     # Only `impatient` and `loosened` set these.
@@ -113,11 +113,9 @@ class DiscreteModel(eqx.Module):
         return lambda t, u: (model_of(self.robot, self.loads), u)
 
     def _stepper(self, steps: int) -> StiffStepper:
-        if self.substeps is None:
-            stepper = constant_steps(self.dt, steps, DEFAULT_TOLERANCE, self._spare_steps)
-            return StiffStepper(dataclasses.replace(stepper.control, adaptive=True))
-        dt, planned = self.dt / self.substeps, steps * self.substeps
-        return constant_steps(dt, planned, self._tolerance, self._spare_steps)
+        count = 1 if self.substeps is None else self.substeps
+        stepper = constant_steps(self.dt / count, steps * count, self._tolerance, self._spare_steps)
+        return StiffStepper(dataclasses.replace(stepper.control, is_watched=self.substeps is None))
 
 
 def impatient(model: DiscreteModel) -> DiscreteModel:
