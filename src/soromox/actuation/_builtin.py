@@ -139,9 +139,14 @@ def input_units(actuator: object) -> tuple[str, ...] | None:
     return actuator._units if isinstance(actuator, BuiltinActuator) else None
 
 
+def bound_law(actuator: Actuator) -> EffortModel:
+    """Its effort model, with what that takes from it, such as the limits of a `Saturation`."""
+    return actuator.effort_model._bound_to(actuator)
+
+
 def check_law(actuator: Actuator) -> None:
     """Refuse an effort model that does not fit its actuator."""
-    actuator.effort_model._bound_to(actuator)
+    bound_law(actuator)
 
 
 def check_channels(params: Any, count: int, *fields: str) -> None:

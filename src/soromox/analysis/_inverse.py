@@ -4,7 +4,7 @@ It minimises ‖miss‖² + ε‖effort‖² within the bounds, for an ε that f
 to the nearest point and, where several inputs reach that, to the one of least effort.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,9 +17,17 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from soromox._checks import as_switch, is_traced
 from soromox._params import copy_with
-from soromox.actuation import Actuator, Cable, ThreadlikeActuator
+from soromox.actuation import Actuator, ThreadlikeActuator
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
 from soromox.analysis._result_text import fields_text
+from soromox.analysis._slack import (
+    TautDescent,
+    Tensions,
+    effective_bounds,
+    is_wound,
+    taken_up,
+    wound_tendons,
+)
 from soromox.analysis._statics import with_stability
 from soromox.analysis._targets import Targets, as_targets
 from soromox.mechanics._host import body_of
@@ -28,9 +36,14 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen, joined, row, take
 from soromox.systems import SoftRobot
-from soromox.systems._input_ranges import as_bounds
-from soromox.systems._models import actuation_of
-from soromox.systems._statics._balance import Balance, Channels, as_vector, precision, scales
+from soromox.systems._statics._balance import (
+    Balance,
+    Channels,
+    as_vector,
+    imbalance,
+    precision,
+    scales,
+)
 from soromox.systems._statics._settling import settle
 
 __all__ = ["Reach", "inverse_statics"]
@@ -39,6 +52,7 @@ _STEPS_PER_STAGE = 200
 _STARTS = 16  # in one batch, if the search from rest has failed
 # ε at the start of a search, in its own units. A large one draws the input back towards rest.
 _FIRST_PENALTIES = dict(rest=9.0, guess=0.3, path=0.003)
+_LET_OUT = 0.01  # of the robot's size; any length that makes an idle tendon slack would do
 
 
 class Reach(eqx.Module):
@@ -106,13 +120,29 @@ class _Goal(NamedTuple):
 
     def outcome(self, u: Channels, q0: Coordinates, ramped: Any = False) -> tuple:
         """(The `Misses`, the efforts, q), and whether q was found."""
-        robot = self.balance.robot
         q, found = settle(self.balance._replace(u=u), q0, ramped)
+        return self._measured(u, q), found
+
+    def outcome_in(self, u: Channels, q: Coordinates) -> tuple:
+        """The same, where q is known to be an equilibrium. Only its derivatives are found.
+
+        A new search could leave a tendon that is just taut on either side of its kink.
+        """
+        balance, units = self.balance._replace(u=u), scales(self.balance.robot)
+
+        def respond(linearized: Callable, force: Coordinates) -> Coordinates:
+            return units.solve(units.reduced(jax.jacfwd(linearized)(jnp.zeros_like(force))), force)
+
+        q = jax.lax.custom_root(lambda q: imbalance(balance, units, q), q, lambda _, q: q, respond)
+        return self._measured(u, q), jnp.array(True)
+
+    def _measured(self, u: Channels, q: Coordinates) -> tuple:
+        robot = self.balance.robot
         efforts = robot.actuator_efforts(q, u) if robot.actuator_input_metadata else u
-        return (self.targets.misses(robot, q, self.places), efforts, q), found
+        return self.targets.misses(robot, q, self.places), efforts, q
 
     def bounds(self) -> tuple[Channels, Channels]:
-        return as_bounds("bounds", None, self.balance.robot)
+        return effective_bounds(self.balance.robot)
 
 
 class _Evaluation(NamedTuple):
@@ -123,14 +153,22 @@ class _Evaluation(NamedTuple):
     distance: Scalar
     effort: Scalar  # its square
     unit: Scalar  # ε is `penalty` times this: the squared motion per squared effort, at the start
-    motion_per_input: (
-        Channels  # how far a unit of each input moves the body; zero until it is known
-    )
+    # How far a unit of each input moves the body. It is zero until it is known.
+    motion_per_input: Channels
+    tensions: Tensions
 
     @staticmethod
     def at(q: Coordinates, ramped: Any, unit: Scalar, u: Channels) -> "_Evaluation":
         zero = jnp.zeros(())
-        return _Evaluation(jnp.asarray(q), jnp.asarray(ramped), zero + np.inf, zero, unit, 0 * u)
+        return _Evaluation(
+            q=jnp.asarray(q),
+            ramped=jnp.asarray(ramped),
+            distance=zero + np.inf,
+            effort=zero,
+            unit=unit,
+            motion_per_input=0 * u,
+            tensions=Tensions.unknown(u),
+        )
 
 
 class _Found(NamedTuple):
@@ -152,9 +190,7 @@ def _tolerance() -> float:
 
 def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
     robot = goal.balance.robot
-    if u0 is None and any(
-        _is_wound(actuator) for _, actuator, _ in actuation_of(robot).every_actuator()
-    ):
+    if u0 is None and wound_tendons(robot):
         u0 = _taut_start(goal)
     start = robot.rest_input() if u0 is None else frozen(u0)
     penalty: Any = np.array(_FIRST_PENALTIES["rest" if u0 is None else "guess"])
@@ -187,9 +223,7 @@ def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
         point = _Evaluation.at(
             body_of(goal.balance.robot).initial_guess(), True, first.point.unit, u
         )
-        return _search(
-            goal, jnp.clip(u, *goal.bounds()), point, jnp.array(_FIRST_PENALTIES["guess"])
-        )
+        return _search(goal, u, point, jnp.array(_FIRST_PENALTIES["guess"]))
 
     def best_of_batch() -> _Found:
         drawn = np.random.default_rng(0).uniform(-1, 1, (_STARTS // 2, len(rest)))
@@ -221,24 +255,35 @@ def _along_path(goal: _Goal, path: Targets, first: _Found) -> Reach:
 def _reach(goal: _Goal, found: _Found) -> Reach:
     """With the derivatives of the input that was found."""
     u, point, penalty, stable = found
-    free = jnp.all(jnp.stack(frozen(goal).bounds()) != u, axis=0)
+    robot, is_idle = goal.balance.robot, point.tensions.is_idle
+    free = jnp.all(jnp.stack(frozen(goal).bounds()) != u, axis=0) & ~is_idle
+    loose = u - _LET_OUT * frozen(body_of(robot).size)
+
+    def outcome(v: Channels) -> tuple:
+        if not wound_tendons(robot):
+            return goal.outcome(v, point.q)
+        # A tendon that would have to push stays without tension under any small change.
+        return goal.outcome_in(jnp.where(is_idle, loose, v), point.q)
 
     def stationary(v: Channels) -> Channels:
         def cost(v: Channels) -> Scalar:
-            (misses, effort, _), _ = goal.outcome(v, point.q)
+            (misses, effort, _), _ = outcome(v)
             return (jnp.sum(misses.flat() ** 2) + penalty * point.unit * effort @ effort) / 2
 
         return jax.jacfwd(cost)(v)
 
     lower, upper = goal.bounds()
-    held = jnp.where(free, u, jnp.where(u == lower, lower, upper))
-    u = _implicitly(lambda v: stationary(jnp.where(free, v, held)), u, free)
-    u = jnp.where(free, u, held)
-    (misses, _, q), exists = goal.outcome(u, point.q)
+    held = jnp.where(u == lower, lower, jnp.where(u == upper, upper, u))
+    answer = _implicitly(lambda v: stationary(jnp.where(free, v, held)), u, free)
+    answer = jnp.where(free, answer, held)
+    (misses, _, q), exists = outcome(answer)
+    if wound_tendons(robot):
+        taut = taken_up(robot, jnp.where(is_idle, loose, u), q)
+        answer += jnp.where(is_idle, taut - frozen(taut), 0.0)
     exists &= jnp.isfinite(misses.flat().sum() + point.distance)
     distance, angle = (jnp.where(exists, x, np.inf) for x in misses.worst())
     reached = jnp.maximum(distance, angle) <= _tolerance()
-    return Reach(u, q, distance * body_of(goal.balance.robot).size, reached, angle, stable)
+    return Reach(answer, q, distance * body_of(robot).size, reached, angle, stable)
 
 
 def _implicitly(residual: Any, root: Channels, free: Bool[Array, " channels"]) -> Channels:
@@ -252,20 +297,34 @@ def _search(goal: _Goal, u: Channels, start: _Evaluation, penalty: Scalar) -> _F
     units = scales(robot)
     to_x = jnp.linalg.inv(units.basis)
     motion = to_x.T @ units.motion @ to_x
-    solver = BoundedDescent(precision(3 / 4), precision(7 / 4))
+    winds = bool(wound_tendons(robot))
+    solver = (TautDescent if winds else BoundedDescent)(precision(3 / 4), precision(7 / 4))
 
     def evaluate(u: Channels, last: _Evaluation, penalty: Scalar) -> tuple[Scalar, Quadratic]:
-        def outcome(u: Channels) -> tuple:
-            (misses, *others), found = goal.outcome(u, last.q, last.ramped)
+        outcome: Callable = lambda u: goal.outcome(u, last.q, last.ramped)
+        if winds:
+            (_, _, settled), exists = outcome(u)
+            u = taken_up(robot, u, settled)
+            outcome = lambda u: (goal.outcome_in(u, settled)[0], exists)
+
+        def flat_outcome(u: Channels) -> tuple:
+            (misses, *others), found = outcome(u)
             values = misses.flat(), *others
             return values, (values, found)
 
-        (J, E, Q), ((miss, effort, q), found) = jax.jacfwd(outcome, has_aux=True)(u)
+        (J, E, Q), ((miss, effort, q), found) = jax.jacfwd(flat_outcome, has_aux=True)(u)
         weights = jnp.sum(Q * (motion @ Q), axis=0)
         unit = jnp.nan_to_num((jnp.sum(J**2) + _tolerance() * weights.sum()) / jnp.sum(E**2))
-        unit, distance = jnp.where(last.unit > 0, last.unit, unit), jnp.linalg.norm(miss)
-        point = _Evaluation(q, jnp.array(False), distance, effort @ effort, unit, jnp.sqrt(weights))
-        root = jnp.sqrt(penalty * unit)
+        point = _Evaluation(
+            q=q,
+            ramped=jnp.array(False),
+            distance=jnp.linalg.norm(miss),
+            effort=effort @ effort,
+            unit=jnp.where(last.unit > 0, last.unit, unit),
+            motion_per_input=jnp.sqrt(weights),
+            tensions=Tensions.of(robot, u, effort, E) if winds else last.tensions,
+        )
+        root = jnp.sqrt(penalty * point.unit)
         r, J = jnp.concatenate([miss, root * effort]), jnp.vstack([J, root * E])
         cost, model = Quadratic.of(r, J, weights, point)
         return jnp.where(found, cost, np.inf), model
@@ -286,24 +345,20 @@ def _search(goal: _Goal, u: Channels, start: _Evaluation, penalty: Scalar) -> _F
         weighted_effort = penalty * jnp.clip(point.unit * point.effort, 1.0, 1 / precision(1))
         return (point.distance > precision(9 / 16)) & (weighted_effort > precision(7 / 8))
 
-    u, point, penalty = jax.lax.while_loop(unfinished, descend, (u, start, penalty))
+    u, point, penalty = jax.lax.while_loop(
+        unfinished, descend, (jnp.clip(u, lower, upper), start, penalty)
+    )
     exists = jnp.isfinite(point.distance)
     return _Found(
         u, point, penalty, with_stability(goal.balance._replace(u=u), point.q, exists).stable
     )
 
 
-def _is_wound(actuator: Any) -> bool:
-    return (
-        isinstance(actuator, ThreadlikeActuator | Cable) and actuator.params.stiffness is not None
-    )
-
-
 def _taut_start(goal: _Goal) -> Channels:
-    """A slack tendon shows no way to the target, so seek the tensions, and wind in to match."""
+    """Seek the tensions, and wind in to match. Lengths drawn at random would crush the robot."""
 
     def pulled(actuator: Any) -> Any:
-        if not _is_wound(actuator):
+        if not is_wound(actuator):
             return actuator
         params = copy_with(actuator.params, stiffness=None)
         if isinstance(actuator, ThreadlikeActuator):
@@ -324,9 +379,8 @@ def _wound_in(robot: SoftRobot, pulled: _Found) -> Channels:
     """The input under which the wound tendons have the tensions that were found."""
     u, q = pulled.u, pulled.point.q
     shortening = robot.actuator_coordinates(q) - robot.actuator_coordinates(0 * q)
-    for _, actuator, own in actuation_of(robot).every_actuator():
-        if _is_wound(actuator):
-            pretension = getattr(actuator.params, "pretension", None)
-            tension = u[own] if pretension is None else u[own] - pretension
-            u = u.at[own].set(shortening[own] + tension / actuator.params.stiffness)
+    for actuator, own in wound_tendons(robot):
+        pretension = getattr(actuator.params, "pretension", None)
+        tension = u[own] if pretension is None else u[own] - pretension
+        u = u.at[own].set(shortening[own] + tension / actuator.params.stiffness)
     return u
