@@ -5,12 +5,16 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import jax
+from jax.sharding import AbstractMesh
+
 from soromox.native._arguments import join, split
 from soromox.native._functions._origin import is_ours, library_name
 from soromox.native._functions._stand_ins import StandIn, UsersFunction, map_stand_ins, restored
 from soromox.native._functions._trace import ArrayType, Trace, trace_function
 from soromox.native._functions._unchanged import Snapshot
 from soromox.native._precision import SINGLE, WIDENED, Precision, narrowed, widened
+from soromox.native._sharding import without_mesh
 
 __all__ = ["AllFunctionsSeen", "Caller", "Signature", "Specialization", "Traces"]
 
@@ -24,6 +28,7 @@ class Signature(NamedTuple):
     static: tuple  # the arguments, as `split` gives them
     types: tuple[ArrayType, ...]
     precision: Precision
+    mesh: AbstractMesh | None  # inside `jax.shard_map`
 
 
 Traces = list[tuple[Signature, Trace | None]]  # None where a function cannot be traced
@@ -73,7 +78,7 @@ def _trace(signature: Signature, functions: list[UsersFunction]) -> Trace | None
         return widened(result)
 
     # A function that fails is called again where it is needed, and raises its error there.
-    with signature.precision.context():
+    with signature.precision.context(), _on_mesh(signature.mesh):
         with contextlib.suppress(Exception):
             found = trace(on_arrays)
             if signature.precision != WIDENED or not found.structure.depends_on_types:
@@ -82,6 +87,10 @@ def _trace(signature: Signature, functions: list[UsersFunction]) -> Trace | None
         with contextlib.suppress(Exception):
             return trace(in_single) if signature.precision == WIDENED else None
     return None
+
+
+def _on_mesh(mesh: AbstractMesh | None) -> contextlib.AbstractContextManager:
+    return without_mesh() if mesh is None else jax.sharding.use_abstract_mesh(mesh)
 
 
 def _has_known_arguments(signature: Signature) -> bool:
@@ -128,7 +137,9 @@ class Specialization:
         arguments = self.release((args, kwargs))
         static, arrays = split(arguments)
         types = tuple(map(ArrayType.of, arrays))
-        signature = Signature(stand_in.index, static, types, Precision.current())
+        mesh = jax.sharding.get_abstract_mesh()
+        context = Precision.current(), None if mesh.empty else mesh
+        signature = Signature(stand_in.index, static, types, *context)
         for place, k in enumerate(self._traces_of(stand_in)):
             if self.signatures[k] == signature and (template := self.templates[k]):
                 numbers = stand_in.numbers[place] if stand_in.numbers else ()
