@@ -4,3 +4,5 @@ JAX knows a function by its identity. So it misses an edited global, and compile
 new lambda. Here a user's function is traced at each call. The numbers of that trace become
 arguments, and its structure tells which compiled code to run.
 """
+
+__all__: list[str] = []
