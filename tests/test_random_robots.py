@@ -171,8 +171,7 @@ def accelerations(robot, loads, y, u):
     return rates[robot.num_dofs : 2 * robot.num_dofs]
 
 
-@pytest.mark.slow
-@pytest.mark.skipif("RANDOM_ROBOTS" not in os.environ, reason="XLA needs many minutes for a draw.")
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", SEEDS)
 def test_kernels_agree_with_xla_for_every_feature(seed):
     rng = np.random.default_rng(seed)

@@ -23,5 +23,5 @@ def energy(draw, path):
 
 
 def parallel_cranks(draw, path):
-    """The first and the third coordinate are the angles of a parallelogram's cranks."""
-    return max(np.abs(path.y[:, 0] - path.y[:, 2]).max(), energy(draw, path))
+    """The first two coordinates are the angles of a parallelogram's cranks."""
+    return max(np.abs(path.y[:, 0] - path.y[:, 1]).max(), energy(draw, path))

@@ -93,12 +93,12 @@ def linkage_through_flat_poses(rng):
     sprung = JointSpec.revolute("y", stiffness=[[0.002 * mass * (a * speed) ** 2]])
     parts = [
         Part("crank", bar(0, 0, -a), on=Site("world"), joint=sprung),
-        Part("coupler", bar(b, 0, 0), on=Site("crank", position=[0, 0, -a]), joint=hinge),
         Part("rocker", bar(0, 0, -a), on=Site("world", position=[b, 0, 0]), joint=hinge),
+        Part("coupler", bar(b, 0, 0), on=Site("crank", position=[0, 0, -a]), joint=hinge),
     ]
     pin = LoopJoint(Site("coupler", position=[b, 0, 0]), Site("rocker", position=[0, 0, -a]), hinge)
     robot = Assembly(parts, loops=[pin], gravity=9.81 * tilt / np.linalg.norm(tilt))
-    along, none = np.array([1, -1, 1]), np.zeros(0)
+    along, none = np.array([1, 1, -1]), np.zeros(0)
     motion = dict(q=rng.uniform(-1, 1) * along, qd=speed * along, law=laws.parallel_cranks)
     return Draw(robot, none, none, "coupler.mass", **motion)
 
