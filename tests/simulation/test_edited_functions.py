@@ -13,6 +13,7 @@ from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import Markers, MeasuredPoses, fit, static_equilibrium
 from soromox.environment import Load, PointLoad
 from soromox.native import _dispatch
+from soromox.simulation import run_batch
 from soromox.systems import PCS, Assembly, JointSpec, Part, RigidBody, Site
 
 MASS, STIFFNESS = 2.0, 50.0
@@ -53,6 +54,10 @@ def schedule(t):
     return [push]
 
 
+def pushed(direction):
+    return end_of(slider(), u=push * direction)
+
+
 # Each gives how far the slider goes in a second.
 WAYS = {
     "input": lambda: end_of(slider(), u=schedule),
@@ -62,6 +67,7 @@ WAYS = {
     "environment": lambda: end_of(slider(), environment_model=lambda _: (jnp.array([push]), None)),
     "controller": lambda: under_control("rollout_closed_loop_to", t1=1.0),
     "sampled": lambda: under_control("rollout_discrete_closed_loop_to", duration=1.0),
+    "batch": lambda: run_batch(pushed, np.ones((3, 1)), progress=False)[0],
     "discrete model": lambda: stepped(function_load),
 }
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soromox import presets
-from soromox.analysis import Markers, MeasuredPoses, fit, static_equilibrium
+from soromox.analysis import Markers, MeasuredPoses, fit, static_equilibrium, vibration_modes
 from soromox.native import explain, fuse
 from soromox.systems import Assembly, JointSpec, Part, RigidBody
 
@@ -50,6 +50,7 @@ CALLS = {
     "function": lambda: path(lambda t: PULL * jnp.sin(7 * t) * (t >= 0.07)),
     "statics": lambda: rest(PULL),
     "derivative of statics": lambda: jax.jacfwd(rest)(PULL),
+    "modes": lambda: jnp.log(vibration_modes(presets.nitinol_robot(1), u=PULL).frequencies),
     "discrete model": lambda: steps(PULL),
 }
 

@@ -5,6 +5,7 @@ to the nearest point and, where several inputs reach that, to the one of least e
 """
 
 from collections.abc import Callable, Sequence
+import inspect
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -335,7 +336,8 @@ def _search(goal: _Goal, u: Channels, start: _Evaluation, penalty: Scalar) -> _F
         max_step = jnp.where(point.motion_per_input.any(), 1 / point.motion_per_input, 0.0)
         options = dict(lower=lower, upper=upper, max_step=max_step)
         fn = lambda u, last: evaluate(u, last, penalty / 30)
-        found = optx.minimise(
+        # The `jit` round this function would keep every trace alive, long after ours is freed.
+        found = inspect.unwrap(optx.minimise)(
             fn, solver, u, point, options, has_aux=True, max_steps=_STEPS_PER_STAGE, throw=False
         )
         return found.value, found.aux.carry, penalty / 30

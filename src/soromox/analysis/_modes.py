@@ -52,7 +52,7 @@ def vibration_modes(
     """The modes about `q`, by default the equilibrium, stiffened by gravity, `u` and `loads`."""
     balance = Balance.of(robot, u, loads)
     q = static_equilibrium(robot, u, loads=balance.loads).q if q is None else q
-    return _decomposed(*_matrices(balance, as_vector(robot, "q", q)))
+    return _modes(balance, as_vector(robot, "q", q))
 
 
 def damping_for_ratio(robot: SoftRobot, ratio: ArrayLike) -> Scalar:
@@ -97,16 +97,14 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
 
 
 @filtered_jit
-def _matrices(
-    balance: Balance, q: Coordinates
-) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix | None]:
+def _modes(balance: Balance, q: Coordinates) -> VibrationModes:
     units, mass = scales(balance.robot), balance.mass(q)
     local = tangent(balance, units, q)
     B, M = units.confined(mass, local.blocked)
-    return units.basis, M, B.T @ dissipation(balance, q).damping @ B, local.stiffness, local.blocked
+    D = B.T @ dissipation(balance, q).damping @ B
+    return _decomposed(units.basis, M, D, local.stiffness, local.blocked)
 
 
-@jax.jit
 def _decomposed(
     basis: Matrix, M: Matrix, D: Matrix, K: Matrix, blocked: Matrix | None
 ) -> VibrationModes:

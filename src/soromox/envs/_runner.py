@@ -14,6 +14,8 @@ from soromox import _checks
 from soromox.environment import Contact
 from soromox.envs._camera import picture
 from soromox.envs._task import Episode, Outcome, Task
+from soromox.native._functions._stand_ins import Search
+from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose
 
 __all__ = ["Runner"]
@@ -40,9 +42,8 @@ class Runner:
         has_contact = any(isinstance(load, Contact) for load in task.model.loads)
         self.is_double = has_contact or jax.enable_x64.value
         self._task = task = self._converted(task)
-        each = jax.vmap if is_batch else lambda f: f
-        self._reset = jax.jit(each(functools.partial(_reset, task)))
-        self._step = jax.jit(each(lambda episode, action: task.step(episode, action)))
+        self._reset = _compiled(_reset, task, is_batch)
+        self._step = _compiled(Task.step, task, is_batch)
 
     @_in_its_precision
     def sizes(self) -> tuple[int, int]:
@@ -70,6 +71,18 @@ class Runner:
     @_in_its_precision
     def _converted(self, task: Task) -> Task:
         return jax.tree.map(lambda x: jnp.asarray(x, float) if eqx.is_inexact_array(x) else x, task)
+
+
+def _compiled(method: Callable, task: Task, is_batch: bool) -> Callable:
+    """It sees the user's functions as they are at each call. Any other task is a constant."""
+
+    def call(task: Task, *args: Any) -> tuple[Episode, Outcome]:
+        of_member = functools.partial(method, task)
+        return (jax.vmap(of_member) if is_batch else of_member)(*args)
+
+    if Search(task).functions:
+        return functools.partial(filtered_jit(call), task)
+    return jax.jit(functools.partial(call, task))
 
 
 def _reset(task: Task, bits: UInt32[Array, "2"]) -> tuple[Episode, Outcome]:

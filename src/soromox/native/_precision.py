@@ -48,8 +48,8 @@ SINGLE = Precision(False, "single")  # Functions that are called in it are not w
 
 
 def should_widen() -> bool:
-    """Other devices have no double precision, or take many times as long in it."""
-    return Precision.current() == (False, None) and default_platform() == "cpu"
+    """Other devices, such as TPUs and Apple's GPUs, have no double precision."""
+    return Precision.current() == (False, None) and default_platform() in ("cpu", "cuda")
 
 
 def widened(tree: PyTree, restores_decimals: bool = False) -> PyTree:

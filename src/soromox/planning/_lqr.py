@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox import _checks
+from soromox.native._fuse import filtered_jit
 from soromox.simulation import SystemState
 from soromox.systems._discrete import DiscreteModel, check_model
 from soromox.systems._statics._balance import precision
@@ -50,7 +51,7 @@ def _as_weights(name: str, value: Any, size: int) -> Matrix:
     return weights
 
 
-@jax.jit
+@filtered_jit
 def _gain(A: Matrix, B: Array, Q: Matrix, R: Array) -> tuple[Array, Bool[Array, ""]]:
     """By the doubling algorithm (Anderson 1978), whose k-th P is the cost to go of 2ᵏ steps."""
 

@@ -1,5 +1,6 @@
 """Batches too large for one `vmap`: in chunks, over all devices."""
 
+import functools
 import numbers
 from collections.abc import Callable
 
@@ -11,6 +12,8 @@ from jaxtyping import PyTree
 
 from soromox._checks import as_switch, check_callable
 from soromox.native._backend import runs_gpu_kernels
+from soromox.native._functions._stand_ins import as_function
+from soromox.native._fuse import filtered_jit
 from soromox.native._machine import usable_cores
 from soromox.simulation._options import check_fits
 
@@ -21,6 +24,7 @@ __all__ = ["run_batch"]
 _CPU_CHUNK, _GPU_CHUNK = (1024, 2**26), (65_536, 2**30)
 # On the CPU a batch is cut into this many chunks, so that the bar moves, unless cores would idle.
 _UPDATES_OF_THE_BAR, _LEAST_MEMBERS_PER_CORE = 50, 64
+_SPREAD = PartitionSpec("members")
 
 
 def run_batch(
@@ -45,8 +49,7 @@ def run_batch(
     batches = jax.tree.map(np.asarray, batches)
     size = _common_size(batches)
     member = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batches)
-    f = jax.jit(f)  # so that it is traced once
-    shapes = jax.eval_shape(f, *member)
+    shapes = jax.eval_shape(lambda *args: f(*args), *member)  # JAX would remember `f` itself.
     member_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
     check_fits(size * member_bytes, f"The result of {size} members", "Let `f` return less.")
     if chunk_size is None:
@@ -54,10 +57,7 @@ def run_batch(
     elif not isinstance(chunk_size, numbers.Integral) or chunk_size < 1:
         raise ValueError(f"`chunk_size` must be a positive integer; got {chunk_size!r}.")
 
-    mesh, spread = Mesh(np.array(jax.devices()), "members"), PartitionSpec("members")
-    run = jax.jit(
-        jax.shard_map(jax.vmap(f), mesh=mesh, in_specs=spread, out_specs=spread, check_vma=False)
-    )
+    mesh = _mesh()
     # All chunks have one size, so that one compilation serves them.
     rounds = max(-(-size // (chunk_size * mesh.size)), 1)
     width = max(-(-size // (rounds * mesh.size)), 1) * mesh.size
@@ -66,12 +66,24 @@ def run_batch(
         for start in range(0, size, width):
             members = np.minimum(start + np.arange(width), size - 1)
             count = min(width, size - start)
-            chunk = run(*_distribute(batches, members, NamedSharding(mesh, spread)))
+            chunk = _run(
+                as_function(f), _distribute(batches, members, NamedSharding(mesh, _SPREAD))
+            )
             chunk = multihost_utils.process_allgather(chunk, tiled=True)
             for whole, part in zip(*map(jax.tree.leaves, (results, chunk)), strict=True):
                 whole[start : start + count] = part[:count]
             bar.update(count)
     return results
+
+
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.devices()), "members")
+
+
+@functools.partial(filtered_jit, widens=None)
+def _run(f: Callable, chunk: tuple) -> PyTree:
+    specs = dict(mesh=_mesh(), in_specs=_SPREAD, out_specs=_SPREAD, check_vma=False)
+    return jax.shard_map(jax.vmap(f), **specs)(*chunk)  # type: ignore[call-overload]
 
 
 def _default_chunk_size(size: int, member_bytes: int) -> int:

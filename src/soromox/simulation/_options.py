@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from soromox import _checks
 from soromox.native._machine import usable_memory
+from soromox.native._precision import should_widen
 from soromox.simulation._stepping import DEFAULT_TOLERANCE, StepControl
 from soromox.simulation._stiff import StiffStepper
 
@@ -148,7 +149,7 @@ def sampled_tolerance() -> float:
     Planners and filters difference such steps, so in discrete time it is tight. In single precision
     the rounding of contact forces would keep Newton's method from meeting that.
     """
-    return 1e-8 if jnp.result_type(float) == np.float64 else DEFAULT_TOLERANCE
+    return 1e-8 if jnp.result_type(float) == np.float64 or should_widen() else DEFAULT_TOLERANCE
 
 
 def constant_steps(

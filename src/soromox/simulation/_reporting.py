@@ -33,9 +33,6 @@ _CAUSES: dict[int, tuple[str, str]] = {
     ),
     **{Status.BROKEN_DOWN + kind: ("had to stop", why) for kind, why in EXPLANATIONS.items()},
 }
-_SINGLE_PRECISION = (
-    " JAX is computing in single precision, which may be the cause: switch on `jax_enable_x64`."
-)
 
 
 class ProgressBar:
@@ -85,7 +82,6 @@ def _raise(t: ArrayLike, status: ArrayLike) -> None:
     status, t = np.asarray(status), np.asarray(t)
     for member in np.argwhere(status != Status.RUNNING)[:1]:
         what, cure = _CAUSES[int(status[tuple(member)])]
-        cure += _SINGLE_PRECISION * (t.dtype == np.float32)
         which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
         raise RuntimeError(
             f"{which} {what} at t = {t[tuple(member)]:.6g} s. {cure} "
@@ -104,9 +100,8 @@ def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> 
             "The derivative of a rollout failed: the rollout itself did, or the linear equations "
             "of a step did not converge, or a function in it has no finite slope, "
             "as self-contact has not inside a coil that is as narrow as the body. "
-            "Lower `solver_dt` or leave it out, or raise `max_steps`."
-            + _SINGLE_PRECISION * (nothing.dtype == np.float32)
-            + " With `throw=False` the derivative is NaN instead."
+            "Lower `solver_dt` or leave it out, or raise `max_steps`. "
+            "With `throw=False` the derivative is NaN instead."
         )
 
     nothing = np.zeros((), found[0].dtype)

@@ -10,6 +10,7 @@ load, and becomes the next ν. A shift above ν is an implicit Euler step of cre
 load, which carries the robot through buckling and snapping. With σ = 0 it is Newton's method.
 """
 
+import inspect
 from typing import Any, NamedTuple
 
 import jax
@@ -56,7 +57,8 @@ def settle(balance: Balance, q0: Coordinates, ramped: Any) -> tuple[Coordinates,
         if balance.model.has_loops:  # Loads cannot be raised from a shape whose loops are open.
             q0, is_open = _off_symmetry(balance, units, q0)
             options["ramped"] &= ~is_open
-        found: Any = optx.root_find(
+        # The `jit` round this function would keep every trace alive, long after ours is freed.
+        found: Any = inspect.unwrap(optx.root_find)(
             residual, Settling(), q0, balance, options, max_steps=_MAX_STEPS, throw=False
         )
         converged = found.state.converged
