@@ -13,7 +13,6 @@ from robots import ROBOTS, rod_a, tendons
 
 import soromox
 from soromox import actuation, presets
-from soromox.mechanics._host import body_of
 from soromox.systems import (
     GVS,
     PCS,
@@ -115,9 +114,6 @@ def test_loading_gives_back_what_was_saved(name, path):
     soromox.save(str(path), robot)
     assert_same(soromox.load(path), robot)
     assert list(path.parent.iterdir()) == [path]
-    assert np.load(path)["version"] == (
-        2 if name in SECOND_FORMAT or body_of(robot).has_parts else 1
-    )
 
 
 def test_a_file_of_the_first_format_still_loads():

@@ -32,17 +32,13 @@ class SavedForm(NamedTuple):
     Attributes:
         fields: Takes an instance apart. The names are public ones, since files outlive releases.
         build: Makes it again from the class and those fields, through the checked constructors.
-        new_fields: Those that version 1 of the format lacks. They are left out unless they are set.
-        needs_version_2: Whether version 1 cannot hold an instance, for any other reason.
-        needs_version_3: Whether version 2 cannot hold it, or would give it another meaning.
+        optional_fields: Those that are left out unless they are set, which keeps a text short.
         upgrade: Turns the fields in a file before version 3 into those that mean the same today.
     """
 
     fields: Callable[[Any], Fields] = constructor_fields
     build: Callable[[Any, Fields], Any] = lambda cls, fields: cls(**fields)
-    new_fields: tuple[str, ...] = ()
-    needs_version_2: Callable[[Any], bool] = lambda instance: False
-    needs_version_3: Callable[[Any], bool] = lambda instance: False
+    optional_fields: tuple[str, ...] = ()
     upgrade: Callable[[Fields], Fields] = lambda fields: fields
 
 

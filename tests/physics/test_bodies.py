@@ -175,7 +175,6 @@ def test_they_are_saved(tmp_path, suffix):
     for robot in curved, tube, tube.floating().with_material(NeoHookean()).with_relaxation(1, 2):
         save(tmp_path / f"robot{suffix}", robot)
         assert eqx.tree_equal(load(tmp_path / f"robot{suffix}"), robot)
-        assert suffix != ".npz" or np.load(tmp_path / "robot.npz")["version"] == 2
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
 
             file.write(as_toml(description, arrays))
         else:
-            write_archive(file, robot, description, arrays)
+            write_archive(file, description, arrays)
 
 
 def load(path: str | os.PathLike[str]) -> SoftRobot:

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from soromox._checks import check_type
-from soromox._files._description import NEWEST_VERSION, build, version_needed
+from soromox._files._description import NEWEST_VERSION, build
 from soromox._npz import NpzFile
 from soromox.systems import SoftRobot
 
@@ -15,11 +15,9 @@ __all__ = ["read_archive", "write_archive"]
 _FORMAT = "soromox robot"
 
 
-def write_archive(
-    file: BinaryIO, robot: SoftRobot, description: dict, arrays: dict[str, Any]
-) -> None:
+def write_archive(file: BinaryIO, description: dict, arrays: dict[str, Any]) -> None:
     text = json.dumps(description, indent=1)
-    np.savez_compressed(file, **arrays, format=_FORMAT, version=version_needed(robot), robot=text)
+    np.savez_compressed(file, **arrays, format=_FORMAT, version=NEWEST_VERSION, robot=text)
 
 
 def read_archive(path: str) -> SoftRobot:

@@ -25,7 +25,6 @@ __all__ = [
     "construct",
     "describe",
     "fields_of",
-    "version_needed",
 ]
 
 NEWEST_VERSION = 3
@@ -75,25 +74,12 @@ def fields_of(instance: Any) -> Fields:
     form = _form_of(type(instance))
     is_unset = lambda x: x is None or (isinstance(x, bool | tuple) and not x)
     fields = form.fields(instance).items()
-    return {name: x for name, x in fields if not (name in form.new_fields and is_unset(x))}
+    return {name: x for name, x in fields if not (name in form.optional_fields and is_unset(x))}
 
 
 def construct(cls: type, fields: Fields, version: int) -> Any:
     form = _form_of(cls)
     return form.build(cls, form.upgrade(fields) if version < 3 else fields)
-
-
-def version_needed(value: Any) -> int:
-    """The oldest format that can hold it, so that as many releases as possible read the file."""
-    if isinstance(value, tuple | list):
-        return max(map(version_needed, value), default=1)
-    if not _is_known(value):
-        return 1
-    form, fields = _form_of(type(value)), fields_of(value)
-    if form.needs_version_3(value):
-        return 3
-    is_second = form.needs_version_2(value) or any(name in fields for name in form.new_fields)
-    return max(2 if is_second else 1, version_needed(list(fields.values())))
 
 
 def _is_known(instance: Any) -> bool:

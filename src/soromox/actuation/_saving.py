@@ -50,13 +50,13 @@ FORMS: dict[type, SavedForm] = {
     actuation.ArticulatedMcKibbenActuator: _actuator_of_params("labels"),
     actuation.ThreadlikeActuator: _actuator_of_params("kind", "labels", "units"),
     actuation.Cable: _actuator(lambda x: dict(vars(x.params))),
-    actuation.MagneticActuator: _actuator(lambda x: dict(vars(x.params), parts=x.parts))._replace(
-        needs_version_2=lambda _: True
-    ),
+    actuation.MagneticActuator: _actuator(lambda x: dict(vars(x.params), parts=x.parts)),
     actuation.ArticulatedTendonImpedance: SavedForm(_component_fields),
     actuation.ThreadlikeImpedance: SavedForm(_component_fields, _build_threadlike_impedance),
     actuation.EffortChain: SavedForm(build=lambda cls, fields: cls(*fields["models"])),
-    actuation.ThreadlikeActuatorParams: SavedForm(new_fields=("pretension", "wall_compliance")),
-    actuation.ThreadlikeTransmissionParams: SavedForm(new_fields=("guides",)),
-    actuation.ThreadlikeImpedanceParams: SavedForm(new_fields=("guides",)),
+    actuation.ThreadlikeActuatorParams: SavedForm(
+        optional_fields=("pretension", "wall_compliance")
+    ),
+    actuation.ThreadlikeTransmissionParams: SavedForm(optional_fields=("guides",)),
+    actuation.ThreadlikeImpedanceParams: SavedForm(optional_fields=("guides",)),
 }

@@ -4,8 +4,8 @@ It minimises ‖miss‖² + ε‖effort‖² within the bounds, for an ε that f
 to the nearest point and, where several inputs reach that, to the one of least effort.
 """
 
-from collections.abc import Callable, Sequence
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx

@@ -7,9 +7,7 @@ without a row of its own in `FORMS`.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from soromox import actuation, materials, systems
+from soromox import materials, systems
 from soromox._params import copy_with
 from soromox._saved_forms import Fields, SavedForm, public_classes
 from soromox.systems import SoftRobot
@@ -27,7 +25,6 @@ _ROBOT_FIELDS = (
 
 def _robot(
     construct: Callable[[Any, Fields], SoftRobot] = lambda cls, fields: cls(**fields),
-    needs_version_2: Callable[[Any], bool] = lambda robot: False,
 ) -> SavedForm:
     """The form of a family. `construct` makes the robot without its payloads and its material."""
 
@@ -42,30 +39,7 @@ def _robot(
         robot = robot if material is None else robot.with_material(material)
         return robot if relaxation is None else robot.with_relaxation(**vars(relaxation))
 
-    return SavedForm(
-        fields_of,
-        build,
-        new_fields=("material", "relaxation"),
-        needs_version_2=lambda robot: needs_version_2(robot) or _has_round_off_in_paths(robot),
-    )
-
-
-def _has_round_off_in_paths(robot: SoftRobot) -> bool:
-    """Version 1 wants exact zeros where a path's offset has to be zero, such as z in a plane."""
-    threadlike = actuation.ThreadlikeActuator | actuation.ThreadlikeImpedance
-    components = (*robot.actuators, *robot.passive_elements)
-    paths = [part.routing.params for part in components if isinstance(part, threadlike)]
-    zero_axes = [0, 2] if robot.is_planar else [0]
-    return any(np.array([p.intercept, p.slope])[..., zero_axes].any() for p in paths)
-
-
-def _has_numeric_axis(robot: systems.GVS) -> bool:
-    return any(not isinstance(segment.joint.axis, str) for segment in robot.structure.segments)
-
-
-def _has_new_torsion(segment: systems.GVSSegmentStructure) -> bool:
-    torsion = segment.link.torsion
-    return torsion == "saint_venant_stiffness" or (torsion == "saint_venant" and segment._warps)
+    return SavedForm(fields_of, build, optional_fields=("material", "relaxation"))
 
 
 def _upgrade_link(fields: Fields) -> Fields:
@@ -118,19 +92,16 @@ CLASSES = [*public_classes(systems), systems.JointSpec, RelaxationParams, materi
 
 FORMS: dict[type, SavedForm] = {
     SoftRobot: _robot(),
-    systems.Assembly: _robot(_construct_assembly, lambda _: True),
-    systems.GVS: _robot(needs_version_2=_has_numeric_axis),
-    systems.ISupport: _robot(_construct_isupport, lambda robot: bool(robot.passive_elements)),
+    systems.Assembly: _robot(_construct_assembly),
+    systems.ISupport: _robot(_construct_isupport),
     systems.McKibbenActuatedUMArm: _robot(_construct_umarm),
     systems.PlanarHSA: _robot(_construct_hsa),
     systems.RigidBody: SavedForm(build=_build_rigid_body),
-    systems.PointMass: SavedForm(new_fields=("shape",), needs_version_2=lambda x: x.s.ndim > 0),
-    systems.PCSParams: SavedForm(new_fields=("wall_thickness", "shear_factor")),
-    systems.PlanarPCSParams: SavedForm(new_fields=("wall_thickness", "shear_factor")),
-    systems.GVSParams: SavedForm(new_fields=("reference_variation",)),
-    systems.GVSLinkParams: SavedForm(new_fields=("shear_factor",)),
-    systems.GVSLinkStructure: SavedForm(new_fields=("cowper",), upgrade=_upgrade_link),
-    systems.GVSSegmentStructure: SavedForm(
-        needs_version_3=_has_new_torsion, upgrade=_upgrade_segment
-    ),
+    systems.PointMass: SavedForm(optional_fields=("shape",)),
+    systems.PCSParams: SavedForm(optional_fields=("wall_thickness", "shear_factor")),
+    systems.PlanarPCSParams: SavedForm(optional_fields=("wall_thickness", "shear_factor")),
+    systems.GVSParams: SavedForm(optional_fields=("reference_variation",)),
+    systems.GVSLinkParams: SavedForm(optional_fields=("shear_factor",)),
+    systems.GVSLinkStructure: SavedForm(optional_fields=("cowper",), upgrade=_upgrade_link),
+    systems.GVSSegmentStructure: SavedForm(upgrade=_upgrade_segment),
 }
