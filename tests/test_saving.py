@@ -73,13 +73,13 @@ def sprung_isupport():
     return ISupport(presets.isupport_arm(1).params, passive_elements=spring)
 
 
-SECOND_FORMAT = {
+WITH_EXTRAS = {
     "sprung isupport": sprung_isupport,
     "row of masses": lambda: rod_a().with_masses(PointMass([0.1, 0.2], 0.01, np.eye(3)[:2])),
     "round-off in z": lambda: rod_a(planar=True, actuators=tendons((-0.008, 1e-18))),
 }
 BUILDERS = {
-    **SECOND_FORMAT,
+    **WITH_EXTRAS,
     **{f"small {name}": build for name, build in ROBOTS.items()},
     **{name: getattr(presets, name) for name in presets.__all__},
     **{name: lambda name=name: presets.planar_hsa(name) for name in presets._HSA_NAMES},
