@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from soromox import presets
 from soromox.environment import PointLoad, Sphere
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site
 
@@ -45,11 +46,32 @@ def test_the_pulses_of_a_load_are_found_in_discrete_time_too():
     assert_allclose(path.y[-1, 1], impulse, rtol=1e-6)
 
 
-def test_derivatives_and_batches_see_the_pulses():
-    def speed(force, duty):
-        u = lambda t: force * (50 * t % 1 < duty)[None]
-        return SLIDER.rollout_to(SLIDER.rest_state(), u, t1=1.0).y[-1, 1]
+@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+def test_a_batch_has_the_derivatives_by_a_pulses_height_and_by_its_timing(mode):
+    def end(x):
+        force, duty, stop = x
+        u = lambda t: force * ((50 * t % 1 < duty) & (t < stop))[None]
+        return SLIDER.rollout_to(SLIDER.rest_state(), u, t1=1.0).y[-1]
 
-    duties = np.array([0.01, 0.1, 0.93])
-    speeds, slopes = jax.vmap(jax.value_and_grad(speed), (None, 0))(2.0, duties)
-    assert_allclose([speeds, slopes], [2 * duties, duties], rtol=1e-6)
+    def exact(x):
+        """The sums over 20 whole pulses and one that is cut short."""
+        force, duty, stop = x
+        starts = np.arange(21) / 50
+        widths = jnp.minimum(duty / 50, stop - starts)
+        return force * jnp.stack([widths @ (1 - starts - widths / 2), widths.sum()])
+
+    xs = np.array([[2.0, 0.1, 0.401], [3.0, 0.5, 0.4033], [-1.0, 0.93, 0.41]])
+    assert_allclose(jax.vmap(mode(end))(xs), jax.vmap(mode(exact))(xs), rtol=1e-6)
+
+
+@pytest.mark.thorough
+def test_the_derivative_of_a_soft_arm_by_a_switching_time_is_that_of_its_differences():
+    arm = presets.tendon_arm()
+
+    def sideways(switch):
+        u = lambda t: jnp.where(t < switch, 20.0, 0.0) * np.eye(3)[0]
+        q = arm.rollout_to(arm.rest_state(), u, t1=0.5, tolerance=1e-7).y[-1, : arm.num_dofs]
+        return arm.forward_kinematics(q, arm.length)[1, 3]
+
+    differences = (sideways(0.2001) - sideways(0.1999)) / 2e-4
+    assert_allclose(jax.grad(sideways)(0.2), differences, rtol=1e-3)

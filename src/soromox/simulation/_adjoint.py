@@ -236,7 +236,7 @@ def _transpose(
         return (cotangent, momenta, error, converged), None
 
     def end(xs: list, y: StateVector, stages: Stages) -> StateVector:
-        return equations.align(step_end(rebuild, xs, Step(y, h, stages)), after.at)
+        return equations.align(step_end(rebuild, xs, t, Step(y, h, stages)), after.at)
 
     xs_bar, y_bar, stages_bar = jax.vjp(end, xs, y, checkpoint.stages)[1](after.y)
     last = after._replace(y=y_bar, stages=after.stages + stages_bar, xs=add(after.xs, xs_bar))

@@ -22,7 +22,7 @@ from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
-from soromox.native._pieces import piece_of
+from soromox.native._pieces import piece_of, switches_of
 from soromox.native._trees import frozen
 from soromox.simulation._scale import BodySizes, Scale, sizes_of
 from soromox.simulation._tableau import STAGES
@@ -204,6 +204,10 @@ class Equations(eqx.Module):
         """It changes wherever an input, a load or a drive jumps or kinks at a set time."""
         assert self._piece is not None
         return frozen(self._piece)(frozen(self.start + t))
+
+    def switches_at(self, t: Scalar) -> Float[Array, " switches"]:
+        """One of them passes an integer at each such jump."""
+        return switches_of(self._linearize.jaxpr, self._linearize.arrays, self.start + t)
 
     def breakdown_at(self, y: StateVector) -> Int[Array, ""]:
         return frozen(self._breakdown)(frozen(y))

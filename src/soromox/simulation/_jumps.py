@@ -1,23 +1,24 @@
-"""Find the times at which an input, a load or a drive jumps or kinks, so that steps land on them.
+"""The times at which an input, a load or a drive jumps or kinks.
 
-A step sees its forces only at its five stages, and would miss a pulse that falls between them.
+A step sees its forces only at its five stages, and would miss a pulse that falls between them. So
+steps land on those times. A derivative must also allow for a jump that comes earlier or later.
 """
 
-from typing import NamedTuple
-
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from soromox.mechanics._forces import Unknowns
+from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
+from soromox.native._fuse import call_when
+from soromox.native._pieces import first_change, jump_shift
+from soromox.native._trees import frozen
 from soromox.simulation._equations import Equations
+from soromox.simulation._sdirk import Step
 
-__all__ = ["first_jump"]
-
-
-class _Bracket(NamedTuple):
-    before: Scalar
-    after: Scalar
+__all__ = ["effect_of_timing", "first_jump"]
 
 
 def first_jump(
@@ -29,17 +30,48 @@ def first_jump(
     step of h treats as no time, so that the next search begins beyond it.
     """
     margin = 2 * equations.nudge(t + span, jnp.minimum(h, span))
-    first = equations.piece_at(t + margin)
-    has_changed = lambda offset: jnp.any(equations.piece_at(t + offset) != first)
-    exists = has_changed(span - margin)
+    piece_at = lambda offset: equations.piece_at(t + offset)
+    return first_change(piece_at, margin, span - margin, equations.resolution(t + span) / 2)
 
-    def halve(bracket: _Bracket) -> _Bracket:
-        middle = (bracket.before + bracket.after) / 2
-        is_after = has_changed(middle)
-        return _Bracket(
-            jnp.where(is_after, bracket.before, middle), jnp.where(is_after, middle, bracket.after)
-        )
 
-    precision = equations.resolution(t + span) / 2
-    is_wide = lambda bracket: exists & (bracket.after - bracket.before > precision)
-    return jax.lax.while_loop(is_wide, halve, _Bracket(margin, span - margin)).before, exists
+def effect_of_timing(equations: Equations, t: Scalar, step: Step) -> StateVector:
+    """Zero, with the derivative that the end of the step from t has if a jump there moves in time.
+
+    A jump that comes later by δt leaves the state changed by (ẏ⁻ − ẏ⁺) δt, where ẏ⁻ and ẏ⁺ are the
+    rates before and after it.
+    """
+    end = t + step.h
+    gap = frozen(2 * equations.nudge(end, step.h))
+    delay, is_at_jump = jump_shift(equations.switches_at, end, gap)
+    return _effect_of_delay(delay, *frozen((is_at_jump, equations, end, gap, step)))
+
+
+@eqx.filter_custom_jvp
+def _effect_of_delay(
+    delay: Scalar, is_at_jump: Array, equations: Equations, t: Scalar, gap: Scalar, step: Step
+) -> StateVector:
+    """Its rule is traced only if the delay has a derivative, which it seldom has."""
+    return jnp.zeros_like(step.y)
+
+
+@_effect_of_delay.def_jvp
+def _effect_of_delay_jvp(primals: tuple, tangents: tuple) -> tuple:
+    (_, is_at_jump, equations, t, gap, step), d_delay = primals, tangents[0]
+    zero = jnp.zeros_like(step.y)
+    if d_delay is None:
+        return zero, None
+    fall = call_when(is_at_jump, lambda step: _fall_of_unknowns(equations, t, gap, step), step)
+    return zero, jnp.pad(fall, (equations.n, 0)) * d_delay
+
+
+def _fall_of_unknowns(equations: Equations, t: Scalar, gap: Scalar, step: Step) -> Unknowns:
+    """[q̈, ż] just before t less those just after. In next to no time, Newton's matrix is M."""
+    y, x = step.end(), step.stages[-1]
+    ahead = equations.lookahead(t, y, gap)
+
+    def correction(t: Scalar) -> Unknowns:
+        residual, matrix, *_ = equations.linearize(t, y, x, gap, ahead)
+        return equations.solve(matrix, residual)
+
+    before, after = jax.lax.map(correction, jnp.stack([t - gap, t + gap]))
+    return after - before

@@ -17,6 +17,7 @@ from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations, Lookahead
+from soromox.simulation._jumps import effect_of_timing
 from soromox.simulation._scale import Scale, rounding
 from soromox.simulation._sdirk import Step
 from soromox.simulation._stepping import SolverState, StepControl
@@ -53,9 +54,11 @@ def stage_residual(rebuild: Rebuild, t: Scalar, h: Scalar, lookahead: Lookahead)
     return residual
 
 
-def step_end(rebuild: Rebuild, xs: list, step: Step) -> StateVector:
-    """The end of a step. Its corrections depend on the arrays that are varied."""
-    return step.corrected_end(Arguments(*rebuild(xs)).equations)
+def step_end(rebuild: Rebuild, xs: list, t: Scalar, step: Step) -> StateVector:
+    """The end of the step from t, with all that depends there on the arrays that are varied."""
+    equations = Arguments(*rebuild(xs)).equations
+    end = step.corrected_end(equations)
+    return end + effect_of_timing(equations, t, step) if equations.has_pieces else end
 
 
 class Accuracy(NamedTuple):

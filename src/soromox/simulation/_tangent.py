@@ -54,7 +54,7 @@ def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs:
         )
         change = Step(dy, trial.step.h, stages)
         d_end = jax.jvp(
-            lambda xs, y, stages: step_end(rebuild, xs, Step(y, change.h, stages)),
+            lambda xs, y, stages: step_end(rebuild, xs, solver.t, Step(y, change.h, stages)),
             (xs, trial.step.y, trial.step.stages),
             (dxs, dy, stages),
         )[1]
