@@ -88,7 +88,8 @@ def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array
         index = search[0] + 1
         return index, is_too_coarse(counts[index]) & (index < len(_COUNTS) - 1)
 
-    return counts[jax.lax.while_loop(lambda search: search[1], try_next, (-1, True))[0]]
+    untried = jnp.array(-1, np.int32), jnp.array(True)
+    return counts[jax.lax.while_loop(lambda search: search[1], try_next, untried)[0]]
 
 
 def _trial_inputs(robot: "SoftRobot", y: Array, loads: tuple) -> Float[Array, "inputs channels"]:
