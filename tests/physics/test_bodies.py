@@ -124,13 +124,13 @@ def test_a_custom_energy_has_arrays_that_can_be_named():
 
 
 @pytest.mark.thorough
-def test_a_linear_arm_warns_where_it_collapses_in_shear_and_rubber_does_not():
+def test_a_linear_arm_fails_where_it_collapses_in_shear_and_rubber_does_not():
     angles = 2 * np.pi / 3 * np.arange(3)
     offsets = 0.002 * np.column_stack([0 * angles, np.cos(angles), np.sin(angles)])
     routing = ThreadlikeRouting.linear(intercept=offsets)
     chambers = ThreadlikeActuator.pressure_chambers(routing, effective_areas=6e-5)
     robot = rod_a(actuators=chambers, young_modulus=[1e5], shear_modulus=[1e5 / 3])
-    with pytest.warns(UserWarning, match="collapses in shear"):
+    with pytest.raises(RuntimeError, match="collapses in shear"):
         static_equilibrium(robot, [1e5, 0.99e5, 0.99e5])
     rest = static_equilibrium(robot.with_material(NeoHookean()), [1e5, 0.99e5, 0.99e5])
     assert rest.stable and rest.q[3] > 0.9 and np.abs(rest.q[4:]).max() < 1e-9
