@@ -82,8 +82,10 @@ class Actuation:
 
         return _joined([of_one(x) for x in self.installed])
 
-    def force(self, q: Coordinates, u: Channels, qd: Coordinates, z: States | None) -> Coordinates:
-        """τ_u in the states z, or else in the steady ones."""
+    def force(
+        self, q: Coordinates, u: Channels, qd: Coordinates | None, z: States | None
+    ) -> Coordinates:
+        """τ_u in the states z, or else in the steady ones. Without `qd` it is that of statics."""
         total = jnp.zeros_like(q)
         for x in self.installed:
             total += x.generalized_force(q, u, qd, z)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from soromox._params import copy_with
+from soromox.actuation._friction import Sliding, SlidingEstimate
 from soromox.actuation._host import Channels, Coordinates, Host, States
 from soromox.actuation.core import Actuator, PassiveElement
 from soromox.mechanics._cut import Cut
@@ -36,13 +38,18 @@ class ActuatorForce(StateForce):
     """An actuator whose channels and states begin at these places in u and z.
 
     A law that reads the work coordinates or has states gives a slope of low rank. Only an actuator
-    with geometry of the user's own needs a dense one.
+    with geometry of the user's own needs a dense one. Coulomb friction adds a slope of its own,
+    whose rank is the number of turns, or of coordinates if that is less.
     """
 
     robot: Host
     actuator: Actuator
     first_channel: int = eqx.field(static=True)
     first_state: int = eqx.field(static=True)
+    is_pulled_in: bool = eqx.field(static=True, default=False)  # whatever the motion is
+
+    def in_statics(self) -> "ActuatorForce":
+        return copy_with(self, is_pulled_in=True)
 
     @property
     def has_dense_slope(self) -> bool:
@@ -50,7 +57,12 @@ class ActuatorForce(StateForce):
 
     @property
     def is_smooth(self) -> bool:
-        return not (self.has_dense_slope or self._rank)
+        return not (self.has_dense_slope or self._rank or self.has_dry_friction)
+
+    @property
+    def has_dry_friction(self) -> bool:
+        rubs = self.actuator.transmission._has_coulomb_friction
+        return rubs and not (self.is_pulled_in or self.actuator._overrides("moment_matrix"))
 
     @property
     def is_tie(self) -> bool:
@@ -58,16 +70,37 @@ class ActuatorForce(StateForce):
 
     def of_state(self, state: State, now: Instant) -> Loading:
         u, z = self._own(now)
-        force, rate = self.actuator._force_and_rate(self.robot, state.q, u, state.qd, z)
+        if self.has_dry_friction:
+            sliding, rate = self._sliding(state.q, state.qd, u, z)
+            force = sliding.force()
+        else:
+            force, rate = self.actuator._force_and_rate(self.robot, state.q, u, state.qd, z)
         return Loading(force, rate=placed(rate, self.first_state, len(now.z)))
 
     def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
-        slopes = self._slopes(sweep.state, now, gamma_h) if self._rank <= CHEAP_RANK else ()
-        return Linearized(self.apply(sweep, now), slopes)
+        return self.relinearize(sweep, now, gamma_h, None)
+
+    def relinearize(
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: SlidingEstimate | None
+    ) -> Linearized:
+        if not self.has_dry_friction:
+            slopes = self._slopes(sweep.state, now, gamma_h) if self._rank <= CHEAP_RANK else ()
+            return Linearized(self.apply(sweep, now), slopes)
+        (q, qd, _), size = sweep.state, len(sweep.state.q) + len(now.z)
+        sliding, rate = self._sliding(q, qd, *self._own(now))
+        loading = Loading(sliding.force(), rate=placed(rate, self.first_state, len(now.z)))
+        sliding = frozen(sliding)
+        estimate = sliding.estimate(memory)
+        left, right = sliding.damping(estimate)
+        of_friction = LowRank(placed(gamma_h * left, 0, size), placed(right, 0, size))
+        slopes = *self._slopes(sweep.state, now, gamma_h, sliding), of_friction
+        return Linearized(loading, slopes, sliding.linear_speed(), estimate)
 
     def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
-        slopes = self._slopes(sweep.state, now, gamma_h) if self._rank > CHEAP_RANK else ()
-        return slopes + super().costly_slopes(sweep, now, gamma_h)
+        is_costly = self._rank > CHEAP_RANK and not self.has_dry_friction
+        slopes = self._slopes(sweep.state, now, gamma_h) if is_costly else ()
+        # The slope of friction comes from `relinearize`, so a dense slope must leave it out.
+        return slopes + StateForce.costly_slopes(self.in_statics(), sweep, now, gamma_h)
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         if not self.actuator._num_states:
@@ -80,7 +113,8 @@ class ActuatorForce(StateForce):
         if not transmission._num_states:
             return self.steady_states(q, now)
         (u, z), count = self._own(now), transmission._num_states
-        slip = transmission._slip_after(self.robot, before, q, z[-count:])
+        effort = self.actuator.efforts(self.robot, q, u)
+        slip = transmission._slip_after(self.robot, before, q, effort, z[-count:])
         states = self.actuator._steady_state(self.robot, q, u).at[-count:].set(slip)
         return placed(states, self.first_state, len(now.z))
 
@@ -89,7 +123,9 @@ class ActuatorForce(StateForce):
             return jnp.zeros(6)
         (q, qd, _), (u, z) = cut.sweep.state, self._own(now)
         effort = self.actuator._effort_and_rate(self.robot, q, u, qd, z)[0]
-        return cut.of_places(*self.actuator.transmission._wrenches_on_sites(self.robot, q, effort))
+        sliding = self._sliding(q, qd, u, z)[0] if self.has_dry_friction else None
+        transmission = self.actuator.transmission
+        return cut.of_places(*transmission._wrenches_on_sites(self.robot, q, effort, sliding))
 
     @property
     def channels(self) -> slice:
@@ -109,10 +145,18 @@ class ActuatorForce(StateForce):
         return self.actuator._coordinate_jacobian(self.robot, q)
 
     def generalized_force(
-        self, q: Coordinates, u: Channels, qd: Coordinates, z: States | None
+        self, q: Coordinates, u: Channels, qd: Coordinates | None, z: States | None
     ) -> Coordinates:
-        """Its share of τ_u in the robot's states z, or else in its steady states."""
+        """Its share of τ_u in the robot's states z, or else in its steady states.
+
+        Without `qd` it is that of statics.
+        """
+        if qd is None:
+            return self.in_statics().generalized_force(q, u, jnp.zeros_like(q), z)
         actuator, control = self.actuator, u[self.channels]
+        if self.has_dry_friction:
+            states = actuator._steady_state(self.robot, q, control) if z is None else z[self.states]
+            return self._sliding(q, qd, control, states)[0].force()
         if z is None:
             return actuator._force(self.robot, q, control, qd)
         if self.acts_from_outside:
@@ -141,6 +185,13 @@ class ActuatorForce(StateForce):
     def _own(self, now: Instant) -> tuple[Channels, States]:
         return now.u[self.channels], now.z[self.states]
 
+    def _sliding(
+        self, q: Coordinates, qd: Coordinates, u: Channels, z: States
+    ) -> tuple[Sliding, States]:
+        """Its tendons under its own input and states, and the rate of those states."""
+        effort, rate = self.actuator._effort_and_rate(self.robot, q, u, qd, z)
+        return Sliding.of(self.actuator.transmission._pieces(self.robot, q), qd, effort), rate
+
     @property
     def _num_sensed(self) -> int:
         """The work coordinates whose motion changes the efforts or the rates."""
@@ -152,7 +203,9 @@ class ActuatorForce(StateForce):
     def _rank(self) -> int:
         return 0 if self.has_dense_slope else self._num_sensed + self.actuator._num_states
 
-    def _slopes(self, state: State, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
+    def _slopes(
+        self, state: State, now: Instant, gamma_h: Scalar, sliding: Sliding | None = None
+    ) -> tuple[Slope, ...]:
         """Through the ports: the accelerations of the sensed coordinates, and the states' rates."""
         if not self._rank:
             return ()
@@ -169,13 +222,14 @@ class ActuatorForce(StateForce):
             moved = None if y is None else y + gamma_h**2 * ydd
             effort, rate = law._effort_and_rate(u, moved, yd, states[:split])
             effort = actuator._delivered_effort(robot, q, effort)
-            return effort, jnp.concatenate([rate, transmission._slip_rate(yd, states[split:])])
+            slip_rate = transmission._slip_rate(yd, effort, states[split:])
+            return effort, jnp.concatenate([rate, slip_rate])
 
         at_rest = jnp.zeros(self._rank)
         effort_slopes, rate_slopes = jax.jacfwd(respond)(at_rest)
         moments = lambda slip: transmission._moment_matrix_with_slip(robot, q, slip)
         A, by_slip = jax.jvp(moments, (z[split:],), (jnp.ones_like(z[split:]),))
-        force_slopes = A @ effort_slopes
+        force_slopes = (A if sliding is None else sliding.moment_matrix()) @ effort_slopes
         if transmission._num_states:  # each channel's force depends on its own state alone
             force_slopes += placed(
                 gamma_h * by_slip * respond(at_rest)[0], sensed + split, self._rank

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from soromox._checks import as_float, as_shaped, check_shape
 from soromox.actuation._component import drop_shortcuts
+from soromox.actuation._friction import Pieces, Sliding
 from soromox.actuation._host import (
     Channels,
     Coordinates,
@@ -38,7 +39,9 @@ class Transmission(eqx.Module):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        drop_shortcuts(cls, Transmission, {"moment_matrix"}, "_force", "_is_stiff")
+        drop_shortcuts(
+            cls, Transmission, {"moment_matrix"}, "_force", "_is_stiff", "_has_coulomb_friction"
+        )
 
     @abc.abstractmethod
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
@@ -67,6 +70,15 @@ class Transmission(eqx.Module):
         """Its friction's memories of the direction of sliding, each 1 in statics."""
         return 0
 
+    @property
+    def _has_coulomb_friction(self) -> bool:
+        """Whether its force in motion is that of `_friction`. `moment_matrix` is for pulling in."""
+        return False
+
+    def _pieces(self, robot: Host, q: Coordinates) -> Pieces:
+        """If it `_has_coulomb_friction`."""
+        raise NotImplementedError
+
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return checked_moment_matrix(self, robot, q).T
 
@@ -80,20 +92,23 @@ class Transmission(eqx.Module):
         """The force per unit effort in this state."""
         return checked_moment_matrix(self, robot, q)
 
-    def _slip_rate(self, velocity: Channels, state: States) -> States:
-        """The state's rate, from ẏ."""
+    def _slip_rate(self, velocity: Channels, effort: Channels, state: States) -> States:
+        """The state's rate, from ẏ and the effort."""
         return state
 
     def _slip_after(
-        self, robot: Host, before: Coordinates, q: Coordinates, state: States
+        self, robot: Host, before: Coordinates, q: Coordinates, effort: Channels, state: States
     ) -> States:
         """The state after a move to q from `before`, in which no channel turns round."""
         return state
 
     def _wrenches_on_sites(
-        self, robot: Host, q: Coordinates, effort: Channels
+        self, robot: Host, q: Coordinates, effort: Channels, sliding: Sliding | None
     ) -> tuple[Places, Array]:
-        """If its actuator `_joins_sites`: those, and the wrench on each, in the world's frame."""
+        """If its actuator `_joins_sites`: those, and the wrench on each, in the world's frame.
+
+        Without a `sliding`, it is pulled in.
+        """
         raise NotImplementedError
 
 

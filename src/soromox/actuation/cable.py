@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox._params import copy_with
 from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._builtin import (
     ComponentParams,
@@ -15,11 +16,11 @@ from soromox.actuation._builtin import (
     check_unchanged,
     norm_and_inverse,
 )
+from soromox.actuation._friction import Pieces, Sliding
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, check_host
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation.core import EffortModel, Transmission
-from soromox.actuation.threadlike import _winch
-from soromox.actuation.threadlike._guides import pulls_on_guides
+from soromox.actuation.threadlike import _guides, _winch
 from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
@@ -28,11 +29,11 @@ __all__ = ["Cable", "CableParams"]
 
 
 class CableParams(ComponentParams):
-    """The `sites` that a cable passes, its `stiffness` [N/m] if it is wound, and its `friction`."""
+    """The `sites` that a cable passes, its `stiffness` [N/m] if it is wound, and any `friction`."""
 
     sites: tuple[Site, ...]
     stiffness: Float[Array, ""] | None
-    friction: Float[Array, ""]
+    friction: Float[Array, ""] | None
 
     def validate_structure(self) -> None:
         if len(self.sites) < 2 or not all(isinstance(site, Site) for site in self.sites):
@@ -40,14 +41,17 @@ class CableParams(ComponentParams):
             raise (TypeError if len(kinds) > 1 else ValueError)(
                 f"`sites` must be a sequence of at least two Sites; got {kinds}."
             )
-        _checks.check_shape("friction", self.friction, ())
-        if self.stiffness is not None:
-            _checks.check_shape("stiffness", self.stiffness, ())
+        for name, value in self._numbers().items():
+            _checks.check_shape(name, value, ())
 
     def validate_values(self) -> None:
-        _checks.check_nonnegative("friction", self.friction)
-        if self.stiffness is not None:
-            _checks.check_nonnegative("stiffness", self.stiffness)
+        for name, value in self._numbers().items():
+            _checks.check_nonnegative(name, value)
+
+    def _numbers(self) -> dict[str, Array]:
+        """Those that are set, by name."""
+        both = dict(friction=self.friction, stiffness=self.stiffness)
+        return {name: value for name, value in both.items() if value is not None}
 
     def _replaced_by(self, other: Any) -> Any:
         check_unchanged(
@@ -61,8 +65,9 @@ class Cable(Parameterized, AnyLawActuator):
     """A tendon that runs straight from site to site, across the parts of an assembly.
 
     Its input is the tension [N] at its first site. With a `stiffness` [N/m] it is the length taken
-    in there [m], and the tension is `stiffness` · max(ℓ(q) − ℓ(0) + u, 0). Past each site the
-    tension is less by exp(−`friction` · θ), where θ is the angle through which the cable turns.
+    in there [m], and the tension is `stiffness` · max(ℓ(q) − ℓ(0) + u, 0). It is tied to its last
+    site. Where it turns through the angle θ, the tensions on the two sides differ by a factor of up
+    to exp(`friction` · θ), so as to oppose its sliding. Statics takes it to be pulled in.
     """
 
     _params_class: ClassVar[type] = CableParams
@@ -73,10 +78,13 @@ class Cable(Parameterized, AnyLawActuator):
         sites: Sequence[Site],
         *,
         stiffness: ArrayLike | None = None,
-        friction: ArrayLike = 0.0,
+        friction: ArrayLike | None = 0.0,
     ) -> None:
         sites = tuple(sites) if isinstance(sites, Sequence) else (sites,)
-        self.params, self._law = CableParams(sites, stiffness, friction), None  # type: ignore[arg-type]
+        params = CableParams(sites, stiffness, friction)  # type: ignore[arg-type]
+        # Friction that is known to be zero is left out, and costs nothing.
+        is_smooth = not _checks.is_traced(friction) and not np.any(np.asarray(friction))
+        self.params, self._law = copy_with(params, friction=None) if is_smooth else params, None
 
     @property
     def transmission(self) -> "_CableTransmission":
@@ -119,7 +127,7 @@ class _CableTransmission(Transmission):
     """y is minus the cable's length."""
 
     sites: tuple[Site, ...]
-    friction: Float[Array, ""]
+    friction: Float[Array, ""] | None
 
     _is_stiff: ClassVar[bool] = False
 
@@ -129,11 +137,14 @@ class _CableTransmission(Transmission):
 
     @property
     def _is_lossless(self) -> bool:
-        return not _checks.is_traced(self.friction) and not np.any(self.friction)
+        return self.friction is None
+
+    @property
+    def _has_coulomb_friction(self) -> bool:
+        return self.friction is not None
 
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
-        points = body_of(robot).locate(q, self.sites).poses().position
-        return -norm_and_inverse(jnp.diff(points, axis=0))[0].sum(keepdims=True)
+        return -norm_and_inverse(jnp.diff(self._points(robot, q), axis=0))[0].sum(keepdims=True)
 
     def moment_matrix(self, robot: Host, q: Coordinates) -> MomentMatrix:
         return self._pull(robot, q, self.friction)[:, None]
@@ -144,18 +155,34 @@ class _CableTransmission(Transmission):
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return self._pull(robot, q, None)[None]
 
+    def _pieces(self, robot: Host, q: Coordinates) -> Pieces:
+        assert self.friction is not None
+        lengths = lambda q: _guides.chord_lengths(self._points(robot, q))[None]
+        return Pieces(
+            jacobian=_guides.chord_jacobian(lengths, q),
+            wrap=self.friction * _guides.turns(self._points(robot, q))[None],
+            length=-self.coordinates(robot, q),
+            scale=-jnp.ones(1),
+        )
+
     def _wrenches_on_sites(
-        self, robot: Host, q: Coordinates, effort: Channels
+        self, robot: Host, q: Coordinates, effort: Channels, sliding: Sliding | None
     ) -> tuple[Places, Array]:
         located = body_of(robot).locate(q, self.sites)
-        return located.places, effort * _wrenches(located.poses().position, self.friction)
+        points = located.poses().position
+        if sliding is not None:
+            return located.places, _wrenches(points, sliding.tensions()[0])
+        return located.places, effort * _wrenches(points, _guides.pulled_in(points, self.friction))
+
+    def _points(self, robot: Host, q: Coordinates) -> Float[Array, "site 3"]:
+        return body_of(robot).locate(q, self.sites).poses().position
 
     def _pull(self, robot: Host, q: Coordinates, friction: Array | None) -> Coordinates:
         located = body_of(robot).locate(q, self.sites)
-        return located.force(_wrenches(located.poses().position, friction))
+        points = located.poses().position
+        return located.force(_wrenches(points, _guides.pulled_in(points, friction)))
 
 
-def _wrenches(points: Float[Array, "site 3"], friction: Array | None) -> Float[Array, "site 6"]:
-    """Under a unit tension at the first site."""
-    forces = pulls_on_guides(points, friction)
+def _wrenches(points: Float[Array, "site 3"], tensions: Array | None) -> Float[Array, "site 6"]:
+    forces = _guides.pulls_on_guides(points, tensions)
     return jnp.hstack([jnp.cross(points, forces), forces])

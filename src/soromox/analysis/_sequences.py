@@ -32,7 +32,8 @@ def quasi_static(
 
     Each field of the result has a leading axis over the rows of `us`. The robot starts unloaded,
     and stays on one branch of equilibria until that ends. Tendons with a `hysteresis_length`
-    remember how they have slid. None may turn round between two rows.
+    remember how they have slid, and none of them may turn round between two rows. Other tendons
+    with friction are taken to be pulled in.
     """
     balance, throw = Balance.of(robot, None, loads), as_switch("throw", throw)
     us = as_finite("us", us, ("rows", robot.num_actuators), "rows by actuator channels")

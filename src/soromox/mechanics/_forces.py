@@ -53,6 +53,7 @@ __all__ = [
     "States",
     "Unknowns",
     "derivatives_by_unknowns",
+    "linearize_all",
     "placed",
     "stacked",
     "total",
@@ -192,6 +193,10 @@ class Force(eqx.Module):
         """The solvers keep their steps within this, so that they do not jump over an obstacle."""
         return Clearance()
 
+    def in_statics(self) -> "Force":
+        """The force as statics takes it. A tendon's friction is then that of pulling in."""
+        return self
+
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         """Where its own states settle while the chain rests at q.
 
@@ -212,6 +217,11 @@ class Force(eqx.Module):
     def is_smooth(self) -> bool:
         """False if it may have a kink, or turn round as abruptly as friction does."""
         return True
+
+    @property
+    def has_dry_friction(self) -> bool:
+        """Whether it jumps as its sliding turns round, as a tendon's friction does."""
+        return False
 
     @property
     def is_tie(self) -> bool:
@@ -257,6 +267,23 @@ def total(loadings: Iterable[Loading]) -> Loading:
     for loading in loadings:
         result = Loading(*map(plus, result, loading))
     return result
+
+
+def linearize_all(
+    forces: Sequence[Force], sweep: Sweep, now: Instant, gamma_h: Scalar, memory: tuple | None
+) -> Linearized:
+    """The forces as one. Its memory has an entry for each of them."""
+    if memory is None:
+        parts = [force.linearize(sweep, now, gamma_h) for force in forces]
+    else:
+        both = zip(forces, memory, strict=True)
+        parts = [force.relinearize(sweep, now, gamma_h, own) for force, own in both]
+    return Linearized(
+        loading=total(part.loading for part in parts),
+        slopes=tuple(slope for part in parts for slope in part.slopes),
+        linear_speed=jnp.min(jnp.array([np.inf, *(part.linear_speed for part in parts)])),
+        memory=tuple(part.memory for part in parts),
+    )
 
 
 def stacked(loading: Loading, state: State, now: Instant) -> Unknowns:

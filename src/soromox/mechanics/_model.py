@@ -81,6 +81,10 @@ class Model(eqx.Module):
         servoed = [i for constraint in self.constraints for i in constraint.coupled_coordinates]
         return free_roots(self.chain, () if self.has_loops else servoed)
 
+    def in_statics(self) -> "Model":
+        """With each force as statics takes it."""
+        return Model(self.chain, tuple(f.in_statics() for f in self.forces), self.constraints)
+
     def split(self, y: StateVector) -> tuple[Coordinates, Coordinates, States]:
         n = self.chain.num_dofs
         return y[:n], y[n : 2 * n], y[2 * n :]

@@ -47,6 +47,7 @@ class Equations(eqx.Module):
     n: int = eqx.field(static=True)  # the number of second-order coordinates
     is_smooth: bool = eqx.field(static=True)
     has_ties: bool = eqx.field(static=True)
+    has_dry_friction: bool = eqx.field(static=True)
     has_linkage: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _lookahead: Closure
@@ -135,6 +136,7 @@ class Equations(eqx.Module):
             n=n,
             is_smooth=model.is_smooth,
             has_ties=any(force.is_tie for force in model.forces),
+            has_dry_friction=any(force.has_dry_friction for force in model.forces),
             has_linkage=model.has_linkage,
             tumbles=any(map(tumbles, model.chain.runs)),
             _lookahead=ahead,

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.simulation._scale import Scale, norm, rounding
-from soromox.simulation._sdirk import Step
+from soromox.simulation._sdirk import Stages, Step
 
 __all__ = [
     "StepStart",
@@ -17,6 +17,7 @@ __all__ = [
     "error_norm",
     "impact_error",
     "position_error",
+    "repeated_part",
     "roughness",
     "step_factor",
 ]
@@ -85,6 +86,18 @@ def crossing_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
     speed = jnp.maximum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
     error = scale.distance(_rate_error(step, before, _UNSEEN_SHARE)[:n])
     return error / (_KICK_FRACTION * speed + rounding(speed) ** 0.5 * scale.body.length / step.h)
+
+
+def repeated_part(step: Step, last_stages: Stages) -> Step:
+    """The step with only those accelerations that go through the same ups and downs as before.
+
+    Under dry friction, the stages can slide to and fro so that each step ends at the speed at which
+    it began. The body then creeps where it should stick, until a step of another length is taken.
+    In a true motion, accelerations differ from step to step by as much as they do within one.
+    """
+    change = jnp.abs(step.stages - last_stages).max(axis=0)
+    is_repeated = change < 0.1 * jnp.ptp(step.stages, axis=0)
+    return step._replace(stages=jnp.where(is_repeated, step.stages, 0.0))
 
 
 def step_factor(error_ratio: Scalar) -> Scalar:

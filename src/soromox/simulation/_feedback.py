@@ -17,6 +17,7 @@ from soromox.mechanics._forces import (
     StateForce,
     States,
     derivatives_by_unknowns,
+    linearize_all,
     placed,
     stacked,
     total,
@@ -49,14 +50,22 @@ class Feedback(StateForce):
     first_state: int = eqx.field(static=True)
     driven: tuple[StateForce, ...]
 
+    @property
+    def has_dry_friction(self) -> bool:
+        return any(force.has_dry_friction for force in self.driven)
+
     def of_state(self, state: State, now: Instant) -> Loading:
         return self._under(state, now, *self.law(state, now))
 
     def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        return self.relinearize(sweep, now, gamma_h, None)
+
+    def relinearize(
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: tuple | None
+    ) -> Linearized:
         u, rate = self.law(sweep.state, now)
-        parts = [force.linearize(sweep, now._replace(u=u), gamma_h) for force in self.driven]
-        loading = total([self._own(now, u, rate), *(part.loading for part in parts)])
-        return Linearized(loading, tuple(slope for part in parts for slope in part.slopes))
+        driven = linearize_all(self.driven, sweep, now._replace(u=u), gamma_h, memory)
+        return driven._replace(loading=total([self._own(now, u, rate), driven.loading]))
 
     def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         state, channels = sweep.state, len(now.u)

@@ -26,6 +26,7 @@ from soromox.simulation._errors import (
     error_norm,
     impact_error,
     position_error,
+    repeated_part,
     roughness,
     step_factor,
 )
@@ -52,6 +53,10 @@ __all__ = [
 ]
 
 DEFAULT_TOLERANCE = 1e-4
+_CHATTER = 0.02  # of the allowed error; a step fails if it repeats that much of the last one's
+# Constant steps resolve a reversal of dry friction so much better than an impact. Without it, an
+# undamped hoist was up to 14 % off; with it, as far as one without friction.
+_FRICTION_STRICTNESS = 10
 _CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
 _TIE_LIFETIME = 0.02  # the same for a tie, such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
@@ -218,6 +223,11 @@ class StepControl(eqx.Module):
         solved = newton.solved & jnp.all(jnp.isfinite(end))
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
         error_ratio = control._error_ratio(equations, frozen(step), before, scale, newton.touches)
+        if equations.has_dry_friction:
+            repeated = repeated_part(frozen(step), old.stages)
+            own_start = StepStart(repeated.stages[-1], continues)
+            chatter = control._error_ratio(equations, repeated, own_start, scale, newton.touches)
+            solved &= ~(continues & (chatter > _CHATTER))
         return Trial(
             step=step,
             end=end,
@@ -311,6 +321,8 @@ class StepControl(eqx.Module):
                 return position_error(step, scale) / _WATCHED_TOLERANCE
             if not equations.is_smooth:
                 ratio = jnp.where(touches, impact_error(step, before, scale), 0.0)
+            if equations.has_dry_friction:
+                ratio *= _FRICTION_STRICTNESS
             if equations.has_linkage:
                 ratio = jnp.maximum(ratio, crossing_error(step, before, scale))
             return ratio

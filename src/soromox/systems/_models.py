@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from soromox._checks import as_shaped
 from soromox.actuation._actuation import Actuation
+from soromox.actuation._transmission import is_lossless
 from soromox.environment._loads import FunctionForce
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import Force, Instant, Loading, StateForce, placed, total
@@ -48,9 +49,15 @@ class OwnActuation(StateForce):
     """The force of a robot whose class has an `actuation_force` of its own."""
 
     robot: "SoftRobot"
+    is_pulled_in: bool = eqx.field(static=True, default=False)
+
+    def in_statics(self) -> "OwnActuation":
+        rubs = not all(is_lossless(actuator.transmission) for actuator in self.robot.actuators)
+        return OwnActuation(self.robot, is_pulled_in=rubs)
 
     def of_state(self, state: State, now: Instant) -> Loading:
-        return Loading(self.robot.actuation_force(state.q, now.u, state.qd))
+        qd = None if self.is_pulled_in else state.qd
+        return Loading(self.robot.actuation_force(state.q, now.u, qd))
 
 
 def bodiless_model(

@@ -323,8 +323,10 @@ class SoftRobot(DynamicalSystem):
         *,
         auxiliary_state: States | None = None,
     ) -> Coordinates:
-        """τ_u = A(q) · efforts, with steady states unless `auxiliary_state` is given."""
-        qd = jnp.zeros_like(q) if qd is None else qd
+        """τ_u = A(q) · efforts, with steady states unless `auxiliary_state` is given.
+
+        The friction of tendons opposes their sliding at `qd`. Without it, they are pulled in.
+        """
         return self._actuation().force(q, u, qd, auxiliary_state)
 
     @numerical
@@ -481,7 +483,6 @@ class SoftRobot(DynamicalSystem):
         u: Channels | None = None,
         loads: tuple = (),
     ) -> Float[Array, " d"]:
-        qd = jnp.zeros_like(q) if qd is None else qd
         u = jnp.zeros(self.num_actuators) if u is None else u
         return section_wrench(self, q, s, qd, u, loads)
 

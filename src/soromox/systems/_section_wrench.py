@@ -24,7 +24,7 @@ def section_wrench(
     robot: "SoftRobot",
     q: Coordinates,
     s: Any,
-    qd: Coordinates,
+    qd: Coordinates | None,
     u: Array,
     loads: tuple,
     t: Array | None = None,
@@ -32,9 +32,11 @@ def section_wrench(
 ) -> Float[Array, " d"]:
     """The sum of all that acts beyond the section from outside, less the rate of its momentum.
 
-    By default t is zero, and the auxiliary states z are steady.
+    By default t is zero, and the auxiliary states z are steady. Without `qd` it is statics.
     """
     model, t, n = robot._model(loads, (), 0), jnp.zeros(()) if t is None else t, len(q)
+    if qd is None:
+        model, qd = model.in_statics(), jnp.zeros_like(q)
     if z is None:
         z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
     y, now = jnp.concatenate([q, qd, z]), Instant(t, u, z)

@@ -5,6 +5,8 @@ which the path has turned in space. Inside a segment its unit tangent turns at t
 ‖κ × t̂ + t̂′‖. Between two segments it has a corner, wherever the strain jumps or a joint is bent.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +16,10 @@ from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host
 from soromox.actuation.threadlike import _paths
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
+from soromox.mechanics._forces import placed
 from soromox.mechanics._host import body_of
 from soromox.mechanics._rod import RodSegment, along_segments
-from soromox.mechanics._shapes import gauss_legendre
+from soromox.mechanics._shapes import Rod, gauss_legendre
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import fuse
 from soromox.native._loops import map_over
@@ -39,6 +42,74 @@ def force(
     presence = _paths.presence(routing, robot).astype(q.dtype)
 
     def step(carry: tuple[Channels, Directions], segment: RodSegment) -> tuple:
+        (angle, arriving), present = carry, _paths.row(presence, segment.index)
+        passage = _Passage.of(routing, robot, segment, present, arriving)
+        angle += passage.corner
+        decay = jnp.exp(-friction * (angle + passage.to_nodes))
+        wrenches = passage.wrenches * (passage.weights * decay * thrust)[..., None]
+        carry = angle + present * passage.to_end, passage.leaving
+        return carry, wrenches.mT if by_path else wrenches.sum(axis=1)
+
+    start = jnp.zeros_like(thrust), jnp.zeros((len(thrust), 3), q.dtype)
+    return along_segments(body_of(robot).chain(), q, step, start)[1]
+
+
+@fuse
+def pieces(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates
+) -> tuple[Float[Array, "path piece dof"], Float[Array, "path piece"]]:
+    """The Jacobian of each piece's length, and the angle turned since the piece before.
+
+    A piece is the term of one Gauss node in the path's length. Segments with fewer nodes than
+    others are filled up with pieces that have no length.
+    """
+    chain, count = body_of(robot).chain(), routing.num_paths
+    presence = _paths.presence(routing, robot).astype(q.dtype)
+    width = max(run.shape.num_nodes for run in chain.runs if isinstance(run.shape, Rod))
+
+    def step(carry: tuple[Array, Channels, Directions], segment: RodSegment) -> tuple:
+        (angles, since_node, arriving), present = carry, _paths.row(presence, segment.index)
+        passage = _Passage.of(routing, robot, segment, present, arriving)
+        to_nodes = jnp.vstack([-(since_node + passage.corner), passage.to_nodes])
+        # Near a kink of the rate of turning, the polynomial through it can dip below zero.
+        turns = jnp.diff(to_nodes, axis=0)
+        turns = placed((present * jnp.where(turns < 0, 0.0, turns)).T, 0, width)
+        angles = jax.lax.dynamic_update_index_in_dim(
+            angles, turns, segment.index, 0, allow_negative_indices=False
+        )
+        since_node = present * (passage.to_end - passage.to_nodes[-1])
+        wrenches = (passage.wrenches * passage.weights[..., None]).mT
+        own_column = np.eye(segment.num_nodes, width, dtype=q.dtype)[:, None, None]
+        return (angles, since_node, passage.leaving), wrenches[..., None] * own_column
+
+    zeros = lambda *shape: jnp.zeros(shape, q.dtype)
+    start = zeros(len(presence), count, width), zeros(count), zeros(count, 3)
+    # A coordinate changes only the pieces of its own segment, so one column a node holds them all.
+    (angles, _, _), by_node = along_segments(chain, q, step, start)
+    segment_of = np.concatenate(chain.segment_indices())[chain.element_of_coordinate()]
+    is_own = segment_of == np.arange(len(presence))[:, None, None]
+    jacobian = jnp.where(is_own, by_node.transpose(1, 2, 0)[:, None], 0.0)
+    return jacobian.reshape(count, -1, len(q)), angles.swapaxes(0, 1).reshape(count, -1)
+
+
+class _Passage(NamedTuple):
+    """The paths within one segment."""
+
+    corner: Channels  # the angle that they turn through as they enter it
+    to_nodes: Float[Array, "node path"]  # the angle from there to each Gauss node
+    to_end: Channels
+    wrenches: Float[Array, "node path 6"]  # of a unit thrust
+    weights: Float[Array, "node path"]  # [m]; zero for a path that is not `present`
+    leaving: Directions
+
+    @staticmethod
+    def of(
+        routing: ThreadlikeRouting,
+        robot: Host,
+        segment: RodSegment,
+        present: Channels,
+        arriving: Directions,
+    ) -> "_Passage":
         def tangents(X: Scalar) -> tuple[Directions, Directions]:
             return _paths.tangents(routing, routing.params, robot, segment.at(X))
 
@@ -54,23 +125,21 @@ def force(
             rate = norm_and_inverse(jnp.cross(t, change))[0] * inverse**2
             return rate, _paths.wrenches(d, t, inverse)
 
-        (angle, arriving), present = carry, _paths.row(presence, segment.index)
         # A law that is given piece by piece has each piece evaluated on its own side of a border.
-        inset = 4 * jnp.finfo(q.dtype).eps * (1 + segment.start / segment.length)
+        inset = 4 * jnp.finfo(arriving.dtype).eps * (1 + segment.start / segment.length)
         first, last = map_over(direction, jax.lax.stop_gradient(jnp.stack([inset, 1 - inset])))
         if segment.turn is not None:
             arriving = arriving @ segment.turn
-        angle += _angle_between(arriving, first)
-
         X, weights = gauss_legendre(segment.num_nodes)
-        rates, wrenches = map_over(at_node, X.astype(q.dtype))
-        decay = jnp.exp(-friction * (angle + _running_weights(len(X)) @ rates))
-        wrenches *= (weights[:, None] * decay * (segment.length * present * thrust))[..., None]
-        carry = angle + present * (weights @ rates), last
-        return carry, wrenches.mT if by_path else wrenches.sum(axis=1)
-
-    start = jnp.zeros_like(thrust), jnp.zeros((len(thrust), 3), q.dtype)
-    return along_segments(body_of(robot).chain(), q, step, start)[1]
+        rates, wrenches = map_over(at_node, X.astype(arriving.dtype))
+        return _Passage(
+            corner=_angle_between(arriving, first),
+            to_nodes=_running_weights(len(X)) @ rates,
+            to_end=weights @ rates,
+            wrenches=wrenches,
+            weights=weights[:, None] * (segment.length * present),
+            leaving=last,
+        )
 
 
 def dahl_rate(z: Channels, sliding: Channels, length: Channels) -> Channels:

@@ -153,9 +153,10 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
     ) -> Self:
         """Tendons; the control is the tension [N] at their start.
 
-        Further along it is less by exp(−`friction`·θ), where θ is the angle that the path has
-        turned through. With a `hysteresis_length` [m], each tendon has a Dahl state z in [−1, 1]
-        that multiplies the exponent, and follows the direction of sliding over that distance.
+        Where a path turns through the angle θ, its tension changes by a factor of up to
+        exp(`friction`·θ), so as to oppose the sliding there. Statics takes it to be pulled in.
+        With a `hysteresis_length` [m], each tendon instead has one Dahl state z in [−1, 1] that
+        multiplies the exponent, and follows the direction of sliding over that distance.
         """
         return cls._preset("tendon", routings, -1.0, labels, friction, hysteresis_length)
 

@@ -4,6 +4,7 @@ The *stations* are the guides, and then the borders of the segments, where paths
 path has a hole at each guide. For a guide outside its span, that hole lies at its own nearer end.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -31,26 +32,42 @@ Points = Float[Array, "hole 3"]
 _SAME_PLACE = 1e-6  # of the robot's length: a guide that near to a path's end is that end
 
 
-def pulls_on_guides(points: Points, friction: Scalar | None) -> Points:
-    """The force on each of the points that a cable passes, under a unit tension at the first.
+def chord_lengths(points: Points) -> Float[Array, " chord"]:
+    return map_over(lambda chord: norm_and_inverse(chord)[0], jnp.diff(points, axis=0))
 
-    Past each point the tension is less by exp(−friction · θ), where θ is the angle turned there.
-    """
-    chords = jnp.diff(points, axis=0)
-    pulls = directions = map_over(lambda chord: chord * norm_and_inverse(chord)[1], chords)
 
-    def past_point(carry: tuple[Scalar, Vector], leaving: Vector) -> tuple[tuple, Vector]:
-        assert friction is not None
-        angle, arriving = carry
+def turns(points: Points) -> Float[Array, " chord"]:
+    """The angle through which a cable turns before each chord. It skips chords without length."""
+
+    def past_point(arriving: Vector, leaving: Vector) -> tuple[Vector, Scalar]:
         apart, together = (norm_and_inverse(leaving + sign * arriving)[0] for sign in (-1, 1))
-        turns = (leaving @ leaving > 0) & (arriving @ arriving > 0)
-        angle += jnp.where(turns, 2 * jnp.arctan2(apart, jnp.where(turns, together, 1.0)), 0.0)
-        onward = jnp.where(leaving @ leaving > 0, leaving, arriving)
-        return (angle, onward), jnp.exp(-friction * angle) * leaving
+        both = (leaving @ leaving > 0) & (arriving @ arriving > 0)
+        angle = jnp.where(both, 2 * jnp.arctan2(apart, jnp.where(both, together, 1.0)), 0.0)
+        return jnp.where(leaving @ leaving > 0, leaving, arriving), angle
 
-    if friction is not None:
-        pulls = jax.lax.scan(past_point, (jnp.zeros(()), jnp.zeros(3)), directions)[1]
+    return jax.lax.scan(past_point, jnp.zeros(3), _directions(points))[1]
+
+
+def pulled_in(points: Points, friction: Scalar | None) -> Float[Array, " chord"] | None:
+    """The tension exp(−friction · θ) of each chord, while a unit tension pulls in the first."""
+    return None if friction is None else jnp.exp(-friction * jnp.cumsum(turns(points)))
+
+
+def pulls_on_guides(points: Points, tensions: Float[Array, " chord"] | None) -> Points:
+    """The force on each of the points that a cable passes. By default all tensions are 1."""
+    pulls = _directions(points) if tensions is None else tensions[:, None] * _directions(points)
     return jnp.diff(jnp.pad(pulls, ((1, 1), (0, 0))), axis=0)
+
+
+def chord_jacobian(
+    lengths: Callable[[Coordinates], Float[Array, "path chord"]], q: Coordinates
+) -> Float[Array, "path chord dof"]:
+    columns = map_over(lambda change: jax.jvp(lengths, (q,), (change,))[1], jnp.eye(len(q)))
+    return columns.transpose(1, 2, 0)
+
+
+def _directions(points: Points) -> Float[Array, "chord 3"]:
+    return map_over(lambda chord: chord * norm_and_inverse(chord)[1], jnp.diff(points, axis=0))
 
 
 class _Path(NamedTuple):
@@ -80,7 +97,7 @@ class _Path(NamedTuple):
     def wrenches(self, stations: Pose, friction: Scalar | None) -> Float[Array, "station 6"]:
         """Under a unit thrust, which is a tension of −1."""
         points = self.points(stations)
-        both = points, -pulls_on_guides(points, friction)
+        both = points, -pulls_on_guides(points, pulled_in(points, friction))
         at_holes = map_over(lambda hole: jnp.append(jnp.cross(*hole), hole[1]), both)
         at_guides, only = at_holes[1:-1], lambda mask, x: jnp.where(mask[:, None], x, 0.0)
         on_start = at_holes[0] + only(self.is_before, at_guides).sum(axis=0)
@@ -150,6 +167,20 @@ def force(
     if by_path:
         return map_over(lambda path: located.force(wrenches(path)), rows).T
     return located.force(sum_over(wrenches, rows))
+
+
+@fuse
+def pieces(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates
+) -> tuple[Float[Array, "path piece dof"], Float[Array, "path piece"]]:
+    """The Jacobian of each chord's length, and the angle turned at the hole before it."""
+
+    def of_each_path(f: Callable[[Points], Array], q: Coordinates) -> Float[Array, "path piece"]:
+        paths, located = _located(routing, robot, q)
+        stations = located.poses()
+        return map_over(lambda path: f(path.points(stations)), paths)
+
+    return chord_jacobian(lambda q: of_each_path(chord_lengths, q), q), of_each_path(turns, q)
 
 
 @fuse

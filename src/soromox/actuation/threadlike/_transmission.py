@@ -24,6 +24,7 @@ from soromox.actuation._builtin import (
     check_channels,
     check_unchanged,
 )
+from soromox.actuation._friction import Pieces
 from soromox.actuation._host import (
     Channels,
     Coordinates,
@@ -50,8 +51,8 @@ __all__: list[str] = []
 class ThreadlikeTransmissionParams(ComponentParams):
     """A routing's params, and the factor σ from each path's length to its work coordinate.
 
-    `friction` is the capstan coefficient μ. With a `hysteresis_length` [m], friction turns round
-    over about that much sliding. `guides` holds the arc lengths of the guides, if there are any.
+    `friction` is the capstan coefficient μ. With a `hysteresis_length` [m], it turns round over
+    about that much sliding, and not at once. `guides` holds the arc lengths of any guides.
     """
 
     routing: BaseThreadlikeRoutingParams
@@ -212,6 +213,21 @@ class ThreadlikeTransmission(Routed, Transmission):
     def _num_states(self) -> int:
         return 0 if self.params.hysteresis_length is None else self.num_channels
 
+    @property
+    def _has_coulomb_friction(self) -> bool:
+        p = self.params
+        return p.friction is not None and p.hysteresis_length is None and self.num_channels > 0
+
+    def _pieces(self, robot: Host, q: Coordinates) -> Pieces:
+        pieces = _capstan.pieces if self.params.guides is None else _guides.pieces
+        jacobian, angles = pieces(self.routing, robot, q)
+        return Pieces(
+            jacobian=jacobian,
+            wrap=self.params.friction[:, None] * angles,
+            length=jnp.full(self.num_channels, robot.segment_length.sum()),
+            scale=self.params.coordinate_scale,
+        ).grouped()
+
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return (self.params.coordinate_scale * self._lengths_and_gradient(robot, q)[1]).T
 
@@ -239,7 +255,7 @@ class ThreadlikeTransmission(Routed, Transmission):
             return super()._force_and_rate(robot, q, qd, effort, state)
         p = self.params
         force = self._with_friction(robot, q, p.coordinate_scale * effort, p.friction * state)
-        return force, self._slip_rate(self.velocities(robot, q, qd), state)
+        return force, self._slip_rate(self.velocities(robot, q, qd), effort, state)
 
     def _moment_matrix_with_slip(self, robot: Host, q: Coordinates, state: States) -> MomentMatrix:
         if not self._num_states:
@@ -247,19 +263,24 @@ class ThreadlikeTransmission(Routed, Transmission):
         scale, friction = self.params.coordinate_scale, self.params.friction * state
         return self._with_friction(robot, q, scale, friction, by_path=True)
 
-    def _slip_rate(self, velocity: Channels, state: States) -> States:
+    def _slip_rate(self, velocity: Channels, effort: Channels, state: States) -> States:
         if not self._num_states:
             return state
         scale = jnp.abs(self.params.coordinate_scale)
-        sliding = velocity / jnp.where(scale > 0, scale, 1.0)
+        sliding = _driven(velocity, effort) / jnp.where(scale > 0, scale, 1.0)
         return _capstan.dahl_rate(state, sliding, self.params.hysteresis_length)
 
     def _slip_after(
-        self, robot: Host, before: Coordinates, q: Coordinates, state: States
+        self, robot: Host, before: Coordinates, q: Coordinates, effort: Channels, state: States
     ) -> States:
         start, end = (self._geometry.elongations(self.routing, robot, x) for x in (before, q))
         slid = jnp.sign(self.params.coordinate_scale) * (end - start)
-        return _capstan.dahl_step(state, slid, self.params.hysteresis_length)
+        return _capstan.dahl_step(state, _driven(slid, effort), self.params.hysteresis_length)
+
+
+def _driven(motion: Channels, effort: Channels) -> Channels:
+    """The motion in the direction of the effort, which friction weakens whatever its sign."""
+    return jnp.where(effort < 0, -motion, motion)
 
 
 def transmission_params(

@@ -84,7 +84,7 @@ class Balance(NamedTuple):
 
     @property
     def model(self) -> Model:
-        return self.build(self.robot, self.loads)
+        return self.build(self.robot, self.loads).in_statics()
 
     @property
     def num_states(self) -> int:

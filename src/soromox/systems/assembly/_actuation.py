@@ -136,13 +136,15 @@ class AssembledActuation(Actuation):
 
         return self._rows(lambda joint: u[joint.u], of_robot, super().efforts(q, u, qd, z, A))
 
-    def force(self, q: Coordinates, u: Channels, qd: Coordinates, z: States | None) -> Coordinates:
+    def force(
+        self, q: Coordinates, u: Channels, qd: Coordinates | None, z: States | None
+    ) -> Coordinates:
         total = super().force(q, u, qd, z)
         for joints in self._joint_forces():
             total += joints.of_input(u, len(q))
         for own in self._robots():
-            states = None if z is None else z[own.z]
-            force = own.robot.actuation_force(q[own.q], u[own.u], qd[own.q], auxiliary_state=states)
+            rates, states = None if qd is None else qd[own.q], None if z is None else z[own.z]
+            force = own.robot.actuation_force(q[own.q], u[own.u], rates, auxiliary_state=states)
             total += placed(force, own.q.start, len(q))
         for x in self._outside_actuators():
             total += x.generalized_force(q, u, qd, z)

@@ -298,7 +298,9 @@ class Assembly(SoftRobot):
             return jnp.zeros((len(Members(self).loops), 6))
         u = jnp.zeros(self.num_actuators) if u is None else u
         z = model.steady_states(q, Instant(t, u, jnp.zeros(self._num_auxiliary)))
-        y = jnp.concatenate([q, jnp.zeros_like(q) if qd is None else qd, z])
+        if qd is None:
+            model, qd = model.in_statics(), jnp.zeros_like(q)
+        y = jnp.concatenate([q, qd, z])
         loops, multipliers = model.constraints[0], model.multipliers(t, y, u)
         assert isinstance(loops, Loops)
         return loops.wrenches(self._body().sweep(q), multipliers[: len(loops.loop_of_row())])

@@ -24,6 +24,7 @@ from soromox.mechanics._forces import (
     Slope,
     StateForce,
     States,
+    linearize_all,
     placed,
     stacked,
     total,
@@ -57,6 +58,10 @@ class PartForces(StateForce):
 
     robots: tuple[SoftRobot, ...]  # all alike
     starts: tuple[Offsets, ...] = eqx.field(static=True)
+    is_in_statics: bool = eqx.field(static=True, default=False)
+
+    def in_statics(self) -> "PartForces":
+        return PartForces(self.robots, self.starts, is_in_statics=True)
 
     @property
     def has_dense_slope(self) -> bool:
@@ -65,6 +70,10 @@ class PartForces(StateForce):
     @property
     def is_smooth(self) -> bool:
         return all(force.is_smooth for force in self.robots[0]._own_forces())
+
+    @property
+    def has_dry_friction(self) -> bool:
+        return any(force.has_dry_friction for force in self.robots[0]._own_forces())
 
     @property
     def is_tie(self) -> bool:
@@ -77,16 +86,21 @@ class PartForces(StateForce):
         return self._loading(self._each(of_part, state, now), state, now)
 
     def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
-        loading, slopes = self._linearized(sweep.state, now, gamma_h)
-        return Linearized(loading, slopes if _is_cheap(slopes) else ())
+        return self.relinearize(sweep, now, gamma_h, None)
+
+    def relinearize(
+        self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: PyTree
+    ) -> Linearized:
+        whole = self._linearized(sweep.state, now, gamma_h, memory)
+        return whole if _is_renewed(whole) else whole._replace(slopes=())
 
     def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> list[Slope]:
             return [slope for force in forces for slope in force.costly_slopes(sweep, now, gamma_h)]
 
         costly = self._slopes(self._each(of_part, sweep.state, now), sweep.state, now)
-        _, others = self._linearized(sweep.state, now, gamma_h)
-        return costly if _is_cheap(others) else costly + others
+        others = self._linearized(sweep.state, now, gamma_h, None)
+        return costly if _is_renewed(others) else costly + others.slopes
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         return self._states(
@@ -112,14 +126,20 @@ class PartForces(StateForce):
         states = self._each(of_part, state, now)
         return scattered(states, self._indices()[2], len(now.z))
 
-    def _linearized(self, state: State, now: Instant, gamma_h: Scalar) -> tuple[Loading, tuple]:
-        def of_part(forces: tuple, sweep: Sweep, now: Instant) -> tuple[Array, list[Slope]]:
-            parts = [force.linearize(sweep, now, gamma_h) for force in forces]
-            loading = stacked(total(part.loading for part in parts), sweep.state, now)
-            return loading, [slope for part in parts for slope in part.slopes]
+    def _linearized(
+        self, state: State, now: Instant, gamma_h: Scalar, memory: PyTree
+    ) -> Linearized:
+        def of_part(forces: tuple, sweep: Sweep, now: Instant, memory: PyTree) -> tuple:
+            loading, *others = linearize_all(forces, sweep, now, gamma_h, memory)
+            return stacked(loading, sweep.state, now), *others
 
-        loadings, slopes = self._each(of_part, state, now)
-        return self._loading(loadings, state, now), self._slopes(slopes, state, now)
+        loadings, slopes, speeds, memory = self._each(of_part, state, now, memory)
+        return Linearized(
+            loading=self._loading(loadings, state, now),
+            slopes=self._slopes(slopes, state, now),
+            linear_speed=jnp.min(speeds),
+            memory=memory,
+        )
 
     def _indices(self) -> list[np.ndarray]:
         """The indices (part, entry) of the parts' entries in q, in u and in z."""
@@ -128,15 +148,16 @@ class PartForces(StateForce):
         by_vector = zip(np.array(self.starts).T, sizes, strict=True)
         return [starts[:, None] + np.arange(size) for starts, size in by_vector]
 
-    def _each(self, f: Callable, state: State, now: Instant) -> PyTree:
-        """`f(forces, sweep, instant)` of each part by itself, stacked."""
+    def _each(self, f: Callable, state: State, now: Instant, *stacks: PyTree) -> PyTree:
+        """`f(forces, sweep, instant, *its rows of the stacks)` of each part by itself, stacked."""
 
-        def of_part(robot: SoftRobot, state: State, u: Array, z: States) -> PyTree:
-            return f(robot._own_forces(), Sweep(Chain.empty(), state, []), Instant(now.t, u, z))
+        def of_part(robot: SoftRobot, state: State, u: Array, z: States, *rows: PyTree) -> PyTree:
+            forces = tuple(x.in_statics() if self.is_in_statics else x for x in robot._own_forces())
+            return f(forces, Sweep(Chain.empty(), state, []), Instant(now.t, u, z), *rows)
 
         q, u, z = self._indices()
         own = jax.tree.map(lambda x: x[q], state), now.u[u], now.z[z]
-        return map_stacked(of_part, self.robots, *own)
+        return map_stacked(of_part, self.robots, *own, *stacks)
 
     def _loading(self, parts: Float[Array, "part unknowns"], state: State, now: Instant) -> Loading:
         q, _, z = self._indices()
@@ -166,6 +187,10 @@ class PartForces(StateForce):
         return tuple(map(of_slope, slopes))
 
 
-def _is_cheap(slopes: tuple[LowRank, ...]) -> bool:
-    """Whether the slopes can be renewed in each of Newton's iterations, and not once a step."""
-    return sum(len(slope.left) for slope in slopes) <= CHEAP_RANK
+def _is_renewed(whole: Linearized) -> bool:
+    """Whether the slopes are renewed in each of Newton's iterations, and not once a step.
+
+    They are if that is cheap. They must be if a force has a memory, as one that can stick does.
+    """
+    rank = sum(len(slope.left) for slope in whole.slopes if isinstance(slope, LowRank))
+    return rank <= CHEAP_RANK or bool(jax.tree.leaves(whole.memory))
