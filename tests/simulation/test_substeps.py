@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from soromox import presets
+from soromox.environment import Sphere
+from soromox.systems import Assembly, JointSpec, Part, RigidBody, SystemState
 from soromox.systems._readouts import tip_path
 
 thorough = lambda *case: pytest.param(*case, marks=pytest.mark.thorough)
@@ -40,3 +42,10 @@ def test_tracing_gives_the_same_count():
         assert type(count(robot)) is int  # So the trial is not a part of each call.
 
     with_a_known_robot()
+
+
+def test_a_vibration_that_no_input_excites_counts_too():
+    omega, ball = 100.0, RigidBody(Sphere([0, 0, 0], 0.05), mass=1.0)
+    robot = Assembly([Part("mass", ball, joint=JointSpec.prismatic("x", stiffness=[[omega**2]]))])
+    path = robot.discretize(0.02).rollout(SystemState(0.0, [1.0, 0]), np.zeros((150, 0)))
+    np.testing.assert_allclose(path.y[:, 0], np.cos(omega * path.t), atol=0.02)

@@ -69,6 +69,9 @@ _NEWTON_SHARE = 0.003  # of the error that a step may make
 # Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
 _WATCHED_TOLERANCE = 3e-3
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
+# The same for a derivative of a tumbling body. A thin rod's spin about its own axis has next to no
+# inertia, and magnifies what the iteration leaves. At the usual value a derivative was 5 % off.
+_SPIN_NEWTON_SHARE = 3e-5
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 
 
@@ -309,6 +312,8 @@ class StepControl(eqx.Module):
             return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction, iterations)
         is_fine = equations.is_smooth or self.is_differentiated
         share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
+        if self.is_differentiated and equations.tumbles and equations.is_smooth:
+            share = _SPIN_NEWTON_SHARE
         return NewtonGoal(share * self.tolerance_at(equations, scale))
 
     def _error_ratio(

@@ -3,10 +3,11 @@
 The count is found by trial, once for a model. It does not depend on the state or on the input, so
 each step of the model stays a smooth function of those, as planners and filters need.
 
-The robot starts from rest under a usual input. That motion is taken with a count of substeps and
-with twice as many, and the count rises until the two agree. Both would miss a vibration that is far
-quicker than their steps, so the finer one starts with much shorter ones. Contact is left out:
-impacts split their steps by themselves, and after a bounce no two motions agree.
+The robot starts from rest under a usual input, or with a push. That motion is taken with a count of
+substeps and with twice as many, and the count rises until the two agree. Both would miss a
+vibration that is far quicker than their steps, so the finer one starts with much shorter ones.
+Contact is left out: impacts split their steps by themselves, and after a bounce no two motions
+agree.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ from soromox.native._fuse import fuse
 from soromox.native._program import trace
 from soromox.native._stored import stored_jit
 from soromox.native._trees import frozen
+from soromox.simulation._scale import BodySizes
 from soromox.systems._input_ranges import as_bounds, body_at, trial_steps, usual_range_from
 from soromox.systems._models import model_of
 
@@ -41,6 +43,7 @@ _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 # promised 2 % for the errors of the finer run, and for other inputs than those that are tried.
 _TOLERANCE = 0.01
 _INPUTS = 2  # that are tried side by side
+_PUSH = 0.1  # the speed that a push gives, in sizes of the robot per second
 _STEPS = 150  # of the model, which is 3 s at 50 Hz
 _FINE_STEPS, _FINE_COUNT = 3, 64  # the first steps of the finer run, and their least substeps
 # [sizes of the robot]. A robot that falls or spins for ever counts as moving this far.
@@ -67,21 +70,22 @@ def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[A
 
 @stored_jit
 def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array, ""]:
-    size, counts, n = body_at(robot, y).length, jnp.array(_COUNTS, np.int32), robot.num_dofs
-    us = jnp.repeat(_trial_inputs(robot, y, loads), 2, axis=0)  # for a coarser and a finer run
+    body, counts, n = body_at(robot, y), jnp.array(_COUNTS, np.int32), robot.num_dofs
+    # Each trial has a coarser and a finer run.
+    starts, us = (jnp.repeat(x, 2, axis=0) for x in _trials(robot, body, y, loads))
 
     def is_too_coarse(count: Int[Array, ""]) -> Bool[Array, ""]:
         def step(ys: Array, k: Int[Array, ""]) -> tuple[Array, Array]:
             finer = jnp.maximum(2 * count, jnp.where(k < _FINE_STEPS, _FINE_COUNT, 0))
-            substeps = jnp.tile(jnp.stack([count, finer]).astype(np.int32), _INPUTS)
+            substeps = jnp.tile(jnp.stack([count, finer]).astype(np.int32), len(us) // 2)
             ys = trial_steps(robot, loads, k * dt, ys, us, dt, substeps)
-            return ys, ys[:, :n].reshape(_INPUTS, 2, n)
+            return ys, ys[:, :n].reshape(len(us) // 2, 2, n)
 
-        pairs = jax.lax.scan(step, jnp.tile(y, (len(us), 1)), jnp.arange(_STEPS))[1]
+        pairs = jax.lax.scan(step, starts, jnp.arange(_STEPS))[1]
         distances = jax.vmap(jax.vmap(lambda qs: _compare(robot, y[:n], qs)))(pairs)
         # From where even the finer run fails, the trial tells nothing.
         errors, motions = jnp.where(jnp.isfinite(distances[..., 1:]), distances, 0.0).max(axis=0).T
-        motions = jnp.clip(motions, 1e-6 * size, _LARGEST_MOTION * size)
+        motions = jnp.clip(motions, 1e-6 * body.length, _LARGEST_MOTION * body.length)
         return ~jnp.all(errors <= _TOLERANCE * motions)
 
     def try_next(search: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -92,13 +96,21 @@ def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array
     return counts[jax.lax.while_loop(lambda search: search[1], try_next, untried)[0]]
 
 
-def _trial_inputs(robot: "SoftRobot", y: Array, loads: tuple) -> Float[Array, "inputs channels"]:
-    """Fixed random inputs. However many the channels, each is about as strong as three of them."""
+def _trials(
+    robot: "SoftRobot", body: BodySizes, y: Array, loads: tuple
+) -> tuple[Float[Array, "trials state"], Float[Array, "trials channels"]]:
+    """The first states and the inputs: some fixed random inputs, and a push without any input."""
+    rng, n, channels = np.random.default_rng(0), robot.num_dofs, robot.num_actuators
     bounds = as_bounds("bounds", None, robot)
     lower, upper = usual_range_from(robot, y, bounds, loads)
-    fractions = np.random.default_rng(0).uniform(size=(_INPUTS, robot.num_actuators))
-    strength = min(1.0, np.sqrt(3 / max(robot.num_actuators, 1)))
-    return bounds.idle + strength * (lower + fractions * (upper - lower) - bounds.idle)
+    inputs = lower + rng.uniform(size=(_INPUTS, channels)) * (upper - lower)
+    # However many the channels, an input is about as strong as three of them.
+    inputs = bounds.idle + min(1.0, np.sqrt(3 / max(channels, 1))) * (inputs - bounds.idle)
+    # A stiff coordinate gets less of the push, as it would of a steady load.
+    softness = body.error_lifetime / jnp.max(body.error_lifetime, initial=0.0)
+    rates = _PUSH * body.length * rng.uniform(-1, 1, n) * softness / body.motion_per_unit
+    pushed = y.at[n : 2 * n].add(jnp.where(jnp.isfinite(rates), rates, 0.0))
+    return jnp.stack([y] * _INPUTS + [pushed]), jnp.vstack([inputs, bounds.idle])
 
 
 @fuse
