@@ -24,7 +24,7 @@ test-docs: $(DEV)/installed
 
 # Random scenes against converged runs and finite differences. See docs/validation.md.
 sweep: $(DEV)/installed
-	PYTHONPATH=tests $(DEV)/bin/python -m sweep.report --first-seed 3000 --workers $(WORKERS)
+	PYTHONPATH=tests $(DEV)/bin/python -m sweep.report --first-seed 7000 --draws 8 --workers $(WORKERS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .

@@ -66,13 +66,13 @@ _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the
 _CONSTANT_STEP_REDUCTION = 100  # times the tolerance
 _TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
 _NEWTON_SHARE = 0.003  # of the error that a step may make
-# Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
-_WATCHED_TOLERANCE = 3e-3
-_JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 # The same for a derivative of a tumbling body. A thin rod's spin about its own axis has next to no
 # inertia, and magnifies what the iteration leaves. At the usual value a derivative was 5 % off.
 _SPIN_NEWTON_SHARE = 3e-5
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
+# Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
+_WATCHED_TOLERANCE = 3e-3
+_JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 
 class Status(enum.IntEnum):
