@@ -153,7 +153,7 @@ def played(task, actions):
     return outcome.info, outcomes
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_cube_stays_until_it_is_pushed():
     task = push_task()
     first, idle = played(task, -np.ones((20, 3)))

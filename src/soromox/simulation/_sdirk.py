@@ -229,11 +229,19 @@ class _Accuracy(NamedTuple):
     further_iterations: Scalar | int
     influence: Scalar
 
+    def noise(self, linear_speed: Scalar) -> Scalar:
+        """The distance [m] below which the iteration sees only rounding; zero if nothing touches.
+
+        The depth of a contact is a difference of places in the world, however small q is.
+        """
+        length = self.scale.body.length
+        return jnp.where(linear_speed < np.inf, rounding(length) * length, 0.0)
+
     def error_ratio(self, change: StateVector, y: StateVector, linear_speed: Scalar) -> Scalar:
         """The size of a change to the stage's state y, over what may be left as an error."""
         scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
         motion = scale.distance(y[:n] - self.start[:n]) / self.fraction
-        floor = eps * (scale.distance(y[:n]) + scale.displacement)
+        floor = eps * (scale.distance(y[:n]) + scale.displacement) + self.noise(linear_speed)
         metres = self.tolerance * jnp.maximum(motion, 1e-3 * scale.displacement) + floor
         in_states = norm(change[2 * n :] / scale.state_sizes()) / (self.tolerance + eps)
         # In a short step, an error that moves nothing can still turn friction round.
@@ -292,7 +300,9 @@ def _solve_stage(problem: _Problem, hints: _Hints) -> tuple[Unknowns, _Iterate]:
         measured = jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0)
         contraction = jnp.where(old.count > 0, measured, old.contraction)
         solved = size * jnp.maximum(contraction, least_contraction) <= 1
-        solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE)
+        moved = hints.accuracy.scale.distance(change[: equations.n])
+        is_noise = (moved < hints.accuracy.noise(linear_speed)) & (size <= 1)
+        solved &= (contraction ** (old.count + 1) <= reduction) | (size <= _NEGLIGIBLE) | is_noise
         improves = jnp.isfinite(size) & ((old.count < free_iterations) | (ratio < 0.9))
         is_running = (
             ~solved
