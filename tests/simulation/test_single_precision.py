@@ -102,7 +102,10 @@ SINGLE_ONLY = {
     "random": lambda t: jax.random.normal(jax.random.key(0), (1,)),
     "branch": lambda t: jax.lax.cond(t < 0, lambda: jnp.zeros(1), lambda: jnp.ones(1, np.float32)),
     "callback": lambda t: jax.pure_callback(
-        lambda _: np.ones(1), jax.ShapeDtypeStruct((1,), t.dtype), t, vmap_method="sequential"
+        lambda _: np.ones(1, np.float32),
+        jax.ShapeDtypeStruct((1,), t.dtype),
+        t,
+        vmap_method="sequential",
     ),
 }
 
