@@ -7,6 +7,7 @@ so that no term of the dynamics vanishes by symmetry.
 from functools import cache
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from soromox import presets
 from soromox.actuation import (
@@ -19,7 +20,6 @@ from soromox.actuation import (
     ThreadlikeRouting,
 )
 from soromox.environment import Box, Capsule, Sphere
-from soromox.geometry.rotations import rotation_vector_to_matrix
 from soromox.systems import (
     GVS,
     PCS,
@@ -192,7 +192,7 @@ def _spatial_links():
     """A revolute, a prismatic and a helical joint, with offsets between them."""
     joints = np.tile(np.eye(4), (3, 1, 1))
     turns = np.array([[0.2, 0, 0.1], [0, 0.5, 0], [0.3, -0.2, 0.4]])
-    joints[:, :3, :3] = [rotation_vector_to_matrix(turn) for turn in turns]
+    joints[:, :3, :3] = Rotation.from_rotvec(turns).as_matrix()
     joints[:, :3, 3] = [[0.01, 0, 0.02], [0, 0.02, 0], [0.01, -0.01, 0]]
     inertia = np.array([[2.0, 0.2, 0.1], [0.2, 4.0, 0.3], [0.1, 0.3, 5.0]])
     return dict(
