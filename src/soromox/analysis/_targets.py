@@ -9,11 +9,10 @@ from jaxtyping import Array, Float
 
 from soromox import _checks
 from soromox.analysis._statics import place_on
-from soromox.environment._cells import norm
 from soromox.geometry import poses
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import as_sites
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar, norm
 from soromox.systems import PlanarHSA, SoftRobot
 
 __all__ = ["Misses", "Targets", "as_targets"]

@@ -6,13 +6,13 @@ from soromox._lazy import on_first_use
 from soromox.environment._loads import Load, PointLoad
 
 if TYPE_CHECKING:
-    from soromox.environment._contact import Contact
-    from soromox.environment._contact_forces import ContactForces
     from soromox.environment._distributed import DistributedLoad
     from soromox.environment._fluid import Fluid
     from soromox.environment._magnetic import Magnetic, dipole_field
-    from soromox.environment._mesh import Mesh
-    from soromox.environment._obstacles import (
+    from soromox.environment.contact._contact import Contact
+    from soromox.environment.contact._contact_forces import ContactForces
+    from soromox.environment.solids._mesh import Mesh
+    from soromox.environment.solids._obstacles import (
         Box,
         Capsule,
         Obstacle,
@@ -43,10 +43,10 @@ __all__ = [
 
 __getattr__, __dir__ = on_first_use(
     globals(),
-    "_obstacles",
-    "_mesh",
-    "_contact_forces",
-    "_contact",
+    "solids._obstacles",
+    "solids._mesh",
+    "contact._contact_forces",
+    "contact._contact",
     "_distributed",
     "_magnetic",
     "_fluid",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from soromox.environment._obstacles import Obstacle
+from soromox.environment.solids._obstacles import Obstacle
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Scalar
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from soromox.environment._loads import PointLoad
 
 if TYPE_CHECKING:
-    from soromox.environment._mesh import Mesh
+    from soromox.environment.solids._mesh import Mesh
 
 __all__ = ["Triangles", "point_wrench", "triangles_of"]
 

@@ -10,16 +10,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.environment._cells import norm
 from soromox.environment._loads import PlacedLoad, as_number
-from soromox.environment._shapes import filled
+from soromox.environment.solids._shapes import filled
 from soromox.geometry._screw import cross
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._skin import Slice
-from soromox.mechanics._spatial import Inertia, Pose, Scalar, Vector, Wrench
+from soromox.mechanics._spatial import Inertia, Pose, Scalar, Vector, Wrench, norm
 from soromox.native._loops import map_alike
 
 __all__ = ["Fluid"]

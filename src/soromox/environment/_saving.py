@@ -1,9 +1,9 @@
 """What a file holds of the shapes of rigid bodies."""
 
 from soromox._saved_forms import Fields, SavedForm
-from soromox.environment._mesh import Mesh
-from soromox.environment._mesh_field import Field, Look
-from soromox.environment._obstacles import Box, Capsule, Sphere
+from soromox.environment.solids._mesh import Mesh
+from soromox.environment.solids._mesh_field import Field, Look
+from soromox.environment.solids._obstacles import Box, Capsule, Sphere
 
 __all__ = ["CLASSES", "FORMS"]
 

@@ -20,7 +20,7 @@ from soromox.mechanics._sweep import Sweep
 
 if TYPE_CHECKING:
     from soromox.environment._anatomy import Anatomy
-    from soromox.environment._shapes import Shape
+    from soromox.environment.solids._shapes import Shape
 
 __all__ = ["Host", "Place", "RobotBody", "body_of", "has_body"]
 

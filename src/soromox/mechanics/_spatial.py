@@ -18,6 +18,7 @@ __all__ = [
     "Vector",
     "Wrench",
     "bracket",
+    "norm",
     "symmetric",
     "velocity_in_world",
 ]
@@ -27,6 +28,12 @@ Columns = Float[Array, "6 ..."]  # one six-vector, or several side by side
 Coordinates = Float[Array, " dof"]
 
 PLANAR = np.array([2, 3, 4], np.int32)  # the entries of a six-vector that lie in the xy plane
+
+
+def norm(x: Array) -> Scalar:
+    """The Euclidean norm, with a gradient of zero instead of NaN at x = 0."""
+    square = jnp.sum(x * x)
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
 
 
 def symmetric(A: Float[Array, "n n"]) -> Float[Array, "n n"]:

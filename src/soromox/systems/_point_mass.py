@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._anatomy import Anatomy, Body, Junction
-from soromox.environment._shapes import Shape, as_shapes
+from soromox.environment.solids._shapes import Shape, as_shapes
 from soromox.mechanics._chain import Chain, Masses
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places

@@ -19,7 +19,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox._checks import is_traced
-from soromox.environment._contact import Contact
+from soromox.environment.contact._contact import Contact
 from soromox.mechanics._dynamics import fastest_element
 from soromox.mechanics._rewrap import rewrapped
 from soromox.mechanics._shapes import State

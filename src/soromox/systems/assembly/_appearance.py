@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Float
 
 from soromox.actuation import Cable
-from soromox.environment._mesh_field import Look
+from soromox.environment.solids._mesh_field import Look
 from soromox.mechanics._site import Site
 from soromox.native._fuse import filtered_jit
 from soromox.systems.assembly._assembly import Assembly

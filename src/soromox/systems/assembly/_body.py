@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 from soromox.actuation.cable import Cable
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import check_on_backbone
-from soromox.environment._shapes import Shape
+from soromox.environment.solids._shapes import Shape
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._host import Place, body_of

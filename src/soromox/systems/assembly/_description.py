@@ -13,13 +13,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._params import copy_with
-from soromox.environment._cells import norm
 from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
 from soromox.mechanics._continuum import Continuum
 from soromox.mechanics._forest import Element, Parent, build_forest, without_indices
 from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import Joint
-from soromox.mechanics._spatial import Inertia, Pose, Scalar
+from soromox.mechanics._spatial import Inertia, Pose, Scalar, norm
 from soromox.native._loops import map_alike, map_over, map_stacked
 from soromox.native._trees import alike, joined, take
 from soromox.systems._robot import SoftRobot

@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.environment._cells import norm
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._constraints import Constraint, Gaps
 from soromox.mechanics._continuum import scattered
 from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar, norm
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
 from soromox.native._trees import frozen, joined, take

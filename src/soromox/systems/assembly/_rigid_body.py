@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._mesh_field import Look
-from soromox.environment._shapes import Shape, as_shapes, filled
+from soromox.environment.solids._mesh_field import Look
+from soromox.environment.solids._shapes import Shape, as_shapes, filled
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
 
 __all__ = ["RigidBody", "is_possible", "measured_inertias_allowed"]

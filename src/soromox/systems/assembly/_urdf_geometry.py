@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from soromox.environment._mesh_field import Look
-from soromox.environment._obstacles import Box, Capsule, Sphere
+from soromox.environment.solids._mesh_field import Look
+from soromox.environment.solids._obstacles import Box, Capsule, Sphere
 
 __all__ = ["MeshReader", "collision_shape", "look_of", "origin_pose"]
 

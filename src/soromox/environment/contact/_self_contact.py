@@ -14,12 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._cells import Cell, norm, parabola
-from soromox.environment._counterparts import Counterpart, Proximity
-from soromox.environment._overlaps import Patches, find_patches, is_touching
-from soromox.environment._patches import ContactLaw, Touch, cell_touches, velocity_at, wrench_at
-from soromox.environment._strands import nearest_disc, strand
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._counterparts import Counterpart, Proximity
+from soromox.environment.contact._overlaps import Patches, find_patches, is_touching
+from soromox.environment.contact._patches import (
+    ContactLaw,
+    Touch,
+    cell_touches,
+    velocity_at,
+    wrench_at,
+)
+from soromox.environment.contact._strands import nearest_disc, strand
+from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over, sum_by
 from soromox.native._trees import frozen, row

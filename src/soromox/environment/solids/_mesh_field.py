@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox.environment._cells import norm
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._tables import Table
 
 __all__ = ["OUTER_NODES", "Field", "Look", "node_positions"]

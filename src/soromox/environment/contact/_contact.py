@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox import _checks
-from soromox.environment._contact_force import ContactForce
-from soromox.environment._contact_forces import ContactForces
 from soromox.environment._loads import PlacedLoad, as_number
-from soromox.environment._mesh import Mesh
-from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._patches import ContactLaw
-from soromox.environment._scene import SceneOptions
+from soromox.environment.contact._contact_force import ContactForce
+from soromox.environment.contact._contact_forces import ContactForces
+from soromox.environment.contact._patches import ContactLaw
+from soromox.environment.contact._scene import SceneOptions
+from soromox.environment.solids._mesh import Mesh
+from soromox.environment.solids._obstacles import Obstacle, SignedDistance
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar

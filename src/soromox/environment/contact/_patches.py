@@ -18,12 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from soromox.environment._cells import Cell, norm, parabola, sample_weights
-from soromox.environment._counterparts import Counterpart
-from soromox.environment._overlaps import PATCHES, Patches, with_implicit_derivative
+from soromox.environment.contact._cells import Cell, parabola, sample_weights
+from soromox.environment.contact._counterparts import Counterpart
+from soromox.environment.contact._overlaps import PATCHES, Patches, with_implicit_derivative
 from soromox.geometry._screw import cross
 from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar, Vector, Wrench
+from soromox.mechanics._spatial import Scalar, Vector, Wrench, norm
 from soromox.native._fuse import call_when
 
 __all__ = [

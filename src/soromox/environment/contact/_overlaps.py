@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.environment._cells import Cell, parabola
-from soromox.environment._counterparts import Counterpart
+from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._counterparts import Counterpart
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import frozen
 

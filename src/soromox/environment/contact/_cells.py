@@ -9,23 +9,11 @@ contact sees.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.mechanics._spatial import Scalar, Vector, norm
 
-__all__ = ["BALL_PROFILE", "Cell", "FlatSection", "Outline", "norm", "parabola", "sample_weights"]
-
-# A ball of radius r is a cell whose three samples lie at its centre. Its radius is r (1 − u²/2), so
-# its depth falls off with u as that of the ball does at the distance u r from the deepest point.
-# A `length` of r then gives the force of half a ball, and 2r gives that of a whole one.
-BALL_PROFILE = 1, 7 / 8, 1 / 2  # not an array, since JAX would remember its first precision
-
-
-def norm(x: Array) -> Scalar:
-    """The Euclidean norm, with a gradient of zero instead of NaN at x = 0."""
-    square = jnp.sum(x * x)
-    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1.0)), 0.0)
+__all__ = ["Cell", "FlatSection", "parabola", "sample_weights"]
 
 
 class FlatSection(NamedTuple):
@@ -63,20 +51,6 @@ class Cell(NamedTuple):
             # The rim of a flat end lies √2 radii from the centre of its cap.
             radius *= jnp.sqrt(1 + self.section.outward @ self.section.outward)
         return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + radius
-
-
-class Outline(NamedTuple):
-    """The cells of a rigid shape, in the frame in which the shape is given."""
-
-    position: Float[Array, "cell 3 3"]
-    radius: Float[Array, "cell 3"]
-    length: Float[Array, " cell"]
-
-    @staticmethod
-    def of_balls(centers: Float[Array, "ball 3"], radii: Float[Array, " ball"]) -> "Outline":
-        return Outline(
-            jnp.stack([centers] * 3, axis=1), radii[:, None] * np.array(BALL_PROFILE), 2 * radii
-        )
 
 
 def sample_weights(u: Scalar) -> Float[Array, "3"]:

@@ -16,18 +16,19 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment._anatomy import Anatomy
-from soromox.environment._cells import Cell, FlatSection, Outline, norm
-from soromox.environment._counterparts import BodyShape, Counterpart, PlacedObstacle
-from soromox.environment._neighbours import hidden_cells
-from soromox.environment._obstacles import Obstacle, SignedDistance
-from soromox.environment._self_contact import Parts, SelfPairs
-from soromox.environment._surface import Surface
+from soromox.environment.contact._cells import Cell, FlatSection
+from soromox.environment.contact._counterparts import BodyShape, Counterpart, PlacedObstacle
+from soromox.environment.contact._neighbours import hidden_cells
+from soromox.environment.contact._self_contact import Parts, SelfPairs
+from soromox.environment.contact._surface import Surface
+from soromox.environment.solids._obstacles import Obstacle, SignedDistance
+from soromox.environment.solids._outline import Outline
 from soromox.geometry._screw import cross
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Pose, Scalar
+from soromox.mechanics._spatial import Pose, Scalar, norm
 from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over

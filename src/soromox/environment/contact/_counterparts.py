@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from soromox.environment._cells import Cell, norm
-from soromox.environment._obstacles import Obstacle
+from soromox.environment.contact._cells import Cell
+from soromox.environment.solids._obstacles import Obstacle
 from soromox.geometry._screw import cross
-from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector
+from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, norm
 
 __all__ = ["BodyShape", "Counterpart", "PlacedObstacle", "Proximity"]
 

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.environment._anatomy import Body
-from soromox.environment._scene import Scene
-from soromox.environment._strands import STRANDS
-from soromox.environment._surface import Surface
+from soromox.environment.contact._scene import Scene
+from soromox.environment.contact._strands import STRANDS
+from soromox.environment.contact._surface import Surface
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import take
 

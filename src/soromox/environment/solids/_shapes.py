@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soromox.environment._cells import norm
-from soromox.environment._mesh import Mesh
-from soromox.environment._obstacles import Box, Capsule, Sphere
-from soromox.mechanics._spatial import Inertia
+from soromox.environment.solids._mesh import Mesh
+from soromox.environment.solids._obstacles import Box, Capsule, Sphere
+from soromox.mechanics._spatial import Inertia, norm
 from soromox.native._trees import summed
 
 __all__ = ["Shape", "as_shapes", "filled"]

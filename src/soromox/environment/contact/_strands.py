@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from soromox.environment._cells import Cell, FlatSection, norm, parabola
-from soromox.environment._counterparts import Counterpart
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.environment.contact._cells import Cell, FlatSection, parabola
+from soromox.environment.contact._counterparts import Counterpart
+from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._trees import row
 
 __all__ = ["RIM_STRANDS", "STRANDS", "nearest_disc", "strand"]

@@ -15,10 +15,10 @@ from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._cells import BALL_PROFILE, Outline, norm
 from soromox.environment._loads import Signal
-from soromox.environment._obstacle_fields import READERS, as_vector
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.environment.solids._obstacle_fields import READERS, as_vector
+from soromox.environment.solids._outline import BALL_PROFILE, Outline
+from soromox.mechanics._spatial import Scalar, Vector, norm
 
 __all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
 

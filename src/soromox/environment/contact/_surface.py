@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._cells import BALL_PROFILE, Cell, FlatSection
-from soromox.environment._strands import RIM_STRANDS, STRANDS
+from soromox.environment.contact._cells import Cell, FlatSection
+from soromox.environment.contact._strands import RIM_STRANDS, STRANDS
+from soromox.environment.solids._outline import BALL_PROFILE
 from soromox.mechanics import _springs
 from soromox.mechanics._backbone import Located, motion_in
 from soromox.mechanics._chain import Chain, Run

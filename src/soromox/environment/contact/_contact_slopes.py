@@ -18,10 +18,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._overlaps import PATCHES
-from soromox.environment._patches import ContactLaw, Touch, by_patch, velocity_at
-from soromox.environment._scene import NONE, Pairs, Scene
-from soromox.environment._surface import Surface
+from soromox.environment.contact._overlaps import PATCHES
+from soromox.environment.contact._patches import ContactLaw, Touch, by_patch, velocity_at
+from soromox.environment.contact._scene import NONE, Pairs, Scene
+from soromox.environment.contact._surface import Surface
 from soromox.geometry._screw import cross
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._forces import Blocks, Dense, Loading, LowRank, Slope, placed, total

@@ -11,8 +11,8 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from soromox import _checks
-from soromox.environment._mesh_field import OUTER_NODES, Field, Look, node_positions
-from soromox.environment._mesh_reading import Triangles, clustered, mended, read
+from soromox.environment.solids._mesh_field import OUTER_NODES, Field, Look, node_positions
+from soromox.environment.solids._mesh_reading import Triangles, clustered, mended, read
 
 __all__ = ["field_of"]
 

@@ -13,18 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from soromox.environment._broad_phase import Nearness
-from soromox.environment._cells import Cell
-from soromox.environment._contact_slopes import Slopes
-from soromox.environment._counterparts import Counterpart
-from soromox.environment._obstacles import Obstacle
-from soromox.environment._overlaps import Patches, find_patches, is_touching
-from soromox.environment._patches import ContactLaw, FrictionEstimate, Touch, cell_touches
-from soromox.environment._rocking import rocking_frequency
-from soromox.environment._scene import NONE, Pairs, PlacedScene, Scene, SceneOptions
-from soromox.environment._self_contact import Backbones, has_ambiguous_touch, self_touches
-from soromox.environment._strands import strand
-from soromox.environment._surface import Surface
+from soromox.environment.contact._broad_phase import Nearness
+from soromox.environment.contact._cells import Cell
+from soromox.environment.contact._contact_slopes import Slopes
+from soromox.environment.contact._counterparts import Counterpart
+from soromox.environment.contact._overlaps import Patches, find_patches, is_touching
+from soromox.environment.contact._patches import ContactLaw, FrictionEstimate, Touch, cell_touches
+from soromox.environment.contact._rocking import rocking_frequency
+from soromox.environment.contact._scene import NONE, Pairs, PlacedScene, Scene, SceneOptions
+from soromox.environment.contact._self_contact import Backbones, has_ambiguous_touch, self_touches
+from soromox.environment.contact._strands import strand
+from soromox.environment.contact._surface import Surface
+from soromox.environment.solids._obstacles import Obstacle
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Clearance, Force, Instant, Linearized, Loading, Slope, total
 from soromox.mechanics._host import Host

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.environment._anatomy import Anatomy
-from soromox.environment._cells import Cell, norm
-from soromox.mechanics._spatial import Pose, Scalar
+from soromox.environment.contact._cells import Cell
+from soromox.mechanics._spatial import Pose, Scalar, norm
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, take
 

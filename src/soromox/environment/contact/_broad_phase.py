@@ -11,12 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment._cells import norm
-from soromox.environment._obstacles import Obstacle
-from soromox.environment._scene import Pairs, Scene, lookup_among
-from soromox.environment._self_contact import Parts
-from soromox.environment._surface import Hull
-from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.environment.contact._scene import Pairs, Scene, lookup_among
+from soromox.environment.contact._self_contact import Parts
+from soromox.environment.contact._surface import Hull
+from soromox.environment.solids._obstacles import Obstacle
+from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, row, take

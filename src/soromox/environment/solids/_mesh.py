@@ -9,10 +9,10 @@ from jaxtyping import Array
 
 from soromox import _checks
 from soromox._extras import require
-from soromox.environment._cells import Outline
 from soromox.environment._loads import Signal
-from soromox.environment._mesh_field import Field
-from soromox.environment._obstacles import Obstacle
+from soromox.environment.solids._mesh_field import Field
+from soromox.environment.solids._obstacles import Obstacle
+from soromox.environment.solids._outline import Outline
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
 
 __all__ = ["Mesh"]
@@ -56,7 +56,7 @@ class Mesh(Obstacle):
         _checks.check_type("inside", inside, bool)
         if not isinstance(source, Field):  # as it is in a saved robot
             require("mesh", "trimesh", "igl", "scipy")
-            from soromox.environment._mesh_building import field_of
+            from soromox.environment.solids._mesh_building import field_of
 
             source = field_of(source, inside, resolution)
         self._field = source

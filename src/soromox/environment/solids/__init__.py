@@ -1,0 +1,3 @@
+"""The rigid solids that obstacles and bodies are made of."""
+
+__all__: list[str] = []
