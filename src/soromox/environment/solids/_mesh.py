@@ -77,6 +77,9 @@ class Mesh(Obstacle):
     def _thickness(self) -> Scalar:
         return self.scale * self._field.balls[:, 3].max()
 
+    def _detail(self) -> Scalar:
+        return 2 * self.scale * self._field.spacing
+
     def _distance(self, x: Vector) -> Scalar:
         return self.scale * self._field.distance(self._in_mesh_frame(x))
 

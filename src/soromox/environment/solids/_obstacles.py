@@ -39,6 +39,8 @@ class Obstacle(eqx.Module):
     _is_exact: ClassVar[bool] = True
     # Whether its `_outline` is the whole solid. If not, a point can slip between its cells.
     _is_round: ClassVar[bool] = False
+    # Whether it is known to be convex, so that its distance has one minimum along any line.
+    _is_convex: ClassVar[bool] = False
 
     def at(self, t: ArrayLike) -> Self:
         """The obstacle as it stands at that time, with arrays in all its fields."""
@@ -71,6 +73,13 @@ class Obstacle(eqx.Module):
     def _thickness(self) -> Scalar:
         """The radius of the largest ball in it."""
         raise NotImplementedError
+
+    def _detail(self) -> Scalar | float | None:
+        """A length [m] within which its surface has at most one bump.
+
+        It is None if a cell of any length may be searched whole.
+        """
+        return None
 
     def _distance_in_plane(self, x: Vector) -> Scalar:
         """The distance to the slice by z = 0, along the path of steepest descent in that plane."""
@@ -107,6 +116,7 @@ class Plane(Obstacle):
     normal: Any
 
     _is_bounded: ClassVar[bool] = False
+    _is_convex: ClassVar[bool] = True
 
     def __init__(self, point: Signal, normal: Signal) -> None:
         self._read(point, normal)
@@ -126,6 +136,7 @@ class Sphere(Obstacle):
     radius: Any
 
     _is_round: ClassVar[bool] = True
+    _is_convex: ClassVar[bool] = True
 
     def __init__(self, center: Signal, radius: Signal) -> None:
         self._read(center, radius)
@@ -175,6 +186,7 @@ class Capsule(_Round):
     """A cylinder with round ends, which are centred on `start` and `end`."""
 
     _is_round: ClassVar[bool] = True
+    _is_convex: ClassVar[bool] = True
 
     @property
     def _num_cells(self) -> int:
@@ -223,6 +235,8 @@ class Box(Obstacle):
     center: Any
     half_extents: Any
     rotation: Any
+
+    _is_convex: ClassVar[bool] = True
 
     def __init__(self, center: Signal, half_extents: Signal, rotation: Any = None) -> None:
         self._read(center, half_extents, np.eye(3) if rotation is None else rotation)
@@ -276,6 +290,9 @@ class SignedDistance(Obstacle):
     def _distance(self, x: Vector) -> Scalar:
         value = self.function(x) if self._time is None else self.function(x, self._time)
         return _checks.as_shaped("function(point)", value, (), "one signed distance")
+
+    def _detail(self) -> float:
+        return 0.0
 
     def _follow(self, before: Self, x: Vector) -> Vector:
         return x
