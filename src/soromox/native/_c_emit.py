@@ -210,7 +210,11 @@ class _Emitter:
             self._define(f"v{x}", x, self._value(first), qualifier="")
         for x, (first, _) in carried.items():
             self._copy(first, x)
-        if region.kind == "while":
+        for x in [x for x, buffer in buffers.items() if buffer.adds]:
+            self.line(f"memset({self._array(x)}, 0, {self._bytes(x)});")
+        if region.counter >= 0:
+            head = f"for (int64_t v{region.counter} = 0; {control}; v{region.counter}++)"
+        elif region.kind == "while":
             head = f"while ({control})"
         elif region.reverse:
             head = f"for (int64_t {control} = {region.length - 1}; {control} >= 0; {control}--)"
@@ -219,9 +223,12 @@ class _Emitter:
         with self.block(head):
             self.statements(region)
             for x, buffer in buffers.items():
-                for k in sorted(self.schedule.columns[x]):
-                    target = self._element(x, k * buffer.strides[1], buffer.strides[0], control)
-                    self.line(f"{target} = {self._value(buffer.content[k])};")
+                if buffer.index is None:
+                    self._write_row(x, control)
+                    continue
+                row, rows = self._value(buffer.index), buffer.size // buffer.strides[0]
+                with self.block(f"if ({row} >= 0 && {row} < {rows})"):
+                    self._write_row(x, row)
             # One carry's next value may be another carry, so all are read before any is changed.
             for x, (_, following) in carries.items():
                 self._define(f"n{x}", x, self._value(following))
@@ -229,6 +236,12 @@ class _Emitter:
                 self._copy(following, x)
             for x in carries:
                 self.line(f"v{x} = n{x};")
+
+    def _write_row(self, table: int, row: str) -> None:
+        buffer = self.g.args[table]
+        for k in sorted(self.schedule.columns[table]):
+            target = self._element(table, k * buffer.strides[1], buffer.strides[0], row)
+            self.line(f"{target} {'+=' if buffer.adds else '='} {self._value(buffer.content[k])};")
 
     def _branch(self, region: Region) -> None:
         results = self.schedule.results(region)

@@ -3,6 +3,8 @@
 The target says where each buffer lies, and writes the function around these instructions.
 """
 
+import collections
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -43,6 +45,7 @@ class Emitter:
         self.names: dict[int, str] = {}  # of the nodes that have been computed
         self.counters: dict[int, str] = {}  # in a spread loop, that of the first lane
         self.tables: dict[int, str] = {}  # the names of the constant buffers
+        self.is_uniform = functools.cache(self._is_uniform)
         # For branches with large results: the address of a flag that says that those are all zero.
         self.is_clear: dict[Region, str] = {}
         for region in schedule.statements:
@@ -96,6 +99,27 @@ class Emitter:
         values = [self._value(y, lanes) for y in g.args[x]]
         return self.ir.operate(op, values, source, dtype, lanes)
 
+    def _is_uniform(self, x: int) -> bool:
+        """Whether all lanes certainly have the same value of a node."""
+        g, op = self.g, self.g.ops[x]
+        if g.regions[x].lanes == 1 or op == "constant":
+            return True
+        if op == "counter":
+            return not g.regions[x].is_spread
+        if op == "load":
+            return self._place(g.args[x][0]).lanes == 1 and self.is_uniform(g.args[x][-1])
+        if op == "pin":
+            return self.is_uniform(g.args[x][0])
+        return op in ("convert", "min", "max") and all(map(self.is_uniform, g.args[x]))
+
+    def _in_first_lane(self, x: int) -> str:
+        lanes, key = self.g.regions[x].lanes, (x, "lane", 0)
+        if self.g.ops[x] == "counter":
+            return self.counters[x]
+        if lanes > 1 and key not in self.ir.known:
+            self.ir.known[key] = self.ir.lane(self._value(x, lanes), INDEX, lanes, 0)
+        return self._value(x, 1) if lanes == 1 else self.ir.known[key]
+
     # Memory.
 
     def _place(self, buffer: int) -> Place:
@@ -135,10 +159,10 @@ class Emitter:
                 return self.ir.shuffle(vector, dtype, steps)
             scalars = [self._element(buffer, first + stride * k, stride, counter, 1) for k in steps]
             return self.ir.pack(scalars, dtype)
-        if g.ops[index] == "counter":
-            return self._element(buffer, first, stride, self.counters[index], lanes)
-        if g.ops[index] == "constant" or region.lanes == 1:
+        if g.ops[index] == "constant":
             return self._element(buffer, first, stride, self._value(index, 1), lanes)
+        if self.is_uniform(index):
+            return self._element(buffer, first, stride, self._in_first_lane(index), lanes)
         # Each lane has an index of its own.
         scalars = []
         for lane in range(lanes):
@@ -175,7 +199,22 @@ class Emitter:
 
     def copy(self, source: int, target: int) -> None:
         """From one buffer to another."""
-        self._store(target, 0, 1, elements(self.g, source))
+        table, lanes = self.g.args[source], self.g.regions[target].lanes
+        if table.index not in self.counters or table.adds or self.g.regions[source].lanes != lanes:
+            self._store(target, 0, 1, elements(self.g, source))
+            return
+        # It is a list that a loop has filled in order, so only so many rows are in use.
+        used = self.ir.do(f"mul i64 {self.counters[table.index]}, {table.strides[0]}")
+        used = self.ir.call("llvm.umin.i64", "i64", ("i64", used), ("i64", str(table.size)))
+
+        def copy_one(index: str) -> None:
+            value, address = (
+                self._element(source, 0, 1, index, lanes),
+                self._address(target, 0, 1, index),
+            )
+            self.ir.write(value, address, self.g.dtypes[target], lanes)
+
+        self.ir.for_loop(used, copy_one, {})
 
     def _clear(self, buffer: int) -> None:
         size = self.g.args[buffer].size
@@ -264,11 +303,21 @@ class Emitter:
         }
         for x, (first, _) in carried.items():
             self.copy(first, x)
+        tables = collections.defaultdict(list)  # those of a loop over a list, by their index
+        for x in [x for x, buffer in buffers.items() if buffer.index is not None]:
+            tables[buffers.pop(x).index].append(x)
+            if g.args[x].adds:
+                self._clear(x)
+        if region.counter >= 0:
+            count = self.counters[region.counter] = f"%n{region.counter}"
+            variables[count] = "i64", "0"
 
         def body(trip: str = "") -> list[str]:
             if trip:
                 self.counters[region.control] = self._iteration(region, trip)
             self.statements(region)
+            for index, alike in tables.items():
+                self._write_rows(region, index, alike)
             for x, buffer in buffers.items():
                 row_stride, column_stride = buffer.strides
                 for k in sorted(self.schedule.columns[x]):
@@ -282,7 +331,9 @@ class Emitter:
             next_values = [self._value(following, lanes) for _, following in carries.values()]
             for x, (_, following) in carried.items():
                 self.copy(following, x)
-            return next_values
+            return next_values + (
+                [self.ir.do(f"add i64 {count}, 1")] if region.counter >= 0 else []
+            )
 
         if region.kind == "for":
             trips = -(-region.length // lanes) if region.is_spread else region.length
@@ -290,6 +341,48 @@ class Emitter:
         else:
             self.ir.while_loop(lambda: self._continues(region), body, variables)
         self.names.update({x: self.names[inner] for x, inner in self.schedule.results(region)})
+
+    def _write_rows(self, region: Region, index: int, tables: list[int]) -> None:
+        """Write one row of each table, in the lanes that are still in the loop.
+
+        Lanes that have the same index are written together, when the first of them has its turn.
+        """
+        g, ir, lanes = self.g, self.ir, region.lanes
+
+        def write_row(x: int, row: str, mask: str | None) -> None:
+            table = g.args[x]
+            for k in sorted(self.schedule.columns[x]):
+                value = self._value(table.content[k], lanes)
+                address = self._address(x, k, table.strides[0], row)
+                ir.update(address, value, g.dtypes[x], lanes, table.adds, mask)
+
+        def write(row: str, is_wanted: str, mask: str | None) -> None:
+            sizes = {x: g.args[x].size // g.args[x].strides[0] for x in tables}
+            for size in dict.fromkeys(sizes.values()):
+                fits = ir.do(f"icmp ult i64 {row}, {size}")
+                with ir.only_if(ir.do(f"and i1 {fits}, {is_wanted}")):
+                    for x in [x for x in tables if sizes[x] == size]:
+                        write_row(x, row, mask)
+
+        is_running = self.names[region.control]
+        if self.is_uniform(index):
+            # The rows past the end of a lane's own list may be overwritten, unless they are sums.
+            is_masked = lanes > 1 and (
+                index != region.counter or any(g.args[x].adds for x in tables)
+            )
+            write(self._in_first_lane(index), "true", is_running if is_masked else None)
+            return
+        indices, flags = self._value(index, lanes), type_name(BOOL, lanes)
+
+        def write_lane(lane: str) -> None:
+            row = ir.do(f"extractelement {type_name(INDEX, lanes)} {indices}, i64 {lane}")
+            same = ir.operate("eq", [indices, ir.splat(row, INDEX, lanes)], INDEX, BOOL, lanes)
+            mask = ir.do(f"and {flags} {same}, {is_running}")
+            bits = ir.do(f"zext i{lanes} {ir.do(f'bitcast {flags} {mask} to i{lanes}')} to i64")
+            first = ir.call("llvm.cttz.i64", "i64", ("i64", bits), ("i1", "false"))
+            write(row, ir.do(f"icmp eq i64 {first}, {lane}"), mask)
+
+        ir.for_loop(lanes, write_lane, {})
 
     def _continues(self, region: Region) -> str:
         """Whether some lane is still in a while loop, and the user has not interrupted."""

@@ -85,6 +85,7 @@ class Region:
     length: int = 1
     reverse: bool = False
     control: int = -1  # the counter or the predicate
+    counter: int = -1  # of a while loop over a list
     node: int = -1  # its place in the parent
     # Values handed from one iteration to the next: node → (first, next).
     carries: dict[int, tuple[int, int]] = dataclasses.field(default_factory=dict)
@@ -124,6 +125,9 @@ class Buffer:
     content: Any = None
     writer: Region | None = None  # the loop or the branch that has to run for it to be filled
     strides: tuple[int, int] = (0, 0)  # of a stacked one: between its rows, and between its columns
+    # In a loop over a list: the node that chooses the row, and whether the row is added to.
+    index: int | None = None
+    adds: bool = False
 
 
 class Graph:

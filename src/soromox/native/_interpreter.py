@@ -12,6 +12,7 @@ from soromox.native import _regions
 from soromox.native._branches import when, when_else_zero
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._jaxprs import CALLS, callee
+from soromox.native._list_loops import list_loop
 from soromox.native._masks import merge, pick
 from soromox.native._memory import constants
 from soromox.native._moves import MOVES
@@ -151,6 +152,10 @@ def _while(
     return with_stacks(_regions.while_loop(g, continues, body, consts, pick(initial, is_carried)))
 
 
+def _list_loop(g: Graph, args: Arrays, avals: list, *, plan: Any) -> Arrays:
+    return list_loop(g, functools.partial(evaluate, g), args, plan)
+
+
 def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> Arrays:
     which, operands = int(args[0]), args[1:]
     if which in g.values:
@@ -201,6 +206,7 @@ def _linear_solve(
 _CONTROL: dict[str, Callable] = {
     "scan": _scan,
     "while": _while,
+    "list_loop": _list_loop,
     "cond": _cond,
     "fused": _fused,
     "custom_linear_solve": _linear_solve,

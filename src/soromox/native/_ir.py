@@ -191,6 +191,17 @@ class Writer:
             value = self.do(f"zext {type_name(dtype, lanes)} {value} to {stored}")
         self.lines.append(f"store {stored} {value}, {self.pointer} {address}, align {alignment}")
 
+    def update(
+        self, address: str, value: str, dtype: np.dtype, lanes: int, adds: bool, mask: str | None
+    ) -> None:
+        """Write a value or add it, in the lanes of the mask; by default in all."""
+        old = self.read(address, dtype, lanes) if adds or mask else ""
+        if adds:
+            value = self.operate("add", [old, value], dtype, dtype, lanes)
+        if mask:
+            value = self.operate("select", [mask, value, old], BOOL, dtype, lanes)
+        self.write(value, address, dtype, lanes)
+
     def offset(self, address: str, distance: int | str) -> str:
         """The address that many bytes further."""
         return self.do(f"getelementptr i8, {self.pointer} {address}, i64 {distance}")
@@ -211,7 +222,17 @@ class Writer:
         yield
         self.known = self.known.parents
 
-    def for_loop(self, trips: int, body: Callable[[str], Any], variables: Variables) -> None:
+    @contextlib.contextmanager
+    def only_if(self, condition: str) -> Iterator[None]:
+        inside, after = self.fresh("b"), self.fresh("b")
+        self.branch(condition, inside, after)
+        self.label(inside)
+        with self.scope():
+            yield
+        self.jump(after)
+        self.label(after)
+
+    def for_loop(self, trips: int | str, body: Callable[[str], Any], variables: Variables) -> None:
         """Run `body(trip)` that many times. It gives the next values of the variables."""
         if trips == 1 and not variables:
             with self.scope():

@@ -10,8 +10,10 @@ from soromox.native._memory import allocate, as_buffer, elements, innermost, row
 __all__ = [
     "MOST_IN_REGISTERS",
     "Arrays",
+    "close_loop",
     "elementwise",
     "is_large",
+    "open_carry",
     "scan",
     "stacked",
     "unrolled",
@@ -92,10 +94,10 @@ def scan(
         lanes = min(g.width, next_power_of_two)
     region = Region("for", parent, lanes, length, reverse)
     region.control = g.new("counter", (), INDEX, region)
-    carry = [_open_carry(g, region, ids) for ids in first]
+    carry = [open_carry(g, region, ids) for ids in first]
     rows = [row_at(g, x, region.control) for x in xs]
     following, ys = body(carry, rows)
-    final = _close_loop(g, region, first, carry, following)
+    final = close_loop(g, region, first, carry, following)
     columns_of_xs = {
         x: column
         for row, array in zip(rows, xs, strict=True)
@@ -115,7 +117,7 @@ def while_loop(
     parent = innermost(g, [*used, *first])
     region = Region("while", parent, parent.lanes)
     first = [continues(first), *first]  # The predicate is carried too.
-    carry = [_open_carry(g, region, ids) for ids in first]
+    carry = [open_carry(g, region, ids) for ids in first]
     region.control = int(carry[0])
     following = body(carry[1:])
     following = [continues(following), *following]
@@ -124,11 +126,11 @@ def while_loop(
             elementwise(g, g.select, carry[0], new, old)
             for new, old in zip(following, carry, strict=True)
         ]
-    return _close_loop(g, region, first, carry, following)[1:]
+    return close_loop(g, region, first, carry, following)[1:]
 
 
-def _open_carry(g: Graph, region: Region, first: Ids) -> Ids:
-    """What stands for a carried array inside its loop. `_close_loop` gives it its values."""
+def open_carry(g: Graph, region: Region, first: Ids) -> Ids:
+    """What stands for a carried array inside its loop. `close_loop` gives it its values."""
     if first.size <= MOST_IN_REGISTERS:
         return unrolled(lambda x: g.new("carry", (), g.dtype(x), region), first)
     buffer = allocate(
@@ -138,9 +140,7 @@ def _open_carry(g: Graph, region: Region, first: Ids) -> Ids:
     return elements(g, buffer).reshape(first.shape)
 
 
-def _close_loop(
-    g: Graph, region: Region, first: Arrays, carry: Arrays, following: Arrays
-) -> Arrays:
+def close_loop(g: Graph, region: Region, first: Arrays, carry: Arrays, following: Arrays) -> Arrays:
     """Connect the carries and place the region in its parent. Gives the final values."""
     parent = region.parent
     assert parent is not None

@@ -91,6 +91,8 @@ def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Sc
     def read_sources_of(buffer: Buffer) -> None:
         if buffer.writer is not None:
             pending.append(buffer.writer.node)
+        if buffer.index is not None:
+            pending.append(buffer.index)
         if buffer.kind == "alias":
             pending.append(buffer.content)
         elif buffer.kind == "top":

@@ -6,17 +6,16 @@ loop go on writing above the top of their stacks, where that does no harm.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, Int
 
 from soromox.native._graph import Buffer, Graph, Ids
 from soromox.native._indexing import clamp_index
+from soromox.native._jaxprs import primitive_of
 from soromox.native._memory import allocate, as_buffer, elements
 from soromox.native._operations import Unsupported
 
@@ -44,35 +43,12 @@ class Stack(NamedTuple):
         return _top_p.bind(self.rows, self.size)[0]
 
 
-def _primitive(name: str, function: Callable) -> Primitive:
-    """Everywhere but in a kernel, the primitive is just this function of arrays."""
-
-    def abstract(*avals: Any, **params: Any) -> list:
-        return jax.make_jaxpr(lambda *args: function(*args, **params))(*avals).out_avals
-
-    def jvp(primals: list, tangents: list) -> tuple:
-        return jax.jvp(function, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
-
-    def batch(args: list, axes: list) -> tuple:
-        results = jax.vmap(function, tuple(axes))(*args)
-        return results, [0] * len(results)
-
-    primitive = Primitive(name)
-    primitive.multiple_results = True
-    primitive.def_impl(function)
-    primitive.def_abstract_eval(abstract)
-    mlir.register_lowering(primitive, mlir.lower_fun(function))
-    ad.primitive_jvps[primitive] = jvp
-    batching.primitive_batchers[primitive] = batch
-    return primitive
-
-
-_new_p = _primitive("stack_new", lambda shape, dtype: [jnp.zeros(shape, dtype)])
-_push_p = _primitive(
+_new_p = primitive_of("stack_new", lambda shape, dtype: [jnp.zeros(shape, dtype)])
+_push_p = primitive_of(
     "stack_push",
     lambda rows, size, row: [jax.lax.dynamic_update_index_in_dim(rows, row, size, 0), size + 1],
 )
-_top_p = _primitive(
+_top_p = primitive_of(
     "stack_top", lambda rows, size: [jax.lax.dynamic_index_in_dim(rows, size - 1, keepdims=False)]
 )
 
