@@ -4,7 +4,7 @@ WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
 
-.PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark clean
+.PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark benchmark-contact clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -39,8 +39,13 @@ benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks
 	$(DEV)/bin/python -m benchmarks.export
 
+# Contact against its targets. ARGS chooses rows and sides, as in ARGS="-k hand --only ours".
+benchmark-contact: $(DEV)/installed
+	$(DEV)/bin/python -m pip install --quiet --disable-pip-version-check cosseratbench==0.3.0
+	$(DEV)/bin/python -m benchmarks.contact $(ARGS)
+
 clean:
-	rm -rf $(DEMO) $(DEV) .venv-peers $(OTHERS) $(NVIDIA) output site
+	rm -rf $(DEMO) $(DEV) .venv-peers .venv-suite $(OTHERS) $(NVIDIA) output site
 
 include tests/platforms.mk tests/gpu.mk
 

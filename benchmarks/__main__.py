@@ -8,18 +8,14 @@ import re
 import subprocess
 import sys
 import tempfile
-import venv
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 
 from . import report
+from .interpreters import OUTPUT, PEER_PACKAGES, ROOT, peer_environment, peer_python
 from .workloads import WORKLOADS
 
-ROOT = Path(__file__).resolve().parents[1]
-OUTPUT = ROOT / "output" / "benchmarks"
 PLOT = ROOT / "docs" / "images" / "error-against-time.png"
-PEER_PACKAGES = ["soromox==0.5.0", "mujoco==4.*", "pyelastica==1.0.*", "pin", "example-robot-data"]
 # Upstream needs eight minutes for these cases, so the peers run them only on request.
 SLOW_FOR_PEERS = re.compile(r".*/pcs20|(rollout_gradient|gradient|batch_params)/pcs8")
 
@@ -64,24 +60,6 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.rounds < 1:
         parser.error(f"--rounds must be at least 1; got {arguments.rounds}.")
     return arguments
-
-
-def peer_environment() -> dict[str, str]:
-    """A `PYTHONPATH` to our sources would put them in the place of upstream, so it is dropped."""
-    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-
-
-def peer_python() -> Path:
-    """The peers have their own environment, since upstream has our import name."""
-    folder = ROOT / ".venv-peers"
-    python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True, symlinks=True)
-    # The same JAX on both sides.
-    packages = [*PEER_PACKAGES, f"jax=={version('jax')}"]
-    command = [python, "-m", "pip", "install", "-q", *packages]
-    subprocess.run(command, env=peer_environment(), check=True, stdout=sys.stderr)
-    return python
 
 
 def by_robot(cases: set[tuple[str, str]]) -> dict[str, list[str]]:

@@ -16,7 +16,7 @@ import numpy as np
 from soromox import presets
 from soromox.export import to_c
 
-from . import contact
+from .contact import tentacle
 
 jax.config.update("jax_enable_x64", True)
 
@@ -29,7 +29,7 @@ CASES = {
     "planar_hsa": lambda: (presets.planar_hsa(), [2, 1], ()),
     "umarm": lambda: (presets.umarm(), [6e4, 4e4, 1e4, 2e4] * 6, ()),
     "hand": lambda: (presets.hand(), [0, 2, 2, 2], ()),
-    "contact": lambda: (contact.scene()[0], [10], contact.scene()[1]),
+    "contact": lambda: (tentacle.scene().robot, [10], tentacle.scene().contact),
 }
 PROGRAM = """
 #include <stdio.h>

@@ -1,28 +1,19 @@
 """Markdown tables from the two sides' measurements, each a dict keyed by WORKLOAD/ROBOT."""
 
-import os
-import platform
-import re
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from . import accuracy, contact, grasp, loops
+from . import accuracy, loops
+from .formats import CORES, duration, machine, number, table
 from .robots import LENGTH, ROBOTS
 from .rollouts import TIP_ERROR, UpstreamSetting
 from .statics import WORKSPACE
 from .workloads import MEMORY_BATCH, WORKLOADS
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 HEADLINE = "default"  # the workload that leads the table of ratios
 # The codes' rods differ in shear and stretch, which move the tip by about this much [m].
 SAG_BOUND = 0.02 * LENGTH
-CONTACT_SCENES = {
-    "wrap/tentacle": ("Tentacle wrapping a cylinder", contact.DURATION),
-    "lift/hand": ("Hand lifting a ball", grasp.DURATION),
-}
 
 
 def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
@@ -39,59 +30,36 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
         accuracy.draw(curves, plot)
     sections = [
         _machine(ours, peers),
-        _table(
+        table(
             "Workload | Robot | Peer | Ours | Ratio | Deviation",
             _ratios(ours, peers, faults),
         ),
-        _table(
+        table(
             "Robot | Upstream's best setting | Ours | Our tip error | That with default arguments",
             _settings(ours, peers),
         ),
-        _table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
-        _table("Quantity | Measured", _quantities(ours)),
-        _table(
+        table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
+        table("Quantity | Measured", _quantities(ours)),
+        table(
             f"Call from Python | Median of {loops.CALLS:,} | Worst | Median processor time",
             _calls(ours),
         ),
-        _table(
+        table(
             "Robot | Operations per evaluation | One robot, of one core's peak | Batch, of all",
             _efficiency(ours),
         ),
-        _table(
+        table(
             "Falling rod | Time to 10 mm | To 3 mm | To 1 mm | Sag, from ours",
             _falls(curves, ours, peers, faults),
-        ),
-        *(
-            _table(f"{title} | Time to 3 mm | To 1 mm | To 0.15 mm", _ladders(case, ours, peers))
-            for case, (title, _) in CONTACT_SCENES.items()
         ),
     ]
     return "\n\n".join(filter(None, sections)), faults
 
 
-def _table(header: str, rows: Iterable[list[str]]) -> str:
-    lines = [" | ".join(row) for row in rows]
-    rule = " | ".join(["---"] + ["--:"] * header.count("|"))
-    return "\n".join(f"| {line} |" for line in [header, rule, *lines]) if lines else ""
-
-
-def _number(x: float) -> str:
-    return f"{x:,.0f}" if x >= 99.5 else f"{x:.3g}"
-
-
-def _time(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{_number(scale * seconds)} {unit}"
-
-
 def _machine(ours: dict, peers: dict) -> str:
-    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    name = re.search(r"model name\s*: (.*)", info)
-    vectors = next((flag for flag in ("avx512f", "avx2") if flag in info), platform.machine())
-    processor = f"{name[1] if name else platform.processor()} ({vectors}), {CORES} cores"
-    lines = [f"- Machine: {processor}, {platform.system()}, float64."]
+    lines = [f"- Machine: {machine()}, float64."]
     if "peak/pcs2" in ours:
-        rate = _number(ours["peak/pcs2"]["rate"] / 1e9)
+        rate = number(ours["peak/pcs2"]["rate"] / 1e9)
         lines.append(f"- Peak: {rate} GFLOP/s on all cores, from a large matrix product.")
     for label, side in (("Ours", ours), ("Peers", peers)):
         lines += [f"- {label}: {text}." for text in sorted({m["versions"] for m in side.values()})]
@@ -123,7 +91,7 @@ def _ratios(ours: dict, peers: dict, faults: list[str]):
 
 
 def _comparison(seconds: float, reference: float) -> list[str]:
-    return [_time(seconds), _time(reference), f"{_number(seconds / reference)}×"]
+    return [duration(seconds), duration(reference), f"{number(seconds / reference)}×"]
 
 
 def _settings(ours: dict, peers: dict):
@@ -165,18 +133,15 @@ def _costs(ours: dict):
 
 
 def _quantities(ours: dict):
-    for case, (title, duration) in CONTACT_SCENES.items():
-        for trial in ours.get(case, {}).get("trials", ()):
-            if trial["label"] == contact.DEFAULT_LABEL:
-                pace = f"{_number(duration / trial['seconds'])} times real time"
-                text = f"{_time(trial['seconds'])}, {pace}, error {1e3 * trial['error']:.2g} mm"
-                yield [f"{title}, default arguments", text]
     if sweep := ours.get("workspace/pcs2"):
-        yield [f"Workspace of {WORKSPACE:,} equilibria", _time(sweep["seconds"])]
+        yield [f"Workspace of {WORKSPACE:,} equilibria", duration(sweep["seconds"])]
     if solve := ours.get("parallel/platform"):
-        yield ["Stewart–Gough platform, a static solve from the last pose", _time(solve["seconds"])]
+        yield [
+            "Stewart–Gough platform, a static solve from the last pose",
+            duration(solve["seconds"]),
+        ]
     if mesh := ours.get("mesh_field/torus"):
-        text = f"{_time(mesh['seconds'])}, {mesh['bytes'] / 1e9:.2f} GB"
+        text = f"{duration(mesh['seconds'])}, {mesh['bytes'] / 1e9:.2f} GB"
         yield ["Building the field of a torus with a million faces", text]
     for case, title in (
         ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
@@ -202,7 +167,7 @@ def _calls(ours: dict):
     }
     for case, own in titles.items():
         for title, call in zip(own, ours.get(case, {}).get("calls", ()), strict=False):
-            yield [title, *(_time(call[key]) for key in ("seconds", "worst", "processor"))]
+            yield [title, *(duration(call[key]) for key in ("seconds", "worst", "processor"))]
 
 
 def _efficiency(ours: dict):
@@ -212,7 +177,7 @@ def _efficiency(ours: dict):
             row = [robot, f"{one['operations']:,}"]
             for measurement, share in ((one, 1 / CORES), (ours.get(f"batch/{robot}"), 1)):
                 rate = one["operations"] / measurement["seconds"] if measurement else None
-                text = f"{_number(rate / 1e9)} GFLOP/s" if rate else ""
+                text = f"{number(rate / 1e9)} GFLOP/s" if rate else ""
                 row.append(
                     f"{text}, {rate / (share * peak['rate']):.0%}" if rate and peak else text
                 )
@@ -227,21 +192,9 @@ def _falls(curves: dict, ours: dict, peers: dict, faults: list[str]):
         row = [label]
         for level in (1e-2, 3e-3, 1e-3):
             times = [seconds for seconds, error in points if error <= level]
-            row.append(_time(min(times)) if times else "not reached")
+            row.append(duration(min(times)) if times else "not reached")
         sag = peers.get(accuracy.CODES[label].converged, {}).get("sag")
         distance = np.linalg.norm(np.subtract(sag, our_sag)) if sag and our_sag else None
         if distance is not None and not distance <= SAG_BOUND:
             faults.append(f"{label}: the static sag differs from ours by {distance:.2g} m.")
         yield [*row, "" if distance is None else f"{1e3 * distance:.1f} mm"]
-
-
-def _ladders(case: str, ours: dict, peers: dict):
-    if case not in ours or case not in peers:
-        return
-    for label, side in (("faster-soromox", ours), ("MuJoCo", peers)):
-        row = [label]
-        for level in (3e-3, 1e-3, 1.5e-4):
-            accurate = [trial for trial in side[case]["trials"] if trial["error"] <= level]
-            best = min(accurate, key=lambda trial: trial["seconds"], default=None)
-            row.append(f"{_time(best['seconds'])} ({best['label']})" if best else "not reached")
-        yield row

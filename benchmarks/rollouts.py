@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from .distances import rms_distance
 from .robots import DURATION, SAVE_DT, UPSTREAM, Robot
 from .timing import best_time, compiled, measure
 
@@ -156,10 +157,6 @@ def trial(robot: Robot, setting: Setting, pull: float = 1.0, budget: float = 0.5
 def converged_path(robot: Robot) -> np.ndarray:
     setting = UPSTREAM_CONVERGED if UPSTREAM else OUR_CONVERGED
     return robot.tip_path(run_once(robot, setting, 1.0)[1])
-
-
-def rms_distance(path, other) -> float:
-    return float(np.sqrt(np.mean(np.sum((np.asarray(path) - np.asarray(other)) ** 2, axis=-1))))
 
 
 def search(robot: Robot, ladders: Iterable[list[Setting]], converged, budget: float) -> list[dict]:

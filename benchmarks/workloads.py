@@ -15,9 +15,7 @@ import numpy as np
 from . import (
     assemblies,
     closed_loop,
-    contact,
     costs,
-    grasp,
     loops,
     peers,
     rollouts,
@@ -252,19 +250,6 @@ def equilibrium(robot):
 @workload(robots=("pcs2",), sides=OURS)
 def workspace(robot):
     return statics.workspace(robot)
-
-
-# Contact
-
-
-@workload(robots=("tentacle",))
-def wrap(_):
-    return contact.mujoco_trials() if UPSTREAM else contact.our_trials()
-
-
-@workload(robots=("hand",))
-def lift(_):
-    return grasp.mujoco_trials() if UPSTREAM else grasp.our_trials()
 
 
 # Costs against ourselves
