@@ -137,4 +137,4 @@ def _pointer(function):
 
 
 def _link(name, code):
-    return _llvm.link(name, code, ["run"])["run"]
+    return _llvm.link(name, [code], ["run"])["run"]

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from native.test_functions import listed
 from native.test_programs import SHAPE, TRANSFORMATIONS, random_program
 from native.test_stack import halvings_in_reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import on_gpu, through_xla
-from soromox.native import fuse
+from soromox.native import _outline, fuse
 from soromox.native._cuda._elementary import SUBSTITUTES
 from soromox.native._fuse import call_when
 from soromox.native._operations import OPERATIONS
@@ -70,6 +71,14 @@ def test_a_skipped_branch_clears_its_results():
 def test_each_thread_has_its_own_stack():
     starts, expected = np.tile([0.5, 8.0, 3.0, 1.0], 20), np.tile([0, 1248, 18, 1], 20)
     assert_array_equal(run(jax.vmap(halvings_in_reverse), starts), expected)
+
+
+def test_each_thread_calls_functions_on_its_own_memory(monkeypatch):
+    monkeypatch.setattr(_outline, "LEAST_NODES", 0)
+    counts, x = 1 + np.arange(40) % 6, np.linspace(0.1, 0.3, 300)
+    batch = lambda f: jax.vmap(lambda count: fuse(f)(count, x))
+    expected = through_xla(jax.vmap(lambda count: listed(count, jnp.asarray(x))), counts)
+    assert_allclose(run(batch(listed), counts), expected, rtol=1e-13)
 
 
 def test_all_threads_share_a_table():

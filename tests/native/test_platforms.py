@@ -71,10 +71,11 @@ def test_code_builds_for_macos_and_imports_only_what_it_has(monkeypatch):
     defined, imported = symbols_of(_llvm.compile_object(_runtime.source(), mac, optimize=True))
     assert "_soromox_run" in defined
     for program in programs_in(jax.make_jaxpr(everything)().jaxpr):
-        module = program.kernel(is_batch=program.name == "arithmetic").module
-        own, needed = symbols_of(_llvm.compile_object(module, mac))
+        kernel = program.kernel(is_batch=program.name == "arithmetic")
+        objects = [_llvm.compile_object(x, mac) for x in (kernel.module, *kernel.functions)]
+        own, needed = (set().union(*sets) for sets in zip(*map(symbols_of, objects), strict=True))
         assert "_handler" in own
-        imported |= needed - defined
+        imported |= needed - own - defined
     assert {"_malloc", "_erf", "_erff"} <= imported <= ON_MACOS
 
 

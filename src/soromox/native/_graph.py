@@ -110,7 +110,8 @@ class Run(NamedTuple):
 class Buffer:
     """Memory. Its kind says what fills it, and what its `content` is.
 
-    - "plain" is filled from outside, as an argument is. It has no content.
+    - "argument" is filled before the kernel starts. It has no content.
+    - "plain" is filled by the emitter, as a stack is. It has no content either.
     - "constant" holds the numbers that are its content.
     - "gathered" is filled from other nodes and buffers. Its content is a list of `Run`.
     - "stacked" gets one row in each iteration of a loop. Its content is the nodes of a row.

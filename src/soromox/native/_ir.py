@@ -2,16 +2,17 @@
 
 import collections
 import contextlib
+import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from soromox.native._graph import BOOL
 from soromox.native._operations import OPERATIONS, Unsupported
 
-__all__ = ["Writer", "literal", "type_name"]
+__all__ = ["Function", "Writer", "literal", "type_name"]
 
 Variables = dict[str, tuple[str, str]]  # of a loop: name → (type, first value)
 
@@ -34,6 +35,18 @@ def literal(value: Any, dtype: np.dtype) -> str:
     return "0x" + struct.pack(">d", value).hex() if dtype.kind == "f" else str(int(value))
 
 
+class Function(NamedTuple):
+    """One that gives no value."""
+
+    signature: str  # its name and its parameters
+    body: str
+    globals: tuple[str, ...]  # the declarations and the tables that it needs
+    callees: tuple[str, ...]  # the declarations of the kernel's other functions that it calls
+
+    def definition(self, linkage: str, attributes: str) -> str:
+        return f"define {linkage} void {self.signature} {attributes} {{\n{self.body}\n}}"
+
+
 class Writer:
     """The body of one function. A method that makes a value gives its name.
 
@@ -41,26 +54,38 @@ class Writer:
     """
 
     def __init__(self, address_space: int = 0, has_c_library: bool = True) -> None:
+        self.address_space = address_space
         self.space = f" addrspace({address_space})" if address_space else ""
         self.pointer = "ptr" + self.space
         self.has_c_library = has_c_library
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}  # an ordered set of declarations and tables
+        self.callees: dict[str, None] = {}  # and one of the declarations for `run`
         self.serial = 0
         self.block = "entry"
         # A value that is made on demand can be reused only within the scope that made it.
         self.known: collections.ChainMap = collections.ChainMap()
 
-    def function(self, signature: str, prologue: Sequence[str] = ()) -> str:
-        """The text of the whole function, after the globals that it needs."""
-        body = [f"{signature} {{", "entry:", *prologue, *self.lines, "ret void", "}"]
-        return "\n".join([*self.globals, *body])
+    def sibling(self) -> "Writer":
+        """One for another function of the same target."""
+        return Writer(self.address_space, self.has_c_library)
 
-    def table(self, name: str, data: bytes, alignment: int) -> str:
-        """A pointer to constant data."""
+    def function(self, signature: str, prologue: Sequence[str] = ()) -> Function:
+        body = "\n".join(["entry:", *prologue, *self.lines, "ret void"])
+        return Function(signature, body, tuple(self.globals), tuple(self.callees))
+
+    def table(self, data: bytes, alignment: int) -> str:
+        """A pointer to constant data. Its name is a hash of that."""
+        name = "@table_" + hashlib.sha256(data).hexdigest()[:32]
         content = f'[{len(data)} x i8] c"\\' + data.hex("\\") + '"'
-        self.globals[f"@{name} = private{self.space} constant {content}, align {alignment}"] = None
-        return f"@{name}"
+        self.globals[f"{name} = private{self.space} constant {content}, align {alignment}"] = None
+        return name
+
+    def run(self, function: str, arguments: Sequence[str]) -> None:
+        """Call another function of the kernel. Each argument is a type and a name."""
+        types = ", ".join(argument.rsplit(" ", 1)[0] for argument in arguments)
+        self.callees[f"declare dso_local void @{function}({types}) nounwind"] = None
+        self.lines.append(f"call void @{function}({', '.join(arguments)})")
 
     def fresh(self, prefix: str) -> str:
         self.serial += 1

@@ -7,9 +7,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from soromox.native import _llvm
-from soromox.native._emit import ALIGNMENT, Emitter, Place
+from soromox.native._emit import INTERRUPTS, Emitter
+from soromox.native._frame import Layout
 from soromox.native._graph import Buffer, Graph
-from soromox.native._ir import Writer
+from soromox.native._ir import Function, Writer
 from soromox.native._masks import pick
 from soromox.native._memory import allocate
 from soromox.native._runtime import Port, with_handler
@@ -18,11 +19,12 @@ from soromox.native._translation import translate
 __all__ = ["Kernel", "build"]
 
 _WORTH_A_THREAD = 30_000  # vector operations; waking one takes some microseconds
-_PARAMETERS = "ptr noalias %scratch, ptr %interrupts, i64 %interrupts_at_start"
+_LONG = 4000  # instructions of one function
 
 
 class Kernel(NamedTuple):
     module: str  # LLVM IR
+    functions: tuple[str, ...]  # a module for each of the functions that it calls
     reads: tuple[bool, ...]  # for each of the program's arguments
     operations: int
 
@@ -32,49 +34,46 @@ def build(jaxpr: ClosedJaxpr, is_batch: bool, shows_nan: bool) -> Kernel:
     width = _vector_length(jaxpr)
     g = Graph(lanes=width if is_batch else 1, width=width)
     translation = translate(g, jaxpr, shows_nan)
-    scratch, ir = _Scratch(g), Writer()
-    emitter = Emitter(translation.schedule, ir, scratch.place, is_interruptible=True)
-    emitter.statements(g.root)
-
-    def in_scratch(output: int) -> int:
-        """The runtime takes all results from the scratch memory, so a constant is copied there."""
-        if g.args[output].kind != "constant":
-            return output
-        copy = allocate(g, Buffer("plain", g.args[output].size), g.dtypes[output], g.root)
-        emitter.copy(output, copy)
-        return copy
+    # The runtime takes all results from the scratch memory, so a constant is copied there.
+    copies = {
+        x: allocate(g, Buffer("plain", g.args[x].size), g.dtypes[x], g.root)
+        for x in translation.outputs
+        if g.args[x].kind == "constant"
+    }
+    inputs = pick(translation.inputs, translation.reads)
+    outputs = [g.origin(copies.get(x, x)) for x in translation.outputs]
+    layout, ir = Layout(cell=None, outside={}), Writer()
+    emitter = Emitter(translation.schedule, [*inputs, *outputs], layout, is_interruptible=True)
+    frame = emitter.root(ir, copies.items())
+    places = {x: frame.place(x) for x in (*inputs, *outputs)}
+    frame.close()
 
     def ports(buffers: Sequence[int], avals: Sequence) -> list[Port]:
         return [
-            Port(scratch.place(g.origin(x)).start, aval.size, g.dtypes[x].itemsize, aval.ndim)
+            Port(places[x].offset, aval.size, g.dtypes[x].itemsize, aval.ndim)
             for x, aval in zip(buffers, avals, strict=True)
         ]
 
-    outputs = list(map(in_scratch, translation.outputs))
-    read = pick(ports(translation.inputs, jaxpr.in_avals), translation.reads)
+    read = ports(inputs, pick(jaxpr.in_avals, translation.reads))
     written = ports(outputs, jaxpr.out_avals)
-    code = ir.function(f"define internal void @kernel({_PARAMETERS}) #0")
+    code = _text(ir.function(f"@kernel(ptr noalias %scratch, {', '.join(INTERRUPTS)})"), "internal")
     operations = translation.schedule.operations
     chunks_worth_a_thread = 1 + _WORTH_A_THREAD // (1 + operations(g.root, rounds=10))
-    module = with_handler(code, scratch.size, g.root.lanes, chunks_worth_a_thread, read, written)
-    return Kernel(module, translation.reads, operations(g.root))
+    size, lanes = frame.scratch_size, g.root.lanes
+    module = with_handler(code, size, lanes, chunks_worth_a_thread, read, written)
+    functions = tuple(_text(function, "dso_local") for function in emitter.functions.values())
+    return Kernel(module, functions, translation.reads, operations(g.root))
 
 
-class _Scratch:
-    """One block of memory for all buffers. The lanes of an element lie side by side in it."""
-
-    def __init__(self, g: Graph) -> None:
-        self.g = g
-        self.places: dict[int, Place] = {}
-        self.size = 0  # in bytes
-
-    def place(self, buffer: int) -> Place:
-        if buffer not in self.places:
-            lanes = self.g.regions[buffer].lanes
-            spacing = self.g.dtypes[buffer].itemsize * lanes
-            self.places[buffer] = Place("%scratch", self.size, spacing, lanes)
-            self.size += -(-self.g.args[buffer].size * spacing // ALIGNMENT) * ALIGNMENT
-        return self.places[buffer]
+def _text(function: Function, linkage: str) -> str:
+    """A module that defines the function."""
+    bits = 8 * _llvm.host().vector_bytes
+    attributes = ["nounwind", *(f'"{x}-vector-width"="{bits}"' for x in ("min-legal", "prefer"))]
+    # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
+    if function.body.count("\n") > _LONG:
+        attributes.append('"tune-cpu"="generic"')
+    definition = function.definition(linkage, " ".join(attributes))
+    return "\n".join([*function.globals, *function.callees, definition])
 
 
 def _vector_length(jaxpr: ClosedJaxpr) -> int:

@@ -77,9 +77,13 @@ def compile_assembly(module: str, processor: Processor) -> str:
         return machine.emit_assembly(parsed)
 
 
-def link(name: str, code: bytes, exports: Sequence[str], needs: Sequence[str] = ()) -> Library:
-    """Load object code as a library, which may call those it `needs`."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code)
+def link(
+    name: str, objects: Sequence[bytes], exports: Sequence[str], needs: Sequence[str] = ()
+) -> Library:
+    """Load object code as one library, which may call those it `needs`."""
+    builder = llvm.JITLibraryBuilder()
+    for code in objects:
+        builder.add_object_img(code)
     for symbol in exports:
         builder.export_symbol(symbol)
     for other in needs:

@@ -84,7 +84,7 @@ def _call_cpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) 
         from soromox.native._runtime import register
 
         kernel = program.kernel(is_batch)
-        return register(kernel.module), kernel.reads
+        return register(kernel.module, kernel.functions), kernel.reads
 
     if (loaded := program.built(("cpu", is_batch), load)) is None:
         return None

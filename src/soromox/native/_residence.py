@@ -10,6 +10,7 @@ import ctypes
 import dataclasses
 import functools
 import itertools
+import marshal
 import threading
 import zlib
 from collections.abc import Callable
@@ -99,12 +100,15 @@ class Residence:
         self._serial_numbers = itertools.count()  # LLVM takes no library's name twice.
 
     def admit(self, code: bytes) -> int:
-        """Load a kernel, and give the address under which its handler can be called for good."""
+        """Load a kernel, and give the address under which its handler can be called for good.
+
+        `code` is the marshalled list of its objects.
+        """
         with self._lock:
             page, k = divmod(len(self._kernels), _GATES_PER_LIBRARY)
             if page == len(self._gates):
                 exports = ["states", "shut", *(f"gate{k}" for k in range(_GATES_PER_LIBRARY))]
-                self._gates.append(_llvm.link(self._new_name(), self._gate_code, exports))
+                self._gates.append(_llvm.link(self._new_name(), [self._gate_code], exports))
             gates = self._gates[page]
             state = _State.from_address(gates["states"] + k * ctypes.sizeof(_State))
             state.number, state.loader = len(self._kernels), self._loader
@@ -126,7 +130,7 @@ class Residence:
     def _load(self, kernel: _Kernel) -> None:
         with self._lock:
             if kernel.library is None:
-                code = zlib.decompress(kernel.compressed_code)
+                code = marshal.loads(zlib.decompress(kernel.compressed_code))
                 kernel.library = _llvm.link(self._new_name(), code, ["handler"], needs=["runtime"])
                 self._loaded.append(kernel)
             kernel.state.handler = kernel.library["handler"]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import marshal
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import jax
 from soromox.native import _cache, _llvm
 from soromox.native._call_frame import with_offsets
 from soromox.native._machine import usable_cores
+from soromox.native._recent import Recent
 from soromox.native._residence import Residence
 
 __all__ = [
@@ -28,13 +30,14 @@ __all__ = [
 ]
 
 PREFIX = "soromox_"  # of the name of every target
-_LONG = 30_000  # instructions
+_MOST_FUNCTIONS = 256  # whose object code stays in memory; each takes some tens of kilobytes
 _EXPORTS = ("run", "interrupt", "next_handler", "cores", "locks")
 # Python's locks put a thread to sleep on every system, and need no interpreter.
 _LOCK_FUNCTIONS = ("allocate_lock", "acquire_lock", "release_lock", "free_lock")
 
 _lock = threading.RLock()
 _targets: set[str] = set()
+_functions: Recent[bytes] = Recent(_MOST_FUNCTIONS)
 _residence = Residence(lambda module: object_code(module))
 
 
@@ -64,10 +67,6 @@ def with_handler(
     sizes = ", ".join(
         f"i64 {size}" for size in (scratch, lanes, chunks_worth_a_thread, len(inputs), len(outputs))
     )
-    bits = 8 * _llvm.host().vector_bytes
-    widths = (f'"{name}-vector-width"="{bits}"' for name in ("min-legal", "prefer"))
-    # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
-    tuning = '"tune-cpu"="generic"' if kernel.count("\n") > _LONG else ""
     return f"""{kernel}
 @ports = private constant [{len(ports)} x i64] [{", ".join(ports)}]
 @plan = private constant {{ptr, i64, i64, i64, i64, i64, ptr}} {{ptr @kernel, {sizes}, ptr @ports}}
@@ -76,16 +75,25 @@ define ptr @handler(ptr %frame) {{
   %error = call ptr @soromox_run(ptr %frame, ptr @plan)
   ret ptr %error
 }}
-attributes #0 = {{ nounwind {" ".join(widths)} {tuning} }}
 """
 
 
-def register(module: str) -> str:
-    """Compile a module, or find it in the cache; give the name of its handler's target."""
-    name = PREFIX + _llvm.key_of(module)
+def register(module: str, functions: Sequence[str] = ()) -> str:
+    """Compile a module, or find it in the cache; give the name of its handler's target.
+
+    `functions` are the modules of all that it calls. Their names are hashes of their texts, so the
+    module alone identifies the whole.
+    """
+
+    def build() -> bytes:
+        return marshal.dumps(
+            [_llvm.compile_object(module, _llvm.host()), *map(_function, functions)]
+        )
+
+    name = PREFIX + (key := _llvm.key_of(module))
     with _lock:
         if name not in _targets:
-            _link(name, object_code(module))
+            _link(name, _cache.cached(key, build))
     return name
 
 
@@ -113,7 +121,7 @@ def source() -> str:
 def start() -> _llvm.Library:
     """Load the runtime, and give the addresses of its exports."""
     code = object_code(source(), optimize=True)
-    addresses = _llvm.link("runtime", code, [PREFIX + name for name in _EXPORTS])
+    addresses = _llvm.link("runtime", [code], [PREFIX + name for name in _EXPORTS])
     ctypes.c_int64.from_address(addresses["soromox_cores"]).value = usable_cores()
     table = (ctypes.c_void_p * len(_LOCK_FUNCTIONS)).from_address(addresses["soromox_locks"])
     for place, name in enumerate(_LOCK_FUNCTIONS):
@@ -125,6 +133,12 @@ def register_handler(name: str, address: int, platform: str) -> None:
     """Tell XLA which function to call for the target of that name."""
     handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
+
+
+def _function(module: str) -> bytes:
+    """Kernels have many functions in common, as a rollout has with its derivatives."""
+    key = _llvm.key_of(module)
+    return _functions.get(key) or _functions.put(key, _llvm.compile_object(module, _llvm.host()))
 
 
 def _link(name: str, code: bytes) -> None:

@@ -70,7 +70,7 @@ def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Sc
             new = {position // column_stride % width for position in positions} - columns[origin]
             columns[origin] |= new
             pending.extend(memory.content[k] for k in new)
-        elif memory.kind == "plain" and origin not in g.stacks.values():
+        elif memory.kind == "argument":
             first = first_element(origin)
             inputs_read.update(first + position for position in positions)
 

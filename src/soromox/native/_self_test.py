@@ -16,7 +16,7 @@ __all__ = ["pass_once"]
 # The remainder of two floats, which also shows that the C library's functions are found.
 _KERNEL = """
 declare float @fmodf(float, float)
-define internal void @kernel(ptr %scratch, ptr %interrupts, i64 %interrupts_at_start) #0 {
+define internal void @kernel(ptr %scratch, ptr %interrupts, i64 %interrupts_at_start) {
   %divisor_at = getelementptr i8, ptr %scratch, i64 64
   %result_at = getelementptr i8, ptr %scratch, i64 128
   %dividend = load float, ptr %scratch

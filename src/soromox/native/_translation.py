@@ -34,7 +34,7 @@ def translate(g: Graph, jaxpr: ClosedJaxpr, shows_nan: bool = False) -> Translat
     an argument that has been folded away altogether makes all floating-point results NaN.
     """
     avals = jaxpr.in_avals
-    inputs = [allocate(g, Buffer("plain", a.size), dtype_of(a), g.root) for a in avals]
+    inputs = [allocate(g, Buffer("argument", a.size), dtype_of(a), g.root) for a in avals]
     arguments = [elements(g, x).reshape(a.shape) for x, a in zip(inputs, avals, strict=True)]
     results = evaluate(g, jaxpr, arguments)
     empty = allocate(g, Buffer("plain", 0), BOOL, g.root)

@@ -60,7 +60,7 @@ class Target:
         self._functions = (_driver.Function * len(loaded))(*loaded)
         _link_launcher()
         code = _runtime.object_code(_HANDLER)
-        addresses = _llvm.link(name, code, ["handler", "plan"], needs=["launcher"])
+        addresses = _llvm.link(name, [code], ["handler", "plan"], needs=["launcher"])
         self._plan = _Plan.from_address(addresses["plan"])
         self._plan.is_batch, self._plan.is_unchecked = is_batch, True
         self._plan.num_gpus, self._plan.functions = len(loaded), self._functions
@@ -116,6 +116,8 @@ def _link_launcher() -> None:
     _runtime.start()
     source = with_offsets(Path(__file__).with_name("launcher.ll"), THREADS=THREADS)
     slots = {f"{function}_at": _driver.address_of(function) for function in _DRIVER_FUNCTIONS}
-    addresses = _llvm.link("launcher", _runtime.object_code(source), list(slots), needs=["runtime"])
+    addresses = _llvm.link(
+        "launcher", [_runtime.object_code(source)], list(slots), needs=["runtime"]
+    )
     for slot, function in slots.items():
         ctypes.c_void_p.from_address(addresses[slot]).value = function
