@@ -12,7 +12,7 @@ from native.test_stack import halvings_in_reverse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import on_gpu, through_xla
-from soromox.native import _outline, fuse
+from soromox.native import fuse
 from soromox.native._cuda._elementary import SUBSTITUTES
 from soromox.native._fuse import call_when
 from soromox.native._operations import OPERATIONS
@@ -73,12 +73,11 @@ def test_each_thread_has_its_own_stack():
     assert_array_equal(run(jax.vmap(halvings_in_reverse), starts), expected)
 
 
-def test_each_thread_calls_functions_on_its_own_memory(monkeypatch):
-    monkeypatch.setattr(_outline, "LEAST_NODES", 0)
+def test_each_thread_has_its_own_lists():
     counts, x = 1 + np.arange(40) % 6, np.linspace(0.1, 0.3, 300)
-    batch = lambda f: jax.vmap(lambda count: fuse(f)(count, x))
+    batch = jax.vmap(lambda count: fuse(listed)(count, x))
     expected = through_xla(jax.vmap(lambda count: listed(count, jnp.asarray(x))), counts)
-    assert_allclose(run(batch(listed), counts), expected, rtol=1e-13)
+    assert_allclose(run(batch, counts), expected, rtol=1e-13)
 
 
 def test_all_threads_share_a_table():

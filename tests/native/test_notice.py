@@ -1,5 +1,6 @@
 """A slow compilation is announced once, and only on a terminal."""
 
+import gc
 import io
 import sys
 import time
@@ -93,3 +94,16 @@ def test_a_warm_call_never_reaches_the_notice(monkeypatch):
     sine(1.0)
     monkeypatch.setattr(_notice, "_notice", None)
     assert sine(0.0) == 0
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_found(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        with pytest.raises(KeyError), _notice.compiling():
+            compile_for(0)
+            assert not gc.isenabled()
+            raise KeyError
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()

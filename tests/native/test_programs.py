@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soromox.native import explain, fuse
+from soromox.native._custom import Derivatives, call_with_derivatives
 
 SHAPE = (3, 4)
 
@@ -159,3 +160,18 @@ def test_an_update_of_a_large_array_reads_the_entries_as_they_were(name):
         return b * jnp.mean(pieced.at[:120].add(wave[:120] ** 2) ** 2)
 
     check(f, TRANSFORMATIONS[name], 0, np.float64, 1e-12)
+
+
+def test_a_rule_for_forward_mode_is_traced_only_in_forward_mode():
+    traced = []
+
+    def push_forward(vary, xs, saved, tangents):
+        traced.append("push_forward")
+        return saved * tangents[0]
+
+    square = lambda x: (x**2, None)
+    pull_back = lambda vary, xs, saved, cotangent: [saved * cotangent]
+    rules = Derivatives(lambda x: (square(x), 2 * x), push_forward, pull_back, square)
+    f = jax.jit(lambda x: call_with_derivatives(square, rules, (x,))[0])
+    assert jax.grad(f)(3.0) == 6 and traced == []
+    assert jax.jacfwd(f)(3.0) == 6 and traced == ["push_forward"]

@@ -9,7 +9,8 @@ import jax
 from soromox.native._arguments import Call
 from soromox.native._masks import Mask, merge, pick
 from soromox.native._primitive import run
-from soromox.native._program import Check, Origin, Program, jaxpr_of, trace
+from soromox.native._program import Check, Deferred, Origin, Program, jaxpr_of, trace
+from soromox.native._sharding import are_plain
 
 __all__ = ["Derivatives", "call_with_derivatives"]
 
@@ -84,7 +85,11 @@ class _WithRules(Program):
             function = lambda *xs: self.run(*merge(xs, primals, perturbed))[:count]
             return jax.jvp(function, pick(primals, perturbed), tangents)[1]
 
-        program = self._derivative("jvp", by_hand, by_jax, pick(self.jaxpr.in_avals, perturbed))
+        # Reverse mode only transposes the tangent program, and never looks inside it.
+        can_wait = not self.effects and are_plain(self.jaxpr.in_avals)
+        results = [aval.update(weak_type=False) for aval in self.out_avals[:count]]
+        seeds = pick(self.jaxpr.in_avals, perturbed)
+        program = self._derivative("jvp", by_hand, by_jax, seeds, results if can_wait else None)
         reached = tuple(k < count for k in range(len(self.jaxpr.out_avals)))
         program.origin = Origin(self, perturbed, reached, len(self.saved_avals))
         return program
@@ -111,8 +116,18 @@ class _WithRules(Program):
         vary = lambda xs: self.call.of(lambda *args: args)(*merge(xs, primals, chosen))
         return vary, pick(primals, chosen), self.saved_structure.unflatten(saved)
 
-    def _derivative(self, kind: str, by_hand: Callable, by_jax: Callable, seeds: list) -> Program:
+    def _derivative(
+        self,
+        kind: str,
+        by_hand: Callable,
+        by_jax: Callable,
+        seeds: list,
+        results: list | None = None,
+    ) -> Program:
+        """Given the types of its `results`, it is traced only when its operations are needed."""
         name, avals = f"{kind}({self.name})", (self.jaxpr.in_avals, self.saved_avals, seeds)
-        program = self._derived(name, jaxpr_of(by_hand, *avals), len(seeds))
+        traced = lambda: jaxpr_of(by_hand, *avals)
+        jaxpr = traced() if results is None else Deferred(traced, results)
+        program = self._derived(name, jaxpr, len(seeds))
         program.differentiable = functools.cache(lambda: Program(name, jaxpr_of(by_jax, *avals)))
         return program

@@ -67,16 +67,9 @@ class Data:
             self.ir.write(self.counter(x), self.frame.address(place), INDEX, 1)
         elif g.ops[x] != "buffer":
             self.ir.write(self.value(x, lanes), self.frame.address(place), dtype, lanes)
-        elif self.ir.has_c_library:
+        else:
             size = g.args[x].size * place.spacing
             self.ir.copy(self.address(x, 0), self.frame.address(place), size)
-        else:
-
-            def copy_one(index: str) -> None:
-                value = self._element(x, 0, 1, index, lanes)
-                self.ir.write(value, self._address_in(place, 0, 1, index), dtype, lanes)
-
-            self.ir.for_loop(g.args[x].size, copy_one, {})
 
     def _counter_in_all_lanes(self, x: int) -> str:
         region, first = self.g.regions[x], self.counter(x)
@@ -140,9 +133,7 @@ class Data:
 
     def address(self, buffer: int, first: int, stride: int = 0, index: str = "0") -> str:
         """That of the element `first + stride · index`."""
-        return self._address_in(self._place(buffer), first, stride, index)
-
-    def _address_in(self, place: Place, first: int, stride: int, index: str) -> str:
+        place = self._place(buffer)
         base, spacing = place.base, place.spacing
         if stride and index != "0":
             key = (base, index, stride * spacing)

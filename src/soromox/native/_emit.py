@@ -20,29 +20,33 @@ from soromox.native._scratch import Block
 
 __all__ = ["INTERRUPTS", "Emitter"]
 
-# An interruptible kernel leaves its while loops once the count of interrupts has changed.
+# A kernel on the CPU leaves its while loops once the count of interrupts has changed.
 INTERRUPTS = ("ptr %interrupts", "i64 %interrupts_at_start")
 _WORTH_A_FLAG = 256  # elements; fewer are cleared faster than a branch is taken
 
 
 class Emitter:
-    """Writes one kernel. `ports` are the buffers of its arguments and results."""
+    """Writes one kernel. `ports` are the buffers of its arguments and results.
+
+    A kernel for a GPU is a single function, since NVIDIA's assembler gains nothing from several.
+    Nor can it be interrupted.
+    """
 
     def __init__(
-        self, schedule: Schedule, ports: Iterable[int], layout: Layout, is_interruptible: bool
+        self, schedule: Schedule, ports: Iterable[int], layout: Layout, on_cpu: bool
     ) -> None:
-        self.schedule, self.layout, self.is_interruptible = schedule, layout, is_interruptible
+        self.schedule, self.layout, self.on_cpu = schedule, layout, on_cpu
         self.functions: dict[str, Function] = {}  # by name, and so each only once
         # For branches with large results: a buffer that says whether those are all zero.
         self.flags: dict[Region, int] = {}
         g, lasting = schedule.graph, list(ports)
         for region in schedule.statements:
-            if region.kind == "when" and layout.cell is None:
+            if region.kind == "when" and on_cpu:
                 results = _results_in_memory(schedule, region)
                 if sum(g.args[x].size for x in results) >= _WORTH_A_FLAG:
                     self.flags[region] = allocate(g, Buffer("plain", 1), BOOL, g.root)
                     lasting += [self.flags[region], *results]
-        self.outline = Outline(schedule, lasting)
+        self.outline = Outline(schedule, lasting, splits=on_cpu)
 
     def root(self, ir: Writer, copies: Iterable[tuple[int, int]]) -> Frame:
         """Write the root's instructions, and then copy these buffers from source to target."""
@@ -55,14 +59,14 @@ class Emitter:
             body.data.copy(source, target)
         return body.frame
 
-    def function(self, region: Region, ir: Writer) -> tuple[str, Frame]:
+    def function(self, region: Region) -> tuple[str, Frame]:
         """Write the function of a loop or of a branch. Its name is a hash of its text."""
-        body = _Body(self, region, ir)
+        body = _Body(self, region, ir := Writer())
         body.whole_region()
         body.frame.close()
         pointers = [f"buffer{k}" for k in range(len(body.frame.pointers))]
-        parameters = [f"{ir.pointer} noalias %{name}" for name in ("scratch", "record", *pointers)]
-        parameters += INTERRUPTS if self.is_interruptible else ()
+        parameters = [f"ptr noalias %{name}" for name in ("scratch", "record", *pointers)]
+        parameters += INTERRUPTS
         text = "\n".join([*parameters, *ir.lines])
         name = "region_" + hashlib.sha256(text.encode()).hexdigest()[:32]
         self.functions[name] = ir.function(f"@{name}({', '.join(parameters)})")
@@ -87,7 +91,7 @@ class _Body:
         # What is put into the callees' records just before each region starts.
         self.due: dict[Region, list[tuple[Place, int]]] = collections.defaultdict(list)
         for inner in kernel.outline.callees[region]:
-            name, callee = kernel.function(inner, ir.sibling())
+            name, callee = kernel.function(inner)
             record, copies = self.frame.adopt(callee)
             self.calls[inner] = _Call(name, callee, record)
             for x, place in copies.items():
@@ -132,8 +136,7 @@ class _Body:
         blocks = Block(callee.scratch_size), record
         addresses = [self.frame.address(Place("%scratch", 0, 0, block)) for block in blocks]
         addresses += [self.data.address(buffer, 0) for buffer in callee.pointers]
-        arguments = [f"{self.ir.pointer} {address}" for address in addresses]
-        self.ir.run(name, [*arguments, *(INTERRUPTS if self.kernel.is_interruptible else ())])
+        self.ir.run(name, [*(f"ptr {address}" for address in addresses), *INTERRUPTS])
 
     # Statements.
 
@@ -221,7 +224,7 @@ class _Body:
     def _continues(self, region: Region) -> str:
         """Whether some lane is still in a while loop, and the user has not interrupted."""
         any_lane = lambda: self.ir.any_lane(self.data.names[region.control], region.lanes)
-        if not self.kernel.is_interruptible:
+        if not self.kernel.on_cpu:
             return any_lane()
         count = self.ir.do("load atomic i64, ptr %interrupts monotonic, align 8")
         undisturbed = self.ir.do(f"icmp eq i64 {count}, %interrupts_at_start")

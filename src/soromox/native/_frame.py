@@ -125,11 +125,11 @@ class Frame:
         return self.outline.owner_of(buffer) is self.region
 
     def _place_of_buffer(self, x: int) -> Place:
-        g, outside, is_lasting = self.g, self.layout.outside.get(x), x in self.outline.lasting
+        if x in self.layout.outside:
+            return self.layout.outside[x]
+        g, is_lasting = self.g, x in self.outline.lasting
         buffer, spacing = g.args[x], self.layout.spacing(g.dtypes[x], g.regions[x].lanes)
         if self._owns(x):
-            if outside:
-                return outside
             block = Block(rounded_up(buffer.size * spacing, ALIGNMENT))
             if is_lasting:
                 self.scratch.keep(block)
@@ -142,7 +142,7 @@ class Frame:
         elif self._is_worth_a_copy(x):
             return self._read(x)
         self.pointers.append(x)
-        return Place(f"%buffer{len(self.pointers) - 1}", 0, outside.spacing if outside else spacing)
+        return Place(f"%buffer{len(self.pointers) - 1}", 0, spacing)
 
     def _is_worth_a_copy(self, x: int) -> bool:
         """Whether a buffer is small, and stays as it is while its region runs.

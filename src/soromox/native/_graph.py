@@ -153,6 +153,7 @@ class Graph:
         self.memo: dict[Any, Any] = {}  # what has been built, by a description of it
         self.dropped: set[int] = set()  # ids that were folded away, as x is in 0 · x and in x − x
         self.stacks: dict[int, int | None] = {}  # the buffer of each `Stack`, once it is used
+        self._loads: dict[int, int] = {}  # the node of each element that has been read
 
     def new(self, op: str, args: Any, dtype: np.dtype, region: Region) -> int:
         if len(self.ops) > _NODE_LIMIT:
@@ -197,7 +198,11 @@ class Graph:
 
     def scalar(self, x: int) -> int:
         """The node of an id."""
-        return x if x < _ELEMENT else self.load(x, 0, 1, self.constant(0, INDEX))
+        if x < _ELEMENT:
+            return x
+        if (node := self._loads.get(x)) is None:
+            node = self._loads[x] = self.load(x, 0, 1, self.constant(0, INDEX))
+        return node
 
     def load(self, first: int, stride: int, count: int, index: int) -> int:
         """The element `stride · index` places after `first`, where 0 ≤ index < count."""
@@ -234,7 +239,7 @@ class Graph:
             return self.sub(a, self.args[b][0])
         if self._is_negation(a):
             return self.sub(b, self.args[a][0])
-        return self.apply("add", *sorted((a, b)))
+        return self._arithmetic("add", a, b) if a < b else self._arithmetic("add", b, a)
 
     def sub(self, a: int, b: int) -> int:
         if self.values.get(b) == 0:
@@ -248,7 +253,7 @@ class Graph:
             return self.add(a, self.args[b][0])
         if self._is_negation(a):
             return self.neg(self.add(self.args[a][0], b))
-        return self.apply("sub", a, b)
+        return self._arithmetic("sub", a, b)
 
     def mul(self, a: int, b: int) -> int:
         x, y = self.values.get(a), self.values.get(b)
@@ -263,7 +268,7 @@ class Graph:
             return self.neg(self.mul(self.args[a][0], b))
         if self._is_negation(b):
             return self.neg(self.mul(a, self.args[b][0]))
-        return self.apply("mul", *sorted((a, b)))
+        return self._arithmetic("mul", a, b) if a < b else self._arithmetic("mul", b, a)
 
     def div(self, a: int, b: int) -> int:
         if self.dtype(a).kind != "f":
@@ -293,6 +298,16 @@ class Graph:
         if a in self.values and (dtype.kind == "f" or abs(self.values[a]) < 2**31):
             return self.constant(np.array(self.values[a]).astype(dtype), dtype)
         return self.shared("convert", (self.scalar(a),), dtype, self.innermost(a))
+
+    def _arithmetic(self, op: str, a: int, b: int) -> int:
+        """A quicker `apply` for the sums and products that are most of a graph."""
+        if a in self.values and b in self.values:
+            return self.apply(op, a, b)
+        if a >= _ELEMENT or b >= _ELEMENT:
+            a, b = self.scalar(a), self.scalar(b)
+        first, second = self.regions[a], self.regions[b]
+        region = second if second.depth > first.depth else first
+        return self.shared(op, (a, b), self.dtypes[a], region)
 
     def _is_negation(self, a: int) -> bool:
         return a < _ELEMENT and self.ops[a] == "neg"

@@ -41,10 +41,11 @@ class Function(NamedTuple):
     signature: str  # its name and its parameters
     body: str
     globals: tuple[str, ...]  # the declarations and the tables that it needs
-    callees: tuple[str, ...]  # the declarations of the kernel's other functions that it calls
 
-    def definition(self, linkage: str, attributes: str) -> str:
-        return f"define {linkage} void {self.signature} {attributes} {{\n{self.body}\n}}"
+    def module(self, linkage: str, attributes: str) -> str:
+        """Its definition, after all that it needs."""
+        head = f"define {linkage} void {self.signature} {attributes} {{"
+        return "\n".join([*self.globals, head, self.body, "}"])
 
 
 class Writer:
@@ -54,25 +55,19 @@ class Writer:
     """
 
     def __init__(self, address_space: int = 0, has_c_library: bool = True) -> None:
-        self.address_space = address_space
         self.space = f" addrspace({address_space})" if address_space else ""
         self.pointer = "ptr" + self.space
         self.has_c_library = has_c_library
         self.lines: list[str] = []
         self.globals: dict[str, None] = {}  # an ordered set of declarations and tables
-        self.callees: dict[str, None] = {}  # and one of the declarations for `run`
         self.serial = 0
         self.block = "entry"
         # A value that is made on demand can be reused only within the scope that made it.
         self.known: collections.ChainMap = collections.ChainMap()
 
-    def sibling(self) -> "Writer":
-        """One for another function of the same target."""
-        return Writer(self.address_space, self.has_c_library)
-
     def function(self, signature: str, prologue: Sequence[str] = ()) -> Function:
         body = "\n".join(["entry:", *prologue, *self.lines, "ret void"])
-        return Function(signature, body, tuple(self.globals), tuple(self.callees))
+        return Function(signature, body, tuple(self.globals))
 
     def table(self, data: bytes, alignment: int) -> str:
         """A pointer to constant data. Its name is a hash of that."""
@@ -84,7 +79,7 @@ class Writer:
     def run(self, function: str, arguments: Sequence[str]) -> None:
         """Call another function of the kernel. Each argument is a type and a name."""
         types = ", ".join(argument.rsplit(" ", 1)[0] for argument in arguments)
-        self.callees[f"declare dso_local void @{function}({types}) nounwind"] = None
+        self.globals[f"declare dso_local void @{function}({types}) nounwind"] = None
         self.lines.append(f"call void @{function}({', '.join(arguments)})")
 
     def fresh(self, prefix: str) -> str:

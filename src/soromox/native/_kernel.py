@@ -43,7 +43,7 @@ def build(jaxpr: ClosedJaxpr, is_batch: bool, shows_nan: bool) -> Kernel:
     inputs = pick(translation.inputs, translation.reads)
     outputs = [g.origin(copies.get(x, x)) for x in translation.outputs]
     layout, ir = Layout(cell=None, outside={}), Writer()
-    emitter = Emitter(translation.schedule, [*inputs, *outputs], layout, is_interruptible=True)
+    emitter = Emitter(translation.schedule, [*inputs, *outputs], layout, on_cpu=True)
     frame = emitter.root(ir, copies.items())
     places = {x: frame.place(x) for x in (*inputs, *outputs)}
     frame.close()
@@ -72,8 +72,7 @@ def _text(function: Function, linkage: str) -> str:
     # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
     if function.body.count("\n") > _LONG:
         attributes.append('"tune-cpu"="generic"')
-    definition = function.definition(linkage, " ".join(attributes))
-    return "\n".join([*function.globals, *function.callees, definition])
+    return function.module(linkage, " ".join(attributes))
 
 
 def _vector_length(jaxpr: ClosedJaxpr) -> int:

@@ -19,13 +19,14 @@ class Outline:
     """A function is named by its region. The root's is the kernel itself.
 
     The `lasting` buffers, and all stacks, keep their contents for as long as the kernel runs.
+    Unless the outline `splits` the kernel, the root is its only function.
     """
 
-    def __init__(self, schedule: Schedule, lasting: Iterable[int]) -> None:
+    def __init__(self, schedule: Schedule, lasting: Iterable[int], splits: bool) -> None:
         self.schedule, self.g = schedule, schedule.graph
         self.lasting = {*map(self.g.origin, lasting), *self.g.stacks.values()}
         self.callees: dict[Region, list[Region]] = {}  # of each function
-        self.callees[self.g.root] = self._split(self.g.root)[1]
+        self.callees[self.g.root] = self._split(self.g.root)[1] if splits else []
         self._outermost = self._outermost_regions()
 
     def function_of(self, region: Region) -> Region:

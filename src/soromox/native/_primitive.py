@@ -28,7 +28,7 @@ def run(program: Program, args: Sequence) -> list:
 
     Only one in another precision is, because JAX could not transform its operations here.
     """
-    if program.jaxpr.effects and program.precision.is_double == jax.enable_x64.value:
+    if program.effects and program.precision.is_double == jax.enable_x64.value:
         program.leave_to_xla("it has a side effect, such as `jax.debug.print` or a callback")
         return program.run(*args)
     return fused_p.bind(*args, program=program, batched=(False,) * len(args))
@@ -45,8 +45,8 @@ def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
 
 
 def _result_types(*avals: Any, program: Program, batched: Mask) -> tuple[list, Any]:
-    types = [_sharding.result_type(member, avals, batched) for member in program.jaxpr.out_avals]
-    return types, program.jaxpr.effects
+    types = [_sharding.result_type(member, avals, batched) for member in program.out_avals]
+    return types, program.effects
 
 
 def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str | None) -> Any:
@@ -55,7 +55,7 @@ def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str 
     if spread := _sharding.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
     is_plain = _sharding.are_plain(program.jaxpr.in_avals)
-    if is_plain and not program.jaxpr.effects:  # The tokens of effects belong to this context.
+    if is_plain and not program.effects:  # The tokens of effects belong to this context.
         avals_in, avals_out = ([*map(_sharding.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
         ctx = ctx.replace(avals_in=avals_in, avals_out=avals_out)
     with _sharding.without_mesh(is_plain), program.precision.context():
@@ -148,7 +148,7 @@ def _is_nonzero(tangent: Any) -> bool:
 def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> tuple[list, list]:
     """Two calls: one gives the results and saves values, and a linear one gives the tangents."""
     outputs = fused_p.bind(*primals, program=program.recording, batched=batched)
-    results, perturbed = outputs[: len(program.jaxpr.out_avals)], tuple(map(_is_nonzero, tangents))
+    results, perturbed = outputs[: len(program.out_avals)], tuple(map(_is_nonzero, tangents))
     zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
     linear = program.differentiable().tangent(perturbed)
     assert linear.origin is not None

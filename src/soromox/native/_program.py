@@ -18,7 +18,7 @@ from soromox.native._sharding import are_plain, without_mesh
 if TYPE_CHECKING:
     from soromox.native._kernel import Kernel
 
-__all__ = ["Check", "Origin", "Program", "jaxpr_of", "scan_counts", "trace"]
+__all__ = ["Check", "Deferred", "Origin", "Program", "jaxpr_of", "scan_counts", "trace"]
 
 Built = TypeVar("Built")
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
@@ -71,6 +71,14 @@ class Origin(NamedTuple):
     num_saved: int = 0
 
 
+class Deferred(NamedTuple):
+    """A jaxpr without effects, of which only the types of the results are known so far."""
+
+    trace: Callable[[], ClosedJaxpr]
+    out_avals: list
+    effects: frozenset = frozenset()
+
+
 class Program:
     """A function of flat lists of arrays, which the primitive `fused_p` calls.
 
@@ -78,9 +86,11 @@ class Program:
     function in a form that `jax.vjp` can differentiate.
     """
 
-    def __init__(self, name: str, jaxpr: ClosedJaxpr, reverse: Callable | None = None) -> None:
-        self.name, self.jaxpr, self.reverse = name, jaxpr, reverse
-        self.run = jaxpr_as_fun(jaxpr)
+    def __init__(
+        self, name: str, jaxpr: ClosedJaxpr | Deferred, reverse: Callable | None = None
+    ) -> None:
+        self.name, self._jaxpr, self.reverse = name, jaxpr, reverse
+        self.out_avals, self.effects = jaxpr.out_avals, jaxpr.effects
         self.origin: Origin | None = None  # Only a tangent program has one.
         self.wants_kernel = True  # if not, only the fused calls inside it get theirs
         self.is_rollout = False  # whether its user is warned if it gets no kernel
@@ -94,6 +104,16 @@ class Program:
         self.tangent = functools.cache(self.precision.context()(self._tangent))
         self.pullback = functools.cache(self.precision.context()(self._pullback))
         self._kernels: dict[Hashable, Any] = {}
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        if isinstance(source := self._jaxpr, Deferred):
+            with self.precision.context():
+                source = self._jaxpr = source.trace()
+        return source
+
+    def run(self, *args: Any) -> list:
+        return jaxpr_as_fun(self.jaxpr)(*args)
 
     @property
     def recording(self) -> "Program":
@@ -163,7 +183,7 @@ class Program:
         jaxpr = jaxpr_of(cotangents, self.jaxpr.in_avals, seeds)
         return self._derived(f"vjp({self.name})", jaxpr, len(seeds))
 
-    def _derived(self, name: str, jaxpr: ClosedJaxpr, num_seeds: int) -> "Program":
+    def _derived(self, name: str, jaxpr: ClosedJaxpr | Deferred, num_seeds: int) -> "Program":
         """A derivative, whose last arguments are its tangents or cotangents."""
         program, check = Program(name, jaxpr), self.check_derivatives
         program.wants_kernel, program.is_rollout = self.wants_kernel, self.is_rollout

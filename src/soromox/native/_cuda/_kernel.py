@@ -19,7 +19,7 @@ from soromox.native._cuda._elementary import SUBSTITUTES
 from soromox.native._emit import Emitter
 from soromox.native._frame import Layout, Place
 from soromox.native._graph import Buffer, Graph
-from soromox.native._ir import Function, Writer
+from soromox.native._ir import Writer
 from soromox.native._memory import allocate
 from soromox.native._operations import Unsupported
 from soromox.native._translation import translate
@@ -56,7 +56,6 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
     translation = translate(g, jaxpr, shows_nan)
     ir = Writer(_GLOBAL_MEMORY, has_c_library=False)
     arrays = _Arrays(g, ir)
-    functions: list[Function] = []
     scratch = _CELL  # It is never empty, so that XLA always allocates it.
 
     def one_member() -> list[str]:
@@ -74,10 +73,9 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
                 copies += [(output, target)] if g.args[output].size else []
             arrays.put_in_next(target, is_batched=True)
         layout = Layout(_CELL, outside=arrays.places)
-        emitter = Emitter(translation.schedule, arrays.places, layout, is_interruptible=False)
+        emitter = Emitter(translation.schedule, arrays.places, layout, on_cpu=False)
         frame = emitter.root(ir, copies)
         frame.close()
-        functions.extend(emitter.functions.values())
         scratch += frame.scratch_size
         return [ir.do("add i64 %member, %all_threads")]
 
@@ -87,7 +85,7 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
     if len(arrays.parameters) > _MOST_ARRAYS:
         raise Unsupported(f"it has more than {_MOST_ARRAYS} arrays as arguments and results")
     operations = translation.schedule.operations(g.root)
-    module = _module(_entry(ir, arrays.parameters, scratch), functions)
+    module = _module(ir, arrays.parameters, scratch)
     return Kernel(module, translation.reads, scratch, operations)
 
 
@@ -115,7 +113,7 @@ class _Arrays:
         self.places[buffer] = Place(base, 0, itemsize)
 
 
-def _entry(ir: Writer, arrays: Sequence[str], scratch: int) -> Function:
+def _module(ir: Writer, arrays: Sequence[str], scratch: int) -> str:
     """The function around the loop over members. It starts by finding the thread's own place."""
     pointer, prologue = ir.pointer, []
     for name, register in {"thread": "tid", "block": "ctaid", "blocks": "nctaid"}.items():
@@ -134,11 +132,5 @@ def _entry(ir: Writer, arrays: Sequence[str], scratch: int) -> Function:
     ]
     pointers = [f"{pointer} {name}" for name in (*arrays, "%wants_check", "%all_scratch")]
     parameters = ", ".join(["i64 %members", "i32 %is_unchecked", *pointers])
-    return ir.function(f"@{ENTRY}({parameters})", prologue)
-
-
-def _module(entry: Function, functions: Sequence[Function]) -> str:
-    shared = dict.fromkeys(line for function in (entry, *functions) for line in function.globals)
-    definitions = [function.definition("internal", "noinline nounwind") for function in functions]
     attributes = f'nounwind "nvvm.maxntid"="{THREADS}"'
-    return "\n".join([*shared, *definitions, entry.definition("ptx_kernel", attributes)])
+    return ir.function(f"@{ENTRY}({parameters})", prologue).module("ptx_kernel", attributes)
