@@ -66,9 +66,14 @@ def leftover(robot, loads, q, z, x):
         return model.residual(moved, now._replace(z=z + LEAD * x[n:]), x[n:])
 
     def left_by(model):
-        costly, _ = model.survey(state, now, LEAD)
-        matrix = model.linearize(state, now, 0 * z, LEAD, costly).matrix
-        return size(x - matrix.solve(model.chain, jax.jvp(residual, (0 * x,), (x,))[1]))
+        costly = model.costly_part(state, now, LEAD)
+        found, change = (
+            model.linearize(state, now, 0 * z, LEAD, costly),
+            jax.jvp(residual, (0 * x,), (x,))[1],
+        )
+        if model.has_contact:
+            return size(x - found.factorized()[1].solve(change))
+        return size(x - found.matrix.solve(model.chain, change))
 
     # Accelerations count by how they move the body.
     mass = robot.inertia_matrix(q)

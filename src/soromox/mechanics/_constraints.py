@@ -35,7 +35,7 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined
 
-__all__ = ["Constraint", "ConstraintSet", "Gaps", "Mobility"]
+__all__ = ["Constraint", "ConstraintSet", "Gaps", "HeldConstraints", "Mobility"]
 
 Rows = Float[Array, " rows"]
 
@@ -181,34 +181,21 @@ class ConstraintSet(NamedTuple):
         More exactly, the J that acts on δx is that of the pose q + `lead` q̇. Where J is about to
         lose rank, Newton's method diverges without it. `ahead` are the constraints in that pose.
         """
-        size = len(residual)
-        J = frozen(placed(self.jacobian(), 0, size))
-        solve_transposed = jax.vjp(lambda r: matrix.solve(self.chain, r), jnp.zeros(size))[1]
-        J_ahead = J if ahead is None else frozen(placed(ahead.jacobian(), 0, size))
-        responses = frozen(map_over(lambda row: solve_transposed(row)[0], J_ahead))
+        held = self.held(len(residual), gamma_h, ahead)
+        return held.with_reactions(residual, lambda r: matrix.solve(self.chain, r), self.gaps.force)
+
+    def held(self, size: int, gamma_h: Scalar, ahead: "ConstraintSet | None") -> "HeldConstraints":
+        """As a stage with that many unknowns sees them."""
+        J = placed(self.jacobian(), 0, size)
+        J_ahead = frozen(J if ahead is None else placed(ahead.jacobian(), 0, size))
         target = self.baumgarte_residual() / (1 + self.frequency * gamma_h) ** 2
-        return self.balanced(residual, target, J, responses, frozen(self._mobility(responses, J)))
+        return HeldConstraints(J, J_ahead, target, *frozen(self._regularization()))
 
     def balanced(
         self, residual: Unknowns, target: Rows, J: Array, responses: Array, mobility: Mobility
     ) -> Unknowns:
-        """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `target`. `responses` is J A⁻¹.
-
-        λ is found in three passes of iterative refinement. The last three arguments need no
-        derivatives: at a root, the second pass makes first derivatives right without them, and the
-        third pass second derivatives.
-        """
-
-        def correction(r: Unknowns) -> Rows:
-            return mobility.solve_once(target - responses @ r)
-
-        def with_multipliers(multipliers: Rows) -> Unknowns:
-            return residual + placed(self.gaps.force(multipliers), 0, len(residual))
-
-        first = frozen(correction(residual))
-        second = first + correction(with_multipliers(first))
-        nearly_balanced = with_multipliers(second)
-        return nearly_balanced + correction(nearly_balanced) @ J
+        """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `target`. `responses` is J A⁻¹."""
+        return _balanced(self.gaps.force, residual, target, J, responses, mobility)
 
     def closed(self, q: Coordinates, qd: Coordinates, metric: Matrix) -> tuple[Array, Array]:
         """The nearest state in which the loops are shut, by one step of Newton's method."""
@@ -222,9 +209,77 @@ class ConstraintSet(NamedTuple):
         return q - changes[0], qd - changes[1]
 
     def _mobility(self, responses: Array, J: Array) -> Mobility:
-        eps, raised_by = float(jnp.finfo(J.dtype).eps), None
+        return Mobility.of(map_over(lambda row: J @ row, responses), *self._regularization())
+
+    def _regularization(self) -> tuple[Scalar, Scalar | None]:
+        """The last two arguments of `Mobility.of`."""
+        eps, raised_by = float(jnp.finfo(self.gaps.value.dtype).eps), None
         if self.has_linkage:  # The better it is shut, the nearer to a singular pose it is held.
             drift = jnp.abs(self.is_loop * self.gaps.value).max() / self.chain.extent
             raised_by = jnp.clip(drift, eps**_LEAST_POWER, eps**_USUAL_POWER)
+        return 1 / self.chain.total_mass(), raised_by
+
+
+class HeldConstraints(NamedTuple):
+    """The constraints within a stage: a correction δx of its unknowns needs `ahead` δx = −`target`.
+
+    The methods take A⁻¹ as a function, where A is Newton's matrix.
+    """
+
+    jacobian: Float[Array, "rows unknowns"]
+    ahead: Float[Array, "rows unknowns"]
+    target: Rows
+    typical: Scalar  # these two are as in `Mobility.of`
+    raised_by: Scalar | None
+
+    def with_reactions(
+        self, residual: Unknowns, solve: Callable, force: Callable | None = None
+    ) -> Unknowns:
+        """As `ConstraintSet.with_reactions`. `force` is a quicker way from λ to Jᵀλ."""
+        J = frozen(self.jacobian)
+        solve_transposed = jax.vjp(solve, jnp.zeros(len(residual)))[1]
+        responses = frozen(map_over(lambda row: solve_transposed(row)[0], self.ahead))
         G = map_over(lambda row: J @ row, responses)
-        return Mobility.of(G, 1 / self.chain.total_mass(), raised_by)
+        mobility = frozen(Mobility.of(G, self.typical, self.raised_by))
+        force = force or (lambda multipliers: multipliers @ self.jacobian)
+        return _balanced(force, residual, self.target, J, responses, mobility)
+
+    def constrained(self, solve: Callable) -> Callable:
+        """`(r, meets_target) -> A⁻¹ (r + Jᵀλ)`, which meets the target, or else leaves the gaps."""
+        responses = map_over(solve, self.jacobian)
+        G = map_over(lambda row: responses @ row, self.ahead)
+        mobility = Mobility.of(G, self.typical, self.raised_by)
+
+        def solve_constrained(r: Unknowns, meets_target: Array) -> Unknowns:
+            x = solve(r)
+            missing = jnp.where(meets_target, self.target, 0.0) + self.ahead @ x
+            return x - mobility.solve(missing) @ responses
+
+        return solve_constrained
+
+
+def _balanced(
+    force: Callable,
+    residual: Unknowns,
+    target: Rows,
+    J: Array,
+    responses: Array,
+    mobility: Mobility,
+) -> Unknowns:
+    """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `target`. `force` gives Jᵀλ, and `responses` is J A⁻¹.
+
+    λ is found in three passes of iterative refinement. The last three arguments need no
+    derivatives: at a root, the second pass makes first derivatives right without them, and the
+    third pass second derivatives.
+    """
+
+    def correction(r: Unknowns) -> Rows:
+        return mobility.solve_once(target - responses @ r)
+
+    def with_multipliers(multipliers: Rows) -> Unknowns:
+        return residual + placed(force(multipliers), 0, len(residual))
+
+    first = frozen(correction(residual))
+    second = first + correction(with_multipliers(first))
+    nearly_balanced = with_multipliers(second)
+    return nearly_balanced + correction(nearly_balanced) @ J

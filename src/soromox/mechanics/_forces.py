@@ -28,6 +28,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
+from soromox.mechanics._contacts import Contacts
 from soromox.mechanics._dynamics import Wrenches, transmit
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Blocks",
-    "Clearance",
     "Dense",
     "Force",
     "Instant",
@@ -146,13 +146,7 @@ class Linearized(NamedTuple):
     slopes: tuple[Slope, ...] = ()
     linear_speed: ArrayLike = np.inf  # the change of speed [m/s] over which the slopes hold
     memory: PyTree = None  # what `relinearize` gets in the next of Newton's iterations
-
-
-class Clearance(NamedTuple):
-    """How far [m], and for how long [s], the body may move without passing through something."""
-
-    distance: ArrayLike = np.inf
-    time: ArrayLike = np.inf
+    contacts: Contacts | None = None  # in the place of slopes, for a force that `is_contact`
 
 
 class Force(eqx.Module):
@@ -160,6 +154,7 @@ class Force(eqx.Module):
 
     # If no force of a model reads `sweep.elements`, they may be left out.
     reads_elements: ClassVar[bool] = False
+    is_contact: ClassVar[bool] = False
 
     @abc.abstractmethod
     def apply(self, sweep: Sweep, now: Instant) -> Loading: ...
@@ -189,9 +184,9 @@ class Force(eqx.Module):
         """
         return jnp.zeros(6)
 
-    def clearance(self, sweep: Sweep, now: Instant) -> Clearance:
-        """The solvers keep their steps within this, so that they do not jump over an obstacle."""
-        return Clearance()
+    def clearance(self, sweep: Sweep, now: Instant) -> ArrayLike:
+        """How far [m] a step of statics may move the body without passing through something."""
+        return np.inf
 
     def in_statics(self) -> "Force":
         """The force as statics takes it. A tendon's friction is then that of pulling in."""

@@ -7,16 +7,19 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox.mechanics import _dynamics
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._constraints import Constraint, ConstraintSet
+from soromox.mechanics._contact_matrix import ContactMatrix
+from soromox.mechanics._contact_problem import ContactProblem
 from soromox.mechanics._forces import (
-    Clearance,
     Force,
     Instant,
     Loading,
+    Slope,
     States,
     Unknowns,
     stacked,
@@ -32,9 +35,11 @@ from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen
 
-__all__ = ["Linearization", "Model", "StateVector"]
+__all__ = ["Costly", "Linearization", "Model", "StateVector"]
 
 StateVector = Float[Array, " state"]  # y = [q, q̇, z]
+# The corrections of Newton's matrix; or with contact, which changes that matrix, their slopes.
+Costly = tuple[Correction | Slope, ...]
 
 # [s]. `closed` measures a change of q by M + γh D + (γh)² K with this γh. The springs then count
 # for so much that a loop is shut by bending, and not by stretching.
@@ -45,7 +50,7 @@ class Linearization(NamedTuple):
     """What one iteration of Newton's method needs."""
 
     residual: Unknowns
-    matrix: Matrix  # approximates ∂r/∂x; autodiff treats it as a constant
+    matrix: Matrix | ContactMatrix  # approximates ∂r/∂x; autodiff treats it as a constant
     linear_speed: Scalar  # the change of speed [m/s] over which the matrix holds
     memory: tuple  # of each force, for the next iteration
 
@@ -63,6 +68,10 @@ class Model(eqx.Module):
     @property
     def is_smooth(self) -> bool:
         return all(force.is_smooth for force in self.forces)
+
+    @property
+    def has_contact(self) -> bool:
+        return any(force.is_contact for force in self.forces)
 
     @property
     def has_loops(self) -> bool:
@@ -137,12 +146,13 @@ class Model(eqx.Module):
         now: Instant,
         zd: States,
         gamma_h: Scalar,
-        costly: tuple[Correction, ...],
+        costly: Costly,
         memory: tuple | None = None,
-    ) -> Linearization:
-        """The residual and Newton's matrix, with the `costly` corrections from a nearby state.
+    ) -> Linearization | ContactProblem:
+        """The residual and Newton's matrix, with the `costly` part of that from a nearby state.
 
         With the `memory` of the iteration before, the matrix suits a state far from the solution.
+        With contact, the matrix is yet to be factorised.
         """
         swept = sweep(self.chain, state)
         if memory is None:
@@ -150,17 +160,26 @@ class Model(eqx.Module):
         else:
             both = zip(self.forces, memory, strict=True)
             parts = [force.relinearize(swept, now, gamma_h, own) for force, own in both]
-        matrix = Matrix.of(*frozen((swept, [slope for part in parts for slope in part.slopes])))
-        matrix = matrix._replace(corrections=matrix.corrections + costly)
+        slopes = frozen(tuple(slope for part in parts for slope in part.slopes))
         loading = total(part.loading for part in parts)
         residual = _residual(swept, now, zd, loading)
+        speed, memory = _minimum(x.linear_speed for x in parts), tuple(x.memory for x in parts)
+        constraints = ahead = None
         if self.constraints:
-            constraints, ahead = self._constraint_set(swept, now, loading), None
+            constraints = self._constraint_set(swept, now, loading)
             if constraints.has_linkage:
                 q = frozen(state.q + constraints.lead(gamma_h) * state.qd)
                 ahead = ConstraintSet.of(self.constraints, sweep(self.chain, State.at_rest(q)), now)
+        if contacts := tuple(part.contacts for part in parts if part.contacts is not None):
+            held = constraints and constraints.held(len(residual), gamma_h, ahead)
+            others = frozen((swept, gamma_h, slopes + costly, contacts, speed, memory))
+            return ContactProblem(residual, held, *others)
+        if self.has_contact:  # but nothing can ever touch
+            slopes, costly = slopes + costly, ()
+        matrix = Matrix.of(frozen(swept), slopes)
+        matrix = matrix._replace(corrections=matrix.corrections + costly)
+        if constraints is not None:
             residual = constraints.with_reactions(residual, matrix, gamma_h, ahead)
-        speed, memory = _minimum(x.linear_speed for x in parts), tuple(x.memory for x in parts)
         return Linearization(residual, matrix, *frozen((speed, memory)))
 
     def closed(self, t: Scalar, y: StateVector, u: Array) -> StateVector:
@@ -173,26 +192,20 @@ class Model(eqx.Module):
             [*ConstraintSet.of(self.constraints, swept, now).closed(q, qd, metric), z]
         )
 
-    def survey(
-        self, state: State, now: Instant, gamma_h: Scalar
-    ) -> tuple[tuple[Correction, ...], Clearance]:
-        """The work that the solver does only once a step.
-
-        It gives the corrections that the forces' `costly_slopes` add to Newton's matrix, and the
-        least `clearance` of the forces.
-        """
+    def costly_part(self, state: State, now: Instant, gamma_h: Scalar) -> Costly:
+        """What the forces' `costly_slopes` add to Newton's matrix. It is found once a step."""
         swept = self._sweep_for_forces(state)
-        corrections: tuple[Correction, ...] = ()
         costly = [slope for f in self.forces for slope in f.costly_slopes(swept, now, gamma_h)]
-        if costly:
-            swept = swept if swept.elements else sweep(self.chain, state)
-            parts = [force.linearize(swept, now, gamma_h) for force in self.forces]
-            matrix = Matrix.of(swept, [slope for part in parts for slope in part.slopes])
-            corrections = matrix.plus(self.chain, costly).corrections[len(matrix.corrections) :]
-        return corrections, self._clearance(swept, now)
+        if self.has_contact or not costly:
+            return tuple(costly)
+        swept = swept if swept.elements else sweep(self.chain, state)
+        parts = [force.linearize(swept, now, gamma_h) for force in self.forces]
+        matrix = Matrix.of(swept, [slope for part in parts for slope in part.slopes])
+        return matrix.plus(self.chain, costly).corrections[len(matrix.corrections) :]
 
-    def clearance(self, state: State, now: Instant) -> Clearance:
-        return self._clearance(self._sweep_for_forces(state), now)
+    def clearance(self, state: State, now: Instant) -> Scalar:
+        swept = self._sweep_for_forces(state)
+        return _minimum([np.inf, *(force.clearance(swept, now) for force in self.forces)])
 
     def steady_states(self, q: Coordinates, now: Instant) -> States:
         """Where the first-order states settle while the chain rests at q. `now.z` is not read."""
@@ -234,10 +247,6 @@ class Model(eqx.Module):
 
     def _constraint_set(self, swept: Sweep, now: Instant, loading: Loading) -> ConstraintSet:
         return ConstraintSet.of(self.constraints, swept, _with_feedback(now, loading))
-
-    def _clearance(self, swept: Sweep, now: Instant) -> Clearance:
-        clearances = [force.clearance(swept, now) for force in self.forces]
-        return Clearance(*map(_minimum, zip(Clearance(), *clearances, strict=True)))
 
     def _sweep_for_forces(self, state: State) -> Sweep:
         """A sweep, but without its `elements` if no force reads them, which saves tracing time."""

@@ -51,12 +51,13 @@ class Skin(eqx.Module):
     # Whether the backbone ends at the segment's start, and at its end. Contact puts a cap there.
     breaks: tuple[tuple[bool, bool], ...] = eqx.field(static=True)
     kinds: tuple[str, ...] = eqx.field(static=True)  # "circle", "ellipse" or "rectangle"
+    has_bore: tuple[bool, ...] = eqx.field(static=True)  # whether it is a round tube
 
     @staticmethod
     def of_rigid_body() -> "Skin":
         """An empty skin, for the element of a rigid body, which counts as a segment."""
         shapes = (1, 2), (1,), (1,), (1, 2, 2), (1, 3), (1,)
-        return Skin(*map(jnp.zeros, shapes), ((False, False),), ("circle",))  # type: ignore[call-arg,arg-type]
+        return Skin(*map(jnp.zeros, shapes), ((False, False),), ("circle",), (False,))  # type: ignore[call-arg,arg-type]
 
     @staticmethod
     def joined(skins: list["Skin"]) -> "Skin":

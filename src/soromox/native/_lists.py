@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike, Int, PyTree
 
 from soromox.native._jaxprs import primitive_of
 from soromox.native._program import trace
+from soromox.native._trees import frozen
 
 __all__ = ["Add", "LoopPlan", "Put", "for_each", "loop", "split_at"]
 
@@ -63,7 +64,7 @@ def loop(
     workspace: PyTree = None,
     history: PyTree = None,
 ) -> tuple[PyTree, PyTree]:
-    """A while loop that counts its iterations i, and writes rows. It has no reverse derivative.
+    """A while loop that counts its iterations i, and writes rows. Its results have no derivatives.
 
     Args:
         continues: `(i, carry) -> bool`.
@@ -97,7 +98,7 @@ def loop(
     body, of_body, _ = trace(flat_step, number, carry, workspace, history)
     groups = [of_test, of_body, *map(jax.tree.leaves, (carry, workspace, history))]
     plan = LoopPlan(test, body, tuple(map(len, groups)), tuple(tables))
-    results = _loop_p.bind(*(x for group in groups[:-1] for x in group), plan=plan)
+    results = _loop_p.bind(*frozen([x for group in groups[:-1] for x in group]), plan=plan)
     last, filled = split_at(results, len(groups[2]))
     return jax.tree.structure(carry).unflatten(last), structures[0].unflatten(filled)
 

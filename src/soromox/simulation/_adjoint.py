@@ -23,11 +23,19 @@ from soromox.simulation import _krylov
 from soromox.simulation._checkpoints import Checkpoint, SavedRow
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import step_factor
+from soromox.simulation._newton import shift
 from soromox.simulation._scale import Scale, norm, rounding
-from soromox.simulation._sdirk import Stage, Stages, Step, interpolate, lookahead, shift
-from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual, step_end
+from soromox.simulation._sdirk import Stage, Stages, Step, inherited, interpolate, lookahead
+from soromox.simulation._sensitivity import (
+    Accuracy,
+    Arguments,
+    Rebuild,
+    stage_residual,
+    step_end,
+    unless_skipped,
+)
 from soromox.simulation._stepping import Interval, SolverState
-from soromox.simulation._tableau import GAMMA, tableau
+from soromox.simulation._tableau import tableau
 
 __all__ = ["pull_back"]
 
@@ -67,7 +75,9 @@ def pull_back(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], cotange
         (cotangent, longest, attempts, failed), (row, row_bar) = carry, item
         lost = jnp.isnan(row.fraction)
         fraction = jnp.nan_to_num(row.fraction)
-        at_row = lambda y, stages: interpolate(y, row.checkpoint.h, stages, fraction)[0]
+        at_row = lambda y, stages: interpolate(
+            y, row.checkpoint.h, stages, row.checkpoint.method, fraction
+        )[0]
         y_bar, stages_bar = row_bar, jnp.zeros_like(cotangent.stages)
         if not control.adaptive:
             y_bar, stages_bar = jax.vjp(at_row, cotangent.y, cotangent.stages)[1](row_bar)
@@ -201,21 +211,20 @@ def _transpose(
     equations, h, after = Arguments(*rebuild(xs)).equations, checkpoint.h, backward.cotangent
     t = checkpoint.origin + checkpoint.elapsed
     y, back_through_wrap = jax.vjp(equations.rewrap, checkpoint.y)
-    ahead, n = lookahead(equations, t, y, h), equations.n
+    step = Step(y, h, checkpoint.stages, checkpoint.method)
+    ahead, gamma_h, n = lookahead(equations, t, step), step.gamma_h, equations.n
     # A multiplier times the residual is a number, so its weights are the inverse of the unknowns'.
     body = accuracy.scale.body
-    per_coordinate = (
-        body.mass * body.whole_motion_per_unit * accuracy.scale.displacement / (GAMMA * h)
-    )
+    per_coordinate = body.mass * body.whole_motion_per_unit * accuracy.scale.displacement / gamma_h
     weights = jnp.concatenate([per_coordinate, accuracy.scale.state_sizes()])
 
-    def back_through_stage(carry: tuple, row: tuple[Stage, Unknowns, Scalar]) -> tuple:
-        (cotangent, momenta, _, converged), (stage, x, error_weight) = carry, row
+    def back_through_stage(carry: tuple, stage: Stage, x: Unknowns, error_weight: Scalar) -> tuple:
+        cotangent, momenta, _, converged = carry
         state, back_through_state = jax.vjp(lambda y, X: stage.state(y, h, X), y, checkpoint.stages)
-        residual = stage_residual(rebuild, stage.t, h, ahead)
+        residual = stage_residual(rebuild, stage.t, gamma_h, ahead)
         _, back, matrix = jax.vjp(residual, xs, state, x, has_aux=True)
         _, back_through_solve = jax.vjp(lambda r: equations.solve(matrix, r), x)
-        _, back_through_shift = jax.vjp(lambda x: shift(x, GAMMA * h, n), x)
+        _, back_through_shift = jax.vjp(lambda x: shift(x, gamma_h, n), x)
         x_bar = jax.lax.dynamic_index_in_dim(cotangent.stages, stage.index, keepdims=False)
 
         def evaluate(multiplier: Unknowns, share: Scalar) -> tuple:
@@ -233,17 +242,26 @@ def _transpose(
         momenta += error_weight * momentum
         estimate = lambda momenta: back_through_solve(momenta)[0]
         error = jax.lax.cond(stage.index == 0, estimate, jnp.zeros_like, momenta)
-        return (cotangent, momenta, error, converged), None
+        return cotangent, momenta, error, converged
+
+    def back_through_row(carry: tuple, row: tuple[Stage, Unknowns, Scalar]) -> tuple:
+        return unless_skipped(
+            row[0], step, lambda carry: back_through_stage(carry, *row), carry
+        ), None
 
     def end(xs: list, y: StateVector, stages: Stages) -> StateVector:
-        return equations.align(step_end(rebuild, xs, t, Step(y, h, stages)), after.at)
+        return equations.align(
+            step_end(rebuild, xs, t, step._replace(y=y, stages=stages)), after.at
+        )
 
     xs_bar, y_bar, stages_bar = jax.vjp(end, xs, y, checkpoint.stages)[1](after.y)
     last = after._replace(y=y_bar, stages=after.stages + stages_bar, xs=add(after.xs, xs_bar))
     none = jnp.zeros_like(after.impulse)
-    rows = Stage.all(equations, t, h), checkpoint.stages, jnp.asarray(tableau().adjoint_error)
+    stages = Stage.all(equations, t, h, step.method)
+    solved = slice(-len(stages.t), None)
+    rows = stages, step.stages[solved], jnp.asarray(tableau(step.method).adjoint_error)[solved]
     (first, momenta, error, converged), _ = jax.lax.scan(
-        back_through_stage, (last, none, none, ~backward.failed), rows, reverse=True
+        back_through_row, (last, none, none, ~backward.failed), rows, reverse=True
     )
     # These weights must not change with h, since sizes are compared across steps.
     force = body.mass * accuracy.scale.displacement / accuracy.scale.duration
@@ -251,7 +269,7 @@ def _transpose(
     before = first._replace(
         at=checkpoint.y,
         y=back_through_wrap(first.y)[0],
-        stages=jnp.zeros_like(first.stages),
+        stages=jax.vjp(lambda rows: inherited(step.method, rows), first.stages)[1](first.stages)[0],
         size=jnp.maximum(after.size, norm(weights * first.impulse)),
     )
     # As a displacement of the body, in which the errors of nearly dependent coordinates cancel.

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import Stages
 from soromox.simulation._stepping import SolverState
+from soromox.simulation._tableau import STAGES, Method
 
 __all__ = ["Checkpoint", "SavedRow"]
 
@@ -25,12 +26,14 @@ class Checkpoint(NamedTuple):
     origin: Scalar
     elapsed: Scalar
     y: StateVector
-    before: Unknowns
+    before: Float[Array, "rows unknowns"]  # the last stage before it, or for BDF2 all the rows
     last: Scalar
     continues: Scalar
     contraction: Scalar
     proposal: Scalar
     scale: Scale  # without the parts that never change
+    method_before: Method | None
+    plan: Scalar
     # Where its steps lead, and what they obey.
     end: Scalar
     bound: Scalar
@@ -39,6 +42,7 @@ class Checkpoint(NamedTuple):
     # Its last step.
     h: Scalar
     stages: Stages
+    method: Method | None
 
     @staticmethod
     def between(
@@ -47,10 +51,21 @@ class Checkpoint(NamedTuple):
         number = lambda x: x.astype(end.y.dtype)
         clock = start.origin, start.elapsed
         scale = start.scale._replace(body=None, origin=None)  # type: ignore[arg-type]
-        before = start.stages[-1], start.last, number(start.continues), start.contraction
+        rows = STAGES if start.method is not None and start.method.is_multistep else 1
+        before = start.stages[-rows:], start.last, number(start.continues), start.contraction
         course = end.elapsed, bound, longest, number(end.steps - start.steps)
         return Checkpoint(
-            *clock, start.y, *before, start.proposal, scale, *course, end.last, end.stages
+            *clock,
+            start.y,
+            *before,
+            start.proposal,
+            scale,
+            start.method,
+            start.plan,
+            *course,
+            end.last,
+            end.stages,
+            end.method,
         )
 
     def start(self, scale: Scale) -> SolverState:
@@ -60,7 +75,15 @@ class Checkpoint(NamedTuple):
         last_step = stages, self.last, self.continues > 0, self.contraction
         counts = (jnp.zeros((), np.int32),) * 3
         return SolverState(
-            self.origin, self.elapsed, self.y, *last_step, self.proposal, scale, *counts
+            self.origin,
+            self.elapsed,
+            self.y,
+            *last_step,
+            self.proposal,
+            scale,
+            *counts,
+            self.method_before,
+            self.plan,
         )
 
     def shortened(self, longest: Scalar) -> "Checkpoint":

@@ -21,7 +21,9 @@ from soromox.native._program import Check
 from soromox.native._trees import frozen
 from soromox.simulation import _sdirk
 from soromox.simulation._equations import Equations, Input, System
+from soromox.simulation._newton import NewtonGoal
 from soromox.simulation._stepping import Status
+from soromox.simulation._tableau import STAGES
 
 __all__ = ["DiffraxStepper"]
 
@@ -63,7 +65,7 @@ class _Interpolation(diffrax.AbstractLocalInterpolation):
             return self.evaluate(t1) - self.evaluate(t0)
         h = self.t1 - self.t0
         theta = (t0 - self.t0) / jnp.where(h == 0, 1.0, h)
-        return _sdirk.interpolate(self.y1, h, self.stages, theta)[0]
+        return _sdirk.interpolate(self.y1, h, self.stages, None, theta)[0]
 
 
 class _StiffSolver(diffrax.AbstractAdaptiveSolver):
@@ -82,9 +84,10 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple:
         (guess, scale), equations, h = solver_state, args.equations(), t1 - t0
-        scale, ahead = scale.including(frozen(y0)), _sdirk.lookahead(equations, t0, y0, h)
-        goal, unknown = _sdirk.NewtonGoal(_STAGE_TOLERANCE), jnp.ones((), y0.dtype)
-        arguments = equations, t0, y0, h, guess, unknown, scale, goal, ahead
+        start = _sdirk.Step(y0, h, jnp.zeros((STAGES, len(guess)), y0.dtype))
+        scale, ahead = scale.including(frozen(y0)), _sdirk.lookahead(equations, t0, start)
+        goal, unknown = NewtonGoal(_STAGE_TOLERANCE), jnp.ones((), y0.dtype)
+        arguments = equations, t0, start, guess, unknown, scale, goal, ahead
         step, (_, found, *_) = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
         end = call_fused(_sdirk.Step.corrected_end, (step, equations), {})
@@ -163,7 +166,7 @@ class DiffraxStepper(eqx.Module):
 
         is_ours = isinstance(self.others[0], _StiffSolver)
         stiff, n = (
-            Equations.of(system, t, y, u) if is_ours else None,
+            Equations.of(system, t, y, u, has_constant_steps=False) if is_ours else None,
             system(t, u)[0].chain.num_dofs,
         )
         breakdown = Closure(lambda y: breakdown_at(system(t, u)[0].chain, y[:n], False), y)

@@ -5,7 +5,7 @@ the solver differentiate by them. Times count from `start`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,9 +13,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._breakdown import breakdown_at
+from soromox.mechanics._contact_matrix import ContactMatrix
+from soromox.mechanics._contact_problem import ContactProblem
 from soromox.mechanics._forces import Instant, Unknowns
-from soromox.mechanics._matrix import Correction, Matrix
-from soromox.mechanics._model import Linearization, Model, StateVector
+from soromox.mechanics._matrix import Matrix
+from soromox.mechanics._model import Costly, Linearization, Model, StateVector
 from soromox.mechanics._momentum import Quadrature, conserve_momentum
 from soromox.mechanics._rewrap import rewrapped, tumbles
 from soromox.mechanics._shapes import State
@@ -25,20 +27,13 @@ from soromox.native._loops import map_over
 from soromox.native._pieces import piece_of, switches_of
 from soromox.native._trees import frozen
 from soromox.simulation._scale import BodySizes, Scale, sizes_of
-from soromox.simulation._tableau import STAGES
+from soromox.simulation._tableau import INHERITED, STAGES
 
-__all__ = ["Equations", "Input", "Lookahead", "System"]
+__all__ = ["Equations", "Input", "System"]
 
 Input = Float[Array, " channels"]
 # (t, the input that is held) -> the model, and its input at that time.
 System = Callable[[Scalar, Input], tuple[Model, Input]]
-
-
-class Lookahead(NamedTuple):
-    """What is found once a step, at a guess of its middle."""
-
-    corrections: tuple[Correction, ...]
-    longest_step: Scalar  # that cannot jump over a contact
 
 
 class Equations(eqx.Module):
@@ -49,11 +44,14 @@ class Equations(eqx.Module):
     has_ties: bool = eqx.field(static=True)
     has_dry_friction: bool = eqx.field(static=True)
     has_linkage: bool = eqx.field(static=True)
+    has_contact: bool = eqx.field(static=True)
+    # Whether steps may have a low order. Only the fourth shows a chatter or a linkage's false kick.
+    has_low_orders: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
     _lookahead: Closure
     _linearize: Closure
     _relinearize: Closure | None  # None if no force has a memory
-    _solve: Closure
+    _solve: Closure | None  # None with contact, whose matrix brings its own chain
     _body: Closure
     _rewrap: Closure
     _input: Closure
@@ -63,7 +61,9 @@ class Equations(eqx.Module):
     _breakdown: Closure
 
     @staticmethod
-    def of(system: System, t: Scalar, y: StateVector, u: Input) -> "Equations":
+    def of(
+        system: System, t: Scalar, y: StateVector, u: Input, has_constant_steps: bool
+    ) -> "Equations":
         """Trace the system at its first time, state and input."""
         models: list[Model] = []  # Only their structure may be read outside of their own traces.
 
@@ -73,10 +73,9 @@ class Equations(eqx.Module):
             q, qd, z = model.split(y)
             return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
 
-        def lookahead(t: Scalar, y: StateVector, u: Input, gamma_h: Scalar) -> Lookahead:
+        def lookahead(t: Scalar, y: StateVector, u: Input, gamma_h: Scalar) -> Costly:
             model, state, now = at(t, y, u)
-            corrections, clearance = model.survey(state, now, gamma_h)
-            return Lookahead(corrections, jnp.asarray(clearance.time))
+            return model.costly_part(state, now, gamma_h)
 
         def linearize(
             t: Scalar,
@@ -84,13 +83,13 @@ class Equations(eqx.Module):
             u: Input,
             gamma_h: Scalar,
             x: Unknowns,
-            corrections: tuple,
+            costly: Costly,
             memory: tuple | None = None,
-        ) -> Linearization:
+        ) -> Linearization | ContactProblem:
             model, state, now = at(t, y, u)
             n = model.chain.num_dofs
             state = state._replace(qdd=x[:n])
-            return model.linearize(state, now, x[n:], gamma_h, corrections, memory)
+            return model.linearize(state, now, x[n:], gamma_h, costly, memory)
 
         def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
             return matrix.solve(at(t, y, u)[0].chain, r)
@@ -123,12 +122,16 @@ class Equations(eqx.Module):
         model, like = models[0], lambda *shape: jax.ShapeDtypeStruct(shape, y.dtype)
         n = model.chain.num_dofs
         x = like(len(y) - n)
-        arguments = t, y, u, t, x, ahead.shapes().corrections
+        arguments = t, y, u, t, x, ahead.shapes()
         linearized = Closure(linearize, *arguments)
         memory = linearized.shapes().memory
         piece = Closure(lambda t: piece_of(linearized.jaxpr, linearized.arrays, t), t)
-        step = like(STAGES + 2, len(y)), like(STAGES, len(y) - n)
-        quadrature = Quadrature(t, like(STAGES), like(STAGES))  # type: ignore[arg-type]
+        has_contact = isinstance(linearized.shapes(), ContactProblem)
+        has_dry_friction = any(force.has_dry_friction for force in model.forces)
+        has_low_orders = has_contact and not (has_dry_friction or model.has_linkage)
+        stages = STAGES - INHERITED if has_low_orders and has_constant_steps else STAGES
+        step = like(stages + 2, len(y)), like(stages, len(y) - n)
+        quadrature = Quadrature(t, like(stages), like(stages))  # type: ignore[arg-type]
         has_memory = bool(jax.tree.leaves(memory))
         return Equations(
             start=t,
@@ -136,13 +139,15 @@ class Equations(eqx.Module):
             n=n,
             is_smooth=model.is_smooth,
             has_ties=any(force.is_tie for force in model.forces),
-            has_dry_friction=any(force.has_dry_friction for force in model.forces),
+            has_dry_friction=has_dry_friction,
+            has_contact=has_contact,
+            has_low_orders=has_low_orders,
             has_linkage=model.has_linkage,
             tumbles=any(map(tumbles, model.chain.runs)),
             _lookahead=ahead,
             _linearize=linearized,
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
-            _solve=Closure(solve, linearized.shapes().matrix, x),
+            _solve=None if has_contact else Closure(solve, linearized.shapes().matrix, x),
             _body=Closure(body, y),
             _rewrap=Closure(rewrap, y, y),
             _input=Closure(lambda t, u: system(t, u)[1], t, u),
@@ -152,19 +157,30 @@ class Equations(eqx.Module):
             _breakdown=Closure(breakdown, y),
         )
 
-    def lookahead(self, t: Scalar, y: StateVector, gamma_h: Scalar) -> Lookahead:
+    def lookahead(self, t: Scalar, y: StateVector, gamma_h: Scalar) -> Costly:
         return self._lookahead(self.start + t, y, self.held, gamma_h)
 
-    def linearize(
+    def linearize(self, *arguments: Any) -> Linearization:
+        """It takes t, y, the unknowns x, γh, the `lookahead`, and optionally the forces' memory."""
+        found = self._linearized(*arguments)
+        if not self.has_contact:
+            return found
+        return Linearization(*found.factorized(), found.linear_speed, found.memory)
+
+    def contact_problem(self, *arguments: Any) -> ContactProblem:
+        """It takes the same."""
+        return self._linearized(*arguments)
+
+    def _linearized(
         self,
         t: Scalar,
         y: StateVector,
         x: Unknowns,
         gamma_h: Scalar,
-        lookahead: Lookahead,
+        lookahead: Costly,
         memory: tuple | None = None,
-    ) -> Linearization:
-        arguments = self.start + t, y, self.held, gamma_h, x, lookahead.corrections
+    ) -> Any:
+        arguments = self.start + t, y, self.held, gamma_h, x, lookahead
         if memory is None or self._relinearize is None:
             return self._linearize(*arguments)
         return self._relinearize(*arguments, memory)
@@ -177,7 +193,10 @@ class Equations(eqx.Module):
         """The memory of the forces before the first iteration of Newton's method."""
         return jax.tree.map(jnp.zeros_like, self._linearize.shapes().memory)
 
-    def solve(self, matrix: Matrix, r: Unknowns) -> Unknowns:
+    def solve(self, matrix: Matrix | ContactMatrix, r: Unknowns) -> Unknowns:
+        if isinstance(matrix, ContactMatrix):
+            return matrix.solve(r)
+        assert self._solve is not None
         return self._solve(matrix, r)
 
     def scale_at(self, y: StateVector) -> Scale:
@@ -220,8 +239,8 @@ class Equations(eqx.Module):
 
     def conserved(
         self,
-        ys: Float[Array, "7 state"],
-        stages: Float[Array, "5 unknowns"],
+        ys: Float[Array, "stages+2 state"],
+        stages: Float[Array, "stages unknowns"],
         quadrature: Quadrature,
     ) -> StateVector:
         """The end of a step, with the right momentum. `ys` are its start, stages and end."""

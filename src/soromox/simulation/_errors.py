@@ -100,9 +100,11 @@ def repeated_part(step: Step, last_stages: Stages) -> Step:
     return step._replace(stages=jnp.where(is_repeated, step.stages, 0.0))
 
 
-def step_factor(error_ratio: Scalar) -> Scalar:
-    """The factor on a step's length that brings its error just under the tolerance."""
-    return jnp.clip(0.9 * jax.lax.rsqrt(jnp.sqrt(error_ratio)), 0.2, 4.0)
+def step_factor(error_ratio: Scalar, order: Scalar | float = 4.0) -> Scalar:
+    """The factor on h that brings an error which grows as h^order just under the tolerance."""
+    root = jnp.sqrt(error_ratio)
+    of_low_order = jnp.where(order == 3, 1 / jnp.cbrt(error_ratio), 1 / root)
+    return jnp.clip(0.9 * jnp.where(order == 4, jax.lax.rsqrt(root), of_low_order), 0.2, 4.0)
 
 
 def _rate_error(step: Step, before: StepStart, unseen_share: float) -> Unknowns:

@@ -17,12 +17,13 @@ from soromox.mechanics._forces import Instant, Unknowns, placed
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
+from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import choose
 from soromox.simulation._equations import Equations, Input, System
-from soromox.simulation._sdirk import Stage, Step
+from soromox.simulation._sdirk import Stage, Stages, inherited
+from soromox.simulation._sensitivity import unless_skipped
 from soromox.simulation._stepping import SolverState, StepControl
-from soromox.simulation._tableau import GAMMA
 
 __all__ = ["linearize_steps"]
 
@@ -42,7 +43,7 @@ def linearize_steps(
     control: StepControl, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
 ) -> tuple[StateVector, Float[Array, "state state"], Float[Array, "state channels"]]:
     """The state after `duration`, and its derivatives. All are NaN if the steps fail."""
-    equations = Equations.of(system, t, y, u)
+    equations = Equations.of(system, t, y, u, has_constant_steps=True)
     start = control.start(equations, y)
     interval, seeds = (
         control.interval(equations, start, duration, duration),
@@ -50,38 +51,50 @@ def linearize_steps(
     )
     inputs = jnp.asarray(seeds[:, len(y) :])
 
-    def attempt(carry: tuple[SolverState, Columns]) -> tuple[SolverState, Columns]:
-        solver, columns = carry
+    def attempt(carry: tuple[SolverState, Columns, Array | None]) -> tuple:
+        solver, *changes = carry
         trial = control.try_step(equations, solver, interval)
-        y, h, stages = trial.step
+        step = y, h, stages, method = trial.step
 
         def slopes_of(row: tuple[Stage, Unknowns]) -> _Slopes:
             stage, x = row
-            return _slopes(system, t + stage.t, stage.state(y, h, stages), u, x, GAMMA * h)
+            find = lambda x: _slopes(
+                system, t + stage.t, stage.state(y, h, stages), u, x, step.gamma_h
+            )
+            return find(x) if method is None else call_when(stage.is_stage, find, x)
 
-        rows = Stage.all(equations, solver.t, h)
-        slopes = jax.lax.map(slopes_of, (rows, stages))
+        rows = Stage.all(equations, solver.t, h, method)
+        slopes = jax.lax.map(slopes_of, (rows, stages[-len(rows.t) :]))
 
-        end_of = lambda y, stages: Step(y, h, stages).corrected_end(equations)
+        end_of = lambda y, stages: step._replace(y=y, stages=stages).corrected_end(equations)
         through_end = jax.linearize(end_of, y, stages)[1]
 
-        def through_step(column: tuple[StateVector, Input]) -> StateVector:
-            dy = jax.jvp(equations.rewrap, (solver.y,), (column[0],))[1]
+        def through_step(column: tuple[StateVector, Stages | None, Input]) -> list:
+            dy, last_changes, du = column
+            dy = jax.jvp(equations.rewrap, (solver.y,), (dy,))[1]
 
-            def through_stage(changes: Array, row: tuple[Stage, _Slopes]) -> tuple[Array, None]:
-                stage, (by_state, by_input, lu, order) = row
-                b = stage.state(dy, h, changes) @ by_state + column[1] @ by_input
+            def through_stage(changes: Stages, stage: Stage, slopes: _Slopes) -> Stages:
+                by_state, by_input, lu, order = slopes
+                b = stage.state(dy, h, changes) @ by_state + du @ by_input
                 lower = solve_triangular(lu, b[order], lower=True, unit_diagonal=True)
-                return stage.put(-solve_triangular(lu, lower), changes), None
+                return stage.put(-solve_triangular(lu, lower), changes)
 
-            changes, _ = jax.lax.scan(through_stage, jnp.zeros_like(stages), (rows, slopes))
-            return through_end(dy, changes)
+            def through_row(changes: Stages, row: tuple[Stage, _Slopes]) -> tuple[Stages, None]:
+                return unless_skipped(row[0], step, lambda x: through_stage(x, *row), changes), None
+
+            first = (
+                jnp.zeros_like(stages) if last_changes is None else inherited(method, last_changes)
+            )
+            changes, _ = jax.lax.scan(through_row, first, (rows, slopes))
+            return [through_end(dy, changes), None if last_changes is None else changes]
 
         following, accepted = control.accept_or_reject(solver, trial, interval)
-        return following, choose(accepted, map_over(through_step, (columns, inputs)), columns)
+        return following, *choose(accepted, map_over(through_step, (*changes, inputs)), changes)
 
-    first = start, jnp.asarray(seeds[:, : len(y)])
-    solver, columns = jax.lax.while_loop(
+    # A step of BDF2 also depends on the stages of the one before.
+    of_stages = None if start.method is None else jnp.zeros((len(seeds), *start.stages.shape))
+    first = start, jnp.asarray(seeds[:, : len(y)]), of_stages
+    solver, columns, _ = jax.lax.while_loop(
         lambda carry: interval.is_ahead_of(carry[0]), attempt, first
     )
     end = solver.y

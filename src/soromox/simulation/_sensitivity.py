@@ -9,21 +9,21 @@ those steps.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.mechanics._forces import Unknowns
-from soromox.mechanics._model import StateVector
+from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.simulation._equations import Equations, Lookahead
+from soromox.simulation._equations import Equations
 from soromox.simulation._jumps import effect_of_timing
 from soromox.simulation._scale import Scale, rounding
-from soromox.simulation._sdirk import Step
+from soromox.simulation._sdirk import Stage, Step
 from soromox.simulation._stepping import SolverState, StepControl
-from soromox.simulation._tableau import GAMMA
 
-__all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual", "step_end"]
+__all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual", "step_end", "unless_skipped"]
 
 # On the tolerance, as the estimates are of an order below the steps: without damping, and with.
 _ERROR_FACTORS = 1.5, 10.0
@@ -45,13 +45,18 @@ class Arguments(NamedTuple):
 Rebuild = Callable[[list], Arguments]  # makes them from the arrays that are varied
 
 
-def stage_residual(rebuild: Rebuild, t: Scalar, h: Scalar, lookahead: Lookahead) -> Callable:
+def stage_residual(rebuild: Rebuild, t: Scalar, gamma_h: Scalar, lookahead: Costly) -> Callable:
     """(arrays, state, unknowns) -> (residual, Newton's matrix)."""
 
     def residual(xs: list, y: StateVector, x: Unknowns) -> tuple:
-        return Arguments(*rebuild(xs)).equations.linearize(t, y, x, GAMMA * h, lookahead)[:2]
+        return Arguments(*rebuild(xs)).equations.linearize(t, y, x, gamma_h, lookahead)[:2]
 
     return residual
+
+
+def unless_skipped(stage: Stage, step: Step, f: Callable, carry: PyTree) -> PyTree:
+    """`f(carry)`, or the carry as it is for a row that the step's method does not solve."""
+    return f(carry) if step.method is None else jax.lax.cond(stage.is_stage, f, lambda x: x, carry)
 
 
 def step_end(rebuild: Rebuild, xs: list, t: Scalar, step: Step) -> StateVector:
@@ -98,7 +103,7 @@ class Accuracy(NamedTuple):
         """Under error control, a shorter step is the quicker cure for a slow solve."""
         return jnp.where(is_needed, 12 if self.control.adaptive else 200, 0).astype(np.int32)
 
-    def stage_weights(self, h: Scalar) -> Unknowns:
+    def stage_weights(self, gamma_h: Scalar) -> Unknowns:
         """Weights for the unknowns of a stage."""
         n, weights = len(self.scale.origin), self.weights
-        return jnp.concatenate([GAMMA * h * weights[:n], weights[n:]])
+        return jnp.concatenate([gamma_h * weights[:n], weights[n:]])

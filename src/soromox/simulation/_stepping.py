@@ -16,10 +16,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox.mechanics._breakdown import Breakdown
-from soromox.mechanics._model import StateVector
+from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._trees import choose, frozen
-from soromox.simulation._equations import Equations, Lookahead
+from soromox.simulation._equations import Equations
 from soromox.simulation._errors import (
     StepStart,
     crossing_error,
@@ -31,17 +31,18 @@ from soromox.simulation._errors import (
     step_factor,
 )
 from soromox.simulation._jumps import first_jump
+from soromox.simulation._methods import choose_method, following_kind, is_shaken
+from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import (
-    FURTHER_ITERATIONS,
-    NewtonGoal,
     Stages,
     Step,
+    inherited,
     interpolate,
     lookahead,
     solve_step,
 )
-from soromox.simulation._tableau import STAGES
+from soromox.simulation._tableau import STAGES, Kind, Method, tableau
 
 __all__ = [
     "DEFAULT_TOLERANCE",
@@ -72,6 +73,13 @@ _SPIN_NEWTON_SHARE = 3e-5
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 # Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
 _WATCHED_TOLERANCE = 3e-3
+_LOW_ORDER_TOLERANCE = 1e-5
+_LOW_ORDER_SHARES = 10, 3
+_LOW_ORDER_REDUCTION = 300
+_LOW_ORDER_NEGLIGIBLE = 0.1
+_CONTACT_ERRORS = 1000, 100
+_CREEP_ERROR = 0.02
+_CLEARANCE_SHARE = 0.8
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 
@@ -101,6 +109,8 @@ class SolverState(NamedTuple):
     steps: Int[Array, ""]  # those accepted since the clock was set back
     attempts: Int[Array, ""]
     status: Int[Array, ""]
+    method: Method | None  # of the last step; None if all have the order 4
+    plan: Scalar  # the `Kind` for the next step, if that continues smoothly
 
     @property
     def t(self) -> Scalar:
@@ -131,7 +141,7 @@ class Trial(NamedTuple):
     step: Step
     end: StateVector
     breakdown: Int[Array, ""]  # of the model, at that end
-    lookahead: Lookahead
+    lookahead: Costly
     continues: Bool[Array, ""]  # whether it starts smoothly from the step before
     elapsed: Scalar  # at its end
     ends_at_jump: Bool[Array, ""]
@@ -139,6 +149,9 @@ class Trial(NamedTuple):
     contraction: Scalar
     scale: Scale  # with its end included
     error_ratio: Scalar  # its error over the tolerance
+    longest_step: Scalar  # as in `Contacts`
+    plan: Scalar  # the `Kind` for the next attempt
+    needs_other_method: Array | bool  # whether that, and not a shorter step, is to cure its failure
 
     @property
     def is_accepted(self) -> Bool[Array, ""]:
@@ -186,7 +199,14 @@ class StepControl(eqx.Module):
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
-        return SolverState(zero, zero, y, *no_last_step, proposal, scale, none, none, none)
+        method, plan = None, zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2)
+        if equations.has_low_orders:
+            method = Method(
+                zero + Kind.RESTART, zero + 1, zero + Kind.RESTART, zero + 1, not self.adaptive
+            )
+        return SolverState(
+            zero, zero, y, *no_last_step, proposal, scale, none, none, none, method, plan
+        )
 
     def interval(
         self, equations: Equations, solver: SolverState, t: Scalar, end: Scalar
@@ -212,25 +232,41 @@ class StepControl(eqx.Module):
         pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
         h, y = (stop - old.elapsed) / pieces, equations.rewrap(solver.y)
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
-        continues, contraction = old.continues, jnp.ones_like(h)
-        if self.adaptive:
-            continues &= jnp.all(frozen(y) == old.y) & ~equations.input_jumps_at(old.t, h)
-        if self.adaptive and equations.is_smooth:
+        continues = control._continues(frozen(equations), old, frozen(y), h)
+        contraction = jnp.ones_like(h)
+        if old.method is not None or (self.adaptive and equations.is_smooth):
             contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
-        before, ahead = StepStart(old.stages[-1], continues), lookahead(equations, old.t, y, h)
-        goal = control._newton_goal(equations, old.scale)
+        method = old.method and choose_method(
+            old.method, old.plan, continues, old.last / h, equations.floats
+        )
+        start, before = (
+            Step(y, h, inherited(method, solver.stages), method),
+            StepStart(old.stages[-1], continues),
+        )
+        ahead, goal = (
+            lookahead(equations, old.t, start),
+            control._newton_goal(equations, old.scale, method),
+        )
         step, newton = solve_step(
-            equations, old.t, y, h, before.x, contraction, old.scale, goal, ahead
+            equations, old.t, start, before.x, contraction, old.scale, goal, ahead
         )
         end = step.corrected_end(equations, newton.last_corrections)
-        solved = newton.solved & jnp.all(jnp.isfinite(end))
+        solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
-        error_ratio = control._error_ratio(equations, frozen(step), before, scale, newton.touches)
+        error_ratio = control._error_ratio(equations, frozen(step), before, scale, events)
         if equations.has_dry_friction:
             repeated = repeated_part(frozen(step), old.stages)
             own_start = StepStart(repeated.stages[-1], continues)
-            chatter = control._error_ratio(equations, repeated, own_start, scale, newton.touches)
+            chatter = control._error_ratio(equations, repeated, own_start, scale, events)
             solved &= ~(continues & (chatter > _CHATTER))
+        plan, bounces = old.plan, False
+        if method is not None:
+            shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
+            bounces = method.is_multistep and shaken[0]
+            may_be_low = ~jnp.array(self.is_differentiated) & (
+                control.tolerance >= _LOW_ORDER_TOLERANCE
+            )
+            plan = following_kind(method, old.plan, events, shaken, solved, may_be_low)
         return Trial(
             step=step,
             end=end,
@@ -239,10 +275,13 @@ class StepControl(eqx.Module):
             continues=continues,
             elapsed=elapsed,
             ends_at_jump=is_jump & (pieces == 1),
-            solved=solved,
+            solved=solved & ~jnp.asarray(bounces),
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
+            longest_step=events.longest_step.min(),
+            plan=plan,
+            needs_other_method=bounces,
         )
 
     def accept_or_reject(
@@ -251,10 +290,17 @@ class StepControl(eqx.Module):
         """The solver's state after the trial, and whether the trial was accepted."""
         step, breaks_down = trial.step, trial.is_accepted & (trial.breakdown != Breakdown.NONE)
         accepted = trial.is_accepted & ~breaks_down
-        factor = jnp.where(trial.solved, step_factor(trial.error_ratio), 0.3)
+        factor = jnp.where(
+            trial.solved, step_factor(trial.error_ratio, tableau(step.method).order), 0.3
+        )
+        factor = jnp.where(trial.needs_other_method, 1.0, factor)
         # A step that a stop has cut short is no reason to shorten the next one.
         proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
+        proposal = jnp.minimum(
+            proposal, jnp.maximum(_CLEARANCE_SHARE * trial.longest_step, 0.2 * step.h)
+        )
         moved = solver._replace(
+            method=step.method,
             elapsed=trial.elapsed,
             y=trial.end,
             stages=step.stages,
@@ -274,6 +320,7 @@ class StepControl(eqx.Module):
         status = jnp.where(breaks_down, Status.BROKEN_DOWN + trial.breakdown, status)
         return choose(accepted, moved, solver)._replace(
             proposal=frozen(proposal),
+            plan=trial.plan,
             scale=choose(accepted, trial.scale.after_step(step.h), anticipated),
             attempts=solver.attempts + 1,
             status=status.astype(np.int32),
@@ -300,10 +347,43 @@ class StepControl(eqx.Module):
 
     def row(self, solver: SolverState, interval: Interval) -> tuple[StateVector, StateVector]:
         """The state at the end of an interval, and its rate. They are NaN if it was not reached."""
-        found = interpolate(solver.y, solver.last, solver.stages, self.fraction(solver, interval))
+        found = interpolate(
+            solver.y, solver.last, solver.stages, solver.method, self.fraction(solver, interval)
+        )
         return jax.tree.map(lambda x: jnp.where(interval.is_reached_by(solver), x, np.nan), found)
 
-    def _newton_goal(self, equations: Equations, scale: Scale) -> NewtonGoal:
+    def _continues(
+        self, equations: Equations, solver: SolverState, y: StateVector, h: Scalar
+    ) -> Bool[Array, ""]:
+        """Whether a step of h from y, which is the solver's state rewrapped, follows on smoothly."""
+        continues, t = solver.continues, solver.t
+        if self.adaptive or solver.method is not None:
+            continues &= jnp.all(y == solver.y) & ~equations.input_jumps_at(t, h)
+        if solver.method is not None and not self.adaptive and equations.has_pieces:
+            before, after = (
+                equations.piece_at(t + side * equations.nudge(t, h)) for side in (-1, 1)
+            )
+            continues &= jnp.all(before == after)
+        return continues
+
+    def _newton_goal(self, equations: Equations, scale: Scale, method: Method | None) -> NewtonGoal:
+        goal = self._goal_of_fourth_order(equations, scale)
+        if not equations.has_contact:
+            return goal
+        if self.is_differentiated:
+            return goal._replace(creep_error=_CREEP_ERROR, contact_error=self.tolerance)
+        goal = goal._replace(contact_error=_CONTACT_ERRORS[self.adaptive] * self.tolerance)
+        if method is None:
+            return goal
+        of_low_order = goal._replace(
+            tolerance=_LOW_ORDER_SHARES[self.adaptive] * self.tolerance,
+            reduction=_LOW_ORDER_REDUCTION * self.tolerance,
+            enough_reduction=_LOW_ORDER_REDUCTION * DEFAULT_TOLERANCE,
+            negligible=_LOW_ORDER_NEGLIGIBLE,
+        )
+        return choose(method.kind == Kind.FOURTH_ORDER, goal, of_low_order)
+
+    def _goal_of_fourth_order(self, equations: Equations, scale: Scale) -> NewtonGoal:
         if not self.adaptive:
             reduction = _CONSTANT_STEP_REDUCTION * self.tolerance
             # A step that is split makes the result jump, which stops a planner's search.
@@ -317,15 +397,17 @@ class StepControl(eqx.Module):
         return NewtonGoal(share * self.tolerance_at(equations, scale))
 
     def _error_ratio(
-        self, equations: Equations, step: Step, before: StepStart, scale: Scale, touches: Array
+        self, equations: Equations, step: Step, before: StepStart, scale: Scale, events: Events
     ) -> Scalar:
         """The step's error over what is allowed."""
+        touches = jnp.any(events.has_kink | events.touches)
         if not self.adaptive:
             ratio = jnp.zeros_like(step.h)
             if self.is_watched:
                 return position_error(step, scale) / _WATCHED_TOLERANCE
             if not equations.is_smooth:
-                ratio = jnp.where(touches, impact_error(step, before, scale), 0.0)
+                splits = touches if step.method is None else jnp.any(events.has_kink)
+                ratio = jnp.where(splits, impact_error(step, before, scale), 0.0)
             if equations.has_dry_friction:
                 ratio *= _FRICTION_STRICTNESS
             if equations.has_linkage:
@@ -355,7 +437,10 @@ class StepControl(eqx.Module):
 def _expected_contraction(solver: SolverState, h: Scalar) -> Scalar:
     """The contraction of Newton's method to expect in a step of h.
 
-    It is assumed to triple with each step, until a stage measures it again.
+    It is assumed to grow with each step, until a stage measures it again.
     """
     lengthening = jnp.maximum(h / solver.last, 1.0)
-    return jnp.minimum(3 * jnp.maximum(solver.contraction, 1e-4) * lengthening**2, 1.0)
+    growth = (
+        3 if solver.method is None else jnp.where(solver.method.kind == Kind.FOURTH_ORDER, 3, 1.1)
+    )
+    return jnp.minimum(growth * jnp.maximum(solver.contraction, 1e-4) * lengthening**2, 1.0)

@@ -33,7 +33,7 @@ class StiffStepper(eqx.Module):
     fits_in_a_kernel: ClassVar[bool] = True
 
     def equations(self, system: System, t: Scalar, y: StateVector, u: Input) -> Equations:
-        return Equations.of(system, t, y, u)
+        return Equations.of(system, t, y, u, has_constant_steps=not self.control.adaptive)
 
     def start(self, equations: Equations, y: StateVector) -> SolverState:
         return self.control.start(equations, y)

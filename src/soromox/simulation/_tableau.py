@@ -1,34 +1,171 @@
-"""The coefficients of the stiff solver.
+"""The coefficients of the stiff solver's methods.
 
-The method is the L-stable SDIRK of order 4, with an embedded one of order 3, of Hairer and Wanner
-(Solving Ordinary Differential Equations II, table IV.6.5). Its last stage is the step's result.
+A step of length h from y = [q, v, z] has five rows of unknowns xᵢ = [v̇ᵢ, żᵢ]. Row i has the state
+
+    vᵢ = v + h Σ aᵢⱼ v̇ⱼ,    qᵢ = q + h cᵢ v + h² Σ āᵢⱼ v̇ⱼ,    zᵢ = z + h Σ aᵢⱼ żⱼ,
+
+and the last row's state is the step's result. The usual method is the L-stable SDIRK of order 4,
+with an embedded one of order 3, of Hairer and Wanner (Solving Ordinary Differential Equations II,
+table IV.6.5). All its rows are stages, which Newton's method has to solve.
+
+Contact is too rough for a high order to pay, so it also has methods with one stage or two. Their
+first three rows are inherited from the step before: its mean acceleration; the amount by which its
+mean velocity lags behind its last one, over its length; and its last stage.
 """
 
-from typing import NamedTuple
+import enum
+from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float
 
-__all__ = ["GAMMA", "STAGES", "Tableau", "tableau"]
+from soromox.mechanics._spatial import Scalar
 
-GAMMA = 1 / 4  # on the diagonal
+__all__ = ["INHERITED", "STAGES", "Kind", "Method", "Tableau", "Weights", "tableau"]
+
 STAGES = 5
+INHERITED = 3
+
+Weights = Float[Array | np.ndarray, "5"]
+Square = Float[Array | np.ndarray, "5 5"]
+
+
+class Kind(enum.IntEnum):
+    FOURTH_ORDER = 0
+    TWO_STAGES = 1  # the L-stable SDIRK of order 2 (Alexander 1977)
+    RESTART = 2  # the same, where the step before tells nothing
+    BDF2 = 3  # the backward differentiation formula of order 2, for steps of any lengths
+    EULER = 4  # the backward one. It follows an impact, which the others would turn into a bounce.
+
+
+class Method(eqx.Module):
+    """The method of one step and of the one before it. All are floats, to fit on a `Stack`."""
+
+    kind: Scalar
+    ratio: Scalar  # the length of the step before, over its own
+    kind_before: Scalar
+    ratio_before: Scalar
+    # Whether it is one of the last three kinds, for constant steps; otherwise of the first three.
+    is_multistep: bool = eqx.field(static=True)
+
+    def then(self, kind: Array, ratio: Scalar) -> "Method":
+        return Method(kind.astype(ratio.dtype), ratio, self.kind, self.ratio, self.is_multistep)
 
 
 class Tableau(NamedTuple):
-    a: Float[np.ndarray, "5 5"]
-    b: Float[np.ndarray, "5"]
-    c: Float[np.ndarray, "5"]
-    error: Float[np.ndarray, "5"]  # b, less the weights of the embedded method
-    start: Float[np.ndarray, "5"]  # extrapolates the stages' rates to the start of the step
-    adjoint_error: Float[np.ndarray, "5"]  # the same for the stages of the adjoint, each times b
-    dense: Float[np.ndarray, "4 5"]  # the continuous extension, of order 3: rows for θ to θ⁴
-    predict: Float[np.ndarray, "5 6"]  # each stage's guess, from the start and the stages before
+    """A field that ends in `_q` holds the weights for q, and its twin those for v and z."""
+
+    gamma: Any  # on the diagonal of a
+    order: Any  # the power of h with which the estimate of the error grows
+    c: Weights
+    a: Square
+    a_q: Square
+    error: Weights  # the last row of a, less the weights of an embedded method
+    error_q: Weights
+    dense: Float[Array | np.ndarray, "4 5"]  # the continuous extension: rows for θ to θ⁴
+    dense_q: Float[Array | np.ndarray, "4 5"]
+    start: Weights  # extrapolates the rows to the start of the step
+    predict: Float[Array | np.ndarray, "5 6"]  # each stage's guess, from the start and the rows
+    influence: Weights  # how much of an error in each stage reaches the result, at most 1
+    is_stage: Bool[Array | np.ndarray, "5"]
+    inherit: Square  # takes the rows of the step before to those that are not stages
+    adjoint_error: Weights  # like `error`, for the stages of the adjoint, each times its weight
+
+    @property
+    def b(self) -> Weights:
+        return self.a[-1]
+
+    @property
+    def b_q(self) -> Weights:
+        return self.a_q[-1]
 
 
-def tableau() -> Tableau:
+def tableau(method: Method | None) -> Tableau:
+    """None stands for the method of order 4."""
+    if method is None:
+        return _fourth_order()
+    if not method.is_multistep:
+        choices = [_fourth_order(), _two_stages(is_restart=False), _two_stages(is_restart=True)]
+        return _chosen(method.kind - Kind.FOURTH_ORDER, choices)
+
+    def multistep(kind: Scalar, ratio: Scalar) -> Tableau:
+        choices = [_two_stages(is_restart=True), _one_stage(ratio), _one_stage(None)]
+        return _chosen(kind - Kind.RESTART, choices)
+
+    now, before = (
+        multistep(method.kind, method.ratio),
+        multistep(method.kind_before, method.ratio_before),
+    )
+    history = jnp.stack([before.b, before.b - before.b_q])
+    return now._replace(inherit=jnp.vstack([history, now.inherit[2:]]))
+
+
+def _chosen(index: Scalar, choices: list[Tableau]) -> Tableau:
+    def entry(first: Any, second: Any, third: Any) -> Array:
+        return jnp.where(index == 0, first, jnp.where(index == 1, second, third))
+
+    return jax.tree.map(entry, *choices)
+
+
+def _two_stages(is_restart: bool) -> Tableau:
+    """Its error is about 0.04 h³ y⃛, which the stages and the last one before them show.
+
+    A restart has only their difference to go by.
+    """
+    gamma, unit = 1 - np.sqrt(0.5), np.eye(STAGES)
+    a = np.zeros((STAGES, STAGES))
+    a[INHERITED:, INHERITED:] = [[gamma, 0], [1 - gamma, gamma]]
+    late, early = (unit[4] - unit[3]) / (1 - gamma), (unit[3] - unit[2]) / gamma
+    error = 0.14 * (late if is_restart else late - early)
+    predict = np.zeros((STAGES, STAGES + 1))
+    predict[3, 0] = predict[4, 4] = 1
+    return _of_low_order(gamma, a, a @ a, predict)._replace(
+        order=2.0 if is_restart else 3.0, error=error, error_q=0.14 * gamma * late
+    )
+
+
+def _one_stage(ratio: Scalar | None) -> Tableau:
+    """BDF2, y⁺ = y + h ((1 − γ) d + γ ẏ⁺) with the mean rate d of the step before; or else Euler's."""
+    gamma, unit = 1.0 if ratio is None else (1 + ratio) / (2 + ratio), np.eye(STAGES)
+    b = (1 - gamma) * unit[0] + gamma * unit[4]
+    b_q = gamma * b - (0.0 if ratio is None else (1 - gamma) * ratio) * unit[1]
+    predict = np.zeros((STAGES, STAGES + 1))
+    predict[4, 1] = ratio is not None
+    return _of_low_order(gamma, unit[4][:, None] * b, unit[4][:, None] * b_q, predict)._replace(
+        is_stage=unit[4] > 0
+    )
+
+
+def _of_low_order(gamma: Any, a: Square, a_q: Square, predict: np.ndarray) -> Tableau:
+    """Between its ends, it follows the parabola that has the right rate at the later one."""
+    unit, powers = np.eye(STAGES), np.array([[-1, 2], [1, -1], [0, 0], [0, 0]])
+    b, b_q, none = a[-1], a_q[-1], np.zeros(STAGES)
+    return Tableau(
+        gamma=gamma,
+        order=2.0,
+        c=a.sum(axis=1),
+        a=a,
+        a_q=a_q,
+        error=(unit[4] - unit[2]) / 6,
+        error_q=none,
+        dense=powers[:, :1] * unit[4] + powers[:, 1:] * b,
+        dense_q=powers[:, :1] * b + powers[:, 1:] * b_q,
+        start=unit[2],
+        predict=predict,
+        influence=np.ones(STAGES),
+        is_stage=np.arange(STAGES) >= INHERITED,
+        inherit=np.outer(unit[2], unit[4]),
+        adjoint_error=none,
+    )
+
+
+def _fourth_order() -> Tableau:
     """Fresh arrays, since JAX remembers the precision in which it first met a NumPy array."""
-    a = GAMMA * np.eye(STAGES) + np.array(
+    gamma = 1 / 4
+    a = gamma * np.eye(STAGES) + np.array(
         [
             [0, 0, 0, 0, 0],
             [1 / 2, 0, 0, 0, 0],
@@ -63,4 +200,20 @@ def tableau() -> Tableau:
     terms = np.stack([ones, times, adjoint @ c, adjoint @ times, adjoint @ adjoint @ times])
     leading = (b - embedded) @ a @ a @ c
     adjoint_error = np.linalg.solve(terms, leading * np.eye(STAGES)[-1]) / b
-    return Tableau(a, b, c, b - embedded, start, adjoint_error, dense, predict)
+    return Tableau(
+        gamma=gamma,
+        order=4.0,
+        c=c,
+        a=a,
+        a_q=a @ a,
+        error=b - embedded,
+        error_q=(b - embedded) @ a,
+        dense=dense,
+        dense_q=dense @ a,
+        start=start,
+        predict=predict,
+        influence=np.abs(b) / np.abs(b).max(),
+        is_stage=np.ones(STAGES, bool),
+        inherit=np.zeros((STAGES, STAGES)),
+        adjoint_error=adjoint_error,
+    )

@@ -13,11 +13,18 @@ from soromox.native._trees import choose
 from soromox.simulation import _krylov
 from soromox.simulation._checkpoints import SavedRow
 from soromox.simulation._errors import StepStart, error_norm
+from soromox.simulation._newton import shift
 from soromox.simulation._scale import Scale, norm
-from soromox.simulation._sdirk import Stage, Stages, Step, shift
-from soromox.simulation._sensitivity import Accuracy, Arguments, Rebuild, stage_residual, step_end
+from soromox.simulation._sdirk import Stage, Stages, inherited
+from soromox.simulation._sensitivity import (
+    Accuracy,
+    Arguments,
+    Rebuild,
+    stage_residual,
+    step_end,
+    unless_skipped,
+)
 from soromox.simulation._stepping import Interval, SolverState, Trial
-from soromox.simulation._tableau import GAMMA
 
 __all__ = ["push_forward"]
 
@@ -50,11 +57,13 @@ def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs:
         dy = jax.jvp(equations.rewrap, (solver.y,), (tangent.y,))[1]
         is_needed = trial.is_accepted
         stages, converged = _stages(
-            rebuild, xs, dxs, accuracy, solver.t, trial, dy, tangent.stages[-1], is_needed
+            rebuild, xs, dxs, accuracy, solver.t, trial, dy, tangent.stages, is_needed
         )
-        change = Step(dy, trial.step.h, stages)
+        change = trial.step._replace(y=dy, stages=stages)
         d_end = jax.jvp(
-            lambda xs, y, stages: step_end(rebuild, xs, solver.t, Step(y, change.h, stages)),
+            lambda xs, y, stages: step_end(
+                rebuild, xs, solver.t, change._replace(y=y, stages=stages)
+            ),
             (xs, trial.step.y, trial.step.stages),
             (dxs, dy, stages),
         )[1]
@@ -104,27 +113,31 @@ def _stages(
     t: Scalar,
     trial: Trial,
     dy: StateVector,
-    guess: Array,
+    last_changes: Stages,
     is_needed: Bool[Array, ""],
 ) -> tuple[Stages, Bool[Array, ""]]:
     """The tangents of a step's stages, which keep each residual at zero."""
-    equations, (y, h, stages) = Arguments(*rebuild(xs)).equations, trial.step
+    equations, (y, h, stages, method) = Arguments(*rebuild(xs)).equations, trial.step
+    gamma_h, guess = trial.step.gamma_h, last_changes[-1]
 
-    def of_stage(carry: tuple, row: tuple[Stage, Array]) -> tuple:
-        (changes, converged), (stage, x) = carry, row
-        residual = stage_residual(rebuild, stage.t, h, trial.lookahead)
+    def of_stage(carry: tuple, stage: Stage, x: Array) -> tuple:
+        changes, converged = carry
+        residual = stage_residual(rebuild, stage.t, gamma_h, trial.lookahead)
         _, slope, matrix = jax.linearize(residual, xs, stage.state(y, h, stages), x, has_aux=True)
         base = stage.state(dy, h, changes)
 
         def evaluate(dx: Array, share: Scalar) -> tuple[Array, None]:
-            state = share * base + shift(dx, GAMMA * h, equations.n)
+            state = share * base + shift(dx, gamma_h, equations.n)
             return -equations.solve(matrix, slope([share * d for d in dxs], state, dx)), None
 
         limits = accuracy.solve_tolerance, accuracy.max_iterations(converged)
         found, converged = _krylov.solve(
-            evaluate, stage.guess(guess, changes), None, accuracy.stage_weights(h), *limits
+            evaluate, stage.guess(guess, changes), None, accuracy.stage_weights(gamma_h), *limits
         )
-        return (stage.put(found.x + found.residual, changes), converged), None
+        return stage.put(found.x + found.residual, changes), converged
 
-    first = jnp.zeros_like(stages), is_needed
-    return jax.lax.scan(of_stage, first, (Stage.all(equations, t, h), stages))[0]
+    def of_row(carry: tuple, row: tuple[Stage, Array]) -> tuple:
+        return unless_skipped(row[0], trial.step, lambda carry: of_stage(carry, *row), carry), None
+
+    rows, first = Stage.all(equations, t, h, method), (inherited(method, last_changes), is_needed)
+    return jax.lax.scan(of_row, first, (rows, stages[-len(rows.t) :]))[0]

@@ -61,7 +61,9 @@ def skin_of(robot: "SoftRobot", chain: Chain) -> Skin:
 
     areas, whole_length = robot._section_areas(radii), jnp.full_like(lengths, lengths.sum())
     kinds = robot._section_kinds()
-    return Skin(radii, starts, hidden, half_widths, areas, whole_length, caps, kinds)
+    both = zip(kinds, robot._hollow_segments(), strict=True)
+    has_bore = tuple(kind == "circle" and is_hollow for kind, is_hollow in both)
+    return Skin(radii, starts, hidden, half_widths, areas, whole_length, caps, kinds, has_bore)
 
 
 def _outline(robot: "SoftRobot", s: Scalar) -> Float[Array, "3"]:

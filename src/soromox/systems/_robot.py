@@ -564,6 +564,9 @@ class SoftRobot(DynamicalSystem):
         """Of the material at the start, the middle and the end of each segment [m²]."""
         return np.pi * (radii @ np.array([[1, 0.5, 0], [0, 0.5, 1]])) ** 2
 
+    def _hollow_segments(self) -> tuple[bool, ...]:
+        return (False,) * len(self.segment_length)
+
     def _section_kinds(self) -> tuple[str, ...]:
         """For each segment: "circle", "ellipse" or "rectangle"."""
         return ("circle",) * len(self.segment_length)

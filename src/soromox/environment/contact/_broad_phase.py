@@ -1,7 +1,6 @@
-"""The quick test that shows which pairs are too far apart to touch.
+"""The quick tests that list the pairs which may touch: first of hulls, and then of cells.
 
-Each element of a backbone and each rigid solid that probes is wrapped in a ball. A pair is *near*
-if the ball that holds its cell reaches its solid.
+They also tell how long a step, or how far a move, cannot have jumped over a contact.
 """
 
 from typing import NamedTuple
@@ -11,123 +10,229 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment.contact._scene import Pairs, Scene, lookup_among
-from soromox.environment.contact._self_contact import Parts
+from soromox.environment.contact._cells import Cell, fits_in
+from soromox.environment.contact._placement import Bodies
+from soromox.environment.contact._scene import NONE, Candidate, Scene
 from soromox.environment.contact._surface import Hull
-from soromox.environment.solids._obstacles import Obstacle
-from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
-from soromox.mechanics._sweep import Sweep
+from soromox.environment.contact._targets import Target, Targets
+from soromox.geometry._screw import cross
+from soromox.mechanics._spatial import Scalar, Vector, norm
+from soromox.native._lists import Put, for_each, loop
 from soromox.native._loops import map_over
-from soromox.native._trees import joined, row, take
+from soromox.native._trees import row
 
-__all__ = ["Nearness"]
+__all__ = ["MARGIN", "BroadPhase", "NearHulls", "NearPairs", "Pair"]
 
-Balls = tuple[Float[Array, "ball 3"], Float[Array, " ball"]]  # centres and radii
+MARGIN = 0.02  # of half a cell's thickness. A narrower gap is listed as a contact that is to come.
 
-
-class Nearness(NamedTuple):
-    """What may be touching. All else certainly is not."""
-
-    of_pairs: list[Bool[Array, " pair"]]  # for each of the scene's `pairs`
-    of_backbones: Bool[Array, ""]  # for its `self_pairs`, all together
-    parts: Parts | None  # which backbones each cell may meet
-
-    @staticmethod
-    def of(scene: Scene, sweep: Sweep, t: Scalar) -> "Nearness":
-        balls, of_backbones, poses = [], jnp.array(False), None
-        if scene.surface:
-            hulls = scene.surface.hulls(sweep)
-            balls.append(map_over(Hull.ball, hulls))
-            if scene.self_pairs is not None:
-                parts = scene.anatomy.part_of_segment[scene.surface.segments]
-                of_backbones = _backbones_may_touch(hulls, parts)
-        if scene.shapes:
-            poses = scene.locate(sweep).poses()
-            balls.append(_balls_of_probes(scene, poses, t))
-        of_pairs = [_are_near(scene, pairs, joined(balls), poses, t) for pairs in scene.pairs]
-        return Nearness(of_pairs, of_backbones, scene.rod_parts())
-
-    @staticmethod
-    def untested(scene: Scene) -> "Nearness":
-        of_pairs = [scene.are_apart(pairs) for pairs in scene.pairs]
-        return Nearness(of_pairs, jnp.array(True), scene.rod_parts())
-
-    def any(self) -> Bool[Array, ""]:
-        return jnp.any(jnp.stack([self.of_backbones, *map(jnp.any, self.of_pairs)]))
+Index = Int[Array, ""]
 
 
-def _balls_of_probes(scene: Scene, poses: Pose, t: Scalar) -> Balls:
-    def around(solid: Obstacle) -> tuple[Vector, Scalar]:
-        outline = solid.at(t)._outline()
-        points = outline.position.reshape(-1, 3)
-        center = (points.min(axis=0) + points.max(axis=0)) / 2
-        return center, map_over(lambda x: norm(x - center), points).max() + outline.radius.max()
-
-    own = [around(probe.solid) for probe in scene.probes]
-    centers, radii = jax.tree.map(lambda *x: jnp.stack(x), *own)
-    bodies = [shape.body for shape in scene.shapes]
-    moved = map_over(lambda x: x[0].point(x[1]), (take(poses, bodies), centers[: len(bodies)]))
-    return jnp.concatenate([moved, centers[len(bodies) :]]), radii
+class Pair(NamedTuple):
+    cell: Index
+    target: Index
+    is_tube: Bool[Array, ""]  # whether the cell fits into the target's bore
 
 
-def _ball_of_cell(scene: Scene) -> Int[np.ndarray, " cell"]:
-    if not scene.surface:
-        return scene.probe_of_cell
-    segments = scene.surface.segments
-    on_rods = [segments.index(segment) for segment in scene.surface.segment_of_cell()]
-    return np.append(on_rods, len(segments) + scene.probe_of_cell)
+class NearHulls(NamedTuple):
+    count: Index  # type: ignore[assignment]
+    candidates: Candidate  # a list
+    room: Scalar  # [m] by which all others may move
 
 
-def _are_near(
-    scene: Scene, pairs: Pairs, balls: Balls, poses: Pose | None, t: Scalar
-) -> Bool[Array, " pair"]:
-    """Each ball is tested once against each solid, for all the pairs that the two stand for."""
-    if not pairs.solids[0]._is_exact:
-        return scene.are_apart(pairs)
-    solids = lookup_among(pairs.solids)
-
-    def reaches(test: tuple[Array, Array, Array]) -> Bool[Array, ""]:
-        solid, body, ball = test
-        center, radius = row(balls, ball)
-        if not pairs.are_obstacles:
-            assert poses is not None
-            pose = row(poses, body)
-            center = (center - pose.position) @ pose.rotation
-        # Written so, a distance of NaN counts as near.
-        return ~(solids(solid).at(t)._distance(center) > radius)
-
-    by_pair = np.array([pairs.solid, pairs.body, _ball_of_cell(scene)[pairs.cell]], np.int32)
-    tests, test_of_pair = np.unique(by_pair, axis=1, return_inverse=True)
-    results = map_over(reaches, tuple(tests))
-    of_pair = lambda x: x[1] & row(results, x[0])
-    return map_over(of_pair, (test_of_pair.ravel().astype(np.int32), scene.are_apart(pairs)))
+class NearPairs(NamedTuple):
+    count: Index  # type: ignore[assignment]
+    pairs: Pair  # a list
+    room: Scalar  # [m] by which everything may move before some cell is half its radius deep
+    longest_step: Scalar
 
 
-def _backbones_may_touch(hulls: Hull, parts: Int[np.ndarray, " hull"]) -> Bool[Array, ""]:
-    """False only if no backbone can be touching itself or another.
+class _Cursor(NamedTuple):
+    """The state of the loop over the cells of the hulls that are near."""
 
-    The *slack* between two places is the backbone between them less their straight distance. Two
-    places that touch have a slack of at least π/2 − 1 times the sum of their radii. The outer ends
-    of the two elements that hold them have at least as much.
-    """
-    gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
-    items = hulls, jnp.cumsum(hulls.length + gaps), parts
-
-    def meets_another(own: tuple) -> Bool[Array, ""]:
-        def compare(found: Array, other: tuple) -> tuple[Array, None]:
-            (a, a_end, a_part), (b, b_end, b_part) = own, other
-            slack = a_end - (b_end - b.length) - norm(a.end - b.start)
-            is_slack = (slack > 0.25 * (a.least_radius + b.least_radius)) | (a_part != b_part)
-            return found | (is_slack & ~_are_separate(a, b)), None
-
-        return jax.lax.scan(compare, jnp.array(False), items)[0]
-
-    return jnp.any(map_over(meets_another, items))
+    candidate: Index
+    cell: Index  # counted within the hull
+    other: Index  # the same for the other hull
+    count: Index  # type: ignore[assignment]
+    limits: Float[Array, "2"]  # the room and the longest step
 
 
-def _are_separate(a: Hull, b: Hull) -> Bool[Array, ""]:
-    """Whether a plane across the line between their centres parts the two."""
+class BroadPhase(NamedTuple):
+    """Nothing in it has derivatives."""
+
+    scene: Scene
+    targets: Targets
+    bodies: Bodies
+    hulls: Hull
+
+    def near_hulls(self, horizon: Scalar | float) -> NearHulls:
+        """Those that are within a margin of their targets, or may have been within the `horizon`."""
+        scene, hulls = self.scene, self.hulls
+        table = Candidate(*np.array(scene.candidates, np.int32).T)
+        gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
+        arcs = jnp.cumsum(hulls.length + gaps)
+
+        def test(i: Index, carry: tuple[Index, Scalar]) -> tuple:
+            (count, room), candidate = carry, row(table, i)
+            hull = row(hulls, candidate.hull)
+
+            def with_solid() -> tuple[Scalar, Scalar, Array]:
+                center, size = hull.ball()
+                distance, _, velocity = self._of_solid(candidate.solid, center)
+                traits = self.targets.traits(candidate.solid)
+                gap = jnp.where(traits.is_exact, distance - size, 0.0)
+                return gap, traits.is_bounded * (hull.speed + norm(velocity)), traits.is_bounded
+
+            def with_segment() -> tuple[Scalar, Scalar, Array]:
+                other, (own_arc, other_arc) = (
+                    row(hulls, candidate.other),
+                    (row(arcs, k) for k in candidate[::2]),
+                )
+                own_part, other_part = (row(scene.part_of_hull, k) for k in candidate[::2])
+                # The *slack* between two places is the backbone between them less their straight
+                # distance. Two places that touch have a slack of at least π/2 − 1 times the sum of
+                # their radii. The outer ends of the segments that hold them have at least as much.
+                slack = own_arc - (other_arc - other.length) - norm(hull.end - other.start)
+                is_taut = (own_part == other_part) & (
+                    slack < 0.25 * (hull.thickness + other.thickness)
+                )
+                gap = jnp.where(is_taut, np.inf, _gap_between(hull, other))
+                return gap, hull.speed + other.speed, jnp.array(True)
+
+            gap, speed, is_bounded = self._either(candidate.solid == NONE, with_segment, with_solid)
+            # Written so, a distance of NaN counts as near.
+            is_near = ~(gap > MARGIN * hull.thickness + horizon * speed)
+            own_room = jnp.where(is_near | ~is_bounded, np.inf, gap + hull.thickness / 2)
+            listed = Put(candidate, jnp.where(is_near, count, NONE), len(table.hull))  # type: ignore[arg-type]
+            return (count + is_near, jnp.minimum(room, own_room)), listed
+
+        (count, room), listed = for_each(len(scene.candidates), test, (np.int32(0), np.inf))
+        return NearHulls(count, listed, room)
+
+    def near_pairs(
+        self, near: NearHulls, cells: Cell, hidden: Bool[Array, "cell part"] | None
+    ) -> NearPairs:
+        """The cells of those hulls that are within a margin of their targets.
+
+        `hidden` tells the parts that each cell must not meet, since it is joined to them.
+        """
+        scene, targets, capacity = self.scene, self.targets, self.scene.capacities()[0]
+        spans = scene.cells_of_hulls()
+
+        def is_hidden(cell: Index, part: Index) -> Bool[Array, ""]:
+            if hidden is None:
+                return jnp.array(False)
+            return (part != NONE) & row(hidden.ravel(), cell * hidden.shape[1] + part)
+
+        def girth(hull: Index, cell: Cell) -> Scalar:
+            """The radius of a bore that it could pass."""
+            is_round = np.array(
+                [True] * len(scene.segments)
+                + [scene.solids[i].shape._is_round for i in scene.probes]
+            )
+            return jnp.where(row(is_round, hull), cell.radius[0], row(self.hulls.radius, hull))
+
+        def test(_: Index, at: _Cursor, *__: None) -> tuple:
+            hull, solid, other_hull = row(near.candidates, at.candidate)
+            own, others = row(spans, hull), row(spans, other_hull)
+            index, other_index = own[0] + at.cell, others[0] + at.other
+            cell, other = row(cells, index), row(cells, other_index)
+            holds_other = (other_hull != NONE) & fits_in(girth(other_hull, other), cell)
+
+            def with_solid() -> tuple:
+                (center, size), traits = cell.ball(), targets.traits(solid)
+                distance, gradient, velocity = self._of_solid(solid, center)
+                # A convex solid lies behind its tangent plane.
+                reach = jnp.where(traits.is_convex, _reach_along(cell, -gradient), size)
+                gap = jnp.where(traits.is_exact, distance - reach, 0.0)
+                counts = ~is_hidden(index, traits.part) & ~holds_other
+                return (
+                    gap,
+                    traits.is_bounded * norm(cell.velocity[1] - velocity),
+                    counts,
+                    traits.is_bounded,
+                )
+
+            def with_cell() -> tuple:
+                own_part, other_part = (row(scene.part_of_cell, k) for k in (index, other_index))
+                # Within one backbone, the tightest U-turn has to fit between the two.
+                far_back = cell.arc[0] - other.arc[2] > np.pi / 2 * (
+                    cell.radius[0] + other.radius[2]
+                )
+                is_later = (index > other_index) & (index < scene.num_rod_cells)
+                probes = is_tube | (is_later & ~holds_other)
+                are_apart = ~is_hidden(index, other_part) & ~is_hidden(other_index, own_part)
+                counts = jnp.where(own_part == other_part, far_back, probes & are_apart)
+                is_cap = other.arc[0] == other.arc[2]
+                speed = norm(cell.velocity[1] - other.velocity[1])
+                return _gap_between_cells(cell, other), speed, counts & ~is_cap, jnp.array(True)
+
+            is_tube = fits_in(girth(hull, cell), other) & (solid == NONE)
+            gap, speed, counts, is_bounded = self._either(solid == NONE, with_cell, with_solid)
+            counts &= (cell.exposed_from < 1) & (cell.length > 0)
+            is_near = counts & ~(gap > MARGIN * cell.thickness)
+            room = jnp.maximum(gap, 0.0) + cell.thickness / 2
+            limits = jnp.stack([room, (room + cell.thickness / 2) / speed])
+            limits = jnp.where(counts & is_bounded & (limits < at.limits), limits, at.limits)
+            pair = Pair(
+                index, jnp.where(solid == NONE, targets.num_solids + other_index, solid), is_tube
+            )
+
+            ends_other = (solid != NONE) | (other_index + 1 == others[1])
+            ends_cell = ends_other & (index + 1 == own[1])
+            following = _Cursor(
+                candidate=at.candidate + ends_cell,
+                cell=jnp.where(ends_cell, 0, at.cell + ends_other),
+                other=jnp.where(ends_other, 0, at.other + 1),
+                count=at.count + is_near,
+                limits=limits,
+            )
+            return following, None, None, Put(pair, jnp.where(is_near, at.count, NONE), capacity)
+
+        first = _Cursor(*[np.int32(0)] * 4, jnp.stack([near.room, np.inf]))  # type: ignore[call-arg,arg-type]
+        last, pairs = loop(lambda _, at: at.candidate < near.count, test, first)
+        return NearPairs(last.count, pairs, *last.limits)
+
+    def _of_solid(self, solid: Index, x: Vector) -> tuple[Scalar, Vector, Vector]:
+        """The distance of x from a solid, its gradient, and the solid's velocity there."""
+        pose, twist = row((self.bodies.pose, self.bodies.twist), self.targets.traits(solid).body)
+        distance, gradient, *_ = self.targets.proximity(Target(solid, pose, None), x)
+        return (
+            distance,
+            gradient,
+            twist[3:] + cross(twist[:3], x) + self.targets.surface_velocity(solid, x, x),
+        )
+
+    def _either(self, is_backbone: Array, of_backbone, of_solid) -> tuple:  # type: ignore[no-untyped-def]
+        """A branch, without the code of a kind of target that the scene does not have."""
+        if self.targets.kinds and self.scene.backbones_are_targets:
+            return jax.lax.cond(is_backbone, of_backbone, of_solid)
+        return of_solid() if self.targets.kinds else of_backbone()
+
+
+def _gap_between(a: Hull, b: Hull) -> Scalar:
+    """At least so wide a gap is left by planes across the line between their centres."""
     between = b.ball()[0] - a.ball()[0]
     distance = norm(between)
-    direction = between / jnp.where(distance > 0, distance, 1.0)
-    return distance > a.reach_along(direction) + b.reach_along(direction)
+    direction = between * (1 / jnp.where(distance > 0, distance, 1.0))
+    return distance - a.reach_along(direction) - b.reach_along(direction)
+
+
+def _reach_along(cell: Cell, direction: Vector) -> Scalar:
+    """How far the cell can reach from its middle sample, along a unit vector."""
+    start, middle, end = cell.position @ direction
+    bulge = jnp.abs(start + end - 2 * middle) / 8
+    return jnp.maximum(jnp.maximum(start, end) - middle, 0.0) + bulge + cell.widest()
+
+
+def _gap_between_cells(a: Cell, b: Cell) -> Scalar:
+    """A lower bound, from the distance between their chords (Ericson 2005, section 5.1.9)."""
+    (p, _, p_end), (q, _, q_end) = a.position, b.position
+    d, e, r = p_end - p, q_end - q, p - q
+    dd, ee, de = d @ d, e @ e, d @ e
+    ratio = lambda top, bottom: jnp.clip(top / jnp.where(bottom > 0, bottom, 1.0), 0, 1)
+    s = ratio(de * (e @ r) - (d @ r) * ee, dd * ee - de**2)
+    t = ratio(s * de + e @ r, ee)
+    s = ratio(t * de - d @ r, dd)
+    bulges = sum(norm(x[1] - (x[0] + x[2]) / 2) for x in (a.position, b.position))
+    return norm(r + s * d - t * e) - bulges - a.widest() - b.widest()

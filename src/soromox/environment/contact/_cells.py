@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Scalar, Vector, norm
 
-__all__ = ["Cell", "FlatSection", "parabola", "sample_weights"]
+__all__ = ["Cell", "FlatSection", "fits_in", "parabola", "sample_weights"]
 
 
 class FlatSection(NamedTuple):
@@ -30,27 +30,26 @@ class Cell(NamedTuple):
     """One cell. The arrays have a row for each of its samples, at u = 0, ½ and 1."""
 
     position: Float[Array, "3 3"]
-    twist: Float[Array, "3 6"]  # in world axes: the angular velocity, then the backbone's velocity
+    velocity: Float[Array, "3 3"]
     radius: Float[Array, "3"]  # of a circle round the section
     arc: Float[Array, "3"]  # the arc length from the base of its backbone
     length: Scalar  # over which its pressure acts
     exposed_from: Scalar  # the u before which nothing touches it; at 1, it is hidden altogether
+    thickness: Scalar  # half that of the backbone or the solid to which it belongs
     section: FlatSection | None = None  # None if all the robot's sections are circles
-    offset: Float[Array, "3 3"] | None = None  # in a strand: from the backbone to `position`
+    bore: Float[Array, "3"] | None = None  # its radius; None if no backbone is a tube
 
-    @property
-    def half_thickness(self) -> Array:
-        """The least half size of the section at its start. This works on a stack of cells too."""
-        return self.radius[..., 0] if self.section is None else self.section.half_sizes[..., 0, 1]
+    def widest(self) -> Scalar:
+        """How far it reaches from its parabola."""
+        if self.section is None or self.section.outward is None:
+            return self.radius.max()
+        # The rim of a flat end lies √2 radii from the centre of its cap.
+        return self.radius.max() * jnp.sqrt(1 + self.section.outward @ self.section.outward)
 
     def ball(self) -> tuple[Vector, Scalar]:
         """The centre and the radius of a ball that holds it."""
         start, middle, end = self.position
-        radius = self.radius.max()
-        if self.section is not None and self.section.outward is not None:
-            # The rim of a flat end lies √2 radii from the centre of its cap.
-            radius *= jnp.sqrt(1 + self.section.outward @ self.section.outward)
-        return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + radius
+        return middle, jnp.maximum(norm(start - middle), norm(end - middle)) + self.widest()
 
 
 def sample_weights(u: Scalar) -> Float[Array, "3"]:
@@ -63,3 +62,10 @@ def parabola(values: Float[Array, "3 ..."], u: Scalar | float) -> tuple[Array, A
     near, far = values[1] - values[0], values[2] - values[0]
     a, b, c = values[0], 4 * near - far, 2 * far - 4 * near
     return a + u * (b + u * c), b + 2 * u * c, c
+
+
+def fits_in(girth: Scalar, tube: Cell) -> Bool[Array, ""]:
+    """Whether a thing of that radius meets the cell as a tube, and not as a solid rod."""
+    if tube.bore is None:
+        return jnp.array(False)
+    return (tube.bore[1] > 0) & (2 * girth < tube.bore[1] + tube.radius[1])

@@ -7,14 +7,13 @@ from typing import Any, Literal, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment.contact._contact_force import ContactForce
 from soromox.environment.contact._contact_forces import ContactForces
-from soromox.environment.contact._patches import ContactLaw
+from soromox.environment.contact._defaults import GivenLaw
 from soromox.environment.contact._scene import SceneOptions
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance
@@ -26,14 +25,7 @@ from soromox.native._fuse import fuse
 
 __all__ = ["Contact"]
 
-# [s/m]. A resting body sinks in by microns; with much less, friction would make it chatter.
-_DAMPING = 300.0
-# [s]. A box or a flat rod may sink in by mere nanometres, and needs more still. If it rocks at the
-# frequency ω under its own weight, its damping ratio is c g / 2ω. This time keeps that at 2.
-_ROCKING_TIME = 2 * 2 / (9.81 * _DAMPING)
 _MAX_RESOLUTION = 256
-# [m/s]. It stands for a creep speed of 0. Half the sliding force then moves a body 0.6 µm in 10 s.
-_STICKING_SPEED = 1e-7
 # A mesh this many times the robot's size gets a warning. One in millimetres is about 1000 times.
 _SUSPICIOUS_RATIO = 300
 
@@ -51,10 +43,11 @@ class Contact(PlacedLoad):
         self_contact: Whether the robot meets itself, and the parts of an assembly each other.
         ignore: Pairs of an assembly's parts that never meet. `"world"` stands for the obstacles.
         stiffness: [N/m²]. By default it follows from the robot's elasticity, size and weight.
-        damping: [s/m], by default 300, at which nothing bounces. Shallow touches then get more if
-            a rigid body or a flat rod would chatter. A number that you give holds for every touch.
-        creep_speed: [m/s]. At 0, things stick.
-        resolution: The cells into which each segment is cut; by default from 4 to 16.
+        damping: [s/m]. By default nothing bounces: it is 300 in a scene of 0.2 m, and more in a
+            smaller one, or where a rigid body or a flat rod would chatter. A number that you give
+            holds for every touch.
+        creep_speed: [m/s], by default 0.001, and less in a scene under 0.2 m. At 0, things stick.
+        resolution: The cells into which each segment is cut; by default from 2 to 16.
         ends: Of the rods. A `"round"` one has a cap that reaches a radius past the last section.
             A `"flat"` one stops there.
     """
@@ -62,14 +55,12 @@ class Contact(PlacedLoad):
     obstacles: tuple[Obstacle, ...]
     friction: Scalar
     stiffness: Scalar | None
-    damping: Scalar
-    creep_speed: Scalar
-    _rocking_time: Scalar = eqx.field(repr=False)
+    damping: Scalar | None
+    creep_speed: Scalar | None
     self_contact: bool = eqx.field(static=True)
     ignore: tuple[tuple[str, str], ...] = eqx.field(static=True)
     resolution: int | None = eqx.field(static=True)
     ends: str = eqx.field(static=True)
-    _sticks: bool = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -80,7 +71,7 @@ class Contact(PlacedLoad):
         ignore: Sequence[tuple[str, str]] = (),
         stiffness: ArrayLike | None = None,
         damping: ArrayLike | None = None,
-        creep_speed: ArrayLike = 1e-3,
+        creep_speed: ArrayLike | None = None,
         resolution: int | None = None,
         ends: Literal["round", "flat"] = "round",
     ) -> None:
@@ -93,12 +84,8 @@ class Contact(PlacedLoad):
         self.stiffness = (
             None if stiffness is None else as_number("stiffness", stiffness, _checks.check_positive)
         )
-        self.damping = as_number("damping", _DAMPING if damping is None else damping)
-        self._rocking_time = jnp.asarray(
-            _ROCKING_TIME if damping is None else 0.0, self.damping.dtype
-        )
-        self.creep_speed = as_number("creep_speed", creep_speed)
-        self._sticks = not _checks.is_traced(creep_speed) and not np.any(creep_speed)
+        self.damping = None if damping is None else as_number("damping", damping)
+        self.creep_speed = None if creep_speed is None else as_number("creep_speed", creep_speed)
         self.ignore = _as_pairs(ignore)
         _checks.check_type("self_contact", self_contact, bool)
         if resolution is not None:
@@ -134,25 +121,15 @@ class Contact(PlacedLoad):
                 )
 
     def _as_force(self, robot: Host) -> ContactForce:
-        creep_speed = jnp.where(self.creep_speed > 0, self.creep_speed, _STICKING_SPEED)
-        law = ContactLaw(self.stiffness, self.damping, self.friction, creep_speed)  # type: ignore[arg-type]
+        law = GivenLaw(self.stiffness, self.damping, self.friction, self.creep_speed)
         options = SceneOptions(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
-        return ContactForce(robot, self.obstacles, law, self._rocking_time, options, self._sticks)
+        return ContactForce(robot, self.obstacles, law, options)
 
     @fuse
     def _forces(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
         swept = sweep(body_of(robot).chain(), State(q, qd, jnp.zeros_like(q)))
-        found = self._as_force(robot).all_touches(swept, t)
+        points, forces, depths, parts = self._as_force(robot).rows(swept, t)
         d = 2 if robot.is_planar else 3
-        # With the cells innermost, a kernel copies the rows in long runs.
-        flat = lambda x: x.swapaxes(0, 1).reshape(-1, x.shape[-1])
-        of_points = lambda x, touch: jnp.broadcast_to(x, touch.depth.shape).T.ravel()
-        rows = [
-            (flat(touch.point), flat(touch.force), touch.depth.T.ravel(), of_points(part, touch))
-            for touch, part in found
-        ]
-        none = np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, np.int32)
-        points, forces, depths, parts = map(jnp.concatenate, zip(none, *rows, strict=True))
         return ContactForces(
             points[:, :d], forces[:, :d], depths, parts, body_of(robot).anatomy().names
         )

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.environment._anatomy import Anatomy
-from soromox.environment.contact._cells import Cell
+from soromox.environment.contact._cells import Cell, fits_in
 from soromox.mechanics._spatial import Pose, Scalar, norm
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, take
@@ -25,7 +25,7 @@ def hidden_cells(
     rest, if the two are neighbours. `cells`, and the `poses` of the bodies, are those at rest.
     """
     every_part = np.arange(len(anatomy.names), dtype=np.int32)
-    thin = cells.half_thickness
+    thin = cells.thickness
     junctions = np.array([x[:2] for x in anatomy.junctions], np.int32).reshape(-1, 2)
     arcs = frozen(jnp.array([x.s for x in anatomy.junctions], thin.dtype))
 
@@ -39,8 +39,10 @@ def hidden_cells(
 
         def in_cell(inside: Array, item: tuple) -> tuple[Array, None]:
             other, other_radius, other_part = item
+            are_nested = fits_in(cell.radius[1], other) | fits_in(other.radius[1], cell)
             distance = jax.lax.map(lambda x: _to_chord(other, x), cell.position).min()
             overlaps = (distance < _OVERLAP * (radius + other_radius)) & (other_part != part)
+            overlaps &= ~are_nested
             return inside | (overlaps & (every_part == other_part)), None
 
         none = jnp.zeros(len(every_part), bool)

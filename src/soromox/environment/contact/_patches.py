@@ -1,179 +1,203 @@
-"""Where a cell touches something, and with what force.
+"""From a patch to its three points: their depths, their velocities, and what their forces do.
 
-The force is an integral along the backbone. Where the cell is δ deep, and slides at the velocity v,
-the force per length is
-
-    k δ max(1 + c δ̇, 0) (n − μ v / √(|v|² + v₀²)),
-
-with the normal n and the k, c, μ and v₀ of the `ContactLaw`.
-
-The integral has three Gauss points in each of the cell's patches, which `_overlaps` finds.
+Derivatives do not go through the search. They go through this, over the list that it has found.
 """
 
-import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
+from soromox.environment.contact._backbones import Stretch
 from soromox.environment.contact._cells import Cell, parabola, sample_weights
-from soromox.environment.contact._counterparts import Counterpart
-from soromox.environment.contact._overlaps import PATCHES, Patches, with_implicit_derivative
-from soromox.geometry._screw import cross
+from soromox.environment.contact._narrow_phase import Patch, Patches
+from soromox.environment.contact._placement import Bodies, Placed, node_tables
+from soromox.environment.contact._scene import Scene
+from soromox.environment.contact._strands import strand
+from soromox.environment.contact._targets import Target, Targets
+from soromox.geometry._screw import cross, skew
+from soromox.mechanics._contacts import NO_ELEMENT, ContactPoint
+from soromox.mechanics._element_motions import motions_of
 from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar, Vector, Wrench, norm
-from soromox.native._fuse import call_when
+from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
+from soromox.mechanics._sweep import Sweep, base_poses
+from soromox.native._list_sums import Rows, sum_over_list
+from soromox.native._lists import Put, for_each
+from soromox.native._loops import map_over
+from soromox.native._trees import frozen, joined, row
 
-__all__ = [
-    "ContactLaw",
-    "FrictionEstimate",
-    "Touch",
-    "by_patch",
-    "cell_touches",
-    "velocity_at",
-    "wrench_at",
-]
+__all__ = ["PatchList", "Touch"]
 
-# [s]. A dent takes about the time c δ to recover. The `shallow_damping` fades with depth, so as to
-# add no more than this. Else a body that starts inside another would take minutes to get out.
-_MOST_DELAY = 0.01
+_TYPICAL_PATCH = 0.2  # its length, over half the thickness of its cell
 
-
-class ContactLaw(NamedTuple):
-    """The numbers k, c, μ and v₀ of the force law."""
-
-    stiffness: Scalar
-    damping: Scalar
-    friction: Scalar
-    creep_speed: Scalar
-    shallow_damping: Scalar | None = None  # what a touch of no depth has on top of `damping`
-
-    def damping_at(self, depth: Scalar | float) -> Scalar:
-        """The c of a touch that is so deep."""
-        if (extra := self.shallow_damping) is None:
-            return self.damping
-        return self.damping + extra / (1 + extra * depth * (1 / _MOST_DELAY))
-
-    def normal_force(self, length: Scalar, depth: Scalar, separation_speed: Scalar) -> Scalar:
-        """The force of Hunt and Crossley (1975) on a length of backbone. It never pulls."""
-        by_speed = jnp.maximum(1 - self.damping_at(depth) * separation_speed, 0.0)
-        return self.stiffness * length * depth * by_speed
-
-    def inverse_speed(self, slip: Vector) -> Scalar:
-        """1 / √(|v|² + v₀²). Times the slip v, it is a smooth stand-in for Coulomb's v / |v|."""
-        return jax.lax.rsqrt(slip @ slip + self.creep_speed**2)
-
-
-class FrictionEstimate(NamedTuple):
-    """What Newton's method remembers of a touch from one iteration to the next."""
-
-    slip: Vector
-    friction_ratio: Vector  # as in `Touch`, but as an unknown of its own
-    is_touching: Bool[Array, ""]
+Indices = Int[Array, " patch"]
 
 
 class Touch(NamedTuple):
-    """A Gauss point of a cell. Where nothing touches, all is zero."""
+    """A point of a patch."""
 
-    u: Scalar
-    length: Scalar
-    depth: Scalar
-    normal: Vector
-    lever: Vector  # from the backbone to the surface
-    point: Vector
-    velocity: Vector  # of the surface, relative to the counterpart's
-    force: Vector
-    place: PyTree  # as in `Proximity`
-    friction_ratio: Vector  # minus the friction, over μ times the normal force; at most 1 long
-
-    @property
-    def slip(self) -> Vector:
-        return self.velocity - (self.normal @ self.velocity) * self.normal
-
-    def slope(self, law: ContactLaw, gamma_h: Scalar) -> Float[Array, "3 3"]:
-        """∂force/∂velocity, if a change of velocity also moves the point for the time `gamma_h`.
-
-        The force is N (n − μ w), with the normal force N and the `friction_ratio` w. The first term
-        of its slope comes from the change of N, and the second from that of w.
-        """
-        n, w = self.normal, self.friction_ratio
-        separation_speed = n @ self.velocity
-
-        def normal_force(change: Scalar) -> Scalar:
-            depth = self.depth - gamma_h * (self.depth > 0) * change
-            return law.normal_force(self.length, depth, separation_speed + change)
-
-        N, N_by_speed = jax.value_and_grad(normal_force)(jnp.zeros_like(separation_speed))
-        inverse_speed = law.inverse_speed(self.slip)
-        projection = np.eye(3) - jnp.outer(n, n) - jnp.outer(w, inverse_speed * self.slip)
-        of_normal_force = jnp.outer(n - law.friction * w, N_by_speed * n)
-        return of_normal_force - law.friction * N * inverse_speed * projection
-
-    def estimate_friction(self, law: ContactLaw, before: FrictionEstimate) -> FrictionEstimate:
-        """The friction ratio that the last iteration's linearized law predicts for this slip.
-
-        Plain Newton's method sees no slope in sliding, and so jumps over the narrow range of speeds
-        in which things stick. The primal–dual method of Chan, Golub and Mulet (1999) finds that
-        range. It takes the ratio w as an unknown of its own, with w √(|v|² + v₀²) = v, updates it
-        by a Newton step on that equation, and cuts it back to the unit disc.
-        """
-        inverse_speed, change = law.inverse_speed(before.slip), self.slip - before.slip
-        relative_speedup = inverse_speed * before.slip @ change
-        w = inverse_speed * (self.slip - before.friction_ratio * relative_speedup)
-        w -= (self.normal @ w) * self.normal
-        w = jnp.where(before.is_touching, w * jax.lax.rsqrt(jnp.maximum(w @ w, 1)), 0)
-        return FrictionEstimate(self.slip, w, self.depth > 0)
+    point: ContactPoint
+    position: Vector
+    places: tuple[Scalar, ...]  # its u on each side
+    jacobians: tuple[Float[Array, "3 width"], ...]  # as in `Contacts`
+    convexity: Scalar  # as in `Proximity`
 
 
-def velocity_at(u: Scalar, lever: Vector, twists: Float[Array, "3 6 ..."]) -> Array:
-    """The velocity of the point at `lever` from a cell's backbone at u.
+class Side(NamedTuple):
+    """For each patch, the rows that one of its sides has in the tables."""
 
-    `twists` are those of the cell's samples. Columns of twists give columns of velocities.
+    cell: Indices  # −1 for a solid that is the target
+    body: Indices  # the world's row, unless a rigid body carries it
+    element: Indices
+    nodes: tuple[Indices, ...]
+
+
+class _Carrier(NamedTuple):
+    """What moves one side of a patch."""
+
+    element: Int[Array, ""]
+    base: Pose
+    motion: Float[Array, " width"]
+    positions: Float[Array, "3 3"]  # of its nodes
+    jacobians: Float[Array, "3 6 k"]
+
+    def jacobian(self, u: Scalar, x: Vector, mask: np.ndarray) -> Float[Array, "3 width"]:
+        """From the element's motion to the velocity of the point x, if that is fixed at u."""
+        R, weights = self.base.rotation, sample_weights(u)
+        own, lever = jnp.tensordot(weights, self.jacobians, 1), (x - weights @ self.positions) @ R
+        of_base = jnp.hstack([-skew((x - self.base.position) @ R), np.eye(3)]) * mask
+        J = R @ jnp.hstack([of_base, own[3:] - cross(lever, own[:3])])
+        return J * (self.element != NO_ELEMENT).astype(J.dtype) * mask[3:, None]
+
+
+class PatchList:
+    """The patches of a scene in one state.
+
+    Attributes:
+        sides: That of the cells which probe; and that of the targets, if the robot carries any.
     """
-    twist = jnp.tensordot(sample_weights(u), twists, 1)
-    return twist[3:] - cross(lever, twist[:3])
 
+    def __init__(
+        self,
+        scene: Scene,
+        sweep: Sweep,
+        targets: Targets,
+        bodies: Bodies,
+        placed: Placed,
+        found: Patches,
+    ) -> None:
+        self.scene, self.sweep, self.targets = scene, sweep, targets
+        self.bodies, self.placed, self.found = bodies, placed, found
+        self.jacobians, nodes, elements = node_tables(scene, sweep, bodies, found.is_touched)
+        self.capacity, world = len(found.patches.strand), len(bodies.element) - 1
+        self.first_body_node = len(self.jacobians) - world - 1
 
-def wrench_at(u: Scalar, lever: Vector, force: Vector) -> Float[Array, "3 6"]:
-    """A force on a cell, as wrenches on its three samples."""
-    wrench: Wrench = jnp.concatenate([cross(lever, force), force])
-    return sample_weights(u)[:, None] * wrench
+        def sides_of(i: Array, _: None) -> tuple:
+            cell, target, _ = row(found.patches.pair, i)
+            body = row(scene.body_of_cell % (world + 1), cell)
+            sides = [Side(cell, body, row(elements, cell), tuple(row(nodes, cell)))]
+            if scene.has_second_side:
+                other, body = target - targets.num_solids, targets.traits(target).body
+                element = jnp.where(other >= 0, row(elements, other), row(bodies.element, body))
+                own_nodes = jnp.where(other >= 0, row(nodes, other), self.first_body_node + body)
+                sides.append(Side(jnp.maximum(other, -1), body, element, tuple(own_nodes)))
+            return None, Put(sides, i, self.capacity)
 
+        self.sides: list[Side] = for_each(found.count, sides_of)[1]
 
-def by_patch(points: Touch) -> Touch:
-    """The points of one cell, stacked by patch and then by point."""
-    return jax.tree.map(lambda x: x.reshape(PATCHES, -1, *x.shape[1:]), points)
+    def sum(
+        self, term: Callable[[Array, Touch], tuple], sums: Sequence[Rows]
+    ) -> tuple[list, PyTree]:
+        """`sum_over_list` of `term(i, the touches of patch i)`."""
+        cells, seams = self.placed
+        by_element = joined(base_poses(self.sweep)), motions_of(self.sweep)
+        reads = [
+            [
+                Rows(table, side.cell),
+                Rows(self.bodies.pose, side.body),
+                Rows(by_element, side.element),
+                *(Rows(self.jacobians, nodes) for nodes in side.nodes),
+            ]
+            for side, table in zip(self.sides, [cells, seams and (cells, seams)], strict=False)
+        ]
 
+        def of_patch(i: Array, *rows: PyTree) -> tuple:
+            by_side = [
+                rows[first : first + len(reads[0])] for first in range(0, len(rows), len(reads[0]))
+            ]
+            return term(i, self._touches(row(self.found.patches, i), row(self.sides, i), by_side))
 
-def cell_touches(
-    cell: Cell, other: Counterpart, patches: Patches, law: ContactLaw
-) -> tuple[Touch, Float[Array, "3 6"]]:
-    """The Gauss points of a round cell's patches, in one stack, and the wrenches on its samples."""
+        return sum_over_list(of_patch, self.found.count, [x for side in reads for x in side], sums)
 
-    def touch(start: Scalar, end: Scalar, total: Array, node: tuple) -> tuple[Array, Touch]:
-        u = start + (end - start) * node[0]
-        center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
-        near = other.proximity(center)
-        gradient_norm = norm(near.gradient)
-        normal = near.gradient * (1 / jnp.where(gradient_norm > 0, gradient_norm, 1.0))
-        depth = jnp.where(near.is_valid & (near.distance <= radius), radius - near.distance, 0.0)
-        lever, length = -radius * normal, gradient_norm * cell.length * (end - start) * node[1]
-        point = center + lever
-        if cell.offset is not None:
-            lever += parabola(cell.offset, u)[0]
-        velocity = velocity_at(u, lever, cell.twist) - other.velocity(near, point)
-        separation_speed = normal @ velocity
-        slip = velocity - separation_speed * normal
-        ratio = law.inverse_speed(slip) * slip
-        force = law.normal_force(length, depth, separation_speed) * (normal - law.friction * ratio)
-        result = Touch(u, length, depth, normal, lever, point, velocity, force, near.place, ratio)
-        return total + wrench_at(u, lever, force), result
+    def _touches(self, patch: Patch, sides: list[Side], rows: list) -> Touch:
+        scene, targets, cell = self.scene, self.targets, rows[0][0]
+        other, pose = rows[1][:2] if len(rows) > 1 else (None, Pose.identity())
+        target = Target(patch.pair.target, pose, other and Stretch(*other, patch.pair.is_tube))
+        own = strand(cell, patch.strand, lambda x: targets.proximity(target, x).gradient)
 
-    def integrate(ends: Array) -> tuple[Array, Touch]:
-        step = functools.partial(touch, *with_implicit_derivative(ends, cell, other))
-        return jax.lax.scan(step, jnp.zeros((3, 6)), gauss_legendre(3))
+        def carrier(
+            side: Side, cell: Cell | None, pose: Pose, element: tuple, *jacobians: Array
+        ) -> _Carrier:
+            positions = jnp.tile(pose.position, (3, 1))
+            if cell is not None:
+                positions = jnp.where(
+                    side.nodes[0] < self.first_body_node, cell.position, positions
+                )
+            return _Carrier(side.element, *element, positions, jnp.stack(jacobians))
 
-    wrenches, points = jax.lax.map(lambda x: call_when(x[1] > x[0], integrate, x), patches)
-    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), points), wrenches.sum(axis=0)
+        cells = cell, other and other[0]
+        carriers = [
+            carrier(side, x, *own_rows[1:])
+            for side, x, own_rows in zip(sides, cells, rows, strict=False)
+        ]
+        start, end = self._moving_ends(patch, own, target)
+        typical = jnp.minimum(_TYPICAL_PATCH * own.thickness, own.length)
+
+        def touch(node: tuple[Scalar, Scalar, Scalar]) -> Touch:
+            fraction, weight, across_gap = node
+            u = jnp.where(patch.is_touching, start + (end - start) * fraction, across_gap)
+            center, radius = parabola(own.position, u)[0], parabola(own.radius, u)[0]
+            near = targets.proximity(target, center)
+            steepness = norm(near.gradient)
+            normal = near.gradient * (1 / jnp.where(steepness > 0, steepness, 1.0))
+            depth, x = radius - near.distance, center - radius * normal
+            length = jnp.where(
+                patch.is_touching, steepness * own.length * (end - start) * weight, 0.0
+            )
+            places = (u, near.u)[: len(carriers)]
+            jacobians = tuple(
+                sign * side.jacobian(place, x, scene.chain.mask)
+                for side, place, sign in zip(carriers, places, (1, -1), strict=False)
+            )
+            velocity = sum(J @ side.motion for J, side in zip(jacobians, carriers, strict=True))
+            velocity -= targets.surface_velocity(target.number, center, x)
+            if any(scene.solids[index].body < 0 for index in scene.probes):
+                of_obstacle = parabola(own.velocity, u)[0]
+                velocity += jnp.where(carriers[0].element == NO_ELEMENT, of_obstacle, 0.0)
+            depth = jnp.where(patch.is_touching, depth, jnp.minimum(depth, 0.0))
+            point = ContactPoint(
+                normal, depth, length, jnp.maximum(typical * weight - length, 0.0), velocity
+            )
+            return Touch(point, x, places, jacobians, near.convexity)
+
+        across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
+        return map_over(touch, (*gauss_legendre(3), across_gap))
+
+    def _moving_ends(self, patch: Patch, cell: Cell, target: Target) -> Float[Array, "2"]:
+        """The ends of a patch, with the derivatives that the implicit function theorem gives.
+
+        One that lies where the cell starts to be exposed moves with that place.
+        """
+
+        def depth(u: Scalar) -> Scalar:
+            center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
+            return radius - self.targets.proximity(target, center).distance
+
+        depths = jax.lax.map(depth, patch.ends)
+        at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
+        # Each x − frozen(x) is zero, but has the derivative of x.
+        moved = patch.ends + patch.ends_by_depth * (depths - frozen(depths))
+        return moved + at_exposure * (cell.exposed_from - frozen(cell.exposed_from))

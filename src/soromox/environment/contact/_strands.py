@@ -18,7 +18,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.environment.contact._cells import Cell, FlatSection, parabola
-from soromox.environment.contact._counterparts import Counterpart
 from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._trees import row
 
@@ -82,14 +81,13 @@ class _Slice(NamedTuple):
         return root(*jax.lax.scan(narrow, (jnp.zeros(2), jnp.zeros(2)), rounds)[0])
 
 
-def strand(cell: Cell, index: Int[Array, ""], other: Counterpart) -> Cell:
+def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
     """One of the round cells that stand for a cell against a counterpart.
 
     The strands to the rim have the indices from −1 downward. A round cell stands for itself.
     """
     if cell.section is None:
         return cell
-    gradient = lambda x: other.proximity(x).gradient
     if cell.section.outward is None:
         return _along_backbone(cell, index, gradient)
     along = lambda: _along_backbone(cell, jnp.maximum(index, 0), gradient)
@@ -110,9 +108,7 @@ def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
         (side * (half_sizes[0] - corner)) @ axes[0] + (half_thickness - corner) * outward
     )
     position, radius = cap.position + offset, half_thickness + u * (corner - half_thickness)
-    return cap._replace(
-        position=position, radius=radius, length=half_thickness, section=None, offset=offset
-    )
+    return cap._replace(position=position, radius=radius, length=half_thickness, section=None)
 
 
 def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
@@ -139,7 +135,6 @@ def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Ce
         radius=jnp.where(is_cap, radius * cell.radius / cell.radius[0], radius),
         length=jnp.where(is_cap, cell.length * radius[0] / cell.radius[0], cell.length),
         section=None,
-        offset=offset,
     )
 
 

@@ -1,43 +1,47 @@
-"""The backbones as contact sees them: cut into cells, with a cap wherever one ends."""
+"""The backbones as contact sees them: cut into cells, with a cap wherever one ends.
+
+The samples of the cells are *nodes*. Neighbouring cells of a segment share one, and a cap has the
+same node three times.
+"""
 
 import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from soromox.environment.contact._cells import Cell, FlatSection
 from soromox.environment.contact._strands import RIM_STRANDS, STRANDS
 from soromox.environment.solids._outline import BALL_PROFILE
-from soromox.mechanics import _springs
-from soromox.mechanics._backbone import Located, motion_in
-from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._forces import Loading
-from soromox.mechanics._shapes import State
+from soromox.mechanics._backbone import motion_in
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._element_motions import first_elements, own_width
+from soromox.mechanics._forces import placed
+from soromox.mechanics._shapes import Motion
 from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Pose, Scalar, Vector, Wrench, velocity_in_world
-from soromox.mechanics._sweep import Sweep, SweptElement, base_poses, sweep
+from soromox.mechanics._spatial import Pose, Scalar, Vector, norm, velocity_in_world
+from soromox.mechanics._sweep import Sweep, base_poses
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, row, take
 
-__all__ = ["Hull", "Surface"]
+__all__ = ["Hull", "Surface", "node_jacobian"]
 
 _CELLS = 32  # By default, all segments together have about this many.
 
 
 class Hull(NamedTuple):
-    """A rough outline of an element, which shows cheaply that it touches nothing."""
+    """A rough outline of a segment or of a rigid solid, which shows cheaply what is far from it."""
 
     start: Vector
     end: Vector
-    length: Scalar  # of its deformed backbone
+    length: Scalar  # of its deformed backbone; zero for a solid
     radius: Scalar  # of its thickest section
-    least_radius: Scalar
+    thickness: Scalar  # half the least
+    speed: Scalar  # about the greatest
 
     def ball(self) -> tuple[Vector, Scalar]:
         """With a margin for the parabolas, which stray from the backbone."""
@@ -55,187 +59,135 @@ class Hull(NamedTuple):
         return of_spheroid + 0.05 * self.length + self.radius
 
 
-class _RunCells(NamedTuple):
-    """Where the cells of a run lie: on which element, and where its samples are on that."""
-
-    element: Int[np.ndarray, " cell"]
-    fractions: Float[Array | np.ndarray, "cell 3"]  # of that element's length
-
-
 class Surface:
-    """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code."""
+    """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code.
+
+    Attributes:
+        segments: Those that have cells. Each has a hull.
+        hull_of_cell: An index into those.
+        cap_sides: −1 for the cap at a segment's start, 1 for that at its end, and 0 for others.
+        nodes: The three nodes of each cell.
+    """
 
     def __init__(
         self, skin: Skin, chain: Chain, resolution: int | None, has_flat_ends: bool
     ) -> None:
         self.skin, self.chain, self.has_flat_ends = skin, chain, has_flat_ends
-        has_cells = [run.spans_segment and run.has_backbone for run in chain.runs]
-        with_cells = itertools.compress(chain.runs, has_cells)
-        self.segments = [segment for run in with_cells for segment in run.segments]
+        self.runs = [i for i, x in enumerate(chain.runs) if x.spans_segment and x.has_backbone]
+        self.segments = [segment for i in self.runs for segment in chain.runs[i].segments]
         self.is_round = set(skin.kinds) == {"circle"} and not has_flat_ends
         share = math.ceil(_CELLS / len(self.segments))
-        self.resolution = resolution or min(max(share, 4), _CELLS // 2)
-        along = (np.arange(self.resolution)[:, None] + [0, 0.5, 1]) / self.resolution
+        self.resolution = resolution or min(max(share, 2), _CELLS // 2)
+        self.nodes_per_segment = 2 * self.resolution + 1
 
-        def cells_of(run: Run) -> _RunCells:
-            caps = skin.caps[list(run.segments)].astype(int)
-            parts = [np.vstack([np.zeros((a, 3)), along, np.ones((b, 3))]) for a, b in caps]
-            elements = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
-            fractions: Any = np.vstack(parts)
-            if has_flat_ends:
-                first, last = self._cap_insets(np.array(run.segments)[elements]).T[:, :, None]
-                fractions = first + fractions * (1 - last - first)
-            return _RunCells(elements, fractions)
+        caps = skin.caps[self.segments].astype(int)
+        sides = [np.repeat([-1, 0, 1], [a, self.resolution, b]) for a, b in caps]
+        self.cap_sides = np.concatenate(sides, dtype=np.int32)
+        self.hull_of_cell = np.repeat(np.arange(len(sides), dtype=np.int32), list(map(len, sides)))
+        along = 2 * np.arange(self.resolution)[:, None] + np.arange(3)
+        own = [np.vstack([np.zeros((a, 3)), along, np.full((b, 3), along.max())]) for a, b in caps]
+        self.nodes = (self.nodes_per_segment * self.hull_of_cell[:, None] + np.vstack(own)).astype(
+            np.int32
+        )
+        self.segment_of_cell = np.array(self.segments, np.int32)[self.hull_of_cell]
 
-        self.run_cells = [
-            cells_of(x) if has else None for x, has in zip(chain.runs, has_cells, strict=True)
-        ]
+    @property
+    def num_nodes(self) -> int:
+        return self.nodes_per_segment * len(self.segments)
+
+    def elements(self) -> Int[np.ndarray, " cell"]:
+        """The element on which each cell lies."""
+        firsts = first_elements(self.chain)
+        by_hull = itertools.chain(*(range(firsts[i], firsts[i + 1]) for i in self.runs))
+        return np.array([*by_hull], np.int32)[self.hull_of_cell]
+
+    def strands(self) -> Int[np.ndarray, "cell 2"]:
+        """The index of each cell's first strand, and that after its last."""
+        ends = [STRANDS[self.skin.kinds[segment]] for segment in self.segment_of_cell]
+        rims = RIM_STRANDS * (self.cap_sides != 0) * self.has_flat_ends
+        return np.column_stack([-rims, ends])
+
+    def fractions(self) -> Any:
+        """For each node, the fraction of its segment that lies before it.
+
+        The cap of a flat end lies so far inside the segment that it just reaches the face.
+        """
+        evenly = np.linspace(0, 1, self.nodes_per_segment)
+        if not self.has_flat_ends:
+            return np.tile(evenly, len(self.segments))
+        sizes = self.chain.segment_length, self.skin.half_sizes.min(axis=2)
+        lengths, thin = take(sizes, self.segments)
+        insets = thin / jnp.where(lengths > 0, lengths, 1.0)[:, None]
+        first, last = (jnp.minimum(insets, 0.49) * self.skin.caps[self.segments]).T[:, :, None]
+        return (first + evenly * (1 - last - first)).ravel()
+
+    def thicknesses(self) -> Float[Array, " hull"]:
+        """Half the least thickness of each segment."""
+        sizes = self.skin.radii if self.is_round else self.skin.half_sizes.min(axis=2)
+        return take(sizes, self.segments).mean(axis=1)
 
     def hulls(self, sweep: Sweep) -> Hull:
-        """The hulls of the elements that have cells, stacked."""
-
-        def of_element(element: tuple) -> tuple[Vector, Vector, Scalar]:
-            shape, q, end, base = element
+        def of_element(element: tuple) -> tuple[Vector, Vector, Scalar, Scalar]:
+            shape, q, end, base, twists = element
             start, end, length = shape.extent(q, end)
-            return base.point(start), base.point(end), length
+            speed = lambda x, twist: norm(twist[3:] + jnp.cross(twist[:3], x))
+            at_ends = speed(start, twists[0]), speed(end, twists[1])
+            return base.point(start), base.point(end), length, jnp.maximum(*at_ends)
 
-        parts = [
-            map_over(of_element, (run.shape, swept.state.q, swept.end, bases))
-            for run, _, swept, bases in self._runs(sweep)
-        ]
-        radii = take(self.skin.radii, self.segments)
-        start, end, length = joined(parts)
-        return Hull(start, end, length, radii.max(axis=1), radii.min(axis=1))
+        def of_run(index: int) -> tuple:
+            swept, shape = sweep.elements[index], self.chain.runs[index].shape
+            twists = swept.rates[0], swept.end_rates[0]
+            return map_over(
+                of_element, (shape, swept.state.q, swept.end, base_poses(sweep)[index], twists)
+            )
+
+        start, end, length, speed = joined(list(map(of_run, self.runs)))
+        radii = take(self.skin.radii, self.segments).max(axis=1)
+        return Hull(start, end, length, radii, self.thicknesses(), speed)
 
     def cells(self, sweep: Sweep) -> Cell:
         """All cells in this state, stacked from base to tip."""
 
-        def of_run(
-            run: Run, cells: _RunCells, swept: SweptElement, bases: Pose
-        ) -> tuple[Array, ...]:
-            def sample(element: Array, X: Scalar) -> tuple[Array, ...]:
-                base, carried = row((bases, swept.rates[0]), element)
-                motion = motion_in(run, swept, element, X)
-                position, twist = motion.pose.position, carried + motion.twist
-                velocity = velocity_in_world(base, position, twist, self.chain.mask)
-                moving = base.point(position), velocity
-                if self.is_round:
-                    return moving
-                axes = _axes_along(row(run.shape, element).direction())
-                return *moving, (base @ motion.pose).rotation @ axes
+        def sample(motion: Motion, base: Pose, carried: Array, direction: Vector) -> tuple:
+            position, twist = motion.pose.position, carried + motion.twist
+            moving = (
+                base.point(position),
+                velocity_in_world(base, position, twist, self.chain.mask)[3:],
+            )
+            if self.is_round:
+                return moving
+            return *moving, (base @ motion.pose).rotation @ _axes_along(direction)
 
-            def of_cell(cell: tuple[Array, Array]) -> tuple[Array, ...]:
-                element, fractions = cell
-                return jax.lax.map(lambda X: sample(element, X), fractions)
-
-            return map_over(of_cell, tuple(cells))
-
-        position, twist, *rotations = joined([of_run(*x) for x in self._runs(sweep)])
+        position, velocity, *rotations = take(self._at_nodes(sample, sweep), self.nodes)
         section = None if self.is_round else self._sections(*rotations)
-        return Cell(position, twist, *self._constant_fields(), section)
+        return Cell(position, velocity, *self._constant_fields(), section, self._bores())
 
-    def sum_over_cells(
-        self, sweep: Sweep, f: Callable[[Array, Array], Array], wanted: Bool[Array, " cell"]
-    ) -> list[Float[Array, "count d"] | None]:
-        """For each element, the sum of `f(cell, jacobians)` over those of its cells `wanted`.
-
-        `cell` is an index. `jacobians`, (3, 6, 6 + k), takes the twist of the element's base and
-        the rates of its own coordinates to `Cell.twist`. A run without cells gives None.
-        """
-
-        def of_run(
-            run: Run, cells: _RunCells, swept: SweptElement, bases: Pose, first: int
-        ) -> Array:
-            def term(index: Array, element: Array, fractions: Array) -> Array:
-                def jacobian(X: Scalar) -> Array:
-                    motion = motion_in(run, swept, element, X)
-                    twists = jnp.hstack([np.eye(6), motion.jacobian])
-                    base = row(bases, element)
-                    return velocity_in_world(base, motion.pose.position, twists, self.chain.mask)
-
-                return f(index, jax.lax.map(jacobian, fractions))
-
-            def if_wanted(cell: tuple[Array, Array, Array, Array]) -> Array:
-                is_wanted, index, element, fractions = cell
-                return call_when(is_wanted, term, index, element, fractions)
-
-            indices = first + np.arange(len(cells.element), dtype=np.int32)
-            terms = map_over(if_wanted, (wanted[indices], indices, *cells))
-            return _sum_by(cells.element, terms)
-
-        counts = [len(cells.element) if cells else 0 for cells in self.run_cells]
-        firsts = (np.cumsum(counts) - counts).tolist()
-        by_run = zip(
-            self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), firsts, strict=True
-        )
-        return [
-            of_run(run, cells, swept, bases, first) if cells else None
-            for run, cells, swept, bases, first in by_run
-        ]
-
-    def loading_at(self, sweep: Sweep, cell: Int[Array, ""], u: Scalar, wrench: Wrench) -> Loading:
-        """The loading of a wrench that acts on a cell at u, given about the world's origin."""
-        segment, fractions = map(jnp.asarray, row(self.places(), cell))
-        X = fractions[0] + u * (fractions[2] - fractions[0])
-        return Located.of(sweep, self.chain.section(segment, X)).loading(wrench[None])
-
-    def bending_stiffness(self) -> Scalar:
-        """EI [N·m²] of the stiffest segment, about its weakest axis."""
-        chain = self.chain
-        springs = chain.split(_springs.diagonals(chain)[0])
-        at_rest, turns = sweep(chain, State.at_rest(jnp.zeros(chain.num_dofs))), []
-        for cells, swept, K in zip(self.run_cells, at_rest.elements, springs, strict=True):
-            if cells:  # A unit moment turns the element's end by L / EI.
-                compliance = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)
-                turns.append(jnp.matvec(swept.jacobian[:, :3] ** 2, compliance).max(axis=1))
-        turn = jnp.concatenate(turns)
-        lengths = take(chain.segment_length, self.segments)
-        return jnp.where(turn > 0, lengths / jnp.where(turn > 0, turn, 1.0), 0.0).max()
-
-    def thinnest(self) -> Scalar:
-        """Half the thickness of the thinnest segment."""
-        sizes = self.skin.radii if self.is_round else self.skin.half_sizes.min(axis=2)
-        r = take(sizes, self.segments).mean(axis=1)
-        return jnp.min(jnp.where(r > 0, r, self.chain.extent))
-
-    def _runs(self, sweep: Sweep) -> list[tuple[Run, _RunCells, SweptElement, Pose]]:
-        """The runs that have cells, with the base of each element in the world."""
-        by_run = zip(
-            self.chain.runs, self.run_cells, sweep.elements, base_poses(sweep), strict=True
-        )
-        return [(run, cells, swept, bases) for run, cells, swept, bases in by_run if cells]
-
-    def segment_of_cell(self) -> Int[np.ndarray, " cell"]:
-        by_run = zip(self.chain.runs, self.run_cells, strict=True)
-        return np.concatenate(
-            [np.array(run.segments, np.int32)[x.element] for run, x in by_run if x]
+    def jacobians(self, sweep: Sweep, is_wanted: Bool[Array, " node"]) -> Float[Array, "node 6 k"]:
+        """The `node_jacobian` of each node that is wanted, and zeros for the others."""
+        return self._at_nodes(
+            lambda motion, *_: node_jacobian(self.chain, motion), sweep, is_wanted
         )
 
-    def places(self) -> tuple[Int[np.ndarray, " cell"], Any]:
-        """The segment of each cell, and the fractions of that segment's length."""
-        xp: Any = jnp if self.has_flat_ends else np
-        return self.segment_of_cell(), xp.concatenate([x.fractions for x in self.run_cells if x])
+    def _at_nodes(self, f: Callable, sweep: Sweep, is_wanted: Array | None = None) -> PyTree:
+        """`f(motion, base's pose, base's twist, direction)` at each node."""
+        fractions, bases, found, first = self.fractions(), base_poses(sweep), [], 0
+        for index in self.runs:
+            run, swept = self.chain.runs[index], sweep.elements[index]
 
-    def strands(self) -> list[range]:
-        """The indices of each cell's strands."""
-        kinds = np.array(self.skin.kinds)[self.segment_of_cell()]
-        rims = RIM_STRANDS * (self._cap_sides() != 0) * self.has_flat_ends
-        return [range(-rim, STRANDS[kind]) for kind, rim in zip(kinds, rims, strict=True)]
+            def at(element: Array, X: Scalar, run=run, swept=swept, bases=bases[index]) -> PyTree:  # type: ignore[no-untyped-def]
+                base, carried, shape = row((bases, swept.rates[0], run.shape), element)
+                return f(motion_in(run, swept, element, X), base, carried, shape.direction())
 
-    def _cap_sides(self) -> Int[np.ndarray, " cell"]:
-        """−1 for the cap at a segment's start, 1 for that at its end, and 0 for other cells."""
-        caps = self.skin.caps[self.segments].astype(int)
-        return np.concatenate(
-            [np.repeat([-1, 0, 1], [a, self.resolution, b]) for a, b in caps], dtype=np.int32
-        )
-
-    def _cap_insets(self, segments: Int[np.ndarray, " cell"]) -> Float[Array, "cell 2"]:
-        """For flat ends: how far each segment's two caps lie inside it, over its length."""
-        lengths, thin = take(
-            (self.chain.segment_length, self.skin.half_sizes.min(axis=2)), segments
-        )
-        insets = thin / jnp.where(lengths > 0, lengths, 1.0)[:, None]
-        return jnp.minimum(insets, 0.49) * self.skin.caps[segments]
+            elements = np.repeat(
+                np.arange(len(run.segments), dtype=np.int32), self.nodes_per_segment
+            )
+            own, first = slice(first, first + len(elements)), first + len(elements)
+            if is_wanted is None:
+                found.append(map_over(lambda node, at=at: at(*node), (elements, fractions[own])))
+            else:
+                nodes = is_wanted[own], elements, fractions[own]
+                found.append(map_over(lambda node, at=at: call_when(node[0], at, *node[1:]), nodes))
+        return joined(found)
 
     def _sections(self, rotations: Float[Array, "cell 3 3 3"]) -> FlatSection:
         """The sections of the cells, from their axes. The longer side comes first."""
@@ -249,16 +201,16 @@ class Surface:
             axes, sizes = (jnp.where(is_upright, x[:, ::-1], x) for x in (axes, sizes))
             return FlatSection(axes, sizes.at[:, 0].max(sizes[:, 1]), is_rectangle, outward)
 
-        segments, fractions = self.places()
+        segments, fractions = self.segment_of_cell, self.fractions()[self.nodes]
         is_rectangle = np.array(self.skin.kinds)[segments] == "rectangle"
-        return map_over(section, (segments, fractions, rotations, is_rectangle, self._cap_sides()))
+        return map_over(section, (segments, fractions, rotations, is_rectangle, self.cap_sides))
 
-    def _constant_fields(self) -> tuple[Array, Array, Array, Array]:
-        """The `radius`, `arc`, `length` and `exposed_from` of the cells, which no state changes."""
+    def _constant_fields(self) -> tuple[Array, ...]:
+        """The fields of the cells from `radius` to `thickness`, which no state changes."""
         radii, starts, hidden = self.skin.radii, self.skin.starts, self.skin.hidden
         lengths = self.chain.segment_length
 
-        def outline(cell: tuple[Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        def outline(cell: tuple[Array, Array, Array]) -> tuple[Array, ...]:
             segment, X, side = cell
             is_cap = side != 0
             (near, far), span = row(radii, segment), row(lengths, segment)
@@ -268,14 +220,34 @@ class Surface:
             is_at_base = (side < 0) & (row(starts, segment) < row(hidden, segment))
             is_hidden_cap = (exposed_from > 0) | is_at_base
             exposed_from = jnp.where(is_cap, is_hidden_cap, jnp.clip(exposed_from, 0, 1))
-            return (
-                jnp.where(is_cap, radius * np.array(BALL_PROFILE), radius),
-                arc,
-                length,
-                exposed_from,
-            )
+            thin = row(self.skin.half_sizes, segment).min(axis=1)
+            thickness = radius[1] if self.is_round else thin[0] + X[1] * (thin[1] - thin[0])
+            radius = jnp.where(is_cap, radius * np.array(BALL_PROFILE), radius)
+            return radius, arc, length, exposed_from, thickness
 
-        return map_over(outline, (*self.places(), self._cap_sides()))
+        return map_over(
+            outline, (self.segment_of_cell, self.fractions()[self.nodes], self.cap_sides)
+        )
+
+    def _bores(self) -> Float[Array, "cell 3"] | None:
+        """A tube's bore takes up the area that its wall leaves."""
+        if not any(self.skin.has_bore):
+            return None
+        radii, areas = take((self.skin.radii, self.skin.areas[:, ::2]), self.segment_of_cell)
+        squares = radii**2 - areas / np.pi
+        is_tube = np.array(self.skin.has_bore)[self.segment_of_cell, None] & (
+            squares > 1e-9 * radii**2
+        )
+        near, far = jnp.where(is_tube, jnp.sqrt(jnp.where(is_tube, squares, 1.0)), 0.0).T[
+            :, :, None
+        ]
+        return near + self.fractions()[self.nodes] * (far - near)
+
+
+def node_jacobian(chain: Chain, motion: Motion) -> Float[Array, "6 k"]:
+    """From an element's own rates to the spin and the velocity of a frame, in its base's axes."""
+    J = velocity_in_world(Pose.identity(), motion.pose.position, motion.jacobian, chain.mask)
+    return placed(J, 0, own_width(chain))
 
 
 def _axes_along(x: Vector) -> Float[Array, "3 3"]:
@@ -287,12 +259,3 @@ def _axes_along(x: Vector) -> Float[Array, "3 3"]:
     sign = jnp.where(x[0] < 0, -1.0, 1.0)
     middle = sign * x + np.eye(3)[0]
     return sign * (jnp.outer(middle, middle) / middle[0] - np.eye(3)) * np.array([1, -1, -1])
-
-
-def _sum_by(owners: Int[np.ndarray, " cell"], terms: Float[Array, "cell d"]) -> Array:
-    """The sum of the terms of each owner. The owners must ascend."""
-    counts = np.bincount(owners)
-    slots = np.arange(counts.max())
-    members = np.where(slots < counts[:, None], (np.cumsum(counts) - counts)[:, None] + slots, -1)
-    total = lambda column: jnp.append(column, 0.0)[members % (len(owners) + 1)].sum(axis=1)
-    return jax.lax.map(total, terms.T).T

@@ -213,7 +213,7 @@ def _blocked_projector(balance: Balance, units: "Scales", q: Coordinates) -> Mat
 
 def _longest_step(balance: Balance, q: Coordinates) -> Scalar:
     now = balance.instant(jnp.zeros(balance.num_states))
-    distance = balance.model.clearance(State.at_rest(q), now).distance
+    distance = balance.model.clearance(State.at_rest(q), now)
     return jnp.asarray(distance) / body_of(balance.robot).size
 
 

@@ -130,7 +130,7 @@ class PartForces(StateForce):
         self, state: State, now: Instant, gamma_h: Scalar, memory: PyTree
     ) -> Linearized:
         def of_part(forces: tuple, sweep: Sweep, now: Instant, memory: PyTree) -> tuple:
-            loading, *others = linearize_all(forces, sweep, now, gamma_h, memory)
+            loading, *others, _ = linearize_all(forces, sweep, now, gamma_h, memory)
             return stacked(loading, sweep.state, now), *others
 
         loadings, slopes, speeds, memory = self._each(of_part, state, now, memory)

@@ -274,6 +274,9 @@ class GVS(SoftRobot):
         nodes = self.structure.segments[run.segments[0]]._num_nodes
         return self._diagonals(run.segments, gauss_legendre(nodes)[0])[1]
 
+    def _hollow_segments(self) -> tuple[bool, ...]:
+        return tuple(segment.link.hollow for segment in self.structure.segments)
+
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         inertia = self._diagonals(range(self.num_segments), np.array([0, 0.5, 1]))[0]
         return inertia[..., 3] / self.params.link.density[:, None]

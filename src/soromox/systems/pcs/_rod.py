@@ -142,6 +142,9 @@ class ConstantStrainRod(SoftRobot):
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         return jnp.tile(self._section().area[:, None], 3)
 
+    def _hollow_segments(self) -> tuple[bool, ...]:
+        return (self._segments.wall_thickness is not None,) * len(self.segment_length)
+
     def _reference(self) -> Float[Array, "segment d"]:
         return self._segments.reference_strain.reshape(self._active.shape)
 

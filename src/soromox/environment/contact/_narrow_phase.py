@@ -1,0 +1,249 @@
+"""The search for the intervals of u in which a strand overlaps its target.
+
+Each such interval is a *patch*, however short it is. Two things keep a touch from being missed. The
+search only passes over what a bound shows to be clear. And where a target may have bumps, the cell
+is cut into fixed pieces that are too short for more than one, and each piece is searched. The
+pieces do not depend on the state, so the force is a continuous function of it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox.environment.contact._backbones import Stretch
+from soromox.environment.contact._broad_phase import MARGIN, NearPairs, Pair
+from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._placement import Bodies, Placed
+from soromox.environment.contact._scene import NONE, Scene
+from soromox.environment.contact._strands import strand
+from soromox.environment.contact._targets import Target, Targets
+from soromox.mechanics._spatial import Scalar, norm
+from soromox.native._lists import Add, Put, loop
+from soromox.native._trees import row
+
+__all__ = ["Patch", "Patches", "find_patches"]
+
+_MOST_ADVANCES = 20
+_MOST_GAP_PROBES = 3
+_SHORTEST_PIECE = 0.5  # of a strand's radius. A bump that it can hide is under 1 % of that high.
+_MOST_PIECES = 1024, 16  # of a backbone's cell, and of the far thinner one of a solid
+_SHORTEST_INTERVAL = 1e-7  # in u
+
+Index = Int[Array, ""]
+Ends = Float[Array, "2"]  # two values of u
+Probe = Callable[[Scalar], tuple[Scalar, ...]]  # gives the `_depth_parabola` at some u
+
+
+class Patch(NamedTuple):
+    """An interval that touches, or else one round a gap that is narrower than the margin."""
+
+    pair: Pair
+    strand: Index
+    ends: Ends
+    is_touching: Bool[Array, ""]
+    # If it touches, the derivative of each end by the depth there; zero for an end that stays.
+    ends_by_depth: Float[Array, "2"]
+    narrowest: Scalar  # otherwise, the u of the gap
+
+
+class Patches(NamedTuple):
+    count: Index  # type: ignore[assignment]
+    coupled: Index  # so many at its start are between two parts of the robot
+    patches: Patch  # a list
+    is_touched: Bool[Array, " cell"]
+    overflows: Bool[Array, ""]
+
+
+class _Span(NamedTuple):
+    """The two ends between which all overlap lies, with the depth and its slope by u at each."""
+
+    ends: Ends
+    depths: Float[Array, "2"]
+    slopes: Float[Array, "2"]
+    overlaps: Bool[Array, ""]
+    is_near: Bool[Array, ""]  # whether it may at least come within the margin
+
+
+class _Cursor(NamedTuple):
+    """The state of the search. It goes through the pairs, their strands, and along those."""
+
+    pair: Index
+    strand: Index  # counted from the cell's first
+    start: Scalar
+    limit: Scalar  # a place that is known to be clear, at which the next interval ends
+    count: Index  # type: ignore[assignment]
+    coupled: Index
+
+
+def find_patches(
+    scene: Scene, targets: Targets, bodies: Bodies, placed: Placed, near: NearPairs
+) -> Patches:
+    """Nothing in its arguments may have derivatives."""
+    most_pairs, capacity = scene.capacities()
+    num_pairs, num_cells = jnp.minimum(near.count, most_pairs), len(scene.hull_of_cell)
+
+    def search(_: Index, at: _Cursor, *__: None) -> tuple:
+        pair = row(near.pairs, at.pair)
+        traits, other = targets.traits(pair.target), pair.target - targets.num_solids
+        stretch = None
+        if placed.seams is not None:
+            stretch = Stretch(row(placed.cells, other), row(placed.seams, other), pair.is_tube)
+        target = Target(pair.target, row(bodies.pose, traits.body), stretch)
+        first_strand, after_last = row(scene.strands, pair.cell)
+        gradient = lambda x: targets.proximity(target, x).gradient
+        cell = strand(row(placed.cells, pair.cell), first_strand + at.strand, gradient)
+
+        start, margin = jnp.maximum(at.start, cell.exposed_from), MARGIN * cell.thickness
+        pieces = _count_pieces(cell, traits.detail, pair.cell < scene.num_rod_cells)
+        end = jnp.minimum((jnp.floor(start * pieces + _SHORTEST_INTERVAL) + 1) / pieces, at.limit)
+        is_owned = at.pair < num_pairs  # The lanes of a batch that are done search nothing.
+        if stretch is not None:
+            crossing, owns = stretch.owned_part(cell.position, start)
+            is_cell = targets.is_cell(pair.target)
+            end, is_owned = (
+                jnp.where(is_cell, jnp.minimum(end, crossing), end),
+                is_owned & (owns | (other < 0)),
+            )
+
+        probe = lambda u: _depth_parabola(cell, lambda x: targets.proximity(target, x), u)
+        span = _narrowed(probe, jnp.stack([start, end]), margin, is_owned)
+        gap, has_gap = _gap_in(probe, span)
+        has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
+        rises = span.slopes * np.array([1, -1], start.dtype) > 0
+        is_listed = jnp.where(span.overlaps, ~has_gap, span.is_near & (rises.all() | (pieces == 1)))
+        patch = Patch(
+            pair,
+            first_strand + at.strand,
+            span.ends,
+            span.overlaps,
+            _ends_by_depth(span, start, end),
+            _narrowest(span, rises),
+        )
+
+        # Whole pieces are passed over as far as the distance shows them to be clear.
+        speed = sum(map(norm, parabola(cell.position, 0.5)[1:])) + jnp.ptp(cell.radius)
+        clear = (
+            span.ends[1]
+            + jnp.where(traits.is_exact & is_owned, -span.depths[1] - margin, 0.0) / speed
+        )
+        following = jnp.where(pieces > 1, jnp.fmax(end, jnp.floor(clear * pieces) / pieces), end)
+        ends_strand = ~has_gap & ~(following < 1 - _SHORTEST_INTERVAL)
+        ends_pair = ends_strand & (first_strand + at.strand + 1 == after_last)
+        is_coupled = (row(scene.part_of_cell, pair.cell) != NONE) & (
+            (traits.part != NONE) | (other >= 0)
+        )
+        moved = _Cursor(
+            pair=at.pair + ends_pair,
+            strand=jnp.where(ends_pair, 0, at.strand + ends_strand),
+            start=jnp.where(has_gap, start, jnp.where(ends_strand, 0.0, following)),
+            limit=jnp.where(has_gap, gap, 1.0),
+            count=at.count + is_listed,
+            coupled=jnp.where(is_listed & is_coupled, at.count + 1, at.coupled),
+        )
+        marks = [
+            Add(np.int32(1), jnp.where(is_listed, x, NONE), num_cells) for x in (pair.cell, other)
+        ]
+        return (
+            moved,
+            None,
+            None,
+            (Put(patch, jnp.where(is_listed, at.count, NONE), capacity), marks),
+        )
+
+    none = np.int32(0)
+    first = _Cursor(none, none, jnp.zeros(()), jnp.ones(()), none, none)  # type: ignore[arg-type]
+    last, (patches, marks) = loop(
+        lambda _, at: (at.pair < num_pairs) & (at.count <= capacity), search, first
+    )
+    overflows = (near.count > most_pairs) | (last.count > capacity)
+    count, coupled = (jnp.minimum(x, capacity) for x in (last.count, last.coupled))
+    return Patches(count, coupled, patches, marks[0] + marks[1] > 0, overflows)
+
+
+def _count_pieces(cell: Cell, detail: Scalar, is_of_backbone: Array) -> Scalar:
+    piece = jnp.maximum(detail, _SHORTEST_PIECE * cell.radius[1])
+    is_ball = jnp.all(cell.position[0] == cell.position[2])
+    count = jnp.clip(jnp.ceil(cell.length / piece), 1, jnp.where(is_of_backbone, *_MOST_PIECES))
+    return jnp.where(is_ball, 1.0, count)
+
+
+def _depth_parabola(cell: Cell, proximity: Callable, u: Scalar) -> tuple[Scalar, ...]:
+    """The depth at u, its slope by u, and half its curvature against the tangent plane there."""
+    (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
+    near = proximity(x)
+    rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
+    return radius[0] - near.distance, *rates
+
+
+def _narrowed(probe: Probe, ends: Ends, margin: Scalar, is_wanted: Array) -> _Span:
+    """The shortest interval that holds all overlap between these ends.
+
+    The two ends move toward each other by conservative advancement. Each goes as far as the cell
+    stays clear of the target's tangent plane, behind which a convex solid lies. Inside a hollow
+    solid, the chord of the depth between the ends limits it instead, with the cell's bulge.
+    """
+    inward = np.array([1, -1], ends.dtype)
+
+    def advance_ends(state: tuple[_Span, Bool[Array, ""], Array | int]) -> tuple:
+        (ends, *_), _, count = state
+        depth, slopes, bend = jax.lax.map(probe, ends)
+        width, gap = ends[1] - ends[0], jnp.maximum(-depth, 0)
+        # At the fraction f of the width inward, the depth is −gap + slope f + bend f². That is zero
+        # at f = gap / closing_rate.
+        slope, bend = inward * width * slopes, width**2 * bend
+        closing_rate = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
+        closing_rate = jnp.maximum(closing_rate, depth[::-1] - depth + jnp.maximum(-bend, 0))
+        advance_over = lambda gap: jnp.where(closing_rate > gap, gap / closing_rate, gap > 0)
+        advance = advance_over(gap)
+        overlaps, is_near = advance.sum() < 1, advance_over(jnp.maximum(gap - margin, 0)).sum() < 1
+        ends = jnp.where(overlaps, ends + inward * width * advance, ends)
+        goes_on = overlaps & (advance.sum() > 1e-3) & (count < _MOST_ADVANCES)
+        return _Span(ends, depth, slopes, overlaps, is_near), goes_on, count + 1
+
+    none, no = jnp.zeros_like(ends), jnp.array(False)
+    first = _Span(ends, none, none, no, no), is_wanted & (ends[1] > ends[0]), 0
+    return jax.lax.while_loop(lambda state: state[1], advance_ends, first)[0]
+
+
+def _gap_in(probe: Probe, span: _Span) -> tuple[Scalar, Bool[Array, ""]]:
+    """A place within the span that is clear of the target, and whether there is one.
+
+    The search starts in the middle. From there a parabola follows the depth downhill, to the depth
+    at that end of the span. If the parabola dips below zero, its lowest point is tried next.
+    """
+    depths = jnp.maximum(span.depths, 0.0)
+
+    def try_place(state: tuple[Scalar, Bool[Array, ""], Bool[Array, ""], Array | int]) -> tuple:
+        u, _, _, count = state
+        depth, slope, _ = probe(u)
+        end, end_depth = (jnp.where(slope > 0, x[0], x[1]) for x in (span.ends, depths))
+        # At the fraction f of the way to that end, the parabola is depth − fall f + bend f².
+        fall = slope * (u - end)
+        bend = end_depth - depth + fall
+        is_clear, dips = depth < 0, (fall < 2 * bend) & (fall**2 > 4 * bend * depth)
+        goes_on = ~is_clear & dips & (count < _MOST_GAP_PROBES)
+        return (
+            jnp.where(goes_on, u + (end - u) * fall / (2 * bend), u),
+            is_clear,
+            goes_on,
+            count + 1,
+        )
+
+    first = span.ends.mean(), jnp.array(False), span.overlaps, 1
+    return jax.lax.while_loop(lambda state: state[2], try_place, first)[:2]
+
+
+def _ends_by_depth(span: _Span, start: Scalar, end: Scalar) -> Float[Array, "2"]:
+    """An end at which the depth is zero moves by −δ(depth) / slope."""
+    at_zero = span.overlaps & (span.ends != jnp.stack([start, end])) & (span.slopes != 0)
+    return jnp.where(at_zero, -1 / jnp.where(at_zero, span.slopes, 1.0), 0.0)
+
+
+def _narrowest(span: _Span, rises: Bool[Array, "2"]) -> Scalar:
+    """Where the slope of the depth passes zero between the ends; or else their middle."""
+    before, after = jnp.where(rises.all(), jnp.abs(span.slopes), 1.0)
+    return span.ends[0] + before / (before + after) * (span.ends[1] - span.ends[0])

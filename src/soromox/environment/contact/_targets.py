@@ -1,0 +1,176 @@
+"""What a cell can touch: any target tells its distance from a point.
+
+A target is named by one number. The solids come first, and then the cells of the backbones. Solids
+of one kind share their code, and a branch chooses the kind, so that the search exists just once.
+"""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PyTree
+
+from soromox.environment.contact._backbones import Proximity, Stretch
+from soromox.environment.contact._scene import NONE, Scene
+from soromox.environment.solids._obstacles import Obstacle, SignedDistance
+from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.native._fuse import Closure
+from soromox.native._trees import row
+
+__all__ = ["Target", "Targets"]
+
+Index = Int[Array, ""]
+
+
+class Target(NamedTuple):
+    """One target in one state. Only the field that suits its number means anything."""
+
+    number: Index
+    pose: Pose  # of the body that carries a solid
+    stretch: Stretch | None  # None if the backbones are no targets
+
+
+class Traits(NamedTuple):
+    """What the search has to know of a target."""
+
+    body: Index  # counted as in `Bodies`, so the world is last
+    part: Index
+    is_convex: Bool[Array, ""]
+    is_bounded: Bool[Array, ""]  # these two are as in `Obstacle`
+    is_exact: Bool[Array, ""]
+    detail: Scalar  # infinite if a cell may be searched whole
+
+
+class Targets:
+    """The targets of a scene at the time t."""
+
+    def __init__(self, scene: Scene, t: Scalar) -> None:
+        self.scene, self.t, self.num_solids = scene, t, len(scene.solids)
+        self.shapes = [solid.shape.at(t) for solid in scene.solids]
+        kinds: dict[Hashable, list[int]] = {}
+        for index in sorted({x.solid for x in scene.candidates} - {NONE}):
+            shape, body, _ = scene.solids[index]
+            is_unique = isinstance(shape, SignedDistance) or _moves(shape)
+            kinds.setdefault(
+                index if is_unique else (jax.tree.structure(shape), body == NONE), []
+            ).append(index)
+        self.kinds = list(kinds.values())
+        # For each solid, and then for all cells: its kind, and its place among those of that kind.
+        self.places = np.tile(np.array([len(self.kinds), 0], np.int32), (self.num_solids + 1, 1))
+        for kind, members in enumerate(self.kinds):
+            self.places[members] = [(kind, place) for place in range(len(members))]
+        for shape in self.shapes:
+            if isinstance(shape, SignedDistance):  # The solver finds its jumps in time from this.
+                shape._distance(jnp.zeros(3))
+        self._traits = self._all_traits()
+        number, point = (jax.ShapeDtypeStruct(*x) for x in (((), np.int32), ((3,), t.dtype)))
+        pose = Pose(jax.ShapeDtypeStruct((3, 3), t.dtype), point)  # type: ignore[arg-type]
+        self._of_solid = Closure(self._proximity_of_solid, number, pose, point) if kinds else None
+
+    def traits(self, number: Index) -> Traits:
+        return row(self._traits, jnp.minimum(number, self.num_solids))
+
+    def is_cell(self, number: Index) -> Bool[Array, ""] | bool:
+        return (
+            number >= self.num_solids
+            if self.kinds and self.scene.backbones_are_targets
+            else not self.kinds
+        )
+
+    def proximity(self, target: Target, x: Vector) -> Proximity:
+        """It is that of a solid if the target has no `stretch`."""
+        of_solid = lambda: self._of_solid(target.number, target.pose, x)  # type: ignore[misc]
+        if target.stretch is None:
+            return of_solid()
+        of_cell = functools.partial(target.stretch.proximity, x)
+        return (
+            jax.lax.cond(self.is_cell(target.number), of_cell, of_solid)
+            if self.kinds
+            else of_cell()
+        )
+
+    def surface_velocity(self, number: Index, origin: Vector, x: Vector) -> Vector:
+        """That of a moving obstacle at x, which is its point nearest to `origin`; otherwise zero.
+
+        Across the surface it follows from the distance's rate, and along it from `_follow`.
+        """
+
+        def of_obstacle(index: int) -> Vector:
+            obstacle, now = self.scene.solids[index].shape, self.shapes[index]
+            moved = lambda t: (
+                self._distance(obstacle.at(t), origin, True),
+                obstacle.at(t)._follow(now, x),
+            )
+            receding, along = jax.jvp(moved, (self.t,), (jnp.ones_like(self.t),))[1]
+            g = self._in_plane(jax.grad(self._distance, 1)(now, origin, True))
+            along = self._in_plane(along)
+            return along - (receding + g @ along) * g / jnp.maximum(g @ g, 1e-6)
+
+        velocity = jnp.zeros(3)
+        for index, *_ in self.kinds:
+            if _moves(self.scene.solids[index].shape):
+                velocity = jax.lax.cond(
+                    number == index, lambda _, i=index: of_obstacle(i), jnp.copy, velocity
+                )
+        return velocity
+
+    def _all_traits(self) -> Traits:
+        def of_solid(shape: Obstacle, body: int, part: int) -> tuple:
+            detail = np.inf if shape._detail() is None else shape._detail()
+            body %= len(self.scene.anatomy.bodies) + 1
+            return body, part, shape._is_convex, shape._is_bounded, shape._is_exact, detail
+
+        rows = [
+            of_solid(shape, *solid[1:])
+            for shape, solid in zip(self.shapes, self.scene.solids, strict=True)
+        ]
+        *columns, details = zip(
+            *rows, (len(self.scene.anatomy.bodies), NONE, False, True, True, np.inf), strict=True
+        )
+        numbers = [np.array(x, np.int32) for x in columns[:2]]
+        return Traits(*numbers, *map(np.array, columns[2:]), jnp.array(details, self.t.dtype))  # type: ignore[arg-type]
+
+    def _proximity_of_solid(self, number: Index, pose: Pose, x: Vector) -> Proximity:
+        kind, place = row(self.places, jnp.minimum(number, self.num_solids))
+
+        def of_kind(members: list[int]) -> Callable:
+            is_obstacle = self.scene.solids[members[0]].body == NONE
+            shapes = _stacked([self.shapes[index] for index in members])
+
+            def proximity() -> tuple[Scalar, Vector]:
+                shape = row(shapes, place) if len(members) > 1 else shapes
+                in_body = x if is_obstacle else (x - pose.position) @ pose.rotation
+                distance, gradient = jax.value_and_grad(self._distance, 1)(
+                    shape, in_body, is_obstacle
+                )
+                return distance, self._in_plane(
+                    gradient
+                ) if is_obstacle else pose.rotation @ gradient
+
+            return proximity
+
+        distance, gradient = jax.lax.switch(kind, list(map(of_kind, self.kinds)))
+        return Proximity(distance, gradient, jnp.zeros_like(distance), jnp.ones_like(distance))
+
+    def _distance(self, shape: Obstacle, x: Vector, is_obstacle: bool) -> Scalar:
+        """A planar robot meets the slice of an obstacle by z = 0."""
+        if is_obstacle and self.scene.is_planar:
+            return shape._distance_in_plane(self._in_plane(x))
+        return shape._distance(x)
+
+    def _in_plane(self, x: Vector) -> Vector:
+        """x, without its z component if the robot is planar."""
+        return x * np.array([1, 1, not self.scene.is_planar], x.dtype)
+
+
+def _moves(shape: Obstacle) -> bool:
+    if isinstance(shape, SignedDistance):
+        return shape._time is not None
+    return any(map(callable, vars(shape).values()))
+
+
+def _stacked(shapes: list[Obstacle]) -> PyTree:
+    return shapes[0] if len(shapes) == 1 else jax.tree.map(lambda *x: jnp.stack(x), *shapes)

@@ -1,0 +1,286 @@
+"""Newton's method for one stage.
+
+It factorises its matrix in every iteration. The mass matrix of a slender rod is nearly singular, in
+directions that turn as the rod bends, so one from another stage can make the iteration diverge.
+With contact, each iteration solves a `ContactProblem` in the place of a linear system.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from soromox.mechanics._forces import Unknowns
+from soromox.mechanics._model import Costly, Linearization, StateVector
+from soromox.mechanics._spatial import Scalar
+from soromox.simulation._equations import Equations
+from soromox.simulation._scale import Scale, norm, rounding
+
+__all__ = [
+    "FURTHER_ITERATIONS",
+    "Accuracy",
+    "Events",
+    "Hints",
+    "NewtonGoal",
+    "StageProblem",
+    "shift",
+    "solve_newton",
+]
+
+# The iterations that need not improve: without a memory of the forces, and with one.
+_FREE_ITERATIONS = 2, 6
+FURTHER_ITERATIONS = 8
+_REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
+_NEGLIGIBLE = 1e-4  # of the error that a stage may have
+_SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
+_INNER_SHARE = 0.3  # of what an iteration may leave, that its `ContactProblem` may leave
+
+
+class NewtonGoal(NamedTuple):
+    # What the iteration leaves adds up over the steps, so this is relative to one step's motion.
+    tolerance: Scalar | float
+    # The factor by which it must shrink any error. Finite differences of a step are that accurate.
+    reduction: Scalar | float = 1.0
+    # How many more it may take while each of them improves the solution.
+    further_iterations: Scalar | int = FURTHER_ITERATIONS
+    # A factor that is always enough, as for a method that damps what the iteration excites.
+    enough_reduction: Scalar | float = _REDUCTIONS[0]
+    negligible: Scalar | float = _NEGLIGIBLE  # of the tolerance; such an error needs no reduction
+    contact_error: Scalar | float = 1e-6  # the relative error that the forces of contact may have
+    # The error in speeds that may be left while things touch, as a fraction of their creep speed.
+    creep_error: Scalar | float = np.inf
+
+
+class Events(NamedTuple):
+    """What a stage has met."""
+
+    has_kink: Bool[Array, ""]  # whether a stiff force other than contact is about to change its law
+    touches: Bool[Array, ""]
+    impact: Scalar  # as in `Settled`
+    longest_step: Scalar  # as in `Contacts`
+
+    @staticmethod
+    def none() -> "Events":
+        return Events(jnp.array(False), jnp.array(False), jnp.zeros(()), jnp.full((), np.inf))
+
+
+def shift(x: Unknowns, gamma_h: Scalar, n: int) -> StateVector:
+    """What a stage's own unknowns add to its state."""
+    return jnp.concatenate([gamma_h**2 * x[:n], gamma_h * x])
+
+
+class StageProblem(NamedTuple):
+    """The equations of one stage."""
+
+    equations: Equations
+    t: Scalar
+    base: StateVector  # its state if its own unknowns were zero
+    gamma_h: Scalar
+    lookahead: Costly
+
+    def state(self, x: Unknowns) -> StateVector:
+        return self.base + shift(x, self.gamma_h, self.equations.n)
+
+    def arguments(self, x: Unknowns) -> tuple:
+        """Those of `Equations.linearize`."""
+        return self.t, self.state(x), x, self.gamma_h, self.lookahead
+
+    def linearize(self, x: Unknowns, memory: tuple | None = None) -> Linearization:
+        return self.equations.linearize(*self.arguments(x), memory)
+
+
+class Accuracy(NamedTuple):
+    """How well a stage has to be solved."""
+
+    scale: Scale
+    start: StateVector  # of the step
+    h: Scalar
+    fraction: Scalar
+    goal: NewtonGoal
+    influence: Scalar
+
+    def noise(self, is_stiff: Array | bool) -> Scalar:
+        """The distance [m] below which the iteration sees only rounding; zero if nothing touches.
+
+        The depth of a contact is a difference of places in the world, however small q is.
+        """
+        length = self.scale.body.length
+        return jnp.where(is_stiff, rounding(length) * length, 0.0)
+
+    def distance(self, y: StateVector, is_stiff: Array | bool) -> Scalar:
+        """The error [m] that the stage's state y may have."""
+        scale, n = self.scale.including(y), len(self.scale.origin)
+        motion = scale.distance(y[:n] - self.start[:n]) / self.fraction
+        floor = rounding(y) * (scale.distance(y[:n]) + scale.displacement) + self.noise(is_stiff)
+        return self.goal.tolerance * jnp.maximum(motion, 1e-3 * scale.displacement) + floor
+
+    def error_ratio(self, change: StateVector, y: StateVector, attempt: "_Attempt") -> Scalar:
+        """The size of a change to the stage's state y, over what may be left as an error."""
+        scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
+        in_states = norm(change[2 * n :] / scale.state_sizes()) / (self.goal.tolerance + eps)
+        # In a short step, an error that moves nothing can still turn friction round.
+        speed = attempt.speed_error + eps * scale.distance(y[n : 2 * n])
+        return jnp.maximum(
+            self.influence
+            * (scale.distance(change[:n]) / self.distance(y, attempt.is_stiff) + in_states),
+            scale.distance(change[n : 2 * n]) / speed,
+        )
+
+
+class Hints(NamedTuple):
+    """What helps to find a stage but does not change it."""
+
+    guess: Unknowns
+    contraction: Scalar  # that of the stage before
+    is_needed: Bool[Array, ""]  # false once an earlier stage has failed
+    accuracy: Accuracy
+    memory: tuple  # of the forces, from the stage before
+
+
+class _Attempt(NamedTuple):
+    """What one iteration finds."""
+
+    correction: Unknowns
+    speed_error: Scalar  # [m/s] that it may leave
+    is_trusted: Array | bool  # whether the contacts that it has assumed are those that it leads to
+    is_possible: Array | bool  # false if only a shorter step can succeed
+    events: Events
+    memory: tuple
+
+    @property
+    def is_stiff(self) -> Bool[Array, ""]:
+        return self.events.has_kink | self.events.touches
+
+
+class _Iterate(NamedTuple):
+    x: Unknowns
+    correction: Unknowns  # the last one
+    size: Scalar  # of that correction
+    contraction: Scalar
+    count: Int[Array, ""]  # type: ignore[assignment]
+    solved: Bool[Array, ""]
+    events: Events
+    is_running: Bool[Array, ""]
+    memory: tuple
+
+
+def _linear_attempt(problem: StageProblem, old: _Iterate) -> _Attempt:
+    residual, matrix, linear_speed, memory = problem.linearize(old.x, old.memory)
+    events = Events.none()._replace(has_kink=linear_speed < np.inf)
+    correction = problem.equations.solve(matrix, residual)
+    return _Attempt(correction, _SPEED_SHARE * linear_speed, True, True, events, memory)
+
+
+def _contact_attempt(
+    problem: StageProblem, old: _Iterate, accuracy: Accuracy, reduction: Scalar
+) -> _Attempt:
+    posed, goal = (
+        problem.equations.contact_problem(*problem.arguments(old.x), old.memory),
+        accuracy.goal,
+    )
+    negligible = goal.negligible * accuracy.distance(problem.state(old.x), False)
+    creep_error = goal.creep_error * jnp.min(jnp.stack([x.law.creep_speed for x in posed.contacts]))
+    allowed = jnp.minimum(negligible, creep_error * problem.gamma_h) + accuracy.noise(True)
+    settled = posed.settled(
+        _INNER_SHARE * allowed / problem.gamma_h**2, _INNER_SHARE * jnp.maximum(reduction, 1e-3)
+    )
+    longest_step = jnp.min(jnp.stack([x.longest_step for x in posed.contacts]))
+    return _Attempt(
+        correction=settled.correction,
+        speed_error=jnp.minimum(
+            _SPEED_SHARE * posed.linear_speed, jnp.where(settled.touches, creep_error, np.inf)
+        ),
+        is_trusted=settled.is_solved & (settled.doubt <= goal.contact_error),
+        is_possible=accuracy.h <= longest_step,
+        events=Events(posed.linear_speed < np.inf, settled.touches, settled.impact, longest_step),
+        memory=posed.memory,
+    )
+
+
+@eqx.filter_custom_jvp
+def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterate]:
+    """Solve one stage. Gives its unknowns, and its last iterate as a report.
+
+    The stopping rule is that of Hairer and Wanner, section IV.8.
+    """
+    equations, accuracy, goal = problem.equations, hints.accuracy, hints.accuracy.goal
+    free_iterations = _FREE_ITERATIONS[equations.has_memory]
+    # Where a force can switch on between two stages, one contraction says little about the next.
+    least_contraction = 1e-3 if equations.is_smooth else 0.005
+
+    # A vibration that is not excited has no error to see, but a loosely solved stage would let it
+    # grow out of rounding. So the iteration must also reduce errors as such, the more so the less
+    # the dampers take from a vibration within a step.
+    damped = accuracy.scale.body.retardation / problem.gamma_h
+    reduction = jnp.minimum(
+        jnp.clip(0.01 * damped, goal.enough_reduction, _REDUCTIONS[1]), goal.reduction
+    )
+
+    def iterate(old: _Iterate) -> _Iterate:
+        if equations.has_contact:
+            attempt = _contact_attempt(problem, old, accuracy, reduction)
+        else:
+            attempt = _linear_attempt(problem, old)
+        x, change = (
+            old.x - attempt.correction,
+            shift(attempt.correction, problem.gamma_h, equations.n),
+        )
+        size = accuracy.error_ratio(change, problem.state(x), attempt)
+        ratio = size / old.size
+        measured = jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0)
+        contraction = jnp.where(old.count > 0, measured, old.contraction)
+        solved = size * jnp.maximum(contraction, least_contraction) <= 1
+        moved = accuracy.scale.distance(change[: equations.n])
+        is_noise = (moved < accuracy.noise(attempt.is_stiff)) & (size <= 1)
+        solved &= (
+            (contraction ** (old.count + 1) <= reduction) | (size <= goal.negligible) | is_noise
+        )
+        solved &= (attempt.is_trusted | is_noise) & attempt.is_possible
+        improves = jnp.isfinite(size) & ((old.count < free_iterations) | (ratio < 0.9))
+        has_time = old.count + 1 < free_iterations + goal.further_iterations
+        return _Iterate(
+            x=x,
+            correction=attempt.correction,
+            size=size,
+            contraction=contraction,
+            count=old.count + 1,
+            solved=solved,
+            events=attempt.events,
+            is_running=~solved & improves & has_time & attempt.is_possible,
+            memory=attempt.memory,
+        )
+
+    first = _Iterate(
+        x=hints.guess,
+        correction=jnp.zeros_like(hints.guess),
+        size=jnp.ones_like(hints.contraction),
+        contraction=hints.contraction,
+        count=jnp.zeros((), np.int32),
+        solved=jnp.array(False),
+        events=Events.none(),
+        is_running=hints.is_needed,
+        memory=hints.memory,
+    )
+    last = jax.lax.while_loop(lambda iterate: iterate.is_running, iterate, first)
+    return last.x, last
+
+
+@solve_newton.def_jvp
+def _solve_newton_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """By the implicit function theorem, with a dense solve that JAX can differentiate again.
+
+    This serves higher derivatives and Diffrax's controllers. `_tangent` and `_adjoint` are faster.
+    """
+    problem, hints = primals
+    x, facts = solve_newton(problem, hints)
+    solved, none = facts.solved, jax.tree.map(lambda _: None, facts)
+    at = jnp.where(solved, x, 0.0)  # what a rejected step leaves must not spoil reverse mode
+    problem = problem._replace(base=jnp.where(solved, problem.base, hints.accuracy.start))
+    _, change = eqx.filter_jvp(lambda p: p.linearize(at).residual, (problem,), tangents[:1])
+    if change is None:
+        return (x, facts), (None, none)
+    slope = jax.jacfwd(lambda x: problem.linearize(x).residual)(at)
+    return (x, facts), (-jnp.linalg.solve(slope, change), none)
