@@ -19,7 +19,7 @@ SEGMENTS = {"crossing": 16, "capstan": 40, "pile": 40}  # of each of our ropes
 BOUNDS = {
     "crossing": {"shape_error": 0.005, "lift_error": 0.05},  # in rope lengths, and relative
     "capstan": {"slide": 0.01, "max_penetration": 1.0},  # in m, and in radii
-    "pile": {"max_penetration": 1.0, "max_rod_overlap": 1.0},  # in radii
+    "pile": {"max_rod_overlap": 1.0, "settling_residual": 0.1},  # in radii, and lengths a second
 }
 
 
