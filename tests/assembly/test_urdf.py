@@ -1,14 +1,17 @@
 """Public robots against Pinocchio, and files that cannot be read."""
 
+import sys
 import warnings
 from importlib.metadata import distribution
 
 import numpy as np
 import pinocchio
 import pytest
+import trimesh
 from numpy.testing import assert_allclose
 
 import soromox
+from soromox.environment import Box, Contact, Cylinder, Mesh, Plane
 from soromox.systems import Assembly, Mimic, Site
 
 FOLDER = distribution("example-robot-data").locate_file("cmeel.prefix/share/example-robot-data")
@@ -77,6 +80,62 @@ def test_mimic_joints_and_meshes_are_read_and_saved(tmp_path):
     assert len(panda["panda_link3"]._look.faces) > 100 and panda["panda_link3"].shape
     soromox.save(tmp_path / "panda.npz", panda)
     assert soromox.load(tmp_path / "panda.npz")["panda_link3"]._look == panda["panda_link3"]._look
+
+
+def with_collision(geometry, folder):
+    """The shapes of a link that has this geometry, a quarter turn about x and 1 m up."""
+    origin = f'<origin xyz="0 0 1" rpy="{np.pi / 2} 0 0"/>'
+    link = f'<link name="a"><collision>{origin}<geometry>{geometry}</geometry></collision></link>'
+    (path := folder / "robot.urdf").write_text(HINGE.replace('<link name="a"/>', link))
+    return Assembly.from_urdf(path)["a"].shape
+
+
+def test_cylinders_and_boxes_touch_as_they_are(tmp_path):
+    (cylinder,) = with_collision('<cylinder radius="0.1" length="0.6"/>', tmp_path)
+    assert isinstance(cylinder, Cylinder) and cylinder.radius == 0.1
+    assert_allclose([cylinder.start, cylinder.end], [[0, 0.3, 1], [0, -0.3, 1]], atol=1e-15)
+    (box,) = with_collision('<box size="2 4 6"/>', tmp_path)
+    assert isinstance(box, Box)
+    assert_allclose(box.distance([0, 4, 1]), 1)
+
+
+def test_a_mesh_touches_as_a_mesh_even_if_it_is_stretched_and_mirrored(tmp_path):
+    trimesh.creation.annulus(1, 2, 1, sections=8).export(tmp_path / "ring.stl")
+    (ring,) = with_collision('<mesh filename="ring.stl" scale="0.1 0.1 -0.4"/>', tmp_path)
+    assert isinstance(ring, Mesh)
+    assert_allclose(ring.distance([0, 0, 1]), 0.1 * np.cos(np.pi / 8), rtol=0.01)
+    assert_allclose(ring.distance([0.15, 0.19, 1]), -0.01, rtol=1e-5)
+
+
+def test_a_collision_mesh_that_cannot_be_used_is_named(tmp_path, monkeypatch):
+    geometry, ball = '<mesh filename="bowl.stl"/>', trimesh.creation.icosphere(1)
+    with pytest.warns(UserWarning) as caught:
+        assert with_collision(geometry, tmp_path) == ()
+    assert "not found" in str(caught[0].message) and "touch nothing" in str(caught[1].message)
+    ball.update_faces(ball.triangles_center[:, 2] < -0.3)
+    ball.export(tmp_path / "bowl.stl")
+    with pytest.warns(UserWarning, match="convex hulls.*bowl.stl"):
+        assert with_collision(geometry, tmp_path)[0]._is_convex
+    monkeypatch.setitem(sys.modules, "igl", None)
+    with pytest.warns(UserWarning, match="touch nothing.*`mesh` extra"):
+        assert with_collision(geometry, tmp_path) == ()
+
+
+@pytest.mark.thorough
+def test_a_wheel_rolls_down_a_slope_as_a_disc_does(tmp_path):
+    r, width, m, slope = 0.05, 0.02, 0.2, np.radians(10)
+    across, about = m * (3 * r**2 + width**2) / 12, m * r**2 / 2
+    (path := tmp_path / "wheel.urdf").write_text(f"""<robot name="r"><link name="wheel">
+      <inertial><mass value="{m}"/>
+        <inertia ixx="{across}" iyy="{about}" izz="{across}" ixy="0" ixz="0" iyz="0"/></inertial>
+      <collision><origin rpy="{np.pi / 2} 0 0"/>
+        <geometry><cylinder radius="{r}" length="{width}"/></geometry></collision>
+    </link></robot>""")
+    gravity = 9.81 * np.array([np.sin(slope), 0, -np.cos(slope)])
+    wheel = Assembly(Assembly.from_urdf(path, floating=True).parts, gravity=gravity)
+    floor = Contact(Plane([0, 0, -r], [0, 0, 1]), friction=0.8)
+    y = wheel.rollout_to(wheel.rest_state(), t1=1.0, loads=floor).y[-1]
+    assert_allclose(y[3], 2 / 3 * gravity[0] / 2, rtol=0.02)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,6 +1,6 @@
 """Meshes as obstacles and as shapes, from files as people have them."""
 
-import functools
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -19,7 +19,6 @@ ROD = rod(Material(1e6, 1e3, 0.01, 1e4), (), segments=1, base_pose=np.eye(7)[0])
 BRICK = trimesh.creation.box([80, 60, 40])  # [mm]
 EXACT_BRICK = Box([0, 0, 0], [0.04, 0.03, 0.02])
 POINTS = np.random.default_rng(0).uniform(-0.1, 0.1, (300, 3))
-coarse = functools.partial(Mesh, resolution=16)
 
 
 def distances(obstacle, points=POINTS):
@@ -31,9 +30,9 @@ def _distances(obstacle, points):
     return jax.vmap(obstacle.distance)(points)
 
 
-def assert_same_field(mesh, exact, points=POINTS):
+def assert_same_field(mesh, exact, points=POINTS, atol=1e-8):
     outside = distances(exact, points) > 0
-    assert_allclose(distances(mesh, points)[outside], distances(exact, points)[outside], atol=1e-3)
+    assert_allclose(distances(mesh, points)[outside], distances(exact, points)[outside], atol=atol)
     assert (distances(mesh, points)[distances(exact, points) < -0.002] < 0).all()
 
 
@@ -69,7 +68,7 @@ def test_a_meshed_ball_rolls_and_is_saved(ball, tmp_path):
 
 
 def test_a_meshed_brick_has_the_inertia_of_a_box_and_lies_flat():
-    mesh = coarse((BRICK.vertices, BRICK.faces), scale=1e-3)
+    mesh = Mesh((BRICK.vertices, BRICK.faces), scale=1e-3)
     meshed, exact = (Assembly([loose("brick", x, [0, 0, 0.02], 0.1)]) for x in (mesh, EXACT_BRICK))
     assert_allclose(
         meshed.inertia_matrix(np.zeros(6)), exact.inertia_matrix(np.zeros(6)), atol=1e-12
@@ -91,7 +90,7 @@ def test_a_meshed_brick_has_the_inertia_of_a_box_and_lies_flat():
 )
 def test_every_format_gives_the_same_field(tmp_path, name, kind):
     BRICK.export(tmp_path / name, kind)
-    assert_same_field(coarse(tmp_path / name, scale=1e-3), EXACT_BRICK)
+    assert_same_field(Mesh(tmp_path / name, scale=1e-3), EXACT_BRICK)
 
 
 def test_an_obj_file_may_have_quads_and_several_bodies(tmp_path):
@@ -108,7 +107,7 @@ def test_an_obj_file_may_have_quads_and_several_bodies(tmp_path):
         ]
         lines += ["f " + " ".join(map(str, quad + 8 * body)) for quad in quads]
     (tmp_path / "cubes.obj").write_text("\r\n".join(lines), encoding="utf-8")
-    mesh = Mesh(tmp_path / "cubes.obj", resolution=28)
+    mesh = Mesh(tmp_path / "cubes.obj")
     for side in (-1, 1):
         points = POINTS[side * POINTS[:, 0] > 0.02]
         assert_same_field(mesh, Box([0.05 * side, 0, 0], [0.02] * 3), points)
@@ -118,21 +117,40 @@ def test_holes_and_flipped_faces_do_no_harm():
     sphere, rng = trimesh.creation.icosphere(3, 0.05), np.random.default_rng(1)
     faces = sphere.faces[rng.uniform(size=len(sphere.faces)) > 0.03]
     faces = np.where(rng.uniform(size=(len(faces), 1)) < 0.7, faces[:, ::-1], faces)
-    assert_same_field(coarse((sphere.vertices, faces)), Sphere([0, 0, 0], 0.05))
+    assert_same_field(Mesh((sphere.vertices, faces)), Sphere([0, 0, 0], 0.05), atol=1e-3)
 
 
 def test_a_vessel_has_a_wall_and_open_ends():
     pipe = trimesh.creation.cylinder(0.02, 0.1, sections=64)
     wall = pipe.faces[np.abs(pipe.face_normals[:, 2]) < 0.5]
-    vessel = Mesh((pipe.vertices, wall), inside=True, resolution=40)
+    vessel = Mesh((pipe.vertices, wall), inside=True)
     points = [[0.01, 0, 0], [0, 0.015, 0.045], [0, 0, 0.05], [0, 0, 0.065], [0.0225, 0, 0]]
-    assert_allclose(distances(vessel, points), [0.01, 0.005, 0.02, 0.025, -0.0025], atol=1e-3)
+    assert_allclose(distances(vessel, points), [0.01, 0.005, 0.02, 0.025, -0.0025], atol=3e-4)
     with pytest.raises(ValueError, match="inside=True"):
         RigidBody(vessel, mass=1.0)
 
 
+def test_a_mesh_that_was_stored_as_a_spline_and_balls_opens(tmp_path):
+    """The numbers are those that the release which wrote the file gave."""
+    robot = load(Path(__file__).parents[1] / "data" / "mesh_as_spline_format_3.npz")
+    save(tmp_path / "again.npz", robot)
+    for (mesh,) in robot["wedge"].shape, load(tmp_path / "again.npz")["wedge"].shape:
+        found = distances(mesh, [[0.01, 0.01, 0.01], [0.01, 0.01, -0.02]])
+        assert_allclose(found, [-0.008114565683436274, 0.02001650693239261], rtol=1e-12)
+        assert mesh._num_cells == 35
+        assert_allclose(mesh._thickness(), 0.007216878364870324)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.toml"])
+def test_a_saved_mesh_keeps_its_triangles_and_its_cells(tmp_path, name):
+    mesh = Mesh((BRICK.vertices, BRICK.faces), scale=1e-3)
+    save(tmp_path / name, Assembly([loose("brick", mesh, [0, 0, 0], 0.1)]))
+    (loaded,) = load(tmp_path / name)["brick"].shape
+    assert eqx.tree_equal(loaded, mesh) and eqx.tree_equal(loaded._outline(), mesh._outline())
+
+
 def test_a_mesh_in_millimetres_gets_a_warning():
-    contact = Contact(coarse((BRICK.vertices, BRICK.faces)))
+    contact = Contact(Mesh((BRICK.vertices, BRICK.faces)))
     with pytest.warns(UserWarning, match="scale=0.001"):
         contact.forces(ROD, np.zeros(6))
 

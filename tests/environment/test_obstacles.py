@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.environment import Box, Capsule, Contact, Plane, SignedDistance, Sphere, Tube
+from soromox.environment import Box, Capsule, Contact, Cylinder, Plane, SignedDistance, Sphere, Tube
 
 ORIGIN, X = [0, 0, 0], [1, 0, 0]
 
@@ -23,6 +23,12 @@ def measure(obstacle, points, t=0.0):
         (Sphere(X, 0.5), [[1, 3, 4], X], [4.5, -0.5]),
         (Capsule(ORIGIN, X, 0.1), [[0.5, 3, 4], [4, 4, 0], [0.5, 0, 0]], [4.9, 4.9, -0.1]),
         (Capsule(X, X, 0.1), [[1, 3, 4]], [4.9]),
+        (
+            Cylinder(ORIGIN, X, 2),
+            [[0.5, 3, 4], [4, 6, 0], [-1, 0, 0], [0.7, 0, 0]],
+            [3, 5, 1, -0.3],
+        ),
+        (Cylinder(ORIGIN, X, 0.1), [[0.5, 0, 0], [1, 0.1, 0]], [-0.1, 0]),
         (Tube(ORIGIN, X, 0.1), [[0.5, 0, 0], [0.5, 0.3, 0], [1.2, 5, 0]], [0.1, -0.2, 0.2]),
         (Tube(ORIGIN, X, 0.4), [[1.3, 0, 0], [-0.3, 0, 0]], [0.5, 0.5]),
         (Box(X, [1, 2, 3]), [[5, 6, 0], [1, 0, 4], [1.5, 0, 0], [2, 2, 3]], [5, 1, -0.5, 0]),
@@ -52,6 +58,7 @@ def test_fields_and_functions_can_follow_the_time():
         (lambda: Sphere(ORIGIN, 0), ValueError, "`radius` must be positive"),
         (lambda: Sphere(lambda t: t, 1).at(0.0), ValueError, "`center` must have shape"),
         (lambda: Tube(X, X, 1), ValueError, "`end` of a Tube must differ"),
+        (lambda: Cylinder(X, X, 1), ValueError, "`end` of a Cylinder must differ"),
         (lambda: Box(ORIGIN, [1, -1, 1]), ValueError, "`half_extents` must be positive"),
         (lambda: Box(ORIGIN, [1, 1, 1], np.ones((3, 3))), ValueError, "`rotation` must have"),
         (lambda: SignedDistance(jnp.sin).distance(X), ValueError, "one signed distance"),

@@ -31,7 +31,7 @@ _COMMON_KEYS = (
     "masses",
     "actuators",
 )
-_SHAPES = ("sphere", "capsule", "box", "mesh")
+_SHAPES = ("sphere", "capsule", "cylinder", "box", "mesh")
 _MODELS = ("file", "preset", "body", "model")
 
 

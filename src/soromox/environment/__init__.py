@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from soromox.environment.solids._obstacles import (
         Box,
         Capsule,
+        Cylinder,
         Obstacle,
         Plane,
         SignedDistance,
@@ -27,6 +28,7 @@ __all__ = [
     "Capsule",
     "Contact",
     "ContactForces",
+    "Cylinder",
     "DistributedLoad",
     "Fluid",
     "Load",

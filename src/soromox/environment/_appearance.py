@@ -25,7 +25,7 @@ def triangles_of(mesh: "Mesh") -> Triangles:
     field = mesh._field
     position, scale, rotation = map(np.asarray, (mesh.position, mesh.scale, mesh.rotation))
     vertices = position + scale * field.look.vertices @ rotation.T
-    return Triangles(vertices, field.look.faces, bool(mesh._num_cells), field.inside)
+    return Triangles(vertices, field.look.faces, field.is_solid, field.inside)
 
 
 def point_wrench(load: PointLoad, is_planar: bool, t: ArrayLike) -> Float[Array, " d"]:

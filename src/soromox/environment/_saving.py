@@ -1,9 +1,14 @@
 """What a file holds of the shapes of rigid bodies."""
 
-from soromox._saved_forms import Fields, SavedForm
+import numpy as np
+
+from soromox._saved_forms import Fields, SavedForm, constructor_fields
+from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._mesh_field import Field, Look
-from soromox.environment.solids._obstacles import Box, Capsule, Sphere
+from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
+from soromox.environment.solids._outline import BALL_PROFILE, Outline
+from soromox.environment.solids._spline import Spline
 
 __all__ = ["CLASSES", "FORMS"]
 
@@ -15,6 +20,35 @@ def _mesh_fields(mesh: Mesh) -> Fields:
     )
 
 
-CLASSES: list[type] = [Box, Capsule, Mesh, Sphere, Field, Look]
+def _field_fields(field: Field) -> Fields:
+    return constructor_fields(field) | dict(cells=tuple(field.cells))
 
-FORMS: dict[type, SavedForm] = {Mesh: SavedForm(_mesh_fields)}
+
+def _built_field(cls: type[Field], fields: Fields) -> Field:
+    if "balls" in fields:
+        fields = _from_spline_and_balls(fields)
+    return cls(**fields | dict(cells=Outline(*map(np.asarray, fields["cells"]))))
+
+
+def _from_spline_and_balls(fields: Fields) -> Fields:
+    """Earlier releases kept no triangles to touch with: only a spline, and balls in the solid."""
+    spline = Spline(*(fields.pop(name) for name in ("coefficients", "center", "spacing")), None)
+    balls = np.reshape(fields.pop("balls"), (-1, 4))
+    radii = balls[:, 3]
+    cells = np.stack([balls[:, :3]] * 3, axis=1), np.outer(radii, BALL_PROFILE), 2 * radii
+    return fields | dict(
+        facets=None,
+        spline=spline,
+        is_convex=False,
+        detail=2 * spline.spacing,
+        thickness=float(radii.max(initial=0)),
+        cells=cells,
+    )
+
+
+CLASSES: list[type] = [Box, Capsule, Cylinder, Mesh, Sphere, Facets, Field, Look, Spline]
+
+FORMS: dict[type, SavedForm] = {
+    Mesh: SavedForm(_mesh_fields),
+    Field: SavedForm(_field_fields, _built_field),
+}

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox.environment import Box, Capsule, Mesh, Obstacle, Plane, Sphere, Tube
+from soromox.environment import Box, Capsule, Cylinder, Mesh, Obstacle, Plane, Sphere, Tube
 from soromox.environment._appearance import triangles_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering import _shapes as shapes
@@ -34,7 +34,7 @@ def obstacle_shapes(obstacle: Obstacle, t: float, region: Region, is_planar: boo
         mesh = triangles_of(now)
         surface = shapes.triangles(mesh.vertices, mesh.faces, _CLEAR if mesh.is_vessel else _SOLID)
         return [surface] if mesh.is_solid else [surface, shapes.inside_out(surface)]
-    if not isinstance(now, Sphere | Capsule | Box | Tube):
+    if not isinstance(now, Sphere | Capsule | Cylinder | Box | Tube):
         return _level_set(obstacle, t, region, is_planar, behind)
     solid = solid_shape(jax.device_get(now), _SOLID)
     if is_planar:
@@ -45,7 +45,7 @@ def obstacle_shapes(obstacle: Obstacle, t: float, region: Region, is_planar: boo
     return [solid]
 
 
-def solid_shape(o: Mesh | Sphere | Capsule | Box | Tube, color: np.ndarray) -> Surface:
+def solid_shape(o: Mesh | Sphere | Capsule | Cylinder | Box | Tube, color: np.ndarray) -> Surface:
     """Of one that stands still. A tube ignores the colour, and is clear."""
     if isinstance(o, Mesh):
         mesh = triangles_of(o)
@@ -54,6 +54,8 @@ def solid_shape(o: Mesh | Sphere | Capsule | Box | Tube, color: np.ndarray) -> S
         return shapes.ball(o.center, o.radius, color, _SIDES)
     if isinstance(o, Capsule):
         return shapes.capsule(o.start, o.end, o.radius, color, _SIDES)
+    if isinstance(o, Cylinder):
+        return shapes.cylinder(o.start, o.end, o.radius, color, _SIDES)
     if isinstance(o, Box):
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = o.rotation, o.center

@@ -146,6 +146,11 @@ def capsule(start: Point, end: Point, radius: float, color: Colors, sides: int) 
     return lathe(start, end - start if length else np.eye(3)[2], profile, color, sides)
 
 
+def cylinder(start: Point, end: Point, radius: float, color: Colors, sides: int) -> Surface:
+    rim = radius * circle(sides) @ axes_about(end - start)[1:]
+    return loft(np.linspace(start, end, 24)[:, None] + rim, color)
+
+
 def ball(center: Point, radius: float, color: Colors, sides: int) -> Surface:
     return capsule(center, center, radius, color, sides)
 

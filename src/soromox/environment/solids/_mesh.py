@@ -22,8 +22,9 @@ __all__ = ["Mesh"]
 class Mesh(Obstacle):
     """A triangle mesh, as an obstacle or as the shape of a body. It needs the `mesh` extra.
 
-    Its smooth distance field is built once, here. The field is not among the arrays of the mesh, so
-    a batch shares it, and a different mesh compiles anew.
+    It touches with its triangles, so a wall of any thickness holds. Where a fine mesh is smooth, a
+    spline stands in for them, which is quicker. Neither is among the arrays of the mesh, so a batch
+    shares them, and a different mesh compiles anew.
 
     Args:
         source: The path of an STL, OBJ, PLY or GLB file, or `(vertices, faces)`.
@@ -31,7 +32,8 @@ class Mesh(Obstacle):
         position: [m], of the source's origin. It may be a function of time, as may `rotation`.
         rotation: A matrix with the source's axes as columns, or an angle about z [rad].
         inside: Whether the robot is inside the surface, as in a vessel. Its ends may be open.
-        resolution: The cells of the field along the longest side; by default 400,000 in all.
+        resolution: The cells of that spline along the longest side; by default 400,000 in all.
+            With 0 there is no spline.
     """
 
     scale: Any
@@ -67,18 +69,22 @@ class Mesh(Obstacle):
         return self.scale * self._field.size
 
     @property
+    def _is_convex(self) -> bool:  # type: ignore[override]
+        return self._field.is_convex
+
+    @property
     def _num_cells(self) -> int:
-        return len(self._field.balls)
+        return len(self._field.cells.length)
 
     def _outline(self) -> Outline:
-        balls = self.scale * self._field.balls
-        return Outline.of_balls(self.position + balls[:, :3] @ self.rotation.T, balls[:, 3])
+        position, radius, length = (self.scale * x for x in self._field.cells)
+        return Outline(self.position + position @ self.rotation.T, radius, length)
 
     def _thickness(self) -> Scalar:
-        return self.scale * self._field.balls[:, 3].max()
+        return self.scale * self._field.thickness
 
-    def _detail(self) -> Scalar:
-        return 2 * self.scale * self._field.spacing
+    def _detail(self) -> Scalar | None:
+        return None if self._is_convex else self.scale * self._field.detail
 
     def _distance(self, x: Vector) -> Scalar:
         return self.scale * self._field.distance(self._in_mesh_frame(x))

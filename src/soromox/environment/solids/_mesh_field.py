@@ -1,24 +1,17 @@
-"""The distance field of a mesh: a cubic spline on a grid, in the mesh's own frame and units.
-
-The grid is even in a box round the mesh. Outside that box its cells grow, as a hyperbolic sine
-does, so that a few more reach far out.
-"""
+"""All that is derived from the triangles of a mesh, in the mesh's own frame and units."""
 
 import dataclasses
 import hashlib
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._tables import Table
+from soromox.environment.solids._facets import Facets
+from soromox.environment.solids._outline import Outline
+from soromox.environment.solids._spline import Spline
+from soromox.mechanics._spatial import Scalar, Vector
 
-__all__ = ["OUTER_NODES", "Field", "Look", "node_positions"]
-
-OUTER_NODES = 15  # on each side of the box
-_GROWTH = 2.5  # the number of outer nodes over which the cells grow e-fold
-_UNUSED_NODES = 3  # the outermost ones, near which the spline is poor
+__all__ = ["Field", "Look"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,68 +27,38 @@ class Look:
         object.__setattr__(self, "digest", digest)
 
 
-def node_positions(cells: int) -> Float[np.ndarray, " node"]:
-    """The nodes along a side of the box that has that many cells, in cells from its centre."""
-    outer = cells / 2 + _GROWTH * np.sinh(np.arange(1, OUTER_NODES + 1) / _GROWTH)
-    return np.concatenate([-outer[::-1], np.arange(cells + 1) - cells / 2, outer])
-
-
 @dataclasses.dataclass(frozen=True)
 class Field:
     """All that contact, inertia and the renderers need of a mesh."""
 
-    # The coefficients of the cubic B-spline, one for each node of the grid.
-    coefficients: Float[np.ndarray, "x y z"] = dataclasses.field(compare=False, repr=False)
-    center: Float[np.ndarray, "3"] = dataclasses.field(compare=False, repr=False)
-    spacing: float
+    facets: Facets | None  # None if the spline holds everywhere
+    spline: Spline | None  # None if the mesh is coarse
     size: float  # the mesh's longest side
     inside: bool
+    # These three are those of `Obstacle`.
+    is_convex: bool
+    detail: float
+    thickness: float
     look: Look
-    # Centres and radii of balls that lie in the solid, and together reach most of its surface.
-    balls: Float[np.ndarray, "ball 4"] = dataclasses.field(compare=False, repr=False)
+    cells: Outline = dataclasses.field(compare=False, repr=False)  # of NumPy's arrays
     volume: float
     centroid: Float[np.ndarray, "3"] = dataclasses.field(compare=False, repr=False)
     # About the centroid, at a density of 1.
     inertia: Float[np.ndarray, "3 3"] = dataclasses.field(compare=False, repr=False)
-    table: Table = dataclasses.field(init=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "table", Table(self.coefficients.ravel()))
+    @property
+    def is_solid(self) -> bool:
+        """Whether it encloses a volume, as a vessel or an open sheet does not."""
+        return self.volume > 0 and len(self.cells.length) > 0
 
     def distance(self, x: Vector) -> Scalar:
-        """The signed distance of x from the surface. Past the grid, it is a lower bound."""
-        shape = np.array(self.coefficients.shape)
-        box_half = ((shape - 1) / 2 - OUTER_NODES).astype(x.dtype)
-        grid_half = box_half + _GROWTH * np.sinh(
-            (OUTER_NODES - _UNUSED_NODES) / _GROWTH, dtype=x.dtype
-        )
-        in_cells = (x - self.center.astype(x.dtype)) / self.spacing
-        in_grid = jnp.clip(in_cells, -grid_half, grid_half)
-        in_box = jnp.where(
-            in_grid > box_half, box_half, jnp.where(in_grid < -box_half, -box_half, in_grid)
-        )
-        # Outside the box, asinh undoes the growth of the cells, and gives a count of nodes.
-        past = (in_grid - in_box) / _GROWTH
-        side = jnp.where(past < 0, -1.0, 1.0)
-        outer = side * _GROWTH * jnp.log(side * past + jnp.sqrt(past**2 + 1))
-        distance = self._spline(in_box + outer + box_half + OUTER_NODES)
-        beyond = self.spacing * (in_cells - in_grid)
-        # `beyond` cannot tell: with a fused multiply-add, it is a rounding error within the grid.
-        is_beyond = jnp.any(jnp.abs(in_cells) > grid_half)
-        return jnp.where(is_beyond, norm(jnp.append(beyond, distance)), distance)
-
-    def _spline(self, node: Vector) -> Scalar:
-        """The spline at a point whose coordinates count nodes. It reads 4³ coefficients."""
-        first = jnp.floor(node)
-        strides = np.array(self.coefficients.strides, np.int32) // self.coefficients.itemsize
-        offsets = np.tensordot(strides, np.indices((4, 4, 4)), 1)
-        index = jnp.sum((first.astype(np.int32) - 1) * strides, dtype=np.int32)
-        around = self.table.around(index, offsets).astype(node.dtype)
-        along_x, along_y, along_z = _weights(node - first).T
-        return along_x @ (around @ along_z) @ along_y
-
-
-def _weights(u: Array) -> Float[Array, "4 ..."]:
-    """The values at u of the four cubic B-splines that reach into a cell."""
-    v = 1 - u
-    return jnp.stack([v**3, 4 - 3 * u**2 * (1 + v), 4 - 3 * v**2 * (1 + u), u**3]) / 6
+        """The signed distance of x: to the spline where that holds, and else to the triangles."""
+        if self.spline is None:
+            assert self.facets is not None
+            return self.facets.distance(x)
+        smooth = self.spline.distance(x)
+        if self.facets is None:
+            return smooth
+        doubt = self.spline.doubt(x)
+        exact = self.facets.distance(x, is_needed=doubt > 0)
+        return smooth + doubt * (exact - smooth)

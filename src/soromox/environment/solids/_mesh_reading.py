@@ -2,33 +2,26 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import igl
 import numpy as np
 import trimesh
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Int
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from soromox import _checks
+from soromox.environment.solids._triangles import Triangles, sum_rows
 
-__all__ = ["Triangles", "clustered", "mended", "read"]
+__all__ = ["clustered", "mended", "outward", "pieces", "read"]
 
 _MAX_FACES = 5_000_000
 _SUFFIXES = (".stl", ".obj", ".ply", ".glb")
 # The largest hole that is closed, over the area of the mesh: in a solid, and in a vessel's wall.
 _LARGEST_HOLE = {False: 0.3, True: 0.02}
-
-
-class Triangles(NamedTuple):
-    vertices: Float[np.ndarray, "vertex 3"]
-    faces: Int[np.ndarray, "face 3"]
-
-    def areas(self) -> Float[np.ndarray, "face 3"]:
-        """The area of each face, as a vector along its normal."""
-        a, b, c = (self.vertices[corners] for corners in self.faces.T)
-        return np.cross(b - a, c - a) / 2
+_SIDE_SAMPLES = 2000  # the faces at which the side of the solid is tested
+_SIDE_STEP = 2e-6  # how far from them, over the mesh's size; a thinner wall counts as two sheets
 
 
 def read(source: Any) -> Triangles:
@@ -77,11 +70,7 @@ def mended(triangles: Triangles, inside: bool) -> tuple[Triangles, Triangles]:
     edges, owners = edges[counts[which] == 1], owners[counts[which] == 1]
     graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (len(vertices),) * 2)
     hole = np.unique(connected_components(graph)[1][edges[:, 0]], return_inverse=True)[1]
-
-    def by_hole(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(hole, column) for column in values.T])
-
-    centers = by_hole(vertices[edges[:, 0]]) / np.bincount(hole)[:, None]
+    centers = sum_rows(hole, vertices[edges[:, 0]]) / np.bincount(hole)[:, None]
     fans = np.column_stack([edges[:, ::-1], len(vertices) + hole])
     vertices, areas = np.vstack([vertices, centers]), triangles.areas()
     lids, lengths = Triangles(vertices, fans).areas(), lambda x: np.linalg.norm(x, axis=1)
@@ -92,6 +81,39 @@ def mended(triangles: Triangles, inside: bool) -> tuple[Triangles, Triangles]:
         is_hole &= np.bincount(hole, np.sum(lids * normals, axis=1)) > 0.5 * lid_areas
     closed = np.vstack([faces, fans[is_hole[hole]]])
     return Triangles(vertices, closed), Triangles(vertices, fans[~is_hole[hole]])
+
+
+def pieces(triangles: Triangles) -> Int[np.ndarray, " face"]:
+    """For each face, the number of the connected piece to which it belongs."""
+    return igl.facet_components(triangles.faces)[1].ravel()
+
+
+def outward(
+    surface: Triangles, lids: Triangles, inside: bool
+) -> tuple[Triangles, Bool[np.ndarray, " face"]]:
+    """The surface with each piece facing away from the solid, and which faces are of sheets.
+
+    A sheet is a piece that has no solid on either side. The winding number, just in front of some
+    faces and just behind them, tells where the solid is.
+    """
+    piece, areas = pieces(surface), np.linalg.norm(surface.areas(), axis=1)
+    is_open = np.isin(piece, piece[np.isin(surface.faces, lids.faces).any(axis=1)])
+    closed = np.vstack([surface.faces, lids.faces]) if inside else surface.faces[~is_open]
+    if not len(closed):
+        return surface, is_open
+    # The samples are the largest face of each piece, and others spread over the whole surface.
+    by_area = np.argsort(-areas)
+    largest = by_area[np.unique(piece[by_area], return_index=True)[1]]
+    samples = np.union1d(largest, np.arange(0, len(piece), 1 + len(piece) // _SIDE_SAMPLES))
+    # The winding number is computed in single precision, and so best within the unit cube.
+    vertices = (surface.vertices - surface.vertices.mean(axis=0)) / surface.size()
+    centers, step = vertices[surface.faces[samples]].mean(axis=1), surface.normals()[samples]
+    points = np.vstack([centers - _SIDE_STEP * step, centers + _SIDE_STEP * step])
+    behind, ahead = np.abs(igl.fast_winding_number(vertices, closed, points)).reshape(2, -1)
+    votes = areas[samples] * np.round(behind - ahead) * (-1 if inside else 1)
+    side = np.bincount(piece[samples], votes)[piece]
+    faces = np.where(side[:, None] < 0, surface.faces[:, ::-1], surface.faces)
+    return surface._replace(faces=faces), (side == 0) | (is_open & (not inside))
 
 
 def _oriented(triangles: Triangles) -> Triangles:

@@ -17,14 +17,20 @@ from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._loads import Signal
 from soromox.environment.solids._obstacle_fields import READERS, as_vector
-from soromox.environment.solids._outline import BALL_PROFILE, Outline
+from soromox.environment.solids._outline import BALL_PROFILE, EDGE_RADIUS, Outline
 from soromox.mechanics._spatial import Scalar, Vector, norm
+from soromox.native._trees import joined
 
-__all__ = ["Box", "Capsule", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
+__all__ = ["Box", "Capsule", "Cylinder", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
 
 _SLICE_STEPS = 5
 _CAPSULE_CELLS = 4
-_EDGE_RADIUS = 0.02  # of a box, over its least half extent
+_RIM_CELLS = 16  # Parabolas then follow a circle to 0.005 % of its radius.
+# A rim stands for a broad strip of the side, and so is this many times as stiff as a wire. A wheel
+# on wires would roll in a deep dent, whose damping takes 8 % of the pull of a slope of 10°.
+_RIM_WEIGHT = 100
+_RING_CELLS = 8
+_RING_RECESS = 0.005  # of a cylinder's inner cells from its surface, as a fraction
 
 
 class Obstacle(eqx.Module):
@@ -71,7 +77,7 @@ class Obstacle(eqx.Module):
         raise NotImplementedError
 
     def _thickness(self) -> Scalar:
-        """The radius of the largest ball in it."""
+        """The radius of the largest ball in it. A thin shell gives more, to suit its size."""
         raise NotImplementedError
 
     def _detail(self) -> Scalar | float | None:
@@ -172,6 +178,20 @@ class _Round(Obstacle):
         axis = self.end - self.start
         return (x - self.start) @ (axis / jnp.where(axis @ axis > 0, axis @ axis, 1.0))
 
+    def _check_length(self) -> None:
+        ends = self.start, self.end
+        if not any(map(callable, ends)) and not _checks.is_traced(ends) and np.array_equal(*ends):
+            name = type(self).__name__
+            raise ValueError(
+                f"`end` of a {name} must differ from its `start`; both are {self.end}."
+            )
+
+    def _beyond(self, x: Vector) -> tuple[Scalar, Scalar]:
+        """How far x is beyond the radius, and how far beyond the nearer end."""
+        fraction = self._fraction(x)
+        along = (jnp.abs(fraction - 0.5) - 0.5) * norm(self.end - self.start)
+        return norm(x - self._on_axis(fraction)) - self.radius, along
+
     def _on_axis(self, fraction: Scalar) -> Vector:
         return self.start + fraction * (self.end - self.start)
 
@@ -210,22 +230,71 @@ class Capsule(_Round):
 
 
 @final
+class Cylinder(_Round):
+    """A solid cylinder with flat ends, which are centred on `start` and `end`."""
+
+    _is_convex: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        self._check_length()
+
+    @property
+    def _num_cells(self) -> int:
+        return 2 * _RIM_CELLS + 2 * _RING_CELLS + 1
+
+    def _outline(self) -> Outline:
+        """Two rims, two thick rings between them, and a core along the axis.
+
+        The rims are a little round, as the edges of a box are. The core meets another cylinder
+        that lies across a long one, and the rings meet one that lies across a wheel. They are
+        recessed, so that only the rims roll or stand on a floor.
+        """
+        length, thickness = norm(self.end - self.start), self._thickness()
+        axis = (self.end - self.start) / length
+        first = jnp.cross(axis, jnp.where(jnp.abs(axis[0]) < 0.6, *np.eye(3)[:2]))
+        across = jnp.stack([first, jnp.cross(axis, first)]) / norm(first)
+
+        def ring(center: Vector, outer: Scalar, radius: Scalar, count: int) -> Outline:
+            angle = 2 * np.pi / count * (np.arange(count)[:, None] + [0, 0.5, 1])
+            circle = np.stack([np.cos(angle), np.sin(angle)], axis=-1)
+            position = center + (outer - radius) * (circle @ across)
+            arc = jnp.full(count, 2 * np.pi / count * outer)
+            return Outline(position, jnp.full((count, 3), radius), arc)
+
+        thin, thick = EDGE_RADIUS * thickness, jnp.minimum(self.radius / 2, length / 3)
+        recessed, cells = (1 - _RING_RECESS) * self.radius, []
+        for end, inward in (self.start, axis), (self.end, -axis):
+            rim = ring(end + thin * inward, self.radius, thin, _RIM_CELLS)
+            cells.append(rim._replace(length=_RIM_WEIGHT * rim.length))
+            cells.append(
+                ring(end + (1 + _RING_RECESS) * thick * inward, recessed, thick, _RING_CELLS)
+            )
+        radius = jnp.minimum(self.radius, length / 3)
+        inset = (1 + _RING_RECESS) * radius
+        along = inset + np.array([0, 0.5, 1]) * (length - 2 * inset)
+        position = self.start + along[:, None] * axis
+        core = Outline(position[None], jnp.full((1, 3), radius), (length - 2 * inset)[None])
+        return joined([*cells, core])
+
+    def _thickness(self) -> Scalar:
+        return jnp.minimum(self.radius, norm(self.end - self.start) / 2)
+
+    def _distance(self, x: Vector) -> Scalar:
+        return _distance_to_corner(jnp.stack(self._beyond(x)))
+
+
+@final
 class Tube(_Round):
     """A straight bore through an endless wall, for a robot inside. Both its ends are open."""
 
     _is_bounded: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
-        ends = self.start, self.end
-        if not any(map(callable, ends)) and not _checks.is_traced(ends) and np.array_equal(*ends):
-            raise ValueError(f"`end` of a Tube must differ from its `start`; both are {self.end}.")
+        self._check_length()
 
     def _distance(self, x: Vector) -> Scalar:
-        fraction = self._fraction(x)
-        beyond = (jnp.abs(fraction - 0.5) - 0.5) * norm(self.end - self.start)
-        return _distance_to_corner(
-            jnp.stack([self.radius - norm(x - self._on_axis(fraction)), beyond])
-        )
+        across, along = self._beyond(x)
+        return _distance_to_corner(jnp.stack([-across, along]))
 
 
 @final
@@ -243,11 +312,11 @@ class Box(Obstacle):
 
     @property
     def _num_cells(self) -> int:
-        return len(_half_edges())
+        return len(_cube_edges())
 
     def _outline(self) -> Outline:
         """Its edges are a little round, so that a box stands on an equal one, and not beside it."""
-        radius, edges = _EDGE_RADIUS * self._thickness(), _half_edges()
+        radius, edges = EDGE_RADIUS * self._thickness(), _cube_edges()
         inner = self.half_extents - radius
         position = self.center + (edges * inner) @ self.rotation.T
         lengths = np.abs(edges[:, 2] - edges[:, 0]) @ inner
@@ -298,11 +367,11 @@ class SignedDistance(Obstacle):
         return x
 
 
-def _half_edges() -> np.ndarray:
-    """The 24 half edges of the cube from −1 to 1, as three points from a corner inward."""
-    corners = np.array(list(itertools.product([-1.0, 1.0], repeat=3)))
-    shrunk = 1 - np.array([0, 0.5, 1])[:, None] * np.eye(3)[:, None, :]
-    return (corners[:, None, None] * shrunk).reshape(-1, 3, 3)
+def _cube_edges() -> np.ndarray:
+    """The 12 edges of the cube from −1 to 1, as three points along each."""
+    sides = itertools.product([-1.0, 1.0], repeat=2)
+    along_x = np.array([[[x, y, z] for x in (-1, 0, 1)] for y, z in sides])
+    return np.concatenate([np.roll(along_x, axis, axis=2) for axis in range(3)])
 
 
 def _takes_time(function: Callable) -> bool:

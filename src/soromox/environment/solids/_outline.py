@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-__all__ = ["BALL_PROFILE", "Outline"]
+__all__ = ["BALL_PROFILE", "EDGE_RADIUS", "Outline"]
+
+EDGE_RADIUS = 0.02  # of the cells along a sharp edge, over the thickness of their solid
 
 # A ball of radius r is a cell whose three samples lie at its centre. Its radius is r (1 − u²/2), so
 # its depth falls off with u as that of the ball does at the distance u r from the deepest point.

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox.environment.solids._mesh import Mesh
-from soromox.environment.solids._obstacles import Box, Capsule, Sphere
+from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
 from soromox.mechanics._spatial import Inertia, norm
 from soromox.native._trees import summed
 
 __all__ = ["Shape", "as_shapes", "filled"]
 
-Shape = Sphere | Capsule | Box | Mesh
+Shape = Sphere | Capsule | Cylinder | Box | Mesh
 
 
 def as_shapes(given: Any) -> tuple[Shape, ...]:
@@ -22,15 +22,15 @@ def as_shapes(given: Any) -> tuple[Shape, ...]:
     for shape in shapes:
         if not isinstance(shape, Shape):
             raise TypeError(
-                "`shape` must be a Sphere, a Capsule, a Box or a Mesh, or a sequence of them; "
-                f"got {type(shape).__name__}."
+                "`shape` must be a Sphere, a Capsule, a Cylinder, a Box or a Mesh, or a sequence "
+                f"of them; got {type(shape).__name__}."
             )
         if any(map(callable, vars(shape).values())):
             raise TypeError("`shape` is fixed to its body, so it cannot hold a function of time.")
-        if not shape._num_cells:
+        if isinstance(shape, Mesh) and not shape._field.is_solid:
             raise ValueError(
-                "A Mesh that is a body's `shape` must enclose a volume that is thicker than the "
-                "cells of its `resolution`, and cannot have `inside=True`."
+                "A Mesh that is a body's `shape` must enclose a volume, and cannot have "
+                "`inside=True`. Give an open sheet a thickness first."
             )
     return shapes
 
@@ -53,7 +53,8 @@ def _filled(shape: Shape) -> Inertia:
         return Inertia.of_body(8 * a * b * c, shape.center, (R * moments) @ R.T)
     r, axis = shape.radius, shape.end - shape.start
     L = norm(axis)
-    ball, cylinder = 4 / 3 * np.pi * r**3, np.pi * r**2 * L
+    # The two ends of a capsule make one ball.
+    ball, cylinder = 4 / 3 * np.pi * r**3 * isinstance(shape, Capsule), np.pi * r**2 * L
     about_axis = (2 / 5 * ball + cylinder / 2) * r**2
     across = ball * (2 / 5 * r**2 + L**2 / 4 + 3 / 8 * L * r) + cylinder * (r**2 / 4 + L**2 / 12)
     along = jnp.outer(axis, axis) / jax.lax.select(L > 0, L**2, jnp.ones_like(L))

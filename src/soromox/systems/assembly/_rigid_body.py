@@ -29,8 +29,8 @@ class RigidBody(eqx.Module):
     they overlap they count twice. Without one, give `mass` and `inertia`.
 
     Attributes:
-        shape: A `Sphere`, `Capsule`, `Box` or `Mesh` in the body's frame, or a sequence of them.
-            It is stored as a tuple.
+        shape: A `Sphere`, `Capsule`, `Cylinder`, `Box` or `Mesh` in the body's frame, or a sequence
+            of them. It is stored as a tuple.
         mass: [kg].
         density: [kg/m³].
         center_of_mass: [m], in the body's frame; by default the shapes' centre, or the origin.

@@ -46,13 +46,15 @@ def read_urdf(
     if impossible := [x.name for x in parts if not is_possible(np.asarray(x.model.inertia))]:
         message = f"In '{path}', no real body has the inertia of {', '.join(impossible)}."
         warnings.warn(f"{message} It is used as it stands.", UserWarning, stacklevel=3)
-    if meshes.missing:
-        warnings.warn(
-            f"{len(meshes.missing)} meshes of '{path}' are left out, which changes only how it "
-            f"looks. The first is {meshes.missing[0]}.",
-            UserWarning,
-            stacklevel=3,
-        )
+    for meshes_of_kind, what_happens in [
+        (meshes.missing, "are left out of its pictures"),
+        (meshes.cannot_touch, "are left out of its collision shapes, and so touch nothing"),
+        (meshes.hulls, "enclose no volume, and so touch as their convex hulls"),
+    ]:
+        if meshes_of_kind:
+            count, first = len(meshes_of_kind), meshes_of_kind[0]
+            message = f"{count} meshes of '{path}' {what_happens}. The first is {first}."
+            warnings.warn(message, UserWarning, stacklevel=3)
     return parts
 
 

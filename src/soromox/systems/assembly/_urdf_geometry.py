@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._mesh_field import Look
-from soromox.environment.solids._obstacles import Box, Capsule, Sphere
+from soromox.environment.solids._obstacles import Box, Cylinder, Sphere
+from soromox.environment.solids._shapes import Shape
 
 __all__ = ["MeshReader", "collision_shape", "look_of", "origin_pose"]
 
@@ -18,12 +20,15 @@ _CELLS = 24  # along a link's longest side; the vertices of a drawn mesh are mer
 
 
 class MeshReader:
-    """Reads the shapes of one file, and remembers the meshes that it could not read."""
+    """Reads the shapes of one file, and remembers the meshes that it could not use as they are."""
 
     def __init__(self, path: Path, package_dirs: Sequence) -> None:
         self.folders = [*map(Path, package_dirs), *path.resolve().parents]
         self.missing: list[str] = []
+        self.cannot_touch: list[str] = []  # the collision meshes that are left out, and why
+        self.hulls: list[str] = []  # those that enclose no volume, and so became their convex hulls
         self._read: dict[str, Any] = {}
+        self._solids: dict[tuple, Mesh | None] = {}
 
     def triangles(self, geometry: Any) -> Any:
         import trimesh
@@ -40,6 +45,33 @@ class MeshReader:
             self._read[name] = self._load(name)
         mesh, scale = self._read[name], geometry.mesh.scale
         return mesh if mesh is None or scale is None else mesh.copy().apply_scale(scale)
+
+    def solid(self, geometry: Any) -> Mesh | None:
+        """A collision mesh as a shape. Links that name the same one share it."""
+        key = geometry.mesh.filename, str(geometry.mesh.scale)
+        if key not in self._solids:
+            self._solids[key] = self._built(geometry)
+        return self._solids[key]
+
+    def _built(self, geometry: Any) -> Mesh | None:
+        name, triangles = geometry.mesh.filename, self.triangles(geometry)
+        if triangles is None:
+            self.cannot_touch.append(f"{name!r}, whose triangles could not be read")
+            return None
+        # A spline would take seconds to build for each link.
+        as_mesh = lambda x: Mesh((x.vertices, x.faces), resolution=0)
+        try:
+            solid = as_mesh(triangles)
+        except (ImportError, ValueError) as error:
+            self.cannot_touch.append(f"{name!r}: {str(error).rstrip('.')}")
+            return None
+        if solid._field.is_solid:
+            return solid
+        if np.linalg.matrix_rank(triangles.vertices - triangles.vertices[0], rtol=1e-6) < 3:
+            self.cannot_touch.append(f"{name!r}, which is flat")
+            return None
+        self.hulls.append(repr(name))
+        return as_mesh(triangles.convex_hull)
 
     def _load(self, name: str) -> Any:
         import trimesh
@@ -58,9 +90,10 @@ class MeshReader:
         except Exception as error:  # Each format's reader has errors of its own.
             self.missing.append(f"'{file}', which cannot be read: {error}")
             return None
-        return (
-            trimesh.Trimesh(mesh.vertices, mesh.faces, process=False) if len(mesh.faces) else None
-        )
+        if not len(mesh.faces):
+            self.missing.append(f"'{file}', which holds no triangles")
+            return None
+        return trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
 
 
 def origin_pose(origin: np.ndarray | None) -> np.ndarray:
@@ -68,19 +101,19 @@ def origin_pose(origin: np.ndarray | None) -> np.ndarray:
     return np.eye(4) if origin is None else origin
 
 
-def collision_shape(
-    geometry: Any, g: np.ndarray, meshes: MeshReader
-) -> Sphere | Capsule | Box | None:
-    """A long cylinder counts as a capsule, and any other cylinder or mesh as the box round it."""
+def collision_shape(geometry: Any, g: np.ndarray, meshes: MeshReader) -> Shape | None:
+    """The solid of a `<collision>` at the pose g. There is none if its size is zero."""
     R, center = g[:3, :3], g[:3, 3]
-    if geometry.sphere is not None:
-        return Sphere(center, geometry.sphere.radius) if geometry.sphere.radius > 0 else None
-    if (cylinder := geometry.cylinder) is not None and cylinder.length > 2 * cylinder.radius > 0:
-        half = R[:, 2] * (cylinder.length / 2 - cylinder.radius)
-        return Capsule(center - half, center + half, cylinder.radius)
-    if (mesh := meshes.triangles(geometry)) is None or not (mesh.extents > 0).all():
+    if (sphere := geometry.sphere) is not None:
+        return Sphere(center, sphere.radius) if sphere.radius > 0 else None
+    if (box := geometry.box) is not None:
+        return Box(center, box.size / 2, R) if np.all(box.size > 0) else None
+    if (cylinder := geometry.cylinder) is not None:
+        half, has_size = R[:, 2] * cylinder.length / 2, min(cylinder.length, cylinder.radius) > 0
+        return Cylinder(center - half, center + half, cylinder.radius) if has_size else None
+    if geometry.mesh is None or (solid := meshes.solid(geometry)) is None:
         return None
-    return Box(center + R @ mesh.bounds.mean(axis=0), mesh.extents / 2, R)
+    return Mesh(solid._field, position=center, rotation=R)
 
 
 def look_of(elements: Sequence, meshes: MeshReader) -> Look | None:
