@@ -58,6 +58,7 @@ def test_a_meshed_sphere_pushes_as_the_analytic_one_does_in_a_batch(ball):
     assert sum(leaf.size for leaf in jax.tree.leaves(ball)) == 13
 
 
+@pytest.mark.thorough
 def test_a_meshed_ball_rolls_and_is_saved(ball, tmp_path):
     gravity = 9.81 * np.array([np.sin(0.3), 0, -np.cos(0.3)])
     save(tmp_path / "ball.npz", Assembly([loose("ball", ball, [0, 0, 0.03], 0.1)], gravity=gravity))

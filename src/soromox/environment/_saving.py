@@ -27,12 +27,13 @@ def _field_fields(field: Field) -> Fields:
 def _built_field(cls: type[Field], fields: Fields) -> Field:
     if "balls" in fields:
         fields = _from_spline_and_balls(fields)
-    return cls(**fields | dict(cells=Outline(*map(np.asarray, fields["cells"]))))
+    fields["cells"] = Outline._make(map(np.asarray, fields["cells"]))
+    return cls(**fields)
 
 
 def _from_spline_and_balls(fields: Fields) -> Fields:
     """Earlier releases kept no triangles to touch with: only a spline, and balls in the solid."""
-    spline = Spline(*(fields.pop(name) for name in ("coefficients", "center", "spacing")), None)
+    spline = Spline(fields.pop("coefficients"), fields.pop("center"), fields.pop("spacing"), None)
     balls = np.reshape(fields.pop("balls"), (-1, 4))
     radii = balls[:, 3]
     cells = np.stack([balls[:, :3]] * 3, axis=1), np.outer(radii, BALL_PROFILE), 2 * radii

@@ -86,5 +86,5 @@ def _mass(
         return 0.0, np.zeros(3), np.zeros((3, 3))
     middle = surface.vertices.mean(axis=0)
     corners = (surface.vertices[surface.faces[~is_hollow]] - middle) / (size := surface.size())
-    found = trimesh.triangles.mass_properties(corners)
+    found: Any = trimesh.triangles.mass_properties(corners)
     return float(found.volume) * size**3, middle + size * found.center_mass, size**5 * found.inertia

@@ -144,7 +144,7 @@ def _arcs(
     is_long = ~is_sharp & (bends > _BENT) & (lengths > _LONG * size)
     lines = [vertices[line] for line in _lines(vertices, ends[is_sharp])]
     sharp = [arc for line in lines for arc in _fitted(line, _TOLERANCE * size / 4)]
-    blunt = [np.linspace(*vertices[edge], 3) for edge in ends[is_long]]
+    blunt = [np.linspace(start, end, 3) for start, end in vertices[ends[is_long]]]
     weights = [np.linalg.norm(arc[2] - arc[0]) for arc in sharp] + list((lengths * bends)[is_long])
     arcs = sharp + blunt
     return [arcs[index] for index in np.argsort(weights)[::-1][:_MOST_EDGE_CELLS]]

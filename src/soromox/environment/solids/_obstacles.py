@@ -251,7 +251,7 @@ class Cylinder(_Round):
         """
         length, thickness = norm(self.end - self.start), self._thickness()
         axis = (self.end - self.start) / length
-        first = jnp.cross(axis, jnp.where(jnp.abs(axis[0]) < 0.6, *np.eye(3)[:2]))
+        first = jnp.cross(axis, jnp.where(jnp.abs(axis[0]) < 0.6, np.eye(3)[0], np.eye(3)[1]))
         across = jnp.stack([first, jnp.cross(axis, first)]) / norm(first)
 
         def ring(center: Vector, outer: Scalar, radius: Scalar, count: int) -> Outline:

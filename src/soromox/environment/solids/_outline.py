@@ -24,7 +24,7 @@ class Outline(NamedTuple):
 
     position: Float[Array, "cell 3 3"]
     radius: Float[Array, "cell 3"]
-    length: Float[Array, " cell"]
+    length: Float[Array, " cell"]  # over which its pressure acts; it may exceed the cell's own
 
     @staticmethod
     def of_balls(centers: Float[Array, "ball 3"], radii: Float[Array, " ball"]) -> "Outline":
