@@ -175,3 +175,22 @@ def test_a_rule_for_forward_mode_is_traced_only_in_forward_mode():
     f = jax.jit(lambda x: call_with_derivatives(square, rules, (x,))[0])
     assert jax.grad(f)(3.0) == 6 and traced == []
     assert jax.jacfwd(f)(3.0) == 6 and traced == ["push_forward"]
+
+
+@pytest.mark.parametrize("otherwise", [jnp.zeros_like, jnp.square], ids=["zeros", "other"])
+def test_the_derivative_of_a_branch_keeps_the_constant_indices_of_the_branch(otherwise):
+    """Indices that are known only at run time would cost operations for each pair of entries."""
+    order = np.random.default_rng(0).permutation(60)
+    shuffled = lambda x: x[jnp.arange(60)[order]] ** 2
+    f = lambda x: jax.lax.cond(x[0] > 0, shuffled, otherwise, x) @ np.arange(60.0)
+    xs = np.random.default_rng(1).uniform(0.1, 1, (5, 60)) * np.array([1, -1, 1, 1, -1])[:, None]
+    fused, expected = fuse(jax.grad(f)), [jax.grad(f)(x) for x in xs]
+    assert_allclose([fused(x) for x in xs], expected, atol=1e-13)
+    assert_allclose(jax.vmap(fused)(xs), expected, atol=1e-13)
+    (report,) = explain(fused, xs[0])
+    assert report.operations < 20 * 60
+
+
+def test_an_unused_primitive_does_not_cost_the_kernel():
+    (report,) = explain(fuse(lambda x: (jnp.fft.fft(x), 2 * x)[1]), np.ones(4))
+    assert report.native

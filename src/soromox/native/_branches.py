@@ -19,7 +19,7 @@ from soromox.native._graph import (
 from soromox.native._memory import allocate, as_buffer, elements, innermost
 from soromox.native._regions import MOST_IN_REGISTERS, Arrays, elementwise, unrolled
 
-__all__ = ["when", "when_else_zero"]
+__all__ = ["note_where", "when", "when_else_zero"]
 
 
 def when(g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays) -> Arrays:
@@ -57,7 +57,21 @@ def when_else_zero(
         zero = np.array(g.constant(0, g.dtype(int(ids.flat[0]))))
         return elementwise(g, g.select, np.array(predicate), ids, zero)
 
-    return list(map(zeroed, outputs))
+    results = list(map(zeroed, outputs))
+    note_where(g, predicate, results, outputs)
+    return results
+
+
+def note_where(g: Graph, predicate: int, results: Arrays, outputs: Arrays) -> None:
+    """Where the predicate holds, the results of a choice are the outputs of its branch.
+
+    A later branch on the same predicate reads those outputs instead. The derivative of a branch is
+    such a one. Without this, it would get the constants of the first as numbers of run time.
+    """
+    known = g.memo.setdefault(("where", predicate), {})
+    for result, output in zip(results, outputs, strict=True):
+        differs = result != output
+        known.update(zip(result[differs].tolist(), output[differs].tolist(), strict=True))
 
 
 def _branch(
@@ -68,6 +82,8 @@ def _branch(
     The results get names outside in the same way.
     """
     parent = innermost(g, [np.array(predicate), *operands])
+    if known := g.memo.get(("where", predicate)):
+        operands = [unrolled(lambda x: known.get(x, x), ids) for ids in operands]
     region = Region("when", parent, parent.lanes, control=g.scalar(predicate))
 
     def node_inside(x: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from soromox.native import _regions
-from soromox.native._branches import when, when_else_zero
+from soromox.native._branches import note_where, when, when_else_zero
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._jaxprs import CALLS, callee
 from soromox.native._list_loops import list_loop
@@ -26,6 +26,7 @@ from soromox.native._stack import STACK_RULES, is_stack
 __all__ = ["dtype_of", "evaluate"]
 
 _LARGEST = 2**16  # entries in the result of one operation
+_TAKE_STACKS = {*STACK_RULES, *CALLS, "while"}
 _DTYPES = {np.dtype(code) for code in "?bhilqBHILQfd"}
 
 
@@ -55,16 +56,28 @@ def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
             constants(g, atom.val, dtype_of(atom.aval)) if isinstance(atom, Literal) else env[atom]
         )
 
-    for eqn in jaxpr.eqns:
+    for eqn in _needed_equations(g, jaxpr):
         results = _apply(g, eqn, [read(atom) for atom in eqn.invars])
         env.update(zip(eqn.outvars, map(np.asarray, results), strict=True))
     g.memo[key] = [read(atom) for atom in jaxpr.outvars]
     return g.memo[key]
 
 
+def _needed_equations(g: Graph, jaxpr: Any) -> list:
+    """Those on which its outputs depend. JAX leaves the others in, above all in derivatives."""
+    if (key := ("needed", jaxpr)) not in g.memo:
+        needed, equations = set(map(id, jaxpr.outvars)), []
+        for eqn in reversed(jaxpr.eqns):
+            if eqn.effects or not needed.isdisjoint(map(id, eqn.outvars)):
+                needed.update(map(id, eqn.invars))
+                equations.append(eqn)
+        g.memo[key] = equations[::-1]
+    return g.memo[key]
+
+
 def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
     name, params, avals = eqn.primitive.name, eqn.params, [var.aval for var in eqn.outvars]
-    if name not in (*STACK_RULES, *CALLS, "while") and any(is_stack(g, x) for x in args):
+    if g.stacks and name not in _TAKE_STACKS and any(is_stack(g, x) for x in args):
         raise Unsupported("it transforms a stack")
     dtypes = [dtype_of(aval) for aval in avals]
     if all(aval.size == 0 for aval in avals):
@@ -165,11 +178,15 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> 
         body = functools.partial(evaluate, g, branches[1])
         return when_else_zero(g, taken, body, operands)
     results: Arrays = []
+    outcomes = []
     for k, branch in enumerate(branches):
         taken = g.apply("eq", which, g.constant(k, g.dtype(which)))
         outputs = when(g, taken, functools.partial(evaluate, g, branch), operands)
         pairs = zip(outputs, results or outputs, strict=True)
         results = [elementwise(g, g.select, np.array(taken), new, old) for new, old in pairs]
+        outcomes.append((taken, outputs))
+    for taken, outputs in outcomes:
+        note_where(g, taken, results, outputs)
     return results
 
 
