@@ -86,8 +86,9 @@ class Data:
             return self.ir.shuffle(self.value(vector, lanes), dtype, picks, "zeroinitializer")
         source = g.dtypes[g.args[x][0]]
         operands = g.args[x]
-        if op in ("add", "mul"):  # Their order by id would depend on the code around the function.
-            operands = sorted(operands, key=self._is_from_outside)
+        # The order of the operands' ids would depend on the code around the function.
+        if op in ("add", "mul") and self._is_from_outside(operands[0]):
+            operands = operands if self._is_from_outside(operands[1]) else operands[::-1]
         values = [self.value(y, lanes) for y in operands]
         return self.ir.operate(op, values, source, dtype, lanes)
 

@@ -1,7 +1,7 @@
 """LLVM's textual IR: types, instructions on scalars or vectors of lanes, and loops."""
 
-import collections
 import contextlib
+import functools
 import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +15,12 @@ from soromox.native._operations import OPERATIONS, Unsupported
 __all__ = ["Function", "Writer", "literal", "type_name"]
 
 Variables = dict[str, tuple[str, str]]  # of a loop: name → (type, first value)
+# LLVM's schedulers compare all loads and stores of a block with each other. Empty barriers in a
+# long block bound that work, and make no machine code. These are counts of instructions.
+_BEFORE_BARRIERS, _BETWEEN_BARRIERS = 1500, 500
 
 
+@functools.cache
 def type_name(dtype: np.dtype, lanes: int = 1, in_memory: bool = False) -> str:
     if dtype.kind == "f":
         scalar = "double" if dtype.itemsize == 8 else "float"
@@ -62,8 +66,9 @@ class Writer:
         self.globals: dict[str, None] = {}  # an ordered set of declarations and tables
         self.serial = 0
         self.block = "entry"
+        self.next_barrier = _BEFORE_BARRIERS  # the line from which the next one is due
         # A value that is made on demand can be reused only within the scope that made it.
-        self.known: collections.ChainMap = collections.ChainMap()
+        self.known: dict[Any, str] = {}
 
     def function(self, signature: str, prologue: Sequence[str] = ()) -> Function:
         body = "\n".join(["entry:", *prologue, *self.lines, "ret void"])
@@ -87,13 +92,13 @@ class Writer:
         return f"{prefix}{self.serial}"
 
     def do(self, instruction: str) -> str:
-        name = self.fresh("%t")
-        self.lines.append(f"{name} = {instruction}")
-        return name
+        self.serial += 1
+        self.lines.append(f"%t{self.serial} = {instruction}")
+        return f"%t{self.serial}"
 
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
-        self.block = name
+        self.block, self.next_barrier = name, len(self.lines) + _BEFORE_BARRIERS
 
     def jump(self, label: str) -> str:
         """End the current block, and give its name."""
@@ -210,6 +215,9 @@ class Writer:
         if dtype == BOOL:
             value = self.do(f"zext {type_name(dtype, lanes)} {value} to {stored}")
         self.lines.append(f"store {stored} {value}, {self.pointer} {address}, align {alignment}")
+        if self.has_c_library and len(self.lines) > self.next_barrier:
+            self.lines.append('call void asm sideeffect "", "~{memory}"()')
+            self.next_barrier = len(self.lines) + _BETWEEN_BARRIERS
 
     def update(
         self, address: str, value: str, dtype: np.dtype, lanes: int, adds: bool, mask: str | None
@@ -238,9 +246,10 @@ class Writer:
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        self.known = self.known.new_child()
+        count = len(self.known)
         yield
-        self.known = self.known.parents
+        while len(self.known) > count:
+            self.known.popitem()
 
     @contextlib.contextmanager
     def only_if(self, condition: str) -> Iterator[None]:

@@ -69,6 +69,8 @@ def _text(function: Function, linkage: str) -> str:
     """A module that defines the function."""
     bits = 8 * _llvm.host().vector_bytes
     attributes = ["nounwind", *(f'"{x}-vector-width"="{bits}"' for x in ("min-legal", "prefer"))]
+    # LLVM would not align the vectors that it spills, and those across two cache lines are slow.
+    attributes.append(f"alignstack({bits // 8})")
     # Tuning for some processors adds a scheduling pass that is quadratic in the length of the code.
     if function.body.count("\n") > _LONG:
         attributes.append('"tune-cpu"="generic"')
