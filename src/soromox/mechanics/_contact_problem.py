@@ -34,6 +34,7 @@ from soromox.native._trees import frozen, row, summed
 __all__ = ["ContactProblem", "Settled"]
 
 _MOST_ITERATIONS = 30
+_ROUNDING = 1e3  # machine epsilons of the accelerations, below which the residual is noise
 
 
 class Settled(NamedTuple):
@@ -96,6 +97,16 @@ class ContactProblem(NamedTuple):
         """
         problem = frozen(self)
         norms, n = problem._norms(), self.sweep.chain.num_dofs
+
+        eps = float(jnp.finfo(self.residual.dtype).eps)
+        allowed += (
+            _ROUNDING
+            * eps
+            * (
+                norms.acceleration(problem.sweep.state.qdd)
+                + jnp.linalg.norm(problem.sweep.chain.gravity)
+            )
+        )
 
         def iterate(count: Array, old: _Iterate, unknowns: list, _: None) -> tuple:
             goal = lambda step: jnp.maximum(

@@ -10,6 +10,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._breakdown import breakdown_at
@@ -96,7 +97,13 @@ class Equations(eqx.Module):
 
         def body(y: StateVector) -> BodySizes:
             model, state, _ = at(t, y, u)
-            return sizes_of(model.chain, state.q)
+            sizes = sizes_of(model.chain, state.q)
+            for constraint in model.constraints if has_low_orders else ():
+                # A servo soon undoes the errors that a low order makes in following its target.
+                is_held = np.isin(np.arange(n), constraint.coupled_coordinates)
+                lifetime = jnp.where(is_held, 1 / constraint.frequency, np.inf)
+                sizes = sizes._replace(error_lifetime=jnp.minimum(sizes.error_lifetime, lifetime))
+            return sizes
 
         def rewrap(y: StateVector, toward: StateVector) -> StateVector:
             model, state, now = at(t, y, u)

@@ -36,6 +36,9 @@ FURTHER_ITERATIONS = 8
 _REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
 _NEGLIGIBLE = 1e-4  # of the error that a stage may have
 _SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
+_SLOW = 0.01  # of the mean speed so far. The errors of a slower body are relative to that.
+_SPEEDS_PER_DISTANCE = 4  # is 1/γ, so that the two tests of a stage agree in a step of usual length
+_LEAST_INNER_REDUCTION = 1e-3  # Further iterations of the robot gain more than a finer one would.
 _INNER_SHARE = 0.3  # of what an iteration may leave, that its `ContactProblem` may leave
 
 
@@ -117,6 +120,12 @@ class Accuracy(NamedTuple):
         floor = rounding(y) * (scale.distance(y[:n]) + scale.displacement) + self.noise(is_stiff)
         return self.goal.tolerance * jnp.maximum(motion, 1e-3 * scale.displacement) + floor
 
+    def speed(self, y: StateVector) -> Scalar:
+        """The error [m/s] that its velocities may have. In a very short step, they move nothing."""
+        scale, n = self.scale, len(self.scale.origin)
+        usual = scale.distance(y[n : 2 * n]) + _SLOW * scale.displacement / scale.duration
+        return _SPEEDS_PER_DISTANCE * self.goal.tolerance * usual
+
     def error_ratio(self, change: StateVector, y: StateVector, attempt: "_Attempt") -> Scalar:
         """The size of a change to the stage's state y, over what may be left as an error."""
         scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
@@ -181,18 +190,19 @@ def _contact_attempt(
         problem.equations.contact_problem(*problem.arguments(old.x), old.memory),
         accuracy.goal,
     )
-    negligible = goal.negligible * accuracy.distance(problem.state(old.x), False)
+    y, gamma_h = problem.state(old.x), problem.gamma_h
+    speed_error = accuracy.speed(y)
     creep_error = goal.creep_error * jnp.min(jnp.stack([x.law.creep_speed for x in posed.contacts]))
-    allowed = jnp.minimum(negligible, creep_error * problem.gamma_h) + accuracy.noise(True)
+    negligible = goal.negligible * jnp.minimum(accuracy.distance(y, False) / gamma_h, speed_error)
+    allowed = jnp.minimum(negligible, creep_error) / gamma_h
     settled = posed.settled(
-        _INNER_SHARE * allowed / problem.gamma_h**2, _INNER_SHARE * jnp.maximum(reduction, 1e-3)
+        _INNER_SHARE * allowed, _INNER_SHARE * jnp.maximum(reduction, _LEAST_INNER_REDUCTION)
     )
+    speed_error = jnp.where(settled.touches, jnp.minimum(speed_error, creep_error), np.inf)
     longest_step = jnp.min(jnp.stack([x.longest_step for x in posed.contacts]))
     return _Attempt(
         correction=settled.correction,
-        speed_error=jnp.minimum(
-            _SPEED_SHARE * posed.linear_speed, jnp.where(settled.touches, creep_error, np.inf)
-        ),
+        speed_error=jnp.minimum(_SPEED_SHARE * posed.linear_speed, speed_error),
         is_trusted=settled.is_solved & (settled.doubt <= goal.contact_error),
         is_possible=accuracy.h <= longest_step,
         events=Events(posed.linear_speed < np.inf, settled.touches, settled.impact, longest_step),
