@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._strands import nearest_disc
 from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._loops import map_over
@@ -20,7 +20,6 @@ from soromox.native._loops import map_over
 __all__ = ["Proximity", "Seams", "Stretch"]
 
 _OVERREACH = 0.5  # of a cell, by which its parabola goes on past a smooth seam
-_SAME_PLACE = 1e-9  # in u
 
 
 class Proximity(NamedTuple):
@@ -83,24 +82,17 @@ class Stretch(NamedTuple):
             )
         return Proximity(distance, direction, u, convexity)
 
-    def owned_part(
-        self, path: Float[Array, "3 3"], start: Scalar
-    ) -> tuple[Scalar, Bool[Array, ""]]:
-        """Where a probe's parabola next crosses a plane; and whether the cell owns it up to there."""
+    def owned_part(self, probe: Cell, start: Scalar) -> tuple[Scalar, Bool[Array, ""]]:
+        """Where a probe next crosses a plane, and whether the cell owns it up to there.
+
+        The end of a tube has a plane too, which parts its bore from its rim.
+        """
         ends = np.array([0.0, 1.0], start.dtype)
         corners, tangents, _ = jax.vmap(parabola, (None, 0), (0, 0, None))(self.cell.position, ends)
         inward = (tangents + self.seams.tangent_correction) * np.array([[1], [-1]], start.dtype)
-        # The heights of the probe's samples over each plane. They are a parabola in u too.
-        heights = jnp.sum((path[:, None] - corners) * inward, axis=2)
-        heights = jnp.where(self.seams.is_smooth, heights, 1.0)
-        a, b, c = parabola(heights, 0.0)
-        discriminant = b**2 - 4 * a * c
-        q = -(b + jnp.where(b < 0, -1, 1) * jnp.sqrt(jnp.maximum(discriminant, 0.0))) / 2
-        roots = jnp.stack([q / c, a / q])
-        end = jnp.where(
-            (discriminant > 0) & (roots > start + _SAME_PLACE) & (roots < 1), roots, 1.0
-        ).min()
-        at_start, at_end = parabola(heights, (start + end) / 2)[0]
+        has_plane = self.seams.is_smooth | self.is_tube
+        end, heights = next_crossing(probe, corners, inward * has_plane[:, None], start)
+        at_start, at_end = jnp.where(self.seams.is_smooth, heights, 1.0)
         return end, (at_start >= 0) & (at_end > 0)
 
     def _nearest_place(self, x: Vector) -> tuple[Scalar, Scalar]:

@@ -13,7 +13,9 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Scalar, Vector, norm
 
-__all__ = ["Cell", "FlatSection", "fits_in", "parabola", "sample_weights"]
+__all__ = ["Cell", "FlatSection", "fits_in", "next_crossing", "parabola", "sample_weights"]
+
+_SAME_PLACE = 1e-9  # in u
 
 
 class FlatSection(NamedTuple):
@@ -69,3 +71,20 @@ def fits_in(girth: Scalar, tube: Cell) -> Bool[Array, ""]:
     if tube.bore is None:
         return jnp.array(False)
     return (tube.bore[1] > 0) & (2 * girth < tube.bore[1] + tube.radius[1])
+
+
+def next_crossing(
+    cell: Cell, points: Float[Array, "plane 3"], normals: Float[Array, "plane 3"], start: Scalar
+) -> tuple[Scalar, Float[Array, " plane"]]:
+    """The first u after `start` at which the cell crosses one of these planes, or else 1.
+
+    It also gives the cell's heights over the planes halfway there. A normal may be zero.
+    """
+    heights = jnp.sum((cell.position[:, None] - points) * normals, axis=2)
+    a, b, c = parabola(heights, 0.0)
+    discriminant = b**2 - 4 * a * c
+    q = -(b + jnp.where(b < 0, -1, 1) * jnp.sqrt(jnp.maximum(discriminant, 0.0))) / 2
+    roots = jnp.stack([q / c, a / q])
+    is_ahead = (discriminant > 0) & (roots > start + _SAME_PLACE) & (roots < 1)
+    end = jnp.where(is_ahead, roots, 1.0).min()
+    return end, parabola(heights, (start + end) / 2)[0]

@@ -20,7 +20,7 @@ from soromox.environment.contact._targets import Targets
 from soromox.environment.solids._obstacles import Obstacle
 from soromox.mechanics._contacts import ContactLaw, Contacts
 from soromox.mechanics._cut import Cut
-from soromox.mechanics._element_motions import as_loading, first_elements
+from soromox.mechanics._element_motions import as_blocks, as_loading, first_elements
 from soromox.mechanics._forces import Force, Instant, Linearized, Loading
 from soromox.mechanics._host import Host
 from soromox.mechanics._shapes import State
@@ -29,6 +29,7 @@ from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._fuse import call_when
 from soromox.native._list_sums import Rows
 from soromox.native._lists import Put, for_each
+from soromox.native._loops import map_over
 from soromox.native._trees import frozen, row, summed
 
 __all__ = ["ContactForce"]
@@ -49,6 +50,18 @@ class _Search(NamedTuple):
         """On the first side of a patch. They are NaN if the list has had no room for all."""
         forces = jax.vmap(lambda point: point.force(self.law))(touches.point)
         return forces * jnp.where(self.patches.found.overflows, np.nan, 1.0)
+
+    def turning_stiffness(
+        self, i: Array, touches: Touch, forces: Array
+    ) -> Float[Array, "width width"]:
+        """What the turning of its normals adds to the stiffness of a patch's first side.
+
+        In a narrow bore, that can be far more than the rod's own stiffness.
+        """
+        target, J = row(self.patches.found.patches.pair.target, i), touches.center_jacobian[1]
+        curvature = self.patches.targets.curvature(target, touches.center[1])
+        turning = -jnp.sum(forces * touches.point.normal) * curvature @ J
+        return map_over(lambda column: column @ turning, J.T)
 
 
 @final
@@ -75,17 +88,25 @@ class ContactForce(Force):
             return Linearized(Loading())
         patches, found = search.patches, search.patches.found
 
-        def term(_: Array, touches: Touch) -> tuple:
+        def term(i: Array, touches: Touch) -> tuple:
             forces = search.forces(touches)
             if patches.scene.backbones_are_targets:
                 is_flat = (touches.point.depth > 0) & (touches.convexity < _LEAST_CONVEXITY)
                 forces = _without_derivative_if(forces, jnp.any(is_flat))
-            loads = [jnp.tensordot(forces, J) for J in touches.jacobians]
-            return loads, (touches.point, touches.jacobians)
+            added = [jnp.tensordot(forces, J) for J in touches.jacobians]
+            if turns:
+                added.append(
+                    frozen(gamma_h**2 * search.turning_stiffness(i, *frozen((touches, forces))))
+                )
+            return added, (touches.point, touches.jacobians)
 
-        elements = tuple(side.element for side in patches.sides)
-        sums = [Rows(first_elements(sweep.chain)[-1], indices) for indices in elements]
+        elements, turns = (
+            tuple(side.element for side in patches.sides),
+            patches.targets.have_hollows,
+        )
+        sums = [Rows(first_elements(sweep.chain)[-1], x) for x in (*elements, *elements[:turns])]
         loads, (points, jacobians) = patches.sum(term, sums)
+        slopes = (as_blocks(sweep.chain, loads.pop()),) if turns else ()
         contacts = Contacts(
             law=search.law,
             count=found.count,
@@ -96,7 +117,7 @@ class ContactForce(Force):
             margin=search.margin,
             longest_step=search.near.longest_step,
         )
-        return Linearized(as_loading(sweep.chain, summed(loads)), contacts=contacts)
+        return Linearized(as_loading(sweep.chain, summed(loads)), slopes, contacts=contacts)
 
     def rows(self, sweep: Sweep, t: Scalar) -> tuple[Array, Array, Array, Int[Array, " row"]]:
         """The points, forces, depths and parts of `ContactForces`."""

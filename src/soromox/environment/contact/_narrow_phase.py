@@ -2,8 +2,9 @@
 
 Each such interval is a *patch*, however short it is. Two things keep a touch from being missed. The
 search only passes over what a bound shows to be clear. And where a target may have bumps, the cell
-is cut into fixed pieces that are too short for more than one, and each piece is searched. The
-pieces do not depend on the state, so the force is a continuous function of it.
+is cut into fixed pieces that are too short for more than one, and each piece is searched. It
+is also cut where it passes the mouth of a tube. No cut jumps, so the force is a continuous function
+of the state.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment.contact._backbones import Stretch
 from soromox.environment.contact._broad_phase import MARGIN, NearPairs, Pair
-from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._strands import strand
@@ -101,13 +102,12 @@ def find_patches(
         pieces = _count_pieces(cell, traits.detail, pair.cell < scene.num_rod_cells)
         end = jnp.minimum((jnp.floor(start * pieces + _SHORTEST_INTERVAL) + 1) / pieces, at.limit)
         is_owned = at.pair < num_pairs  # The lanes of a batch that are done search nothing.
+        if traits.mouths is not None:
+            end = jnp.minimum(end, next_crossing(cell, *traits.mouths, start)[0])
         if stretch is not None:
-            crossing, owns = stretch.owned_part(cell.position, start)
-            is_cell = targets.is_cell(pair.target)
-            end, is_owned = (
-                jnp.where(is_cell, jnp.minimum(end, crossing), end),
-                is_owned & (owns | (other < 0)),
-            )
+            crossing, owns = stretch.owned_part(cell, start)
+            end = jnp.where(other >= 0, jnp.minimum(end, crossing), end)
+            is_owned &= owns | (other < 0)
 
         probe = lambda u: _depth_parabola(cell, lambda x: targets.proximity(target, x), u)
         span = _narrowed(probe, jnp.stack([start, end]), margin, is_owned)

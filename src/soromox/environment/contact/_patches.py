@@ -44,6 +44,9 @@ class Touch(NamedTuple):
     places: tuple[Scalar, ...]  # its u on each side
     jacobians: tuple[Float[Array, "3 width"], ...]  # as in `Contacts`
     convexity: Scalar  # as in `Proximity`
+    # The centre of the ball that touches, and its Jacobian. The normal turns as that moves.
+    center: Vector
+    center_jacobian: Float[Array, "3 width"]
 
 
 class Side(NamedTuple):
@@ -181,7 +184,8 @@ class PatchList:
             point = ContactPoint(
                 normal, depth, length, jnp.maximum(typical * weight - length, 0.0), velocity
             )
-            return Touch(point, x, places, jacobians, near.convexity)
+            of_center = carriers[0].jacobian(u, center, scene.chain.mask)
+            return Touch(point, x, places, jacobians, near.convexity, center, of_center)
 
         across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
         return map_over(touch, (*gauss_legendre(3), across_gap))

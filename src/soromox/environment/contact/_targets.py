@@ -11,13 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from soromox.environment.contact._backbones import Proximity, Stretch
 from soromox.environment.contact._scene import NONE, Scene
-from soromox.environment.solids._obstacles import Obstacle, SignedDistance
+from soromox.environment.solids._obstacles import Obstacle, SignedDistance, Tube
 from soromox.mechanics._spatial import Pose, Scalar, Vector
-from soromox.native._fuse import Closure
+from soromox.native._fuse import Closure, call_when
+from soromox.native._loops import map_over
 from soromox.native._trees import row
 
 __all__ = ["Target", "Targets"]
@@ -36,12 +37,13 @@ class Target(NamedTuple):
 class Traits(NamedTuple):
     """What the search has to know of a target."""
 
-    body: Index  # counted as in `Bodies`, so the world is last
-    part: Index
-    is_convex: Bool[Array, ""]
-    is_bounded: Bool[Array, ""]  # these two are as in `Obstacle`
-    is_exact: Bool[Array, ""]
+    body: Array | np.ndarray  # counted as in `Bodies`, so the world is last
+    part: Array | np.ndarray
+    is_convex: Array | np.ndarray  # these three are as in `Obstacle`
+    is_bounded: Array | np.ndarray
+    is_exact: Array | np.ndarray
     detail: Scalar  # infinite if a cell may be searched whole
+    mouths: tuple[Array, ...] | None  # a point and a normal of the plane at each end of a `Tube`
 
 
 class Targets:
@@ -92,6 +94,20 @@ class Targets:
             else of_cell()
         )
 
+    @property
+    def have_hollows(self) -> bool:
+        """Whether some obstacle may be concave."""
+        solids = (self.scene.solids[members[0]] for members in self.kinds)
+        return any(solid.body == NONE and not solid.shape._is_convex for solid in solids)
+
+    def curvature(self, number: Index, x: Vector) -> Float[Array, "3 3"]:
+        """The second derivative of the distance from an obstacle that may be concave; or zero."""
+        traits = self.traits(number)
+        gradient = lambda x: self.proximity(Target(number, Pose.identity(), None), x).gradient
+        column = lambda axis: jax.jvp(gradient, (x,), (axis,))[1]
+        is_wanted = (number < self.num_solids) & (traits.part == NONE) & ~traits.is_convex
+        return call_when(is_wanted, lambda: map_over(column, np.eye(3)))
+
     def surface_velocity(self, number: Index, origin: Vector, x: Vector) -> Vector:
         """That of a moving obstacle at x, which is its point nearest to `origin`; otherwise zero.
 
@@ -118,20 +134,21 @@ class Targets:
         return velocity
 
     def _all_traits(self) -> Traits:
-        def of_solid(shape: Obstacle, body: int, part: int) -> tuple:
-            detail = np.inf if shape._detail() is None else shape._detail()
-            body %= len(self.scene.anatomy.bodies) + 1
-            return body, part, shape._is_convex, shape._is_bounded, shape._is_exact, detail
-
-        rows = [
-            of_solid(shape, *solid[1:])
-            for shape, solid in zip(self.shapes, self.scene.solids, strict=True)
-        ]
-        *columns, details = zip(
-            *rows, (len(self.scene.anatomy.bodies), NONE, False, True, True, np.inf), strict=True
+        """Those of each solid, and last those of all cells."""
+        solids, shapes, world = self.scene.solids, self.shapes, len(self.scene.anatomy.bodies)
+        details = [np.inf if shape._detail() is None else shape._detail() for shape in shapes]
+        mouths = None
+        if any(isinstance(shape, Tube) for shape in shapes):
+            mouths = tuple(jnp.stack(x) for x in zip(*map(_mouths, [*shapes, None]), strict=True))
+        return Traits(
+            body=np.array([*(solid.body % (world + 1) for solid in solids), world], np.int32),
+            part=np.array([*(solid.part for solid in solids), NONE], np.int32),
+            is_convex=np.array([*(shape._is_convex for shape in shapes), False]),
+            is_bounded=np.array([*(shape._is_bounded for shape in shapes), True]),
+            is_exact=np.array([*(shape._is_exact for shape in shapes), True]),
+            detail=jnp.array([*details, np.inf], self.t.dtype),
+            mouths=mouths,
         )
-        numbers = [np.array(x, np.int32) for x in columns[:2]]
-        return Traits(*numbers, *map(np.array, columns[2:]), jnp.array(details, self.t.dtype))  # type: ignore[arg-type]
 
     def _proximity_of_solid(self, number: Index, pose: Pose, x: Vector) -> Proximity:
         kind, place = row(self.places, jnp.minimum(number, self.num_solids))
@@ -174,3 +191,9 @@ def _moves(shape: Obstacle) -> bool:
 
 def _stacked(shapes: list[Obstacle]) -> PyTree:
     return shapes[0] if len(shapes) == 1 else jax.tree.map(lambda *x: jnp.stack(x), *shapes)
+
+
+def _mouths(shape: Obstacle | None) -> tuple[Float[Array, "2 3"], Float[Array, "2 3"]]:
+    if not isinstance(shape, Tube):
+        return jnp.zeros((2, 3)), jnp.zeros((2, 3))
+    return jnp.stack([shape.start, shape.end]), jnp.tile(shape.end - shape.start, (2, 1))
