@@ -41,7 +41,7 @@ def _from_spline_and_balls(fields: Fields) -> Fields:
         facets=None,
         spline=spline,
         is_convex=False,
-        detail=2 * spline.spacing,
+        detail=spline.spacing / 2,
         thickness=float(radii.max(initial=0)),
         cells=cells,
     )

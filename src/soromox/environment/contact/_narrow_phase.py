@@ -29,6 +29,8 @@ from soromox.native._trees import row
 __all__ = ["Patch", "Patches", "find_patches"]
 
 _MOST_ADVANCES = 20
+_CLOSE = 1e-3  # of the width of a patch. Its ends then move by the square of this in a next round.
+_CAUTION = 0.5  # of the gaps, that is believed round a peak of a surface which is not convex
 _MOST_GAP_PROBES = 3
 _SHORTEST_PIECE = 0.5  # of a strand's radius. A bump that it can hide is under 1 % of that high.
 _MOST_PIECES = 1024, 16  # of a backbone's cell, and of the far thinner one of a solid
@@ -110,7 +112,7 @@ def find_patches(
             is_owned &= owns | (other < 0)
 
         probe = lambda u: _depth_parabola(cell, lambda x: targets.proximity(target, x), u)
-        span = _narrowed(probe, jnp.stack([start, end]), margin, is_owned)
+        span = _narrowed(probe, jnp.stack([start, end]), margin, traits.is_convex, is_owned)
         gap, has_gap = _gap_in(probe, span)
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
@@ -179,17 +181,30 @@ def _depth_parabola(cell: Cell, proximity: Callable, u: Scalar) -> tuple[Scalar,
     return radius[0] - near.distance, *rates
 
 
-def _narrowed(probe: Probe, ends: Ends, margin: Scalar, is_wanted: Array) -> _Span:
+class _Narrowing(NamedTuple):
+    span: _Span
+    trusted: Ends  # the last place of each end that had certainly not passed any overlap
+    was_rising: Bool[Array, "2"]  # whether the depth rose inward from there
+    count: Index  # type: ignore[assignment]
+    goes_on: Bool[Array, ""]
+
+
+def _narrowed(
+    probe: Probe, ends: Ends, margin: Scalar, is_convex: Array, is_wanted: Array
+) -> _Span:
     """The shortest interval that holds all overlap between these ends.
 
     The two ends move toward each other by conservative advancement. Each goes as far as the cell
     stays clear of the target's tangent plane, behind which a convex solid lies. Inside a hollow
     solid, the chord of the depth between the ends limits it instead, with the cell's bulge.
+
+    A surface that is neither may rise faster than both say. There, an end goes back if it finds
+    that it has entered the patch or passed the peak, and a gap is believed only with room to spare.
     """
     inward = np.array([1, -1], ends.dtype)
 
-    def advance_ends(state: tuple[_Span, Bool[Array, ""], Array | int]) -> tuple:
-        (ends, *_), _, count = state
+    def advance_ends(old: _Narrowing) -> _Narrowing:
+        ends = old.span.ends
         depth, slopes, bend = jax.lax.map(probe, ends)
         width, gap = ends[1] - ends[0], jnp.maximum(-depth, 0)
         # At the fraction f of the width inward, the depth is −gap + slope f + bend f². That is zero
@@ -198,15 +213,34 @@ def _narrowed(probe: Probe, ends: Ends, margin: Scalar, is_wanted: Array) -> _Sp
         closing_rate = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
         closing_rate = jnp.maximum(closing_rate, depth[::-1] - depth + jnp.maximum(-bend, 0))
         advance_over = lambda gap: jnp.where(closing_rate > gap, gap / closing_rate, gap > 0)
-        advance = advance_over(gap)
-        overlaps, is_near = advance.sum() < 1, advance_over(jnp.maximum(gap - margin, 0)).sum() < 1
-        ends = jnp.where(overlaps, ends + inward * width * advance, ends)
-        goes_on = overlaps & (advance.sum() > 1e-3) & (count < _MOST_ADVANCES)
-        return _Span(ends, depth, slopes, overlaps, is_near), goes_on, count + 1
+        caution = jnp.where(is_convex | jnp.any(slope <= 0), 1.0, _CAUTION)
+        advance, careful = advance_over(gap), advance_over(gap * caution)
+        advance = width * jnp.where(advance.sum() < 1, advance, careful)
+
+        moved = jnp.abs(ends - old.trusted)
+        overshot = ~is_convex & (moved > 0) & ((depth > 0) | (old.was_rising & (slope < 0)))
+        to_root = jnp.where((depth > 0) & (slope > 0), width * depth / slope, np.inf)
+        retreat = jnp.where(to_root < moved, to_root, moved / 2)
+        has_passed_peak = jnp.any(overshot & (depth <= 0))
+        advance = jnp.where(overshot, -retreat, jnp.where(has_passed_peak, 0.0, advance))
+
+        overlaps = (careful.sum() < 1) | has_passed_peak
+        is_near = advance_over(jnp.maximum(gap - margin, 0)).sum() < 1
+        new_ends = jnp.where(overlaps, ends + inward * advance, ends)
+        return _Narrowing(
+            span=_Span(new_ends, depth, slopes, overlaps, is_near),
+            trusted=jnp.where(overshot, old.trusted, ends),
+            was_rising=jnp.where(overshot, old.was_rising, slope > 0),
+            count=old.count + 1,
+            goes_on=overlaps
+            & (jnp.abs(advance).sum() > _CLOSE * width)
+            & (old.count < _MOST_ADVANCES),
+        )
 
     none, no = jnp.zeros_like(ends), jnp.array(False)
-    first = _Span(ends, none, none, no, no), is_wanted & (ends[1] > ends[0]), 0
-    return jax.lax.while_loop(lambda state: state[1], advance_ends, first)[0]
+    span, count = _Span(ends, none, none, no, no), jnp.zeros((), np.int32)
+    first = _Narrowing(span, ends, jnp.zeros(2, bool), count, is_wanted & (ends[1] > ends[0]))
+    return jax.lax.while_loop(lambda state: state.goes_on, advance_ends, first).span
 
 
 def _gap_in(probe: Probe, span: _Span) -> tuple[Scalar, Bool[Array, ""]]:

@@ -42,7 +42,7 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
         size=size,
         inside=inside,
         is_convex=is_convex and spline is None,
-        detail=_detail(surface, edges, is_one_piece) if spline is None else 2 * spline.spacing,
+        detail=_detail(surface, edges, is_one_piece) if spline is None else spline.spacing / 2,
         thickness=thickness,
         look=Look(*_simplified(triangles if inside else surface, size)),
         cells=cells,
