@@ -17,7 +17,7 @@ from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Costly, Linearization, StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations
-from soromox.simulation._scale import Scale, norm, rounding
+from soromox.simulation._scale import CONTACT_LIFETIME, Scale, norm, rounding
 
 __all__ = [
     "FURTHER_ITERATIONS",
@@ -55,6 +55,9 @@ class NewtonGoal(NamedTuple):
     contact_error: Scalar | float = 1e-6  # the relative error that the forces of contact may have
     # The error in speeds that may be left while things touch, as a fraction of their creep speed.
     creep_error: Scalar | float = np.inf
+    # Across a crease, a force of contact jumps, and the iteration may go to and fro for ever. It is
+    # then content with this error, which is relative to the whole motion as that of a step is.
+    jump_tolerance: Scalar | float = 0.0
 
 
 class Events(NamedTuple):
@@ -125,6 +128,15 @@ class Accuracy(NamedTuple):
         scale, n = self.scale, len(self.scale.origin)
         usual = scale.distance(y[n : 2 * n]) + _SLOW * scale.displacement / scale.duration
         return _SPEEDS_PER_DISTANCE * self.goal.tolerance * usual
+
+    def is_harmless(self, change: StateVector) -> Bool[Array, ""]:
+        """Whether such an error is within the `jump_tolerance`."""
+        scale, n = self.scale, len(self.scale.origin)
+        lasting = scale.error_lifetimes(self.h, CONTACT_LIFETIME) * change[n : 2 * n]
+        moved = (
+            jnp.maximum(scale.distance(change[:n]), scale.distance(lasting)) / scale.displacement
+        )
+        return moved + norm(change[2 * n :] / scale.state_sizes()) < self.goal.jump_tolerance
 
     def error_ratio(self, change: StateVector, y: StateVector, attempt: "_Attempt") -> Scalar:
         """The size of a change to the stage's state y, over what may be left as an error."""
@@ -249,6 +261,9 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
             (contraction ** (old.count + 1) <= reduction) | (size <= goal.negligible) | is_noise
         )
         solved &= (attempt.is_trusted | is_noise) & attempt.is_possible
+        if equations.has_contact:
+            cycles = (old.count >= _FREE_ITERATIONS[0]) & (ratio > 0.5) & attempt.events.touches
+            solved |= cycles & attempt.is_possible & accuracy.is_harmless(change)
         improves = jnp.isfinite(size) & ((old.count < free_iterations) | (ratio < 0.9))
         has_time = old.count + 1 < free_iterations + goal.further_iterations
         return _Iterate(

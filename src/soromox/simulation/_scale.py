@@ -15,9 +15,10 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._springs import diagonals
 from soromox.mechanics._sweep import sweep
 
-__all__ = ["BodySizes", "Scale", "norm", "rounding", "sizes_of"]
+__all__ = ["CONTACT_LIFETIME", "BodySizes", "Scale", "norm", "rounding", "sizes_of"]
 
 _SHORTEST_LIFETIME, _LONGEST_LIFETIME = 0.01, 1.0  # [s]
+CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
 _FREE_STEPS = 300  # whose errors may pile up before the tolerance tightens
 _TIGHTEST = 3e-7  # to which it tightens
 

@@ -33,7 +33,7 @@ from soromox.simulation._errors import (
 from soromox.simulation._jumps import first_jump
 from soromox.simulation._methods import choose_method, following_kind, is_shaken
 from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
-from soromox.simulation._scale import Scale
+from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
     Stages,
     Step,
@@ -58,7 +58,6 @@ _CHATTER = 0.02  # of the allowed error; a step fails if it repeats that much of
 # Constant steps resolve a reversal of dry friction so much better than an impact. Without it, an
 # undamped hoist was up to 14 % off; with it, as far as one without friction.
 _FRICTION_STRICTNESS = 10
-_CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
 _TIE_LIFETIME = 0.02  # the same for a tie, such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
 _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
@@ -372,7 +371,10 @@ class StepControl(eqx.Module):
             return goal
         if self.is_differentiated:
             return goal._replace(creep_error=_CREEP_ERROR, contact_error=self.tolerance)
-        goal = goal._replace(contact_error=_CONTACT_ERRORS[self.adaptive] * self.tolerance)
+        goal = goal._replace(
+            contact_error=_CONTACT_ERRORS[self.adaptive] * self.tolerance,
+            jump_tolerance=self.tolerance / 2,
+        )
         if method is None:
             return goal
         of_low_order = goal._replace(
@@ -414,7 +416,7 @@ class StepControl(eqx.Module):
                 ratio = jnp.maximum(ratio, crossing_error(step, before, scale))
             return ratio
         # Contact and ties undo an error in the velocities sooner than the body itself would.
-        share = jnp.where(touches, _CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
+        share = jnp.where(touches, CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
         error_ratio = error_norm(step, before, weights, scale.error_lifetimes(step.h, share))
         if self.is_differentiated and not equations.is_smooth:

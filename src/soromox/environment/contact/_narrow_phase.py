@@ -168,9 +168,13 @@ def find_patches(
 
 def _count_pieces(cell: Cell, detail: Scalar, is_of_backbone: Array) -> Scalar:
     piece = jnp.maximum(detail, _SHORTEST_PIECE * cell.radius[1])
-    is_ball = jnp.all(cell.position[0] == cell.position[2])
-    count = jnp.clip(jnp.ceil(cell.length / piece), 1, jnp.where(is_of_backbone, *_MOST_PIECES))
-    return jnp.where(is_ball, 1.0, count)
+    # The length of a cap or of a solid's cell only weighs its pressure.
+    length = jnp.where(
+        is_of_backbone, cell.arc[2] - cell.arc[0], norm(cell.position[2] - cell.position[0])
+    )
+    # The offset keeps rounding from changing the count where the length is a round number.
+    count = jnp.ceil(length / piece - 0.01 * np.pi)
+    return jnp.clip(count, 1, jnp.where(is_of_backbone, *_MOST_PIECES))
 
 
 def _depth_parabola(cell: Cell, proximity: Callable, u: Scalar) -> tuple[Scalar, ...]:
