@@ -21,7 +21,7 @@ from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._strands import strand
-from soromox.environment.contact._targets import Target, Targets
+from soromox.environment.contact._targets import Target, Targets, Traits
 from soromox.mechanics._spatial import Scalar, norm
 from soromox.native._lists import Add, Put, loop
 from soromox.native._trees import row
@@ -32,8 +32,9 @@ _MOST_ADVANCES = 20
 _CLOSE = 1e-3  # of the width of a patch. Its ends then move by the square of this in a next round.
 _CAUTION = 0.5  # of the gaps, that is believed round a peak of a surface which is not convex
 _MOST_GAP_PROBES = 3
-_SHORTEST_PIECE = 0.5  # of a strand's radius. A bump that it can hide is under 1 % of that high.
-_MOST_PIECES = 1024, 16  # of a backbone's cell, and of the far thinner one of a solid
+# Of a strand's radius. A bump that lies between two probes so far apart is under 1 % of it high.
+_SHORTEST_PIECE = 0.25
+_PIECES_OF_SOLID = 16  # at most, of a solid's cell, whose radius is next to nothing
 _SHORTEST_INTERVAL = 1e-7  # in u
 
 Index = Int[Array, ""]
@@ -101,7 +102,7 @@ def find_patches(
         cell = strand(row(placed.cells, pair.cell), first_strand + at.strand, gradient)
 
         start, margin = jnp.maximum(at.start, cell.exposed_from), MARGIN * cell.thickness
-        pieces = _count_pieces(cell, traits.detail, pair.cell < scene.num_rod_cells)
+        pieces = _count_pieces(scene, pair.cell, cell, traits)
         end = jnp.minimum((jnp.floor(start * pieces + _SHORTEST_INTERVAL) + 1) / pieces, at.limit)
         is_owned = at.pair < num_pairs  # The lanes of a batch that are done search nothing.
         if traits.mouths is not None:
@@ -166,15 +167,20 @@ def find_patches(
     return Patches(count, coupled, patches, marks[0] + marks[1] > 0, overflows)
 
 
-def _count_pieces(cell: Cell, detail: Scalar, is_of_backbone: Array) -> Scalar:
-    piece = jnp.maximum(detail, _SHORTEST_PIECE * cell.radius[1])
-    # The length of a cap or of a solid's cell only weighs its pressure.
-    length = jnp.where(
-        is_of_backbone, cell.arc[2] - cell.arc[0], norm(cell.position[2] - cell.position[0])
+def _count_pieces(scene: Scene, index: Index, cell: Cell, traits: Traits) -> Scalar:
+    """A user's distance function tells nothing of its bumps. It gets pieces of one radius, but no
+    more than the list has room for if all of them touch.
+    """
+    piece = jnp.maximum(
+        traits.detail, jnp.where(traits.is_exact, _SHORTEST_PIECE, 1.0) * cell.radius[1]
     )
+    # The `length` of a cap or of a solid's cell only weighs its pressure.
+    is_of_backbone, chord = index < scene.num_rod_cells, norm(cell.position[2] - cell.position[0])
+    length = jnp.where(is_of_backbone, cell.arc[2] - cell.arc[0], chord)
+    most = jnp.where(traits.is_exact, np.inf, scene.pieces_per_strand)
     # The offset keeps rounding from changing the count where the length is a round number.
     count = jnp.ceil(length / piece - 0.01 * np.pi)
-    return jnp.clip(count, 1, jnp.where(is_of_backbone, *_MOST_PIECES))
+    return jnp.clip(count, 1, jnp.where(is_of_backbone, most, _PIECES_OF_SOLID))
 
 
 def _depth_parabola(cell: Cell, proximity: Callable, u: Scalar) -> tuple[Scalar, ...]:

@@ -25,7 +25,8 @@ NONE = -1  # in the place of a body or a part, the world; in the place of any ot
 # The room in the lists, for each strand: of pairs that are near each other, and of patches.
 _PAIRS_PER_CELL, _PATCHES_PER_STRAND = 24, 4
 _SPARE_PATCHES = 32
-_PIECES_PER_CELL = 12  # that may touch a solid whose surface has bumps, on average
+# The same for the pieces that may touch a solid with bumps: for each strand, and at least in all.
+_PIECES_PER_STRAND, _PIECES = 12, 600
 
 
 class Solid(NamedTuple):
@@ -121,6 +122,10 @@ class Scene:
         """Whether the robot may touch itself."""
         return any(map(self._is_coupled, self.candidates))
 
+    @property
+    def pieces_per_strand(self) -> int:
+        return max(_PIECES_PER_STRAND, _PIECES // int(np.diff(self.strands).sum()))
+
     def cells_of_hulls(self) -> Int[np.ndarray, "hull 2"]:
         """The first cell of each hull, and that after its last."""
         ends = np.cumsum(np.bincount(self.hull_of_cell), dtype=np.int32)
@@ -135,7 +140,7 @@ class Scene:
             targets = cells[other] if solid == NONE else 1
             pairs, patches = pairs + cells[hull] * targets, patches + 2 * strands[hull] * targets
             if solid != NONE and self.solids[solid].shape._detail() is not None:
-                pieces += _PIECES_PER_CELL * strands[hull]
+                pieces += self.pieces_per_strand * strands[hull]
         most_patches = _PATCHES_PER_STRAND * strands.sum() + _SPARE_PATCHES
         return int(min(pairs, _PAIRS_PER_CELL * cells.sum())), int(
             min(patches, most_patches) + pieces

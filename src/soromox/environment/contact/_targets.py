@@ -21,7 +21,7 @@ from soromox.native._fuse import Closure, call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import row
 
-__all__ = ["Target", "Targets"]
+__all__ = ["Target", "Targets", "Traits"]
 
 Index = Int[Array, ""]
 

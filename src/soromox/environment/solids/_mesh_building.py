@@ -36,17 +36,17 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     is_convex = is_one_piece and not (inside or is_sheet.any() or (edges.bends < -_FLAT).any())
     cells, thickness = outline_of(surface, edges, is_sheet, inside)
     volume, centroid, inertia = _mass(surface, is_sheet | inside)
-    # A spline's shortest wave is two cells long, and a quarter of that has one bump at most.
-    details = [] if spline is None else [spline.spacing / 2]
-    if spline is None or spline.strays is not None:
-        details.append(_detail(surface, edges, is_one_piece))
+    # A spline's shortest wave is two cells long. A quarter of a wave has one bump at most.
+    waves = [] if spline is None else [2 * spline.spacing]
+    if has_facets:
+        waves.append(_detail(surface, edges, is_one_piece))
     return Field(
         facets=Facets(*surface, is_sheet, wall if inside else None) if has_facets else None,
         spline=spline,
         size=size,
         inside=inside,
         is_convex=is_convex and spline is None,
-        detail=min(details),
+        detail=min(waves) / 4,
         thickness=thickness,
         look=Look(*_simplified(triangles if inside else surface, size)),
         cells=cells,
