@@ -63,7 +63,12 @@ class Equations(eqx.Module):
 
     @staticmethod
     def of(
-        system: System, t: Scalar, y: StateVector, u: Input, has_constant_steps: bool
+        system: System,
+        t: Scalar,
+        y: StateVector,
+        u: Input,
+        has_constant_steps: bool,
+        imitates_contact: bool = False,
     ) -> "Equations":
         """Trace the system at its first time, state and input."""
         models: list[Model] = []  # Only their structure may be read outside of their own traces.
@@ -135,7 +140,9 @@ class Equations(eqx.Module):
         piece = Closure(lambda t: piece_of(linearized.jaxpr, linearized.arrays, t), t)
         has_contact = isinstance(linearized.shapes(), ContactProblem)
         has_dry_friction = any(force.has_dry_friction for force in model.forces)
-        has_low_orders = has_contact and not (has_dry_friction or model.has_linkage)
+        has_low_orders = (has_contact or imitates_contact) and not (
+            has_dry_friction or model.has_linkage
+        )
         stages = STAGES - INHERITED if has_low_orders and has_constant_steps else STAGES
         step = like(stages + 2, len(y)), like(stages, len(y) - n)
         quadrature = Quadrature(t, like(stages), like(stages))  # type: ignore[arg-type]

@@ -1,16 +1,30 @@
-"""Which method a step with contact takes."""
+"""Which method a step with contact takes, and how well it has to solve its stages."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from soromox.mechanics._spatial import Scalar
-from soromox.simulation._newton import Events
+from soromox.native._trees import choose
+from soromox.simulation._newton import Events, NewtonGoal
 from soromox.simulation._tableau import Kind, Method
 
-__all__ = ["choose_method", "following_kind", "is_shaken"]
+__all__ = ["choose_method", "following_kind", "goal_with_contact", "is_shaken"]
 
 _LEAST_RATIO = 0.45  # of two steps' lengths. BDF2 is unstable if each is over 2.4 times the last.
 _IMPACT = 0.05  # of the robot's speed. A contact that stops so fast an approach has an impact.
+_AT_REST = 1e-9  # [m/s]. A slower approach is rounding.
+_LEAST_TOLERANCE = 1e-5  # for which order 2 still takes fewer stages in all than order 4
+
+# The next two are multiples of the tolerance: with constant steps, and under error control.
+# Newton's method may leave so much of a step's motion, which is about the error of order 2 itself.
+_LOW_ORDER_ERRORS = 10, 3
+_FORCE_ERRORS = 1000, 100  # and so much of the forces of contact
+_JUMP_ERROR = 0.5  # of the tolerance, which it may leave where a force jumps
+# It must reduce the error of a guess by this multiple of the tolerance, which is 0.03 by default.
+_LOW_ORDER_REDUCTION, _ENOUGH_REDUCTION = 300, 0.03
+_NEGLIGIBLE = 0.1  # of the error that it may leave; a guess that is so good needs no reduction
+# Of the creep speed. Only a stage that is solved so well shows a derivative what sticks and slips.
+_CREEP_ERROR = 0.02
 
 
 def choose_method(
@@ -20,25 +34,55 @@ def choose_method(
 
     The momentum of a robot that floats is kept by a sum over stages, which BDF2 does not have.
     """
-    has_history = (
-        continues & (ratio > _LEAST_RATIO) & (not floats) if last.is_multistep else continues
-    )
-    needs_history = plan == (Kind.BDF2 if last.is_multistep else Kind.TWO_STAGES)
+    has_history, needs_history = continues, plan == Kind.TWO_STAGES
+    if last.is_multistep:
+        has_history = continues & (ratio > _LEAST_RATIO) & (not floats)
+        needs_history = plan == Kind.BDF2
     return last.then(jnp.where(needs_history & ~has_history, Kind.RESTART, plan), ratio)
 
 
 def is_shaken(events: Events, speed: Scalar) -> Bool[Array, " stage"]:
     """Whether each stage has had an impact."""
-    return events.impact > _IMPACT * speed + 1e-9
+    return events.impact > _IMPACT * speed + _AT_REST
 
 
 def following_kind(
-    method: Method, plan: Scalar, events: Events, shaken: Array, solved: Array, may_be_low: Array
+    method: Method,
+    plan: Scalar,
+    events: Events,
+    shaken: Array,
+    solved: Array,
+    tolerance: Scalar | float,
 ) -> Scalar:
     """The `Kind` for the next attempt."""
     if method.is_multistep:
-        return jnp.where(jnp.any(shaken), Kind.EULER, jnp.where(solved, Kind.BDF2, plan)).astype(
-            plan.dtype
-        )
-    is_low = may_be_low & jnp.any(events.touches)
-    return jnp.where(is_low, Kind.TWO_STAGES, Kind.FOURTH_ORDER).astype(plan.dtype)
+        kind = jnp.where(jnp.any(shaken), Kind.EULER, jnp.where(solved, Kind.BDF2, plan))
+    else:
+        is_low = (tolerance >= _LEAST_TOLERANCE) & jnp.any(events.touches)
+        kind = jnp.where(is_low, Kind.TWO_STAGES, Kind.FOURTH_ORDER)
+    return kind.astype(plan.dtype)
+
+
+def goal_with_contact(
+    usual: NewtonGoal,
+    method: Method | None,
+    tolerance: Scalar,
+    is_adaptive: bool,
+    is_differentiated: bool,
+) -> NewtonGoal:
+    """What Newton's method has to reach, in the place of the `usual` goal for order 4."""
+    if is_differentiated:
+        return usual._replace(creep_error=_CREEP_ERROR, contact_error=tolerance)
+    goal = usual._replace(
+        contact_error=_FORCE_ERRORS[is_adaptive] * tolerance,
+        jump_tolerance=_JUMP_ERROR * tolerance,
+    )
+    if method is None:
+        return goal
+    of_low_order = goal._replace(
+        tolerance=_LOW_ORDER_ERRORS[is_adaptive] * tolerance,
+        reduction=_LOW_ORDER_REDUCTION * tolerance,
+        enough_reduction=_ENOUGH_REDUCTION,
+        negligible=_NEGLIGIBLE,
+    )
+    return choose(method.kind == Kind.FOURTH_ORDER, goal, of_low_order)

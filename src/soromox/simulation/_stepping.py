@@ -31,7 +31,7 @@ from soromox.simulation._errors import (
     step_factor,
 )
 from soromox.simulation._jumps import first_jump
-from soromox.simulation._methods import choose_method, following_kind, is_shaken
+from soromox.simulation._methods import choose_method, following_kind, goal_with_contact, is_shaken
 from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
@@ -72,13 +72,7 @@ _SPIN_NEWTON_SHARE = 3e-5
 _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
 # Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
 _WATCHED_TOLERANCE = 3e-3
-_LOW_ORDER_TOLERANCE = 1e-5
-_LOW_ORDER_SHARES = 10, 3
-_LOW_ORDER_REDUCTION = 300
-_LOW_ORDER_NEGLIGIBLE = 0.1
-_CONTACT_ERRORS = 1000, 100
-_CREEP_ERROR = 0.02
-_CLEARANCE_SHARE = 0.8
+_CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 
@@ -262,10 +256,8 @@ class StepControl(eqx.Module):
         if method is not None:
             shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
             bounces = method.is_multistep and shaken[0]
-            may_be_low = ~jnp.array(self.is_differentiated) & (
-                control.tolerance >= _LOW_ORDER_TOLERANCE
-            )
-            plan = following_kind(method, old.plan, events, shaken, solved, may_be_low)
+            accuracy = 0.0 if self.is_differentiated else control.tolerance
+            plan = following_kind(method, old.plan, events, shaken, solved, accuracy)
         return Trial(
             step=step,
             end=end,
@@ -369,21 +361,9 @@ class StepControl(eqx.Module):
         goal = self._goal_of_fourth_order(equations, scale)
         if not equations.has_contact:
             return goal
-        if self.is_differentiated:
-            return goal._replace(creep_error=_CREEP_ERROR, contact_error=self.tolerance)
-        goal = goal._replace(
-            contact_error=_CONTACT_ERRORS[self.adaptive] * self.tolerance,
-            jump_tolerance=self.tolerance / 2,
+        return goal_with_contact(
+            goal, method, self.tolerance, self.adaptive, self.is_differentiated
         )
-        if method is None:
-            return goal
-        of_low_order = goal._replace(
-            tolerance=_LOW_ORDER_SHARES[self.adaptive] * self.tolerance,
-            reduction=_LOW_ORDER_REDUCTION * self.tolerance,
-            enough_reduction=_LOW_ORDER_REDUCTION * DEFAULT_TOLERANCE,
-            negligible=_LOW_ORDER_NEGLIGIBLE,
-        )
-        return choose(method.kind == Kind.FOURTH_ORDER, goal, of_low_order)
 
     def _goal_of_fourth_order(self, equations: Equations, scale: Scale) -> NewtonGoal:
         if not self.adaptive:

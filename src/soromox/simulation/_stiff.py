@@ -29,11 +29,13 @@ _CHECKPOINTS = 16  # between two saved times, for second derivatives
 
 class StiffStepper(eqx.Module):
     control: StepControl
+    # Whether it takes the methods of a model with contact even without any, to try their accuracy.
+    imitates_contact: bool = eqx.field(static=True, default=False)
 
     fits_in_a_kernel: ClassVar[bool] = True
 
     def equations(self, system: System, t: Scalar, y: StateVector, u: Input) -> Equations:
-        return Equations.of(system, t, y, u, has_constant_steps=not self.control.adaptive)
+        return Equations.of(system, t, y, u, not self.control.adaptive, self.imitates_contact)
 
     def start(self, equations: Equations, y: StateVector) -> SolverState:
         return self.control.start(equations, y)

@@ -13,6 +13,7 @@ from soromox.simulation._options import FEW_SPARE_STEPS, constant_steps
 from soromox.simulation._rollouts import held
 from soromox.simulation._scale import BodySizes, sizes_of
 from soromox.simulation._stepping import DEFAULT_TOLERANCE
+from soromox.simulation._stiff import StiffStepper
 from soromox.systems._models import model_of
 
 if TYPE_CHECKING:
@@ -117,19 +118,31 @@ def trial_steps(
     us: Float[Array, "trials channels"],
     dt: ArrayLike,
     substeps: Int[Array, " trials"],
+    imitates_contact: bool = False,
 ) -> Float[Array, "trials state"]:
-    """Each state after its input is held for dt. One that is hard to find is given up, as NaN."""
+    """Each state after its input is held for dt. One that is hard to find is given up, as NaN.
+
+    `StiffStepper` explains the last argument.
+    """
     t, dt = (jnp.asarray(x, ys.dtype) for x in (t, dt))
-    return jax.vmap(_trial_step, (None, None, None, 0, 0, None, 0))(
-        robot, loads, t, ys, us, dt, substeps
+    return jax.vmap(_trial_step, (None, None, None, 0, 0, None, 0, None))(
+        robot, loads, t, ys, us, dt, substeps, imitates_contact
     )
 
 
 @filtered_jit  # so that all trials of a robot share one trace
 def _trial_step(
-    robot: "SoftRobot", loads: tuple, t: Array, y: Array, u: Array, dt: Array, substeps: Array
+    robot: "SoftRobot",
+    loads: tuple,
+    t: Array,
+    y: Array,
+    u: Array,
+    dt: Array,
+    substeps: Array,
+    imitates_contact: bool,
 ) -> Array:
     stepper = constant_steps(dt / substeps, substeps, DEFAULT_TOLERANCE, FEW_SPARE_STEPS)
+    stepper = StiffStepper(stepper.control, imitates_contact)
     return held(stepper, lambda t, u: (model_of(robot, loads), u), t, y, u[None], dt)[0][0]
 
 

@@ -6,8 +6,8 @@ each step of the model stays a smooth function of those, as planners and filters
 The robot starts from rest under a usual input, or with a push. That motion is taken with a count of
 substeps and with twice as many, and the count rises until the two agree. Both would miss a
 vibration that is far quicker than their steps, so the finer one starts with much shorter ones.
-Contact is left out: impacts split their steps by themselves, and after a bounce no two motions
-agree.
+Contact is left out, since after a bounce no two motions agree. But the trial takes the steps of low
+order that contact would get.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -53,10 +53,11 @@ _LARGEST_MOTION = 0.5
 def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[Array, ""]:
     """It is an array if it depends on traced values."""
     given = robot, dt, tuple(load for load in loads if not isinstance(load, Contact))
+    has_contact = len(given[2]) < len(loads)
 
     def search() -> Int[Array, ""]:
         robot, dt, loads = frozen(given)
-        return _search(robot, robot.rest_state().y, dt, loads)
+        return _search(robot, robot.rest_state().y, dt, loads, has_contact)
 
     count = search()
     if is_traced(count):  # The caller is being traced. It need not repeat the trial in each call.
@@ -69,7 +70,9 @@ def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[A
 
 
 @stored_jit
-def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array, ""]:
+def _search(
+    robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple, has_contact: bool
+) -> Int[Array, ""]:
     body, counts, n = body_at(robot, y), jnp.array(_COUNTS, np.int32), robot.num_dofs
     # Each trial has a coarser and a finer run.
     starts, us = (jnp.repeat(x, 2, axis=0) for x in _trials(robot, body, y, loads))
@@ -78,7 +81,7 @@ def _search(robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple) -> Int[Array
         def step(ys: Array, k: Int[Array, ""]) -> tuple[Array, Array]:
             finer = jnp.maximum(2 * count, jnp.where(k < _FINE_STEPS, _FINE_COUNT, 0))
             substeps = jnp.tile(jnp.stack([count, finer]).astype(np.int32), len(us) // 2)
-            ys = trial_steps(robot, loads, k * dt, ys, us, dt, substeps)
+            ys = trial_steps(robot, loads, k * dt, ys, us, dt, substeps, has_contact)
             return ys, ys[:, :n].reshape(len(us) // 2, 2, n)
 
         pairs = jax.lax.scan(step, starts, jnp.arange(_STEPS))[1]
