@@ -156,6 +156,9 @@ class _Body:
                 new_size, stack, index, row = args
                 self.data.exchange_with_stack(row, stack, index, pushes=True)
                 self.data.names[x] = self.data.value(new_size, region.lanes)
+            elif op == "post":
+                self.data.names[x], number = (self.data.value(y, 1) for y in args)
+                self.ir.post(number)
             elif op == "buffer" and args.kind == "top":
                 stack, index = args.content
                 self.data.exchange_with_stack(x, stack, index, pushes=False)

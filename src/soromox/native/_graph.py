@@ -20,6 +20,7 @@ have their operands as arguments. The others are these:
     shuffle     a vector, picks                     the picked lanes of the vector
     stack                                           none; it stands for the rows of a `Stack`
     push        size, memory, index, row            the size, once the row is stored at the index
+    post        a condition, a number               that condition, once the number is in the gauge
 """
 
 import dataclasses
@@ -144,6 +145,7 @@ class Graph:
         self.substitutes = substitutes or {}
         self.root = Region("root", None, lanes)
         self.width = width
+        self.posts = False  # whether its kernel writes to the gauge of `_gauge`
         # These four lists have one entry for each node.
         self.ops: list[str] = []
         self.args: list[Any] = []

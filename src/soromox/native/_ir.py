@@ -219,6 +219,11 @@ class Writer:
             self.lines.append('call void asm sideeffect "", "~{memory}"()')
             self.next_barrier = len(self.lines) + _BETWEEN_BARRIERS
 
+    def post(self, number: str) -> None:
+        """Write a double to the runtime's gauge, which another thread reads."""
+        self.globals["@soromox_gauge = external global double"] = None
+        self.lines.append(f"store atomic double {number}, ptr @soromox_gauge monotonic, align 8")
+
     def update(
         self, address: str, value: str, dtype: np.dtype, lanes: int, adds: bool, mask: str | None
     ) -> None:

@@ -33,6 +33,7 @@ def build(jaxpr: ClosedJaxpr, is_batch: bool, shows_nan: bool) -> Kernel:
     """Raises `Unsupported`. For `shows_nan`, see `translate`."""
     width = _vector_length(jaxpr)
     g = Graph(lanes=width if is_batch else 1, width=width)
+    g.posts = not is_batch
     translation = translate(g, jaxpr, shows_nan)
     # The runtime takes all results from the scratch memory, so a constant is copied there.
     copies = {

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from soromox.native import _indexing
+from soromox.native._gauge import post_rule
 from soromox.native._graph import Graph, Ids
 from soromox.native._memory import constants
 from soromox.native._moves import MOVES
@@ -52,6 +53,7 @@ RULES: dict[str, Callable] = {
     "dynamic_update_slice": _indexing.dynamic_update_slice,
     "gather": _indexing.gather,
     "table_lookup": lookup_rule,
+    "post": post_rule,
     "scatter": functools.partial(_indexing.scatter, lambda g, old, new: new),
     **{
         f"scatter-{op}": functools.partial(_indexing.scatter, SCALAR_RULES[op])

@@ -31,7 +31,7 @@ __all__ = [
 
 PREFIX = "soromox_"  # of the name of every target
 _MOST_FUNCTIONS = 256  # whose object code stays in memory; each takes some tens of kilobytes
-_EXPORTS = ("run", "interrupt", "next_handler", "cores", "locks")
+_EXPORTS = ("run", "interrupt", "next_handler", "cores", "locks", "gauge")
 # Python's locks put a thread to sleep on every system, and need no interpreter.
 _LOCK_FUNCTIONS = ("allocate_lock", "acquire_lock", "release_lock", "free_lock")
 

@@ -18,6 +18,8 @@
 @interrupted = private constant [21 x i8] c"soromox: interrupted\00"
 @interrupts = internal global i64 0, align 8
 @soromox_next_handler = global ptr null
+; See _gauge.py. It fills a cache line, so that writing it slows no thread that reads the others.
+@soromox_gauge = global [8 x double] zeroinitializer, align 64
 ; _runtime.py sets these two: the cores that this process may use, and the functions that allocate,
 ; acquire, release and free a lock.
 @soromox_cores = global i64 1

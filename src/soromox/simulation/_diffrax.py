@@ -257,5 +257,6 @@ def _solve(
     failure = jnp.where(breakdown != Breakdown.NONE, Status.BROKEN_DOWN + breakdown, failure)
     status = jnp.where(good[-1] | ~running, solver_state.status, failure).astype(np.int32)
     t = jnp.max(jnp.where(good, offsets, solver_state.t))
-    y = jnp.where(good[-1], solution.ys[-1], solver_state.y)  # type: ignore[index]
+    last_good = solution.ys[jnp.sum(good) - 1]  # type: ignore[index]
+    y = jnp.where(good[0], last_good, solver_state.y)
     return _Progress(t, y, attempts, status), jnp.where(good[:, None], solution.ys, jnp.nan)

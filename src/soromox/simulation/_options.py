@@ -135,7 +135,10 @@ def choose_stepper(
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
         spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
-        return StiffStepper(StepControl(spacing, jumps, tolerance, np.int32(max_steps), dt is None))
+        limit = np.int32(max_steps)
+        return StiffStepper(
+            StepControl(spacing, jumps, tolerance, limit, dt is None, posts_time=True)
+        )
     from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
 
     return DiffraxStepper(

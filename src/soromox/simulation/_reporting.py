@@ -1,20 +1,32 @@
-"""What a running rollout tells its user: progress and failure."""
+"""What a rollout tells its user when it fails."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, NoReturn
 
+import equinox as eqx
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Int
 
 from soromox._checks import is_traced
+from soromox.environment.contact._contact import Contact
+from soromox.environment.contact._diagnosis import diagnose
 from soromox.mechanics._breakdown import EXPLANATIONS, Breakdown
+from soromox.mechanics._host import Host
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
 from soromox.native._callbacks import check_in_python
 from soromox.simulation._stepping import Status
 
-__all__ = ["ProgressBar", "raise_on_breakdown", "raise_on_failure", "raise_on_lost_derivative"]
+__all__ = [
+    "Ending",
+    "Setting",
+    "raise_on_breakdown",
+    "raise_on_failure",
+    "raise_on_lost_derivative",
+]
 
 _CAUSES: dict[int, tuple[str, str]] = {
     Status.DIVERGED: (
@@ -33,41 +45,56 @@ _CAUSES: dict[int, tuple[str, str]] = {
     ),
     **{Status.BROKEN_DOWN + kind: ("had to stop", why) for kind, why in EXPLANATIONS.items()},
 }
+_STALL = (
+    "Contact takes short steps where parts start inside each other, are wedged, or rattle. Look at "
+    "the scene there, and at the `stiffness`, `damping` and `resolution` of the `Contact`."
+)
+_OVERFLOW = (
+    "The list of contacts has overflowed, since more places touch than it has room for. "
+    "A higher `resolution` of the `Contact` gives more room."
+)
+_UNKNOWN = "Contact may be the cause too. Outside of JAX's transformations, this error names it."
+# The fraction of the time simulated so far by which the search for an overflow looks ahead. It is
+# far above the rounding of a state in single precision, and too short for a visible motion.
+_LEAD = 1e-4
 
 
-class ProgressBar:
-    """Driven from inside a jitted loop of `total` rounds."""
+class Ending(NamedTuple):
+    """The solver's last state."""
 
-    def __init__(self, total: int) -> None:
-        self.total = total
-        self.bar: Any = None
-
-    def finish(self, index: Array) -> None:
-        jax.debug.callback(self._show, index + 1)
-
-    def _show(self, done: ArrayLike) -> None:
-        from tqdm import tqdm
-
-        if self.bar is None:
-            self.bar = tqdm(
-                total=self.total,
-                desc="Simulating",
-                bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-            )
-        self.bar.update(int(done) - self.bar.n)  # type: ignore[arg-type]
-        if self.bar.n == self.total:
-            self.bar.close()
-            self.bar = None
+    status: Int[Array, ""]
+    t: Scalar
+    y: StateVector
 
 
-def raise_on_failure(y: Array, status: Array, t: Array) -> Array:
+class Setting(NamedTuple):
+    """What it takes to tell which parts touch at the end of a rollout."""
+
+    robot: Host
+    contacts: tuple[Contact, ...]
+    start: Scalar  # the time
+
+
+def raise_on_failure(y: Array, ending: Ending, setting: Setting | None) -> Array:
     """Gives `y` back, so that under `jit` the check cannot be dropped while `y` is in use."""
-    if not is_traced(status, t):
-        _raise(t, status)
+    if not is_traced(ending):
+        if np.asarray(ending.status) != Status.RUNNING:
+            _raise("The rollout", ending, setting)
         return y
-    t = jax.lax.stop_gradient(t)
-    check, nothing = lambda: check_in_python(_raise, t, status), lambda: np.zeros((), t.dtype)
-    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), check, nothing)
+    traced, known = eqx.partition((ending, setting), is_traced)
+    arrays, structure = jax.tree.flatten(jax.lax.stop_gradient(traced))
+    is_double = jax.enable_x64.value
+
+    def check(_: ArrayLike, status: ArrayLike, *arrays: ArrayLike) -> None:
+        for member in np.argwhere(np.asarray(status) != Status.RUNNING)[:1]:
+            own = structure.unflatten(np.asarray(x)[(*member, ...)] for x in arrays)
+            which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
+            with jax.enable_x64(is_double):  # XLA calls this from a thread of its own.
+                _raise(which, *eqx.combine(own, known))
+
+    nothing, status = np.zeros((), ending.t.dtype), ending.status
+    fail = lambda: check_in_python(check, nothing, status, *arrays)
+    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), fail, lambda: nothing)
 
 
 def raise_on_breakdown(status: Array, t: Array) -> None:
@@ -78,15 +105,29 @@ def raise_on_breakdown(status: Array, t: Array) -> None:
         )
 
 
-def _raise(t: ArrayLike, status: ArrayLike) -> None:
-    status, t = np.asarray(status), np.asarray(t)
-    for member in np.argwhere(status != Status.RUNNING)[:1]:
-        what, cure = _CAUSES[int(status[tuple(member)])]
-        which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
-        raise RuntimeError(
-            f"{which} {what} at t = {t[tuple(member)]:.6g} s. {cure} "
-            "With `throw=False` it returns, with NaN from that time on."
-        )
+def _raise(which: str, ending: Ending, setting: Setting | None) -> NoReturn:
+    status = int(ending.status)
+    what, cure = _CAUSES[status]
+    if setting is not None and status != Status.UNSORTED:
+        cure = _with_contact(cure, ending, setting)
+    raise RuntimeError(
+        f"{which} {what} at t = {float(ending.t):.6g} s. {cure} "
+        "With `throw=False` it returns, with NaN from that time on."
+    )
+
+
+def _with_contact(cure: str, ending: Ending, setting: Setting) -> str:
+    """What touched in the last state, and the cure that suits that."""
+    status, lead = int(ending.status), _LEAD * (float(ending.t) - float(setting.start))
+    try:
+        found = diagnose(setting.robot, setting.contacts, ending.t, ending.y, lead)
+    except Exception:  # An obstacle's function may close over a value that only the trace had.
+        return f"{cure} {_UNKNOWN}"
+    if status < Status.BROKEN_DOWN and found.overflows:
+        cure = _OVERFLOW
+    elif status == Status.OUT_OF_STEPS and found.touches:
+        cure = _STALL
+    return f"At that time, {found.touches}. {cure}" if found.touches else cure
 
 
 def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> list[Array]:

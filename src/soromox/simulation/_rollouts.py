@@ -19,7 +19,8 @@ from soromox.native._stored import stored_jit
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Input, System
 from soromox.simulation._options import Stepper
-from soromox.simulation._reporting import ProgressBar, raise_on_lost_derivative
+from soromox.simulation._progress import ProgressBar
+from soromox.simulation._reporting import Ending, raise_on_lost_derivative
 from soromox.simulation._sampled_controller import is_replacement
 from soromox.simulation._state import SystemState
 from soromox.simulation._stepping import Status
@@ -33,8 +34,7 @@ _TICKS = 50  # of a progress bar
 
 class Outcome(NamedTuple):
     trajectory: SystemState
-    status: Array
-    t: Scalar  # the time reached
+    ending: Ending
 
 
 class Switches(NamedTuple):
@@ -73,7 +73,7 @@ def continuous(
     if wiring.schedule is not None or wiring.controller is not None:
         trajectory.u = map_over(lambda row: wiring.total_input(*row), (ts, ys))
     status = jnp.where(jnp.isnan(offsets[-1]), Status.UNSORTED, solver.status)
-    return Outcome(trajectory, status, initial.t + solver.t)
+    return Outcome(trajectory, frozen(Ending(status, initial.t + solver.t, solver.y)))
 
 
 def _increasing(offsets: Float[Array, " times"]) -> Float[Array, " times"]:
@@ -108,7 +108,7 @@ def sampled(
 
     ts = initial.t + save_dt * jnp.arange(periods * rows + 1)
     schedule = _Schedule(ts[:-1:rows], save_dt * jnp.arange(1, rows + 1), None)
-    status, reached, (ys, us, states) = _periods(
+    ending, (ys, us, states) = _periods(
         stepper, wiring.system, y, initial.u, sample, control_state, schedule, switches
     )
     # Within a period, the controller still has the state from before its sample.
@@ -117,7 +117,7 @@ def sampled(
     us = us[np.maximum(np.arange(len(ts)) - 1, 0) // rows]
     trajectory = jax.vmap(wiring.unpack)(ts, ys, us)
     trajectory.control_state = jax.tree.map(by_row, control_state, states)
-    return Outcome(trajectory, status, reached)
+    return Outcome(trajectory, ending)
 
 
 def held(
@@ -126,10 +126,8 @@ def held(
     """The state after each of the inputs `us` has been held for `dt`; the status; and its time."""
     schedule = _Schedule(t + dt * jnp.arange(len(us)), dt[None], us)
     sample = lambda t, y, memory, u: (u, memory)
-    status, reached, (ys, _, _) = _periods(
-        stepper, system, y, us[0], sample, None, schedule, Switches()
-    )
-    return ys[:, 0], status, reached
+    ending, (ys, _, _) = _periods(stepper, system, y, us[0], sample, None, schedule, Switches())
+    return ys[:, 0], ending.status, ending.t
 
 
 class _Schedule(NamedTuple):
@@ -147,10 +145,10 @@ def _periods(
     memory: PyTree,
     schedule: _Schedule,
     switches: Switches,
-) -> tuple[Array, Scalar, tuple[Array, Array, PyTree]]:
+) -> tuple[Ending, tuple[Array, Array, PyTree]]:
     """`sample(t, y, memory, given)` gives a period's input, like `u`, and the next memory.
 
-    The result is the status, the time reached, and each period's states, input and memory.
+    The result is how the rollout has ended, and each period's states, input and memory.
     """
 
     def rollout(y: StateVector, memory: PyTree, schedule: _Schedule) -> tuple:
@@ -169,7 +167,7 @@ def _periods(
         first = stepper.start(equations, y), memory, frozen(schedule.starts[0])
         items = schedule.starts, schedule.given
         (solver, _, reached), saved = _scan(period, first, items, switches.progress)
-        return solver.status, reached, saved
+        return Ending(solver.status, reached, frozen(solver.y)), saved
 
     listen_for_interrupts()
     if len(schedule.starts) * len(schedule.offsets) > _ROWS or not stepper.fits_in_a_kernel:

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox.mechanics._breakdown import Breakdown
 from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._spatial import Scalar
+from soromox.native._gauge import posting
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import (
@@ -168,6 +169,7 @@ class StepControl(eqx.Module):
     is_differentiated: bool = eqx.field(static=True, default=False)
     # Whether constant steps are also split where they are inaccurate, since nothing has tried them.
     is_watched: bool = eqx.field(static=True, default=False)
+    posts_time: bool = eqx.field(static=True, default=False)  # for a progress bar to read
 
     def for_derivatives(self) -> "StepControl":
         return dataclasses.replace(self, is_differentiated=True)
@@ -328,7 +330,8 @@ class StepControl(eqx.Module):
         attempt = lambda solver: self.accept_or_reject(
             solver, self.try_step(equations, solver, interval), interval
         )[0]
-        return loop(interval.is_ahead_of, attempt, solver)
+        posted = lambda solver: posting(equations.start + solver.t, interval.is_ahead_of(solver))
+        return loop(posted if self.posts_time else interval.is_ahead_of, attempt, solver)
 
     def fraction(self, solver: SolverState, interval: Interval) -> Scalar:
         """The fraction of the last step at which the row lies."""

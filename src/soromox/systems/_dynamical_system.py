@@ -2,9 +2,10 @@
 
 import abc
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import equinox as eqx
 import jax
@@ -13,8 +14,11 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from soromox import _checks
 from soromox.environment._loads import as_loads
+from soromox.environment.contact._contact import Contact
 from soromox.mechanics._forces import StateForce
+from soromox.mechanics._host import Host
 from soromox.mechanics._model import Model
+from soromox.native._backend import runs_cpu_kernels
 from soromox.native._functions._stand_ins import as_function
 from soromox.native._interrupts import listen_for_interrupts
 from soromox.simulation import _rollouts
@@ -25,7 +29,8 @@ from soromox.simulation._options import (
     sampling,
     save_times,
 )
-from soromox.simulation._reporting import raise_on_failure
+from soromox.simulation._progress import shown_if_long
+from soromox.simulation._reporting import Setting, raise_on_failure
 from soromox.simulation._sampled_controller import SAMPLED_ONLY, SampledController
 from soromox.simulation._state import SystemState
 from soromox.simulation._wiring import Wiring
@@ -86,7 +91,7 @@ class DynamicalSystem(eqx.Module):
         loads: Sequence[Callable] | Callable = (),
         tolerance: float | None = None,
         jump_ts: ArrayLike | None = None,
-        progress: bool = False,
+        progress: bool | None = None,
         throw: bool = True,
     ) -> SystemState:
         """Simulate from `initial_state` to `t1`; give the trajectory.
@@ -107,7 +112,8 @@ class DynamicalSystem(eqx.Module):
             tolerance: The error of a step, relative to the size of the motion; by default 1e-4.
             jump_ts: Further times on which steps must land. The built-in solver finds the jumps
                 of inputs, loads and drives by itself.
-            progress: Whether to show a bar.
+            progress: Whether to show a bar. By default one appears after ten seconds, unless the
+                call is under `jit` or `vmap`.
             throw: Whether a failure raises `RuntimeError`, or fills the remaining rows with NaN.
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads, u)
@@ -119,7 +125,8 @@ class DynamicalSystem(eqx.Module):
             )
             wiring = _without_control_state(wiring)
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+        setting = self._setting(wiring, loads)
+        return _continuous(wiring, setting, t1, save_dt, save_ts, stepping, progress, throw)
 
     def rollout_closed_loop_to(
         self,
@@ -138,7 +145,7 @@ class DynamicalSystem(eqx.Module):
         loads: Sequence[Callable] | Callable = (),
         tolerance: float | None = None,
         jump_ts: ArrayLike | None = None,
-        progress: bool = False,
+        progress: bool | None = None,
         throw: bool = True,
     ) -> SystemState:
         """Like `rollout_to`, under a controller that acts continuously.
@@ -151,7 +158,8 @@ class DynamicalSystem(eqx.Module):
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
         wiring = dataclasses.replace(wiring, controller=_function("controller", controller))
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        return _continuous(wiring, t1, save_dt, save_ts, stepping, progress, throw)
+        setting = self._setting(wiring, loads)
+        return _continuous(wiring, setting, t1, save_dt, save_ts, stepping, progress, throw)
 
     def rollout_discrete_closed_loop_to(
         self,
@@ -170,7 +178,7 @@ class DynamicalSystem(eqx.Module):
         loads: Sequence[Callable] | Callable = (),
         tolerance: float | None = None,
         jump_ts: ArrayLike | None = None,
-        progress: bool = False,
+        progress: bool | None = None,
         throw: bool = True,
     ) -> SystemState:
         """Like `rollout_closed_loop_to`, with the controller sampled every `control_dt` and held.
@@ -192,7 +200,8 @@ class DynamicalSystem(eqx.Module):
         if isinstance(controller, SampledController):
             controller.check_period(control_dt)
             control_state = controller.first_memory(initial_state)
-        outcome = _rollouts.sampled(
+        run: Callable = functools.partial(
+            _rollouts.sampled,
             _without_control_state(wiring),
             stepper,
             as_function(_function("controller", controller)),
@@ -202,7 +211,9 @@ class DynamicalSystem(eqx.Module):
             rows,
             switches,
         )
-        return _finish(outcome, switches.throw)
+        if progress is None:
+            run = _watched(run, wiring.initial.t, periods * rows * float(save_dt))
+        return _finish(run(), self._setting(wiring, loads), switches.throw)
 
     def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
         """The least and the greatest input, for all channels or for each."""
@@ -215,6 +226,12 @@ class DynamicalSystem(eqx.Module):
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         """With further forces, whose states follow the system's own."""
         return bodiless_model(self, loads, outside, extra_states)
+
+    def _setting(self, wiring: Wiring, loads: Any) -> Setting | None:
+        """It is None without contact."""
+        given = loads if isinstance(loads, Sequence) else (loads,)
+        contacts = tuple(load for load in given if isinstance(load, Contact))
+        return Setting(cast(Host, self), contacts, wiring.initial.t) if contacts else None
 
     def _wire(
         self, state: SystemState, tau_ext: Any, environment: Any, loads: Any, u: Any = None
@@ -252,29 +269,46 @@ class DynamicalSystem(eqx.Module):
 
 def _continuous(
     wiring: Wiring,
+    setting: Setting | None,
     t1: Any,
     save_dt: Any,
     save_ts: Any,
     stepping: tuple,
-    progress: bool,
+    progress: bool | None,
     throw: bool,
 ) -> SystemState:
     t0, switches = wiring.initial.t, _switches(progress, throw)
     ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
     stepper = choose_stepper(duration, save_dt, *stepping)
-    return _finish(_rollouts.continuous(wiring, stepper, ts, switches), switches.throw)
+    run: Callable = functools.partial(_rollouts.continuous, wiring, stepper, ts, switches)
+    if progress is None and duration is not None:
+        run = _watched(run, t0, duration)
+    return _finish(run(), setting, switches.throw)
+
+
+def _watched(run: Callable, start: Any, duration: float) -> Callable:
+    """`run`, with a progress bar if it proves long."""
+
+    def watched() -> _rollouts.Outcome:
+        with shown_if_long(float(start), float(start) + duration):
+            outcome = run()
+            if not _checks.is_traced(outcome.ending):
+                outcome.ending.status.block_until_ready()
+        return outcome
+
+    return watched if runs_cpu_kernels() and not _checks.is_traced(start) else run
 
 
 def _switches(progress: Any, throw: Any) -> _rollouts.Switches:
-    progress, throw = _checks.as_switch("progress", progress), _checks.as_switch("throw", throw)
-    return _rollouts.Switches(progress, throw)
+    has_bar = progress is not None and _checks.as_switch("progress", progress)
+    return _rollouts.Switches(has_bar, _checks.as_switch("throw", throw))
 
 
-def _finish(outcome: _rollouts.Outcome, throw: bool) -> SystemState:
-    trajectory, status, t = outcome
+def _finish(outcome: _rollouts.Outcome, setting: Setting | None, throw: bool) -> SystemState:
+    trajectory, ending = outcome
     return (
-        dataclasses.replace(trajectory, y=raise_on_failure(trajectory.y, status, t))
+        dataclasses.replace(trajectory, y=raise_on_failure(trajectory.y, ending, setting))
         if throw
         else trajectory
     )
