@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
+from soromox.simulation._methods import Plan
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import Stages
 from soromox.simulation._stepping import SolverState
@@ -33,7 +34,7 @@ class Checkpoint(NamedTuple):
     proposal: Scalar
     scale: Scale  # without the parts that never change
     method_before: Method | None
-    plan: Scalar
+    plan: Plan
     # Where its steps lead, and what they obey.
     end: Scalar
     bound: Scalar

@@ -16,13 +16,15 @@ from jaxtyping import Array, Bool, Float, Int
 from soromox.mechanics._breakdown import breakdown_at
 from soromox.mechanics._contact_matrix import ContactMatrix
 from soromox.mechanics._contact_problem import ContactProblem
+from soromox.mechanics._dynamics import fastest_element
 from soromox.mechanics._forces import Instant, Unknowns
 from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._model import Costly, Linearization, Model, StateVector
 from soromox.mechanics._momentum import Quadrature, conserve_momentum
 from soromox.mechanics._rewrap import rewrapped, tumbles
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._sweep import sweep
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
 from soromox.native._pieces import piece_of, switches_of
@@ -54,6 +56,7 @@ class Equations(eqx.Module):
     _relinearize: Closure | None  # None if no force has a memory
     _solve: Closure | None  # None with contact, whose matrix brings its own chain
     _body: Closure
+    _displacement: Closure | None  # None unless it has contact and error control
     _rewrap: Closure
     _input: Closure
     _piece: Closure | None  # None if nothing jumps or kinks at set times
@@ -110,6 +113,10 @@ class Equations(eqx.Module):
                 sizes = sizes._replace(error_lifetime=jnp.minimum(sizes.error_lifetime, lifetime))
             return sizes
 
+        def displacement(y: StateVector, change: Coordinates) -> Scalar:
+            model, state, _ = at(t, y, u)
+            return fastest_element(sweep(model.chain, state._replace(qd=change)))
+
         def rewrap(y: StateVector, toward: StateVector) -> StateVector:
             model, state, now = at(t, y, u)
             q, qd = rewrapped(model.chain, state.q, state.qd, toward[: len(state.q)])
@@ -163,6 +170,9 @@ class Equations(eqx.Module):
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
             _solve=None if has_contact else Closure(solve, linearized.shapes().matrix, x),
             _body=Closure(body, y),
+            _displacement=Closure(displacement, y, like(n))
+            if has_contact and not has_constant_steps
+            else None,
             _rewrap=Closure(rewrap, y, y),
             _input=Closure(lambda t, u: system(t, u)[1], t, u),
             _piece=piece if piece.shapes().size else None,
@@ -216,6 +226,11 @@ class Equations(eqx.Module):
     def scale_at(self, y: StateVector) -> Scale:
         """The scale of errors at the start of a motion."""
         return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
+
+    def displacement(self, y: StateVector, change: Coordinates) -> Scalar:
+        """How far a small change of q moves the element that it moves most [m]."""
+        assert self._displacement is not None
+        return frozen(self._displacement)(y, change)
 
     def resolution(self, t: Scalar) -> Scalar:
         """The least difference in time that the clock can tell near t."""

@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool
 
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._loops import map_over
+from soromox.simulation._equations import Equations
 from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Stages, Step
 
@@ -15,6 +17,7 @@ __all__ = [
     "StepStart",
     "crossing_error",
     "error_norm",
+    "error_of_body",
     "impact_error",
     "position_error",
     "repeated_part",
@@ -27,6 +30,7 @@ _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger tha
 _IMPACT_SHARE = 0.03  # of the body's speed
 _KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage within 1 % a crossing
 _RESTING_SPEED = 0.1  # in lengths of the body per second
+_CANCELLING_SAFETY = 3  # so that a rod of a few segments, where little cancels, gains nothing
 _FIRST_STEP = 0.003  # of the motion's duration
 
 
@@ -44,6 +48,30 @@ def error_norm(
     n, rates = len(error_lifetimes), _rate_error(step, before, _UNSEEN_SHARE)
     in_positions = norm(weights * jnp.concatenate([step.error()[:n], rates[n:]]))
     return jnp.maximum(in_positions, norm(weights[:n] * error_lifetimes * rates[:n]))
+
+
+def error_of_body(
+    equations: Equations,
+    step: Step,
+    before: StepStart,
+    weights: Unknowns,
+    error_lifetimes: Coordinates,
+    scale: Scale,
+) -> Scalar:
+    """Like `error_norm`, but the errors of neighbouring coordinates may cancel.
+
+    Contact makes a long rod ripple. A ripple moves little, though each of its curvatures alone
+    would swing all of the rod beyond it.
+    """
+    n, error, unseen = len(error_lifetimes), step.error(), step.unseen_error(before.x)
+    unseen = jnp.where(before.is_valid, _UNSEEN_SHARE * unseen, 0.0)
+    changes = jnp.stack(
+        [error[:n], error_lifetimes * error[n : 2 * n], error_lifetimes * unseen[:n]]
+    )
+    moved = map_over(lambda change: equations.displacement(step.y, change), changes).max()
+    per_metre = jnp.max(weights[:n]) / jnp.max(scale.body.motion_per_unit)
+    in_states = norm(weights[n:] * _rate_error(step, before, _UNSEEN_SHARE)[n:])
+    return jnp.hypot(_CANCELLING_SAFETY * per_metre * moved, in_states)
 
 
 def position_error(step: Step, scale: Scale) -> Scalar:

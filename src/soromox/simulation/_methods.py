@@ -1,5 +1,7 @@
 """Which method a step with contact takes, and how well it has to solve its stages."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
@@ -8,12 +10,23 @@ from soromox.native._trees import choose
 from soromox.simulation._newton import Events, NewtonGoal
 from soromox.simulation._tableau import Kind, Method
 
-__all__ = ["choose_method", "following_kind", "goal_with_contact", "is_shaken"]
+__all__ = [
+    "Plan",
+    "after_constant_step",
+    "after_controlled_step",
+    "choose_method",
+    "goal_with_contact",
+    "is_shaken",
+]
 
 _LEAST_RATIO = 0.45  # of two steps' lengths. BDF2 is unstable if each is over 2.4 times the last.
 _IMPACT = 0.05  # of the robot's speed. A contact that stops so fast an approach has an impact.
 _AT_REST = 1e-9  # [m/s]. A slower approach is rounding.
 _LEAST_TOLERANCE = 1e-5  # for which order 2 still takes fewer stages in all than order 4
+_CALM_STEPS = 40  # of order 2. Their errors add up to at most 0.4 % by default.
+# These are errors of a step over the tolerance. From the first on, the error limits a step of order
+# 2. Below the second, order 2 would do in the place of order 4. The third shows a disturbance.
+_LIMITING_ERROR, _NEGLIGIBLE_ERROR, _DISTURBED_ERROR = 0.1, 0.003, 5.0
 
 # The next two are multiples of the tolerance: with constant steps, and under error control.
 # Newton's method may leave so much of a step's motion, which is about the error of order 2 itself.
@@ -25,6 +38,13 @@ _LOW_ORDER_REDUCTION, _ENOUGH_REDUCTION = 300, 0.03
 _NEGLIGIBLE = 0.1  # of the error that it may leave; a guess that is so good needs no reduction
 # Of the creep speed. Only a stage that is solved so well shows a derivative what sticks and slips.
 _CREEP_ERROR = 0.02
+
+
+class Plan(NamedTuple):
+    """For the next attempt. Both are floats, to fit on a `Stack`."""
+
+    kind: Scalar  # if it continues smoothly
+    calm: Scalar  # the steps of order 2 that their errors have limited, since the last one failed
 
 
 def choose_method(
@@ -46,21 +66,26 @@ def is_shaken(events: Events, speed: Scalar) -> Bool[Array, " stage"]:
     return events.impact > _IMPACT * speed + _AT_REST
 
 
-def following_kind(
-    method: Method,
-    plan: Scalar,
-    events: Events,
-    shaken: Array,
-    solved: Array,
-    tolerance: Scalar | float,
-) -> Scalar:
-    """The `Kind` for the next attempt."""
-    if method.is_multistep:
-        kind = jnp.where(jnp.any(shaken), Kind.EULER, jnp.where(solved, Kind.BDF2, plan))
-    else:
-        is_low = (tolerance >= _LEAST_TOLERANCE) & jnp.any(events.touches)
-        kind = jnp.where(is_low, Kind.TWO_STAGES, Kind.FOURTH_ORDER)
-    return kind.astype(plan.dtype)
+def after_constant_step(plan: Plan, shaken: Array, solved: Array) -> Plan:
+    kind = jnp.where(jnp.any(shaken), Kind.EULER, jnp.where(solved, Kind.BDF2, plan.kind))
+    return plan._replace(kind=kind.astype(plan.kind.dtype))
+
+
+def after_controlled_step(
+    plan: Plan, method: Method, touches: Array, error_ratio: Scalar, tolerance: Scalar | float
+) -> Plan:
+    """Order 2 serves while contact keeps disturbing the motion, or while steps are short anyway.
+
+    Order 4 takes over in a calm motion, in which the errors of order 2 would pile up. The
+    `error_ratio` of a step that was not solved is infinite.
+    """
+    is_limited = error_ratio > _LIMITING_ERROR
+    calm = jnp.where(error_ratio <= 1, plan.calm + is_limited, 0.0)
+    is_worth_it = (error_ratio > _NEGLIGIBLE_ERROR) & (error_ratio < _DISTURBED_ERROR)
+    is_high = jnp.where(method.kind == Kind.FOURTH_ORDER, is_worth_it, calm >= _CALM_STEPS)
+    is_high |= ~touches | (tolerance < _LEAST_TOLERANCE)
+    kind = jnp.where(is_high, Kind.FOURTH_ORDER, Kind.TWO_STAGES).astype(calm.dtype)
+    return Plan(kind, jnp.where(is_high, 0.0, calm))
 
 
 def goal_with_contact(

@@ -94,8 +94,11 @@ class Scale(NamedTuple):
             states=jnp.maximum(self.states, jnp.abs(y[2 * n :])),
         )
 
-    def after_step(self, h: Scalar) -> "Scale":
-        kept = 1 / (1 + h * self.body.decay_rate)
+    def after_step(self, h: Scalar, is_disturbed: Array | bool) -> "Scale":
+        """While contact disturbs the motion, it also takes earlier errors out of it."""
+        kept = (
+            1 / (1 + h * self.body.decay_rate) * jnp.where(is_disturbed, 1 - 1 / _FREE_STEPS, 1.0)
+        )
         return self._replace(age=self.age + h, lasting_steps=kept * self.lasting_steps + 1)
 
     def tightened(self, tolerance: Scalar) -> Scalar:

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox.mechanics._breakdown import Breakdown
 from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._spatial import Scalar
+from soromox.native._fuse import call_when
 from soromox.native._gauge import posting
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Equations
@@ -25,6 +26,7 @@ from soromox.simulation._errors import (
     StepStart,
     crossing_error,
     error_norm,
+    error_of_body,
     impact_error,
     position_error,
     repeated_part,
@@ -32,7 +34,14 @@ from soromox.simulation._errors import (
     step_factor,
 )
 from soromox.simulation._jumps import first_jump
-from soromox.simulation._methods import choose_method, following_kind, goal_with_contact, is_shaken
+from soromox.simulation._methods import (
+    Plan,
+    after_constant_step,
+    after_controlled_step,
+    choose_method,
+    goal_with_contact,
+    is_shaken,
+)
 from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
@@ -104,7 +113,7 @@ class SolverState(NamedTuple):
     attempts: Int[Array, ""]
     status: Int[Array, ""]
     method: Method | None  # of the last step; None if all have the order 4
-    plan: Scalar  # the `Kind` for the next step, if that continues smoothly
+    plan: Plan
 
     @property
     def t(self) -> Scalar:
@@ -144,7 +153,7 @@ class Trial(NamedTuple):
     scale: Scale  # with its end included
     error_ratio: Scalar  # its error over the tolerance
     longest_step: Scalar  # as in `Contacts`
-    plan: Scalar  # the `Kind` for the next attempt
+    plan: Plan
     needs_other_method: Array | bool  # whether that, and not a shorter step, is to cure its failure
 
     @property
@@ -194,7 +203,7 @@ class StepControl(eqx.Module):
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
-        method, plan = None, zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2)
+        method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
         if equations.has_low_orders:
             method = Method(
                 zero + Kind.RESTART, zero + 1, zero + Kind.RESTART, zero + 1, not self.adaptive
@@ -232,7 +241,7 @@ class StepControl(eqx.Module):
         if old.method is not None or (self.adaptive and equations.is_smooth):
             contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
         method = old.method and choose_method(
-            old.method, old.plan, continues, old.last / h, equations.floats
+            old.method, old.plan.kind, continues, old.last / h, equations.floats
         )
         start, before = (
             Step(y, h, inherited(method, solver.stages), method),
@@ -254,12 +263,14 @@ class StepControl(eqx.Module):
             own_start = StepStart(repeated.stages[-1], continues)
             chatter = control._error_ratio(equations, repeated, own_start, scale, events)
             solved &= ~(continues & (chatter > _CHATTER))
-        plan, bounces = old.plan, False
-        if method is not None:
-            shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
-            bounces = method.is_multistep and shaken[0]
+        plan, bounces = old.plan, jnp.array(False)
+        if method is not None and self.adaptive:
             accuracy = 0.0 if self.is_differentiated else control.tolerance
-            plan = following_kind(method, old.plan, events, shaken, solved, accuracy)
+            outcome = jnp.any(events.touches), jnp.where(solved, error_ratio, np.inf)
+            plan = after_controlled_step(plan, method, *outcome, accuracy)
+        elif method is not None:
+            shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
+            plan, bounces = after_constant_step(plan, shaken, solved), shaken[0]
         return Trial(
             step=step,
             end=end,
@@ -268,7 +279,7 @@ class StepControl(eqx.Module):
             continues=continues,
             elapsed=elapsed,
             ends_at_jump=is_jump & (pieces == 1),
-            solved=solved & ~jnp.asarray(bounces),
+            solved=solved & ~bounces,
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
@@ -306,6 +317,7 @@ class StepControl(eqx.Module):
         is_rough_guide = position_error(frozen(step), trial.scale) < _ROUGH_GUIDE
         is_rough_guide &= self.adaptive & trial.solved
         anticipated = choose(is_rough_guide, trial.scale, solver.scale)
+        is_disturbed = step.method is not None and step.method.kind != Kind.FOURTH_ORDER
         shortest = 4 * jnp.finfo(proposal.dtype).eps * (solver.elapsed + 1e-3 * interval.target)
         exhausted = solver.attempts + 1 >= self.max_steps
         status = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.RUNNING)
@@ -314,7 +326,7 @@ class StepControl(eqx.Module):
         return choose(accepted, moved, solver)._replace(
             proposal=frozen(proposal),
             plan=trial.plan,
-            scale=choose(accepted, trial.scale.after_step(step.h), anticipated),
+            scale=choose(accepted, trial.scale.after_step(step.h, is_disturbed), anticipated),
             attempts=solver.attempts + 1,
             status=status.astype(np.int32),
         ), accepted
@@ -401,7 +413,13 @@ class StepControl(eqx.Module):
         # Contact and ties undo an error in the velocities sooner than the body itself would.
         share = jnp.where(touches, CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
-        error_ratio = error_norm(step, before, weights, scale.error_lifetimes(step.h, share))
+        lifetimes = scale.error_lifetimes(step.h, share)
+        error_ratio = error_norm(step, before, weights, lifetimes)
+        if equations.has_contact and not self.is_differentiated:
+            of_body = lambda step: error_of_body(equations, step, before, weights, lifetimes, scale)
+            return jnp.where(
+                touches, jnp.minimum(error_ratio, call_when(touches, of_body, step)), error_ratio
+            )
         if self.is_differentiated and not equations.is_smooth:
             return jnp.maximum(error_ratio, roughness(step, before, scale, self.tolerance))
         return error_ratio
