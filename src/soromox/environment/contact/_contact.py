@@ -47,7 +47,7 @@ class Contact(PlacedLoad):
             smaller one, or where a rigid body or a flat rod would chatter. A number that you give
             holds for every touch.
         creep_speed: [m/s], by default 0.001, and less in a scene under 0.2 m. At 0, things stick.
-        resolution: The cells into which each segment is cut; by default from 2 to 16.
+        resolution: The cells into which each segment is cut; by default from 4 to 16.
         ends: Of the rods. A `"round"` one has a cap that reaches a radius past the last section.
             A `"flat"` one stops there.
     """

@@ -253,32 +253,55 @@ def _narrowed(
     return jax.lax.while_loop(lambda state: state.goes_on, advance_ends, first).span
 
 
+class _GapSearch(NamedTuple):
+    u: Scalar
+    is_clear: Bool[Array, ""]
+    goes_on: Bool[Array, ""]
+    starts: Index  # those that have been given up
+    descents: Index  # from the present one
+    middle_depth: Scalar
+
+
 def _gap_in(probe: Probe, span: _Span) -> tuple[Scalar, Bool[Array, ""]]:
     """A place within the span that is clear of the target, and whether there is one.
 
     The search starts in the middle. From there a parabola follows the depth downhill, to the depth
     at that end of the span. If the parabola dips below zero, its lowest point is tried next.
-    """
-    depths = jnp.maximum(span.depths, 0.0)
 
-    def try_place(state: tuple[Scalar, Bool[Array, ""], Bool[Array, ""], Array | int]) -> tuple:
-        u, _, _, count = state
-        depth, slope, _ = probe(u)
-        end, end_depth = (jnp.where(slope > 0, x[0], x[1]) for x in (span.ends, depths))
-        # At the fraction f of the way to that end, the parabola is depth − fall f + bend f².
-        fall = slope * (u - end)
-        bend = end_depth - depth + fall
-        is_clear, dips = depth < 0, (fall < 2 * bend) & (fall**2 > 4 * bend * depth)
-        goes_on = ~is_clear & dips & (count < _MOST_GAP_PROBES)
-        return (
-            jnp.where(goes_on, u + (end - u) * fall / (2 * bend), u),
-            is_clear,
-            goes_on,
-            count + 1,
+    The depth of a cell that is wound round its target has two waves. So if the cell bulges by more
+    than its depth, the search starts again in each half of the span.
+    """
+    (start, end), depths = span.ends, jnp.maximum(span.depths, 0.0)
+    middle = (start + end) / 2
+
+    def try_place(old: _GapSearch) -> _GapSearch:
+        u = old.u
+        depth, slope, bulge = probe(u)
+        middle_depth = jnp.where(old.starts + old.descents == 0, depth, old.middle_depth)
+        goal, goal_depth = (jnp.where(slope > 0, x[0], x[1]) for x in (span.ends, depths))
+        passes_middle = (old.starts > 0) & ((goal - middle) * (u - middle) < 0)
+        goal = jnp.where(passes_middle, middle, goal)
+        # At the fraction f of the way to that goal, the parabola is depth − fall f + bend f².
+        fall = slope * (u - goal)
+        bend = jnp.where(passes_middle, middle_depth, goal_depth) - depth + fall
+        dips = (
+            (fall < 2 * bend) & (fall**2 > 4 * bend * depth) & (old.descents + 1 < _MOST_GAP_PROBES)
+        )
+        starts_again = (old.starts < 2) & (bulge * (end - start) ** 2 > middle_depth)
+        next_start = (middle + jnp.where(old.starts == 0, start, end)) / 2
+        following = jnp.where(dips, u + (goal - u) * fall / (2 * bend), next_start)
+        return _GapSearch(
+            u=jnp.where(depth < 0, u, following),
+            is_clear=depth < 0,
+            goes_on=(depth >= 0) & (dips | starts_again),
+            starts=old.starts + ~dips,
+            descents=jnp.where(dips, old.descents + 1, 0),
+            middle_depth=middle_depth,
         )
 
-    first = span.ends.mean(), jnp.array(False), span.overlaps, 1
-    return jax.lax.while_loop(lambda state: state[2], try_place, first)[:2]
+    none = jnp.zeros((), np.int32)
+    first = _GapSearch(middle, jnp.array(False), span.overlaps, none, none, jnp.zeros_like(middle))
+    return jax.lax.while_loop(lambda search: search.goes_on, try_place, first)[:2]
 
 
 def _ends_by_depth(span: _Span, start: Scalar, end: Scalar) -> Float[Array, "2"]:

@@ -77,7 +77,7 @@ class Surface:
         self.segments = [segment for i in self.runs for segment in chain.runs[i].segments]
         self.is_round = set(skin.kinds) == {"circle"} and not has_flat_ends
         share = math.ceil(_CELLS / len(self.segments))
-        self.resolution = resolution or min(max(share, 2), _CELLS // 2)
+        self.resolution = resolution or min(max(share, 4), _CELLS // 2)
         self.nodes_per_segment = 2 * self.resolution + 1
 
         caps = skin.caps[self.segments].astype(int)
