@@ -91,7 +91,7 @@ class _ListSum(Program):
             results = self.term(i, *(x if k is None else row(x, indices[k]) for x, k in pairs))
             values, notes = split_at(results, len(self.targets))
             writes: list[Put] = [
-                Add(x, 0, 1) if k is None else Add(x, indices[k], size)
+                Add(x, 0, 1) if k is None or size is None else Add(x, indices[k], size)
                 for x, (size, k) in zip(values, self.targets, strict=True)
             ]
             return None, writes + [Put(note, i, len(lists[0])) for note in notes]

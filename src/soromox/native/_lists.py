@@ -100,7 +100,8 @@ def loop(
     plan = LoopPlan(test, body, tuple(map(len, groups)), tuple(tables))
     results = _loop_p.bind(*frozen([x for group in groups[:-1] for x in group]), plan=plan)
     last, filled = split_at(results, len(groups[2]))
-    return jax.tree.structure(carry).unflatten(last), structures[0].unflatten(filled)
+    like_carry = jax.tree.unflatten(jax.tree.structure(carry), last)
+    return like_carry, jax.tree.unflatten(structures[0], filled)
 
 
 def for_each(count: ArrayLike, step: Callable, carry: PyTree = None) -> tuple[PyTree, PyTree]:

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, ArrayLike
 
 __all__ = ["add", "alike", "choose", "frozen", "joined", "row", "summed", "take"]
 
@@ -26,7 +26,7 @@ def choose(condition: ArrayLike, yes: Tree, no: Tree) -> Tree:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), yes, no)
 
 
-def row(table: Tree, index: Int[Array, ""]) -> Tree:
+def row(table: Tree, index: ArrayLike) -> Tree:
     """Of each leaf. Looked up in a loop, a table costs no code; constant indices unroll it."""
     options = dict(keepdims=False, allow_negative_indices=False)
     return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, 0, **options), table)

@@ -28,7 +28,8 @@ class Proximity(NamedTuple):
     distance: Scalar  # negative inside it
     gradient: Vector  # of the distance, by the point
     u: Scalar  # on a backbone, the nearest place
-    # How sharply the distance rises to either side of that: 1 on a straight rod, 0 at a bend's centre.
+    # How sharply the distance rises to either side of that place. It is 1 on a straight rod, and 0
+    # at the centre of a bend.
     convexity: Scalar
 
 
@@ -87,7 +88,7 @@ class Stretch(NamedTuple):
 
         The end of a tube has a plane too, which parts its bore from its rim.
         """
-        ends = np.array([0.0, 1.0], start.dtype)
+        ends = jnp.array([0.0, 1.0], start.dtype)
         corners, tangents, _ = jax.vmap(parabola, (None, 0), (0, 0, None))(self.cell.position, ends)
         inward = (tangents + self.seams.tangent_correction) * np.array([[1], [-1]], start.dtype)
         has_plane = self.seams.is_smooth | self.is_tube
@@ -96,7 +97,7 @@ class Stretch(NamedTuple):
         return end, (at_start >= 0) & (at_end > 0)
 
     def _nearest_place(self, x: Vector) -> tuple[Scalar, Scalar]:
-        """Its u and convexity, by two steps of Newton's method from the nearest point of the chord."""
+        """Its u and convexity, by two Newton steps from the nearest point of the chord."""
         position, radius, turn = self.cell.position, self.cell.radius, self.seams.tangent_correction
         before, after = _OVERREACH * self.seams.is_smooth
 
@@ -108,9 +109,8 @@ class Stretch(NamedTuple):
             square = jnp.where(square > 0, square, 1.0)
             slope = offset @ tangent + parabola(radius, u)[1] * norm(offset)
             convexity = 1 - 2 * offset @ bend / square
-            return jnp.clip(
-                u + slope / (square * jnp.maximum(convexity, 0.01)), -before, 1 + after
-            ), convexity
+            step = slope / (square * jnp.maximum(convexity, 0.01))
+            return jnp.clip(u + step, -before, 1 + after), convexity
 
         chord = position[2] - position[0]
         along = (x - position[0]) @ chord / jnp.where(chord @ chord > 0, chord @ chord, 1.0)
@@ -118,21 +118,19 @@ class Stretch(NamedTuple):
         return u, convexities[-1]
 
     def _to_wall(self, offset: Vector, u: Scalar, radius: Scalar) -> tuple[Scalar, Vector]:
-        """The distance from the wall of a tube, and its gradient. `offset` is from the axis at u."""
+        """The distance from a tube's wall, and its gradient. `offset` is from the axis at u."""
         assert self.cell.bore is not None
-        bore, axis = (
-            parabola(self.cell.bore, u)[0],
-            _direction_and_length(parabola(self.cell.position, u)[1])[0],
-        )
+        bore = parabola(self.cell.bore, u)[0]
+        axis, _ = _direction_and_length(parabola(self.cell.position, u)[1])
         is_past_an_end = jnp.any(~self.seams.is_smooth & jnp.stack([u <= 0, u >= 1]))
         axial = jnp.where(is_past_an_end, offset @ axis, 0.0) * axis
         outward, from_axis = _direction_and_length(offset - axial)
+        # The nearer face of the wall is the outer one (1) or the inner one (−1).
         side = jnp.where(2 * from_axis > bore + radius, 1.0, -1.0)
         across = side * (from_axis - (bore + radius) / 2) - (radius - bore) / 2
-        to_rim = _direction_and_length(jnp.maximum(across, 0.0) * side * outward + axial)
-        return jnp.where(is_past_an_end, to_rim[1], across), jnp.where(
-            is_past_an_end, to_rim[0], side * outward
-        )
+        from_rim, to_rim = _direction_and_length(jnp.maximum(across, 0.0) * side * outward + axial)
+        distance = jnp.where(is_past_an_end, to_rim, across)
+        return distance, jnp.where(is_past_an_end, from_rim, side * outward)
 
 
 def _direction_and_length(x: Vector) -> tuple[Vector, Scalar]:

@@ -3,16 +3,17 @@
 They also tell how long a step, or how far a move, cannot have jumped over a contact.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox.environment.contact._cells import Cell, fits_in
 from soromox.environment.contact._placement import Bodies
-from soromox.environment.contact._scene import NONE, Candidate, Scene
+from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._surface import Hull
 from soromox.environment.contact._targets import Target, Targets
 from soromox.geometry._screw import cross
@@ -35,13 +36,13 @@ class Pair(NamedTuple):
 
 
 class NearHulls(NamedTuple):
-    count: Index  # type: ignore[assignment]
-    candidates: Candidate  # a list
+    size: Index
+    candidates: Int[Array, "candidate 3"]  # a list of the fields of each `Candidate`
     room: Scalar  # [m] by which all others may move
 
 
 class NearPairs(NamedTuple):
-    count: Index  # type: ignore[assignment]
+    size: Index
     pairs: Pair  # a list
     room: Scalar  # [m] by which everything may move before some cell is half its radius deep
     longest_step: Scalar
@@ -53,7 +54,7 @@ class _Cursor(NamedTuple):
     candidate: Index
     cell: Index  # counted within the hull
     other: Index  # the same for the other hull
-    count: Index  # type: ignore[assignment]
+    listed: Index
     limits: Float[Array, "2"]  # the room and the longest step
 
 
@@ -66,44 +67,42 @@ class BroadPhase(NamedTuple):
     hulls: Hull
 
     def near_hulls(self, horizon: Scalar | float) -> NearHulls:
-        """Those that are within a margin of their targets, or may have been within the `horizon`."""
+        """Those within a margin of their targets, now or perhaps within the `horizon` [s]."""
         scene, hulls = self.scene, self.hulls
-        table = Candidate(*np.array(scene.candidates, np.int32).T)
+        table = np.array(scene.candidates, np.int32)
         gaps = map_over(lambda x: norm(x[0] - x[1]), (hulls.start, jnp.roll(hulls.end, 1, axis=0)))
         arcs = jnp.cumsum(hulls.length + gaps)
 
         def test(i: Index, carry: tuple[Index, Scalar]) -> tuple:
             (count, room), candidate = carry, row(table, i)
-            hull = row(hulls, candidate.hull)
+            own_index, solid, other_index = candidate
+            hull = row(hulls, own_index)
 
             def with_solid() -> tuple[Scalar, Scalar, Array]:
                 center, size = hull.ball()
-                distance, _, velocity = self._of_solid(candidate.solid, center)
-                traits = self.targets.traits(candidate.solid)
+                distance, _, velocity = self._of_solid(solid, center)
+                traits = self.targets.traits(solid)
                 gap = jnp.where(traits.is_exact, distance - size, 0.0)
                 return gap, traits.is_bounded * (hull.speed + norm(velocity)), traits.is_bounded
 
             def with_segment() -> tuple[Scalar, Scalar, Array]:
-                other, (own_arc, other_arc) = (
-                    row(hulls, candidate.other),
-                    (row(arcs, k) for k in candidate[::2]),
-                )
-                own_part, other_part = (row(scene.part_of_hull, k) for k in candidate[::2])
+                other, both = row(hulls, other_index), (own_index, other_index)
+                own_arc, other_arc = (row(arcs, k) for k in both)
+                own_part, other_part = (row(scene.part_of_hull, k) for k in both)
                 # The *slack* between two places is the backbone between them less their straight
                 # distance. Two places that touch have a slack of at least π/2 − 1 times the sum of
                 # their radii. The outer ends of the segments that hold them have at least as much.
                 slack = own_arc - (other_arc - other.length) - norm(hull.end - other.start)
-                is_taut = (own_part == other_part) & (
-                    slack < 0.25 * (hull.thickness + other.thickness)
-                )
+                least_slack = 0.25 * (hull.thickness + other.thickness)
+                is_taut = (own_part == other_part) & (slack < least_slack)
                 gap = jnp.where(is_taut, np.inf, _gap_between(hull, other))
                 return gap, hull.speed + other.speed, jnp.array(True)
 
-            gap, speed, is_bounded = self._either(candidate.solid == NONE, with_segment, with_solid)
+            gap, speed, is_bounded = self._either(solid == NONE, with_segment, with_solid)
             # Written so, a distance of NaN counts as near.
             is_near = ~(gap > MARGIN * hull.thickness + horizon * speed)
             own_room = jnp.where(is_near | ~is_bounded, np.inf, gap + hull.thickness / 2)
-            listed = Put(candidate, jnp.where(is_near, count, NONE), len(table.hull))  # type: ignore[arg-type]
+            listed = Put(candidate, jnp.where(is_near, count, NONE), len(table))
             return (count + is_near, jnp.minimum(room, own_room)), listed
 
         (count, room), listed = for_each(len(scene.candidates), test, (np.int32(0), np.inf))
@@ -119,7 +118,7 @@ class BroadPhase(NamedTuple):
         scene, targets, capacity = self.scene, self.targets, self.scene.capacities()[0]
         spans = scene.cells_of_hulls()
 
-        def is_hidden(cell: Index, part: Index) -> Bool[Array, ""]:
+        def is_hidden(cell: Index, part: ArrayLike) -> Bool[Array, ""]:
             if hidden is None:
                 return jnp.array(False)
             return (part != NONE) & row(hidden.ravel(), cell * hidden.shape[1] + part)
@@ -146,19 +145,14 @@ class BroadPhase(NamedTuple):
                 reach = jnp.where(traits.is_convex, _reach_along(cell, -gradient), size)
                 gap = jnp.where(traits.is_exact, distance - reach, 0.0)
                 counts = ~is_hidden(index, traits.part) & ~holds_other
-                return (
-                    gap,
-                    traits.is_bounded * norm(cell.velocity[1] - velocity),
-                    counts,
-                    traits.is_bounded,
-                )
+                speed = traits.is_bounded * norm(cell.velocity[1] - velocity)
+                return gap, speed, counts, traits.is_bounded
 
             def with_cell() -> tuple:
                 own_part, other_part = (row(scene.part_of_cell, k) for k in (index, other_index))
                 # Within one backbone, the tightest U-turn has to fit between the two.
-                far_back = cell.arc[0] - other.arc[2] > np.pi / 2 * (
-                    cell.radius[0] + other.radius[2]
-                )
+                u_turn = np.pi / 2 * (cell.radius[0] + other.radius[2])
+                far_back = cell.arc[0] - other.arc[2] > u_turn
                 is_later = (index > other_index) & (index < scene.num_rod_cells)
                 probes = is_tube | (is_later & ~holds_other)
                 are_apart = ~is_hidden(index, other_part) & ~is_hidden(other_index, own_part)
@@ -174,9 +168,8 @@ class BroadPhase(NamedTuple):
             room = jnp.maximum(gap, 0.0) + cell.thickness / 2
             limits = jnp.stack([room, (room + cell.thickness / 2) / speed])
             limits = jnp.where(counts & is_bounded & (limits < at.limits), limits, at.limits)
-            pair = Pair(
-                index, jnp.where(solid == NONE, targets.num_solids + other_index, solid), is_tube
-            )
+            target = jnp.where(solid == NONE, targets.num_solids + other_index, solid)
+            pair = Pair(index, target, is_tube)
 
             ends_other = (solid != NONE) | (other_index + 1 == others[1])
             ends_cell = ends_other & (index + 1 == own[1])
@@ -184,26 +177,24 @@ class BroadPhase(NamedTuple):
                 candidate=at.candidate + ends_cell,
                 cell=jnp.where(ends_cell, 0, at.cell + ends_other),
                 other=jnp.where(ends_other, 0, at.other + 1),
-                count=at.count + is_near,
+                listed=at.listed + is_near,
                 limits=limits,
             )
-            return following, None, None, Put(pair, jnp.where(is_near, at.count, NONE), capacity)
+            return following, None, None, Put(pair, jnp.where(is_near, at.listed, NONE), capacity)
 
-        first = _Cursor(*[np.int32(0)] * 4, jnp.stack([near.room, np.inf]))  # type: ignore[call-arg,arg-type]
-        last, pairs = loop(lambda _, at: at.candidate < near.count, test, first)
-        return NearPairs(last.count, pairs, *last.limits)
+        zero, limits = jnp.zeros((), np.int32), jnp.stack([near.room, np.inf])
+        first = _Cursor(candidate=zero, cell=zero, other=zero, listed=zero, limits=limits)
+        last, pairs = loop(lambda _, at: at.candidate < near.size, test, first)
+        return NearPairs(last.listed, pairs, *last.limits)
 
     def _of_solid(self, solid: Index, x: Vector) -> tuple[Scalar, Vector, Vector]:
         """The distance of x from a solid, its gradient, and the solid's velocity there."""
         pose, twist = row((self.bodies.pose, self.bodies.twist), self.targets.traits(solid).body)
         distance, gradient, *_ = self.targets.proximity(Target(solid, pose, None), x)
-        return (
-            distance,
-            gradient,
-            twist[3:] + cross(twist[:3], x) + self.targets.surface_velocity(solid, x, x),
-        )
+        velocity = twist[3:] + cross(twist[:3], x) + self.targets.surface_velocity(solid, x, x)
+        return distance, gradient, velocity
 
-    def _either(self, is_backbone: Array, of_backbone, of_solid) -> tuple:  # type: ignore[no-untyped-def]
+    def _either(self, is_backbone: Array, of_backbone: Callable, of_solid: Callable) -> tuple:
         """A branch, without the code of a kind of target that the scene does not have."""
         if self.targets.kinds and self.scene.backbones_are_targets:
             return jax.lax.cond(is_backbone, of_backbone, of_solid)

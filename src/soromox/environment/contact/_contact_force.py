@@ -87,6 +87,7 @@ class ContactForce(Force):
         if (search := self._search(sweep, now.t, _HORIZON * gamma_h)) is None:
             return Linearized(Loading())
         patches, found = search.patches, search.patches.found
+        turns = patches.targets.have_hollows
 
         def term(i: Array, touches: Touch) -> tuple:
             forces = search.forces(touches)
@@ -95,21 +96,17 @@ class ContactForce(Force):
                 forces = _without_derivative_if(forces, jnp.any(is_flat))
             added = [jnp.tensordot(forces, J) for J in touches.jacobians]
             if turns:
-                added.append(
-                    frozen(gamma_h**2 * search.turning_stiffness(i, *frozen((touches, forces))))
-                )
+                stiffness = search.turning_stiffness(i, *frozen((touches, forces)))
+                added.append(frozen(gamma_h**2 * stiffness))
             return added, (touches.point, touches.jacobians)
 
-        elements, turns = (
-            tuple(side.element for side in patches.sides),
-            patches.targets.have_hollows,
-        )
+        elements = tuple(side.element for side in patches.sides)
         sums = [Rows(first_elements(sweep.chain)[-1], x) for x in (*elements, *elements[:turns])]
         loads, (points, jacobians) = patches.sum(term, sums)
         slopes = (as_blocks(sweep.chain, loads.pop()),) if turns else ()
         contacts = Contacts(
             law=search.law,
-            count=found.count,
+            count=found.size,
             coupled=found.coupled if patches.scene.is_coupled else None,
             points=points,
             elements=elements,
@@ -127,7 +124,8 @@ class ContactForce(Force):
         size = len(patches.sides) * patches.capacity
 
         def parts_and_rows(i: Array, _: None) -> tuple:
-            cell, target, _ = row(patches.found.patches.pair, i)
+            pair = row(patches.found.patches.pair, i)
+            cell, target = pair.cell, pair.target
             other = target - patches.targets.num_solids
             of_target = jnp.where(
                 other >= 0, row(scene.part_of_cell, other), patches.targets.traits(target).part
@@ -138,7 +136,7 @@ class ContactForce(Force):
             ]
             return None, Put((parts, rows), i, patches.capacity)
 
-        parts, rows = for_each(patches.found.count, parts_and_rows)[1]
+        parts, rows = for_each(patches.found.size, parts_and_rows)[1]
 
         def term(i: Array, touches: Touch) -> tuple:
             presses, forces = (touches.point.depth > 0).astype(t.dtype), search.forces(touches)
@@ -162,9 +160,8 @@ class ContactForce(Force):
             forces = search.forces(touches)
             wrenches = jnp.hstack([jnp.cross(touches.position, forces), forces])
             sides = [(sign * wrenches, u) for sign, u in zip((1, -1), touches.places, strict=False)]
-            return [jax.vmap(sample_weights)(u).T @ w for w, u in sides] + [
-                w.sum(axis=0) for w, _ in sides
-            ], None
+            on_samples = [jax.vmap(sample_weights)(u).T @ w for w, u in sides]
+            return on_samples + [w.sum(axis=0) for w, _ in sides], None
 
         sums = [Rows(len(scene.hull_of_cell), side.cell) for side in patches.sides]
         sums += [Rows(len(patches.bodies.element), side.body) for side in patches.sides]
@@ -194,7 +191,7 @@ class ContactForce(Force):
         )
         near_hulls = broad.near_hulls(frozen(horizon))
         placed = call_when(
-            near_hulls.count > 0, lambda swept: Placed.of(scene, swept, bodies, t), swept
+            near_hulls.size > 0, lambda swept: Placed.of(scene, swept, bodies, t), swept
         )
         near = broad.near_pairs(near_hulls, frozen(placed.cells), _hidden(scene, frozen(at_rest)))
         found = find_patches(scene, targets, *frozen((bodies, placed)), near)

@@ -25,9 +25,11 @@ _DESIGN_DEPTH = 0.02  # the depth over the radius, under the force of `_stiffnes
 _SIZE, _GRAVITY = 0.2, 9.81
 _DAMPING = 300.0  # [s/m]. A resting body sinks in by microns; with much less, it would chatter.
 # [s]. A dent takes about the time c δ to recover. The extra damping of shallow touches fades with
-# depth, so as to add no more than this. Else a body that starts inside another would hardly get out.
+# depth, so as to add no more than this. Otherwise a body that starts inside another would hardly
+# get out.
 _MOST_DELAY = 0.01
-# [m/s]. A smaller scene gets less in proportion, so that nothing creeps by over 0.5 % of it a second.
+# [m/s]. A smaller scene gets less in proportion, so that nothing creeps by over 0.5 % of its size
+# in a second.
 _CREEP_SPEED = 1e-3
 _STICKING = 1e-4  # of the default creep speed. It stands for a creep speed of 0.
 _DAMPING_RATIO = 2.0  # of the quickest rocking

@@ -56,14 +56,19 @@ def diagnose(
     A solver accepts no state whose list overflows, and so stops just short of one. The lists are
     therefore also tried after the robot has moved on for the time `lead`.
     """
-    n, y = robot.num_dofs, np.asarray(y)
-    q, qd, t, lead = y[:n], y[n : 2 * n], np.asarray(t, y.dtype), np.asarray(lead, y.dtype)
+    n, state = robot.num_dofs, np.asarray(y)
+    q, qd = state[:n], state[n : 2 * n]
+    ahead = q + np.asarray(lead, q.dtype) * qd
+
+    def survey(contact: Contact, t: ArrayLike, q: np.ndarray) -> _Survey | None:
+        return _survey(contact, robot, jnp.asarray(t, q.dtype), jnp.asarray(q), jnp.asarray(qd))
+
     clauses: list[tuple[float, str]] = []
     overflows = False
     for contact in contacts:
-        if (now := _survey(contact, robot, t, q, qd)) is None:
+        if (now := survey(contact, t, q)) is None:
             continue
-        soon = _survey(contact, robot, np.asarray(t + lead), q + lead * qd, qd)
+        soon = survey(contact, np.add(t, lead), ahead)
         assert soon is not None
         overflows |= bool(now.overflows) or bool(soon.overflows)
         clauses += _clauses(now, _names(robot, contact), 2 if robot.is_planar else 3)
@@ -95,7 +100,7 @@ def _survey(
         depths = touches.point.depth
         return [], _Deepest(sides, touches.position[jnp.argmax(depths)], depths.max())
 
-    return _Survey(patches.found.count, patches.sum(deepest, [])[1], patches.found.overflows)
+    return _Survey(patches.found.size, patches.sum(deepest, [])[1], patches.found.overflows)
 
 
 def _names(robot: Host, contact: Contact) -> list[str]:

@@ -55,7 +55,7 @@ class Patch(NamedTuple):
 
 
 class Patches(NamedTuple):
-    count: Index  # type: ignore[assignment]
+    size: Index
     coupled: Index  # so many at its start are between two parts of the robot
     patches: Patch  # a list
     is_touched: Bool[Array, " cell"]
@@ -79,7 +79,7 @@ class _Cursor(NamedTuple):
     strand: Index  # counted from the cell's first
     start: Scalar
     limit: Scalar  # a place that is known to be clear, at which the next interval ends
-    count: Index  # type: ignore[assignment]
+    listed: Index
     coupled: Index
 
 
@@ -88,7 +88,7 @@ def find_patches(
 ) -> Patches:
     """Nothing in its arguments may have derivatives."""
     most_pairs, capacity = scene.capacities()
-    num_pairs, num_cells = jnp.minimum(near.count, most_pairs), len(scene.hull_of_cell)
+    num_pairs, num_cells = jnp.minimum(near.size, most_pairs), len(scene.hull_of_cell)
 
     def search(_: Index, at: _Cursor, *__: None) -> tuple:
         pair = row(near.pairs, at.pair)
@@ -106,7 +106,8 @@ def find_patches(
         end = jnp.minimum((jnp.floor(start * pieces + _SHORTEST_INTERVAL) + 1) / pieces, at.limit)
         is_owned = at.pair < num_pairs  # The lanes of a batch that are done search nothing.
         if traits.mouths is not None:
-            end = jnp.minimum(end, next_crossing(cell, *traits.mouths, start)[0])
+            points, normals = traits.mouths
+            end = jnp.minimum(end, next_crossing(cell, points, normals, start)[0])
         if stretch is not None:
             crossing, owns = stretch.owned_part(cell, start)
             end = jnp.where(other >= 0, jnp.minimum(end, crossing), end)
@@ -119,51 +120,44 @@ def find_patches(
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
         is_listed = jnp.where(span.overlaps, ~has_gap, span.is_near & (rises.all() | (pieces == 1)))
         patch = Patch(
-            pair,
-            first_strand + at.strand,
-            span.ends,
-            span.overlaps,
-            _ends_by_depth(span, start, end),
-            _narrowest(span, rises),
+            pair=pair,
+            strand=first_strand + at.strand,
+            ends=span.ends,
+            is_touching=span.overlaps,
+            ends_by_depth=_ends_by_depth(span, start, end),
+            narrowest=_narrowest(span, rises),
         )
 
         # Whole pieces are passed over as far as the distance shows them to be clear.
         speed = sum(map(norm, parabola(cell.position, 0.5)[1:])) + jnp.ptp(cell.radius)
-        clear = (
-            span.ends[1]
-            + jnp.where(traits.is_exact & is_owned, -span.depths[1] - margin, 0.0) / speed
-        )
+        room = jnp.where(traits.is_exact & is_owned, -span.depths[1] - margin, 0.0)
+        clear = span.ends[1] + room / speed
         following = jnp.where(pieces > 1, jnp.fmax(end, jnp.floor(clear * pieces) / pieces), end)
         ends_strand = ~has_gap & ~(following < 1 - _SHORTEST_INTERVAL)
         ends_pair = ends_strand & (first_strand + at.strand + 1 == after_last)
-        is_coupled = (row(scene.part_of_cell, pair.cell) != NONE) & (
-            (traits.part != NONE) | (other >= 0)
-        )
+        meets_robot = (traits.part != NONE) | (other >= 0)
+        is_coupled = meets_robot & (row(scene.part_of_cell, pair.cell) != NONE)
         moved = _Cursor(
             pair=at.pair + ends_pair,
             strand=jnp.where(ends_pair, 0, at.strand + ends_strand),
             start=jnp.where(has_gap, start, jnp.where(ends_strand, 0.0, following)),
             limit=jnp.where(has_gap, gap, 1.0),
-            count=at.count + is_listed,
-            coupled=jnp.where(is_listed & is_coupled, at.count + 1, at.coupled),
+            listed=at.listed + is_listed,
+            coupled=jnp.where(is_listed & is_coupled, at.listed + 1, at.coupled),
         )
         marks = [
             Add(np.int32(1), jnp.where(is_listed, x, NONE), num_cells) for x in (pair.cell, other)
         ]
-        return (
-            moved,
-            None,
-            None,
-            (Put(patch, jnp.where(is_listed, at.count, NONE), capacity), marks),
-        )
+        listed = Put(patch, jnp.where(is_listed, at.listed, NONE), capacity)
+        return moved, None, None, (listed, marks)
 
-    none = np.int32(0)
-    first = _Cursor(none, none, jnp.zeros(()), jnp.ones(()), none, none)  # type: ignore[arg-type]
+    zero, start, limit = jnp.zeros((), np.int32), jnp.zeros(()), jnp.ones(())
+    first = _Cursor(pair=zero, strand=zero, start=start, limit=limit, listed=zero, coupled=zero)
     last, (patches, marks) = loop(
-        lambda _, at: (at.pair < num_pairs) & (at.count <= capacity), search, first
+        lambda _, at: (at.pair < num_pairs) & (at.listed <= capacity), search, first
     )
-    overflows = (near.count > most_pairs) | (last.count > capacity)
-    count, coupled = (jnp.minimum(x, capacity) for x in (last.count, last.coupled))
+    overflows = (near.size > most_pairs) | (last.listed > capacity)
+    count, coupled = (jnp.minimum(x, capacity) for x in (last.listed, last.coupled))
     return Patches(count, coupled, patches, marks[0] + marks[1] > 0, overflows)
 
 
@@ -195,7 +189,7 @@ class _Narrowing(NamedTuple):
     span: _Span
     trusted: Ends  # the last place of each end that had certainly not passed any overlap
     was_rising: Bool[Array, "2"]  # whether the depth rose inward from there
-    count: Index  # type: ignore[assignment]
+    advances: Index
     goes_on: Bool[Array, ""]
 
 
@@ -241,10 +235,10 @@ def _narrowed(
             span=_Span(new_ends, depth, slopes, overlaps, is_near),
             trusted=jnp.where(overshot, old.trusted, ends),
             was_rising=jnp.where(overshot, old.was_rising, slope > 0),
-            count=old.count + 1,
+            advances=old.advances + 1,
             goes_on=overlaps
             & (jnp.abs(advance).sum() > _CLOSE * width)
-            & (old.count < _MOST_ADVANCES),
+            & (old.advances < _MOST_ADVANCES),
         )
 
     none, no = jnp.zeros_like(ends), jnp.array(False)

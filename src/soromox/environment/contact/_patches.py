@@ -25,7 +25,7 @@ from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
 from soromox.mechanics._sweep import Sweep, base_poses
 from soromox.native._list_sums import Rows, sum_over_list
-from soromox.native._lists import Put, for_each
+from soromox.native._lists import Put, for_each, split_at
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined, row
 
@@ -99,8 +99,9 @@ class PatchList:
         self.first_body_node = len(self.jacobians) - world - 1
 
         def sides_of(i: Array, _: None) -> tuple:
-            cell, target, _ = row(found.patches.pair, i)
-            body = row(scene.body_of_cell % (world + 1), cell)
+            pair = row(found.patches.pair, i)
+            cell, target = pair.cell, pair.target
+            body = row(jnp.asarray(scene.body_of_cell % (world + 1)), cell)
             sides = [Side(cell, body, row(elements, cell), tuple(row(nodes, cell)))]
             if scene.has_second_side:
                 other, body = target - targets.num_solids, targets.traits(target).body
@@ -109,7 +110,7 @@ class PatchList:
                 sides.append(Side(jnp.maximum(other, -1), body, element, tuple(own_nodes)))
             return None, Put(sides, i, self.capacity)
 
-        self.sides: list[Side] = for_each(found.count, sides_of)[1]
+        self.sides: list[Side] = for_each(found.size, sides_of)[1]
 
     def sum(
         self, term: Callable[[Array, Touch], tuple], sums: Sequence[Rows]
@@ -128,17 +129,16 @@ class PatchList:
         ]
 
         def of_patch(i: Array, *rows: PyTree) -> tuple:
-            by_side = [
-                rows[first : first + len(reads[0])] for first in range(0, len(rows), len(reads[0]))
-            ]
+            by_side = split_at(rows, *map(len, reads[:-1]))
             return term(i, self._touches(row(self.found.patches, i), row(self.sides, i), by_side))
 
-        return sum_over_list(of_patch, self.found.count, [x for side in reads for x in side], sums)
+        return sum_over_list(of_patch, self.found.size, [x for side in reads for x in side], sums)
 
     def _touches(self, patch: Patch, sides: list[Side], rows: list) -> Touch:
         scene, targets, cell = self.scene, self.targets, rows[0][0]
         other, pose = rows[1][:2] if len(rows) > 1 else (None, Pose.identity())
-        target = Target(patch.pair.target, pose, other and Stretch(*other, patch.pair.is_tube))
+        stretch = other and Stretch(cell=other[0], seams=other[1], is_tube=patch.pair.is_tube)
+        target = Target(patch.pair.target, pose, stretch)
         own = strand(cell, patch.strand, lambda x: targets.proximity(target, x).gradient)
 
         def carrier(
@@ -146,10 +146,10 @@ class PatchList:
         ) -> _Carrier:
             positions = jnp.tile(pose.position, (3, 1))
             if cell is not None:
-                positions = jnp.where(
-                    side.nodes[0] < self.first_body_node, cell.position, positions
-                )
-            return _Carrier(side.element, *element, positions, jnp.stack(jacobians))
+                is_of_backbone = side.nodes[0] < self.first_body_node
+                positions = jnp.where(is_of_backbone, cell.position, positions)
+            base, motion = element
+            return _Carrier(side.element, base, motion, positions, jnp.stack(jacobians))
 
         cells = cell, other and other[0]
         carriers = [
@@ -167,9 +167,8 @@ class PatchList:
             steepness = norm(near.gradient)
             normal = near.gradient * (1 / jnp.where(steepness > 0, steepness, 1.0))
             depth, x = radius - near.distance, center - radius * normal
-            length = jnp.where(
-                patch.is_touching, steepness * own.length * (end - start) * weight, 0.0
-            )
+            length = steepness * own.length * (end - start) * weight
+            length = jnp.where(patch.is_touching, length, 0.0)
             places = (u, near.u)[: len(carriers)]
             jacobians = tuple(
                 sign * side.jacobian(place, x, scene.chain.mask)

@@ -140,22 +140,20 @@ def _rigid_cells(scene: Scene, bodies: Bodies, t: Scalar) -> Cell:
         velocity = twist[3:] + cross(twist[:3], position.T).T + rates
         section, zero = None, jnp.zeros(3)
         if surface and not surface.is_round:
-            sizes, outward = (
-                jnp.full((3, 2), outline.radius[0]),
-                zero if surface.has_flat_ends else None,
-            )
+            sizes = jnp.full((3, 2), outline.radius[0])
+            outward = zero if surface.has_flat_ends else None
             section = FlatSection(jnp.zeros((3, 2, 3)), sizes, jnp.array(False), outward)
         bore = zero if scene.has_bore.any() else None
         return Cell(
-            position,
-            velocity,
-            outline.radius,
-            zero,
-            outline.length,
-            zero[0],
-            thickness,
-            section,
-            bore,
+            position=position,
+            velocity=velocity,
+            radius=outline.radius,
+            arc=zero,
+            length=outline.length,
+            exposed_from=zero[0],
+            thickness=thickness,
+            section=section,
+            bore=bore,
         )
 
     outlines, rates = _with_rate(lambda t: joined([shape.at(t)._outline() for shape in shapes]), t)

@@ -142,9 +142,8 @@ class Scene:
             if solid != NONE and self.solids[solid].shape._detail() is not None:
                 pieces += self.pieces_per_strand * strands[hull]
         most_patches = _PATCHES_PER_STRAND * strands.sum() + _SPARE_PATCHES
-        return int(min(pairs, _PAIRS_PER_CELL * cells.sum())), int(
-            min(patches, most_patches) + pieces
-        )
+        most_pairs = _PAIRS_PER_CELL * cells.sum()
+        return int(min(pairs, most_pairs)), int(min(patches, most_patches) + pieces)
 
     def _is_coupled(self, candidate: Candidate) -> bool:
         hull, solid, other = candidate

@@ -53,8 +53,7 @@ class _Slice(NamedTuple):
         tilt = 2 * _CROWN * b / jnp.maximum(a - b, b)
         in_rectangle = (a - b) * m, b - crown * m**2, -tilt * m
         in_ellipse = (a**2 - b**2) * m * shrink, b**2 * shrink, -m
-        both = zip(in_rectangle, in_ellipse, strict=True)
-        return tuple(jnp.where(self.is_rectangle, x, y) for x, y in both)  # type: ignore[return-value]
+        return jax.tree.map(lambda *x: jnp.where(self.is_rectangle, *x), in_rectangle, in_ellipse)
 
     def deepest(self, gradient: Gradient) -> Scalar:
         """The m at which the depth stops rising, by the rule of false position."""
@@ -142,16 +141,13 @@ def nearest_disc(
     section: FlatSection, u: Scalar, center: Vector, x: Vector
 ) -> tuple[Vector, Scalar]:
     """The centre and the radius of that disc of the section at u which is nearest to x."""
-    along, (half_width, half_thickness) = (
-        parabola(section.axes[:, 0], u)[0],
-        parabola(section.half_sizes, u)[0],
-    )
+    along = parabola(section.axes[:, 0], u)[0]
+    half_width, half_thickness = parabola(section.half_sizes, u)[0]
     flat = _Slice(center, along / norm(along), half_width, half_thickness, section.is_rectangle)
 
     def in_rectangle() -> tuple[Scalar, Scalar]:
-        return jnp.clip(
-            (x - center) @ flat.along, half_thickness - half_width, half_width - half_thickness
-        ), half_thickness
+        reach = half_width - half_thickness
+        return jnp.clip((x - center) @ flat.along, -reach, reach), half_thickness
 
     def in_ellipse() -> tuple[Scalar, Scalar]:
         return flat.disc(flat.deepest(lambda y: (y - x) / jnp.maximum(norm(y - x), 1e-12)))[:2]

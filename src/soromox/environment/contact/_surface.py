@@ -86,9 +86,8 @@ class Surface:
         self.hull_of_cell = np.repeat(np.arange(len(sides), dtype=np.int32), list(map(len, sides)))
         along = 2 * np.arange(self.resolution)[:, None] + np.arange(3)
         own = [np.vstack([np.zeros((a, 3)), along, np.full((b, 3), along.max())]) for a, b in caps]
-        self.nodes = (self.nodes_per_segment * self.hull_of_cell[:, None] + np.vstack(own)).astype(
-            np.int32
-        )
+        first_nodes = self.nodes_per_segment * self.hull_of_cell[:, None]
+        self.nodes = first_nodes + np.vstack(own).astype(np.int32)
         self.segment_of_cell = np.array(self.segments, np.int32)[self.hull_of_cell]
 
     @property
@@ -160,7 +159,18 @@ class Surface:
 
         position, velocity, *rotations = take(self._at_nodes(sample, sweep), self.nodes)
         section = None if self.is_round else self._sections(*rotations)
-        return Cell(position, velocity, *self._constant_fields(), section, self._bores())
+        radius, arc, length, exposed_from, thickness = self._constant_fields()
+        return Cell(
+            position=position,
+            velocity=velocity,
+            radius=radius,
+            arc=arc,
+            length=length,
+            exposed_from=exposed_from,
+            thickness=thickness,
+            section=section,
+            bore=self._bores(),
+        )
 
     def jacobians(self, sweep: Sweep, is_wanted: Bool[Array, " node"]) -> Float[Array, "node 6 k"]:
         """The `node_jacobian` of each node that is wanted, and zeros for the others."""
@@ -170,24 +180,24 @@ class Surface:
 
     def _at_nodes(self, f: Callable, sweep: Sweep, is_wanted: Array | None = None) -> PyTree:
         """`f(motion, base's pose, base's twist, direction)` at each node."""
-        fractions, bases, found, first = self.fractions(), base_poses(sweep), [], 0
-        for index in self.runs:
+        fractions, bases = self.fractions(), base_poses(sweep)
+
+        def of_run(index: int) -> PyTree:
             run, swept = self.chain.runs[index], sweep.elements[index]
 
-            def at(element: Array, X: Scalar, run=run, swept=swept, bases=bases[index]) -> PyTree:  # type: ignore[no-untyped-def]
-                base, carried, shape = row((bases, swept.rates[0], run.shape), element)
+            def at(element: Array, X: Scalar) -> PyTree:
+                base, carried, shape = row((bases[index], swept.rates[0], run.shape), element)
                 return f(motion_in(run, swept, element, X), base, carried, shape.direction())
 
-            elements = np.repeat(
-                np.arange(len(run.segments), dtype=np.int32), self.nodes_per_segment
-            )
-            own, first = slice(first, first + len(elements)), first + len(elements)
+            elements = np.arange(len(run.segments), dtype=np.int32).repeat(self.nodes_per_segment)
+            first = self.nodes_per_segment * self.segments.index(run.segments[0])
+            own = slice(first, first + len(elements))
             if is_wanted is None:
-                found.append(map_over(lambda node, at=at: at(*node), (elements, fractions[own])))
-            else:
-                nodes = is_wanted[own], elements, fractions[own]
-                found.append(map_over(lambda node, at=at: call_when(node[0], at, *node[1:]), nodes))
-        return joined(found)
+                return map_over(lambda node: at(*node), (elements, fractions[own]))
+            nodes = is_wanted[own], elements, fractions[own]
+            return map_over(lambda node: call_when(node[0], at, *node[1:]), nodes)
+
+        return joined(list(map(of_run, self.runs)))
 
     def _sections(self, rotations: Float[Array, "cell 3 3 3"]) -> FlatSection:
         """The sections of the cells, from their axes. The longer side comes first."""
@@ -235,12 +245,10 @@ class Surface:
             return None
         radii, areas = take((self.skin.radii, self.skin.areas[:, ::2]), self.segment_of_cell)
         squares = radii**2 - areas / np.pi
-        is_tube = np.array(self.skin.has_bore)[self.segment_of_cell, None] & (
-            squares > 1e-9 * radii**2
-        )
-        near, far = jnp.where(is_tube, jnp.sqrt(jnp.where(is_tube, squares, 1.0)), 0.0).T[
-            :, :, None
-        ]
+        may_be_tube = np.array(self.skin.has_bore)[self.segment_of_cell, None]
+        is_tube = may_be_tube & (squares > 1e-9 * radii**2)
+        bores = jnp.where(is_tube, jnp.sqrt(jnp.where(is_tube, squares, 1.0)), 0.0)
+        near, far = bores[:, :1], bores[:, 1:]
         return near + self.fractions()[self.nodes] * (far - near)
 
 

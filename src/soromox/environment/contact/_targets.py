@@ -4,14 +4,13 @@ A target is named by one number. The solids come first, and then the cells of th
 of one kind share their code, and a branch chooses the kind, so that the search exists just once.
 """
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment.contact._backbones import Proximity, Stretch
 from soromox.environment.contact._scene import NONE, Scene
@@ -37,11 +36,11 @@ class Target(NamedTuple):
 class Traits(NamedTuple):
     """What the search has to know of a target."""
 
-    body: Array | np.ndarray  # counted as in `Bodies`, so the world is last
-    part: Array | np.ndarray
-    is_convex: Array | np.ndarray  # these three are as in `Obstacle`
-    is_bounded: Array | np.ndarray
-    is_exact: Array | np.ndarray
+    body: Index  # counted as in `Bodies`, so the world is last
+    part: Index
+    is_convex: Bool[Array, ""]  # these three are as in `Obstacle`
+    is_bounded: Bool[Array, ""]
+    is_exact: Bool[Array, ""]
     detail: Scalar  # infinite if a cell may be searched whole
     mouths: tuple[Array, ...] | None  # a point and a normal of the plane at each end of a `Tube`
 
@@ -56,9 +55,8 @@ class Targets:
         for index in sorted({x.solid for x in scene.candidates} - {NONE}):
             shape, body, _ = scene.solids[index]
             is_unique = isinstance(shape, SignedDistance) or _moves(shape)
-            kinds.setdefault(
-                index if is_unique else (jax.tree.structure(shape), body == NONE), []
-            ).append(index)
+            key = index if is_unique else (jax.tree.structure(shape), body == NONE)
+            kinds.setdefault(key, []).append(index)
         self.kinds = list(kinds.values())
         # For each solid, and then for all cells: its kind, and its place among those of that kind.
         self.places = np.tile(np.array([len(self.kinds), 0], np.int32), (self.num_solids + 1, 1))
@@ -68,31 +66,26 @@ class Targets:
             if isinstance(shape, SignedDistance):  # The solver finds its jumps in time from this.
                 shape._distance(jnp.zeros(3))
         self._traits = self._all_traits()
-        number, point = (jax.ShapeDtypeStruct(*x) for x in (((), np.int32), ((3,), t.dtype)))
-        pose = Pose(jax.ShapeDtypeStruct((3, 3), t.dtype), point)  # type: ignore[arg-type]
+        number, point = jax.ShapeDtypeStruct((), np.int32), jax.ShapeDtypeStruct((3,), t.dtype)
+        pose = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, t.dtype), Pose.identity())
         self._of_solid = Closure(self._proximity_of_solid, number, pose, point) if kinds else None
 
-    def traits(self, number: Index) -> Traits:
+    def traits(self, number: ArrayLike) -> Traits:
         return row(self._traits, jnp.minimum(number, self.num_solids))
-
-    def is_cell(self, number: Index) -> Bool[Array, ""] | bool:
-        return (
-            number >= self.num_solids
-            if self.kinds and self.scene.backbones_are_targets
-            else not self.kinds
-        )
 
     def proximity(self, target: Target, x: Vector) -> Proximity:
         """It is that of a solid if the target has no `stretch`."""
-        of_solid = lambda: self._of_solid(target.number, target.pose, x)  # type: ignore[misc]
-        if target.stretch is None:
+        number, pose, stretch = target
+
+        def of_solid() -> Proximity:
+            assert self._of_solid is not None
+            return self._of_solid(number, pose, x)
+
+        if stretch is None:
             return of_solid()
-        of_cell = functools.partial(target.stretch.proximity, x)
-        return (
-            jax.lax.cond(self.is_cell(target.number), of_cell, of_solid)
-            if self.kinds
-            else of_cell()
-        )
+        if not self.kinds:
+            return stretch.proximity(x)
+        return jax.lax.cond(number >= self.num_solids, lambda: stretch.proximity(x), of_solid)
 
     @property
     def have_hollows(self) -> bool:
@@ -141,11 +134,11 @@ class Targets:
         if any(isinstance(shape, Tube) for shape in shapes):
             mouths = tuple(jnp.stack(x) for x in zip(*map(_mouths, [*shapes, None]), strict=True))
         return Traits(
-            body=np.array([*(solid.body % (world + 1) for solid in solids), world], np.int32),
-            part=np.array([*(solid.part for solid in solids), NONE], np.int32),
-            is_convex=np.array([*(shape._is_convex for shape in shapes), False]),
-            is_bounded=np.array([*(shape._is_bounded for shape in shapes), True]),
-            is_exact=np.array([*(shape._is_exact for shape in shapes), True]),
+            body=jnp.array([*(solid.body % (world + 1) for solid in solids), world], np.int32),
+            part=jnp.array([*(solid.part for solid in solids), NONE], np.int32),
+            is_convex=jnp.array([*(shape._is_convex for shape in shapes), False]),
+            is_bounded=jnp.array([*(shape._is_bounded for shape in shapes), True]),
+            is_exact=jnp.array([*(shape._is_exact for shape in shapes), True]),
             detail=jnp.array([*details, np.inf], self.t.dtype),
             mouths=mouths,
         )
@@ -160,12 +153,10 @@ class Targets:
             def proximity() -> tuple[Scalar, Vector]:
                 shape = row(shapes, place) if len(members) > 1 else shapes
                 in_body = x if is_obstacle else (x - pose.position) @ pose.rotation
-                distance, gradient = jax.value_and_grad(self._distance, 1)(
-                    shape, in_body, is_obstacle
-                )
-                return distance, self._in_plane(
-                    gradient
-                ) if is_obstacle else pose.rotation @ gradient
+                with_gradient = jax.value_and_grad(self._distance, 1)
+                distance, gradient = with_gradient(shape, in_body, is_obstacle)
+                in_world = self._in_plane(gradient) if is_obstacle else pose.rotation @ gradient
+                return distance, in_world
 
             return proximity
 

@@ -15,7 +15,15 @@ from soromox.environment.solids._obstacles import Obstacle
 from soromox.environment.solids._outline import Outline
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
 
-__all__ = ["Mesh"]
+__all__ = ["Mesh", "build_field"]
+
+
+def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
+    """What a `Mesh` derives from these of its arguments. Several meshes can share it."""
+    require("mesh", "trimesh", "igl", "scipy")
+    from soromox.environment.solids._mesh_building import field_of
+
+    return field_of(source, inside, resolution)
 
 
 @final
@@ -56,12 +64,8 @@ class Mesh(Obstacle):
         position = np.zeros(3) if position is None else position
         self._read(scale, position, np.eye(3) if rotation is None else rotation)
         _checks.check_type("inside", inside, bool)
-        if not isinstance(source, Field):  # as it is in a saved robot
-            require("mesh", "trimesh", "igl", "scipy")
-            from soromox.environment.solids._mesh_building import field_of
-
-            source = field_of(source, inside, resolution)
-        self._field = source
+        is_built = isinstance(source, Field)  # as it is in a saved robot
+        self._field = source if is_built else build_field(source, inside, resolution)
 
     @property
     def _size(self) -> Scalar:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from soromox.environment.solids._mesh import Mesh
-from soromox.environment.solids._mesh_field import Look
+from soromox.environment.solids._mesh import Mesh, build_field
+from soromox.environment.solids._mesh_field import Field, Look
 from soromox.environment.solids._obstacles import Box, Cylinder, Sphere
 from soromox.environment.solids._shapes import Shape
 
@@ -28,7 +28,7 @@ class MeshReader:
         self.cannot_touch: list[str] = []  # the collision meshes that are left out, and why
         self.hulls: list[str] = []  # those that enclose no volume, and so became their convex hulls
         self._read: dict[str, Any] = {}
-        self._solids: dict[tuple, Mesh | None] = {}
+        self._solids: dict[tuple, Field | None] = {}
 
     def triangles(self, geometry: Any) -> Any:
         import trimesh
@@ -46,32 +46,32 @@ class MeshReader:
         mesh, scale = self._read[name], geometry.mesh.scale
         return mesh if mesh is None or scale is None else mesh.copy().apply_scale(scale)
 
-    def solid(self, geometry: Any) -> Mesh | None:
-        """A collision mesh as a shape. Links that name the same one share it."""
+    def solid(self, geometry: Any) -> Field | None:
+        """The field of a collision mesh. Links that name the same one share it."""
         key = geometry.mesh.filename, str(geometry.mesh.scale)
         if key not in self._solids:
             self._solids[key] = self._built(geometry)
         return self._solids[key]
 
-    def _built(self, geometry: Any) -> Mesh | None:
+    def _built(self, geometry: Any) -> Field | None:
         name, triangles = geometry.mesh.filename, self.triangles(geometry)
         if triangles is None:
             self.cannot_touch.append(f"{name!r}, whose triangles could not be read")
             return None
         # A spline would take seconds to build for each link.
-        as_mesh = lambda x: Mesh((x.vertices, x.faces), resolution=0)
+        as_field = lambda x: build_field((x.vertices, x.faces), inside=False, resolution=0)
         try:
-            solid = as_mesh(triangles)
+            solid = as_field(triangles)
         except (ImportError, ValueError) as error:
             self.cannot_touch.append(f"{name!r}: {str(error).rstrip('.')}")
             return None
-        if solid._field.is_solid:
+        if solid.is_solid:
             return solid
         if np.linalg.matrix_rank(triangles.vertices - triangles.vertices[0], rtol=1e-6) < 3:
             self.cannot_touch.append(f"{name!r}, which is flat")
             return None
         self.hulls.append(repr(name))
-        return as_mesh(triangles.convex_hull)
+        return as_field(triangles.convex_hull)
 
     def _load(self, name: str) -> Any:
         import trimesh
@@ -113,7 +113,7 @@ def collision_shape(geometry: Any, g: np.ndarray, meshes: MeshReader) -> Shape |
         return Cylinder(center - half, center + half, cylinder.radius) if has_size else None
     if geometry.mesh is None or (solid := meshes.solid(geometry)) is None:
         return None
-    return Mesh(solid._field, position=center, rotation=R)
+    return Mesh(solid, position=center, rotation=R)
 
 
 def look_of(elements: Sequence, meshes: MeshReader) -> Look | None:
