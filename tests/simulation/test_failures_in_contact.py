@@ -77,8 +77,9 @@ def test_a_batch_names_them_for_the_member_that_failed():
     assert_names_the_floor(message, 0.5)
 
 
-def test_a_derivative_names_them_too():
-    run = jax.jit(lambda height: jax.jvp(lambda h: drop(h - DEPTH, floor(h)), (height,), (1.0,))[0])
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: f], ids=["compiled", "eager"])
+def test_the_forward_pass_of_a_gradient_names_them_too(wrap):
+    run = wrap(lambda height: jax.vjp(lambda h: drop(h - DEPTH, floor(h)), height)[0])
     assert_names_the_floor(message_of(run, 0.5), 0.5)
 
 

@@ -79,7 +79,7 @@ def raise_on_failure(y: Array, ending: Ending, setting: Setting | None) -> Array
     """Gives `y` back, so that under `jit` the check cannot be dropped while `y` is in use."""
     if not is_traced(ending):
         if np.asarray(ending.status) != Status.RUNNING:
-            _raise("The rollout", ending, setting)
+            _raise("The rollout", ending, _without_derivatives(setting))
         return y
     traced, known = eqx.partition((ending, setting), is_traced)
     arrays, structure = jax.tree.flatten(jax.lax.stop_gradient(traced))
@@ -87,7 +87,7 @@ def raise_on_failure(y: Array, ending: Ending, setting: Setting | None) -> Array
 
     def check(_: ArrayLike, status: ArrayLike, *arrays: ArrayLike) -> None:
         for member in np.argwhere(np.asarray(status) != Status.RUNNING)[:1]:
-            own = structure.unflatten(np.asarray(x)[(*member, ...)] for x in arrays)
+            own = jax.tree.unflatten(structure, [np.asarray(x)[(*member, ...)] for x in arrays])
             which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
             with jax.enable_x64(is_double):  # XLA calls this from a thread of its own.
                 _raise(which, *eqx.combine(own, known))
@@ -103,6 +103,11 @@ def raise_on_breakdown(status: Array, t: Array) -> None:
         raise RuntimeError(
             f"The step had to stop at t = {t:.6g} s. {EXPLANATIONS[Breakdown(kind)]}"
         )
+
+
+def _without_derivatives(setting: Setting | None) -> Setting | None:
+    """Under `grad` without `jit`, this turns its tracers back into plain arrays."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, setting)
 
 
 def _raise(which: str, ending: Ending, setting: Setting | None) -> NoReturn:
