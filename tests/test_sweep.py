@@ -1,7 +1,10 @@
 """A few fixed draws of the solver's sweep. `make sweep` runs all its scenes, with many more."""
 
+import numpy as np
 import pytest
 from sweep import trial
+
+from soromox.systems import Site, SystemState
 
 SCENES = [
     "pcs_wound_tendons",
@@ -27,3 +30,33 @@ def test_default_arguments_give_the_converged_motion_and_derivatives(scene):
 @pytest.mark.thorough
 def test_a_thin_rod_that_starts_to_spin_about_its_axis_has_the_right_derivatives():
     assert max(error or 0 for error in trial.run("gvs_spherical_joint", 7003).errors) < 0.01
+
+
+@pytest.mark.thorough
+def test_the_path_is_checked_where_the_differences_do_not_settle(monkeypatch):
+    monkeypatch.setattr(trial, "NUDGES", (1.0, 0.3))
+    result = trial.run("cable_over_rough_pins", 0)
+    assert result.is_unsettled and not result.is_silently_wrong
+    assert 0 < result.trajectory < trial.TRAJECTORY_BOUND
+    assert 0 < result.single < trial.TRAJECTORY_BOUND
+
+
+# A part, an axis, and how far [m] that part's end must move along it, which only contact makes it.
+EFFECTS = {
+    "catheter_in_a_vessel": ("rod", 1, 0.004),
+    "flat_fingers_lift_a_box": ("box", 2, 0.003),
+    "rod_pushes_a_capsule": ("object", 1, 0.02),
+    "rod_pushes_a_cylinder": ("object", 1, 0.02),
+    "rod_pushes_a_mesh": ("object", 1, 0.02),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("scene", EFFECTS)
+def test_a_scene_of_contact_does_what_its_name_says(scene):
+    draw = trial.SCENES[scene](np.random.default_rng([0, *scene.encode()]))
+    robot, (part, axis, distance) = draw.robot, EFFECTS[scene]
+    start = SystemState(0.0, robot.rest_state().y, draw.u)
+    y = robot.rollout_to(start, t1=draw.duration, loads=draw.loads, max_steps=5000).y
+    first, last = (robot.forward_kinematics(y[k, : robot.num_dofs], Site(part)) for k in (0, -1))
+    assert (last - first)[axis, 3] > distance

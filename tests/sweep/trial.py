@@ -11,7 +11,7 @@ import numpy as np
 from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.systems import SystemState
 
-from . import rough_scenes  # noqa: F401
+from . import contact_scenes, rough_scenes  # noqa: F401
 from .scenes import SCENES
 
 # Each is relative to the largest motion of the tip, or to the largest derivative of its path.
@@ -129,20 +129,26 @@ def measure(draw, rng):
         if not np.isfinite(sides[-1]).all():
             return dict(trajectory=np.nan)
     coarse, fine = ((a - b) / (2 * h) for (a, b), h in zip(sides, NUDGES, strict=True))
-    path, size = sum(sides[1]) / 2, largest(fine)
+    size = largest(fine)
+    is_settled = largest(coarse - fine) < DERIVATIVE_BOUND / 10 * size
+    # The mean of the two sides saves a run, but is the path only where that changes smoothly.
+    path = sum(sides[1]) / 2 if is_settled else converged(0 * direction)
+    travel = max(largest(path - path[0]), 1e-4 * float(draw.robot.length))
 
     trajectory, tips = motion(0 * direction, draw, np.array(DEFAULT_TOLERANCE), edges + 1e3)
-    errors = {} if draw.law is None else dict(law=draw.law(draw, trajectory))
-    if not largest(coarse - fine) < DERIVATIVE_BOUND / 10 * size:
+    errors = dict(
+        trajectory=largest(tips - path) / travel,
+        single=largest(in_single_precision(draw) - path) / travel,
+    )
+    if draw.law is not None:
+        errors["law"] = draw.law(draw, trajectory)
+    if not is_settled:
         return errors
 
-    travel = max(largest(path - path[0]), 1e-4 * float(draw.robot.length))
     # The loss is the final tip along one direction.
     weights = np.zeros_like(path)
     weights[-1] = (axis := rng.normal(size=path.shape[1])) / np.linalg.norm(axis)
     return errors | dict(
-        trajectory=largest(tips - path) / travel,
-        single=largest(in_single_precision(draw) - path) / travel,
         forward=largest(forward(direction, draw) - fine) / size,
         reverse=abs(reverse(weights, direction, draw) - np.sum(weights * fine)) / size,
     )
