@@ -124,12 +124,15 @@ class ContactMatrix(NamedTuple):
     def solve(self, r: Unknowns) -> Unknowns:
         """About the x of H x = r, as a linear function that can be transposed."""
 
+        def near(r: Unknowns) -> Unknowns:
+            return self.preconditioner.solve(self.sweep.chain, r)
+
         def solver(is_transposed: bool) -> Callable:
-            near = lambda r: self.preconditioner.solve(self.sweep.chain, r)
-            if is_transposed:
-                near = lambda r, forward=near: jax.vjp(forward, r)[1](r)[0]
-            is_enough = lambda x: _REDUCTION * self.norms.acceleration(x)
-            return lambda _, r: self.refined(lambda r, _: near(r), r, is_enough, is_transposed)[0]
+            def precondition(r: Unknowns, _: Array) -> Unknowns:
+                return jax.vjp(near, r)[1](r)[0] if is_transposed else near(r)
+
+            goal = lambda x: _REDUCTION * self.norms.acceleration(x)
+            return lambda _, r: self.refined(precondition, r, goal, is_transposed)[0]
 
         return jax.lax.custom_linear_solve(lambda x: x, r, solver(False), solver(True))
 

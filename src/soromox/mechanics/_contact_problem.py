@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._constraints import HeldConstraints
@@ -64,7 +64,7 @@ class _Iterate(NamedTuple):
 
 
 class ContactProblem(NamedTuple):
-    """The equations, linearized at the unknowns x. Only the residual and `held` have derivatives."""
+    """The equations, linearized in one state. Only the residual and `held` have derivatives."""
 
     residual: Unknowns  # without the reactions of constraints
     held: HeldConstraints | None
@@ -147,7 +147,7 @@ class ContactProblem(NamedTuple):
         inertia = jnp.maximum(inertia, 0.1 * swung)
         stiffness, damping = map(jnp.abs, _springs.diagonals(chain))
         mass = chain.total_mass() if chain.carried_mass is None else chain.carried_mass
-        # A coordinate that moves no mass is held by a constraint or a spring, or is at fault anyway.
+        # A coordinate that moves no mass has no scale of its own, and any will do for it.
         inertia, mass = (jnp.where(x > 0, x, 1.0) for x in (inertia, mass))
         motion = jnp.sqrt(inertia / mass)
         return Norms(motion, motion / (inertia + gamma_h * damping + gamma_h**2 * stiffness))
@@ -181,7 +181,7 @@ class ContactProblem(NamedTuple):
                 return _Unknown(none, w, point.normal @ (gained - point.velocity))
 
             def of_patch(i: Array, _: None) -> tuple:
-                gained = sum(velocities_of(contacts, i, motions))
+                gained = summed(velocities_of(contacts, i, motions))
                 return None, _put(
                     map_over(of_point, (row(contacts.points, i), gained)), i, contacts
                 )
@@ -204,7 +204,7 @@ class ContactProblem(NamedTuple):
         def of_list(contacts: Contacts) -> Array:
             of_patch = lambda i, _: (
                 None,
-                _put(sum(velocities_of(contacts, i, motions)), i, contacts),
+                _put(summed(velocities_of(contacts, i, motions)), i, contacts),
             )
             return for_each(contacts.count, of_patch)[1]
 
@@ -219,7 +219,7 @@ class ContactProblem(NamedTuple):
     ) -> Scalar:
         """The step times the forces of contact beyond the linear ones, at that fraction of it."""
 
-        def of_list(contacts: Contacts, *lists: Array) -> Scalar:
+        def of_list(contacts: Contacts, *lists: PyTree) -> Scalar:
             law = contacts.law
 
             def of_point(item: tuple) -> Scalar:
@@ -247,10 +247,10 @@ class ContactProblem(NamedTuple):
         velocities: list[Array],
         length: Scalar,
     ) -> tuple[list[_Unknown], Array, Float[Array, "3"]]:
-        """The points after a step; the generalized force beyond the linear one; and the extremes."""
+        """The points after a step; the generalized force beyond the linear one; the extremes."""
         size = first_elements(self.sweep.chain)[-1]
 
-        def of_list(contacts: Contacts, *lists: Array) -> tuple:
+        def of_list(contacts: Contacts, *lists: PyTree) -> tuple:
             law = contacts.law
 
             def of_point(item: tuple) -> tuple:

@@ -127,7 +127,7 @@ class Contacts(NamedTuple):
     """A list of the patches of one force, and of the gaps that are about to close.
 
     An element's *motion* is the twist of its base and then the rates of its own coordinates, padded
-    to one width for all elements. The velocity of a point is the sum of J times that over its sides.
+    to one width for all elements. A point's velocity is J times that, summed over its sides.
     """
 
     law: ContactLaw

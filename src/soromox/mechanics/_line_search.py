@@ -1,4 +1,4 @@
-"""How far to go along a step of Newton's method, on a convex function that is known by its slope."""
+"""How far to go along a step of Newton's method, by the slope of a convex function."""
 
 from collections.abc import Callable
 from typing import NamedTuple

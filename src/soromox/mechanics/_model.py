@@ -39,7 +39,7 @@ __all__ = ["Costly", "Linearization", "Model", "StateVector"]
 
 StateVector = Float[Array, " state"]  # y = [q, q̇, z]
 # The corrections of Newton's matrix; or with contact, which changes that matrix, their slopes.
-Costly = tuple[Correction | Slope, ...]
+Costly = tuple
 
 # [s]. `closed` measures a change of q by M + γh D + (γh)² K with this γh. The springs then count
 # for so much that a loop is shut by bending, and not by stretching.
@@ -172,8 +172,8 @@ class Model(eqx.Module):
                 ahead = ConstraintSet.of(self.constraints, sweep(self.chain, State.at_rest(q)), now)
         if contacts := tuple(part.contacts for part in parts if part.contacts is not None):
             held = constraints and constraints.held(len(residual), gamma_h, ahead)
-            others = frozen((swept, gamma_h, slopes + costly, contacts, speed, memory))
-            return ContactProblem(residual, held, *others)
+            fixed = frozen((swept, gamma_h, slopes + costly, contacts))
+            return ContactProblem(residual, held, *fixed, frozen(speed), frozen(memory))
         if self.has_contact:  # but nothing can ever touch
             slopes, costly = slopes + costly, ()
         matrix = Matrix.of(frozen(swept), slopes)

@@ -189,7 +189,8 @@ class Equations(eqx.Module):
         found = self._linearized(*arguments)
         if not self.has_contact:
             return found
-        return Linearization(*found.factorized(), found.linear_speed, found.memory)
+        residual, matrix = found.factorized()
+        return Linearization(residual, matrix, found.linear_speed, found.memory)
 
     def contact_problem(self, *arguments: Any) -> ContactProblem:
         """It takes the same."""

@@ -74,7 +74,7 @@ class Stage(NamedTuple):
             table.is_stage,
         )
         first = INHERITED if method is not None and method.is_multistep else 0
-        return Stage(*(x[first:] for x in rows))
+        return jax.tree.map(lambda x: x[first:], Stage(*rows))  # type: ignore[arg-type]
 
     def state(self, y: StateVector, h: Scalar, stages: Stages) -> StateVector:
         """The state at this stage. It is linear in y and the stages, so it serves tangents too."""

@@ -361,7 +361,7 @@ class StepControl(eqx.Module):
     def _continues(
         self, equations: Equations, solver: SolverState, y: StateVector, h: Scalar
     ) -> Bool[Array, ""]:
-        """Whether a step of h from y, which is the solver's state rewrapped, follows on smoothly."""
+        """Whether a step of h follows on smoothly. y is the solver's state, rewrapped."""
         continues, t = solver.continues, solver.t
         if self.adaptive or solver.method is not None:
             continues &= jnp.all(y == solver.y) & ~equations.input_jumps_at(t, h)

@@ -29,7 +29,7 @@ __all__ = ["INHERITED", "STAGES", "Kind", "Method", "Tableau", "Weights", "table
 STAGES = 5
 INHERITED = 3
 
-Weights = Float[Array | np.ndarray, "5"]
+Weights = Float[Any, "5"]  # of NumPy for a method that is known in advance, and else of JAX
 Square = Float[Array | np.ndarray, "5 5"]
 
 
@@ -128,7 +128,10 @@ def _two_stages(is_restart: bool) -> Tableau:
 
 
 def _one_stage(ratio: Scalar | None) -> Tableau:
-    """BDF2, y⁺ = y + h ((1 − γ) d + γ ẏ⁺) with the mean rate d of the step before; or else Euler's."""
+    """BDF2, y⁺ = y + h ((1 − γ) d + γ ẏ⁺), where d is the mean rate of the step before.
+
+    Without the ratio of the two steps, it is Euler's method.
+    """
     gamma, unit = 1.0 if ratio is None else (1 + ratio) / (2 + ratio), np.eye(STAGES)
     b = (1 - gamma) * unit[0] + gamma * unit[4]
     b_q = gamma * b - (0.0 if ratio is None else (1 - gamma) * ratio) * unit[1]
