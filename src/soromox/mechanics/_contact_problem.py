@@ -11,12 +11,13 @@ convex function (Castro, Han and Masterjohn 2023). Each iteration takes the norm
 predicts as given, and a line search on that function keeps it from overshooting.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._constraints import HeldConstraints
@@ -29,7 +30,7 @@ from soromox.mechanics._spatial import Scalar, Vector
 from soromox.mechanics._sweep import Sweep
 from soromox.native._lists import Put, for_each, loop
 from soromox.native._loops import map_over
-from soromox.native._trees import frozen, row, summed
+from soromox.native._trees import add, choose, frozen, row, summed, take
 
 __all__ = ["ContactProblem", "Settled"]
 
@@ -44,6 +45,7 @@ class Settled(NamedTuple):
     is_solved: Bool[Array, ""]
     touches: Bool[Array, ""]
     doubt: Scalar  # the fraction by which the forces may be off, since their patches have changed
+    damping: Scalar  # the mean c of the contacts, weighted by their forces
     impact: Scalar  # [m/s]. The greatest speed of approach that a contact has stopped.
 
 
@@ -55,12 +57,28 @@ class _Unknown(NamedTuple):
     approach: Scalar  # the speed that it would have if the stage's accelerations were zero
 
 
+class _Summary(NamedTuple):
+    """Of some points, with the normal forces N. The fields are as in `Settled`."""
+
+    force: Scalar  # Σ N
+    doubt: Scalar  # Σ N times that of each
+    damping: Scalar  # likewise
+    impact: Scalar
+
+    @staticmethod
+    def none() -> "_Summary":
+        return _Summary(*jnp.zeros(4))
+
+    def plus(self, other: "_Summary") -> "_Summary":
+        return add(self, other)._replace(impact=jnp.maximum(self.impact, other.impact))
+
+
 class _Iterate(NamedTuple):
     change: Unknowns
     residual: Unknowns
     is_solved: Bool[Array, ""]
     is_running: Bool[Array, ""]
-    extremes: Float[Array, "3"]  # the sums of the normal forces and of their doubts; the impact
+    summary: _Summary
 
 
 class ContactProblem(NamedTuple):
@@ -123,23 +141,24 @@ class ContactProblem(NamedTuple):
             slope_at = lambda length: step[:n] @ linear(length)[:n] - beyond(length)
             # The first step also meets the constraints, and so is taken whole.
             length = line_search(slope_at, step[:n] @ old.residual[:n], is_needed=count > 0)
-            unknowns, mismatch, extremes = problem._moved(matrix, unknowns, velocities, length)
+            unknowns, mismatch, summary = problem._moved(matrix, unknowns, velocities, length)
             residual = linear(length) - placed(mismatch, 0, len(step))
             left = norms.force(residual)
             is_solved = left <= goal(length * step)
             is_running = ~is_solved & jnp.isfinite(left) & (count + 1 < _MOST_ITERATIONS)
-            new = _Iterate(old.change + length * step, residual, is_solved, is_running, extremes)
+            new = _Iterate(old.change + length * step, residual, is_solved, is_running, summary)
             return new, unknowns, None, None
 
         no, zeros = jnp.array(False), jnp.zeros_like(self.residual)
-        first = _Iterate(zeros, problem.residual, no, ~no, jnp.zeros(3))
+        first = _Iterate(zeros, problem.residual, no, ~no, _Summary.none())
         last, _ = loop(lambda _, x: x.is_running, iterate, first, problem._first_unknowns())
-        force, doubt, impact = last.extremes
+        force, doubt, damping, impact = last.summary
+        per_force = 1 / jnp.where(force > 0, force, 1.0)
         # A correction beyond the margin may have run into something that is not in the lists.
         moved = self.gamma_h**2 * norms.acceleration(last.change)
         margin = jnp.min(jnp.stack([contacts.margin for contacts in self.contacts]))
-        doubt = jnp.where(moved > margin, 1.0, doubt / jnp.where(force > 0, force, 1.0))
-        return Settled(-last.change, last.is_solved, force > 0, doubt, impact)
+        doubt = jnp.where(moved > margin, 1.0, doubt * per_force)
+        return Settled(-last.change, last.is_solved, force > 0, doubt, damping * per_force, impact)
 
     def _norms(self) -> Norms:
         chain, gamma_h = self.sweep.chain, self.gamma_h
@@ -246,8 +265,8 @@ class ContactProblem(NamedTuple):
         unknowns: list[_Unknown],
         velocities: list[Array],
         length: Scalar,
-    ) -> tuple[list[_Unknown], Array, Float[Array, "3"]]:
-        """The points after a step; the generalized force beyond the linear one; the extremes."""
+    ) -> tuple[list[_Unknown], Array, _Summary]:
+        """The points after a step; the generalized force beyond the linear one; the summary."""
         size = first_elements(self.sweep.chain)[-1]
 
         def of_list(contacts: Contacts, *lists: PyTree) -> tuple:
@@ -265,30 +284,28 @@ class ContactProblem(NamedTuple):
                 sinking = jnp.abs(self.gamma_h * point.normal @ after)
                 doubt = N * (sinking / (sinking + jnp.abs(point.depth))) ** 2 / 2
                 stopped = approach + point.normal @ (point.velocity + after)
-                extremes = jnp.where(
-                    N > 0, jnp.stack([N, doubt, jnp.minimum(approach, stopped)]), 0.0
-                )
-                return _Unknown(after, w, approach), gained - length * (slopes @ step), extremes
+                damping = N * law.damping_at(point.depth)
+                summary = _Summary(N, doubt, damping, jnp.minimum(approach, stopped))
+                summary = choose(N > 0, summary, _Summary.none())
+                return _Unknown(after, w, approach), gained - length * (slopes @ step), summary
 
-            def of_patch(i: Array, most: Array) -> tuple:
-                moved, mismatch, extremes = map_over(of_point, row((contacts.points, *lists), i))
+            def of_patch(i: Array, total: _Summary) -> tuple:
+                moved, mismatch, summary = map_over(of_point, row((contacts.points, *lists), i))
                 loads = loads_of(contacts, i, [mismatch] * len(contacts.elements), size)
-                return _combined(jnp.vstack([most, extremes])), (_put(moved, i, contacts), loads)
+                return functools.reduce(
+                    _Summary.plus, (take(summary, k) for k in range(3)), total
+                ), (_put(moved, i, contacts), loads)
 
-            most, (moved, loads) = for_each(contacts.count, of_patch, jnp.zeros(3))
-            return moved, summed(loads), most
+            total, (moved, loads) = for_each(contacts.count, of_patch, _Summary.none())
+            return moved, summed(loads), total
 
-        moved, loads, extremes = zip(
+        moved, loads, summary = zip(
             *map(of_list, self.contacts, unknowns, matrix.slopes, velocities), strict=True
         )
         mismatch = as_loading(self.sweep.chain, summed(loads)).generalized_force(self.sweep)
-        return list(moved), mismatch, _combined(jnp.stack(extremes))
+        return list(moved), mismatch, functools.reduce(_Summary.plus, summary)
 
 
 def _put(values: Array | _Unknown, i: Array, contacts: Contacts) -> Put:
     """Make them row i of a list like that of the contacts."""
     return Put(values, i, len(contacts.points.depth))
-
-
-def _combined(extremes: Float[Array, "rows 3"]) -> Float[Array, "3"]:
-    return jnp.append(extremes[:, :2].sum(axis=0), extremes[:, 2].max())

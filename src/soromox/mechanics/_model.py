@@ -19,14 +19,13 @@ from soromox.mechanics._forces import (
     Force,
     Instant,
     Loading,
-    Slope,
     States,
     Unknowns,
     stacked,
     total,
 )
 from soromox.mechanics._forward_dynamics import acceleration
-from soromox.mechanics._matrix import Correction, Matrix
+from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._momentum import Root, free_roots
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar

@@ -210,6 +210,8 @@ def _contact_attempt(
     settled = posed.settled(
         _INNER_SHARE * allowed, _INNER_SHARE * jnp.maximum(reduction, _LEAST_INNER_REDUCTION)
     )
+    # A relative error of the forces is the damping c times one of the speeds.
+    speed_error = jnp.minimum(speed_error, goal.contact_error / settled.damping)
     speed_error = jnp.where(settled.touches, jnp.minimum(speed_error, creep_error), np.inf)
     longest_step = jnp.min(jnp.stack([x.longest_step for x in posed.contacts]))
     return _Attempt(

@@ -270,7 +270,8 @@ class StepControl(eqx.Module):
             plan = after_controlled_step(plan, method, *outcome, accuracy)
         elif method is not None:
             shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
-            plan, bounces = after_constant_step(plan, shaken, solved), shaken[0]
+            plan = after_constant_step(plan, shaken, solved)
+            bounces = jnp.any(shaken) & (method.kind != Kind.EULER)
         return Trial(
             step=step,
             end=end,

@@ -38,7 +38,7 @@ class Kind(enum.IntEnum):
     TWO_STAGES = 1  # the L-stable SDIRK of order 2 (Alexander 1977)
     RESTART = 2  # the same, where the step before tells nothing
     BDF2 = 3  # the backward differentiation formula of order 2, for steps of any lengths
-    EULER = 4  # the backward one. It follows an impact, which the others would turn into a bounce.
+    EULER = 4  # the backward one, for impacts. The others would sink in, and then bounce.
 
 
 class Method(eqx.Module):

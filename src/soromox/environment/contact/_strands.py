@@ -5,8 +5,8 @@ with another section. Either section is filled by discs whose centres lie on its
 is the disc that reaches deepest into the counterpart. Strands 1 and 2 are the outermost discs, so
 that a flat side has a broad footing. A rectangle also has a thin strand in each corner.
 
-A flat end is a round cap that is set back until it just reaches the face, and a fan of strands that
-taper from that cap to the rim.
+A flat end is a round cap that is set back until it just reaches the face, thin strands along the
+rim, and spokes that taper from the cap toward the rim.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment.contact._cells import Cell, FlatSection, parabola
 from soromox.mechanics._spatial import Scalar, Vector, norm
@@ -24,7 +24,9 @@ from soromox.native._trees import row
 __all__ = ["RIM_STRANDS", "STRANDS", "nearest_disc", "strand"]
 
 STRANDS = {"circle": 1, "ellipse": 3, "rectangle": 7}
-RIM_STRANDS = 16
+_RIM_PIECES, _SPOKES = 8, 8
+RIM_STRANDS = _RIM_PIECES + _SPOKES
+_SPOKE_REACH = 0.85  # of the way to the rim. An edge that slides along that then meets no spoke.
 # The sides on which each strand lies: along the width, and along the thickness.
 _SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], np.int8)
 _CORNER = 0.1  # the radius of a corner, over half the thickness
@@ -94,20 +96,33 @@ def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
 
 
 def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
-    """The strand that tapers from the cap of a flat end to one point of its rim."""
+    """A strand of a flat end: first those along its rim, and then the spokes across its face."""
     assert cap.section is not None
     axes, half_sizes, is_rectangle, outward = cap.section
     assert outward is not None
-    angles = 2 * np.pi / RIM_STRANDS * np.arange(RIM_STRANDS)
-    side = row(jnp.asarray(np.column_stack([np.cos(angles), np.sin(angles)]), axes.dtype), index)
-    side /= jnp.where(is_rectangle, jnp.abs(side).max(), 1.0)
-    half_thickness, u = half_sizes[0, 1], np.array([0, 0.5, 1], axes.dtype)
+    on_ellipse, on_rectangle = (row(jnp.asarray(x, axes.dtype), index) for x in _rim_samples())
+    half_thickness, is_spoke = half_sizes[0, 1], index >= _RIM_PIECES
     corner = _CORNER * half_thickness
-    offset = u[:, None] * (
-        (side * (half_sizes[0] - corner)) @ axes[0] + (half_thickness - corner) * outward
-    )
-    position, radius = cap.position + offset, half_thickness + u * (corner - half_thickness)
-    return cap._replace(position=position, radius=radius, length=half_thickness, section=None)
+    # A spoke tapers from the cap toward the rim, so that it lies against the face all along.
+    taper = jnp.where(is_spoke, np.array([0, 0.5, 1], axes.dtype) * _SPOKE_REACH, 1.0)
+    across = (jnp.where(is_rectangle, on_rectangle, on_ellipse) * (half_sizes[0] - corner)) @ axes[
+        0
+    ]
+    position = cap.position + taper[:, None] * (across + (half_thickness - corner) * outward)
+    radius = half_thickness + taper * (corner - half_thickness)
+    length = jnp.where(is_spoke, half_thickness, norm(across[2] - across[0]))
+    return cap._replace(position=position, radius=radius, length=length, section=None)
+
+
+def _rim_samples() -> tuple[Float[np.ndarray, "strand 3 2"], Float[np.ndarray, "strand 3 2"]]:
+    """Where on the unit circle, and on the square round that, each strand's samples lie or point."""
+    along_rim = (np.arange(_RIM_PIECES)[:, None] + [0, 0.5, 1]) / _RIM_PIECES
+    of_spokes = np.tile(np.arange(_SPOKES)[:, None] / _SPOKES, 3)
+    angles = 2 * np.pi * np.vstack([along_rim, of_spokes])
+    on_circle = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    on_square = on_circle / np.abs(on_circle).max(axis=-1, keepdims=True)
+    on_square[:, 1] = (on_square[:, 0] + on_square[:, 2]) / 2
+    return on_circle, on_square
 
 
 def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
