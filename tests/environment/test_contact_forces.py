@@ -173,3 +173,15 @@ class TestSelfContact:
         elastic = self.contact(robot, 0, q)
         assert_allclose(elastic, push * parting, atol=2e-3 * np.abs(elastic).max())
         assert (self.contact(robot, 0, q, qd) - elastic) @ qd < 0
+
+    def test_a_tip_wedged_between_two_places_of_its_body_is_pushed_by_both(self):
+        """A thin rod spirals inward, and its thick end lies between the legs of its first bend."""
+        thin, tip = RADIUS / 5, 0.03
+        bend = RADIUS + thin - DEPTH
+        lengths = [0.15, np.pi * bend, 0.12, np.pi * bend / 2, 0.03, tip]
+        robot = rod_a(6, planar=True, length=lengths, radius=[thin] * 5 + [RADIUS])
+        q = np.kron([0, 1 / bend, 0, 2 / bend, 0, 0], [1, 0, 0])
+        points, forces, _ = map(np.asarray, self.contact.forces(robot, q))
+        for is_on_leg in points[:, 1] < bend, points[:, 1] > bend:
+            push = np.abs(forces[is_on_leg, 1]).sum() / 2
+            assert_allclose(push, K * DEPTH * tip + point_force(RADIUS) / 2, rtol=0.01)

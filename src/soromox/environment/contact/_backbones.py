@@ -96,6 +96,12 @@ class Stretch(NamedTuple):
         at_start, at_end = jnp.where(self.seams.is_smooth, heights, 1.0)
         return end, (at_start >= 0) & (at_end > 0)
 
+    def bend_toward(self, near: Proximity, rate: Vector) -> Scalar:
+        """How far the cell curves out of its tangent plane, toward a point that moves by `rate`."""
+        _, tangent, bend = parabola(self.cell.position, near.u)
+        along = rate @ tangent / jnp.where(tangent @ tangent > 0, tangent @ tangent, 1.0)
+        return jnp.maximum(near.gradient @ bend, 0.0) * along**2
+
     def _nearest_place(self, x: Vector) -> tuple[Scalar, Scalar]:
         """Its u and convexity, by two Newton steps from the nearest point of the chord."""
         position, radius, turn = self.cell.position, self.cell.radius, self.seams.tangent_correction

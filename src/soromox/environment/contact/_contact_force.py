@@ -139,12 +139,13 @@ class ContactForce(Force):
         parts, rows = for_each(patches.found.size, parts_and_rows)[1]
 
         def term(i: Array, touches: Touch) -> tuple:
+            assert touches.peak_depth is not None
             presses, forces = (touches.point.depth > 0).astype(t.dtype), search.forces(touches)
-            points, depths = presses[:, None] * touches.position, presses * touches.point.depth
+            points, depths = presses[:, None] * touches.position, presses * touches.peak_depth
             sides = zip((1, -1), row(parts, i), strict=False)
             return [(points, sign * forces, depths, presses * part) for sign, part in sides], None
 
-        by_side, _ = patches.sum(term, [Rows(size, indices) for indices in rows])
+        by_side, _ = patches.sum(term, [Rows(size, x) for x in rows], finds_peaks=True)
         points, forces, depths, parts = jax.tree.map(
             lambda x: jax.lax.collapse(x, 0, 2), summed(by_side)
         )

@@ -20,7 +20,8 @@ class _Rows(NamedTuple):
 class ContactForces(_Rows):
     """Forces on the robot's surface, in the world. Rows where nothing touches are zero.
 
-    It unpacks as `points, forces, depths`.
+    It unpacks as `points, forces, depths`. Each patch that touches has three rows. The deepest of
+    them has the greatest depth of the whole patch.
 
     Attributes:
         parts: For each row, the index in `part_names` of the part on which it acts.

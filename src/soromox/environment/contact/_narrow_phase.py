@@ -113,7 +113,7 @@ def find_patches(
             end = jnp.where(other >= 0, jnp.minimum(end, crossing), end)
             is_owned &= owns | (other < 0)
 
-        probe = lambda u: _depth_parabola(cell, lambda x: targets.proximity(target, x), u)
+        probe = lambda u: _depth_parabola(cell, targets, target, u)
         span = _narrowed(probe, jnp.stack([start, end]), margin, traits.is_convex, is_owned)
         gap, has_gap = _gap_in(probe, span)
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
@@ -177,12 +177,18 @@ def _count_pieces(scene: Scene, index: Index, cell: Cell, traits: Traits) -> Sca
     return jnp.clip(count, 1, jnp.where(is_of_backbone, most, _PIECES_OF_SOLID))
 
 
-def _depth_parabola(cell: Cell, proximity: Callable, u: Scalar) -> tuple[Scalar, ...]:
-    """The depth at u, its slope by u, and half its curvature against the tangent plane there."""
+def _depth_parabola(cell: Cell, targets: Targets, target: Target, u: Scalar) -> tuple[Scalar, ...]:
+    """The depth at u, its slope by u, and half its curvature against the tangent plane there.
+
+    A backbone that bends toward the cell comes out of that plane, which adds to the curvature.
+    """
     (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
-    near = proximity(x)
-    rates = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
-    return radius[0] - near.distance, *rates
+    near = targets.proximity(target, x)
+    slope, bend = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
+    if target.stretch is not None:
+        is_cell = target.number >= targets.num_solids
+        bend += jnp.where(is_cell, target.stretch.bend_toward(near, path[0]), 0.0)
+    return radius[0] - near.distance, slope, bend
 
 
 class _Narrowing(NamedTuple):

@@ -32,6 +32,7 @@ from soromox.native._trees import frozen, joined, row
 __all__ = ["PatchList", "Touch"]
 
 _TYPICAL_PATCH = 0.2  # its length, over half the thickness of its cell
+_HALVINGS = 10  # of the interval round the peak of a patch. They find its depth to 0.1 %.
 
 Indices = Int[Array, " patch"]
 
@@ -47,6 +48,8 @@ class Touch(NamedTuple):
     # The centre of the ball that touches, and its Jacobian. The normal turns as that moves.
     center: Vector
     center_jacobian: Float[Array, "3 width"]
+    # Only if it is asked for: the depth, but for the deepest point that of the whole patch.
+    peak_depth: Scalar | None = None
 
 
 class Side(NamedTuple):
@@ -113,7 +116,7 @@ class PatchList:
         self.sides: list[Side] = for_each(found.size, sides_of)[1]
 
     def sum(
-        self, term: Callable[[Array, Touch], tuple], sums: Sequence[Rows]
+        self, term: Callable[[Array, Touch], tuple], sums: Sequence[Rows], finds_peaks: bool = False
     ) -> tuple[list, PyTree]:
         """`sum_over_list` of `term(i, the touches of patch i)`."""
         cells, seams = self.placed
@@ -130,11 +133,12 @@ class PatchList:
 
         def of_patch(i: Array, *rows: PyTree) -> tuple:
             by_side = split_at(rows, *map(len, reads[:-1]))
-            return term(i, self._touches(row(self.found.patches, i), row(self.sides, i), by_side))
+            patch, sides = row((self.found.patches, self.sides), i)
+            return term(i, self._touches(patch, sides, by_side, finds_peaks))
 
         return sum_over_list(of_patch, self.found.size, [x for side in reads for x in side], sums)
 
-    def _touches(self, patch: Patch, sides: list[Side], rows: list) -> Touch:
+    def _touches(self, patch: Patch, sides: list[Side], rows: list, finds_peaks: bool) -> Touch:
         scene, targets, cell = self.scene, self.targets, rows[0][0]
         other, pose = rows[1][:2] if len(rows) > 1 else (None, Pose.identity())
         stretch = other and Stretch(cell=other[0], seams=other[1], is_tube=patch.pair.is_tube)
@@ -187,19 +191,45 @@ class PatchList:
             return Touch(point, x, places, jacobians, near.convexity, center, of_center)
 
         across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
-        return map_over(touch, (*gauss_legendre(3), across_gap))
+        touches = map_over(touch, (*gauss_legendre(3), across_gap))
+        if not finds_peaks:
+            return touches
+        return touches._replace(peak_depth=self._with_peak(touches, patch, own, target))
+
+    def _depth(self, cell: Cell, target: Target, u: Scalar) -> Scalar:
+        center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
+        return radius - self.targets.proximity(target, center).distance
+
+    def _with_peak(
+        self, touches: Touch, patch: Patch, cell: Cell, target: Target
+    ) -> Float[Array, "3"]:
+        """The depths of the points, of which the greatest is raised to the peak beside it.
+
+        Where a cell lies aslant on a face, the peak is at an end, and a quarter above any point.
+        """
+        depths, (fixed_cell, fixed_target) = touches.point.depth, frozen((cell, target))
+        deepest = jnp.argmax(depths).astype(np.int32)
+        places = jnp.concatenate([patch.ends[:1], frozen(touches.places[0]), patch.ends[1:]])
+
+        def halve(bracket: tuple[Scalar, Scalar], _: None) -> tuple:
+            u = (bracket[0] + bracket[1]) / 2
+            center, tangent, _bend = parabola(fixed_cell.position, u)
+            gradient = self.targets.proximity(fixed_target, center).gradient
+            rises = parabola(fixed_cell.radius, u)[1] > gradient @ tangent
+            return (jnp.where(rises, u, bracket[0]), jnp.where(rises, bracket[1], u)), None
+
+        around = row(places, deepest), row(places, deepest + 2)
+        before, after = frozen(jax.lax.scan(halve, around, None, _HALVINGS)[0])
+        peak = self._depth(cell, target, (before + after) / 2)
+        is_raised = patch.is_touching & (np.arange(3) == deepest) & (peak > depths)
+        return jnp.where(is_raised, peak, depths)
 
     def _moving_ends(self, patch: Patch, cell: Cell, target: Target) -> Float[Array, "2"]:
         """The ends of a patch, with the derivatives that the implicit function theorem gives.
 
         One that lies where the cell starts to be exposed moves with that place.
         """
-
-        def depth(u: Scalar) -> Scalar:
-            center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
-            return radius - self.targets.proximity(target, center).distance
-
-        depths = jax.lax.map(depth, patch.ends)
+        depths = jax.lax.map(lambda u: self._depth(cell, target, u), patch.ends)
         at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
         # Each x − frozen(x) is zero, but has the derivative of x.
         moved = patch.ends + patch.ends_by_depth * (depths - frozen(depths))
