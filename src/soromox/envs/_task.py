@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox.environment import Contact
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._trees import choose
@@ -22,6 +23,7 @@ from soromox.systems._discrete import (
     as_input,
     check_model,
     impatient,
+    loosened,
     time_and_state,
 )
 from soromox.systems._input_ranges import Bounds, as_bounds, usual_range
@@ -196,7 +198,10 @@ def _step(task: Task, episode: Episode, action: Array) -> tuple[Episode, Outcome
     is_invalid = jnp.isnan(action).any()
     action = jnp.clip(jnp.where(is_invalid, 0.0, action), -1, 1)
     u = lower + (upper - lower) * (action + 1) / 2
-    state = impatient(copy_with(task.model, robot=robot)).step(episode.state, u)
+    model = impatient(copy_with(task.model, robot=robot))
+    if any(isinstance(load, Contact) for load in model.loads):
+        model = loosened(model)  # Impacts make it too rough for a finer solution to be of use.
+    state = model.step(episode.state, u)
     outcome = task._outcome(robot, state)
     reward = task._reward(robot, state, action)
     reward = _checks.as_shaped("reward(robot, state, action)", reward, (), "a scalar")

@@ -17,7 +17,13 @@ from soromox.native._graph import (
     position_of,
 )
 from soromox.native._memory import allocate, as_buffer, elements, innermost
-from soromox.native._regions import MOST_IN_REGISTERS, Arrays, elementwise, unrolled
+from soromox.native._regions import (
+    MOST_IN_REGISTERS,
+    Arrays,
+    elementwise,
+    in_active_lanes,
+    unrolled,
+)
 
 __all__ = ["note_where", "when", "when_else_zero"]
 
@@ -84,7 +90,8 @@ def _branch(
     parent = innermost(g, [np.array(predicate), *operands])
     if known := g.memo.get(("where", predicate)):
         operands = [unrolled(lambda x: known.get(x, x), ids) for ids in operands]
-    region = Region("when", parent, parent.lanes, control=g.scalar(predicate))
+    control = g.scalar(int(in_active_lanes(g, parent, np.array(predicate))))
+    region = Region("when", parent, parent.lanes, control=control)
 
     def node_inside(x: int) -> int:
         return x if x in g.values else g.shared("pin", (g.scalar(x), region), g.dtype(x), region)

@@ -7,7 +7,7 @@ import numpy as np
 from soromox.native._graph import INDEX, Buffer, Graph, Ids, Region
 from soromox.native._lists import LoopPlan, split_at
 from soromox.native._memory import allocate, elements, innermost
-from soromox.native._regions import Arrays, close_loop, elementwise, open_carry
+from soromox.native._regions import Arrays, close_loop, elementwise, in_active_lanes, open_carry
 
 __all__ = ["list_loop"]
 
@@ -23,7 +23,11 @@ def list_loop(g: Graph, evaluate: Callable, operands: Arrays, plan: LoopPlan) ->
     def continues(index: int, carry: Arrays) -> Ids:
         return evaluate(plan.continues, [*of_test, as_number(index), *carry])[0]
 
-    starts = [continues(g.constant(0, INDEX), first), *first, *workspace]
+    starts = [
+        in_active_lanes(g, parent, continues(g.constant(0, INDEX), first)),
+        *first,
+        *workspace,
+    ]
     (is_running, *carry) = opened = [open_carry(g, region, ids) for ids in starts]
     region.control = int(is_running)
     history = [_new_table(g, region, x.shape[0], x.size, x.dtype) for x in plan.history_types]

@@ -12,6 +12,7 @@ __all__ = [
     "Arrays",
     "close_loop",
     "elementwise",
+    "in_active_lanes",
     "is_large",
     "open_carry",
     "scan",
@@ -116,7 +117,7 @@ def while_loop(
     """Like `lax.while_loop`. Lanes that are done keep their values while the others go on."""
     parent = innermost(g, [*used, *first])
     region = Region("while", parent, parent.lanes)
-    first = [continues(first), *first]  # The predicate is carried too.
+    first = [in_active_lanes(g, parent, continues(first)), *first]  # The predicate is carried too.
     carry = [open_carry(g, region, ids) for ids in first]
     region.control = int(carry[0])
     following = body(carry[1:])
@@ -127,6 +128,18 @@ def while_loop(
             for new, old in zip(following, carry, strict=True)
         ]
     return close_loop(g, region, first, carry, following)[1:]
+
+
+def in_active_lanes(g: Graph, region: Region, predicate: Ids) -> Ids:
+    """A predicate, but false in the lanes that have left a loop or a branch round the region.
+
+    What such lanes compute is thrown away. It may be nonsense, which would keep a loop running.
+    """
+    while region.lanes > 1 and region.parent is not None:
+        if region.kind in ("while", "when"):
+            return np.array(g.select(region.control, int(predicate), g.constant(False, BOOL)))
+        region = region.parent
+    return predicate
 
 
 def open_carry(g: Graph, region: Region, first: Ids) -> Ids:

@@ -86,7 +86,17 @@ class BroadPhase(NamedTuple):
                 return gap, traits.is_bounded * (hull.speed + norm(velocity)), traits.is_bounded
 
             def with_segment() -> tuple[Scalar, Scalar, Array]:
-                other, both = row(hulls, other_index), (own_index, other_index)
+                other = row(hulls, other_index)
+                (center, size), (other_center, other_size) = hull.ball(), other.ball()
+                gap, speed = (
+                    norm(center - other_center) - size - other_size,
+                    hull.speed + other.speed,
+                )
+                is_far = gap > MARGIN * hull.thickness + horizon * speed
+                return jax.lax.cond(is_far, lambda _: gap, close_gap, other), speed, jnp.array(True)
+
+            def close_gap(other: Hull) -> Scalar:
+                both = own_index, other_index
                 own_arc, other_arc = (row(arcs, k) for k in both)
                 own_part, other_part = (row(scene.part_of_hull, k) for k in both)
                 # The *slack* between two places is the backbone between them less their straight
@@ -95,8 +105,7 @@ class BroadPhase(NamedTuple):
                 slack = own_arc - (other_arc - other.length) - norm(hull.end - other.start)
                 least_slack = 0.25 * (hull.thickness + other.thickness)
                 is_taut = (own_part == other_part) & (slack < least_slack)
-                gap = jnp.where(is_taut, np.inf, _gap_between(hull, other))
-                return gap, hull.speed + other.speed, jnp.array(True)
+                return jnp.where(is_taut, np.inf, _gap_between(hull, other))
 
             gap, speed, is_bounded = self._either(solid == NONE, with_segment, with_solid)
             # Written so, a distance of NaN counts as near.
