@@ -136,15 +136,21 @@ def test_gradients_are_finite_in_single_precision():
 
 
 @pytest.mark.thorough
-def test_a_tip_wedged_between_two_places_of_its_body_is_pushed_by_both():
-    """If it met only the nearer one, its force would jump, and no step would be short enough."""
+def test_a_tip_in_a_coil_tighter_than_itself_is_pushed_only_by_the_nearest_place():
+    """From there on, the body stays within two radii of the tip, which is no second touch."""
     draw = SCENES["planar_self_contact"](np.random.default_rng([16, *b"planar_self_contact"]))
     robot, (contact,) = draw.robot, draw.loads
     start = SystemState(0.0, robot.pack_state(draw.q, 0 * draw.q), draw.u)
     path = robot.rollout_to(start, t1=0.0066, loads=contact, tolerance=1e-7, max_steps=10_000)
     q = path.y[-1, : robot.num_dofs]
     points, forces, depths = map(np.asarray, contact.forces(robot, q))
-    arms = points - robot.forward_kinematics(q, robot.length)[1:]
-    on_tip = (depths > 0) & (np.sum(arms * forces, axis=1) < 0)
-    directions = np.arctan2(forces[on_tip, 1], forces[on_tip, 0])
-    assert np.ptp(directions) > 1
+    s, radius = np.linspace(0, robot.length, 2001), robot.params.radius[0]
+    backbone = np.asarray(jax.vmap(robot.forward_kinematics, (None, 0))(q, s))[:, 1:]
+    offsets = backbone[-1] - backbone
+    distances = np.linalg.norm(offsets, axis=1)
+    (nearest,) = 1 + np.flatnonzero(np.diff(np.sign(np.diff(distances))) > 0)
+    assert distances[nearest:].max() < 2 * radius
+    on_tip = np.sum((points - backbone[-1]) * forces, axis=1) < 0
+    push = forces[on_tip].sum(axis=0)
+    assert_allclose(push / np.linalg.norm(push), offsets[nearest] / distances[nearest], atol=0.02)
+    assert_allclose(depths.max(), 2 * radius - distances[nearest], rtol=0.02)

@@ -119,6 +119,8 @@ def find_patches(
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
         is_listed = jnp.where(span.overlaps, ~has_gap, span.is_near & (rises.all() | (pieces == 1)))
+        # If pairs have been lost, there has to be a patch whose force can be NaN.
+        is_listed |= (near.size > most_pairs) & (at.listed == 0)
         patch = Patch(
             pair=pair,
             strand=first_strand + at.strand,

@@ -25,6 +25,7 @@ NONE = -1  # in the place of a body or a part, the world; in the place of any ot
 # The room in the lists, for each strand: of pairs that are near each other, and of patches.
 _PAIRS_PER_CELL, _PATCHES_PER_STRAND = 24, 4
 _SPARE_PATCHES = 32
+_PATCHES_PER_EDGE = 12  # for a solid's cell. In a tight pile, an edge of a box meets 11 boxes.
 # The same for the pieces that may touch a solid with bumps: for each strand, and at least in all.
 _PIECES_PER_STRAND, _PIECES = 12, 600
 
@@ -135,14 +136,19 @@ class Scene:
         """The room for pairs that are near each other, and for patches."""
         cells = np.bincount(self.hull_of_cell)
         strands = np.bincount(self.hull_of_cell, np.diff(self.strands)[:, 0])
-        pairs = patches = pieces = 0
+        pairs = patches = pieces = always_near = 0
         for hull, solid, other in self.candidates:
             targets = cells[other] if solid == NONE else 1
             pairs, patches = pairs + cells[hull] * targets, patches + 2 * strands[hull] * targets
             if solid != NONE and self.solids[solid].shape._detail() is not None:
                 pieces += self.pieces_per_strand * strands[hull]
-        most_patches = _PATCHES_PER_STRAND * strands.sum() + _SPARE_PATCHES
-        most_pairs = _PAIRS_PER_CELL * cells.sum()
+            if solid != NONE and not self.solids[solid].shape._is_exact:
+                always_near += cells[hull]
+        of_rods, of_solids = map(np.sum, np.split(strands, [len(self.segments)]))
+        most_patches = (
+            _PATCHES_PER_STRAND * of_rods + _PATCHES_PER_EDGE * of_solids + _SPARE_PATCHES
+        )
+        most_pairs = _PAIRS_PER_CELL * cells.sum() + always_near
         return int(min(pairs, most_pairs)), int(min(patches, most_patches) + pieces)
 
     def _is_coupled(self, candidate: Candidate) -> bool:

@@ -115,7 +115,7 @@ def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
 
 
 def _rim_samples() -> tuple[Float[np.ndarray, "strand 3 2"], Float[np.ndarray, "strand 3 2"]]:
-    """Where on the unit circle, and on the square round that, each strand's samples lie or point."""
+    """Where each strand's samples lie or point: on the unit circle, and on the square round it."""
     along_rim = (np.arange(_RIM_PIECES)[:, None] + [0, 0.5, 1]) / _RIM_PIECES
     of_spokes = np.tile(np.arange(_SPOKES)[:, None] / _SPOKES, 3)
     angles = 2 * np.pi * np.vstack([along_rim, of_spokes])
