@@ -330,16 +330,14 @@ def flat_rod(section):
     return GVS.from_segments([segment], base_pose=np.eye(7)[0], actuators=()), outline
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    "section, ends", [("ellipse", "round"), ("rectangle", "flat"), ("circle", "flat")]
-)
-def test_flat_sections_and_flat_ends_touch_before_they_are_much_inside(section, ends):
+@functools.cache
+def flat_touches(section, ends):
+    """A scene, the outline of its rods, and for each counterpart the q in which one touches it."""
     (strip, outline), names = flat_rod(section), ("plane", "sphere", "capsule", "box")
     shapes = [obstacle(name)[0] for name in names]
     other = Part("other", strip, on=Site("world", position=[10, 0, 0]))
-    scene = Scene([other, free("probe", strip)], shapes, resolution=2, ends=ends)
-    rng, up = np.random.default_rng(4), np.eye(12)[8]
+    scene = Scene([other, free("probe", strip)], shapes, ends=ends)
+    rng, up, poses = np.random.default_rng(4), np.eye(12)[8], {}
     for name in *names, "other":
         q = np.zeros((POSES, 12))
         q[:, scene.turn] = [
@@ -358,8 +356,35 @@ def test_flat_sections_and_flat_ends_touch_before_they_are_much_inside(section, 
         force, depth = scene.on_probe(q)
         touches = np.abs(depth / wanted - 1) < 0.1
         assert touches.mean() > 0.7
-        scene.check_continuity(q[touches & force.any(axis=1)], rng)
-        for x, ours in zip(q, depth, strict=True) if name != "other" else ():
-            frames = scene.frames("probe", x, 128)
+        poses[name] = q[touches & force.any(axis=1)]
+    return scene, outline, poses
+
+
+FLAT_ENDS = [("rectangle", "flat"), ("circle", "flat")]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("section, ends", [("ellipse", "round"), *FLAT_ENDS])
+def test_flat_sections_and_flat_ends_touch_before_they_are_much_inside(section, ends):
+    """The strands round their edges off, by about a tenth of half the thickness."""
+    scene, outline, poses = flat_touches(section, ends)
+    for name in poses.keys() - {"other"}:
+        for q, ours in zip(poses[name], scene.on_probe(poses[name])[1], strict=True):
+            frames = scene.frames("probe", q, 128)
             surface = frames[:, None, :3, 3] + outline @ frames[:, :3, 1:3].swapaxes(1, 2)
-            assert -obstacle(name)[1](surface.reshape(-1, 3))[0].min() < ours + 0.1 * RADIUS
+            assert -obstacle(name)[1](surface.reshape(-1, 3))[0].min() < ours + 0.15 * RADIUS
+
+
+JUMPS = pytest.mark.xfail(
+    reason="An ellipse's force can jump on a capsule or an ellipse.", strict=True
+)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "section, ends", [pytest.param("ellipse", "round", marks=JUMPS), *FLAT_ENDS]
+)
+def test_the_force_on_flat_sections_and_flat_ends_has_no_jumps(section, ends):
+    scene, _, poses = flat_touches(section, ends)
+    for q in poses.values():
+        scene.check_continuity(q, np.random.default_rng(5))

@@ -57,12 +57,15 @@ def test_a_ball_finds_a_flat_side_anywhere(y):
 @pytest.mark.thorough
 @pytest.mark.parametrize("kind", LINKS)
 def test_a_tilted_strip_comes_to_lie_flat(kind):
-    robot, contact = (
-        strip(kind),
-        Contact(Plane([0, 0, -0.008], [0, 0, 1]), friction=0.5, resolution=4),
-    )
-    start = SystemState(0.0, np.pad([0.3], (0, 13)))
-    q = robot.rollout_to(start, save_ts=np.array([3.0]), loads=contact).y[-1, :7]
+    # The law is given for the ellipse, since its tilt at the end depends on its phase.
+    law = dict(damping=300.0, creep_speed=1e-3) if kind == "ellipse" else {}
+    contact = Contact(Plane([0, 0, -0.008], [0, 0, 1]), friction=0.5, resolution=4, **law)
+    robot, start = strip(kind), SystemState(0.0, np.pad([0.3], (0, 13)))
+    y = robot.rollout_to(start, save_ts=np.linspace(0.005, 3.0, 600), loads=contact).y
+    if kind == "ellipse":
+        amplitudes = np.abs(y[:, 0]).reshape(6, -1).max(axis=1)
+        assert np.all(np.diff(amplitudes) < 0)
+    q = y[-1, :7]
     pose = robot.forward_kinematics(q, 0.05)
     tilt = pose[2, 1]
     assert abs(tilt) < (1e-3 if kind == "rectangle" else 0.1)  # An ellipse rocks for long.
