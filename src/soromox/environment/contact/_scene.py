@@ -144,7 +144,7 @@ class Scene:
                 pieces += self.pieces_per_strand * strands[hull]
             if solid != NONE and not self.solids[solid].shape._is_exact:
                 always_near += cells[hull]
-        of_rods, of_solids = map(np.sum, np.split(strands, [len(self.segments)]))
+        of_rods, of_solids = (x.sum() for x in np.split(strands, [len(self.segments)]))
         most_patches = (
             _PATCHES_PER_STRAND * of_rods + _PATCHES_PER_EDGE * of_solids + _SPARE_PATCHES
         )
