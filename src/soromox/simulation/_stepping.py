@@ -188,10 +188,11 @@ class StepControl(eqx.Module):
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
         nothing. That makes a motion or a derivative seem larger than it is, and errors smaller.
+        With contact, the sweep finds the motion accurate enough without an allowance for that.
         After an impact, a derivative is more sensitive to errors in the motion than the motion is.
         """
         share = 1.0
-        if equations.tumbles:
+        if equations.tumbles and (self.is_differentiated or not equations.has_contact):
             share = _TUMBLING_SHARES[self.is_differentiated]
         elif self.is_differentiated and not equations.is_smooth:
             share = _KINKED_SHARE
