@@ -34,7 +34,7 @@ from soromox.simulation._sensitivity import (
     step_end,
     unless_skipped,
 )
-from soromox.simulation._stepping import Interval, SolverState
+from soromox.simulation._solver_state import Interval, SolverState
 from soromox.simulation._tableau import tableau
 
 __all__ = ["pull_back"]

@@ -11,7 +11,7 @@ from soromox.mechanics._spatial import Scalar
 from soromox.simulation._methods import Plan
 from soromox.simulation._scale import Scale
 from soromox.simulation._sdirk import Stages
-from soromox.simulation._stepping import SolverState
+from soromox.simulation._solver_state import SolverState
 from soromox.simulation._tableau import STAGES, Method
 
 __all__ = ["Checkpoint", "SavedRow"]

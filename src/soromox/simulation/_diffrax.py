@@ -22,7 +22,7 @@ from soromox.native._trees import frozen
 from soromox.simulation import _sdirk
 from soromox.simulation._equations import Equations, Input, System
 from soromox.simulation._newton import NewtonGoal
-from soromox.simulation._stepping import Status
+from soromox.simulation._solver_state import Status
 from soromox.simulation._tableau import STAGES
 
 __all__ = ["DiffraxStepper"]

@@ -23,7 +23,8 @@ from soromox.native._trees import choose
 from soromox.simulation._equations import Equations, Input, System
 from soromox.simulation._sdirk import Stage, Stages, inherited
 from soromox.simulation._sensitivity import unless_skipped
-from soromox.simulation._stepping import SolverState, StepControl
+from soromox.simulation._solver_state import SolverState
+from soromox.simulation._stepping import StepControl
 
 __all__ = ["linearize_steps"]
 

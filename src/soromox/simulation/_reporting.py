@@ -18,7 +18,7 @@ from soromox.mechanics._host import Host
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._callbacks import check_in_python
-from soromox.simulation._stepping import Status
+from soromox.simulation._solver_state import Status
 
 __all__ = [
     "Ending",

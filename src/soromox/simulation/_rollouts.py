@@ -22,8 +22,8 @@ from soromox.simulation._options import Stepper
 from soromox.simulation._progress import ProgressBar
 from soromox.simulation._reporting import Ending, raise_on_lost_derivative
 from soromox.simulation._sampled_controller import is_replacement
+from soromox.simulation._solver_state import Status
 from soromox.simulation._state import SystemState
-from soromox.simulation._stepping import Status
 from soromox.simulation._wiring import Wiring
 
 __all__ = ["Outcome", "Switches", "continuous", "held", "sampled"]

@@ -144,7 +144,9 @@ class Step(NamedTuple):
 
 def inherited(method: Method | None, last_stages: Stages) -> Stages:
     """The rows with which a step starts, from those of the step before."""
-    return jnp.zeros_like(last_stages) if method is None else tableau(method).inherit @ last_stages
+    if method is None:
+        return jnp.zeros_like(last_stages)
+    return jnp.matmul(tableau(method).inherit, last_stages)
 
 
 def interpolate(

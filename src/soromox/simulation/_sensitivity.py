@@ -21,7 +21,8 @@ from soromox.simulation._equations import Equations
 from soromox.simulation._jumps import effect_of_timing
 from soromox.simulation._scale import Scale, rounding
 from soromox.simulation._sdirk import Stage, Step
-from soromox.simulation._stepping import SolverState, StepControl
+from soromox.simulation._solver_state import SolverState
+from soromox.simulation._stepping import StepControl
 
 __all__ = ["Accuracy", "Arguments", "Rebuild", "stage_residual", "step_end", "unless_skipped"]
 

@@ -5,18 +5,16 @@ SIMD lanes, and the derivatives can choose their own steps.
 """
 
 import dataclasses
-import enum
 from collections.abc import Callable
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox.mechanics._breakdown import Breakdown
-from soromox.mechanics._model import Costly, StateVector
+from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import call_when
 from soromox.native._gauge import posting
@@ -45,30 +43,23 @@ from soromox.simulation._methods import (
 from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
-    Stages,
     Step,
     inherited,
     interpolate,
     lookahead,
     solve_step,
 )
+from soromox.simulation._solver_state import Interval, SolverState, Status, Trial
 from soromox.simulation._tableau import STAGES, Kind, Method, tableau
 
-__all__ = [
-    "DEFAULT_TOLERANCE",
-    "Interval",
-    "SolverState",
-    "Status",
-    "StepControl",
-    "Trial",
-]
+__all__ = ["DEFAULT_TOLERANCE", "StepControl"]
 
 DEFAULT_TOLERANCE = 1e-4
 _CHATTER = 0.02  # of the allowed error; a step fails if it repeats that much of the last one's
 # Constant steps resolve a reversal of dry friction so much better than an impact. Without it, an
 # undamped hoist was up to 14 % off; with it, as far as one without friction.
 _FRICTION_STRICTNESS = 10
-_TIE_LIFETIME = 0.02  # the same for a tie, such as a wound tendon
+_TIE_LIFETIME = 0.02  # as `CONTACT_LIFETIME`, for a tie such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
 _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
 _FINEST = 1e-9  # the least that those shares make of it
@@ -84,81 +75,6 @@ _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far large
 _WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
-
-
-class Status(enum.IntEnum):
-    RUNNING = 0
-    DIVERGED = 1
-    OUT_OF_STEPS = 2
-    UNSORTED = 3  # the saved times are
-    BROKEN_DOWN = 4  # plus the model's `Breakdown`
-
-
-class SolverState(NamedTuple):
-    """A rollout in progress.
-
-    Its clock is set back at each saved row, so that short steps keep their digits late in a run.
-    """
-
-    origin: Scalar
-    elapsed: Scalar
-    y: StateVector
-    stages: Stages  # of the last step
-    last: Scalar  # the last step's length
-    continues: Bool[Array, ""]  # whether its last stage still holds: false after a known jump
-    contraction: Scalar  # of Newton's method, in that stage
-    proposal: Scalar  # for the next step
-    scale: Scale
-    steps: Int[Array, ""]  # those accepted since the clock was set back
-    attempts: Int[Array, ""]
-    status: Int[Array, ""]
-    method: Method | None  # of the last step; None if all have the order 4
-    plan: Plan
-
-    @property
-    def t(self) -> Scalar:
-        return self.origin + self.elapsed
-
-    def from_now(self) -> "SolverState":
-        zero = jnp.zeros_like
-        return self._replace(origin=self.t, elapsed=zero(self.elapsed), steps=zero(self.steps))
-
-
-class Interval(NamedTuple):
-    """The time up to the next saved row, on the solver's own clock."""
-
-    target: Scalar
-    goal: Scalar  # the time that counts as arriving
-    bound: Scalar  # which no step passes
-
-    def is_reached_by(self, solver: SolverState) -> Bool[Array, ""]:
-        return solver.elapsed >= self.goal
-
-    def is_ahead_of(self, solver: SolverState) -> Bool[Array, ""]:
-        return (solver.elapsed < self.goal) & (solver.status == Status.RUNNING)
-
-
-class Trial(NamedTuple):
-    """A step that may yet be rejected."""
-
-    step: Step
-    end: StateVector
-    breakdown: Int[Array, ""]  # of the model, at that end
-    lookahead: Costly
-    continues: Bool[Array, ""]  # whether it starts smoothly from the step before
-    elapsed: Scalar  # at its end
-    ends_at_jump: Bool[Array, ""]
-    solved: Bool[Array, ""]
-    contraction: Scalar
-    scale: Scale  # with its end included
-    error_ratio: Scalar  # its error over the tolerance
-    longest_step: Scalar  # as in `Contacts`
-    plan: Plan
-    needs_other_method: Array | bool  # whether that, and not a shorter step, is to cure its failure
-
-    @property
-    def is_accepted(self) -> Bool[Array, ""]:
-        return self.solved & (self.error_ratio <= 1)
 
 
 class StepControl(eqx.Module):

@@ -19,7 +19,8 @@ from soromox.native._trees import frozen
 from soromox.simulation._adjoint import pull_back
 from soromox.simulation._checkpoints import Checkpoint, SavedRow
 from soromox.simulation._equations import Equations, Input, System
-from soromox.simulation._stepping import SolverState, StepControl
+from soromox.simulation._solver_state import SolverState
+from soromox.simulation._stepping import StepControl
 from soromox.simulation._tangent import push_forward
 
 __all__ = ["StiffStepper"]

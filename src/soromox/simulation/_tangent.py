@@ -24,7 +24,7 @@ from soromox.simulation._sensitivity import (
     step_end,
     unless_skipped,
 )
-from soromox.simulation._stepping import Interval, SolverState, Trial
+from soromox.simulation._solver_state import Interval, SolverState, Trial
 
 __all__ = ["push_forward"]
 

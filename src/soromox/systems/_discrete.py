@@ -19,8 +19,9 @@ from soromox.simulation._equations import System
 from soromox.simulation._linearization import linearize_steps
 from soromox.simulation._options import FEW_SPARE_STEPS, constant_steps
 from soromox.simulation._reporting import raise_on_breakdown
+from soromox.simulation._solver_state import Status
 from soromox.simulation._state import SystemState
-from soromox.simulation._stepping import DEFAULT_TOLERANCE, Status
+from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.simulation._stiff import StiffStepper
 from soromox.systems._methods import bind_methods
 from soromox.systems._models import model_of
