@@ -51,8 +51,9 @@ def test_of_an_arm_that_falls_on_a_floor():
         path = robot.rollout_to(at_rest(robot), jnp.array([u0, 2, 0]), t1=0.5, loads=floor)
         return final_position(robot, path, 0.6)[1]
 
+    converged = 0.00155024  # by central differences of rollouts at a tolerance of 1e-9
     for derivative in both_modes(tip_y):
-        assert_allclose(derivative(8.0), 0.0015497, rtol=2e-4)
+        assert_allclose(derivative(8.0), converged, rtol=2e-4)
 
 
 @pytest.mark.thorough
