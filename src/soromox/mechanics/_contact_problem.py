@@ -98,9 +98,10 @@ class ContactProblem(NamedTuple):
 
         def slopes_of(k: int, i: Array) -> Array:
             law, none = self.contacts[k].law, np.zeros(3)
-            of_point = lambda x: x.linearized(law, self.gamma_h, none, x.friction_ratio(law, none))[
-                1
-            ]
+
+            def of_point(point: ContactPoint) -> Array:
+                return point.linearized(law, self.gamma_h, none, point.friction_ratio(law, none))[1]
+
             return map_over(of_point, row(self.contacts[k].points, i))
 
         matrix = self._matrix(self._norms(), slopes_of)
@@ -117,14 +118,8 @@ class ContactProblem(NamedTuple):
         norms, n = problem._norms(), self.sweep.chain.num_dofs
 
         eps = float(jnp.finfo(self.residual.dtype).eps)
-        allowed += (
-            _ROUNDING
-            * eps
-            * (
-                norms.acceleration(problem.sweep.state.qdd)
-                + jnp.linalg.norm(problem.sweep.chain.gravity)
-            )
-        )
+        gravity = jnp.linalg.norm(problem.sweep.chain.gravity)
+        allowed += _ROUNDING * eps * (norms.acceleration(problem.sweep.state.qdd) + gravity)
 
         def iterate(count: Array, old: _Iterate, unknowns: list, _: None) -> tuple:
             goal = lambda step: jnp.maximum(
@@ -292,9 +287,8 @@ class ContactProblem(NamedTuple):
             def of_patch(i: Array, total: _Summary) -> tuple:
                 moved, mismatch, summary = map_over(of_point, row((contacts.points, *lists), i))
                 loads = loads_of(contacts, i, [mismatch] * len(contacts.elements), size)
-                return functools.reduce(
-                    _Summary.plus, (take(summary, k) for k in range(3)), total
-                ), (_put(moved, i, contacts), loads)
+                total = functools.reduce(_Summary.plus, (take(summary, k) for k in range(3)), total)
+                return total, (_put(moved, i, contacts), loads)
 
             total, (moved, loads) = for_each(contacts.count, of_patch, _Summary.none())
             return moved, summed(loads), total

@@ -198,11 +198,8 @@ def _linear_attempt(problem: StageProblem, old: _Iterate) -> _Attempt:
 def _contact_attempt(
     problem: StageProblem, old: _Iterate, accuracy: Accuracy, reduction: Scalar
 ) -> _Attempt:
-    posed, goal = (
-        problem.equations.contact_problem(*problem.arguments(old.x), old.memory),
-        accuracy.goal,
-    )
-    y, gamma_h = problem.state(old.x), problem.gamma_h
+    posed = problem.equations.contact_problem(*problem.arguments(old.x), old.memory)
+    y, gamma_h, goal = problem.state(old.x), problem.gamma_h, accuracy.goal
     speed_error = accuracy.speed(y)
     creep_error = goal.creep_error * jnp.min(jnp.stack([x.law.creep_speed for x in posed.contacts]))
     negligible = goal.negligible * jnp.minimum(accuracy.distance(y, False) / gamma_h, speed_error)
@@ -248,10 +245,8 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
             attempt = _contact_attempt(problem, old, accuracy, reduction)
         else:
             attempt = _linear_attempt(problem, old)
-        x, change = (
-            old.x - attempt.correction,
-            shift(attempt.correction, problem.gamma_h, equations.n),
-        )
+        x = old.x - attempt.correction
+        change = shift(attempt.correction, problem.gamma_h, equations.n)
         size = accuracy.error_ratio(change, problem.state(x), attempt)
         ratio = size / old.size
         measured = jnp.where(ratio < 0.5, ratio / (1 - ratio), 1.0)
