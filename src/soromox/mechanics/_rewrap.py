@@ -7,10 +7,10 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Joint
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._trees import frozen
 
-__all__ = ["rewrapped", "tumbles"]
+__all__ = ["rewrapped", "tumbles", "turning_rate"]
 
 Own = Float[Array, " k"]
 
@@ -18,6 +18,15 @@ Own = Float[Array, " k"]
 def tumbles(run: Run) -> bool:
     """Whether the run's joints turn in exponential coordinates, and may turn without end."""
     return isinstance(run.shape, Joint) and run.shape.tumbles
+
+
+def turning_rate(chain: Chain, qd: Coordinates) -> Scalar:
+    """How fast the rotation vector of any tumbling joint changes, at most [rad/s]."""
+    of_joint = lambda joint, qd: jnp.linalg.norm(joint.shape.screws[:3] @ qd)
+    if not any(map(tumbles, chain.runs)):
+        return jnp.zeros((), qd.dtype)
+    by_run = zip(chain.runs, chain.split(qd), strict=True)
+    return jnp.concatenate([jax.vmap(of_joint)(run, x) for run, x in by_run if tumbles(run)]).max()
 
 
 def rewrapped(

@@ -189,7 +189,8 @@ class _Emitter:
             elif op == "push":
                 size, stack, index, row = args
                 top = self._row_of(stack, index, row)
-                self.line(f"memcpy({top}, {self._array(row)}, {self._bytes(row)});")
+                guard = f"if ({self._value(index)} >= 0) " * (g.args[stack].kind == "table")
+                self.line(f"{guard}memcpy({top}, {self._array(row)}, {self._bytes(row)});")
                 self._define(f"v{x}", x, self._value(size))
             elif op == "buffer" and args.kind == "top":
                 top = self._row_of(args.content[0], args.content[1], x)

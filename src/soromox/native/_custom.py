@@ -19,13 +19,14 @@ class Derivatives(NamedTuple):
     """Of a function `f(*args) -> (varying, fixed)`, of whose results only the first has any.
 
     The rules see the arguments as `vary(xs)`, where `xs` lists the arrays that are differentiated.
-    Higher derivatives are JAX's own, of f in forward mode and of `reverse` in reverse mode.
+    Higher derivatives are JAX's own, of `forward` in forward mode and of `reverse` in reverse mode.
     """
 
     record: Callable  # (*args) -> (result, saved)
     push_forward: Callable  # (vary, xs, saved, tangents of xs) -> tangent of `varying`
     pull_back: Callable  # (vary, xs, saved, cotangent of `varying`) -> cotangents of xs
     reverse: Callable  # f, with loops that `jax.vjp` can differentiate
+    forward: Callable | None = None  # f, in a form that `jax.jvp` suits, unless it is in one
 
 
 def call_with_derivatives(
@@ -82,7 +83,8 @@ class _WithRules(Program):
             return jax.tree.leaves(self.rules.push_forward(*point, tangents))
 
         def by_jax(primals: list, _: list, tangents: list) -> list:
-            function = lambda *xs: self.run(*merge(xs, primals, perturbed))[:count]
+            whole = self.run if self.rules.forward is None else self.call.of(self.rules.forward)
+            function = lambda *xs: jax.tree.leaves(whole(*merge(xs, primals, perturbed)))[:count]
             return jax.jvp(function, pick(primals, perturbed), tangents)[1]
 
         # Reverse mode only transposes the tangent program, and never looks inside it.

@@ -254,6 +254,30 @@ class Data:
         for lane in range(lanes):
             copy_lane(lane)
 
+    def write_to_table(self, row: int, table: int, index: int) -> None:
+        """Copy a buffer to a row of a `Table`, in each lane whose index is not negative."""
+        dtype, width, lanes = self.g.dtypes[row], self.g.args[row].size, self.g.regions[table].lanes
+        indices, row_start = self.value(index, lanes), self.address(row, 0)
+        spacings = self._place(row).spacing, self._place(table).spacing
+
+        def copy_lane(lane: int, own_index: str) -> None:
+            stored_row = self.address(table, 0, width, own_index)
+            starts = self._in_lane(row_start, row, lane), self._in_lane(stored_row, table, lane)
+
+            def copy_entry(entry: str) -> None:
+                source, target = (
+                    self.ir.offset(start, self.ir.do(f"mul i64 {entry}, {spacing}"))
+                    for start, spacing in zip(starts, spacings, strict=True)
+                )
+                self.ir.write(self.ir.read(source, dtype, 1), target, dtype, 1)
+
+            self.ir.for_loop(width, copy_entry, {})
+
+        for lane in range(lanes):
+            own_index = indices if lanes == 1 else self.ir.lane(indices, INDEX, lanes, lane)
+            with self.ir.only_if(self.ir.do(f"icmp sge i64 {own_index}, 0")):
+                copy_lane(lane, own_index)
+
     def write_rows(self, region: Region, index: int, tables: list[int]) -> None:
         """Write one row of each table, in the lanes that are still in the loop.
 

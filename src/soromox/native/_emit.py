@@ -154,7 +154,10 @@ class _Body:
                 run(args)
             elif op == "push":
                 new_size, stack, index, row = args
-                self.data.exchange_with_stack(row, stack, index, pushes=True)
+                if g.args[stack].kind == "table":
+                    self.data.write_to_table(row, stack, index)
+                else:
+                    self.data.exchange_with_stack(row, stack, index, pushes=True)
                 self.data.names[x] = self.data.value(new_size, region.lanes)
             elif op == "post":
                 self.data.names[x], number = (self.data.value(y, 1) for y in args)

@@ -22,11 +22,13 @@ from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
 from soromox.native._rules import RULES
 from soromox.native._stack import STACK_RULES, is_stack
+from soromox.native._table import TABLE_RULES
 
 __all__ = ["dtype_of", "evaluate"]
 
 _LARGEST = 2**16  # entries in the result of one operation
-_TAKE_STACKS = {*STACK_RULES, *CALLS, "while"}
+_STACK_RULES = STACK_RULES | TABLE_RULES
+_TAKE_STACKS = {*_STACK_RULES, *CALLS, "while"}
 _DTYPES = {np.dtype(code) for code in "?bhilqBHILQfd"}
 
 
@@ -87,8 +89,8 @@ def _apply(g: Graph, eqn: Any, args: Arrays) -> Arrays:
             raise Unsupported(f"it computes an array of shape {avals[0].shape}, which suits XLA")
         result = RULES[name](g, dtypes[0], *args, **params)
         return result if eqn.primitive.multiple_results else [result]
-    if name in STACK_RULES:
-        return STACK_RULES[name](g, *args, **params)
+    if name in _STACK_RULES:
+        return _STACK_RULES[name](g, *args, **params)
     if name in CALLS:
         return evaluate(g, callee(params), args)
     if name in _CONTROL:

@@ -1,9 +1,9 @@
 """The reverse derivative of a rollout, in one kernel.
 
-The forward pass saves a `Checkpoint` for each row. Going backward, a checkpoint of one step is
-transposed at once. A longer one is stepped through again, which cuts it into shorter ones that wait
-on a stack. A step that proves too long for the adjoint is cut in the same way. So the memory grows
-with the number of rows, and not with that of the steps.
+The forward pass saves a `Checkpoint` for each row at most. Going backward, a checkpoint of one step
+is transposed at once. A longer one is stepped through again, which cuts it into shorter ones that
+wait on a stack. A step that proves too long for the adjoint is cut in the same way. So the memory
+grows with the number of rows, and not with that of the steps.
 """
 
 from typing import NamedTuple
@@ -20,12 +20,13 @@ from soromox.mechanics._spatial import Scalar
 from soromox.native._stack import Stack
 from soromox.native._trees import add, choose
 from soromox.simulation import _krylov
-from soromox.simulation._checkpoints import Checkpoint, SavedRow
-from soromox.simulation._equations import Equations
+from soromox.simulation._checkpoints import Checkpoint, Recording
 from soromox.simulation._errors import step_factor
 from soromox.simulation._newton import shift
-from soromox.simulation._scale import Scale, norm, rounding
-from soromox.simulation._sdirk import Stage, Stages, Step, inherited, interpolate, lookahead
+from soromox.simulation._row_cotangents import PendingRows, RowCotangents
+from soromox.simulation._rows import Index, Rows
+from soromox.simulation._scale import norm, rounding
+from soromox.simulation._sdirk import Stage, Stages, Step, inherited, lookahead
 from soromox.simulation._sensitivity import (
     Accuracy,
     Arguments,
@@ -55,45 +56,24 @@ class _Cotangent(NamedTuple):
 
 
 class _Backward(NamedTuple):
-    """The state of the backward pass through one row's steps."""
+    """The state of the backward pass."""
 
     cotangent: _Cotangent
     checkpoint: Checkpoint  # the latest that is left; without steps if none is
-    stack: Stack
+    stack: Stack  # the pieces before it, of the recorded checkpoint that it was cut from
+    recorded: Index  # how many recorded checkpoints lie before those
+    pending: PendingRows
     longest: Scalar  # the step that the adjoint allows
     attempts: Int[Array, ""]
     failed: Bool[Array, ""]
 
 
-def pull_back(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], cotangents: tuple) -> list:
+def pull_back(rebuild: Rebuild, xs: list, saved: Recording, cotangents: tuple) -> list:
     """The cotangents of `xs`, from those of the final state, the last stages and the rows."""
-    (scale, rows), (y_bar, stages_bar, rows_bar) = saved, cotangents
-    control, equations, *_ = Arguments(*rebuild(xs))
-    accuracy = Accuracy(control.for_derivatives(), equations, scale)
-
-    def back_through_row(carry: tuple, item: tuple[SavedRow, StateVector]) -> tuple:
-        (cotangent, longest, attempts, failed), (row, row_bar) = carry, item
-        lost = jnp.isnan(row.fraction)
-        fraction = jnp.nan_to_num(row.fraction)
-        at_row = lambda y, stages: interpolate(
-            y, row.checkpoint.h, stages, row.checkpoint.method, fraction
-        )[0]
-        y_bar, stages_bar = row_bar, jnp.zeros_like(cotangent.stages)
-        if not control.adaptive:
-            y_bar, stages_bar = jax.vjp(at_row, cotangent.y, cotangent.stages)[1](row_bar)
-        y_bar, stages_bar = cotangent.y + y_bar, cotangent.stages + stages_bar
-        cotangent = cotangent._replace(at=row.end, y=y_bar, stages=stages_bar)
-        # Rows beyond a failure do no harm as long as nothing depends on them.
-        failed |= lost & jnp.any(cotangent.y != 0)
-        checkpoint = row.checkpoint._replace(steps=jnp.where(lost, 0.0, row.checkpoint.steps))
-        stack = Stack.empty(_CAPACITY, ravel_pytree(checkpoint)[0])
-        done = jax.lax.while_loop(
-            lambda backward: (backward.checkpoint.steps > 0) & ~backward.failed,
-            lambda backward: _back_one_step(rebuild, xs, accuracy, backward),
-            _Backward(cotangent, checkpoint, stack, longest, attempts, failed),
-        )
-        t_bar = jnp.where(lost, 0.0, row.rate @ row_bar)
-        return (done.cotangent, done.longest, done.attempts, done.failed), t_bar
+    y_bar, stages_bar, rows_bar = cotangents
+    control, equations, start, ts, end = Arguments(*rebuild(xs))
+    accuracy = Accuracy(control.for_derivatives(), equations, saved.scale)
+    rows = RowCotangents.of(Rows(accuracy.control, equations, ts, end), saved, rows_bar)
 
     def varying(xs: list) -> tuple:
         arguments = Arguments(*rebuild(xs))
@@ -101,28 +81,42 @@ def pull_back(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], cotange
 
     zero = jnp.zeros((), y_bar.dtype)
     xs_bar, impulse = list(map(jnp.zeros_like, xs)), jnp.zeros_like(stages_bar[0])
-    last = _Cotangent(rows.end[-1], y_bar, stages_bar, xs_bar, impulse, zero)
-    carry = last, zero + np.inf, jnp.zeros((), np.int32), jnp.array(False)
-    ts_bar: Array
-    (first, *_, failed), ts_bar = jax.lax.scan(
-        back_through_row, carry, (rows, rows_bar), reverse=True
+    like = Checkpoint.like(start)
+    last = _Backward(
+        cotangent=_Cotangent(saved.y, y_bar, stages_bar, xs_bar, impulse, zero),
+        checkpoint=saved.checkpoint(saved.count - 1, like),
+        stack=Stack.empty(_CAPACITY, ravel_pytree(like)[0]),
+        recorded=saved.count - 1,
+        pending=rows.all_pending(),
+        longest=zero + np.inf,
+        attempts=jnp.zeros((), np.int32),
+        # Rows beyond a failure do no harm as long as nothing depends on them.
+        failed=rows.has_lost_rows() | ((saved.reached < len(ts)) & jnp.any(y_bar != 0)),
     )
-    (direct,) = jax.vjp(varying, xs)[1]((first.y, first.stages, ts_bar))
-    return [jnp.where(failed, np.nan, a + b) for a, b in zip(direct, first.xs, strict=True)]
+    done = jax.lax.while_loop(
+        lambda backward: (backward.checkpoint.steps > 0) & ~backward.failed,
+        lambda backward: _back_one_step(rebuild, xs, accuracy, rows, backward),
+        last,
+    )
+    first = done.cotangent
+    pending, (y_bar, stages_bar) = rows.of_step(start, -np.inf, done.pending)
+    direct_bar = first.y + y_bar, first.stages + stages_bar, rows.of_times(pending)
+    (direct,) = jax.vjp(varying, xs)[1](direct_bar)
+    return [jnp.where(done.failed, np.nan, a + b) for a, b in zip(direct, first.xs, strict=True)]
 
 
 def _back_one_step(
-    rebuild: Rebuild, xs: list, accuracy: Accuracy, backward: _Backward
+    rebuild: Rebuild, xs: list, accuracy: Accuracy, rows: RowCotangents, backward: _Backward
 ) -> _Backward:
     """Transpose the latest step, or else find that it has to be shorter."""
-    control, equations = accuracy.control, Arguments(*rebuild(xs)).equations
+    control = accuracy.control
     backward = jax.lax.while_loop(
-        lambda backward: _needs_cutting(backward) & ~backward.failed,
-        lambda backward: _cut(equations, accuracy, backward),
+        lambda backward: _needs_cutting(rows, backward) & ~backward.failed,
+        lambda backward: _cut(accuracy, rows, backward),
         backward,
     )
     checkpoint, stack = backward.checkpoint, backward.stack
-    cotangent, converged, error = _transpose(rebuild, xs, accuracy, checkpoint, backward)
+    cotangent, pending, converged, error = _transpose(rebuild, xs, accuracy, rows, backward)
     # Even a rejected step tells how large the adjoint is about to become.
     size = jnp.where(converged, cotangent.size, backward.cotangent.size)
     allowed = accuracy.tolerance(checkpoint.h) * size
@@ -134,20 +128,30 @@ def _back_one_step(
     )
     is_stuck = ~(longest > rounding(longest) * checkpoint.end) | (not control.adaptive)
 
-    earlier = ravel_pytree(checkpoint)[1](stack.top())
-    earlier = earlier._replace(steps=jnp.where(stack.size > 0, earlier.steps, 0.0))
+    is_on_stack = stack.size > 0
+    earlier = choose(
+        is_on_stack,
+        ravel_pytree(checkpoint)[1](stack.top()),
+        rows.saved.checkpoint(backward.recorded - 1, checkpoint),
+    )
+    gives_up = (~accepted & is_stuck) | (backward.attempts // 2 >= control.max_steps)
     return _Backward(
-        choose(accepted, cotangent, backward.cotangent)._replace(size=size),
-        choose(accepted, earlier, checkpoint.shortened(longest)),
-        stack._replace(size=jnp.maximum(stack.size - accepted, 0)),
-        longest,
-        backward.attempts + 1,
-        backward.failed | (~accepted & is_stuck) | (backward.attempts // 2 >= control.max_steps),
+        cotangent=choose(accepted, cotangent, backward.cotangent)._replace(size=size),
+        checkpoint=choose(accepted, earlier, checkpoint.shortened(longest)),
+        stack=stack._replace(size=jnp.maximum(stack.size - accepted, 0)),
+        recorded=backward.recorded - (accepted & ~is_on_stack),
+        pending=pending._replace(count=jnp.where(accepted, pending.count, backward.pending.count)),
+        longest=longest,
+        attempts=backward.attempts + 1,
+        failed=backward.failed | gives_up,
     )
 
 
-def _needs_cutting(backward: _Backward) -> Bool[Array, ""]:
-    return (backward.checkpoint.steps > 1) | (backward.checkpoint.h > 1.5 * backward.longest)
+def _needs_cutting(rows: RowCotangents, backward: _Backward) -> Bool[Array, ""]:
+    checkpoint = backward.checkpoint
+    is_long = (checkpoint.steps > 1) | (checkpoint.h > 1.5 * backward.longest)
+    stop = rows.next_stop(checkpoint.origin, checkpoint.elapsed, checkpoint.end)
+    return is_long | (stop < np.inf)
 
 
 class _Replay(NamedTuple):
@@ -159,10 +163,11 @@ class _Replay(NamedTuple):
     stack: Stack
 
 
-def _cut(equations: Equations, accuracy: Accuracy, backward: _Backward) -> _Backward:
+def _cut(accuracy: Accuracy, rows: RowCotangents, backward: _Backward) -> _Backward:
     """Cut the latest checkpoint. Its last piece becomes the latest; the others go on the stack."""
-    control, checkpoint = accuracy.control, backward.checkpoint
-    checkpoint = choose(checkpoint.steps > 1, checkpoint, checkpoint.shortened(backward.longest))
+    (control, equations, _), checkpoint = accuracy, backward.checkpoint
+    is_too_long = (checkpoint.steps == 1) & (checkpoint.h > 1.5 * backward.longest)
+    checkpoint = choose(is_too_long, checkpoint.shortened(backward.longest), checkpoint)
     start = checkpoint.start(accuracy.scale)
     interval = Interval(
         checkpoint.end,
@@ -173,7 +178,11 @@ def _cut(equations: Equations, accuracy: Accuracy, backward: _Backward) -> _Back
 
     def attempt(replay: _Replay) -> _Replay:
         solver, bound, piece_start, stack = replay
-        trial = control.try_step(equations, solver, interval._replace(bound=bound))
+        stop = rows.next_stop(solver.origin, solver.elapsed, checkpoint.end)
+        bound = jnp.where(stop < np.inf, checkpoint.end, bound)
+        trial = control.try_step(
+            equations, solver, interval._replace(bound=jnp.minimum(bound, stop))
+        )
         # Rounding can change a decision, after which the steps miss the checkpoint's end.
         passes = trial.is_accepted & (
             trial.elapsed - checkpoint.end > checkpoint.end - interval.goal
@@ -202,13 +211,14 @@ def _cut(equations: Equations, accuracy: Accuracy, backward: _Backward) -> _Back
 
 
 def _transpose(
-    rebuild: Rebuild, xs: list, accuracy: Accuracy, checkpoint: Checkpoint, backward: _Backward
-) -> tuple[_Cotangent, Bool[Array, ""], Scalar]:
-    """The cotangent before a step, whether its solves converged, and its error.
+    rebuild: Rebuild, xs: list, accuracy: Accuracy, saved_rows: RowCotangents, backward: _Backward
+) -> tuple[_Cotangent, PendingRows, Bool[Array, ""], Scalar]:
+    """The cotangent and the rows before the latest step; whether its solves converged; its error.
 
     Each stage's multiplier λ solves Jᵀ λ = x̄, and −λ is the cotangent of the stage's residual.
     """
-    equations, h, after = Arguments(*rebuild(xs)).equations, checkpoint.h, backward.cotangent
+    equations, checkpoint, after = accuracy.equations, backward.checkpoint, backward.cotangent
+    h = checkpoint.h
     t = checkpoint.origin + checkpoint.elapsed
     y, back_through_wrap = jax.vjp(equations.rewrap, checkpoint.y)
     step = Step(y, h, checkpoint.stages, checkpoint.method)
@@ -249,13 +259,14 @@ def _transpose(
             row[0], step, lambda carry: back_through_stage(carry, *row), carry
         ), None
 
-    def end(xs: list, y: StateVector, stages: Stages) -> StateVector:
-        return equations.align(
-            step_end(rebuild, xs, t, step._replace(y=y, stages=stages)), after.at
-        )
-
-    xs_bar, y_bar, stages_bar = jax.vjp(end, xs, y, checkpoint.stages)[1](after.y)
-    last = after._replace(y=y_bar, stages=after.stages + stages_bar, xs=add(after.xs, xs_bar))
+    end_of = lambda xs, y, stages: step_end(rebuild, xs, t, step._replace(y=y, stages=stages))
+    end, back_through_end = jax.vjp(end_of, xs, y, checkpoint.stages)
+    (end_bar,) = jax.vjp(lambda end: equations.align(end, after.at), end)[1](after.y)
+    finish = checkpoint.finish(accuracy.scale, end)
+    pending, of_rows = saved_rows.of_step(finish, checkpoint.elapsed, backward.pending)
+    xs_bar, y_bar, stages_bar = back_through_end(end_bar + of_rows[0])
+    stages_bar += after.stages + of_rows[1]
+    last = after._replace(y=y_bar, stages=stages_bar, xs=add(after.xs, xs_bar))
     none = jnp.zeros_like(after.impulse)
     stages = Stage.all(equations, t, h, step.method)
     solved = slice(-len(stages.t), None)
@@ -274,4 +285,4 @@ def _transpose(
     )
     # As a displacement of the body, in which the errors of nearly dependent coordinates cancel.
     moved = jnp.sqrt(jnp.abs(error[:n] @ momenta[:n]) / body.mass)
-    return before, converged, jnp.hypot(force * moved, norm(weights[n:] * error[n:]))
+    return before, pending, converged, jnp.hypot(force * moved, norm(weights[n:] * error[n:]))

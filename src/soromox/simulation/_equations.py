@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._body_forces import BodyForce
 from soromox.mechanics._breakdown import breakdown_at
 from soromox.mechanics._contact_matrix import ContactMatrix
 from soromox.mechanics._contact_problem import ContactProblem
@@ -21,10 +22,11 @@ from soromox.mechanics._forces import Instant, Unknowns
 from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._model import Costly, Linearization, Model, StateVector
 from soromox.mechanics._momentum import Quadrature, conserve_momentum
-from soromox.mechanics._rewrap import rewrapped, tumbles
+from soromox.mechanics._rewrap import rewrapped, tumbles, turning_rate
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
+from soromox.native._dependence import depends_on
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
 from soromox.native._pieces import piece_of, switches_of
@@ -51,6 +53,10 @@ class Equations(eqx.Module):
     # Whether steps may have a low order. Only the fourth shows a chatter or a linkage's false kick.
     has_low_orders: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
+    # Whether something could come and go between the stages of a long step, and leave no sign in
+    # them: a function of time, a force with kinks or of the user's own, a field that the body
+    # crosses, or a linkage's singular pose.
+    may_hide_events: bool = eqx.field(static=True)
     _lookahead: Closure
     _linearize: Closure
     _relinearize: Closure | None  # None if no force has a memory
@@ -58,6 +64,7 @@ class Equations(eqx.Module):
     _body: Closure
     _displacement: Closure | None  # None unless it has contact and error control
     _rewrap: Closure
+    _turning_rate: Closure
     _input: Closure
     _piece: Closure | None  # None if nothing jumps or kinks at set times
     _closed: Closure | None  # None without loops
@@ -122,6 +129,10 @@ class Equations(eqx.Module):
             q, qd = rewrapped(model.chain, state.q, state.qd, toward[: len(state.q)])
             return jnp.concatenate([q, qd, now.z])
 
+        def turning(y: StateVector) -> Scalar:
+            model, state, _ = at(t, y, u)
+            return turning_rate(model.chain, state.qd)
+
         def closed(y: StateVector) -> StateVector:
             model, _, now = at(t, y, u)
             return model.closed(t, y, now.u)
@@ -154,6 +165,8 @@ class Equations(eqx.Module):
         step = like(stages + 2, len(y)), like(stages, len(y) - n)
         quadrature = Quadrature(t, like(stages), like(stages))  # type: ignore[arg-type]
         has_memory = bool(jax.tree.leaves(memory))
+        reads_time = depends_on(linearized.jaxpr, len(linearized.arrays))
+        has_fields = any(isinstance(force, BodyForce) for force in model.forces)
         return Equations(
             start=t,
             held=u,
@@ -165,6 +178,7 @@ class Equations(eqx.Module):
             has_low_orders=has_low_orders,
             has_linkage=model.has_linkage,
             tumbles=any(map(tumbles, model.chain.runs)),
+            may_hide_events=reads_time or has_fields or model.has_linkage or not model.is_smooth,
             _lookahead=ahead,
             _linearize=linearized,
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
@@ -174,6 +188,7 @@ class Equations(eqx.Module):
             if has_contact and not has_constant_steps
             else None,
             _rewrap=Closure(rewrap, y, y),
+            _turning_rate=Closure(turning, y),
             _input=Closure(lambda t, u: system(t, u)[1], t, u),
             _piece=piece if piece.shapes().size else None,
             _closed=Closure(closed, y) if model.has_loops else None,
@@ -280,6 +295,10 @@ class Equations(eqx.Module):
     def rewrap(self, y: StateVector) -> StateVector:
         """The same state, in coordinates that are safe for one more step."""
         return self._rewrap(y, jnp.zeros_like(y))
+
+    def turning_rate(self, y: StateVector) -> Scalar:
+        """That of the fastest joint with exponential coordinates [rad/s]."""
+        return frozen(self._turning_rate)(frozen(y))
 
     def with_linkages_shut(self, y: StateVector) -> StateVector:
         """The first pass shuts them, and the second suits the velocities to the shut pose."""

@@ -20,6 +20,7 @@ __all__ = [
     "error_of_body",
     "impact_error",
     "position_error",
+    "quiet_error",
     "repeated_part",
     "roughness",
     "step_factor",
@@ -32,6 +33,9 @@ _KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage with
 _RESTING_SPEED = 0.1  # in lengths of the body per second
 _CANCELLING_SAFETY = 3  # so that a rod of a few segments, where little cancels, gains nothing
 _FIRST_STEP = 0.003  # of the motion's duration
+# Of a step's own motion. A mode then grows by at most e^1.2 in a step, with an error of 0.05 %.
+_QUIET_SHARE = 0.01
+_STILL = 1e-9  # of the whole motion. Newton's method leaves errors of about that size.
 
 
 class StepStart(NamedTuple):
@@ -79,6 +83,20 @@ def position_error(step: Step, scale: Scale) -> Scalar:
     n, error = len(scale.origin), step.error()
     in_states = norm(error[2 * n :] / scale.state_sizes())
     return scale.distance(error[:n]) / scale.displacement + in_states
+
+
+def quiet_error(step: Step, scale: Scale) -> Scalar:
+    """The error in q, relative to the step's own motion, however small that is.
+
+    A long step damps a motion that is under the tolerance. If the pose is unstable, as that of a
+    rod about to buckle is, that motion should have grown instead.
+    """
+    n, error = len(scale.origin), step.error()
+    size = lambda q, v: jnp.maximum(scale.distance(q), step.h / 2 * scale.distance(v))
+    end = step.end()
+    motion = size(end[:n] - step.y[:n], end[n : 2 * n])
+    floor = _STILL * scale.displacement + rounding(end) * scale.distance(end[:n])
+    return size(error[:n], error[n : 2 * n]) / (_QUIET_SHARE * motion + floor)
 
 
 def roughness(step: Step, before: StepStart, scale: Scale, tolerance: Scalar) -> Scalar:

@@ -5,10 +5,8 @@ SIMD lanes, and the derivatives can choose their own steps.
 """
 
 import dataclasses
-from collections.abc import Callable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -27,6 +25,7 @@ from soromox.simulation._errors import (
     error_of_body,
     impact_error,
     position_error,
+    quiet_error,
     repeated_part,
     roughness,
     step_factor,
@@ -75,15 +74,20 @@ _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far large
 _WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
+# [s]. Where steps pass the saved rows, the first is no longer than this, and longer ones have to
+# pass `quiet_error` too. It is the default `save_dt`, which bounds the steps elsewhere.
+_SHORT_STEP = 0.01
+_LARGEST_TURN = 1.0  # [rad] in such a step, which keeps exponential coordinates far from 2π
 
 
 class StepControl(eqx.Module):
-    """Steps land on the multiples of `spacing` and on `jumps`, which are absolute times.
+    """Steps land on `jumps`, which are absolute times, and on the jumps that they find themselves.
 
-    They also land on the jumps that they find in the equations themselves.
+    If `adaptive`, they follow the tolerance. If they could step over an event, they also land on
+    the saved times and on the multiples of `spacing`.
 
-    If `adaptive`, they follow the tolerance between those, and land on the saved times too.
-    Otherwise they shrink only where Newton's method fails, in impacts, and at singular poses.
+    Otherwise they land on those multiples, and shrink only where Newton's method fails, in impacts,
+    and at singular poses.
     """
 
     spacing: Scalar
@@ -98,6 +102,13 @@ class StepControl(eqx.Module):
 
     def for_derivatives(self) -> "StepControl":
         return dataclasses.replace(self, is_differentiated=True)
+
+    def lands_on_rows(self, equations: Equations) -> bool:
+        return self.adaptive and equations.may_hide_events
+
+    def takes_free_steps(self, equations: Equations) -> bool:
+        """Whether only their errors limit the steps."""
+        return self.adaptive and not equations.may_hide_events
 
     def tolerance_at(self, equations: Equations, scale: Scale) -> Scalar:
         """The tolerance for the next step under error control.
@@ -119,6 +130,8 @@ class StepControl(eqx.Module):
         zero, none = jnp.zeros((), y.dtype), jnp.zeros((), np.int32)
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
+        if self.takes_free_steps(equations):
+            proposal = jnp.minimum(proposal, _SHORT_STEP)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
         method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
         if equations.has_low_orders:
@@ -135,9 +148,10 @@ class StepControl(eqx.Module):
         """The interval up to the row at t, in a rollout that stops at `end`."""
         t, end = frozen((t, end))
         target = t - solver.origin
-        if self.adaptive:
-            return Interval(target, target - 2 * jnp.finfo(t.dtype).eps * jnp.abs(t), target)
-        return Interval(target, target - self.slack(equations, t), end - solver.origin)
+        slack = 2 * jnp.finfo(t.dtype).eps * jnp.abs(t)
+        goal = target - (slack if self.adaptive else self.slack(equations, t))
+        bound = target if self.lands_on_rows(equations) else end - solver.origin
+        return Interval(target, goal, bound)
 
     def slack(self, equations: Equations, t: Scalar) -> Scalar:
         """Near t, times that differ by less are the same."""
@@ -189,6 +203,10 @@ class StepControl(eqx.Module):
             shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
             plan = after_constant_step(plan, shaken, solved)
             bounces = jnp.any(shaken) & (method.kind != Kind.EULER)
+        longest_step = events.longest_step.min()
+        if self.takes_free_steps(equations) and equations.tumbles:
+            turn = _LARGEST_TURN / equations.turning_rate(jnp.where(solved, end, old.y))
+            longest_step = jnp.maximum(turn, _SHORT_STEP)
         return Trial(
             step=step,
             end=end,
@@ -201,7 +219,7 @@ class StepControl(eqx.Module):
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
-            longest_step=events.longest_step.min(),
+            longest_step=longest_step,
             plan=plan,
             needs_other_method=bounces,
         )
@@ -249,32 +267,25 @@ class StepControl(eqx.Module):
             status=status.astype(np.int32),
         ), accepted
 
-    def integrate(
-        self,
-        equations: Equations,
-        solver: SolverState,
-        interval: Interval,
-        loop: Callable = jax.lax.while_loop,
-    ) -> SolverState:
-        """Take steps until the interval ends, or until they fail."""
-        attempt = lambda solver: self.accept_or_reject(
-            solver, self.try_step(equations, solver, interval), interval
-        )[0]
-        posted = lambda solver: posting(equations.start + solver.t, interval.is_ahead_of(solver))
-        return loop(posted if self.posts_time else interval.is_ahead_of, attempt, solver)
+    def posting(self, equations: Equations, solver: SolverState, runs: Array) -> Bool[Array, ""]:
+        """The condition of a loop over steps, unchanged. It posts the time for a progress bar."""
+        return posting(equations.start + solver.t, runs) if self.posts_time else runs
 
-    def fraction(self, solver: SolverState, interval: Interval) -> Scalar:
-        """The fraction of the last step at which the row lies."""
-        if self.adaptive:
-            return jnp.ones_like(solver.last)
-        return frozen(1 + (interval.target - solver.elapsed) / solver.last)
+    def attempt(self, equations: Equations, solver: SolverState, interval: Interval) -> SolverState:
+        trial = self.try_step(equations, solver, interval)
+        return self.accept_or_reject(solver, trial, interval)[0]
 
-    def row(self, solver: SolverState, interval: Interval) -> tuple[StateVector, StateVector]:
-        """The state at the end of an interval, and its rate. They are NaN if it was not reached."""
-        found = interpolate(
-            solver.y, solver.last, solver.stages, solver.method, self.fraction(solver, interval)
-        )
-        return jax.tree.map(lambda x: jnp.where(interval.is_reached_by(solver), x, np.nan), found)
+    def row(
+        self, equations: Equations, solver: SolverState, interval: Interval
+    ) -> tuple[StateVector, StateVector]:
+        """The state and its rate at the end of an interval, which lies in the last step.
+
+        Both are linear in the solver's y and stages.
+        """
+        fraction = frozen(1 + (interval.target - solver.elapsed) / solver.last)
+        if self.lands_on_rows(equations):
+            fraction = jnp.ones_like(fraction)
+        return interpolate(solver.y, solver.last, solver.stages, solver.method, fraction)
 
     def _continues(
         self, equations: Equations, solver: SolverState, y: StateVector, h: Scalar
@@ -333,6 +344,9 @@ class StepControl(eqx.Module):
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
         lifetimes = scale.error_lifetimes(step.h, share)
         error_ratio = error_norm(step, before, weights, lifetimes)
+        if self.takes_free_steps(equations):
+            is_long = (step.h / jnp.minimum(self.spacing, _SHORT_STEP)) ** 4 / 2
+            return jnp.maximum(error_ratio, jnp.minimum(quiet_error(step, scale), is_long))
         if equations.has_contact and not self.is_differentiated:
             of_body = lambda step: error_of_body(equations, step, before, weights, lifetimes, scale)
             return jnp.where(
@@ -351,7 +365,8 @@ class StepControl(eqx.Module):
         between = (jumps > solver.elapsed + slack) & (jumps < interval.bound - slack)
         event = jnp.min(jnp.append(jnp.where(between, jumps, np.inf), interval.bound))
         mark = (jnp.floor((solver.t + slack) / self.spacing) + 1) * self.spacing - solver.origin
-        stop = jnp.where((mark > solver.elapsed) & (mark < event - slack), mark, event)
+        has_mark = (mark > solver.elapsed) & (mark < event - slack)
+        stop = event if self.takes_free_steps(equations) else jnp.where(has_mark, mark, event)
         return stop, jnp.any(jnp.abs(jumps - stop) <= slack)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import equinox.internal as eqxi
@@ -17,9 +17,10 @@ from soromox.native._custom import Derivatives, call_with_derivatives
 from soromox.native._program import Check
 from soromox.native._trees import frozen
 from soromox.simulation._adjoint import pull_back
-from soromox.simulation._checkpoints import Checkpoint, SavedRow
+from soromox.simulation._checkpoints import Recorder, Recording, record_step
 from soromox.simulation._equations import Equations, Input, System
-from soromox.simulation._solver_state import SolverState
+from soromox.simulation._rows import Rows
+from soromox.simulation._solver_state import Interval, SolverState
 from soromox.simulation._stepping import StepControl
 from soromox.simulation._tangent import push_forward
 
@@ -59,16 +60,38 @@ class StiffStepper(eqx.Module):
         check: Check | None = None,
     ) -> tuple[SolverState, Float[Array, "times state"]]:
         """The states at `ts`, which are NaN from a failure on. No step passes `end`."""
+        # The adjoint may shorten the last step, so no row of a later call may lie in that.
+        end = ts[-1] if self.control.adaptive else end
         arguments = self.control, equations, solver, ts, end
         (y, stages, rows), solver = call_with_derivatives(rollout, _RULES, arguments, check)
         return solver._replace(y=y, stages=stages), equations.closed(rows)
 
 
-def rollout(*arguments: Any) -> tuple:
-    return _integrate(*arguments)[0]
+def rollout(
+    control: StepControl, equations: Equations, solver: SolverState, ts: Array, end: Scalar
+) -> tuple:
+    """(What has derivatives, the rest of the solver's state)."""
+    if len(ts) == 1:
+        return _row_by_row(control, equations, solver, ts, end)
+    attempt = lambda solver, _, interval: (control.attempt(equations, solver, interval), None)
+    value = lambda progress, interval: _state_at(control, equations, progress.solver, interval)
+    last, ys = Rows(control, equations, ts, end).step_through(solver, None, attempt, value)
+    return _result(last.solver, ys)
 
 
-def _integrate(
+def _record(
+    control: StepControl, equations: Equations, solver: SolverState, ts: Array, end: Scalar
+) -> tuple[tuple, Recording]:
+    """The same, and what the derivatives need to know."""
+    rows = Rows(control := control.for_derivatives(), equations, ts, end)
+    attempt = lambda solver, own, interval: (control.attempt(equations, solver, interval), own)
+    value = lambda progress, interval: _state_at(control, equations, progress.solver, interval)
+    recorder, settle = Recorder.empty(rows, solver), functools.partial(record_step, rows)
+    last, ys = rows.step_through(solver, recorder, attempt, value, settle)
+    return _result(last.solver, ys), Recording.of(last, ys if equations.tumbles else None)
+
+
+def _row_by_row(
     control: StepControl,
     equations: Equations,
     solver: SolverState,
@@ -76,40 +99,44 @@ def _integrate(
     end: Scalar,
     checkpointed: bool = False,
 ) -> tuple:
-    """((What has derivatives, the rest of the state), what the derivatives need to know)."""
+    """The same steps in a scan over the rows, which JAX itself can differentiate."""
     loop: Callable = jax.lax.while_loop
     if checkpointed:
         loop = functools.partial(eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS)
 
-    def to_row(solver: SolverState, t: Scalar) -> tuple[SolverState, tuple[StateVector, SavedRow]]:
-        start = solver.from_now()
-        interval = control.interval(equations, start, t, end)
-        solver = control.integrate(equations, start, interval, loop)
-        y, rate = control.row(solver, interval)
-        fraction = jnp.where(
-            interval.is_reached_by(solver), control.fraction(solver, interval), np.nan
-        )
-        saved = SavedRow(
-            Checkpoint.between(start, solver, interval.bound, solver.last + np.inf),
-            solver.y,
-            fraction,
-            rate,
-        )
-        return solver, (y + rate * (t - frozen(t)), saved)
+    def to_row(solver: SolverState, t: Scalar) -> tuple[SolverState, StateVector]:
+        solver = solver.from_now()
+        interval = control.interval(equations, solver, t, end)
+        is_ahead = lambda solver: control.posting(equations, solver, interval.is_ahead_of(solver))
+        solver = loop(is_ahead, lambda solver: control.attempt(equations, solver, interval), solver)
+        y = _state_at(control, equations, solver, interval, t - frozen(t))
+        return solver, jnp.where(interval.is_reached_by(solver), y, np.nan)
 
     body: Callable = jax.checkpoint(to_row) if checkpointed else to_row
-    solver, (ys, rows) = jax.lax.scan(body, solver, ts)
-    rest = solver._replace(y=None, stages=None)  # type: ignore[arg-type]
-    return ((solver.y, solver.stages, ys), rest), (solver.scale, rows)
+    return _result(*jax.lax.scan(body, solver, ts))
 
 
-def _record(control: StepControl, equations: Equations, *arguments: Any, **options: Any) -> tuple:
-    return _integrate(control.for_derivatives(), equations, *arguments, **options)
+def _state_at(
+    control: StepControl,
+    equations: Equations,
+    solver: SolverState,
+    interval: Interval,
+    delay: Scalar | None = None,
+) -> StateVector:
+    """A saved row. The `delay` is zero, and has the derivative of the row's time."""
+    y, rate = control.row(equations, solver, interval)
+    y = y if delay is None else y + rate * delay
+    return equations.rewrap(y) if control.takes_free_steps(equations) else y
+
+
+def _result(solver: SolverState, ys: Array) -> tuple:
+    return (solver.y, solver.stages, ys), solver._replace(y=None, stages=None)  # type: ignore[arg-type]
 
 
 _RULES = Derivatives(
     record=_record,
     push_forward=push_forward,
     pull_back=pull_back,
-    reverse=lambda *arguments: _record(*arguments, checkpointed=True)[0],
+    reverse=lambda control, *others: _row_by_row(control.for_derivatives(), *others, True),
+    forward=_row_by_row,
 )

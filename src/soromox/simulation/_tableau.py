@@ -188,6 +188,10 @@ def _fourth_order() -> Tableau:
     )
     b, c, ones = a[-1], a.sum(axis=1), np.ones(STAGES)
 
+    # Between the ends, q follows Hermite's cubic through q and v at both. So a row's cotangent
+    # enters the adjoint at the ends of a step, where the adjoint's estimate of its error holds.
+    dense_q = np.outer([0, 3, -2, 0], b @ a) + np.outer([0, -1, 1, 0], b)
+
     # Each guess meets as many order conditions as its known stages allow.
     terms = np.column_stack([np.eye(4)[0], np.stack([ones, c, c**2, a @ c])])
     predict = np.zeros((STAGES, STAGES + 1))
@@ -212,7 +216,7 @@ def _fourth_order() -> Tableau:
         error=b - embedded,
         error_q=(b - embedded) @ a,
         dense=dense,
-        dense_q=dense @ a,
+        dense_q=dense_q,
         start=start,
         predict=predict,
         influence=np.abs(b) / np.abs(b).max(),

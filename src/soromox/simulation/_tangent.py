@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._trees import choose
+from soromox.native._trees import choose, row
 from soromox.simulation import _krylov
-from soromox.simulation._checkpoints import SavedRow
+from soromox.simulation._checkpoints import Recording
 from soromox.simulation._errors import StepStart, error_norm
 from soromox.simulation._newton import shift
-from soromox.simulation._scale import Scale, norm
+from soromox.simulation._rows import Progress, Rows
+from soromox.simulation._scale import norm
 from soromox.simulation._sdirk import Stage, Stages, inherited
 from soromox.simulation._sensitivity import (
     Accuracy,
@@ -37,10 +38,10 @@ class _Tangent(NamedTuple):
     size: Scalar  # the largest so far
 
 
-def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs: list) -> tuple:
+def push_forward(rebuild: Rebuild, xs: list, saved: Recording, dxs: list) -> tuple:
     """The tangents of the final state, of the last step's stages, and of the saved rows."""
     control, equations, start, ts, end = Arguments(*rebuild(xs))
-    control, (scale, rows) = control.for_derivatives(), saved
+    control, scale = control.for_derivatives(), saved.scale
     accuracy, n = Accuracy(control, equations, scale), equations.n
 
     def varying(xs: list) -> tuple:
@@ -80,29 +81,22 @@ def push_forward(rebuild: Rebuild, xs: list, saved: tuple[Scale, SavedRow], dxs:
         moved = choose(accepted, _Tangent(d_end, stages, size), tangent)
         return solver, moved._replace(size=size)
 
-    def to_row(
-        carry: tuple[SolverState, _Tangent], row: tuple[Scalar, Scalar, StateVector]
-    ) -> tuple:
-        (t, dt, reached), solver = row, carry[0].from_now()
-        interval = control.interval(equations, solver, t, end)
-        solver, tangent = jax.lax.while_loop(
-            lambda both: interval.is_ahead_of(both[0]),
-            lambda both: attempt(*both, interval),
-            (solver, carry[1]),
-        )
-        if control.adaptive:  # these steps may have wrapped a joint at another time than those
-            y, dy = jax.jvp(lambda y: equations.align(y, reached), (solver.y,), (tangent.y,))
-            solver = solver._replace(y=y, continues=solver.continues & jnp.all(y == solver.y))
-            tangent = tangent._replace(y=dy)
-        change, _ = control.row(solver._replace(y=tangent.y, stages=tangent.stages), interval)
-        tangent = tangent._replace(y=jnp.where(interval.is_reached_by(solver), tangent.y, np.nan))
-        return (solver, tangent), change + control.row(solver, interval)[1] * dt
+    def change_of_row(progress: Progress, interval: Interval) -> StateVector:
+        solver, index, tangent = progress
+        y, rate = control.row(equations, solver, interval)
+        of_tangent = solver._replace(y=tangent.y, stages=tangent.stages)
+        change = control.row(equations, of_tangent, interval)[0] + rate * row(dts, index)
+        if not control.adaptive:
+            return change
+        return jax.jvp(lambda y: saved.aligned(equations, y, index), (y,), (change,))[1]
 
     dy, stages, dts = jax.jvp(varying, (xs,), (dxs,))[1]
-    first = _Tangent(dy, stages, size_of(dy))
-    changes: Array
-    (_, last), changes = jax.lax.scan(to_row, (start, first), (ts, dts, rows.end))
-    return last.y, last.stages, changes
+    first, rows = _Tangent(dy, stages, size_of(dy)), Rows(control, equations, ts, end)
+    (solver, reached, last), changes = rows.step_through(start, first, attempt, change_of_row)
+    dy = last.y
+    if control.adaptive:  # These steps may have wrapped a joint at another time than those.
+        dy = jax.jvp(lambda y: equations.align(y, saved.y), (solver.y,), (dy,))[1]
+    return jnp.where(reached == len(ts), dy, np.nan), last.stages, changes
 
 
 def _stages(

@@ -68,7 +68,8 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
         for output in translation.outputs:
             target = g.origin(output)
             # A buffer that is written only once can be the result itself. Others are copied.
-            if g.args[target].kind not in ("gathered", "stacked") or target in arrays.places:
+            is_written_once = g.args[target].kind in ("gathered", "stacked", "table")
+            if not is_written_once or target in arrays.places:
                 target = allocate(g, Buffer("plain", g.args[output].size), g.dtypes[output], g.root)
                 copies += [(output, target)] if g.args[output].size else []
             arrays.put_in_next(target, is_batched=True)

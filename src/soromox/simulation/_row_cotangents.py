@@ -1,0 +1,115 @@
+"""How the cotangents of the saved rows enter the backward pass of a rollout.
+
+Each goes through the transposed interpolant of the step in which its row lies. The cotangent of a
+position then acts at the two ends of that step. That of a velocity or of a first-order state would
+act on single stages, and the adjoint would mistake it for an error. So if there are such
+cotangents, the steps of the backward pass land on the rows.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from soromox.mechanics._model import StateVector
+from soromox.mechanics._spatial import Scalar
+from soromox.native._table import Table
+from soromox.native._trees import add, row
+from soromox.simulation._checkpoints import Recording
+from soromox.simulation._rows import Index, Rows
+from soromox.simulation._sdirk import Stages
+from soromox.simulation._solver_state import SolverState
+
+__all__ = ["PendingRows", "RowCotangents"]
+
+
+class PendingRows(NamedTuple):
+    count: Index  # type: ignore[assignment]  # of the rows that the backward pass has yet to meet
+    times_bar: Table  # the cotangents of the times of the others
+
+
+class RowCotangents(NamedTuple):
+    rows: Rows
+    saved: Recording
+    cotangents: Float[Array, "times state"]
+    last_used: Index  # the last row whose cotangent is not zero, or −1
+    needs_landing: Bool[Array, ""]
+
+    @staticmethod
+    def of(rows: Rows, saved: Recording, cotangents: Array) -> "RowCotangents":
+        def look(found: tuple, item: tuple[Index, StateVector]) -> tuple[tuple, None]:
+            (last_used, has_rates), (index, cotangent) = found, item
+            is_inner = index < len(cotangents) - 1  # The steps land on the last row anyway.
+            has_rates |= is_inner & jnp.any(cotangent[rows.equations.n :] != 0)
+            return (jnp.where(jnp.any(cotangent != 0), index, last_used), has_rates), None
+
+        indices, nothing = np.arange(len(cotangents), dtype=np.int32), (np.int32(-1), np.False_)
+        found, _ = jax.lax.scan(look, nothing, (indices, cotangents))
+        return RowCotangents(rows, saved, cotangents, *found)
+
+    def has_lost_rows(self) -> Bool[Array, ""]:
+        """Whether a row beyond a failure has a cotangent."""
+        return self.last_used >= self.saved.reached
+
+    def all_pending(self) -> PendingRows:
+        times = self.rows.ts
+        return PendingRows(self.saved.reached, Table.empty(len(times), times[:1]))
+
+    def next_stop(self, origin: Scalar, start: Scalar, end: Scalar) -> Scalar:
+        """The first time between two others on which a step has to land, or else infinity.
+
+        All three count from `origin`.
+        """
+        control, equations, ts, _ = self.rows
+        if not control.takes_free_steps(equations):
+            return jnp.full_like(start, np.inf)
+        slack = 4 * jnp.finfo(ts.dtype).eps * jnp.abs(origin + end)
+
+        def halve(bracket: tuple[Index, Index]) -> tuple[Index, Index]:
+            low, high = bracket
+            middle = (low + high) >> 1
+            is_later = row(ts, middle) - origin > start + slack
+            return jnp.where(is_later, low, middle + 1), jnp.where(is_later, middle, high)
+
+        is_open = lambda bracket: self.needs_landing & (bracket[0] < bracket[1])
+        index, _ = jax.lax.while_loop(is_open, halve, (np.int32(0), np.int32(len(ts) - 1)))
+        stop = row(ts, index) - origin
+        is_between = (stop > start + slack) & (stop < end - slack)
+        return jnp.where(self.needs_landing & is_between, stop, np.inf)
+
+    def of_step(
+        self, solver: SolverState, start: Scalar | float, pending: PendingRows
+    ) -> tuple[PendingRows, tuple[StateVector, Stages]]:
+        """The cotangents of the solver's y and stages, from the pending rows after `start`.
+
+        That time is on the solver's clock, and its last step began then.
+        """
+        control, equations, *_ = self.rows
+        latest = lambda pending: jnp.maximum(pending.count - 1, 0)
+
+        def has_another(carry: tuple[PendingRows, tuple]) -> Bool[Array, ""]:
+            goal = self.rows.interval(solver, latest(carry[0])).goal
+            return (carry[0].count > 0) & (goal > start)
+
+        def take_one(carry: tuple[PendingRows, tuple]) -> tuple[PendingRows, tuple]:
+            index = latest(carry[0])
+            interval = self.rows.interval(solver, index)
+            at_row = lambda y, stages: control.row(
+                equations, solver._replace(y=y, stages=stages), interval
+            )
+            y, back, rate = jax.vjp(at_row, solver.y, solver.stages, has_aux=True)
+            y_bar = row(self.cotangents, index)
+            if control.adaptive:
+                (y_bar,) = jax.vjp(lambda y: self.saved.aligned(equations, y, index), y)[1](y_bar)
+            times_bar = carry[0].times_bar.write(index, (rate @ y_bar)[None])
+            return PendingRows(index, times_bar), add(carry[1], back(y_bar))
+
+        zeros = jnp.zeros_like(solver.y), jnp.zeros_like(solver.stages)
+        return jax.lax.while_loop(has_another, take_one, (pending, zeros))
+
+    def of_times(self, pending: PendingRows) -> Float[Array, " times"]:
+        """The cotangents of the rows' times, once none is pending."""
+        is_reached = np.arange(len(self.cotangents), dtype=np.int32) < self.saved.reached
+        return jnp.where(is_reached, pending.times_bar.finished()[:, 0], 0.0)
