@@ -372,19 +372,37 @@ def test_flat_sections_and_flat_ends_touch_before_they_are_much_inside(section, 
         for q, ours in zip(poses[name], scene.on_probe(poses[name])[1], strict=True):
             frames = scene.frames("probe", q, 128)
             surface = frames[:, None, :3, 3] + outline @ frames[:, :3, 1:3].swapaxes(1, 2)
-            assert -obstacle(name)[1](surface.reshape(-1, 3))[0].min() < ours + 0.15 * RADIUS
-
-
-JUMPS = pytest.mark.xfail(
-    reason="An ellipse's force can jump on a capsule or an ellipse.", strict=True
-)
+            assert -obstacle(name)[1](surface.reshape(-1, 3))[0].min() < ours + 0.1 * RADIUS
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "section, ends", [pytest.param("ellipse", "round", marks=JUMPS), *FLAT_ENDS]
-)
+@pytest.mark.parametrize("section, ends", [("ellipse", "round"), *FLAT_ENDS])
 def test_the_force_on_flat_sections_and_flat_ends_has_no_jumps(section, ends):
     scene, _, poses = flat_touches(section, ends)
     for q in poses.values():
-        scene.check_continuity(q, np.random.default_rng(5))
+        for seed in range(3):
+            scene.check_continuity(q, np.random.default_rng(seed))
+
+
+@pytest.mark.thorough
+def test_the_long_edges_of_a_rectangle_go_on_to_its_flat_end():
+    """An edge of the box crosses one of the strip's, at several places near the end."""
+    scene, depth = flat_touches("rectangle", "flat")[0], 0.1 * RADIUS
+    box_edge, out_of_box = np.array([2, 0.01, 0]), np.array([0, 1, 1]) / np.sqrt(2)
+    along, out_of_strip = np.array([0, 1, -1]) / np.sqrt(2), np.array([0, 1, 1]) / np.sqrt(2)
+    turn = Rotation.align_vectors([along, -out_of_box], [[1, 0, 0], out_of_strip])[0]
+    on_edge = [[LENGTH - x, 3 * RADIUS, RADIUS] for x in np.linspace(0.1, 1.5, POSES) * RADIUS]
+    q = np.zeros((POSES, 12))
+    q[:, scene.turn] = turn.as_rotvec()
+    q[:, scene.shift] = box_edge - depth * out_of_box - turn.apply(on_edge)
+    rounding = 0.1 * RADIUS * (np.sqrt(2) - 1)
+    assert_allclose(scene.on_probe(q)[1], depth - rounding, rtol=0.01)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("section, ends", [("ellipse", "round"), *FLAT_ENDS])
+def test_the_force_has_no_jumps_where_thin_strands_are_deep_in_a_box(section, ends):
+    scene, _, poses = flat_touches(section, ends)
+    q, rng = poses["box"].copy(), np.random.default_rng(6)
+    q[:, scene.shift] -= 0.7 * RADIUS * dense.unit(scene.on_probe(q)[0])
+    scene.check_continuity(q, rng)

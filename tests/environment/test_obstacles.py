@@ -76,3 +76,19 @@ def test_fields_and_functions_can_follow_the_time():
 def test_bad_input_is_refused(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    "solid, place, across",
+    [
+        (Box([0, 0, 0], [1, 2, 3]), [0.9, 1.9, 0], [1, -1, 0]),
+        (Box([0, 0, 0], [1, 2, 3]), [0, 0, 0], [1, 0, 0]),
+        (Cylinder([0, 0, -1], [0, 0, 1], 1.0), [0.9, 0, 0.9], [1, 0, -1]),
+        (Tube([0, 0, -1], [0, 0, 1], 1.0), [1.1, 0, 0.9], [1, 0, 1]),
+    ],
+)
+def test_the_normal_of_contact_has_no_jump_where_two_faces_are_equally_near(solid, place, across):
+    beside = place + 1e-7 * np.outer([1, -1], across)
+    change = lambda f: np.ptp(jax.jit(jax.vmap(jax.grad(f)))(beside), axis=0).max()
+    assert change(solid._distance) > 0.9
+    assert change(solid._contact_distance) < 1e-4

@@ -31,7 +31,7 @@ from soromox.native._trees import row, summed
 
 __all__ = ["ContactMatrix", "Norms", "loads_of", "velocities_of"]
 
-Slopes = Float[Array, "patch 3 3 3"]  # for each point, the derivative of its force by its velocity
+Slopes = Float[Array, "patch point 3 3"]  # the derivative of each force by its velocity
 
 _MOST_DIRECTIONS = 60
 _REDUCTION = 1e-3  # of the error by one `solve`, which is itself only a step of another iteration
@@ -94,12 +94,12 @@ class ContactMatrix(NamedTuple):
         norms: Norms,
         others: Sequence[Slope],
         contacts: Sequence[Contacts],
-        slopes_of: Callable[[int, Array], Float[Array, "3 3 3"]],
+        slopes_of: Callable[[int, Array], Float[Array, "point 3 3"]],
     ) -> "ContactMatrix":
         """`slopes_of(k, i)` gives the slopes of the points of patch i in list k."""
         size = first_elements(sweep.chain)[-1]
 
-        def block(J: Float[Array, "3 3 width"], S: Float[Array, "3 3 3"]) -> Array:
+        def block(J: Float[Array, "point 3 width"], S: Float[Array, "point 3 3"]) -> Array:
             SJ = jax.lax.collapse(S @ J, 0, 2)
             return map_over(lambda column: column @ SJ, jax.lax.collapse(J, 0, 2).T)
 

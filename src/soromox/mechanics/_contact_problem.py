@@ -22,7 +22,7 @@ from jaxtyping import Array, Bool, PyTree
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._constraints import HeldConstraints
 from soromox.mechanics._contact_matrix import ContactMatrix, Norms, loads_of, velocities_of
-from soromox.mechanics._contacts import ContactPoint, Contacts
+from soromox.mechanics._contacts import POINTS_PER_PATCH, ContactPoint, Contacts
 from soromox.mechanics._element_motions import as_loading, first_elements, motions_at
 from soromox.mechanics._forces import Slope, Unknowns, placed
 from soromox.mechanics._line_search import line_search
@@ -287,7 +287,8 @@ class ContactProblem(NamedTuple):
             def of_patch(i: Array, total: _Summary) -> tuple:
                 moved, mismatch, summary = map_over(of_point, row((contacts.points, *lists), i))
                 loads = loads_of(contacts, i, [mismatch] * len(contacts.elements), size)
-                total = functools.reduce(_Summary.plus, (take(summary, k) for k in range(3)), total)
+                of_points = (take(summary, k) for k in range(POINTS_PER_PATCH))
+                total = functools.reduce(_Summary.plus, of_points, total)
                 return total, (_put(moved, i, contacts), loads)
 
             total, (moved, loads) = for_each(contacts.count, of_patch, _Summary.none())

@@ -17,9 +17,10 @@ from jaxtyping import Array, Float, Int
 
 from soromox.mechanics._spatial import Scalar, Vector
 
-__all__ = ["NO_ELEMENT", "ContactLaw", "ContactPoint", "Contacts"]
+__all__ = ["NO_ELEMENT", "POINTS_PER_PATCH", "ContactLaw", "ContactPoint", "Contacts"]
 
 NO_ELEMENT = -1  # for the side of a contact that the robot cannot move
+POINTS_PER_PATCH = 3  # Gauss points. They are exact for a depth and a lever that are parabolas.
 
 
 class ContactLaw(NamedTuple):
@@ -135,7 +136,7 @@ class Contacts(NamedTuple):
     coupled: Int[Array, ""] | None  # so many at its start may have two sides that move
     points: ContactPoint  # stacked by patch, and then by point
     elements: tuple[Int[Array, " patch"], ...]  # of each side
-    jacobians: tuple[Float[Array, "patch 3 3 width"], ...]  # of each side: J for each point
+    jacobians: tuple[Float[Array, "patch point 3 width"], ...]  # of each side: J for each point
     margin: Scalar  # [m]. Every narrower gap is in the list.
     longest_step: Scalar  # [s] that cannot have jumped over a contact on its way to this state
 

@@ -13,13 +13,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from soromox.environment.contact._cells import Cell, next_crossing, parabola
-from soromox.environment.contact._strands import nearest_disc
+from soromox.environment.contact._discs import nearest_disc
 from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._loops import map_over
 
 __all__ = ["Proximity", "Seams", "Stretch"]
 
 _OVERREACH = 0.5  # of a cell, by which its parabola goes on past a smooth seam
+_FADE = 0.25  # of a cell, to either side of a smooth seam. It must be less than the overreach.
 
 
 class Proximity(NamedTuple):
@@ -95,6 +96,15 @@ class Stretch(NamedTuple):
         end, heights = next_crossing(probe, corners, inward * has_plane[:, None], start)
         at_start, at_end = jnp.where(self.seams.is_smooth, heights, 1.0)
         return end, (at_start >= 0) & (at_end > 0)
+
+    def weight(self, u: Scalar) -> Scalar:
+        """The cell's part in a touch at u, which fades into its neighbour's across a seam.
+
+        It takes the place of ownership for a strand that roams, and so follows no parabola.
+        """
+        inside = jnp.clip(0.5 + jnp.stack([u, 1 - u]) / (2 * _FADE), 0, 1)
+        at_start, at_end = jnp.where(self.seams.is_smooth, inside**2 * (3 - 2 * inside), 1.0)
+        return at_start * at_end
 
     def bend_toward(self, near: Proximity, rate: Vector) -> Scalar:
         """How far the cell curves out of its tangent plane, toward a point that moves by `rate`."""

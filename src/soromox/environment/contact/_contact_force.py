@@ -46,7 +46,7 @@ class _Search(NamedTuple):
     near: NearPairs
     margin: Scalar
 
-    def forces(self, touches: Touch) -> Float[Array, "3 3"]:
+    def forces(self, touches: Touch) -> Float[Array, "point 3"]:
         """On the first side of a patch. They are NaN if the list has had no room for all."""
         forces = jax.vmap(lambda point: point.force(self.law))(touches.point)
         return forces * jnp.where(self.patches.found.overflows, np.nan, 1.0)
@@ -140,7 +140,8 @@ class ContactForce(Force):
 
         def term(i: Array, touches: Touch) -> tuple:
             assert touches.peak_depth is not None
-            presses, forces = (touches.point.depth > 0).astype(t.dtype), search.forces(touches)
+            presses = ((touches.point.depth > 0) & (touches.point.length > 0)).astype(t.dtype)
+            forces = search.forces(touches)
             points, depths = presses[:, None] * touches.position, presses * touches.peak_depth
             sides = zip((1, -1), row(parts, i), strict=False)
             return [(points, sign * forces, depths, presses * part) for sign, part in sides], None

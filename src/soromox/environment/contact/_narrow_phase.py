@@ -20,7 +20,7 @@ from soromox.environment.contact._broad_phase import MARGIN, NearPairs, Pair
 from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene
-from soromox.environment.contact._strands import strand
+from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets, Traits
 from soromox.mechanics._spatial import Scalar, norm
 from soromox.native._lists import Add, Put, loop
@@ -98,8 +98,8 @@ def find_patches(
             stretch = Stretch(row(placed.cells, other), row(placed.seams, other), pair.is_tube)
         target = Target(pair.target, row(bodies.pose, traits.body), stretch)
         first_strand, after_last = row(scene.strands, pair.cell)
-        gradient = lambda x: targets.proximity(target, x).gradient
-        cell = strand(row(placed.cells, pair.cell), first_strand + at.strand, gradient)
+        strand = Strand.of(row(placed.cells, pair.cell), first_strand + at.strand)
+        cell, roams = strand.fixed, jnp.array(False) if strand.roams is None else strand.roams
 
         start, margin = jnp.maximum(at.start, cell.exposed_from), MARGIN * cell.thickness
         pieces = _count_pieces(scene, pair.cell, cell, traits)
@@ -111,10 +111,12 @@ def find_patches(
         if stretch is not None:
             crossing, owns = stretch.owned_part(cell, start)
             end = jnp.where(other >= 0, jnp.minimum(end, crossing), end)
-            is_owned &= owns | (other < 0)
+            is_owned &= owns | (other < 0) | roams
 
-        probe = lambda u: _depth_parabola(cell, targets, target, u)
-        span = _narrowed(probe, jnp.stack([start, end]), margin, traits.is_convex, is_owned)
+        probe = lambda u: _depth_parabola(strand, targets, target, u)
+        # Where a section twists, its other discs may come nearer than the tangent plane tells.
+        is_convex = traits.is_convex & ~roams
+        span = _narrowed(probe, jnp.stack([start, end]), margin, is_convex, is_owned)
         gap, has_gap = _gap_in(probe, span)
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
@@ -131,9 +133,8 @@ def find_patches(
         )
 
         # Whole pieces are passed over as far as the distance shows them to be clear.
-        speed = sum(map(norm, parabola(cell.position, 0.5)[1:])) + jnp.ptp(cell.radius)
         room = jnp.where(traits.is_exact & is_owned, -span.depths[1] - margin, 0.0)
-        clear = span.ends[1] + room / speed
+        clear = span.ends[1] + room / strand.speed()
         following = jnp.where(pieces > 1, jnp.fmax(end, jnp.floor(clear * pieces) / pieces), end)
         ends_strand = ~has_gap & ~(following < 1 - _SHORTEST_INTERVAL)
         ends_pair = ends_strand & (first_strand + at.strand + 1 == after_last)
@@ -179,11 +180,14 @@ def _count_pieces(scene: Scene, index: Index, cell: Cell, traits: Traits) -> Sca
     return jnp.clip(count, 1, jnp.where(is_of_backbone, most, _PIECES_OF_SOLID))
 
 
-def _depth_parabola(cell: Cell, targets: Targets, target: Target, u: Scalar) -> tuple[Scalar, ...]:
+def _depth_parabola(
+    strand: Strand, targets: Targets, target: Target, u: Scalar
+) -> tuple[Scalar, ...]:
     """The depth at u, its slope by u, and half its curvature against the tangent plane there.
 
     A backbone that bends toward the cell comes out of that plane, which adds to the curvature.
     """
+    cell = strand.at(u, lambda x: targets.proximity(target, x).gradient)
     (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
     near = targets.proximity(target, x)
     slope, bend = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))

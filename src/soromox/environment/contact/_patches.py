@@ -13,13 +13,14 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.environment.contact._backbones import Stretch
 from soromox.environment.contact._cells import Cell, parabola, sample_weights
+from soromox.environment.contact._discs import Gradient, Peak
 from soromox.environment.contact._narrow_phase import Patch, Patches
 from soromox.environment.contact._placement import Bodies, Placed, node_tables
 from soromox.environment.contact._scene import Scene
-from soromox.environment.contact._strands import strand
+from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets
 from soromox.geometry._screw import cross, skew
-from soromox.mechanics._contacts import NO_ELEMENT, ContactPoint
+from soromox.mechanics._contacts import NO_ELEMENT, POINTS_PER_PATCH, ContactPoint
 from soromox.mechanics._element_motions import motions_of
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
@@ -143,7 +144,7 @@ class PatchList:
         other, pose = rows[1][:2] if len(rows) > 1 else (None, Pose.identity())
         stretch = other and Stretch(cell=other[0], seams=other[1], is_tube=patch.pair.is_tube)
         target = Target(patch.pair.target, pose, stretch)
-        own = strand(cell, patch.strand, lambda x: targets.proximity(target, x).gradient)
+        strand = Strand.of(cell, patch.strand)
 
         def carrier(
             side: Side, cell: Cell | None, pose: Pose, element: tuple, *jacobians: Array
@@ -160,17 +161,31 @@ class PatchList:
             carrier(side, x, *own_rows[1:])
             for side, x, own_rows in zip(sides, cells, rows, strict=False)
         ]
-        start, end = self._moving_ends(patch, own, target)
-        typical = jnp.minimum(_TYPICAL_PATCH * own.thickness, own.length)
+        fractions, weights = gauss_legendre(POINTS_PER_PATCH)
+        across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
+        spread = lambda start, end: jnp.where(
+            patch.is_touching, start + (end - start) * fractions, across_gap
+        )
+        at_points = at_ends = None
+        if strand.roams is not None:
+            places = jnp.concatenate([spread(*patch.ends), patch.ends])
+            peaks = self._deepest_discs(*frozen((strand, target, places)))
+            at_points, at_ends = Peak(*(x[:-2] for x in peaks)), Peak(*(x[-2:] for x in peaks))
+        start, end = self._moving_ends(patch, strand, target, at_ends)
 
-        def touch(node: tuple[Scalar, Scalar, Scalar]) -> Touch:
-            fraction, weight, across_gap = node
-            u = jnp.where(patch.is_touching, start + (end - start) * fraction, across_gap)
+        def touch(node: tuple[Scalar, Scalar, Peak | None]) -> Touch:
+            (u, weight, peak), own = node, strand.fixed
+            if peak is not None:
+                own = strand.through(strand.slice_at(u).following(self._gradient(target), peak))
+            typical = jnp.minimum(_TYPICAL_PATCH * own.thickness, own.length)
             center, radius = parabola(own.position, u)[0], parabola(own.radius, u)[0]
             near = targets.proximity(target, center)
             steepness = norm(near.gradient)
             normal = near.gradient * (1 / jnp.where(steepness > 0, steepness, 1.0))
             depth, x = radius - near.distance, center - radius * normal
+            if stretch is not None and strand.roams is not None:
+                is_shared = strand.roams & (target.number >= targets.num_solids)
+                weight *= jnp.where(is_shared, stretch.weight(near.u), 1.0)
             length = steepness * own.length * (end - start) * weight
             length = jnp.where(patch.is_touching, length, 0.0)
             places = (u, near.u)[: len(carriers)]
@@ -190,46 +205,63 @@ class PatchList:
             of_center = carriers[0].jacobian(u, center, scene.chain.mask)
             return Touch(point, x, places, jacobians, near.convexity, center, of_center)
 
-        across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
-        touches = map_over(touch, (*gauss_legendre(3), across_gap))
+        touches = map_over(touch, (spread(start, end), weights, at_points))
         if not finds_peaks:
             return touches
-        return touches._replace(peak_depth=self._with_peak(touches, patch, own, target))
+        return touches._replace(peak_depth=self._with_peak(touches, patch, strand, target))
+
+    def _gradient(self, target: Target) -> Gradient:
+        return lambda x: self.targets.proximity(target, x).gradient
+
+    def _deepest_discs(self, strand: Strand, target: Target, places: Float[Array, " u"]) -> Peak:
+        """At each of these places, for a strand that may roam."""
+        roams = strand.roams
+        assert roams is not None
+        return jax.lax.map(lambda u: strand.slice_at(u).peak(self._gradient(target), roams), places)
 
     def _depth(self, cell: Cell, target: Target, u: Scalar) -> Scalar:
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
         return radius - self.targets.proximity(target, center).distance
 
     def _with_peak(
-        self, touches: Touch, patch: Patch, cell: Cell, target: Target
-    ) -> Float[Array, "3"]:
+        self, touches: Touch, patch: Patch, strand: Strand, target: Target
+    ) -> Float[Array, " point"]:
         """The depths of the points, of which the greatest is raised to the peak beside it.
 
         Where a cell lies aslant on a face, the peak is at an end, and a quarter above any point.
         """
-        depths, (fixed_cell, fixed_target) = touches.point.depth, frozen((cell, target))
-        deepest = jnp.argmax(depths).astype(np.int32)
+        depths, (fixed_strand, fixed_target) = touches.point.depth, frozen((strand, target))
+        deepest, gradient = jnp.argmax(depths).astype(np.int32), self._gradient(fixed_target)
         places = jnp.concatenate([patch.ends[:1], frozen(touches.places[0]), patch.ends[1:]])
 
         def halve(bracket: tuple[Scalar, Scalar], _: None) -> tuple:
             u = (bracket[0] + bracket[1]) / 2
+            fixed_cell = fixed_strand.at(u, gradient)
             center, tangent, _bend = parabola(fixed_cell.position, u)
-            gradient = self.targets.proximity(fixed_target, center).gradient
-            rises = parabola(fixed_cell.radius, u)[1] > gradient @ tangent
+            rises = parabola(fixed_cell.radius, u)[1] > gradient(center) @ tangent
             return (jnp.where(rises, u, bracket[0]), jnp.where(rises, bracket[1], u)), None
 
         around = row(places, deepest), row(places, deepest + 2)
         before, after = frozen(jax.lax.scan(halve, around, None, _HALVINGS)[0])
-        peak = self._depth(cell, target, (before + after) / 2)
-        is_raised = patch.is_touching & (np.arange(3) == deepest) & (peak > depths)
+        u = (before + after) / 2
+        peak = self._depth(strand.at(u, gradient), target, u)
+        is_raised = patch.is_touching & (np.arange(POINTS_PER_PATCH) == deepest) & (peak > depths)
         return jnp.where(is_raised, peak, depths)
 
-    def _moving_ends(self, patch: Patch, cell: Cell, target: Target) -> Float[Array, "2"]:
+    def _moving_ends(
+        self, patch: Patch, strand: Strand, target: Target, peaks: Peak | None
+    ) -> Float[Array, "2"]:
         """The ends of a patch, with the derivatives that the implicit function theorem gives.
 
         One that lies where the cell starts to be exposed moves with that place.
         """
-        depths = jax.lax.map(lambda u: self._depth(cell, target, u), patch.ends)
+
+        def depth_at(end: tuple[Scalar, Peak | None]) -> Scalar:
+            # To first order, the depth of the deepest disc is that of a disc which stays.
+            u, peak = end
+            return self._depth(strand.fixed if peak is None else strand.through(peak.m), target, u)
+
+        depths, cell = jax.lax.map(depth_at, (patch.ends, peaks)), strand.fixed
         at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
         # Each x − frozen(x) is zero, but has the derivative of x.
         moved = patch.ends + patch.ends_by_depth * (depths - frozen(depths))

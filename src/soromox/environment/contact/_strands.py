@@ -2,14 +2,14 @@
 
 The force law knows only round cells. A *strand* is a round cell that stands for a part of a cell
 with another section. Either section is filled by discs whose centres lie on its long axis. Strand 0
-is the disc that reaches deepest into the counterpart. Strands 1 and 2 are the outermost discs, so
-that a flat side has a broad footing. A rectangle also has a thin strand in each corner.
+*roams*: at each u, it is the disc that reaches deepest into the counterpart there. Strands 1 and 2
+are the outermost discs, so that a flat side has a broad footing. A rectangle also has a thin strand
+in each corner.
 
 A flat end is a round cap that is set back until it just reaches the face, thin strands along the
 rim, and spokes that taper from the cap toward the rim.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,11 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.environment.contact._cells import Cell, FlatSection, parabola
+from soromox.environment.contact._cells import Cell, parabola
+from soromox.environment.contact._discs import Gradient, Slice
 from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._trees import row
 
-__all__ = ["RIM_STRANDS", "STRANDS", "nearest_disc", "strand"]
+__all__ = ["RIM_STRANDS", "STRANDS", "Strand"]
 
 STRANDS = {"circle": 1, "ellipse": 3, "rectangle": 7}
 _RIM_PIECES, _SPOKES = 8, 8
@@ -30,69 +31,54 @@ _SPOKE_REACH = 0.85  # of the way to the rim. An edge that slides along that the
 # The sides on which each strand lies: along the width, and along the thickness.
 _SIDES = np.array([[0, 0], [1, 0], [-1, 0], [1, 1], [1, -1], [-1, 1], [-1, -1]], np.int8)
 _CORNER = 0.1  # the radius of a corner, over half the thickness
-# By this share of half the thickness, a rectangle's moving disc shrinks towards the ends. Against a
-# plane it would otherwise jump from one end to the other.
-_CROWN = 0.02
-_REFINEMENTS = 4
-
-Gradient = Callable[[Vector], Vector]  # of the distance from the counterpart
 
 
-class _Slice(NamedTuple):
-    """A section at one place. The parameter m picks one of its discs, from −1 to 1."""
+class Strand(NamedTuple):
+    """One of the round cells that stand for a cell. A round cell stands for itself."""
 
-    center: Vector
-    along: Vector  # the direction of its width
-    half_width: Scalar
-    half_thickness: Scalar
-    is_rectangle: Bool[Array, ""]
+    whole: Cell
+    fixed: Cell  # The strand itself; or, if that roams, the discs along the backbone.
+    roams: Bool[Array, ""] | None  # None if all the robot's sections are circles
 
-    def disc(self, m: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """The offset of the disc m along the width, its radius, and the radius's slope by that."""
-        a, b = self.half_width, self.half_thickness
-        shrink = jax.lax.rsqrt(b**2 + (a**2 - b**2) * m**2)
-        crown = _CROWN * jnp.minimum(a - b, b)
-        tilt = 2 * _CROWN * b / jnp.maximum(a - b, b)
-        in_rectangle = (a - b) * m, b - crown * m**2, -tilt * m
-        in_ellipse = (a**2 - b**2) * m * shrink, b**2 * shrink, -m
-        return jax.tree.map(lambda *x: jnp.where(self.is_rectangle, *x), in_rectangle, in_ellipse)
+    @staticmethod
+    def of(cell: Cell, index: Int[Array, ""]) -> "Strand":
+        """The strands to the rim have the indices from −1 downward."""
+        if cell.section is None:
+            return Strand(cell, cell, None)
+        side = row(jnp.asarray(_SIDES, cell.exposed_from.dtype), jnp.maximum(index, 0))
+        along = lambda: _along_backbone(cell, side[0], side[1], is_outermost=index > 0)
+        to_rim = lambda: _to_rim(cell, jnp.maximum(-1 - index, 0))
+        fixed = along() if cell.section.outward is None else jax.lax.cond(index < 0, to_rim, along)
+        half_width, half_thickness = cell.section.half_sizes.T
+        return Strand(cell, fixed, (index == 0) & jnp.any(half_width > half_thickness))
 
-    def deepest(self, gradient: Gradient) -> Scalar:
-        """The m at which the depth stops rising, by the rule of false position."""
+    def slice_at(self, u: Scalar) -> Slice:
+        """The section at u, among whose discs it may roam."""
+        assert self.whole.section is not None
+        return Slice.of(self.whole.section, u, parabola(self.whole.position, u)[0])
 
-        def depth_slope(m: Scalar) -> Scalar:
-            distance, _, slope = self.disc(m)
-            return slope - gradient(self.center + distance * self.along) @ self.along
+    def through(self, m: Scalar) -> Cell:
+        """If it roams, the round cell of the discs m; otherwise the strand itself."""
+        discs = _along_backbone(self.whole, m)
+        return jax.tree.map(lambda a, b: jnp.where(self.roams, a, b), discs, self.fixed)
 
-        def root(ends: Array, slopes: Array) -> Scalar:
-            up, down = jnp.maximum(slopes[0], 0), jnp.maximum(-slopes[1], 0)
-            return (ends[0] * down + ends[1] * up) / (up + down + 1e-9)
+    def at(self, u: Scalar, gradient: Gradient) -> Cell:
+        """The round cell that has the strand's depth at u, and the slope of that depth.
 
-        def narrow(bracket: tuple[Array, Array], count: Array) -> tuple:
-            # The first two rounds evaluate the ends m = −1 and m = 1. The others replace one end.
-            ends, slopes = bracket
-            m = jnp.where(count < 2, 2.0 * count - 1, root(ends, slopes))
-            found = depth_slope(m)
-            holds_root = (slopes[0] > 0) & (slopes[1] < 0)
-            replaces = jnp.where(count < 2, count == 0, found > 0) == np.array([True, False])
-            replaces &= (count < 2) | holds_root
-            return (jnp.where(replaces, m, ends), jnp.where(replaces, found, slopes)), None
+        One parabola through the deepest discs at a cell's samples would not do. It can swerve round
+        the counterpart, or meet it several times.
+        """
+        if self.roams is None:
+            return self.fixed
+        return self.through(self.slice_at(u).deepest(gradient, self.roams))
 
-        rounds = jnp.arange(2 + _REFINEMENTS, dtype=self.half_width.dtype)
-        return root(*jax.lax.scan(narrow, (jnp.zeros(2), jnp.zeros(2)), rounds)[0])
-
-
-def strand(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
-    """One of the round cells that stand for a cell against a counterpart.
-
-    The strands to the rim have the indices from −1 downward. A round cell stands for itself.
-    """
-    if cell.section is None:
-        return cell
-    if cell.section.outward is None:
-        return _along_backbone(cell, index, gradient)
-    along = lambda: _along_backbone(cell, jnp.maximum(index, 0), gradient)
-    return jax.lax.cond(index < 0, lambda: _to_rim(cell, jnp.maximum(-1 - index, 0)), along)
+    def speed(self) -> Scalar:
+        """A bound on the slope of its depth by u."""
+        steepest = lambda samples: sum(map(norm, parabola(samples, 0.5)[1:]))
+        speed = steepest(self.fixed.position) + jnp.ptp(self.fixed.radius)
+        if (section := self.whole.section) is None:
+            return speed
+        return speed + self.roams * steepest(section.axes[:, 0] * section.half_sizes[:, :1])
 
 
 def _to_rim(cap: Cell, index: Int[Array, ""]) -> Cell:
@@ -125,47 +111,35 @@ def _rim_samples() -> tuple[Float[np.ndarray, "strand 3 2"], Float[np.ndarray, "
     return on_circle, on_square
 
 
-def _along_backbone(cell: Cell, index: Int[Array, ""], gradient: Gradient) -> Cell:
-    """The strand of that index, which runs the length of the cell."""
-    section, side = cell.section, row(jnp.asarray(_SIDES, cell.exposed_from.dtype), index)
+def _along_backbone(
+    cell: Cell, m: Scalar, face: Scalar | float = 0.0, is_outermost: Array | bool = False
+) -> Cell:
+    """The strand of the discs m; or, with a `face` of ±1, that in the corner on their side."""
+    section = cell.section
     assert section is not None
 
     def at_sample(sample: tuple[Vector, Array, Array]) -> tuple[Vector, Scalar]:
         center, axes, half_sizes = sample
-        flat = _Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle)
-        moves = (index == 0) & (flat.half_width > flat.half_thickness)
-        m = jax.lax.cond(moves, lambda: flat.deepest(gradient), lambda: side[0])
+        flat = Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle)
         distance, radius, _ = flat.disc(m)
-        radius = jnp.where(section.is_rectangle & (index > 0), flat.half_thickness, radius)
+        radius = jnp.where(section.is_rectangle & is_outermost, flat.half_thickness, radius)
         corner = _CORNER * flat.half_thickness
-        is_corner = side[1] != 0
-        offset = jnp.where(is_corner, (side * (half_sizes - corner)) @ axes, distance * axes[0])
-        return offset, jnp.where(is_corner, corner, radius)
+        to_corner = (jnp.stack([m, face]) * (half_sizes - corner)) @ axes
+        offset = jnp.where(face != 0, to_corner, distance * axes[0])
+        return offset, jnp.where(face != 0, corner, radius)
 
-    offset, radius = jax.lax.map(at_sample, (cell.position, section.axes, section.half_sizes))
+    offset, radius = jax.vmap(at_sample)((cell.position, section.axes, section.half_sizes))
     is_cap = cell.arc[0] == cell.arc[2]
+    is_ball = is_cap
+    length = jnp.where(is_cap, cell.length * radius[0] / cell.radius[0], cell.length)
+    if section.outward is not None:
+        # At a flat end, the strand in a corner goes on from the cap to the rim.
+        goes_on, to_rim = is_cap & (face != 0), section.half_sizes[0, 1] - radius[0]
+        offset += goes_on * to_rim * np.array([[0], [0.5], [1]], offset.dtype) * section.outward
+        is_ball, length = is_cap & ~goes_on, jnp.where(goes_on, to_rim, length)
     return cell._replace(
         position=cell.position + offset,
-        radius=jnp.where(is_cap, radius * cell.radius / cell.radius[0], radius),
-        length=jnp.where(is_cap, cell.length * radius[0] / cell.radius[0], cell.length),
+        radius=jnp.where(is_ball, radius * cell.radius / cell.radius[0], radius),
+        length=length,
         section=None,
     )
-
-
-def nearest_disc(
-    section: FlatSection, u: Scalar, center: Vector, x: Vector
-) -> tuple[Vector, Scalar]:
-    """The centre and the radius of that disc of the section at u which is nearest to x."""
-    along = parabola(section.axes[:, 0], u)[0]
-    half_width, half_thickness = parabola(section.half_sizes, u)[0]
-    flat = _Slice(center, along / norm(along), half_width, half_thickness, section.is_rectangle)
-
-    def in_rectangle() -> tuple[Scalar, Scalar]:
-        reach = half_width - half_thickness
-        return jnp.clip((x - center) @ flat.along, -reach, reach), half_thickness
-
-    def in_ellipse() -> tuple[Scalar, Scalar]:
-        return flat.disc(flat.deepest(lambda y: (y - x) / jnp.maximum(norm(y - x), 1e-12)))[:2]
-
-    distance, radius = jax.lax.cond(section.is_rectangle, in_rectangle, in_ellipse)
-    return center + distance * flat.along, radius

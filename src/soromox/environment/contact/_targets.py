@@ -167,7 +167,7 @@ class Targets:
         """A planar robot meets the slice of an obstacle by z = 0."""
         if is_obstacle and self.scene.is_planar:
             return shape._distance_in_plane(self._in_plane(x))
-        return shape._distance(x)
+        return shape._contact_distance(x)
 
     def _in_plane(self, x: Vector) -> Vector:
         """x, without its z component if the robot is planar."""

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._loads import Signal
+from soromox.environment.solids._corners import blended_distance, distance_to_corner
 from soromox.environment.solids._obstacle_fields import READERS, as_vector
 from soromox.environment.solids._outline import BALL_PROFILE, EDGE_RADIUS, Outline
 from soromox.mechanics._spatial import Scalar, Vector, norm
@@ -87,12 +88,16 @@ class Obstacle(eqx.Module):
         """
         return None
 
+    def _contact_distance(self, x: Vector) -> Scalar:
+        """The distance that contact uses. Its gradient has no jumps, even inside the solid."""
+        return self._distance(x)
+
     def _distance_in_plane(self, x: Vector) -> Scalar:
         """The distance to the slice by z = 0, along the path of steepest descent in that plane."""
 
         def descend(carry: tuple[Vector, Scalar], _: None) -> tuple:
             x, travelled = carry
-            distance, gradient = jax.value_and_grad(self._distance)(x)
+            distance, gradient = jax.value_and_grad(self._contact_distance)(x)
             gradient *= np.array([1, 1, 0], x.dtype)
             slope = jnp.maximum(norm(gradient), 1e-3)
             return (x - distance / slope**2 * gradient, travelled + distance / slope), distance
@@ -280,7 +285,11 @@ class Cylinder(_Round):
         return jnp.minimum(self.radius, norm(self.end - self.start) / 2)
 
     def _distance(self, x: Vector) -> Scalar:
-        return _distance_to_corner(jnp.stack(self._beyond(x)))
+        return distance_to_corner(jnp.stack(self._beyond(x)))
+
+    def _contact_distance(self, x: Vector) -> Scalar:
+        widths = jnp.stack([2 * self.radius, norm(self.end - self.start)])
+        return blended_distance(jnp.stack(self._beyond(x)), widths)
 
 
 @final
@@ -294,7 +303,12 @@ class Tube(_Round):
 
     def _distance(self, x: Vector) -> Scalar:
         across, along = self._beyond(x)
-        return _distance_to_corner(jnp.stack([-across, along]))
+        return distance_to_corner(jnp.stack([-across, along]))
+
+    def _contact_distance(self, x: Vector) -> Scalar:
+        across, along = self._beyond(x)
+        widths = jnp.stack([np.inf, norm(self.end - self.start)])
+        return blended_distance(jnp.stack([-across, along]), widths)
 
 
 @final
@@ -326,7 +340,14 @@ class Box(Obstacle):
         return self.half_extents.min()
 
     def _distance(self, x: Vector) -> Scalar:
-        return _distance_to_corner(jnp.abs((x - self.center) @ self.rotation) - self.half_extents)
+        return distance_to_corner(self._beyond(x))
+
+    def _contact_distance(self, x: Vector) -> Scalar:
+        return blended_distance(self._beyond(x), 2 * self.half_extents)
+
+    def _beyond(self, x: Vector) -> Vector:
+        """How far x is beyond the nearer face, along each axis."""
+        return jnp.abs((x - self.center) @ self.rotation) - self.half_extents
 
     def _follow(self, before: Self, x: Vector) -> Vector:
         return self.center + self.rotation @ ((x - before.center) @ before.rotation)
@@ -384,9 +405,3 @@ def _takes_time(function: Callable) -> bool:
         and (p.name == "t" or p.default is p.empty)
         for p in parameters
     )
-
-
-def _distance_to_corner(distances: Array) -> Scalar:
-    """The signed distance to where half-spaces at right angles overlap, from that to each."""
-    nearest = distances.max()
-    return jnp.where(nearest > 0, norm(jnp.where(distances > 0, distances, 0.0)), nearest)
