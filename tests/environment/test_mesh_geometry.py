@@ -85,6 +85,46 @@ def test_the_distance_is_that_to_the_triangles(name, scale):
     assert np.linalg.norm(gradients, axis=1).max() < 1 + 2 * BLEND
 
 
+def cube(half, x=0.0):
+    return trimesh.creation.box([2 * half] * 3).apply_translation([x, 0.3 * x, 0.2 * x])
+
+
+def cavity(half, x=0.0):
+    return trimesh.Trimesh(cube(half, x).vertices, cube(half, x).faces[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("shells", "volume"),
+    [
+        ([cube(1), cube(1, 1), cube(0.2, -0.5)], 16 - 1.7 * 1.8),
+        ([cube(1), cavity(1, 1)], 16 - 1.7 * 1.8),
+        ([cube(1), cavity(0.5), cube(0.2)], 7 + 0.4**3),
+        ([cube(1), cavity(0.5), cube(2, 2)], 8 + 64 - 4 - 0.5),
+    ],
+    ids=["overlapping and buried", "flipped", "an island", "into a cavity"],
+)
+def test_shells_that_overlap_are_one_solid(shells, volume):
+    field = mesh_of(trimesh.util.concatenate(shells))._field
+    assert_allclose(field.volume, volume)
+    assert not field.facets.has_buried_faces
+
+
+def test_the_sign_is_right_beside_a_buried_face():
+    """Two of the cubes overlap, but one shares an edge with a third, and so cannot be united."""
+    triangles = cube(1) + cube(1, 1) + cube(1).apply_translation([-2, -2, 0])
+    mesh, points = mesh_of(triangles), points_near(triangles, 2000)
+    assert mesh._field.facets.has_buried_faces
+    assert_allclose(measure(mesh, points)[0], signed_distances(triangles, points), rtol=BLEND)
+
+
+def test_an_inner_wall_that_encloses_nothing_gets_a_warning():
+    box = cube(1)
+    corners = np.flatnonzero(box.vertices[:, 0] == box.vertices[:, 1])
+    wall = corners[[[0, 1, 2], [1, 3, 2]]]
+    with pytest.warns(UserWarning, match="of 14 faces has inner walls"):
+        Mesh((box.vertices, np.vstack([box.faces, wall])))
+
+
 def test_a_convex_solid_is_exact_however_it_is_cut_into_triangles():
     brick = trimesh.creation.box([0.08, 0.06, 0.04]).subdivide().subdivide()
     mesh, points = mesh_of(brick), np.vstack([points_near(brick, 1000), 1.5 * brick.vertices])

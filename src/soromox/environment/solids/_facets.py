@@ -14,7 +14,8 @@ surface is cut into triangles. Each s has a continuous gradient, and so S has on
 with the distance, and the surface itself keeps its creases. Beyond s₀ it widens no further, and so
 never spans more than a few triangles.
 
-The sign comes from the angle-weighted normal of the nearest face, edge or vertex.
+The sign comes from the angle-weighted normal of the nearest face, edge or vertex. That fails beside
+a face that is buried in the solid, so a mesh with such faces counts the crossings of a ray instead.
 """
 
 import dataclasses
@@ -41,6 +42,7 @@ _POWER = 128
 # Terms under this fraction of the largest are dropped. They all are where the excess of s over the
 # least one is above `_REACH` / q.
 _CUTOFF, _REACH = math.exp(-9.5), 10 / _POWER
+_RAY = 1.0, math.sqrt(2), math.pi  # a direction that is unlikely to meet an edge exactly
 _NEAR = 6  # √s₀, in sides of a typical triangle
 
 
@@ -144,6 +146,7 @@ class Facets:
     # Whether a face is part of a sheet, which has no solid on either side.
     is_sheet: Bool[np.ndarray, " face"] = dataclasses.field(compare=False, repr=False)
     wall: float | None  # In a vessel, the solid behind the faces is only this thick.
+    has_buried_faces: bool = False
 
     # The tables hold the triangles within the unit cube, which this centre and size lead to.
     center: tuple[float, ...] = dataclasses.field(init=False)
@@ -233,7 +236,8 @@ def _taylor_terms(facets: Facets, x: Vector) -> tuple[Scalar, Vector, Float[Arra
     k = least / surface.near
     y = -jnp.log(total) / (_POWER * (1 + k))
     S = least * jnp.exp(y - k / (1 + k) * y**2 / 2)
-    distance, q = jnp.where(sums.side < 0, -1.0, 1.0) * jnp.sqrt(S), 1 / S + 1 / surface.near
+    is_inside = _winding_number(facets, x) != 0 if facets.has_buried_faces else sums.side < 0
+    distance, q = jnp.where(is_inside, -1.0, 1.0) * jnp.sqrt(S), 1 / S + 1 / surface.near
     # These are the derivatives of S / 2.
     first = sums.first / (q * total)
     second = sums.second / (q * total) + 2 * (_POWER * q + 1 / (q * S**2)) * jnp.outer(first, first)
@@ -243,6 +247,19 @@ def _taylor_terms(facets: Facets, x: Vector) -> tuple[Scalar, Vector, Float[Arra
         jnp.where(is_on_surface, sums.normal, gradient),
         jnp.where(is_on_surface, 0.0, (second - jnp.outer(gradient, gradient)) / distance),
     )
+
+
+def _winding_number(facets: Facets, x: Vector) -> Scalar:
+    """How often a ray from x leaves the solid through a face, less how often it enters."""
+    direction = np.array(_RAY, x.dtype)
+
+    def visit(count: Scalar, leaf: Leaf) -> Scalar:
+        at = facets.surface.offsets(x, leaf)
+        leaving = jnp.sign(row_of(facets.normals, 7 * leaf + 6, 3).astype(x.dtype) @ direction)
+        is_through = jnp.all(leaving * (jnp.cross(at.tangents, at.of_corners) @ direction) > 0)
+        return count + jnp.where(is_through & (leaving * at.height < 0), leaving, 0.0)
+
+    return facets.surface.tree.along_ray(x, direction, visit, jnp.zeros((), x.dtype))
 
 
 def _terms(

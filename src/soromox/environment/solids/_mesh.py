@@ -20,7 +20,7 @@ __all__ = ["Mesh", "build_field"]
 
 def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
     """What a `Mesh` derives from these of its arguments. Several meshes can share it."""
-    require("mesh", "trimesh", "igl", "scipy")
+    require("mesh", "trimesh", "igl", "scipy", "manifold3d")
     from soromox.environment.solids._mesh_building import field_of
 
     return field_of(source, inside, resolution)

@@ -7,10 +7,12 @@ import trimesh
 from jaxtyping import Bool
 
 from soromox import _checks
+from soromox._warning import warn_user
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh_field import Field, Look
 from soromox.environment.solids._mesh_outline import outline_of
 from soromox.environment.solids._mesh_reading import clustered, mended, outward, pieces, read
+from soromox.environment.solids._mesh_union import has_buried_faces, is_closed, united
 from soromox.environment.solids._spline_fitting import WALL_CELLS, spline_of
 from soromox.environment.solids._triangles import Edges, Triangles
 
@@ -28,7 +30,7 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
         _checks.check_entries("resolution", resolution, resolution >= 4, "0, or at least 4")
     triangles = read(source)
     surface, lids = mended(triangles, inside)
-    (surface, is_sheet), size = outward(surface, lids, inside), triangles.size()
+    (surface, is_sheet), size = outward(united(surface), lids, inside), triangles.size()
     spline = None if resolution == 0 else spline_of(surface, lids, inside, resolution)
     wall = _WALL * size if spline is None else WALL_CELLS * spline.spacing
     has_facets = spline is None or spline.strays is not None
@@ -38,10 +40,13 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     volume, centroid, inertia = _mass(surface, is_sheet | inside)
     # A spline's shortest wave is two cells long. A quarter of a wave has one bump at most.
     waves = [] if spline is None else [2 * spline.spacing]
+    facets = None
     if has_facets:
         waves.append(_detail(surface, edges, is_one_piece))
+        needs_rays = not inside and _needs_rays(surface, is_sheet, source)
+        facets = Facets(*surface, is_sheet, wall if inside else None, needs_rays)
     return Field(
-        facets=Facets(*surface, is_sheet, wall if inside else None) if has_facets else None,
+        facets=facets,
         spline=spline,
         size=size,
         inside=inside,
@@ -56,6 +61,20 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     )
 
 
+def _needs_rays(surface: Triangles, is_sheet: Bool[np.ndarray, " face"], source: Any) -> bool:
+    """Whether a ray has to tell the inside. It warns if there is no telling."""
+    if not has_buried_faces(surface, is_sheet):
+        return False
+    if is_closed(surface._replace(faces=surface.faces[~is_sheet])):
+        return True
+    name = f"of {len(source[1]):,} faces" if isinstance(source, tuple | list) else f"'{source}'"
+    warn_user(
+        f"The mesh {name} has inner walls that enclose nothing. Beside those, points in the solid "
+        "may count as outside. Remove the inner walls, or use the mesh's convex hull."
+    )
+    return False
+
+
 def _detail(surface: Triangles, edges: Edges, is_one_piece: bool) -> float:
     """About the width of the narrowest valleys, each of which parts two bumps.
 
@@ -65,6 +84,7 @@ def _detail(surface: Triangles, edges: Edges, is_one_piece: bool) -> float:
     is_valley = edges.bends < -_FLAT
     counts = is_valley if is_one_piece and is_valley.any() else np.abs(edges.bends) > _FLAT
     lengths = np.linalg.norm(np.diff(surface.vertices[edges.ends], axis=1)[:, 0], axis=1)
+    counts &= lengths > 0
     areas = np.repeat(np.linalg.norm(surface.areas(), axis=1), 3)
     widths = 2 * np.bincount(edges.of_faces.ravel(), areas)[counts] / lengths[counts]
     return float(np.quantile(widths, 0.1)) if len(widths) else 0.0

@@ -14,14 +14,14 @@ from scipy.sparse.csgraph import connected_components
 from soromox import _checks
 from soromox.environment.solids._triangles import Triangles, sum_rows
 
-__all__ = ["clustered", "mended", "outward", "pieces", "read"]
+__all__ = ["SIDE_STEP", "clustered", "mended", "outward", "pieces", "read"]
 
 _MAX_FACES = 5_000_000
 _SUFFIXES = (".stl", ".obj", ".ply", ".glb")
 # The largest hole that is closed, over the area of the mesh: in a solid, and in a vessel's wall.
 _LARGEST_HOLE = {False: 0.3, True: 0.02}
 _SIDE_SAMPLES = 2000  # the faces at which the side of the solid is tested
-_SIDE_STEP = 2e-6  # how far from them, over the mesh's size; a thinner wall counts as two sheets
+SIDE_STEP = 2e-6  # how far from them, over the mesh's size; a thinner wall counts as two sheets
 
 
 def read(source: Any) -> Triangles:
@@ -108,7 +108,7 @@ def outward(
     # The winding number is computed in single precision, and so best within the unit cube.
     vertices = (surface.vertices - surface.vertices.mean(axis=0)) / surface.size()
     centers, step = vertices[surface.faces[samples]].mean(axis=1), surface.normals()[samples]
-    points = np.vstack([centers - _SIDE_STEP * step, centers + _SIDE_STEP * step])
+    points = np.vstack([centers - SIDE_STEP * step, centers + SIDE_STEP * step])
     behind, ahead = np.abs(igl.fast_winding_number(vertices, closed, points)).reshape(2, -1)
     votes = areas[samples] * np.round(behind - ahead) * (-1 if inside else 1)
     side = np.bincount(piece[samples], votes)[piece]

@@ -19,6 +19,7 @@ from soromox.native._tables import Table
 __all__ = ["FARTHEST", "Leaf", "TriangleTree", "row_of"]
 
 Leaf = Int[Array, ""]
+Box = Float[Array, "5 3"]
 Found = TypeVar("Found")
 
 _BOX_NUMBERS = 15  # three axes, the centre along each, and the half extent along each
@@ -99,15 +100,42 @@ class TriangleTree:
         leaf `start` and widens from there: it counts leaves from zero, and takes the exclusive or
         of that count with `start`. It ends after `num_leaves` of them, by default after all.
         """
+
+        def is_near(found: Found, box: Box) -> Bool[Array, ""]:
+            beyond = jnp.abs(box[:3] @ x - box[3]) - box[4]
+            outside = (beyond + jnp.abs(beyond)) / 2  # This is max(beyond, 0), but quicker.
+            return outside @ outside <= reach(found)
+
         end = len(self.triangles) if num_leaves is None else num_leaves
+        return self._walk(is_near, visit, found, start, end, x.dtype)
+
+    def along_ray(
+        self, x: Vector, direction: np.ndarray, visit: Callable[[Found, Leaf], Found], found: Found
+    ) -> Found:
+        """The same for the leaves whose boxes a ray from x passes through."""
+
+        def is_hit(_: Found, box: Box) -> Bool[Array, ""]:
+            rates = box[:3] @ direction
+            middle, half = (box[3] - box[:3] @ x) / rates, box[4] / jnp.abs(rates)
+            return ~(jnp.maximum((middle - half).max(), 0) > (middle + half).min())
+
+        return self._walk(is_hit, visit, found, jnp.int32(0), len(self.triangles), x.dtype)
+
+    def _walk(
+        self,
+        enters: Callable[[Found, Box], Bool[Array, ""]],
+        visit: Callable[[Found, Leaf], Found],
+        found: Found,
+        start: Leaf,
+        end: Int[Array, ""] | int,
+        dtype: np.dtype,
+    ) -> Found:
+        """Go through the nodes in order, and pass over those whose boxes it does not enter."""
 
         def step(state: tuple[_Walk, Found]) -> tuple[_Walk, Found]:
             (first, size), found = state
             leaf = (first ^ start) & -size
-            box = row_of(self.boxes, 2 * leaf + size - 1, 5, 3).astype(x.dtype)
-            beyond = jnp.abs(box[:3] @ x - box[3]) - box[4]
-            outside = (beyond + jnp.abs(beyond)) / 2  # This is max(beyond, 0), but quicker.
-            is_near = outside @ outside <= reach(found)
+            is_near = enters(found, row_of(self.boxes, 2 * leaf + size - 1, 5, 3).astype(dtype))
             found = jax.lax.cond(is_near & (size == 1), visit, lambda x, _: x, found, leaf)
             # The largest node that starts at a leaf has as many leaves as that one's lowest bit.
             descends, after = is_near & (size > 1), first + size
