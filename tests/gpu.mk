@@ -11,13 +11,13 @@ test-ptx: $(DEV)/installed $(NVIDIA)/tools/installed
 	PYTHONPATH=tests:$(NVIDIA)/tools JAX_PLATFORMS=cpu $(DEV)/bin/python -m gpu.plugin
 	PYTHONPATH=tests:$(NVIDIA)/tools JAX_PLATFORMS=cpu $(DEV)/bin/python -m gpu.assemble $(CASES)
 
-# With a GPU: the tests, which stop after four minutes, and the benchmark, which takes at most 5.5.
+# With a GPU: the tests, which stop after four minutes, and the two benchmarks.
 test-gpu: $(NVIDIA)/ours/installed $(NVIDIA)/upstream/installed
 	$(NVIDIA)/ours/bin/python -c "import jax; print(jax.devices('cuda'))"
 	XLA_PYTHON_CLIENT_PREALLOCATE=false timeout 240 \
 		$(NVIDIA)/ours/bin/pytest --numprocesses $(GPU_WORKERS) -v -m "" tests/gpu; tests=$$?; \
 	$(NVIDIA)/ours/bin/python -m benchmarks.gpu --peer-python $(NVIDIA)/upstream/bin/python \
-		&& exit $$tests
+		&& $(NVIDIA)/ours/bin/python -m benchmarks.gpu_targets && exit $$tests
 
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 JAX_OF = $$($(1)/bin/python -c "import jax; print(jax.__version__)")

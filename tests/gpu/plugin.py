@@ -26,7 +26,7 @@ H100 = """
 
 
 def compile_for_an_h100(f, x):
-    # A callback cannot be lowered without a device, so the stand-in checks the first result.
+    # The stand-in loads the kernel, since there is no driver.
     jax.block_until_ready(stand_in.on_gpu(f, x)(x))
     topology = xla_bridge._topology_factories["cuda"]("H100", target_config=H100, topology="1x1x1")
     sharding = jax.sharding.SingleDeviceSharding(topology._make_compile_only_devices()[0])

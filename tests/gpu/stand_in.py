@@ -35,9 +35,10 @@ def on_gpu(f, *args):
     return lowered.compile()
 
 
-def lower(f, *args):
+def lower(f, *args, backend="cuda"):
+    """As with that value of SOROMOX_BACKEND."""
     traced = jax.jit(lambda *args: f(*args)).trace(*args)
-    with mock.patch.object(_backend, "_requested_backend", lambda: "cuda"), _as_a_gpu():
+    with mock.patch.object(_backend, "_requested_backend", lambda: backend), _as_a_gpu():
         return traced.lower()
 
 
@@ -115,7 +116,7 @@ def for_the_host(module):
     if module.count("\n") <= _LONGEST_CHECKED:
         for table, size in re.findall(r"(@\w+) = .* constant \[(\d+) x i8\]", module):
             lines.append(f"call void {_pointer('stand_in_table')}({_GLOBAL} {table}, i64 {size})")
-        module = _ACCESS.sub(_reported, module)
+        module = _ACCESS.sub(functools.partial(_reported, _common_addresses(module)), module)
     lines += [f"call void @{_kernel.ENTRY}({parameters}, {registers})", "ret void", "}"]
     return "\n".join([module, *lines])
 
@@ -126,9 +127,19 @@ _ACCESS = re.compile(
 )
 
 
-def _reported(access):
+def _common_addresses(module):
+    """Those of the values that all members share. Every thread writes them."""
+    common = {"%common"}
+    for address, base in re.findall(r"(%t\d+) = getelementptr i8, \S+ \S+ (%\w+),", module):
+        if base in common:
+            common.add(address)
+    return common
+
+
+def _reported(common, access):
     kind, address, size = access.groups()
-    arguments = f"{_GLOBAL} {address}, i64 {size}, i32 {int(kind == 'store')}"
+    is_own_store = kind == "store" and address not in common
+    arguments = f"{_GLOBAL} {address}, i64 {size}, i32 {int(is_own_store)}"
     return f"call void {_pointer('stand_in_access')}({arguments})\n{access[0]}"
 
 

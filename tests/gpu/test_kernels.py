@@ -13,10 +13,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import on_gpu, through_xla
 from soromox.native import fuse
+from soromox.native._cuda import _spills
 from soromox.native._cuda._elementary import SUBSTITUTES
+from soromox.native._cuda._kernel import THREADS, build
 from soromox.native._fuse import call_when
+from soromox.native._loops import map_over
 from soromox.native._operations import OPERATIONS
 from soromox.native._tables import Table
+
+
+@pytest.fixture(params=["as usual", "across every region"])
+def spills(request, monkeypatch):
+    if request.param != "as usual":
+        monkeypatch.setattr(_spills, "_LARGE_LOOP", 1)
+        monkeypatch.setattr(_spills, "_LARGE_BRANCH", 1)
 
 
 def run(f, *args):
@@ -34,7 +44,7 @@ SLOW_CASES += [(name, 6 + k) for k, name in enumerate(TRANSFORMATIONS)]
         *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW_CASES),
     ],
 )
-def test_random_programs(name, seed):
+def test_random_programs(name, seed, spills):
     f, transformed = random_program(seed, 4), TRANSFORMATIONS[name]
     args = np.random.default_rng(seed).uniform(-1, 1, (2, *SHAPE))
     expected = through_xla(transformed(f), *args)
@@ -62,7 +72,7 @@ def test_results_may_be_arguments_constants_empty_or_the_same_twice():
     jax.tree.map(assert_array_equal, run(batch, *args), through_xla(batch, *args))
 
 
-def test_a_skipped_branch_clears_its_results():
+def test_a_skipped_branch_clears_its_results(spills):
     f = jax.vmap(fuse(lambda x: call_when(x[0] > 0, lambda x: jnp.sqrt(2 + x) * x, x)))
     x = np.random.default_rng(0).uniform(-1, 1, (40, 120))
     assert_allclose(run(f, x), np.where(x[:, :1] > 0, np.sqrt(2 + x) * x, 0), rtol=1e-15)
@@ -73,11 +83,41 @@ def test_each_thread_has_its_own_stack():
     assert_array_equal(run(jax.vmap(halvings_in_reverse), starts), expected)
 
 
-def test_each_thread_has_its_own_lists():
+def test_each_thread_has_its_own_lists(spills):
     counts, x = 1 + np.arange(40) % 6, np.linspace(0.1, 0.3, 300)
     batch = jax.vmap(lambda count: fuse(listed)(count, x))
     expected = through_xla(jax.vmap(lambda count: listed(count, jnp.asarray(x))), counts)
     assert_allclose(run(batch, counts), expected, rtol=1e-13)
+
+
+def test_values_that_a_loop_exchanges_keep_their_old_values(spills):
+    def fibonacci(count, shared):
+        def step(_, pair):
+            inner_sum = jax.lax.fori_loop(0, count, lambda _, total: total + shared**2, 0.0)
+            return pair[1], pair[0] + pair[1] * inner_sum / (count * shared**2)
+
+        return jax.lax.fori_loop(0, count, step, (0.0, 1.0))[0]
+
+    found = run(jax.vmap(fuse(fibonacci), (0, None)), np.arange(1, 9), 0.5)
+    assert_allclose(found, [1, 1, 2, 3, 5, 8, 13, 21], rtol=1e-14)
+
+
+def powers_along_a_rod(x):
+    """As for a rod: one map gives the nodes and the end, and another sums over the nodes."""
+    powers = map_over(lambda place: (place * x[0]) ** np.arange(1, 31), jnp.linspace(0.1, x[1], 6))
+    return map_over(lambda row: row @ row, powers[:5]).sum() * powers[5].sum()
+
+
+@pytest.mark.parametrize("transformed", [lambda f: f, jax.grad])
+def test_maps_that_are_fused_keep_their_results(transformed, spills):
+    x = np.random.default_rng(0).uniform(0.5, 1, (40, 2))
+    f = transformed(powers_along_a_rod)
+    assert_allclose(run(jax.vmap(fuse(f)), x), through_xla(jax.vmap(f), x), rtol=1e-12)
+
+
+def test_the_rows_between_two_short_maps_take_no_memory():
+    kernel = build(jax.make_jaxpr(powers_along_a_rod)(np.ones(2)), [True], shows_nan=False)
+    assert kernel.scratch / THREADS < 8 * 30  # bytes; it is less than one row
 
 
 def test_all_threads_share_a_table():

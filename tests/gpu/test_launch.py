@@ -1,11 +1,10 @@
-"""Launching, the check of a first result, and what happens when the GPU cannot serve."""
+"""Launching, the choice of the device, and what happens when the GPU cannot serve."""
 
 import contextlib
 import functools
 import warnings
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,7 +12,7 @@ from numpy.testing import assert_allclose
 from gpu import stand_in
 from gpu.stand_in import HAS_GPU, lower, on_gpu, variable
 from soromox.native import _backend, fuse
-from soromox.native._cuda import _driver, _first_result, _launch, _lowering, _self_test
+from soromox.native._cuda import _driver, _launch, _lowering, _self_test
 
 pytestmark = pytest.mark.skipif(HAS_GPU, reason="They set and read the stand-in's state.")
 
@@ -106,41 +105,6 @@ def test_the_stand_in_sees_threads_that_share_scratch_memory(monkeypatch):
         jax.block_until_ready(on_gpu(new_function()[0], X)(X))
 
 
-def test_a_wrong_kernel_is_caught_by_its_first_result(monkeypatch):
-    edit_kernels(monkeypatch, "fmul", "fadd")
-    compiled = on_gpu(new_function()[0], X)
-    for _ in range(2):
-        with pytest.raises(jax.errors.JaxRuntimeError, match="disagrees with XLA in 5 of the 5"):
-            jax.block_until_ready(compiled(X))
-
-
-def test_a_right_kernel_is_checked_once(monkeypatch):
-    checked, agrees = [], _first_result._agrees
-    monkeypatch.setattr(_first_result, "_agrees", lambda *x: checked.append(1) or agrees(*x))
-    f, expected = new_function()
-    compiled = on_gpu(f, X)
-    for _ in range(3):
-        assert_allclose(compiled(X), expected)
-    assert len(checked) == 5
-    assert "callback" not in lower(f, X).as_text()
-
-
-def test_the_check_keeps_its_digits_on_a_thread_in_single_precision():
-    (f, expected), x = new_function(), jnp.asarray(X)
-    compiled = on_gpu(f, x)
-    jax.config.update("jax_enable_x64", False)
-    try:
-        found = np.asarray(compiled(x))
-    finally:
-        jax.config.update("jax_enable_x64", True)
-    assert_allclose(found, expected, rtol=1e-15)
-
-
-def test_a_result_that_is_made_of_rounding_raises_no_alarm():
-    f = jax.vmap(fuse(lambda x: 1e16 * (jnp.exp(jnp.log(x)) - x)))
-    assert np.abs(on_gpu(f, X + 1)(X + 1)).max() < 20
-
-
 def without_driver(monkeypatch):
     monkeypatch.setattr(_driver, "_library", _driver._library.__wrapped__)
     monkeypatch.setattr(stand_in.library(), "_name", "libcuda.so.missing")
@@ -164,7 +128,7 @@ OBSTACLES = {
 def test_a_gpu_that_cannot_serve_gives_one_warning_and_the_result_of_xla(reason, monkeypatch):
     start_anew(monkeypatch)
     obstacle = OBSTACLES[reason](monkeypatch) or contextlib.nullcontext()
-    with obstacle, pytest.warns(RuntimeWarning, match=f"through XLA.*{reason}") as caught:
+    with obstacle, pytest.warns(RuntimeWarning, match=f"kernels for the GPU.*{reason}") as caught:
         for f, expected in (new_function(), new_function()):
             lowered = lower(f, X)
             assert "soromox_" not in lowered.as_text()
@@ -188,7 +152,6 @@ def test_a_function_that_only_the_c_library_has_is_left_to_xla():
 
 def test_a_computation_for_cuda_calls_the_kernel(monkeypatch):
     """JAX lowers for any platform without having such a device."""
-    monkeypatch.setattr(_backend, "_requested_backend", lambda: "cuda")
     f, _ = new_function()
     jax.block_until_ready(on_gpu(f, X)(X))
     lowered = jax.jit(f).trace(X).lower(lowering_platforms=("cuda",))

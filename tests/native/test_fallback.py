@@ -157,15 +157,15 @@ def test_a_bad_backend_is_refused(monkeypatch):
         new_function()[0](X)
 
 
-def lower_for_a_gpu():
+def lower_for_a_tpu():
     """JAX lowers for any platform without having such a device."""
-    lowered = jax.jit(new_function()[0]).trace(X).lower(lowering_platforms=("cuda",))
+    lowered = jax.jit(new_function()[0]).trace(X).lower(lowering_platforms=("tpu",))
     assert "soromox_" not in lowered.as_text()
 
 
 def test_on_another_device_the_user_is_told_once_how_to_get_kernels():
-    (message,) = warnings_of(lower_for_a_gpu, lower_for_a_gpu)
-    assert "`cuda`" in message and "JAX_PLATFORMS=cpu" in message
+    (message,) = warnings_of(lower_for_a_tpu, lower_for_a_tpu)
+    assert "`tpu`" in message and "JAX_PLATFORMS=cpu" in message
     with jax.default_device("cpu"):
         f, _ = new_function()
         assert is_native(f) and explain(f, X)[0].native
@@ -173,7 +173,7 @@ def test_on_another_device_the_user_is_told_once_how_to_get_kernels():
 
 def test_a_user_who_has_chosen_xla_is_not_told(monkeypatch):
     monkeypatch.setenv("SOROMOX_BACKEND", "xla")
-    assert warnings_of(lower_for_a_gpu) == []
+    assert warnings_of(lower_for_a_tpu) == []
 
 
 def test_a_side_effect_in_a_rollout_is_named():

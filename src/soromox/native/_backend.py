@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 import jax
 
 __all__ = [
+    "cpu_device",
     "cuda_devices",
     "default_device",
     "default_platform",
@@ -16,9 +17,12 @@ __all__ = [
     "note_fallback",
     "note_other_device",
     "report_failure",
+    "report_gpu_failure",
     "runs_cpu_kernels",
     "runs_gpu_kernels",
+    "stays_on_gpu",
     "use_xla",
+    "why_no_gpu_kernels",
     "why_not_native",
 ]
 
@@ -43,29 +47,40 @@ def why_not_native(platform: str | None = None) -> str | None:
     """What keeps all code for that platform, by default JAX's, from running as native kernels."""
     if reason := _why_forced():
         return reason
-    platform, wants_gpu = platform or default_platform(), _requested_backend() == "cuda"
-    if platform == "cuda" and not wants_gpu:
-        return "the device is a GPU, and SOROMOX_BACKEND is not `cuda`"
+    platform = platform or default_platform()
     if platform not in ("cpu", "cuda"):
         return f"the device is of the kind `{platform}`, for which there are no kernels"
-    if wants_gpu and platform == "cpu":
+    if stays_on_gpu() and platform == "cpu":
         _warn_if_no_gpu()
     with _lock:
         reason = _failure_to_start()
-        if reason is None and platform == "cuda":
-            reason = _failure_to_start_gpu()
     if reason:
         _warn_of_failure(reason)
     return reason
 
 
+def why_no_gpu_kernels() -> str | None:
+    """What is wrong with the GPU or its driver. The first call opens and tests them."""
+    with _lock:
+        reason = _failure_to_start_gpu()
+    if reason:
+        _warn_of_gpu_failure(reason)
+    return reason
+
+
+def stays_on_gpu() -> bool:
+    """Whether the user wants the GPU's kernels even for one robot or a small batch."""
+    return _requested_backend() == "cuda"
+
+
 def runs_cpu_kernels() -> bool:
-    """Whether a computation on JAX's default device does."""
-    return default_platform() == "cpu" and why_not_native() is None
+    """Whether the rollout of one robot does, with JAX's default device."""
+    stays_away = default_platform() != "cpu" and (stays_on_gpu() or cpu_device() is None)
+    return not stays_away and why_not_native() is None
 
 
 def runs_gpu_kernels() -> bool:
-    return default_platform() == "cuda" and why_not_native() is None
+    return default_platform() == "cuda" and not (why_not_native() or why_no_gpu_kernels())
 
 
 def default_platform() -> str:
@@ -86,6 +101,12 @@ def report_failure(stage: str, error: Exception) -> None:
     _warn_of_failure(reason)
 
 
+def report_gpu_failure(stage: str, error: Exception) -> None:
+    """For a program that has no kernel on the GPU, and may still get one on the CPU."""
+    fallbacks.append(reason := _describe(stage, error))
+    _warn_of_gpu_failure(reason)
+
+
 def note_fallback(reason: str, is_rollout: bool) -> None:
     """For a program that the compiler does not support. Only a whole rollout is worth a warning."""
     fallbacks.append(reason)
@@ -99,16 +120,23 @@ def note_fallback(reason: str, is_rollout: bool) -> None:
 
 def note_other_device(platform: str) -> None:
     """Unless the user has chosen a path for this device, say how to get kernels."""
-    if _why_forced() or _requested_backend() == platform:
+    if _why_forced():
         return
-    on_gpu = " SOROMOX_BACKEND=cuda tries its experimental GPU kernels." * (platform == "cuda")
     _warn_once(
         "device",
         f"soromox is running on a `{platform}` device through XLA. One robot or a small batch "
         "is much faster in its CPU kernels. To get them, set JAX_PLATFORMS=cpu, or build and "
         "run the robot inside `with jax.default_device('cpu'):`. To stay on this device "
-        "without this warning, set SOROMOX_BACKEND=xla." + on_gpu,
+        "without this warning, set SOROMOX_BACKEND=xla.",
     )
+
+
+def cpu_device() -> jax.Device | None:
+    """None if JAX_PLATFORMS leaves out the CPU."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def cuda_devices() -> list[jax.Device]:
@@ -185,6 +213,14 @@ def _warn_of_failure(reason: str) -> None:
         f"soromox runs through XLA, with the same results but more slowly, because {reason}. "
         "`python -m soromox.native` describes this installation, and SOROMOX_BACKEND=xla "
         "silences this warning.",
+    )
+
+
+def _warn_of_gpu_failure(reason: str) -> None:
+    _warn_once(
+        "GPU failure",
+        f"soromox cannot use its kernels for the GPU, because {reason}. The results are the same, "
+        "but large batches are slower: long computations run on the CPU, and others through XLA.",
     )
 
 

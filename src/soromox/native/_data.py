@@ -19,6 +19,7 @@ class Data:
         self.frame, self.schedule = frame, frame.outline.schedule
         self.g, self.ir = frame.g, frame.ir
         self.names: dict[int, str] = {}  # of the nodes that have been computed
+        self.spilled = frame.layout.spills.values
         self.counters: dict[int, str] = {}  # of this function's own loops
         self.tables: dict[int, str] = {}  # the names of the constant buffers
         self.is_uniform = functools.cache(self._is_uniform)
@@ -42,7 +43,7 @@ class Data:
                 name = self.ir.splat(self.value(x, own_lanes), dtype, lanes)
             elif op == "counter":
                 name = self._counter_in_all_lanes(x)
-            elif op == "result" or not self.frame.contains(x):
+            elif op == "result" or x in self.spilled or not self.frame.contains(x):
                 name = self.ir.read(self.frame.address(self.frame.place(x)), dtype, lanes)
             elif op == "pack":
                 scalars = [self.value(y, 1) for y in g.args[x][1:]]
@@ -51,6 +52,17 @@ class Data:
                 name = self._load(x)
             self.ir.known[x, lanes] = name
         return name
+
+    def define(self, x: int, name: str) -> None:
+        """The node has been computed under that name."""
+        if x in self.spilled:
+            self.spill(x, name)
+            self.ir.known[x, 1] = name
+        else:
+            self.names[x] = name
+
+    def spill(self, x: int, name: str) -> None:
+        self.ir.write(name, self.frame.address(self.frame.place(x)), self.g.dtypes[x], 1)
 
     def counter(self, x: int) -> str:
         """A loop's counter. In a spread loop, it is that of the first lane."""

@@ -5,8 +5,9 @@ instructions. That function has to define `%scratch`.
 """
 
 import collections
+import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from soromox.native._data import Data
@@ -158,7 +159,7 @@ class _Body:
                     self.data.write_to_table(row, stack, index)
                 else:
                     self.data.exchange_with_stack(row, stack, index, pushes=True)
-                self.data.names[x] = self.data.value(new_size, region.lanes)
+                self.data.define(x, self.data.value(new_size, region.lanes))
             elif op == "post":
                 self.data.names[x], number = (self.data.value(y, 1) for y in args)
                 self.ir.post(number)
@@ -169,13 +170,14 @@ class _Body:
                 for run in args.content if args.kind == "gathered" else ():
                     self.data.store(x, *run)
             elif op not in NOT_STATEMENTS:
-                self.data.names[x] = self.data.compute(x)
+                self.data.define(x, self.data.compute(x))
 
     def _loop(self, region: Region) -> None:
         g, lanes, live = self.g, region.lanes, self.schedule.live
         carries = {x: ends for x, ends in region.carries.items() if x in live}
         buffers = {x: g.args[x] for x in region.buffers if x in live}
         carried = {x: buffer.content for x, buffer in buffers.items() if buffer.kind == "carry"}
+        spilled = {x: carries.pop(x) for x in list(carries) if x in self.data.spilled}
         self.data.names.update({x: self.ir.fresh("%c") for x in carries})
         for x in buffers:  # They keep their contents from one iteration to the next.
             self.frame.reserve(x)
@@ -183,6 +185,8 @@ class _Body:
             self.data.names[x]: (type_name(g.dtypes[x], lanes), self.data.value(first, lanes))
             for x, (first, _) in carries.items()
         }
+        for x, (first, _) in spilled.items():
+            self.data.spill(x, self.data.value(first, lanes))
         for x, (first, _) in carried.items():
             self.data.copy(first, x)
         tables = collections.defaultdict(list)  # those of a loop over a list, by their index
@@ -211,21 +215,38 @@ class _Body:
                     self.ir.write(value, address, g.dtypes[x], lanes)
             # A next value may be read from a carried buffer, so it comes before those change.
             next_values = [self.data.value(following, lanes) for _, following in carries.values()]
+            changes = {x: self.data.value(y, lanes) for x, (_, y) in spilled.items() if y != x}
+            for x, value in changes.items():
+                self.data.spill(x, value)
             for x, (_, following) in carried.items():
                 self.data.copy(following, x)
             return next_values + (
                 [self.ir.do(f"add i64 {count}, 1")] if region.counter >= 0 else []
             )
 
-        with self.frame.scratch.loop():
+        with self._freeing_registers(region), self.frame.scratch.loop():
             if region.kind == "for":
                 trips = -(-region.length // lanes) if region.is_spread else region.length
                 self.ir.for_loop(trips, body, variables)
             else:
                 self.ir.while_loop(lambda: self._continues(region), body, variables)
-        self.data.names.update(
-            {x: self.data.names[inner] for x, inner in self.schedule.results(region)}
-        )
+        for x, inner in self.schedule.results(region):
+            if inner in spilled and x not in self.frame.layout.spills.common:
+                self.frame.share_place(x, inner)
+            else:
+                with self.ir.scope():
+                    value = self.data.value(inner, lanes)
+                self.data.define(x, value)
+
+    @contextlib.contextmanager
+    def _freeing_registers(self, region: Region) -> Iterator[None]:
+        """What was loaded before a large region is loaded again, inside it and after it."""
+        is_large = region in self.frame.layout.spills.large_regions
+        if is_large:
+            self.ir.known.clear()
+        yield
+        if is_large:
+            self.ir.known.clear()
 
     def _continues(self, region: Region) -> str:
         """Whether some lane is still in a while loop, and the user has not interrupted."""
@@ -258,7 +279,7 @@ class _Body:
         self.ir.label(inside)
         if region in self.kernel.flags:
             self.ir.write("false", self.data.address(self.kernel.flags[region], 0), BOOL, 1)
-        with self.ir.scope():
+        with self._freeing_registers(region), self.ir.scope():
             if region in self.calls:
                 self._fill_records(region)
                 self._call(region)
@@ -268,9 +289,12 @@ class _Body:
                 values = [self.data.value(inner, lanes) for _, inner in results]
         end_of_inside = self.ir.jump(after)
         self.ir.label(after)
+        merged = {}  # LLVM wants all of these before any other instruction.
         for (x, _), value in zip(results, values, strict=True):
             sources = f"[zeroinitializer, %{end_of_skipped}], [{value}, %{end_of_inside}]"
-            self.data.names[x] = self.ir.do(f"phi {type_name(g.dtypes[x], lanes)} {sources}")
+            merged[x] = self.ir.do(f"phi {type_name(g.dtypes[x], lanes)} {sources}")
+        for x, name in merged.items():
+            self.data.define(x, name)
 
     def _clear_results(self, branch: Region) -> None:
         """Those of a branch that is skipped. Large ones stay as they are if they are zero still."""

@@ -1,13 +1,13 @@
 """Which path a function takes, and why."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 from jax.extend.core import jaxprs_in_params
 
 from soromox._checks import check_callable
-from soromox.native._backend import default_platform, why_not_native
+from soromox.native._backend import default_platform, why_no_gpu_kernels, why_not_native
 from soromox.native._masks import Mask, batch_size
 from soromox.native._operations import Unsupported
 from soromox.native._primitive import fused_p
@@ -27,6 +27,7 @@ class Report(NamedTuple):
     native: bool
     reason: str | None
     operations: int | None
+    device: Literal["cpu", "gpu"] | None = None  # that runs a native one
 
 
 def explain(f: Callable, *args: Any, **kwargs: Any) -> list[Report]:
@@ -62,14 +63,20 @@ def _reports_of_call(
         yield Report(program.name, False, reason, None)
         return
     try:
-        if default_platform() == "cuda":
-            from soromox.native._cuda._kernel import build
-
-            operations = build(program.jaxpr, batched, program.shows_nan).operations
-        else:
-            operations = program.kernel(members != 1).operations
-        yield Report(program.name, True, None, operations)
+        device, operations = _kernel_of(program, batched, members)
+        yield Report(program.name, True, None, operations, device)
     except Exception as error:
         reason = str(error) if isinstance(error, Unsupported) else repr(error)
         yield Report(program.name, False, reason, None)
         yield from _reports(program.jaxpr.jaxpr, seen)
+
+
+def _kernel_of(program: Program, batched: Mask, members: int) -> tuple[Literal["cpu", "gpu"], int]:
+    """Where it runs, and its operations."""
+    if default_platform() == "cuda":
+        from soromox.native._cuda._kernel import build
+        from soromox.native._cuda._lowering import prefers_the_cpu
+
+        if not (prefers_the_cpu(program, members) or why_no_gpu_kernels()):
+            return "gpu", build(program.jaxpr, batched, program.shows_nan).operations
+    return "cpu", program.kernel(members != 1).operations

@@ -12,6 +12,7 @@ therefore does not depend on the code around it, and equal regions give equal te
 """
 
 import functools
+from collections.abc import Set
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from soromox.native._outline import Outline, is_within
 from soromox.native._regions import MOST_IN_REGISTERS
 from soromox.native._scratch import Block, Scratch, rounded_up
 
-__all__ = ["ALIGNMENT", "Frame", "Layout", "Place"]
+__all__ = ["ALIGNMENT", "Frame", "Layout", "Place", "Spills"]
 
 ALIGNMENT = 64  # of each buffer; also the slack that lets a vector be read past a buffer's end
 
@@ -44,11 +45,21 @@ class Place(NamedTuple):
         return self.start + (self.block.offset if self.block else 0)
 
 
+class Spills(NamedTuple):
+    """The values that wait in memory within one function. By default LLVM decides that alone."""
+
+    large_regions: Set[Region] = frozenset()  # No value stays in a register across them.
+    values: Set[int] = frozenset()
+    # The values and the buffers that all members share. They lie after the pointer `%common`.
+    common: Set[int] = frozenset()
+
+
 class Layout(NamedTuple):
     """How a target keeps its buffers."""
 
     cell: int | None  # the bytes that any element takes; by default, just those of its lanes
     outside: dict[int, Place]  # the buffers that do not lie in the scratch memory
+    spills: Spills = Spills()
 
     def spacing(self, dtype: np.dtype, lanes: int) -> int:
         return self.cell or dtype.itemsize * lanes
@@ -60,7 +71,7 @@ class Frame:
     def __init__(self, region: Region, outline: Outline, layout: Layout, ir: Writer) -> None:
         self.region, self.outline, self.layout, self.ir = region, outline, layout, ir
         self.g, self.scratch = outline.g, Scratch()
-        self.record_size = self.scratch_size = 0  # in bytes
+        self.record_size = self.scratch_size = self.common_size = 0  # in bytes
         # The places in the record: of the nodes and buffers that come in, and of those that go out.
         self.reads: dict[int, Place] = {}
         self.gives: dict[int, Place] = {}
@@ -74,11 +85,14 @@ class Frame:
         return self._has_region(self.g.regions[x])
 
     def place(self, x: int) -> Place:
-        """That of a buffer that is not constant, or of a node of another function."""
+        """That of a buffer that is not constant, or of a node that is not in a register."""
         if x not in self._places:
-            is_buffer = self.g.ops[x] == "buffer"
-            self._places[x] = self._place_of_buffer(x) if is_buffer else self._read(x)
+            self._places[x] = self._new_place(x)
         return self._places[x]
+
+    def share_place(self, x: int, owner: int) -> None:
+        """x lies where the owner does, which no longer changes."""
+        self._places[x] = self.place(owner)
 
     def give(self, x: int) -> Place:
         """The place in which the caller expects a result."""
@@ -124,9 +138,23 @@ class Frame:
     def _owns(self, buffer: int) -> bool:
         return self.outline.owner_of(buffer) is self.region
 
+    def _new_place(self, x: int) -> Place:
+        g, layout, is_buffer = self.g, self.layout, self.g.ops[x] == "buffer"
+        if x in layout.outside:
+            return layout.outside[x]
+        if x in layout.spills.common:
+            itemsize = g.dtypes[x].itemsize
+            start = rounded_up(self.common_size, itemsize)
+            self.common_size = start + itemsize * (g.args[x].size if is_buffer else 1)
+            return Place("%common", start, itemsize)
+        if is_buffer:
+            return self._place_of_buffer(x)
+        if x in layout.spills.values:
+            spacing = layout.spacing(g.dtypes[x], 1)
+            return Place("%scratch", 0, spacing, Block(spacing))
+        return self._read(x)
+
     def _place_of_buffer(self, x: int) -> Place:
-        if x in self.layout.outside:
-            return self.layout.outside[x]
         g, is_lasting = self.g, x in self.outline.lasting
         buffer, spacing = g.args[x], self.layout.spacing(g.dtypes[x], g.regions[x].lanes)
         if self._owns(x):

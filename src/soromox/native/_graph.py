@@ -156,6 +156,9 @@ class Graph:
         self.memo: dict[Any, Any] = {}  # what has been built, by a description of it
         self.dropped: set[int] = set()  # ids that were folded away, as x is in 0 · x and in x − x
         self.stacks: dict[int, int | None] = {}  # the buffer of each `Stack`, once it is used
+        self.saves_memory = False  # whether it takes the ways of `_short_loops`
+        # By buffer: from the arguments of a load to a node with the same value, or to None.
+        self.recomputed: dict[int, Callable[..., int | None]] = {}
         self._loads: dict[int, int] = {}  # the node of each element that has been read
 
     def new(self, op: str, args: Any, dtype: np.dtype, region: Region) -> int:
@@ -210,6 +213,8 @@ class Graph:
     def load(self, first: int, stride: int, count: int, index: int) -> int:
         """The element `stride · index` places after `first`, where 0 ≤ index < count."""
         args = (buffer_of(first), position_of(first), stride, count, index)
+        if (recompute := self.recomputed.get(args[0])) and (node := recompute(*args)) is not None:
+            return node
         return self.shared("load", args, self.dtype(first), self.innermost(first, index))
 
     def apply(self, op: str, *operands: int) -> int:

@@ -21,6 +21,7 @@ from soromox.native._program import scan_counts
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
 from soromox.native._rules import RULES
+from soromox.native._short_loops import is_unrolled, map_in_little_memory
 from soromox.native._stack import STACK_RULES, is_stack
 from soromox.native._table import TABLE_RULES
 
@@ -121,10 +122,10 @@ def _scan(
         outputs = evaluate(g, jaxpr, [*consts, *carry, *x])
         return outputs[:num_carry], outputs[num_carry:]
 
-    if 0 < params["unroll"] < length:
+    if 0 < params["unroll"] < length and not is_unrolled(g, jaxpr, length):
         carry, ys = _regions.scan(g, body, consts, carry, xs, length, reverse=reverse)
         return [*carry, *ys]
-    # The scan has asked to be unrolled, or is empty.
+    # The scan is to be unrolled, or is empty.
     ys = [np.zeros(aval.shape, np.int64) for aval in avals[num_carry:]]
     for i in reversed(range(length)) if reverse else range(length):
         carry, rows = body(carry, [np.asarray(x[i]) for x in xs])
@@ -206,11 +207,13 @@ def _fused(
     if not any(batched):
         return evaluate_program(args)
 
-    def body(_: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
-        return [], evaluate_program(merge(rows, args, batched))
+    def of_row(row: Arrays) -> Arrays:
+        return evaluate_program(merge(row, args, batched))
 
     xs = pick(args, batched)
-    return _regions.scan(g, body, args, [], xs, len(xs[0]), spread=True)[1]
+    if g.saves_memory:
+        return map_in_little_memory(g, program.jaxpr, of_row, args, xs)
+    return _regions.map_rows(g, of_row, args, xs)
 
 
 def _linear_solve(

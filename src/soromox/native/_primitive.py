@@ -78,15 +78,7 @@ def _call_cpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) 
     """Its results, or None if the program gets no kernel."""
     if why_not_native("cpu"):
         return None
-    is_batch = batch_size(ctx.avals_in, batched) != 1
-
-    def load() -> tuple[str, Mask]:
-        from soromox.native._runtime import register
-
-        kernel = program.kernel(is_batch)
-        return register(kernel.module, kernel.functions), kernel.reads
-
-    if (loaded := program.built(("cpu", is_batch), load)) is None:
+    if (loaded := program.target_on_cpu(batch_size(ctx.avals_in, batched) != 1)) is None:
         return None
     name, reads = loaded
     try:
@@ -97,18 +89,17 @@ def _call_cpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) 
         return None
 
 
-def _call_gpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
+def _call_from_gpu(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
     if why_not_native("cuda"):
-        note_other_device("cuda")
         return None
-    from soromox.native._cuda._lowering import launch_of
+    from soromox.native._cuda._lowering import call_of
 
-    launch = launch_of(program, batched, ctx.avals_in, ctx.avals_out)
+    call = call_of(program, batched, ctx.avals_in, ctx.avals_out)
     # A context serves one lowering only, and the check of a derivative may follow this one.
-    return None if launch is None else mlir.lower_fun(launch)(ctx.replace(), *args)
+    return None if call is None else mlir.lower_fun(call)(ctx.replace(), *args)
 
 
-_KERNEL_CALLS = {"cpu": _call_cpu_kernel, "cuda": _call_gpu_kernel}
+_KERNEL_CALLS = {"cpu": _call_cpu_kernel, "cuda": _call_from_gpu}
 
 
 def is_export(ctx: Any) -> bool:

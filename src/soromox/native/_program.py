@@ -23,6 +23,7 @@ __all__ = ["Check", "Deferred", "Origin", "Program", "jaxpr_of", "scan_counts", 
 Built = TypeVar("Built")
 # (tangents or cotangents that go in, those that come out) -> the latter. It runs through XLA.
 Check = Callable[[Sequence, Sequence], list]
+Report = Callable[[str, Exception], None]  # It tells the user what has failed, and how.
 
 
 @compiling()
@@ -134,20 +135,31 @@ class Program:
         with self.precision.context():
             return build(self.jaxpr, is_batch, self.shows_nan)
 
-    def built(self, variant: Hashable, build: Callable[[], Built]) -> Built | None:
+    def target_on_cpu(self, is_batch: bool) -> tuple[str, Mask] | None:
+        """The name under which XLA calls the CPU's kernel, and the arguments that it reads."""
+
+        def load() -> tuple[str, Mask]:
+            from soromox.native._runtime import register
+
+            kernel = self.kernel(is_batch)
+            return register(kernel.module, kernel.functions), kernel.reads
+
+        return self.built(("cpu", is_batch), load, report_failure)
+
+    def built(self, variant: Hashable, build: Callable[[], Built], report: Report) -> Built | None:
         """What `build` gives, or None if it fails. It runs once for each variant of the kernel."""
         if variant not in self._kernels:
-            self._kernels[variant] = self._attempt(build)
+            self._kernels[variant] = self._attempt(build, report)
         return self._kernels[variant]
 
     @compiling()
-    def _attempt(self, build: Callable[[], Built]) -> Built | None:
+    def _attempt(self, build: Callable[[], Built], report: Report) -> Built | None:
         try:
             return build()
         except Unsupported as error:
             self.leave_to_xla(str(error))
         except Exception as error:  # Whatever went wrong, XLA can still run the program.
-            report_failure(f"building the kernel of `{self.name}`", error)
+            report(f"building the kernel of `{self.name}`", error)
         return None
 
     def leave_to_xla(self, reason: str) -> None:

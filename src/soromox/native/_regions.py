@@ -14,6 +14,7 @@ __all__ = [
     "elementwise",
     "in_active_lanes",
     "is_large",
+    "map_rows",
     "open_carry",
     "scan",
     "stacked",
@@ -105,6 +106,11 @@ def scan(
         for x, column in zip(row.ravel().tolist(), array.reshape(length, row.size).T, strict=True)
     }
     return final, [stacked(g, region, y, columns_of_xs) for y in ys]
+
+
+def map_rows(g: Graph, f: Callable[[Arrays], Arrays], used: Sequence[Ids], xs: Arrays) -> Arrays:
+    """`f` on each row of `xs`, by a loop that may take the SIMD lanes. `f` closes over `used`."""
+    return scan(g, lambda _, row: ([], f(row)), used, [], xs, len(xs[0]), spread=True)[1]
 
 
 def while_loop(

@@ -15,20 +15,17 @@ from typing import Any
 
 import jax
 from jax.experimental import serialize_executable
-from jax.extend.core import get_opaque_trace_state
 
 from soromox.native import _backend, _cache
 from soromox.native._arguments import join, split
 from soromox.native._dispatch import Compiled, Dispatcher
+from soromox.native._eager import is_plain
 from soromox.native._fingerprint import Uncertain, fingerprint
 from soromox.native._functions._specialization import Signature
 from soromox.native._fuse import Function
 from soromox.native._installation import check_unedited, describe_installation
 
 __all__ = ["stored_jit"]
-
-with jax.core.eval_context():
-    _UNTRANSFORMED = get_opaque_trace_state()
 
 
 @jax.tree_util.register_static
@@ -65,7 +62,7 @@ class _Stored(Compiled):
 
     def _slot(self, arrays: list) -> _Slot | None:
         """That of a plain call. Its executable is loaded if the disk has one."""
-        if not _is_plain(jax.tree.leaves(arrays)):
+        if not is_plain(jax.tree.leaves(arrays)):
             return None
         slot = self.slots.eval_shape(arrays)
         if slot not in self.executables and (key := self._key(arrays)) and (loaded := _load(key)):
@@ -124,16 +121,6 @@ def _key_of(f: Callable, *details: Any) -> str | None:
         return _llvm.key_of(repr([digest, describe_installation()]))
     except (Uncertain, OSError):
         return None
-
-
-def _is_plain(arrays: list) -> bool:
-    return (
-        get_opaque_trace_state() == _UNTRANSFORMED
-        and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
-        and jax.sharding.get_abstract_mesh().empty
-        and not any(getattr(array, "committed", False) for array in arrays)
-        and _backend.runs_cpu_kernels()
-    )
 
 
 def _store(key: str, lowered: jax.stages.Lowered, compiled: jax.stages.Compiled) -> None:

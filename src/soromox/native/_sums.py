@@ -11,6 +11,9 @@ __all__ = ["running_sums", "total"]
 def total(g: Graph, terms: list[int]) -> int | None:
     """The sum, if the terms are what a sequential loop computes: it then stores none of them."""
     loop, term = _loop_that_computes(g, terms)
+    if loop is None and g.saves_memory and _loop_that_computes(g, terms[:-1])[0] is not None:
+        leading = total(g, terms[:-1])  # `_short_loops` has split off the last iteration.
+        return None if leading is None else g.add(leading, terms[-1])
     if loop is None or loop.parent is None or loop.is_spread:
         return None
     carry, _ = _accumulate(g, loop, term)

@@ -19,6 +19,7 @@ from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Host
 from soromox.mechanics._model import Model
 from soromox.native._backend import runs_cpu_kernels
+from soromox.native._eager import on_the_cpu
 from soromox.native._functions._stand_ins import as_function
 from soromox.native._interrupts import listen_for_interrupts
 from soromox.simulation import _rollouts
@@ -74,6 +75,7 @@ class DynamicalSystem(eqx.Module):
         """
         return DiscreteModel(self, dt, substeps=substeps, loads=loads)
 
+    @on_the_cpu
     def rollout_to(
         self,
         initial_state: SystemState,
@@ -121,13 +123,14 @@ class DynamicalSystem(eqx.Module):
             warnings.warn(
                 "`rollout_to` has no controller, so `control_state` is dropped.",
                 UserWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
             wiring = _without_control_state(wiring)
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
         setting = self._setting(wiring, loads)
         return _continuous(wiring, setting, t1, save_dt, save_ts, stepping, progress, throw)
 
+    @on_the_cpu
     def rollout_closed_loop_to(
         self,
         initial_state: SystemState,
@@ -161,6 +164,7 @@ class DynamicalSystem(eqx.Module):
         setting = self._setting(wiring, loads)
         return _continuous(wiring, setting, t1, save_dt, save_ts, stepping, progress, throw)
 
+    @on_the_cpu
     def rollout_discrete_closed_loop_to(
         self,
         initial_state: SystemState,

@@ -1,12 +1,13 @@
 """A kernel for a GPU, in LLVM's IR. Each thread computes one member of a batch at a time.
 
 A block is a single warp of 32 threads, so a member that needs many steps holds up at most 31
-others. No thread reads what another has written, so the kernel needs no barrier, and its threads
+others. No thread waits for what another writes, so the kernel needs no barrier, and its threads
 may take different branches.
 
 Arguments are read where XLA has put them, and results are written there. All other buffers lie in
 the block's scratch memory. There they are interleaved: the 32 threads' copies of an element lie
-side by side, so that a warp reads them all at once.
+side by side, so that a warp reads them all at once. What is the same for all members is kept once,
+at the start of the first block's scratch memory. Each thread writes it there before it reads it.
 """
 
 from collections.abc import Sequence
@@ -16,12 +17,15 @@ from jax.extend.core import ClosedJaxpr
 
 from soromox.native import _cache, _llvm
 from soromox.native._cuda._elementary import SUBSTITUTES
+from soromox.native._cuda._spills import choose_spills
 from soromox.native._emit import Emitter
 from soromox.native._frame import Layout, Place
 from soromox.native._graph import Buffer, Graph
 from soromox.native._ir import Writer
+from soromox.native._masks import pick
 from soromox.native._memory import allocate
 from soromox.native._operations import Unsupported
+from soromox.native._scratch import rounded_up
 from soromox.native._translation import translate
 
 __all__ = ["ENTRY", "OLDEST_GPU", "THREADS", "Kernel", "build", "ptx_of"]
@@ -53,13 +57,14 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
     Raises `Unsupported`. For `shows_nan`, see `translate`.
     """
     g = Graph(lanes=1, width=1, substitutes=SUBSTITUTES)
+    g.saves_memory = True
     translation = translate(g, jaxpr, shows_nan)
     ir = Writer(_GLOBAL_MEMORY, has_c_library=False)
     arrays = _Arrays(g, ir)
-    scratch = _CELL  # It is never empty, so that XLA always allocates it.
+    scratch = common = 0  # in bytes
 
     def one_member() -> list[str]:
-        nonlocal scratch
+        nonlocal scratch, common
         arguments = zip(translation.inputs, batched, translation.reads, strict=True)
         for buffer, is_batched, is_read in arguments:
             if is_read:
@@ -73,11 +78,14 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
                 target = allocate(g, Buffer("plain", g.args[output].size), g.dtypes[output], g.root)
                 copies += [(output, target)] if g.args[output].size else []
             arrays.put_in_next(target, is_batched=True)
-        layout = Layout(_CELL, outside=arrays.places)
+        shared = pick(translation.inputs, [not is_batched for is_batched in batched])
+        layout = Layout(_CELL, arrays.places, choose_spills(translation.schedule, shared))
         emitter = Emitter(translation.schedule, arrays.places, layout, on_cpu=False)
         frame = emitter.root(ir, copies)
         frame.close()
-        scratch += frame.scratch_size
+        # It is never empty, so that XLA always allocates the scratch memory.
+        common = max(rounded_up(frame.common_size, _CELL), _CELL)
+        scratch = common + frame.scratch_size
         return [ir.do("add i64 %member, %all_threads")]
 
     # A batch with more members than there is scratch memory for takes several rounds.
@@ -86,7 +94,7 @@ def build(jaxpr: ClosedJaxpr, batched: Sequence[bool], shows_nan: bool) -> Kerne
     if len(arrays.parameters) > _MOST_ARRAYS:
         raise Unsupported(f"it has more than {_MOST_ARRAYS} arrays as arguments and results")
     operations = translation.schedule.operations(g.root)
-    module = _module(ir, arrays.parameters, scratch)
+    module = _module(ir, arrays.parameters, scratch, common)
     return Kernel(module, translation.reads, scratch, operations)
 
 
@@ -114,7 +122,7 @@ class _Arrays:
         self.places[buffer] = Place(base, 0, itemsize)
 
 
-def _module(ir: Writer, arrays: Sequence[str], scratch: int) -> str:
+def _module(ir: Writer, arrays: Sequence[str], scratch: int, common: int) -> str:
     """The function around the loop over members. It starts by finding the thread's own place."""
     pointer, prologue = ir.pointer, []
     for name, register in {"thread": "tid", "block": "ctaid", "blocks": "nctaid"}.items():
@@ -126,12 +134,12 @@ def _module(ir: Writer, arrays: Sequence[str], scratch: int) -> str:
         f"%earlier_threads = mul i64 %block, {THREADS}",
         "%first_member = add i64 %earlier_threads, %thread",
         f"%earlier_scratch = mul i64 %block, {scratch}",
-        f"%own_scratch = getelementptr i8, {pointer} %all_scratch, i64 %earlier_scratch",
+        f"%after_common = getelementptr i8, {pointer} %common, i64 {common}",
+        f"%own_scratch = getelementptr i8, {pointer} %after_common, i64 %earlier_scratch",
         f"%scratch = getelementptr i64, {pointer} %own_scratch, i64 %thread",
-        # All threads store the same value, so their order does not matter.
-        f"store i32 %is_unchecked, {pointer} %wants_check, align 4",
     ]
-    pointers = [f"{pointer} {name}" for name in (*arrays, "%wants_check", "%all_scratch")]
-    parameters = ", ".join(["i64 %members", "i32 %is_unchecked", *pointers])
-    attributes = f'nounwind "nvvm.maxntid"="{THREADS}"'
+    pointers = [f"{pointer} {name}" for name in (*arrays, "%common")]
+    parameters = ", ".join(["i64 %members", *pointers])
+    # Without the second bound, NVIDIA's assembler gives a long kernel few registers.
+    attributes = f'nounwind "nvvm.maxntid"="{THREADS}" "nvvm.minctasm"="1"'
     return ir.function(f"@{ENTRY}({parameters})", prologue).module("ptx_kernel", attributes)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from soromox.native import _llvm, _runtime
 from soromox.native._call_frame import with_offsets
@@ -27,7 +27,7 @@ _DRIVER_FUNCTIONS = (
 # XLA passes a handler nothing but its call frame. So this module is linked once for each kernel,
 # and each copy has its own plan.
 _HANDLER = """
-@plan = global { i32, i32, i64, ptr } zeroinitializer
+@plan = global { i64, i64, ptr } zeroinitializer
 declare ptr @soromox_launch(ptr, ptr)
 define ptr @handler(ptr %frame) {
   %error = call ptr @soromox_launch(ptr %frame, ptr @plan)
@@ -43,8 +43,7 @@ class _Plan(ctypes.Structure):
     """`launcher.ll` reads this as `%Plan`."""
 
     _fields_ = [
-        ("is_batch", ctypes.c_int32),
-        ("is_unchecked", ctypes.c_int32),
+        ("is_batch", ctypes.c_int64),
         ("num_gpus", ctypes.c_int64),
         ("functions", ctypes.POINTER(_driver.Function)),
     ]
@@ -61,13 +60,9 @@ class Target:
         _link_launcher()
         code = _runtime.object_code(_HANDLER)
         addresses = _llvm.link(name, [code], ["handler", "plan"], needs=["launcher"])
-        self._plan = _Plan.from_address(addresses["plan"])
-        self._plan.is_batch, self._plan.is_unchecked = is_batch, True
-        self._plan.num_gpus, self._plan.functions = len(loaded), self._functions
+        plan = _Plan.from_address(addresses["plan"])
+        plan.is_batch, plan.num_gpus, plan.functions = is_batch, len(loaded), self._functions
         _runtime.register_handler(name, addresses["handler"], "CUDA")
-
-    def mark_as_checked(self) -> None:
-        self._plan.is_unchecked = False
 
     def blocks(self, members: int, avals: Sequence) -> int:
         """How many to launch, for arguments and results of these types.
@@ -88,18 +83,14 @@ class Target:
         rounds = math.ceil(wanted / affordable)
         return math.ceil(wanted / rounds)
 
-    def call(
-        self, arguments: Sequence[Array], results: Sequence, blocks: int
-    ) -> tuple[list[Array], Int[Array, ""]]:
-        """Results of the given types, and a flag that is 1 until the kernel is marked as checked.
+    def call(self, arguments: Sequence[Array], results: Sequence, blocks: int) -> list[Array]:
+        """Results of the given types.
 
         The scratch memory is one more result, so XLA allocates it and knows when it is free again.
         """
         types = [jax.ShapeDtypeStruct(aval.shape, dtype_of(aval)) for aval in results]
-        flag = jax.ShapeDtypeStruct((), np.int32)
         scratch = jax.ShapeDtypeStruct((blocks, self.scratch // 4), np.uint32)
-        *found, is_unchecked, _ = jax.ffi.ffi_call(self.name, [*types, flag, scratch])(*arguments)
-        return found, is_unchecked
+        return list(jax.ffi.ffi_call(self.name, [*types, scratch])(*arguments)[:-1])
 
 
 def register(kernel: Kernel, is_batch: bool) -> Target:

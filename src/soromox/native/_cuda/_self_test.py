@@ -18,10 +18,6 @@ _MEMBERS, _BLOCKS = 150, 2  # so that threads take several members, and the last
 
 def run_self_test() -> None:
     """Raise if kernels cannot be trusted on this GPU."""
-    try:
-        jax.local_devices(backend="cpu")
-    except RuntimeError:
-        raise RuntimeError("results are checked on the CPU; add `cpu` to JAX_PLATFORMS") from None
     # A new thread is outside the trace, the mesh and the other contexts of this one.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(_run_a_batch).result()
@@ -39,9 +35,8 @@ def _run_a_batch() -> None:
     start = np.linspace(1, 2, 100, dtype=np.float32)
     jaxpr = jax.make_jaxpr(_decay)(rounds[0], start)
     target = register(build(jaxpr, batched=(True, False), shows_nan=False), is_batch=True)
-    with jax.default_device("cpu"):
-        expected = jax.jit(jax.vmap(_decay, (0, None)))(rounds, start)
     with jax.default_device(next(iter(cuda_devices()), None)):
-        found, _ = jax.jit(lambda *arrays: target.call(arrays, expected, _BLOCKS))(rounds, start)
+        expected = jax.jit(jax.vmap(_decay, (0, None)))(rounds, start)
+        found = jax.jit(lambda *arrays: target.call(arrays, expected, _BLOCKS))(rounds, start)
     if not all(np.allclose(a, b, rtol=1e-4) for a, b in zip(found, expected, strict=True)):
         raise RuntimeError("a kernel gave wrong numbers")

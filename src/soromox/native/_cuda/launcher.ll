@@ -3,14 +3,13 @@
 ; _launch.py fills in the names after a dollar sign: the threads of a block, and offsets into the
 ; structs of xla/ffi/api/c_api.h.
 ;
-; The kernel's parameters are the number of members, whether it is still unchecked, and then the
-; addresses of all the call's arguments and results. The last result is the scratch memory, which
-; has one row for each block.
+; The kernel's parameters are the number of members, and then the addresses of all the call's
+; arguments and results. The last result is the scratch memory, which has one row for each block.
 
 ; A context, and the kernel in it.
 %Function = type { ptr, ptr }
-; whether the results have a batch axis, whether the kernel is unchecked, GPUs, their functions
-%Plan = type { i32, i32, i64, ptr }
+; whether the results have a batch axis, GPUs, their functions
+%Plan = type { i64, i64, ptr }
 
 ; _launch.py sets these to the driver's functions.
 @cuStreamGetCtx_at = global ptr null
@@ -71,9 +70,9 @@ end:
 ; The kernel as it was loaded into that context, or null.
 define internal ptr @function_in(ptr %context, ptr %plan) {
 entry:
-  %count_at = getelementptr %Plan, ptr %plan, i64 0, i32 2
+  %count_at = getelementptr %Plan, ptr %plan, i64 0, i32 1
   %count = load i64, ptr %count_at
-  %functions_at = getelementptr %Plan, ptr %plan, i64 0, i32 3
+  %functions_at = getelementptr %Plan, ptr %plan, i64 0, i32 2
   %functions = load ptr, ptr %functions_at
   br label %head
 head:
@@ -162,8 +161,8 @@ read_frame:
   %results = call ptr @pointer_in(ptr %frame, i64 $FRAME_RESULTS)
   %num_args = call i64 @number_in(ptr %frame, i64 $FRAME_NUM_ARGS)
   %num_results = call i64 @number_in(ptr %frame, i64 $FRAME_NUM_RESULTS)
-  %batch_flag = load i32, ptr %plan
-  %is_batch = icmp ne i32 %batch_flag, 0
+  %batch_flag = load i64, ptr %plan
+  %is_batch = icmp ne i64 %batch_flag, 0
   br i1 %is_batch, label %count_members, label %run
 count_members:
   %batch = call i64 @length_of(ptr %results, i64 0)
@@ -172,13 +171,10 @@ run:
   %members = phi i64 [1, %read_frame], [%batch, %count_members]
   store i64 %members, ptr %members_at
   %num_arrays = add i64 %num_args, %num_results
-  %num_parameters = add i64 %num_arrays, 2
+  %num_parameters = add i64 %num_arrays, 1
   %parameters = alloca ptr, i64 %num_parameters
   store ptr %members_at, ptr %parameters
-  %unchecked_at = getelementptr %Plan, ptr %plan, i64 0, i32 1
-  %second = getelementptr ptr, ptr %parameters, i64 1
-  store ptr %unchecked_at, ptr %second
-  %of_args = getelementptr ptr, ptr %parameters, i64 2
+  %of_args = getelementptr ptr, ptr %parameters, i64 1
   call void @list_parameters(ptr %of_args, ptr %args, i64 %num_args)
   %of_results = getelementptr ptr, ptr %of_args, i64 %num_args
   call void @list_parameters(ptr %of_results, ptr %results, i64 %num_results)
