@@ -14,6 +14,7 @@ from soromox.simulation._scale import Scale, norm, rounding
 from soromox.simulation._sdirk import Stages, Step
 
 __all__ = [
+    "SAFETY",
     "StepStart",
     "crossing_error",
     "error_norm",
@@ -26,6 +27,7 @@ __all__ = [
     "step_factor",
 ]
 
+SAFETY = 0.9  # of the length at which the next step would just meet the tolerance
 _ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
 _IMPACT_SHARE = 0.03  # of the body's speed
@@ -146,11 +148,11 @@ def repeated_part(step: Step, last_stages: Stages) -> Step:
     return step._replace(stages=jnp.where(is_repeated, step.stages, 0.0))
 
 
-def step_factor(error_ratio: Scalar, order: Scalar | float = 4.0) -> Scalar:
+def step_factor(error_ratio: Scalar, order: Scalar | float = 4.0, safety: float = SAFETY) -> Scalar:
     """The factor on h that brings an error which grows as h^order just under the tolerance."""
     root = jnp.sqrt(error_ratio)
     of_low_order = jnp.where(order == 3, 1 / jnp.cbrt(error_ratio), 1 / root)
-    return jnp.clip(0.9 * jnp.where(order == 4, jax.lax.rsqrt(root), of_low_order), 0.2, 4.0)
+    return jnp.clip(safety * jnp.where(order == 4, jax.lax.rsqrt(root), of_low_order), 0.2, 4.0)
 
 
 def _rate_error(step: Step, before: StepStart, unseen_share: float) -> Unknowns:

@@ -51,6 +51,9 @@ class NewtonGoal(NamedTuple):
     further_iterations: Scalar | int = FURTHER_ITERATIONS
     # A factor that is always enough, as for a method that damps what the iteration excites.
     enough_reduction: Scalar | float = _REDUCTIONS[0]
+    # Dampers let that factor be this share of their retardation time over γh. At about 0.06, the
+    # iteration could feed a vibration as fast as they drain it.
+    damping_share: Scalar | float = 0.01
     negligible: Scalar | float = _NEGLIGIBLE  # of the tolerance; such an error needs no reduction
     contact_error: Scalar | float = 1e-6  # the relative error that the forces of contact may have
     # The error in speeds that may be left while things touch, as a fraction of their creep speed.
@@ -237,7 +240,7 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
     # the dampers take from a vibration within a step.
     damped = accuracy.scale.body.retardation / problem.gamma_h
     reduction = jnp.minimum(
-        jnp.clip(0.01 * damped, goal.enough_reduction, _REDUCTIONS[1]), goal.reduction
+        jnp.clip(goal.damping_share * damped, goal.enough_reduction, _REDUCTIONS[1]), goal.reduction
     )
 
     def iterate(old: _Iterate) -> _Iterate:

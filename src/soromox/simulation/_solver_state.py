@@ -87,6 +87,7 @@ class Trial(NamedTuple):
     contraction: Scalar
     scale: Scale  # with its end included
     error_ratio: Scalar  # its error over the tolerance
+    safety: float  # as in `step_factor`
     longest_step: Scalar  # as in `Contacts`
     plan: Plan
     needs_other_method: Array | bool  # whether that, and not a shorter step, is to cure its failure

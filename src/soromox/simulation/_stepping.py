@@ -19,6 +19,7 @@ from soromox.native._gauge import posting
 from soromox.native._trees import choose, frozen
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import (
+    SAFETY,
     StepStart,
     crossing_error,
     error_norm,
@@ -74,10 +75,15 @@ _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far large
 _WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
-# [s]. Where steps pass the saved rows, the first is no longer than this, and longer ones have to
-# pass `quiet_error` too. It is the default `save_dt`, which bounds the steps elsewhere.
-_SHORT_STEP = 0.01
-_LARGEST_TURN = 1.0  # [rad] in such a step, which keeps exponential coordinates far from 2π
+
+# The rest are for free steps, which only their errors limit.
+_SHORT_STEP = 0.01  # [s], or `spacing` if that is less. A longer one must pass `quiet_error` too.
+# In short steps. The first attempt mostly fails, but shows how large the motion is about to become.
+_FIRST_STEP = 4
+_LARGEST_TURN = 1.0  # [rad] in a step, which keeps exponential coordinates far from 2π
+_FREE_SAFETY = 0.85  # In a swinging rod, 0.9 had more errors and failed steps for the same work.
+# Newton's method may leave more, because such steps are few, and each is near the tolerance anyway.
+_FREE_NEWTON_SHARE, _FREE_DAMPING_SHARE = 0.01, 0.03
 
 
 class StepControl(eqx.Module):
@@ -131,7 +137,7 @@ class StepControl(eqx.Module):
         stages = jnp.zeros((STAGES, len(y) - equations.n), y.dtype)
         proposal, scale = zero + frozen(self.spacing), equations.scale_at(y)
         if self.takes_free_steps(equations):
-            proposal = jnp.minimum(proposal, _SHORT_STEP)
+            proposal = _FIRST_STEP * jnp.minimum(proposal, _SHORT_STEP)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
         method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
         if equations.has_low_orders:
@@ -219,6 +225,7 @@ class StepControl(eqx.Module):
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
+            safety=_FREE_SAFETY if self.takes_free_steps(equations) else SAFETY,
             longest_step=longest_step,
             plan=plan,
             needs_other_method=bounces,
@@ -230,9 +237,8 @@ class StepControl(eqx.Module):
         """The solver's state after the trial, and whether the trial was accepted."""
         step, breaks_down = trial.step, trial.is_accepted & (trial.breakdown != Breakdown.NONE)
         accepted = trial.is_accepted & ~breaks_down
-        factor = jnp.where(
-            trial.solved, step_factor(trial.error_ratio, tableau(step.method).order), 0.3
-        )
+        factor = step_factor(trial.error_ratio, tableau(step.method).order, trial.safety)
+        factor = jnp.where(trial.solved, factor, 0.3)
         factor = jnp.where(trial.needs_other_method, 1.0, factor)
         # A step that a stop has cut short is no reason to shorten the next one.
         proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
@@ -318,6 +324,9 @@ class StepControl(eqx.Module):
             return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction, iterations)
         is_fine = equations.is_smooth or self.is_differentiated
         share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
+        if self.takes_free_steps(equations) and not equations.tumbles:
+            tolerance = _FREE_NEWTON_SHARE * self.tolerance_at(equations, scale)
+            return NewtonGoal(tolerance, damping_share=_FREE_DAMPING_SHARE)
         if self.is_differentiated and equations.tumbles and equations.is_smooth:
             share = _SPIN_NEWTON_SHARE
         return NewtonGoal(share * self.tolerance_at(equations, scale))
