@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._body_forces import BodyForce
@@ -53,10 +54,11 @@ class Equations(eqx.Module):
     # Whether steps may have a low order. Only the fourth shows a chatter or a linkage's false kick.
     has_low_orders: bool = eqx.field(static=True)
     tumbles: bool = eqx.field(static=True)  # whether a joint has exponential coordinates
-    # Whether something could come and go between the stages of a long step, and leave no sign in
-    # them: a function of time, a force with kinks or of the user's own, a field that the body
-    # crosses, or a linkage's singular pose.
+    # Whether something other than the input could come and go between the stages of a long step,
+    # and leave no sign in them: a function of time, a force with kinks or of the user's own, a
+    # field that the body crosses, or a linkage's singular pose.
     may_hide_events: bool = eqx.field(static=True)
+    input_varies: bool = eqx.field(static=True)  # with time
     _lookahead: Closure
     _linearize: Closure
     _relinearize: Closure | None  # None if no force has a memory
@@ -87,7 +89,11 @@ class Equations(eqx.Module):
             model, u = system(t, u)
             models.append(model)
             q, qd, z = model.split(y)
-            return model, State(q, qd, jnp.zeros_like(q)), Instant(t, u, z)
+            return (
+                model,
+                State(q, qd, jnp.zeros_like(q)),
+                Instant(t, checkpoint_name(u, "input"), z),
+            )
 
         def lookahead(t: Scalar, y: StateVector, u: Input, gamma_h: Scalar) -> Costly:
             model, state, now = at(t, y, u)
@@ -165,7 +171,8 @@ class Equations(eqx.Module):
         step = like(stages + 2, len(y)), like(stages, len(y) - n)
         quadrature = Quadrature(t, like(stages), like(stages))  # type: ignore[arg-type]
         has_memory = bool(jax.tree.leaves(memory))
-        reads_time = depends_on(linearized.jaxpr, len(linearized.arrays))
+        reads_time = depends_on(linearized.jaxpr, len(linearized.arrays), except_through="input")
+        of_input = Closure(lambda t, u: system(t, u)[1], t, u)
         has_fields = any(isinstance(force, BodyForce) for force in model.forces)
         return Equations(
             start=t,
@@ -179,6 +186,7 @@ class Equations(eqx.Module):
             has_linkage=model.has_linkage,
             tumbles=any(map(tumbles, model.chain.runs)),
             may_hide_events=reads_time or has_fields or model.has_linkage or not model.is_smooth,
+            input_varies=depends_on(of_input.jaxpr, len(of_input.arrays)),
             _lookahead=ahead,
             _linearize=linearized,
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
@@ -189,7 +197,7 @@ class Equations(eqx.Module):
             else None,
             _rewrap=Closure(rewrap, y, y),
             _turning_rate=Closure(turning, y),
-            _input=Closure(lambda t, u: system(t, u)[1], t, u),
+            _input=of_input,
             _piece=piece if piece.shapes().size else None,
             _closed=Closure(closed, y) if model.has_loops else None,
             _conserved=Closure(conserved, *step, quadrature) if model.free_roots else None,
@@ -256,9 +264,12 @@ class Equations(eqx.Module):
         """A time that is just long enough to lead from t to one side of a jump there."""
         return jnp.minimum(1e-9 * h + self.resolution(t), h / 4)
 
+    def input_at(self, t: Scalar) -> Input:
+        return frozen(self._input(self.start + t, self.held))
+
     def input_jumps_at(self, t: Scalar, h: Scalar) -> Bool[Array, ""]:
         """Whether the input changes more right at t than a smooth one would within a step of h."""
-        at = lambda offset: frozen(self._input(self.start + t + offset, self.held))
+        at = lambda offset: self.input_at(t + offset)
         before, after = at(-self.nudge(t, h)), at(self.nudge(t, h))
         return jnp.any(jnp.abs(after - before) > 0.1 * jnp.abs(at(h / 2) - before))
 

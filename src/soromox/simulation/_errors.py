@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from soromox.mechanics._forces import Unknowns
@@ -19,6 +20,7 @@ __all__ = [
     "crossing_error",
     "error_norm",
     "error_of_body",
+    "hidden_input",
     "impact_error",
     "position_error",
     "quiet_error",
@@ -99,6 +101,31 @@ def quiet_error(step: Step, scale: Scale) -> Scalar:
     motion = size(end[:n] - step.y[:n], end[n : 2 * n])
     floor = _STILL * scale.displacement + rounding(end) * scale.distance(end[:n])
     return size(error[:n], error[n : 2 * n]) / (_QUIET_SHARE * motion + floor)
+
+
+def hidden_input(
+    equations: Equations, t: Scalar, h: Scalar, gap: Scalar, tolerance: Scalar
+) -> Scalar:
+    """How much of the input's change within a step its stages miss, over the tolerance.
+
+    They tell about as much as the quartic through the input at the step's ends and quarters. That
+    is held against samples which are at most `gap` apart.
+    """
+    margin, nodes = equations.nudge(t + h, h), np.linspace(0, 1, 5)
+    at = lambda fraction: equations.input_at(t + 2 * margin + fraction * (h - 4 * margin))
+    known = jax.lax.map(at, jnp.asarray(nodes, h.dtype))
+    coefficients = np.linalg.inv(np.vander(nodes)).astype(h.dtype) @ (known - known[0])
+    count = jnp.ceil(h / gap)
+
+    def compare(found: tuple[Scalar, Array]) -> tuple[Scalar, Array]:
+        fraction = (found[0] + 0.5) / count
+        expected = known[0] + jnp.polyval(coefficients, fraction, unroll=len(nodes))
+        return found[0] + 1, jnp.maximum(found[1], jnp.abs(at(fraction) - expected))
+
+    first = jnp.zeros_like(h), jnp.zeros_like(known[0])
+    _, missed = jax.lax.while_loop(lambda found: found[0] < count, compare, first)
+    allowed = tolerance * jnp.ptp(known, axis=0) + rounding(h) * jnp.abs(known).max(axis=0)
+    return jnp.max(jnp.where(missed > 0, missed / allowed, 0.0), initial=0.0)
 
 
 def roughness(step: Step, before: StepStart, scale: Scale, tolerance: Scalar) -> Scalar:

@@ -116,8 +116,9 @@ def choose_stepper(
     max_steps: int | None,
     tolerance: Any,
     jump_ts: Any,
+    has_even_rows: bool = True,
 ) -> Stepper:
-    """`duration` is None if it is not known yet."""
+    """`duration` is None if it is not known yet. Even rows are `save_dt` apart."""
     if tolerance is not None and stepsize_controller is not None:
         raise ValueError(
             "`tolerance` would be ignored, as `stepsize_controller` has its own. Pass only one."
@@ -136,9 +137,8 @@ def choose_stepper(
     if solver is None and stepsize_controller is None:
         spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
         limit = np.int32(max_steps)
-        return StiffStepper(
-            StepControl(spacing, jumps, tolerance, limit, dt is None, posts_time=True)
-        )
+        switches = dict(adaptive=dt is None, posts_time=True, has_even_rows=has_even_rows)
+        return StiffStepper(StepControl(spacing, jumps, tolerance, limit, **switches))
     from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
 
     return DiffraxStepper(

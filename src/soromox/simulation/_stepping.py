@@ -24,6 +24,7 @@ from soromox.simulation._errors import (
     crossing_error,
     error_norm,
     error_of_body,
+    hidden_input,
     impact_error,
     position_error,
     quiet_error,
@@ -80,6 +81,7 @@ _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two be
 _SHORT_STEP = 0.01  # [s], or `spacing` if that is less. A longer one must pass `quiet_error` too.
 # In short steps. The first attempt mostly fails, but shows how large the motion is about to become.
 _FIRST_STEP = 4
+_INPUT_SAMPLES = 4  # for each `spacing`, which is as dense as the stages of such steps would be
 _LARGEST_TURN = 1.0  # [rad] in a step, which keeps exponential coordinates far from 2π
 _FREE_SAFETY = 0.85  # In a swinging rod, 0.9 had more errors and failed steps for the same work.
 # Newton's method may leave more, because such steps are few, and each is near the tolerance anyway.
@@ -105,16 +107,23 @@ class StepControl(eqx.Module):
     # Whether constant steps are also split where they are inaccurate, since nothing has tried them.
     is_watched: bool = eqx.field(static=True, default=False)
     posts_time: bool = eqx.field(static=True, default=False)  # for a progress bar to read
+    has_even_rows: bool = eqx.field(static=True, default=False)  # which are `spacing` apart
 
     def for_derivatives(self) -> "StepControl":
         return dataclasses.replace(self, is_differentiated=True)
 
-    def lands_on_rows(self, equations: Equations) -> bool:
-        return self.adaptive and equations.may_hide_events
-
     def takes_free_steps(self, equations: Equations) -> bool:
-        """Whether only their errors limit the steps."""
-        return self.adaptive and not equations.may_hide_events
+        """Whether only their errors limit the steps.
+
+        An input that varies is watched as closely as steps on the rows would see it. That cannot be
+        done for its derivative, which may have a pulse where the input itself has none.
+        """
+        is_watched = self.has_even_rows and not self.is_differentiated
+        is_hidden = equations.may_hide_events or (equations.input_varies and not is_watched)
+        return self.adaptive and not is_hidden
+
+    def lands_on_rows(self, equations: Equations) -> bool:
+        return self.adaptive and not self.takes_free_steps(equations)
 
     def tolerance_at(self, equations: Equations, scale: Scale) -> Scalar:
         """The tolerance for the next step under error control.
@@ -195,6 +204,9 @@ class StepControl(eqx.Module):
         solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
         error_ratio = control._error_ratio(equations, frozen(step), before, scale, events)
+        if self.takes_free_steps(equations):
+            unseen = control._of_long_step(equations, old.t, frozen(step), scale)
+            error_ratio = jnp.maximum(error_ratio, unseen)
         if equations.has_dry_friction:
             repeated = repeated_part(frozen(step), old.stages)
             own_start = StepStart(repeated.stages[-1], continues)
@@ -353,9 +365,6 @@ class StepControl(eqx.Module):
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
         lifetimes = scale.error_lifetimes(step.h, share)
         error_ratio = error_norm(step, before, weights, lifetimes)
-        if self.takes_free_steps(equations):
-            is_long = (step.h / jnp.minimum(self.spacing, _SHORT_STEP)) ** 4 / 2
-            return jnp.maximum(error_ratio, jnp.minimum(quiet_error(step, scale), is_long))
         if equations.has_contact and not self.is_differentiated:
             of_body = lambda step: error_of_body(equations, step, before, weights, lifetimes, scale)
             return jnp.where(
@@ -364,6 +373,16 @@ class StepControl(eqx.Module):
         if self.is_differentiated and not equations.is_smooth:
             return jnp.maximum(error_ratio, roughness(step, before, scale, self.tolerance))
         return error_ratio
+
+    def _of_long_step(self, equations: Equations, t: Scalar, step: Step, scale: Scale) -> Scalar:
+        """The same, for what only a free step could miss. A short one always passes."""
+        unless_short = lambda ratio, short: jnp.minimum(ratio, (step.h / short) ** 4 / 2)
+        ratio = unless_short(quiet_error(step, scale), jnp.minimum(self.spacing, _SHORT_STEP))
+        if not equations.input_varies:
+            return ratio
+        gap = self.spacing / _INPUT_SAMPLES
+        hidden = hidden_input(frozen(equations), t, step.h, gap, self.tolerance)
+        return jnp.maximum(ratio, unless_short(hidden, self.spacing))
 
     def _next_stop(
         self, equations: Equations, solver: SolverState, interval: Interval

@@ -138,5 +138,5 @@ _RULES = Derivatives(
     push_forward=push_forward,
     pull_back=pull_back,
     reverse=lambda control, *others: _row_by_row(control.for_derivatives(), *others, True),
-    forward=_row_by_row,
+    forward=lambda control, *others: _row_by_row(control.for_derivatives(), *others),
 )

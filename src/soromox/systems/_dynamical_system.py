@@ -284,7 +284,7 @@ def _continuous(
     t0, switches = wiring.initial.t, _switches(progress, throw)
     ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
-    stepper = choose_stepper(duration, save_dt, *stepping)
+    stepper = choose_stepper(duration, save_dt, *stepping, has_even_rows=save_ts is None)
     run: Callable = functools.partial(_rollouts.continuous, wiring, stepper, ts, switches)
     if progress is None and duration is not None:
         run = _watched(run, t0, duration)
