@@ -64,7 +64,8 @@ def bump(x):
     [
         lambda robot, t, q, qd: -jax.grad(bump)(q[0])[None],
         Magnetic(
-            lambda point, t: -bump(point[0]) * np.eye(3)[0], dipoles=[(Site("mass"), [1.0, 0.0, 0.0])]
+            lambda point, t: -bump(point[0]) * np.eye(3)[0],
+            dipoles=[(Site("mass"), [1.0, 0.0, 0.0])],
         ),
     ],
 )
@@ -99,12 +100,17 @@ def test_a_ripple_of_no_size_has_its_derivative():
     assert_allclose(jax.grad(speed)(0.0), (1 - np.cos(450)) / 150, rtol=5e-3)
 
 
+def creeping_arm():
+    return presets.tendon_arm().with_relaxation(strengths=[0.3, 0.2], times=[0.5, 0.002])
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("preset", "u"),
     [
         (presets.tendon_arm, [20, 5, 0]),
-        (presets.planar_hsa, [2, 1]),
+        (creeping_arm, [20, 5, 0]),
+        (lambda: presets.planar_hsa("fpu_hysteresis_control"), [2, 1]),
         (presets.stewart_gough_platform, [0.01, 0, 0.005, 0, -0.005, 0]),
     ],
 )
@@ -115,3 +121,16 @@ def test_rows_between_steps_are_those_of_a_converged_run(preset, u):
     found, right = (jax.vmap(robot.split_state)(rows(x)) for x in (1e-4, 1e-8))
     for a, b, bound in zip(found, right, (2e-3, 2e-2, 2e-3), strict=True):
         assert b.size == 0 or np.abs(a - b).max() < bound * np.abs(b - b[0]).max()
+
+
+@pytest.mark.thorough
+def test_both_modes_agree_on_the_auxiliary_states_of_all_rows():
+    robot, u = creeping_arm(), np.array([20.0, 5.0, 2.0])
+
+    def size(u):
+        states = jax.vmap(robot.split_state)(robot.rollout_to(robot.rest_state(), u, t1=3.0).y)[2]
+        return jnp.sum(states**2)
+
+    forward = jax.jacfwd(size)(u)
+    assert np.all(forward != 0)
+    assert_allclose(jax.grad(size)(u), forward, atol=5e-3 * np.linalg.norm(forward))

@@ -267,7 +267,7 @@ class Data:
             copy_lane(lane)
 
     def write_to_table(self, row: int, table: int, index: int) -> None:
-        """Copy a buffer to a row of a `Table`, in each lane whose index is not negative."""
+        """Copy a buffer to a row of a `ResultTable`, in each lane whose index is not negative."""
         dtype, width, lanes = self.g.dtypes[row], self.g.args[row].size, self.g.regions[table].lanes
         indices, row_start = self.value(index, lanes), self.address(row, 0)
         spacings = self._place(row).spacing, self._place(table).spacing

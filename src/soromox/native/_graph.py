@@ -119,7 +119,7 @@ class Buffer:
     - "carry" is handed from one iteration of a loop to the next. Its content is the buffer of the
       first value and that of the next value.
     - "alias" is a second name, in another region, for the buffer that is its content.
-    - "table" is the memory of a `Table`. The alias that reads it has the last push as its `index`.
+    - "table" is the memory of a `ResultTable`. Its alias has the last push as its `index`.
     - "top" is a copy of one row of a `Stack`. Its content is the stack's memory and the index.
     """
 

@@ -20,10 +20,10 @@ from soromox.native._operations import Unsupported
 from soromox.native._program import scan_counts
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
+from soromox.native._result_table import TABLE_RULES
 from soromox.native._rules import RULES
 from soromox.native._short_loops import is_unrolled, map_in_little_memory
 from soromox.native._stack import STACK_RULES, is_stack
-from soromox.native._table import TABLE_RULES
 
 __all__ = ["dtype_of", "evaluate"]
 

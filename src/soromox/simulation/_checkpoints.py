@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._table import Table
+from soromox.native._result_table import ResultTable
 from soromox.native._trees import choose, row
 from soromox.simulation._equations import Equations
 from soromox.simulation._methods import Plan
@@ -117,7 +117,7 @@ class Checkpoint(NamedTuple):
 class Recorder(NamedTuple):
     """Collects checkpoints while a rollout runs. They follow on each other without a gap."""
 
-    table: Table
+    table: ResultTable
     count: Index  # type: ignore[assignment]
     needed: Index  # how many of them lead up to the last row that has been reached
     start: SolverState  # of the one that is still open, which has the index `count`
@@ -129,7 +129,7 @@ class Recorder(NamedTuple):
         if not rows.control.lands_on_rows(rows.equations):
             capacity = math.ceil(capacity / _ROWS_PER_CHECKPOINT)
         none = jnp.zeros((), np.int32)
-        table = Table.empty(capacity, ravel_pytree(Checkpoint.like(solver))[0])
+        table = ResultTable.empty(capacity, ravel_pytree(Checkpoint.like(solver))[0])
         return Recorder(table, none, none, solver.from_now())
 
 

@@ -116,6 +116,7 @@ def choose_stepper(
     max_steps: int | None,
     tolerance: Any,
     jump_ts: Any,
+    *,
     has_even_rows: bool = True,
 ) -> Stepper:
     """`duration` is None if it is not known yet. Even rows are `save_dt` apart."""

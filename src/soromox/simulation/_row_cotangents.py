@@ -1,9 +1,9 @@
 """How the cotangents of the saved rows enter the backward pass of a rollout.
 
-Each goes through the transposed interpolant of the step in which its row lies. The cotangent of a
-position then acts at the two ends of that step. That of a velocity or of a first-order state would
-act on single stages, and the adjoint would mistake it for an error. So if there are such
-cotangents, the steps of the backward pass land on the rows.
+Each goes through the transposed interpolant of the step in which its row lies. A cotangent that
+acted on single stages would look like an error of the adjoint. That of a position does not, since
+Hermite's cubic reads only the two ends of the step, and so a velocity is taken as the slope of that
+cubic. A first-order state has no such form. If one has a cotangent, the steps land on the rows.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._table import Table
+from soromox.native._result_table import ResultTable
 from soromox.native._trees import add, row
 from soromox.simulation._checkpoints import Recording
 from soromox.simulation._rows import Index, Rows
@@ -27,7 +27,7 @@ __all__ = ["PendingRows", "RowCotangents"]
 
 class PendingRows(NamedTuple):
     count: Index  # type: ignore[assignment]  # of the rows that the backward pass has yet to meet
-    times_bar: Table  # the cotangents of the times of the others
+    times_bar: ResultTable  # the cotangents of the times of the others
 
 
 class RowCotangents(NamedTuple):
@@ -40,12 +40,13 @@ class RowCotangents(NamedTuple):
     @staticmethod
     def of(rows: Rows, saved: Recording, cotangents: Array) -> "RowCotangents":
         def look(found: tuple, item: tuple[Index, StateVector]) -> tuple[tuple, None]:
-            (last_used, has_rates), (index, cotangent) = found, item
+            (last_used, has_states), (index, cotangent) = found, item
             is_inner = index < len(cotangents) - 1  # The steps land on the last row anyway.
-            has_rates |= is_inner & jnp.any(cotangent[rows.equations.n :] != 0)
-            return (jnp.where(jnp.any(cotangent != 0), index, last_used), has_rates), None
+            has_states |= is_inner & jnp.any(cotangent[2 * rows.equations.n :] != 0)
+            return (jnp.where(jnp.any(cotangent != 0), index, last_used), has_states), None
 
-        indices, nothing = np.arange(len(cotangents), dtype=np.int32), (np.int32(-1), np.False_)
+        nothing: tuple = jnp.array(-1, np.int32), jnp.array(False)
+        indices = jnp.arange(len(cotangents), dtype=np.int32)
         found, _ = jax.lax.scan(look, nothing, (indices, cotangents))
         return RowCotangents(rows, saved, cotangents, *found)
 
@@ -55,7 +56,7 @@ class RowCotangents(NamedTuple):
 
     def all_pending(self) -> PendingRows:
         times = self.rows.ts
-        return PendingRows(self.saved.reached, Table.empty(len(times), times[:1]))
+        return PendingRows(self.saved.reached, ResultTable.empty(len(times), times[:1]))
 
     def next_stop(self, origin: Scalar, start: Scalar, end: Scalar) -> Scalar:
         """The first time between two others on which a step has to land, or else infinity.
@@ -63,7 +64,8 @@ class RowCotangents(NamedTuple):
         All three count from `origin`.
         """
         control, equations, ts, _ = self.rows
-        if not control.takes_free_steps(equations):
+        has_states = self.cotangents.shape[1] > 2 * equations.n
+        if not (control.takes_free_steps(equations) and has_states):
             return jnp.full_like(start, np.inf)
         slack = 4 * jnp.finfo(ts.dtype).eps * jnp.abs(origin + end)
 
@@ -74,7 +76,8 @@ class RowCotangents(NamedTuple):
             return jnp.where(is_later, low, middle + 1), jnp.where(is_later, middle, high)
 
         is_open = lambda bracket: self.needs_landing & (bracket[0] < bracket[1])
-        index, _ = jax.lax.while_loop(is_open, halve, (np.int32(0), np.int32(len(ts) - 1)))
+        whole = jnp.array(0, np.int32), jnp.array(len(ts) - 1, np.int32)
+        index, _ = jax.lax.while_loop(is_open, halve, whole)
         stop = row(ts, index) - origin
         is_between = (stop > start + slack) & (stop < end - slack)
         return jnp.where(self.needs_landing & is_between, stop, np.inf)
@@ -86,7 +89,7 @@ class RowCotangents(NamedTuple):
 
         That time is on the solver's clock, and its last step began then.
         """
-        control, equations, *_ = self.rows
+        control, equations, n = self.rows.control, self.rows.equations, self.rows.equations.n
         latest = lambda pending: jnp.maximum(pending.count - 1, 0)
 
         def has_another(carry: tuple[PendingRows, tuple]) -> Bool[Array, ""]:
@@ -96,9 +99,13 @@ class RowCotangents(NamedTuple):
         def take_one(carry: tuple[PendingRows, tuple]) -> tuple[PendingRows, tuple]:
             index = latest(carry[0])
             interval = self.rows.interval(solver, index)
-            at_row = lambda y, stages: control.row(
-                equations, solver._replace(y=y, stages=stages), interval
-            )
+
+            def at_row(y: StateVector, stages: Stages) -> tuple[StateVector, StateVector]:
+                y, rate = control.row(equations, solver._replace(y=y, stages=stages), interval)
+                if control.takes_free_steps(equations):
+                    y = jnp.concatenate([y[:n], rate[:n], y[2 * n :]])
+                return y, rate
+
             y, back, rate = jax.vjp(at_row, solver.y, solver.stages, has_aux=True)
             y_bar = row(self.cotangents, index)
             if control.adaptive:

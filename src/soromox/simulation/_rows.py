@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._table import Table
+from soromox.native._result_table import ResultTable
 from soromox.native._trees import choose, row
 from soromox.simulation._equations import Equations
 from soromox.simulation._solver_state import Interval, SolverState
@@ -69,12 +69,12 @@ class Rows(NamedTuple):
             progress._replace(reached=index), self.interval(progress.solver, index)
         )
 
-        def is_running(carry: tuple[Progress, Table]) -> Bool[Array, ""]:
+        def is_running(carry: tuple[Progress, ResultTable]) -> Bool[Array, ""]:
             solver, reached, _ = carry[0]
             runs = (reached < len(self.ts)) & self.interval(solver, reached).is_ahead_of(solver)
             return self.control.posting(self.equations, solver, runs)
 
-        def one_attempt(carry: tuple[Progress, Table]) -> tuple[Progress, Table]:
+        def one_attempt(carry: tuple[Progress, ResultTable]) -> tuple[Progress, ResultTable]:
             before, table = carry
             interval = self.interval(before.solver, before.reached)
             solver, own = attempt(before.solver, before.own, interval)
@@ -86,13 +86,13 @@ class Rows(NamedTuple):
             )
             return (settle or _set_clock_back)(before, after._replace(reached=reached)), table
 
-        carry = first._replace(reached=leading), Table.empty(len(self.ts), solver.y)
+        carry = first._replace(reached=leading), ResultTable.empty(len(self.ts), solver.y)
         last, table = jax.lax.while_loop(is_running, one_attempt, carry)
 
         # What is left are the rows that needed no step, and those that no step has reached.
         skipping = lambda index: jnp.where(index == leading, last.reached, index)
 
-        def write_another(carry: tuple[Index, Table]) -> tuple[Index, Table]:
+        def write_another(carry: tuple[Index, ResultTable]) -> tuple[Index, ResultTable]:
             index, table = carry
             found = jnp.where(index < leading, value_at(first, index), np.nan)
             return skipping(index + 1), table.write(index, found)

@@ -91,8 +91,8 @@ _FREE_NEWTON_SHARE, _FREE_DAMPING_SHARE = 0.01, 0.03
 class StepControl(eqx.Module):
     """Steps land on `jumps`, which are absolute times, and on the jumps that they find themselves.
 
-    If `adaptive`, they follow the tolerance. If they could step over an event, they also land on
-    the saved times and on the multiples of `spacing`.
+    If `adaptive`, they follow the tolerance. Unless `takes_free_steps`, they also land on the saved
+    times and on the multiples of `spacing`.
 
     Otherwise they land on those multiples, and shrink only where Newton's method fails, in impacts,
     and at singular poses.
@@ -116,11 +116,12 @@ class StepControl(eqx.Module):
         """Whether only their errors limit the steps.
 
         An input that varies is watched as closely as steps on the rows would see it. That cannot be
-        done for its derivative, which may have a pulse where the input itself has none.
+        done for its derivative, which may have a pulse where the input itself has none. A robot
+        that floats has its exact momentum only at the end of a step.
         """
-        is_watched = self.has_even_rows and not self.is_differentiated
-        is_hidden = equations.may_hide_events or (equations.input_varies and not is_watched)
-        return self.adaptive and not is_hidden
+        sees_input = self.has_even_rows and not self.is_differentiated
+        is_hidden = equations.may_hide_events or (equations.input_varies and not sees_input)
+        return self.adaptive and not is_hidden and not equations.floats
 
     def lands_on_rows(self, equations: Equations) -> bool:
         return self.adaptive and not self.takes_free_steps(equations)

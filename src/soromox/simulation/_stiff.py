@@ -97,6 +97,7 @@ def _row_by_row(
     solver: SolverState,
     ts: Array,
     end: Scalar,
+    *,
     checkpointed: bool = False,
 ) -> tuple:
     """The same steps in a scan over the rows, which JAX itself can differentiate."""
@@ -137,6 +138,8 @@ _RULES = Derivatives(
     record=_record,
     push_forward=push_forward,
     pull_back=pull_back,
-    reverse=lambda control, *others: _row_by_row(control.for_derivatives(), *others, True),
+    reverse=lambda control, *others: _row_by_row(
+        control.for_derivatives(), *others, checkpointed=True
+    ),
     forward=lambda control, *others: _row_by_row(control.for_derivatives(), *others),
 )

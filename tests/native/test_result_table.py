@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from soromox import native
-from soromox.native._table import Table
+from soromox.native._result_table import ResultTable
 
 ROWS = 6
 
@@ -26,7 +26,7 @@ def halvings(x):
         k, table = carry
         return k + 1, table.write(k, jnp.zeros(2))
 
-    first = np.int32(0), x, Table.empty(ROWS, jnp.zeros(2))
+    first = np.int32(0), x, ResultTable.empty(ROWS, jnp.zeros(2))
     k, _, table = jax.lax.while_loop(lambda c: (c[0] < ROWS) & (c[1] >= 1), halve, first)
     return jax.lax.while_loop(lambda c: c[0] < ROWS, clear, (k, table))[1].finished()
 

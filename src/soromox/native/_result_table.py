@@ -21,19 +21,19 @@ from soromox.native._operations import Unsupported
 from soromox.native._regions import in_active_lanes
 from soromox.native._stack import Row, Stack, is_stack
 
-__all__ = ["TABLE_RULES", "Table"]
+__all__ = ["TABLE_RULES", "ResultTable"]
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     memory: Float[Array, "rows width"]
     writes: Int[Array, ""]  # Counting them is what keeps the writes and the reading in order.
 
     @staticmethod
-    def empty(rows: int, like: Row) -> "Table":
-        return Table(*Stack.empty(rows, like))
+    def empty(rows: int, like: Row) -> "ResultTable":
+        return ResultTable(*Stack.empty(rows, like))
 
-    def write(self, index: Int[Array, ""], row: Row, when: ArrayLike = True) -> "Table":
-        return Table(*_write_p.bind(self.memory, self.writes, index, row, jnp.asarray(when)))
+    def write(self, index: Int[Array, ""], row: Row, when: ArrayLike = True) -> "ResultTable":
+        return ResultTable(*_write_p.bind(self.memory, self.writes, index, row, jnp.asarray(when)))
 
     def finished(self) -> Float[Array, "rows width"]:
         """An ordinary array, without a copy. A row that was never written may hold anything."""
