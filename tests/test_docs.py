@@ -11,7 +11,10 @@ pytestmark = pytest.mark.docs
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-ARGUMENTS = {"learn_reach.py": ["--steps", "16384"]}  # for examples that take minutes by default
+ARGUMENTS = {  # for examples that take minutes by default
+    "learn_reach.py": ["--steps", "16384"],
+    "learn_grasp.py": ["--generations", "2", "--members", "8"],
+}
 
 
 def code_of(page):

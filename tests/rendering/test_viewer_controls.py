@@ -101,6 +101,20 @@ def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
     wait_for(lambda: live.state.t > 0.1)
 
 
+def test_a_slider_acts_steadily_over_one_tick(serve):
+    """A free mass under a force that rises from 0 to F within h gains the speed F h / (2 m)."""
+    block = RigidBody(Sphere([0, 0, 0], 0.02), mass=2.0)
+    scene = Assembly([Part("block", block, joint=JointSpec.prismatic("x"), drive="force")])
+    live = serve(scene).start_live_simulation(input_ranges=(0, 8), dt=0.1, blocking=False)
+    live.step()
+    live.reset()
+    wait_for(lambda: live._requests.empty() and live.state.t == 0)
+    live._sliders[0].handle.value = 8
+    live.step()
+    wait_for(lambda: live.state.t > 0)
+    assert live.state.y[1] == pytest.approx(8 * 0.1 / (2 * 2.0), rel=1e-4)
+
+
 def test_the_camera_does_not_follow_a_ball_that_falls_away(serve):
     ball = Part("ball", RigidBody(Sphere([0, 0, 0], 0.02), mass=0.01), joint=JointSpec.free())
     scene = Assembly([Part("rod", robots.rod_a()), ball])

@@ -1,6 +1,7 @@
 """Work that keeps a Viser scene moving in the background, and its simplest kind: a stream."""
 
 import abc
+import atexit
 import threading
 import time
 import warnings
@@ -41,6 +42,7 @@ class Activity(abc.ABC):
 
     def _run(self) -> None:
         last = time.monotonic()
+        atexit.register(self.stop)  # Python would abort if it ended this thread inside JAX.
         try:
             while not self._stopped.wait(last + self._dt - time.monotonic()):
                 before, last = last, time.monotonic()
@@ -50,6 +52,7 @@ class Activity(abc.ABC):
             self._stopped.set()
             warnings.warn(f"The viewer has stopped moving: {error!r}", RuntimeWarning, stacklevel=1)
         finally:
+            atexit.unregister(self.stop)
             self._finish()
 
 

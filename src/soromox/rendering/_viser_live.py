@@ -125,11 +125,10 @@ class LiveSimulation(Activity):
         target, spring = self._grip.target, _slack_spring(self._robot)
         if target is not None and self._drag_mode.value == _PULL:
             spring = Spring(target, self._spring_stiffness)
-        start = SystemState(self.state.t, self.state.y, self._u)
-        loads = *self._stage.surroundings.loads, spring
-        y = np.asarray(_simulate(self._robot, start, duration, loads))
+        u, loads = self._u, (*self._stage.surroundings.loads, spring)
+        y = np.asarray(_simulate(self._robot, self.state, u, duration, loads))
         if np.isfinite(y).all():
-            self.state = SystemState(start.t + duration, y, start.u)
+            self.state = SystemState(self.state.t + duration, y, u)
             self._draw()
         else:
             self._clock.value = "failed: lower the inputs, or reset"
@@ -164,7 +163,7 @@ def _spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> flo
     size, n = float(body_of(robot).size) or 1.0, robot.num_dofs
 
     def tip_after(spring: Spring) -> np.ndarray:
-        y: Any = np.asarray(_simulate(robot, state, _LONGEST_TICK, (*loads, spring)))
+        y: Any = np.asarray(_simulate(robot, state, state.u, _LONGEST_TICK, (*loads, spring)))
         return np.asarray(tip_of(robot, y[:n]))
 
     free = tip_after(_slack_spring(robot))
@@ -178,10 +177,12 @@ def _spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> flo
 
 
 @filtered_jit
-def _simulate(robot: SoftRobot, state: SystemState, duration: Any, loads: tuple) -> Array:
+def _simulate(robot: SoftRobot, state: SystemState, u: Any, duration: Any, loads: tuple) -> Array:
+    """The input moves steadily from the state's to u. A jump in each tick would shake a servo."""
+    ramp = lambda t: state.u + (u - state.u) * (t - state.t) / duration
     end = jnp.reshape(state.t + duration, 1)
-    motion = robot.rollout_to(state, save_ts=end, max_steps=_MOST_STEPS, loads=loads, throw=False)
-    return motion.y[0]
+    options = dict(save_ts=end, max_steps=_MOST_STEPS, loads=loads, throw=False)
+    return robot.rollout_to(state, ramp, **options).y[0]  # type: ignore[arg-type]
 
 
 def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
@@ -194,7 +195,7 @@ def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray,
     first_points = body.backbone(states[0][: robot.num_dofs])
     for k in range(10):
         now = SystemState(state.t + k * _LONGEST_TICK, states[-1], state.u)
-        y = np.asarray(_simulate(robot, now, _LONGEST_TICK, loads))
+        y = np.asarray(_simulate(robot, now, state.u, _LONGEST_TICK, loads))
         if not np.isfinite(y).all():
             break
         moves = body.backbone(y[: robot.num_dofs]) - first_points
