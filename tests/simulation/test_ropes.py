@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from soromox.environment import Contact
+from soromox.native import explain
 from soromox.systems import PCS, Assembly, JointSpec, Part, PCSParams, Site
 
 SEGMENTS = 17
@@ -37,3 +39,11 @@ def test_it_swings_on_a_ball_joint_as_on_a_hinge():
 def test_it_falls_freely(joint):
     fall = np.outer((0.01 * np.arange(31)) ** 2 / 2, [0, 0, -9.81])
     assert_allclose(tip_path(joint), [1, 0, 0] + fall, atol=1e-6)
+
+
+@pytest.mark.thorough
+def test_ropes_that_can_touch_each_other_stay_in_a_kernel():
+    pairs = [(f"rope_{k}", Site("world", position=[0, 0.01 * k, 0])) for k in range(3)]
+    ropes = Assembly([Part(name, ROPE, on=site) for name, site in pairs])
+    run = lambda: ropes.rollout_to(ropes.rest_state(), t1=0.1, loads=Contact(self_contact=True)).y
+    assert ropes.num_dofs > 300 and all(report.native for report in explain(run))
