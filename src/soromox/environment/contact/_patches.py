@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from soromox.environment.contact._backbones import Stretch
+from soromox.environment.contact._backbones import Proximity, Stretch
 from soromox.environment.contact._cells import Cell, parabola, sample_weights
 from soromox.environment.contact._discs import Gradient, Peak
 from soromox.environment.contact._narrow_phase import Patch, Patches
 from soromox.environment.contact._placement import Bodies, Placed, node_tables
+from soromox.environment.contact._rough_patches import refined_gradients
 from soromox.environment.contact._scene import Scene
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets
@@ -60,6 +61,19 @@ class Side(NamedTuple):
     body: Indices  # the world's row, unless a rigid body carries it
     element: Indices
     nodes: tuple[Indices, ...]
+
+
+class _Ball(NamedTuple):
+    """The ball of a strand at one point of a patch, and how it lies to the target."""
+
+    u: Scalar
+    center: Vector
+    radius: Scalar
+    length: Scalar  # that of the strand
+    near: Proximity
+
+    def depth(self) -> Scalar:
+        return self.radius - self.near.distance
 
 
 class _Carrier(NamedTuple):
@@ -161,32 +175,19 @@ class PatchList:
             carrier(side, x, *own_rows[1:])
             for side, x, own_rows in zip(sides, cells, rows, strict=False)
         ]
-        fractions, weights = gauss_legendre(POINTS_PER_PATCH)
-        across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
-        spread = lambda start, end: jnp.where(
-            patch.is_touching, start + (end - start) * fractions, across_gap
-        )
-        at_points = at_ends = None
-        if strand.roams is not None:
-            places = jnp.concatenate([spread(*patch.ends), patch.ends])
-            peaks = self._deepest_discs(*frozen((strand, target, places)))
-            at_points, at_ends = Peak(*(x[:-2] for x in peaks)), Peak(*(x[-2:] for x in peaks))
-        start, end = self._moving_ends(patch, strand, target, at_ends)
+        balls, width = self._balls(patch, strand, target)
+        thickness = strand.fixed.thickness
 
-        def touch(node: tuple[Scalar, Scalar, Peak | None]) -> Touch:
-            (u, weight, peak), own = node, strand.fixed
-            if peak is not None:
-                own = strand.through(strand.slice_at(u).following(self._gradient(target), peak))
-            typical = jnp.minimum(_TYPICAL_PATCH * own.thickness, own.length)
-            center, radius = parabola(own.position, u)[0], parabola(own.radius, u)[0]
-            near = targets.proximity(target, center)
+        def touch(node: tuple[_Ball, Scalar]) -> Touch:
+            (u, center, radius, whole_length, near), weight = node
+            typical = jnp.minimum(_TYPICAL_PATCH * thickness, whole_length)
             steepness = norm(near.gradient)
             normal = near.gradient * (1 / jnp.where(steepness > 0, steepness, 1.0))
             depth, x = radius - near.distance, center - radius * normal
             if stretch is not None and strand.roams is not None:
                 is_shared = strand.roams & (target.number >= targets.num_solids)
                 weight *= jnp.where(is_shared, stretch.weight(near.u), 1.0)
-            length = steepness * own.length * (end - start) * weight
+            length = steepness * whole_length * width * weight
             length = jnp.where(patch.is_touching, length, 0.0)
             places = (u, near.u)[: len(carriers)]
             jacobians = tuple(
@@ -196,7 +197,7 @@ class PatchList:
             velocity = sum(J @ side.motion for J, side in zip(jacobians, carriers, strict=True))
             velocity -= targets.surface_velocity(target.number, center, x)
             if any(scene.solids[index].body < 0 for index in scene.probes):
-                of_obstacle = parabola(own.velocity, u)[0]
+                of_obstacle = parabola(cell.velocity, u)[0]
                 velocity += jnp.where(carriers[0].element == NO_ELEMENT, of_obstacle, 0.0)
             depth = jnp.where(patch.is_touching, depth, jnp.minimum(depth, 0.0))
             point = ContactPoint(
@@ -205,10 +206,42 @@ class PatchList:
             of_center = carriers[0].jacobian(u, center, scene.chain.mask)
             return Touch(point, x, places, jacobians, near.convexity, center, of_center)
 
-        touches = map_over(touch, (spread(start, end), weights, at_points))
+        touches = map_over(touch, (balls, gauss_legendre(POINTS_PER_PATCH)[1]))
         if not finds_peaks:
             return touches
         return touches._replace(peak_depth=self._with_peak(touches, patch, strand, target))
+
+    def _balls(self, patch: Patch, strand: Strand, target: Target) -> tuple[_Ball, Scalar]:
+        """Those at the points of a patch, and the patch's width in u."""
+        fractions = gauss_legendre(POINTS_PER_PATCH)[0]
+        across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
+        spread = lambda start, end: jnp.where(
+            patch.is_touching, start + (end - start) * fractions, across_gap
+        )
+        at_points = at_ends = None
+        if strand.roams is not None:
+            places = jnp.concatenate([spread(*patch.ends), patch.ends])
+            peaks = self._deepest_discs(*frozen((strand, target, places)))
+            at_points, at_ends = Peak(*(x[:-2] for x in peaks)), Peak(*(x[-2:] for x in peaks))
+        (start, end), end_depths = self._moving_ends(patch, strand, target, at_ends)
+
+        def at_point(point: tuple[Scalar, Peak | None]) -> _Ball:
+            (u, peak), cell = point, strand.fixed
+            if peak is not None:
+                cell = strand.through(strand.slice_at(u).following(self._gradient(target), peak))
+            return self._ball(cell, target, u)
+
+        def pressure_at(fraction: Scalar) -> Vector:
+            ball = self._ball(strand.fixed, target, start + (end - start) * fraction)
+            return jnp.maximum(ball.depth(), 0.0) * ball.near.gradient
+
+        balls = map_over(at_point, (spread(start, end), at_points))
+        # A strand that roams would have to search for its disc at each further place.
+        may_refine = patch.is_touching & (True if strand.roams is None else ~strand.roams)
+        gradients = refined_gradients(
+            pressure_at, balls.depth(), balls.near.gradient, end_depths, may_refine
+        )
+        return balls._replace(near=balls.near._replace(gradient=gradients)), end - start
 
     def _gradient(self, target: Target) -> Gradient:
         return lambda x: self.targets.proximity(target, x).gradient
@@ -219,9 +252,9 @@ class PatchList:
         assert roams is not None
         return jax.lax.map(lambda u: strand.slice_at(u).peak(self._gradient(target), roams), places)
 
-    def _depth(self, cell: Cell, target: Target, u: Scalar) -> Scalar:
+    def _ball(self, cell: Cell, target: Target, u: Scalar) -> _Ball:
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
-        return radius - self.targets.proximity(target, center).distance
+        return _Ball(u, center, radius, cell.length, self.targets.proximity(target, center))
 
     def _with_peak(
         self, touches: Touch, patch: Patch, strand: Strand, target: Target
@@ -244,25 +277,28 @@ class PatchList:
         around = row(places, deepest), row(places, deepest + 2)
         before, after = frozen(jax.lax.scan(halve, around, None, _HALVINGS)[0])
         u = (before + after) / 2
-        peak = self._depth(strand.at(u, gradient), target, u)
+        peak = self._ball(strand.at(u, gradient), target, u).depth()
         is_raised = patch.is_touching & (np.arange(POINTS_PER_PATCH) == deepest) & (peak > depths)
         return jnp.where(is_raised, peak, depths)
 
     def _moving_ends(
         self, patch: Patch, strand: Strand, target: Target, peaks: Peak | None
-    ) -> Float[Array, "2"]:
-        """The ends of a patch, with the derivatives that the implicit function theorem gives.
+    ) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
+        """The ends of a patch, and the depths there.
 
-        One that lies where the cell starts to be exposed moves with that place.
+        The implicit function theorem gives their derivatives. An end that lies where the cell
+        starts to be exposed moves with that place.
         """
 
         def depth_at(end: tuple[Scalar, Peak | None]) -> Scalar:
             # To first order, the depth of the deepest disc is that of a disc which stays.
             u, peak = end
-            return self._depth(strand.fixed if peak is None else strand.through(peak.m), target, u)
+            cell = strand.fixed if peak is None else strand.through(peak.m)
+            return self._ball(cell, target, u).depth()
 
         depths, cell = jax.lax.map(depth_at, (patch.ends, peaks)), strand.fixed
         at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
         # Each x − frozen(x) is zero, but has the derivative of x.
         moved = patch.ends + patch.ends_by_depth * (depths - frozen(depths))
-        return moved + at_exposure * (cell.exposed_from - frozen(cell.exposed_from))
+        moved += at_exposure * (cell.exposed_from - frozen(cell.exposed_from))
+        return moved, jnp.where(patch.ends_by_depth == 0, depths, 0.0)
