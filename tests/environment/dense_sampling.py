@@ -115,14 +115,14 @@ def unit(x):
     return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-300)
 
 
-def largest_jumps(force, starts, ends):
+def largest_jumps(force, starts, ends, cuts):
     """On each straight path in q, over the largest force on it. `force` takes a batch.
 
     The path is cut into steps, and the step whose change stands out most is cut again. A continuous
     force changes by nothing in the end, and a jump stays.
     """
     paths, largest = np.arange(len(starts)), None
-    for _ in range(7):
+    for _ in range(cuts):
         qs = np.linspace(starts, ends, 9)
         forces = np.stack([force(q) for q in qs])
         if largest is None:

@@ -23,6 +23,8 @@ from soromox.environment import (
     Sphere,
     Tube,
 )
+from soromox.environment.contact._cells import Cell
+from soromox.environment.contact._skipping import clear_until
 from soromox.systems import (
     GVS,
     Assembly,
@@ -104,26 +106,26 @@ class Scene:
             force, pushes, depth = dense.integral(dense.moved(cells, shift), target)
             if 1e-3 * RADIUS < depth < 0.2 * RADIUS:
                 found.append((q, force, pushes, depth))
-        self.compare(found, rng, worst=0.12)
+        self.compare(found, rng)
 
-    def compare(self, found, rng, worst):
-        """A patch's three points are exact for a parabola, and err by `worst` at a sharp edge."""
+    def compare(self, found, rng):
         q, force, pushes, depth = map(np.array, zip(*found, strict=True))
         our_force, our_depth = self.on_probe(q)
         errors = np.linalg.norm(our_force - force, axis=1) / pushes
         assert np.all(our_depth > 0.99 * depth)
         assert_allclose(our_depth, depth, rtol=0.05)  # The samples may miss a sharp peak.
-        assert errors.max() < worst and np.median(errors) < 0.02
+        assert errors.max() < 0.04 and np.median(errors) < 0.005
         self.check_continuity(q, rng)
 
-    def check_continuity(self, q, rng):
+    def check_continuity(self, q, rng, cuts=7):
         """On paths that slide along the surface, and that sink and tilt by about their depth."""
         (force, depth), half = self.on_probe(q), np.zeros_like(q)
         along, sink, tilt = rng.normal(size=(3, len(q), 3))
         half[:, self.shift] = 0.3 * RADIUS * dense.unit(np.cross(force, along))
         half[:, self.shift] += depth[:, None] * dense.unit(sink)
         half[:, self.turn] = depth[:, None] / LENGTH * tilt
-        assert dense.largest_jumps(lambda q: self.on_probe(q)[0], q - half, q + half).max() < 1e-3
+        jumps = dense.largest_jumps(lambda q: self.on_probe(q)[0], q - half, q + half, cuts)
+        assert jumps.max() < 1e-3
 
 
 def bumps(x):
@@ -201,6 +203,22 @@ def test_a_rod_meets_an_obstacle(resolution, kind):
         return q, dense.moved(cells, shift), obstacle(name)[1]
 
     scene.check(draw, seed=0)
+
+
+def test_the_search_skips_along_a_wall_but_never_past_a_spike():
+    """A bent cell of the radius 1 grazes the wall z = −1.05. The spike is a point that it hits."""
+    position = jnp.array([[0, 0, 0], [20, 2, 0], [40, 0, 0.0]])
+    cell = Cell(position, 0 * position, jnp.ones(3), jnp.zeros(3), 40.0, 0.0, 1.0)
+
+    def walk(u):
+        spike = jnp.array([40 * u, 8 * u * (1 - u), -0.999])
+        distance_of = lambda x: jnp.minimum(x[2] + 1.05, jnp.linalg.norm(x - spike))
+        start = jnp.zeros(())
+        return clear_until(cell, distance_of, start, distance_of(position[0]), 0.0, 1e-3, True)
+
+    spikes = np.linspace(0.1, 1, 200)
+    ahead = 40 * (spikes - jax.jit(jax.vmap(walk))(spikes))
+    assert np.all((ahead > 0) & (ahead < 0.3))
 
 
 @functools.cache
@@ -308,7 +326,7 @@ def test_rigid_shapes_meet(names):
         force, pushes, depth = integral(R, shift, 16384)
         if 5e-4 * SIZE < depth < 6e-3 * SIZE:
             found.append((np.r_[turn, shift], force, pushes, depth))
-    scene.compare(found, rng, worst=0.3)
+    scene.compare(found, rng)
 
 
 def flat_rod(section):
@@ -402,7 +420,8 @@ def test_the_long_edges_of_a_rectangle_go_on_to_its_flat_end():
 @pytest.mark.thorough
 @pytest.mark.parametrize("section, ends", [("ellipse", "round"), *FLAT_ENDS])
 def test_the_force_has_no_jumps_where_thin_strands_are_deep_in_a_box(section, ends):
+    """A normal turns fast where a strand's axis passes close by an edge, so the cuts go further."""
     scene, _, poses = flat_touches(section, ends)
     q, rng = poses["box"].copy(), np.random.default_rng(6)
     q[:, scene.shift] -= 0.7 * RADIUS * dense.unit(scene.on_probe(q)[0])
-    scene.check_continuity(q, rng)
+    scene.check_continuity(q, rng, cuts=10)

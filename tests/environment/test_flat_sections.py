@@ -1,10 +1,11 @@
 """Rectangular and elliptical sections touch with their own shape."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.environment import Contact, Plane, Sphere
+from soromox.environment import Box, Contact, Plane, Sphere, Tube
 from soromox.systems import (
     GVS,
     Assembly,
@@ -70,6 +71,30 @@ def test_a_tilted_strip_comes_to_lie_flat(kind):
     tilt = pose[2, 1]
     assert abs(tilt) < (1e-3 if kind == "rectangle" else 0.1)  # An ellipse rocks for long.
     assert abs(pose[2, 3] + 0.008 - np.hypot(A * tilt, B * pose[2, 2])) < 2e-5
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind, mode", [("ellipse", jax.jacrev), ("rectangle", jax.jacfwd)])
+def test_the_derivative_follows_the_deepest_disc_and_the_finer_sum(kind, mode):
+    """A ball presses on the strip beside its middle, and the strip overhangs the edge of a box."""
+    box = Box([0, 0, -0.01 - B + 1e-4], [0.04, 0.03, 0.01])
+    contact = Contact([Sphere([0.06, 0.003, B + 0.0095], 0.01), box], resolution=4)
+    robot, q = strip(kind), np.array([0.01, 1e-3, 0.02, 0, 0, 0, 0.01])
+    force = jax.jit(lambda q: contact.forces(robot, q).forces.sum(axis=0))
+    steps = 1e-8 * np.eye(7)
+    expected = np.stack([force(q + x) - force(q - x) for x in steps], axis=1) / 2e-8
+    sizes = np.abs(expected).max(axis=0)
+    assert_allclose(jax.jit(mode(force))(q) / sizes, expected / sizes, atol=1e-3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", LINKS)
+def test_a_strip_comes_to_rest_in_a_bore(kind):
+    """Both its edges touch, and each has to keep its force when the other gets deeper."""
+    contact = Contact(Tube([-1, 0, 0], [1, 0, 0], 1.3 * A), friction=0.1, resolution=4)
+    start = SystemState(0.0, np.pad([0.02, 0, 0, 0, 0, -0.005], (0, 8)))
+    y = strip(kind).rollout_to(start, t1=2.0, loads=contact, max_steps=20_000).y[-1]
+    assert abs(y[0]) < 0.15 and np.abs(y[10:13]).max() < 1e-3
 
 
 @pytest.mark.thorough

@@ -2,6 +2,9 @@
 
 A rectangle or an ellipse is filled by discs whose centres lie on its long axis. The parameter m
 picks one of them, from −1 at one end to 1 at the other.
+
+In a bore, an ellipse touches on both sides. One deepest disc would flip between them, so its discs
+are parted into three *zones*, each of which has a deepest one. Then m runs through just one zone.
 """
 
 from collections.abc import Callable
@@ -22,6 +25,9 @@ __all__ = ["Gradient", "Peak", "Slice", "nearest_disc"]
 # By this fraction of half the thickness, a rectangle's discs shrink towards the ends. Against a
 # plane, the deepest would otherwise jump from one end to the other.
 _CROWN = 0.02
+# The middle zone of an ellipse with the half sizes a and b ends where its normal has turned by this
+# many times b / a. Against a flat side, the outer zones then join in at the depth b / 8.
+_MIDDLE_ZONE = 0.5
 _MOST_REFINEMENTS = 8  # of the deepest disc. A plane takes one, and a ball about five.
 _LEVEL = 0.01  # A disc counts as at the peak if its slope puts that within so much of its m.
 
@@ -65,6 +71,7 @@ class Slice(NamedTuple):
     half_width: Scalar
     half_thickness: Scalar
     is_rectangle: Bool[Array, ""]
+    zone: Scalar | None = None  # −1, 0 or 1; None for all discs. A rectangle has no zones.
 
     @staticmethod
     def of(section: FlatSection, u: Scalar, center: Vector) -> "Slice":
@@ -75,11 +82,16 @@ class Slice(NamedTuple):
     def disc(self, m: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         """The offset of the disc m along the width, its radius, and the radius's slope by that."""
         a, b = self.half_width, self.half_thickness
-        shrink = jax.lax.rsqrt(b**2 + (a**2 - b**2) * m**2)
+        sine = m  # the part of an ellipse's normal along its width, where it touches the disc
+        if self.zone is not None:
+            border = _MIDDLE_ZONE * b / a
+            outer = (self.zone * (1 + border) + m * (1 - border)) / 2
+            sine = jnp.where(self.zone == 0, border * m, outer)
+        shrink = jax.lax.rsqrt(b**2 + (a**2 - b**2) * sine**2)
         crown = _CROWN * jnp.minimum(a - b, b)
         tilt = 2 * _CROWN * b / jnp.maximum(a - b, b)
         in_rectangle = (a - b) * m, b - crown * m**2, -tilt * m
-        in_ellipse = (a**2 - b**2) * m * shrink, b**2 * shrink, -m
+        in_ellipse = (a**2 - b**2) * sine * shrink, b**2 * shrink, -sine
         return jax.tree.map(lambda *x: jnp.where(self.is_rectangle, *x), in_rectangle, in_ellipse)
 
     def deepest(self, gradient: Gradient, is_wanted: Array | bool = True) -> Scalar:

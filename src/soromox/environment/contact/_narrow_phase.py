@@ -20,6 +20,7 @@ from soromox.environment.contact._broad_phase import MARGIN, NearPairs, Pair
 from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene
+from soromox.environment.contact._skipping import clear_until
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets, Traits
 from soromox.mechanics._spatial import Scalar, norm
@@ -35,6 +36,7 @@ _MOST_GAP_PROBES = 3
 # Of a strand's radius. A bump that lies between two probes so far apart is under 1 % of it high.
 _SHORTEST_PIECE = 0.25
 _PIECES_OF_SOLID = 16  # at most, of a solid's cell, whose radius is next to nothing
+_SHORTEST_STRIDE = 1.0  # in pieces, by which it pays to look ahead
 _SHORTEST_INTERVAL = 1e-7  # in u
 
 Index = Int[Array, ""]
@@ -51,6 +53,7 @@ class Patch(NamedTuple):
     is_touching: Bool[Array, ""]
     # If it touches, the derivative of each end by the depth there; zero for an end that stays.
     ends_by_depth: Float[Array, "2"]
+    end_depths: Float[Array, "2"]  # the depths at those that stay
     narrowest: Scalar  # otherwise, the u of the gap
 
 
@@ -129,12 +132,22 @@ def find_patches(
             ends=span.ends,
             is_touching=span.overlaps,
             ends_by_depth=_ends_by_depth(span, start, end),
+            end_depths=span.depths,
             narrowest=_narrowest(span, rises),
         )
 
         # Whole pieces are passed over as far as the distance shows them to be clear.
         room = jnp.where(traits.is_exact & is_owned, -span.depths[1] - margin, 0.0)
         clear = span.ends[1] + room / strand.speed()
+        if targets.have_bumps:
+            distance_of = lambda x: targets.proximity(target._replace(stretch=None), x).distance
+            distance = parabola(cell.radius, span.ends[1])[0] - span.depths[1]
+            may_skip = traits.is_exact & is_owned & (pieces > 1) & ~roams & ~span.overlaps
+            shortest = _SHORTEST_STRIDE / pieces
+            until = clear_until(
+                cell, distance_of, span.ends[1], distance, margin, shortest, may_skip
+            )
+            clear = jnp.where(may_skip, jnp.maximum(clear, until), clear)
         following = jnp.where(pieces > 1, jnp.fmax(end, jnp.floor(clear * pieces) / pieces), end)
         ends_strand = ~has_gap & ~(following < 1 - _SHORTEST_INTERVAL)
         ends_pair = ends_strand & (first_strand + at.strand + 1 == after_last)

@@ -299,6 +299,7 @@ class PatchList:
         depths, cell = jax.lax.map(depth_at, (patch.ends, peaks)), strand.fixed
         at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
         # Each x − frozen(x) is zero, but has the derivative of x.
-        moved = patch.ends + patch.ends_by_depth * (depths - frozen(depths))
+        deepening = depths - frozen(depths)
+        moved = patch.ends + patch.ends_by_depth * deepening
         moved += at_exposure * (cell.exposed_from - frozen(cell.exposed_from))
-        return moved, jnp.where(patch.ends_by_depth == 0, depths, 0.0)
+        return moved, jnp.where(patch.ends_by_depth == 0, patch.end_depths + deepening, 0.0)

@@ -19,7 +19,9 @@ from soromox.native._loops import map_over
 
 __all__ = ["refined_gradients"]
 
-_FINE_POINTS = 16  # They miss the integral over a kink by under 0.5 %.
+# Where two patches merge, the force jumps by the error of their sums. With 16 points, that was
+# seen to be 0.5 %.
+_FINE_POINTS = 32
 # The finer sum fades in between these two values of a patch's *roughness*. That is how far the
 # parabola through its points misses the depths at its ends, over its mean depth.
 _SMOOTH, _ROUGH = 0.03, 0.06

@@ -3,8 +3,8 @@
 The force law knows only round cells. A *strand* is a round cell that stands for a part of a cell
 with another section. Either section is filled by discs whose centres lie on its long axis. Strand 0
 *roams*: at each u, it is the disc that reaches deepest into the counterpart there. Strands 1 and 2
-are the outermost discs, so that a flat side has a broad footing. A rectangle also has a thin strand
-in each corner.
+of a rectangle are its outermost discs, so that a flat side has a broad footing, and it has a thin
+strand in each corner. Those of an ellipse roam too, each in one of its outer zones.
 
 A flat end is a round cap that is set back until it just reaches the face, thin strands along the
 rim, and spokes that taper from the cap toward the rim.
@@ -37,8 +37,9 @@ class Strand(NamedTuple):
     """One of the round cells that stand for a cell. A round cell stands for itself."""
 
     whole: Cell
-    fixed: Cell  # The strand itself; or, if that roams, the discs along the backbone.
+    fixed: Cell  # The strand itself; or, if that roams, one line of its discs.
     roams: Bool[Array, ""] | None  # None if all the robot's sections are circles
+    zone: Scalar | None = None  # as in `Slice`
 
     @staticmethod
     def of(cell: Cell, index: Int[Array, ""]) -> "Strand":
@@ -50,17 +51,20 @@ class Strand(NamedTuple):
         to_rim = lambda: _to_rim(cell, jnp.maximum(-1 - index, 0))
         fixed = along() if cell.section.outward is None else jax.lax.cond(index < 0, to_rim, along)
         half_width, half_thickness = cell.section.half_sizes.T
-        return Strand(cell, fixed, (index == 0) & jnp.any(half_width > half_thickness))
+        may_roam = jnp.where(cell.section.is_rectangle, index == 0, index >= 0)
+        return Strand(cell, fixed, may_roam & jnp.any(half_width > half_thickness), side[0])
 
     def slice_at(self, u: Scalar) -> Slice:
         """The section at u, among whose discs it may roam."""
         assert self.whole.section is not None
-        return Slice.of(self.whole.section, u, parabola(self.whole.position, u)[0])
+        center = parabola(self.whole.position, u)[0]
+        return Slice.of(self.whole.section, u, center)._replace(zone=self.zone)
 
     def through(self, m: Scalar) -> Cell:
         """If it roams, the round cell of the discs m; otherwise the strand itself."""
-        discs = _along_backbone(self.whole, m)
-        return jax.tree.map(lambda a, b: jnp.where(self.roams, a, b), discs, self.fixed)
+        discs, roams = _along_backbone(self.whole, m, zone=self.zone), self.roams
+        assert roams is not None
+        return jax.tree.map(lambda a, b: jnp.where(roams, a, b), discs, self.fixed)
 
     def at(self, u: Scalar, gradient: Gradient) -> Cell:
         """The round cell that has the strand's depth at u, and the slope of that depth.
@@ -76,7 +80,7 @@ class Strand(NamedTuple):
         """A bound on the slope of its depth by u."""
         steepest = lambda samples: sum(map(norm, parabola(samples, 0.5)[1:]))
         speed = steepest(self.fixed.position) + jnp.ptp(self.fixed.radius)
-        if (section := self.whole.section) is None:
+        if (section := self.whole.section) is None or self.roams is None:
             return speed
         return speed + self.roams * steepest(section.axes[:, 0] * section.half_sizes[:, :1])
 
@@ -112,7 +116,11 @@ def _rim_samples() -> tuple[Float[np.ndarray, "strand 3 2"], Float[np.ndarray, "
 
 
 def _along_backbone(
-    cell: Cell, m: Scalar, face: Scalar | float = 0.0, is_outermost: Array | bool = False
+    cell: Cell,
+    m: Scalar,
+    face: Scalar | float = 0.0,
+    is_outermost: Array | bool = False,
+    zone: Scalar | None = None,
 ) -> Cell:
     """The strand of the discs m; or, with a `face` of ±1, that in the corner on their side."""
     section = cell.section
@@ -120,7 +128,7 @@ def _along_backbone(
 
     def at_sample(sample: tuple[Vector, Array, Array]) -> tuple[Vector, Scalar]:
         center, axes, half_sizes = sample
-        flat = Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle)
+        flat = Slice(center, axes[0], half_sizes[0], half_sizes[1], section.is_rectangle, zone)
         distance, radius, _ = flat.disc(m)
         radius = jnp.where(section.is_rectangle & is_outermost, flat.half_thickness, radius)
         corner = _CORNER * flat.half_thickness

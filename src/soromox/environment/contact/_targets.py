@@ -93,6 +93,11 @@ class Targets:
         solids = (self.scene.solids[members[0]] for members in self.kinds)
         return any(solid.body == NONE and not solid.shape._is_convex for solid in solids)
 
+    @property
+    def have_bumps(self) -> bool:
+        """Whether some solid with a true distance is searched in pieces."""
+        return any(shape._is_exact and shape._detail() is not None for shape in self.shapes)
+
     def curvature(self, number: Index, x: Vector) -> Float[Array, "3 3"]:
         """The second derivative of the distance from an obstacle that may be concave; or zero."""
         traits = self.traits(number)
