@@ -33,6 +33,21 @@ def test_a_thin_rod_that_starts_to_spin_about_its_axis_has_the_right_derivatives
 
 
 @pytest.mark.thorough
+def test_a_cylinder_that_wobbles_as_it_is_pushed_has_the_right_reverse_derivative():
+    """It passes thousands of kinks of the force, in steps too short to show their errors."""
+    scene = "rod_pushes_a_cylinder"
+    draw = trial.SCENES[scene](np.random.default_rng([8000, *scene.encode()]))
+    rest = np.zeros(draw.robot.num_dofs)
+    draw = draw._replace(q=rest, qd=rest, duration=0.04)  # The wobble is over by then.
+    last_tendon, nudge = np.eye(5)[4], trial.NUDGES[1]
+    tip = lambda x: trial.tip_path(x * last_tendon, draw, np.array(trial.CONVERGED))[-1]
+    expected = (tip(nudge) - tip(-nudge)) / (2 * nudge)
+    size, weights = np.linalg.norm(expected), np.outer(np.eye(5)[-1], expected)
+    found = trial.reverse(weights / size, last_tendon, draw)
+    assert abs(found / size - 1) < trial.DERIVATIVE_BOUND
+
+
+@pytest.mark.thorough
 def test_the_path_is_checked_where_the_differences_do_not_settle(monkeypatch):
     monkeypatch.setattr(trial, "NUDGES", (1.0, 0.3))
     result = trial.run("cable_over_rough_pins", 0)
