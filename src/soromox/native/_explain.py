@@ -10,7 +10,7 @@ from soromox._checks import check_callable
 from soromox.native._backend import default_platform, why_no_gpu_kernels, why_not_native
 from soromox.native._masks import Mask, batch_size
 from soromox.native._operations import Unsupported
-from soromox.native._primitive import fused_p
+from soromox.native._primitive import fused_p, mapped
 from soromox.native._program import Program
 
 __all__ = ["Report", "explain"]
@@ -49,11 +49,18 @@ def _reports(jaxpr: Any, seen: set[Program]) -> Iterator[Report]:
             continue
         program, batched = eqn.params["program"], eqn.params["batched"]
         if not program.wants_kernel:
-            yield from _reports(program.jaxpr.jaxpr, seen)
+            yield from _reports(_as_lowered(eqn), seen)
         elif program not in seen:
             seen.add(program)
             members = batch_size([x.aval for x in eqn.invars], batched)
             yield from _reports_of_call(program, batched, members, seen)
+
+
+def _as_lowered(eqn: Any) -> Any:
+    """The jaxpr of a call that gets no kernel. The calls inside it take over its batch."""
+    program, batched = eqn.params["program"], eqn.params["batched"]
+    with program.precision.context():
+        return jax.make_jaxpr(mapped(program, batched))(*(x.aval for x in eqn.invars)).jaxpr
 
 
 def _reports_of_call(

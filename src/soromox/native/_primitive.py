@@ -17,7 +17,7 @@ from soromox.native._backend import note_other_device, report_failure, why_not_n
 from soromox.native._masks import Mask, batch_size, merge, pick
 from soromox.native._program import Program
 
-__all__ = ["fused_p", "is_export", "run"]
+__all__ = ["fused_p", "is_export", "mapped", "run"]
 
 fused_p = Primitive("fused")
 fused_p.multiple_results = True
@@ -34,13 +34,14 @@ def run(program: Program, args: Sequence) -> list:
     return fused_p.bind(*args, program=program, batched=(False,) * len(args))
 
 
-def _mapped(f: Callable, batched: Mask) -> Callable:
+def mapped(f: Callable, batched: Mask) -> Callable:
+    """`f` of one member, as a function of the whole batch."""
     return jax.vmap(f, [0 if b else None for b in batched]) if any(batched) else f
 
 
 def _through_xla(*args: Any, program: Program, batched: Mask) -> list:
     with program.precision.context():
-        results = _mapped(program, batched)(*args)
+        results = mapped(program, batched)(*args)
         return results if program.check is None else program.check(args, results)
 
 
@@ -112,12 +113,12 @@ def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[
     args = [
         x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(args, axes, strict=True)
     ]
-    mapped = tuple(axis is not None for axis in axes)
+    outer_mask = tuple(axis is not None for axis in axes)
     if not any(batched):
-        results = fused_p.bind(*args, program=program, batched=mapped)
+        results = fused_p.bind(*args, program=program, batched=outer_mask)
         return results, [0] * len(results)
     # Nested batches become one.
-    inner = next(x.shape[m] for x, m, b in zip(args, mapped, batched, strict=True) if b)
+    inner = next(x.shape[m] for x, m, b in zip(args, outer_mask, batched, strict=True) if b)
 
     def flatten(x: Any, is_outer: bool, is_inner: bool) -> Any:
         if not (is_outer or is_inner):
@@ -127,8 +128,10 @@ def _batch(args: list, axes: list, *, program: Program, batched: Mask) -> tuple[
             outer * inner, *x.shape[2:]
         )
 
-    either = tuple(m or b for m, b in zip(mapped, batched, strict=True))
-    results = fused_p.bind(*map(flatten, args, mapped, batched), program=program, batched=either)
+    either = tuple(m or b for m, b in zip(outer_mask, batched, strict=True))
+    results = fused_p.bind(
+        *map(flatten, args, outer_mask, batched), program=program, batched=either
+    )
     return [x.reshape(outer, inner, *x.shape[1:]) for x in results], [0] * len(results)
 
 
