@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from native.test_functions import listed
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import HAS_GPU, lower
 from soromox import presets
 from soromox.native import _backend, explain, fuse
+from soromox.native._machine import usable_cores
 
 LARGE = 50_000  # members
 
@@ -39,6 +41,12 @@ def test_a_long_computation_runs_on_the_gpu_only_in_a_large_batch(shape, device)
     found_device, (mantissa, exponent) = by_default(f, x)
     assert found_device == device
     assert_array_equal([mantissa, exponent], np.frexp(x))
+
+
+def test_a_batch_with_lists_stays_on_the_cpu_for_longer():
+    counts, x = np.ones(100 * usable_cores(), int), np.linspace(0.1, 0.3, 300)
+    assert by_default(jax.vmap(fuse(halved)), 5.0 * counts)[0] == "gpu"
+    assert by_default(jax.vmap(lambda count: fuse(listed)(count, x)), counts)[0] == "cpu"
 
 
 def test_a_short_computation_is_not_worth_a_trip_to_the_cpu():

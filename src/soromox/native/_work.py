@@ -1,4 +1,4 @@
-"""An estimate of the arithmetic in a jaxpr, for choices that come before it is translated."""
+"""Estimates of the work in a jaxpr, for choices that come before it is translated."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from jax.extend.core import jaxprs_in_params
 from soromox.native._masks import batch_size
 from soromox.native._moves import MOVES
 
-__all__ = ["work_of"]
+__all__ = ["has_lists", "work_of"]
 
 
 def work_of(jaxpr: Any) -> float:
@@ -40,5 +40,21 @@ def work_of(jaxpr: Any) -> float:
             trips = params["length"] if name == "scan" else 1
             return trips and trips * sum(map(of_jaxpr, inner))
         return sum(x.aval.size for x in eqn.outvars)
+
+    return of_jaxpr(jaxpr)
+
+
+def has_lists(jaxpr: Any) -> bool:
+    """Whether an open or closed jaxpr has a loop over a list, as all that has contact does."""
+
+    @functools.cache
+    def of_jaxpr(jaxpr: Any) -> bool:
+        return any(map(of_equation, getattr(jaxpr, "jaxpr", jaxpr).eqns))
+
+    def of_equation(eqn: Any) -> bool:
+        if eqn.primitive.name == "fused":
+            return of_jaxpr(eqn.params["program"].jaxpr)
+        is_list = eqn.primitive.name == "list_loop"
+        return is_list or any(map(of_jaxpr, jaxprs_in_params(eqn.params)))
 
     return of_jaxpr(jaxpr)

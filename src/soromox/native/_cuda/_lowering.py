@@ -11,22 +11,23 @@ from soromox.native._cuda._on_host import call_on_host
 from soromox.native._machine import usable_cores
 from soromox.native._masks import Mask, batch_size, pick
 from soromox.native._program import Program
-from soromox.native._work import work_of
+from soromox.native._work import has_lists, work_of
 
 __all__ = ["call_of", "prefers_the_cpu"]
 
 Call = Callable[..., list[Array]]
 
 # A GPU takes as long for thousands of members as for one. The CPU needs that time for so many
-# members on each core.
-_MEMBERS_PER_CORE = 12
+# members on each core. Lists take a thread far more memory than the GPU's caches hold.
+_MEMBERS_PER_CORE, _MEMBERS_PER_CORE_WITH_LISTS = 48, 400
 # The work that one thread of a GPU does in the time of a trip to the CPU and back.
 _WORTH_A_TRIP = 200_000
 
 
 def prefers_the_cpu(program: Program, members: int) -> bool:
     """Whether the CPU's kernel is done sooner than the GPU's, with its transfers included."""
-    is_small = members <= _MEMBERS_PER_CORE * usable_cores()
+    per_core = _MEMBERS_PER_CORE_WITH_LISTS if has_lists(program.jaxpr) else _MEMBERS_PER_CORE
+    is_small = members <= per_core * usable_cores()
     return is_small and not _backend.stays_on_gpu() and _is_worth_a_trip(program)
 
 
