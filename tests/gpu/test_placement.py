@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import HAS_GPU, lower
 from soromox import presets
-from soromox.native import _backend, explain, fuse
+from soromox.native import _backend, _explain, explain, fuse
+from soromox.native._fuse import fuse_ours
 from soromox.native._machine import usable_cores
 
 LARGE = 50_000  # members
@@ -87,6 +88,15 @@ def test_a_large_batch_runs_on_the_cpu_if_the_gpu_cannot_serve(monkeypatch):
     assert_array_equal(lowered.compile()(x), np.frexp(x))
 
 
+@pytest.mark.parametrize("is_double", [True, False])
+def test_explain_tells_where_a_batch_runs(is_double, monkeypatch):
+    monkeypatch.setattr(_explain, "default_platform", lambda: "cuda")
+    monkeypatch.setattr(_explain, "why_no_gpu_kernels", lambda: None)
+    f = jax.vmap(fuse_ours(halved, widens=True))
+    with jax.enable_x64(is_double):
+        assert [explain(f, jnp.ones(n))[0].device for n in (2, LARGE)] == ["cpu", "gpu"]
+
+
 @pytest.mark.skipif(not HAS_GPU, reason="It needs a second kind of device.")
 @pytest.mark.parametrize("is_double", [True, False])
 def test_a_rollout_gives_the_numbers_of_the_cpu_on_the_default_device(is_double):
@@ -100,5 +110,3 @@ def test_a_rollout_gives_the_numbers_of_the_cpu_on_the_default_device(is_double)
             found = way(u)
             assert found.devices() == {jax.devices("cuda")[0]} and not found.committed
             assert_allclose(found, expected, rtol=1e-9 if is_double else 1e-5, atol=1e-12)
-        devices = [explain(jax.vmap(end), np.tile(u, (n, 1)))[-1].device for n in (2, LARGE)]
-    assert devices == ["cpu", "gpu"]

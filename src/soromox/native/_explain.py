@@ -11,7 +11,8 @@ from soromox.native._backend import default_platform, why_no_gpu_kernels, why_no
 from soromox.native._masks import Mask, batch_size
 from soromox.native._operations import Unsupported
 from soromox.native._primitive import fused_p, mapped
-from soromox.native._program import Program
+from soromox.native._program import Program, jaxpr_of
+from soromox.native._sharding import are_plain, plain
 
 __all__ = ["Report", "explain"]
 
@@ -59,8 +60,11 @@ def _reports(jaxpr: Any, seen: set[Program]) -> Iterator[Report]:
 def _as_lowered(eqn: Any) -> Any:
     """The jaxpr of a call that gets no kernel. The calls inside it take over its batch."""
     program, batched = eqn.params["program"], eqn.params["batched"]
+    if not (any(batched) and are_plain(program.jaxpr.in_avals)):
+        return program.jaxpr.jaxpr
+    whole_batch = lambda arguments: mapped(program, batched)(*arguments)
     with program.precision.context():
-        return jax.make_jaxpr(mapped(program, batched))(*(x.aval for x in eqn.invars)).jaxpr
+        return jaxpr_of(whole_batch, [plain(x.aval) for x in eqn.invars]).jaxpr
 
 
 def _reports_of_call(
