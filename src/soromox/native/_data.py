@@ -253,15 +253,8 @@ class Data:
             stored_row = self.address(stack, 0, width, own_index)
             in_stack = self.ir.offset(stored_row, lane * width * stack_spacing), stack_spacing
             in_row = self._in_lane(row_start, row, lane), row_spacing
-
-            def copy_entry(entry: str) -> None:
-                source, target = (
-                    self.ir.offset(start, self.ir.do(f"mul i64 {entry}, {spacing}"))
-                    for start, spacing in ((in_row, in_stack) if pushes else (in_stack, in_row))
-                )
-                self.ir.write(self.ir.read(source, dtype, 1), target, dtype, 1)
-
-            self.ir.for_loop(width, copy_entry, {})
+            source, target = (in_row, in_stack) if pushes else (in_stack, in_row)
+            self._copy_entries(source, target, width, dtype)
 
         for lane in range(lanes):
             copy_lane(lane)
@@ -270,25 +263,32 @@ class Data:
         """Copy a buffer to a row of a `ResultTable`, in each lane whose index is not negative."""
         dtype, width, lanes = self.g.dtypes[row], self.g.args[row].size, self.g.regions[table].lanes
         indices, row_start = self.value(index, lanes), self.address(row, 0)
-        spacings = self._place(row).spacing, self._place(table).spacing
+        row_spacing, table_spacing = self._place(row).spacing, self._place(table).spacing
 
         def copy_lane(lane: int, own_index: str) -> None:
             stored_row = self.address(table, 0, width, own_index)
-            starts = self._in_lane(row_start, row, lane), self._in_lane(stored_row, table, lane)
-
-            def copy_entry(entry: str) -> None:
-                source, target = (
-                    self.ir.offset(start, self.ir.do(f"mul i64 {entry}, {spacing}"))
-                    for start, spacing in zip(starts, spacings, strict=True)
-                )
-                self.ir.write(self.ir.read(source, dtype, 1), target, dtype, 1)
-
-            self.ir.for_loop(width, copy_entry, {})
+            source = self._in_lane(row_start, row, lane), row_spacing
+            target = self._in_lane(stored_row, table, lane), table_spacing
+            self._copy_entries(source, target, width, dtype)
 
         for lane in range(lanes):
             own_index = indices if lanes == 1 else self.ir.lane(indices, INDEX, lanes, lane)
             with self.ir.only_if(self.ir.do(f"icmp sge i64 {own_index}, 0")):
                 copy_lane(lane, own_index)
+
+    def _copy_entries(
+        self, source: tuple[str, int], target: tuple[str, int], count: int, dtype: np.dtype
+    ) -> None:
+        """Those of one lane. Each side is its first address, and the bytes between its entries."""
+
+        def copy_entry(entry: str) -> None:
+            read_at, write_at = (
+                self.ir.offset(start, self.ir.do(f"mul i64 {entry}, {spacing}"))
+                for start, spacing in (source, target)
+            )
+            self.ir.write(self.ir.read(read_at, dtype, 1), write_at, dtype, 1)
+
+        self.ir.for_loop(count, copy_entry, {})
 
     def write_rows(self, region: Region, index: int, tables: list[int]) -> None:
         """Write one row of each table, in the lanes that are still in the loop.

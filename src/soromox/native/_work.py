@@ -16,7 +16,7 @@ def work_of(jaxpr: Any) -> float:
     """The scalar operations of an open or closed jaxpr, with every branch taken.
 
     It is infinite if the data decide how often a loop runs. The compiler drops zeros and unused
-    results, so a kernel executes about a third of this count.
+    results, so a kernel executes fewer.
     """
 
     @functools.cache  # A function that is called many times has a single jaxpr.
