@@ -117,12 +117,59 @@ def test_the_sign_is_right_beside_a_buried_face():
     assert_allclose(measure(mesh, points)[0], signed_distances(triangles, points), rtol=BLEND)
 
 
-def test_an_inner_wall_that_encloses_nothing_gets_a_warning():
-    box = cube(1)
-    corners = np.flatnonzero(box.vertices[:, 0] == box.vertices[:, 1])
-    wall = corners[[[0, 1, 2], [1, 3, 2]]]
-    with pytest.warns(UserWarning, match="of 14 faces has inner walls"):
-        Mesh((box.vertices, np.vstack([box.faces, wall])))
+def with_quads(triangles, *quads):
+    """Each quadrilateral is four corners. Those that are vertices of the mesh join it there."""
+    for corners in quads:
+        triangles = triangles + trimesh.Trimesh(corners, [[0, 1, 2], [0, 2, 3]])
+    return triangles
+
+
+def upright(a, b, heights=(1, 1)):
+    """The corners of a wall between two points of the plane z = 0."""
+    return [[*a, -heights[0]], [*b, -heights[1]], [*b, heights[1]], [*a, heights[0]]]
+
+
+WALLED = {
+    "across": lambda: (cube(1), [upright((-1, -1), (1, 1))]),
+    "halfway": lambda: (cube(1), [upright((-1, -1), (0, 0.3))]),
+    "crossed": lambda: (cube(1), [upright((-1, -1), (1, 1)), upright((1, -1), (-1, 1))]),
+    "to a cavity": lambda: (cube(1) + cavity(0.5), [upright((1, 1), (0.5, 0.5), (1, 0.5))]),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["across", *(pytest.param(x, marks=pytest.mark.thorough) for x in list(WALLED)[1:])]
+)
+def test_an_inner_wall_that_encloses_nothing_leaves_the_solid_as_it_is(name):
+    solid, walls = WALLED[name]()
+    walled = with_quads(solid, *walls)
+    mesh, points = mesh_of(walled), points_near(walled, 1000)
+    assert_allclose(measure(mesh, points)[0], signed_distances(solid, points), rtol=BLEND)
+    assert_allclose(mesh._field.volume, solid.volume)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("reach", [1.5, 4.0])
+def test_a_fin_on_a_solid_is_a_sheet(reach):
+    finned = with_quads(cube(1), upright((1, 1), (reach, 2)))
+    walled = with_quads(finned, upright((-1, -1), (1, 1)))
+    points = points_near(walled, 1000)
+    expected = np.abs(signed_distances(finned, points))
+    expected *= np.where(np.abs(points).max(axis=1) < 1, -1, 1)
+    assert_allclose(measure(mesh_of(walled), points)[0], expected, rtol=BLEND)
+
+
+def test_a_klein_bottle_is_refused():
+    """This is its figure-of-eight form, whose seam joins the tube to its own mirror image."""
+    i, j = np.mgrid[:24, :12]
+    u, v = 2 * np.pi * i / 24, 2 * np.pi * (j + 0.5) / 12
+    section = np.exp(0.5j * u) * (np.sin(v) + 1j * np.sin(2 * v))
+    radius = 3 + section.real
+    vertices = np.stack([radius * np.cos(u), radius * np.sin(u), section.imag], axis=-1)
+    number = lambda i, j: 12 * (i % 24) + np.where(i == 24, -1 - j, j) % 12
+    quads = np.stack([number(i, j), number(i + 1, j), number(i + 1, j + 1), number(i, j + 1)], -1)
+    with pytest.raises(ValueError, match="of 288 faces passes through itself"):
+        Mesh((vertices.reshape(-1, 3), quads.reshape(-1, 4)))
 
 
 def test_a_convex_solid_is_exact_however_it_is_cut_into_triangles():

@@ -7,12 +7,12 @@ import trimesh
 from jaxtyping import Bool
 
 from soromox import _checks
-from soromox._warning import warn_user
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh_field import Field, Look
 from soromox.environment.solids._mesh_outline import outline_of
 from soromox.environment.solids._mesh_reading import clustered, mended, outward, pieces, read
-from soromox.environment.solids._mesh_union import has_buried_faces, is_closed, united
+from soromox.environment.solids._mesh_union import has_buried_faces, has_inside, united
+from soromox.environment.solids._mesh_walls import without_inner_walls
 from soromox.environment.solids._spline_fitting import WALL_CELLS, spline_of
 from soromox.environment.solids._triangles import Edges, Triangles
 
@@ -30,7 +30,11 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
         _checks.check_entries("resolution", resolution, resolution >= 4, "0, or at least 4")
     triangles = read(source)
     surface, lids = mended(triangles, inside)
+    if not inside and (parted := without_inner_walls(surface)) is not None:
+        surface, lids = mended(parted, inside)
     (surface, is_sheet), size = outward(united(surface), lids, inside), triangles.size()
+    if not inside:
+        _check_inside(surface, is_sheet, source)
     spline = None if resolution == 0 else spline_of(surface, lids, inside, resolution)
     wall = _WALL * size if spline is None else WALL_CELLS * spline.spacing
     has_facets = spline is None or spline.strays is not None
@@ -43,7 +47,7 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     facets = None
     if has_facets:
         waves.append(_detail(surface, edges, is_one_piece))
-        needs_rays = not inside and _needs_rays(surface, is_sheet, source)
+        needs_rays = not inside and has_buried_faces(surface, is_sheet)
         facets = Facets(*surface, is_sheet, wall if inside else None, needs_rays)
     return Field(
         facets=facets,
@@ -61,18 +65,14 @@ def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     )
 
 
-def _needs_rays(surface: Triangles, is_sheet: Bool[np.ndarray, " face"], source: Any) -> bool:
-    """Whether a ray has to tell the inside. It warns if there is no telling."""
-    if not has_buried_faces(surface, is_sheet):
-        return False
-    if is_closed(surface._replace(faces=surface.faces[~is_sheet])):
-        return True
+def _check_inside(surface: Triangles, is_sheet: Bool[np.ndarray, " face"], source: Any) -> None:
+    if has_inside(surface, is_sheet):
+        return
     name = f"of {len(source[1]):,} faces" if isinstance(source, tuple | list) else f"'{source}'"
-    warn_user(
-        f"The mesh {name} has inner walls that enclose nothing. Beside those, points in the solid "
-        "may count as outside. Remove the inner walls, or use the mesh's convex hull."
+    raise ValueError(
+        f"The mesh {name} passes through itself and has no consistent outer side, so its inside "
+        "is not defined. Repair it in a mesh editor, or use its convex hull."
     )
-    return False
 
 
 def _detail(surface: Triangles, edges: Edges, is_one_piece: bool) -> float:

@@ -79,6 +79,9 @@ def mended(triangles: Triangles, inside: bool) -> tuple[Triangles, Triangles]:
     if inside:  # The lid of a hole continues the wall, while that of an open end lies across it.
         normals = areas[owners] / np.maximum(lengths(areas[owners]), 1e-300)[:, None]
         is_hole &= np.bincount(hole, np.sum(lids * normals, axis=1)) > 0.5 * lid_areas
+    else:  # The rim of a wall that is joined to other faces is no loop, and surrounds no hole.
+        is_loose_end = np.bincount(edges.ravel())[edges] % 2 == 1
+        is_hole &= np.bincount(hole, is_loose_end.any(axis=1)) == 0
     closed = np.vstack([faces, fans[is_hole[hole]]])
     return Triangles(vertices, closed), Triangles(vertices, fans[~is_hole[hole]])
 

@@ -14,10 +14,11 @@ from manifold3d import Manifold, ManifoldError, Mesh64, OpType
 from soromox.environment.solids._mesh_reading import SIDE_STEP, pieces
 from soromox.environment.solids._triangles import Edges, Triangles
 
-__all__ = ["has_buried_faces", "is_closed", "united"]
+__all__ = ["has_buried_faces", "has_inside", "united"]
 
 _ROUNDING = 1e-9  # of an area or a volume
 _SAMPLES = 10_000  # of the surface, at which it is tested for being buried
+_MOST_FRACTION = 0.4  # by which a winding number may miss a whole one. At ½ it tells nothing.
 
 
 class _Shell(NamedTuple):
@@ -79,19 +80,32 @@ def _shell(vertices: np.ndarray, faces: np.ndarray, piece: int) -> _Shell | None
     return _Shell(solid, volume, np.array([vertices.min(axis=0), vertices.max(axis=0)]), piece)
 
 
-def is_closed(surface: Triangles) -> bool:
-    """Whether as many faces run along each edge as against it. Only then do all rays agree."""
-    directions = np.sign(np.roll(surface.faces, -1, axis=1) - surface.faces)
-    return not np.bincount(Edges.of(surface).of_faces.ravel(), directions.ravel()).any()
+def has_inside(surface: Triangles, is_sheet: Bool[np.ndarray, " face"]) -> bool:
+    """Whether the faces that are not of sheets part an inside from an outside.
+
+    They do if as many of them run along each edge as against it. Otherwise, rays from one point
+    disagree, and only normals can tell. Then no face may be buried, and no winding number in doubt.
+    """
+    solid = surface._replace(faces=surface.faces[~is_sheet])
+    if is_sheet.all() or not Edges.of(solid).imbalance(solid).any():
+        return True
+    turns = _winding_numbers(solid, solid.faces)
+    is_whole = np.abs(turns - np.round(turns)).max() < _MOST_FRACTION
+    return bool(is_whole and turns.min(axis=0).max() < 0.5)
 
 
 def has_buried_faces(surface: Triangles, is_sheet: Bool[np.ndarray, " face"]) -> bool:
     """Whether some face has solid on both sides, as where a shell passes through itself."""
-    if not len(closed := surface.faces[~is_sheet]):
+    if is_sheet.all():
         return False
+    return bool(_winding_numbers(surface, surface.faces[~is_sheet]).min(axis=0).max() > 0.5)
+
+
+def _winding_numbers(surface: Triangles, faces: np.ndarray) -> Float[np.ndarray, "2 sample"]:
+    """How often those faces wind round points just behind the surface and just in front of it."""
     vertices = (surface.vertices - surface.vertices.mean(axis=0)) / surface.size()
     mesh = trimesh.Trimesh(vertices, surface.faces, process=False)
-    points, faces = trimesh.sample.sample_surface(mesh, _SAMPLES, seed=0)[:2]
-    step = SIDE_STEP * surface.normals()[faces]
-    turns = igl.fast_winding_number(vertices, closed, np.vstack([points - step, points + step]))
-    return bool(np.any(np.abs(turns).reshape(2, -1).min(axis=0) > 0.5))
+    points, sampled = trimesh.sample.sample_surface(mesh, _SAMPLES, seed=0)[:2]
+    step = SIDE_STEP * surface.normals()[sampled]
+    turns = igl.fast_winding_number(vertices, faces, np.vstack([points - step, points + step]))
+    return np.abs(turns).reshape(2, -1)

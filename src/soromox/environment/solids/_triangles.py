@@ -66,6 +66,11 @@ class Edges(NamedTuple):
         bends[counts == 1] = np.pi
         return Edges(ends[first], counts, edge.reshape(-1, 3), unit(normals), bends)
 
+    def imbalance(self, triangles: Triangles) -> Float[np.ndarray, " edge"]:
+        """How many more of the faces run along each edge than against it."""
+        directions = np.sign(np.roll(triangles.faces, -1, axis=1) - triangles.faces)
+        return np.bincount(self.of_faces.ravel(), directions.ravel())
+
 
 def unit(vectors: Float[np.ndarray, "*stack 3"]) -> Float[np.ndarray, "*stack 3"]:
     """The vectors at length 1. Zero stays zero."""
