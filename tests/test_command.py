@@ -1,5 +1,7 @@
 """The `soromox` command."""
 
+import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ from test_saving import assert_same
 import soromox
 from soromox import presets
 from soromox._command import main
+from soromox._command._fit_plot import plot_beside
 from soromox._command._view import Watcher
 from soromox.analysis import read_recording
 from soromox.geometry.rotations import rotation_vector_to_matrix
@@ -91,6 +94,55 @@ def test_an_error_is_one_line(run, line, status, message):
     assert error.startswith("Error: ") and message in error and error.count("\n") == 1
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "simulate rod.toml --out ./rod.toml",
+        "simulate rod.toml --out link.toml",
+        "simulate all.toml --out part.toml",
+        "simulate rod.toml --input u.csv --out u.csv",
+        "simulate rod.toml --out a.gif --video a.gif",
+        "fit rod.toml u.csv --shared damping --out rod.toml",
+        "fit rod.toml u.csv --shared damping --out a.toml --plot u.csv",
+        "fit rod.toml u.csv --shared damping --out a.toml --plot a.toml",
+        "export rod.toml --to fmu --out rod.toml",
+    ],
+)
+def test_no_output_replaces_an_input_or_another_output(run, line):
+    Path("u.csv").write_text("t,a,b\n0,1,2")
+    Path("part.toml").write_text(ROD.replace("planar_", ""))
+    Path("all.toml").write_text('family = "assembly"\n[[parts]]\nname = "a"\nfile = "part.toml"')
+    Path("link.toml").symlink_to("rod.toml")
+    contents = lambda: {path: path.read_bytes() for path in Path().iterdir()}
+    before = contents()
+    assert "would replace" in run(line, 1) and contents() == before
+
+
+def test_the_plot_of_a_fit_takes_a_name_that_is_free(run):
+    assert plot_beside("a.toml") == "a.png" and plot_beside("a.png") == "a-2.png"
+    Path("a.png").write_bytes(b"a photograph of the robot")
+    assert plot_beside("a.toml") == "a-2.png"
+    assert plot_beside(os.devnull) is None
+
+
+def test_a_pipe_is_written_to_and_stays_a_pipe(run):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        run("simulate rod.toml --time 0.1 --out pipe")
+        assert pipe.read().decode() == run("simulate rod.toml --time 0.1")
+        soromox.save("pipe", robot := soromox.load("rod.toml"))
+        Path("sent.npz").write_bytes(pipe.read())
+    assert stat.S_ISFIFO(os.stat("pipe").st_mode)
+    assert_same(soromox.load("sent.npz"), robot)
+
+
+def test_a_file_that_the_shell_has_opened_is_added_to(run):
+    with open("log", "ab", buffering=0) as log:
+        log.write(b"Earlier lines\n")
+        run(f"simulate rod.toml --time 0.1 --out /dev/fd/{log.fileno()}")
+    assert Path("log").read_text().startswith("Earlier lines\nt,tip_x")
+
+
 @pytest.mark.slow
 def test_info_gives_known_answers_and_suspects_units(run):
     text = run("info rod.toml")
@@ -138,6 +190,7 @@ def test_a_simulated_run_is_filmed_and_fitted_also_from_another_frame(run):
     Path("guess.toml").write_text(ROD.replace("100 MPa", "120 MPa").replace("1e5", "2e5"))
     fit = "fit guess.toml run.csv --parameter young_modulus --shared damping --out fitted.toml"
     assert "RMSE" in run(fit) and Path("fitted.png").stat().st_size > 10_000
+    assert plot_beside("fitted.toml") == "fitted.png"  # A second fit replaces its own plot.
     fitted = soromox.load("fitted.toml").params
     assert_allclose([*fitted.young_modulus, *fitted.material_damping_coefficient], [1e8, 1e5], 0.02)
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import fmpy
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import robots
 from assemblies import four_bar
+from fmpy.fmi2 import FMU2Slave
 from fmpy.validation import validate_fmu
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -20,6 +22,7 @@ from soromox import presets
 from soromox.actuation import ArticulatedTendonActuator
 from soromox.environment import Contact, Plane, PointLoad, Sphere
 from soromox.export import to_c, to_fmu
+from soromox.native import _c_emit
 from soromox.native._c_emit import c_function
 from soromox.systems import Pendulum, SystemState
 
@@ -175,12 +178,75 @@ def test_own_functions_are_exported_and_labels_stay_text(tmp_path):
     for functions, error, message in [
         ({"a b": control}, ValueError, "ASCII letters"),
         ({"step": control}, ValueError, "is taken"),
+        ({"step_using": control}, ValueError, "is taken"),
         ({"f": lambda x: x}, TypeError, "argument `x`"),
         ({"f": lambda t: jax.pure_callback(abs, jnp.zeros(()), t)}, ValueError, "`f` cannot be"),
     ]:
         with pytest.raises(error, match=message):
             to_c(robot, folder, dt=DT, functions=functions)
     assert (folder / "robot_model.c").read_bytes() == before
+
+
+@pytest.mark.thorough
+def test_an_export_replaces_only_what_an_earlier_one_wrote(tmp_path):
+    robot, folder = robots.pendulum(), tmp_path / "arm"
+    folder.mkdir()
+    (folder / "arm_model.h").write_text("/* My own model. */")
+    with pytest.raises(FileExistsError, match="arm_model.h.*left as it is"):
+        to_c(robot, folder, dt=DT)
+    assert [x.read_text() for x in folder.iterdir()] == ["/* My own model. */"]
+
+    (folder / "arm_model.h").unlink()
+    to_c(robot, folder, dt=DT)
+    edited = (folder / "CMakeLists.txt").read_text() + "add_executable(mine main.c)\n"
+    (folder / "CMakeLists.txt").write_text(edited)
+    with pytest.warns(UserWarning, match="CMakeLists.txt.*left as it is"):
+        to_c(robot, folder, dt=0.5)
+    assert (folder / "CMakeLists.txt").read_text() == edited
+    assert "ARM_DT 0.5" in (folder / "arm_model.h").read_text()
+
+
+def test_large_arrays_lie_in_memory_that_the_caller_owns(tmp_path):
+    def spread(t):
+        turn = lambda x, _: (jnp.sin(x[::-1] + t), None)
+        return jax.lax.scan(turn, jnp.arange(50_000) * t, length=20)[0]
+
+    to_c(robots.pendulum(), tmp_path / "arm", dt=DT, functions={"spread": spread})
+    source = tmp_path / "arm" / "arm_model.c"
+    assert not re.search(r"static (?!const)", source.read_text())
+    size = int(re.search(r"ARM_WORK_BYTES (\d+)", source.with_suffix(".h").read_text())[1])
+    c, times = compiled(source), [0.1, 0.2, 0.3, 0.4]
+    expected = [np.asarray(spread(t)) for t in times]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(assert_matches, [c.arm_spread] * 4, times, expected))
+    # What the memory held before does not matter, and nothing is written past its end.
+    work = np.full(size + 64, 0xFF, np.uint8)
+    assert_matches(lambda *given: c.arm_spread_using(work.ctypes, *given), 0.1, expected[0])
+    assert size >= 400_000 and (work[size:] == 0xFF).all()
+
+
+def test_instances_of_an_fmu_on_threads_do_not_disturb_each_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(_c_emit, "_MOST_STACK", 0)  # as for a robot with large arrays
+    to_fmu(labelled_pendulum(), tmp_path / "arm.fmu", dt=DT)
+    folder = fmpy.extract(tmp_path / "arm.fmu", tmp_path / "arm")
+    described = fmpy.read_model_description(folder)
+
+    def started(tension):
+        unit = FMU2Slave(guid=described.guid, unzipDirectory=folder, modelIdentifier="arm")
+        unit.instantiate()
+        unit.setReal([0], [tension])
+        return unit
+
+    def run(unit):
+        unit.doStep(0.0, 20.0)
+        values = unit.getReal(range(len(described.modelVariables)))
+        unit.fmi2FreeInstance(unit.component)
+        return values
+
+    in_turn = [run(started(tension)) for tension in (0.0, 5.0)]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(run, [started(0.0), started(5.0)])) == in_turn
+    assert in_turn[0][-4:] != in_turn[1][-4:]
 
 
 def test_operations_mean_in_c_what_they_mean_in_jax(tmp_path):
@@ -201,9 +267,10 @@ def test_operations_mean_in_c_what_they_mean_in_jax(tmp_path):
     x, n = np.array([-2.5, 3.25, 1e12, np.inf, np.nan]), np.int32([7, -9, 2**31 - 1, -(2**31), 0])
     jaxpr = jax.make_jaxpr(f)(x, n, np.int32(0))
     results = [f"out_{k}" for k in range(len(jaxpr.out_avals))]
-    function = c_function("f", jaxpr, ["x", "n", "k"], results)
+    function = c_function(jaxpr, ["x", "n", "k"], results)
     headers = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "string"))
-    (tmp_path / "f.c").write_text(f"{headers}{function.signature} {{\n{function.body}\n}}\n")
+    signature = f"int f({', '.join(function.parameters)})"
+    (tmp_path / "f.c").write_text(f"{headers}{signature} {{\n{function.body}\n}}\n")
     c = compiled(tmp_path / "f.c", "-O2")
     for k in np.int32([1, 3]):
         expected = jax.tree.leaves(jax.jit(f)(x, n, k))

@@ -152,8 +152,12 @@ def fit(**options: Any) -> None:
 @click.option("--dt", type=_POSITIVE, default=0.001, show_default=True, help="Seconds a step.")
 def export(robot: str, to: str, out: str, dt: float) -> None:
     """Write the model as C99, or as an FMU for Simulink."""
+    from soromox._command._outputs import check_outputs
     from soromox._command._robots import open_robot
+    from soromox._files._reader import Reader
     from soromox.export import to_c, to_fmu
 
-    (to_c if to == "c" else to_fmu)(open_robot(robot), out, dt=dt)
+    model = open_robot(robot, reader := Reader())
+    check_outputs({"--out": out}, reader.paths)
+    (to_c if to == "c" else to_fmu)(model, out, dt=dt)
     click.echo(f"Wrote {out}, with steps of {dt:g} s.")

@@ -12,8 +12,10 @@ import numpy as np
 
 from soromox import analysis, save
 from soromox._command import printable
-from soromox._command._fit_plot import plot_fit
+from soromox._command._fit_plot import plot_beside, plot_fit
+from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot
+from soromox._files._reader import Reader
 from soromox._units import quantity
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, Recording
 from soromox.analysis._recordings import read_sheet, recording_of
@@ -44,10 +46,11 @@ def run(
     loss: Any,
     **reading: Any,
 ) -> None:
-    guess = open_robot(robot)
-    plot = plot or str(Path(out).with_suffix(".png"))
-    for path in map(Path, (out, plot)):
-        if not path.resolve().parent.is_dir():
+    guess = open_robot(robot, reader := Reader())
+    plot = plot or plot_beside(out)
+    check_outputs({"--out": out, "--plot": plot}, [*reader.paths, *recordings])
+    for path in filter(None, (out, plot)):
+        if not Path(path).resolve().parent.is_dir():
             raise ValueError(f"There is no folder for '{path}'.")
     places = dict(map(_named_place, markers))
     measured = [_read(guess, path, list(places) or None, poses, **reading) for path in recordings]
@@ -69,6 +72,8 @@ def run(
         click.echo(printable(line))
     save(out, result.robot)
     click.echo(f"Wrote {out}.")
+    if plot is None:
+        return
     try:
         plot_fit(plot, measured, [part.predict(guess, on_robot) for part in data], result)
     except ImportError as error:

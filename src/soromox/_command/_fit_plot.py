@@ -1,16 +1,40 @@
 """The plot of `soromox fit`."""
 
+import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from soromox._command._outputs import is_same_file
 from soromox._extras import require
-from soromox._writing import replacing
+from soromox._writing import is_stream, replacing
 from soromox.analysis import Fit, MeasuredMotion, Recording
 
-__all__ = ["plot_fit"]
+__all__ = ["plot_beside", "plot_fit"]
+
+_MAKER = "soromox fit"  # A PNG names it in its first bytes, so that a later fit may replace it.
+
+
+def plot_beside(robot_path: str) -> str | None:
+    """For `a.toml`, the first of `a.png`, `a-2.png` and so on that is free or is an earlier plot.
+
+    There is no place beside a pipe or a device.
+    """
+    if is_stream(robot_path):
+        return None
+    stem = os.path.splitext(robot_path)[0]
+    paths = (f"{stem}-{k}.png" if k > 1 else f"{stem}.png" for k in itertools.count(1))
+    return next(x for x in paths if _may_replace(x) and not is_same_file(x, robot_path))
+
+
+def _may_replace(path: str) -> bool:
+    if not os.path.isfile(path):
+        return not os.path.lexists(path)
+    with open(path, "rb") as file:
+        return f"Software\0{_MAKER}".encode() in file.read(256)
 
 
 def plot_fit(path: str, takes: Sequence[Recording], guessed: Sequence[Any], result: Fit) -> None:
@@ -44,5 +68,7 @@ def plot_fit(path: str, takes: Sequence[Recording], guessed: Sequence[Any], resu
     figure.suptitle(
         f"RMSE {1e3 * result.rmse_before:.3g} mm before, {1e3 * result.rmse:.3g} mm after"
     )
+    kind = Path(path).suffix[1:].lower() or "png"
+    signed: dict[str, Any] = {"metadata": {"Software": _MAKER}} if kind == "png" else {}
     with replacing(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:] or "png", dpi=110)
+        figure.savefig(file, format=kind, dpi=110, **signed)

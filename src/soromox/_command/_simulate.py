@@ -6,7 +6,9 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot
+from soromox._files._reader import Reader
 from soromox._writing import replacing
 from soromox.analysis._columns import TIME_NAMES
 from soromox.analysis._measurements import interpolate
@@ -30,13 +32,15 @@ def run(
     out: str | None,
     video: str | None,
 ) -> None:
-    model = open_robot(robot)
+    model = open_robot(robot, reader := Reader())
     if video is not None:
         Video(video, VideoEncodingConfig())  # This refuses a wrong name before the work is done.
     u: Any = model.rest_input() if inputs is None else constant_input(model, inputs)
+    tables = [inputs] if inputs is not None and u is None else []
+    check_outputs({"--out": out, "--video": video}, [*reader.paths, *tables])
     duration = _DURATION
-    if inputs is not None and u is None:
-        ts, rows = _input_table(model, inputs)
+    if tables:
+        ts, rows = _input_table(model, tables[0])
         over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
         u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration

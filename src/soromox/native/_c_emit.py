@@ -1,11 +1,12 @@
 """Write a jaxpr as a function in C99: the graph and the schedule of a kernel, without lanes.
 
-Node 12 becomes the variable `v12`, or the array `b12` if it is a buffer.
+Node 12 becomes the variable `v12`, or the array `b12` if it is a buffer. An array that is too large
+for the stack is `w_->b12`, in work memory that the caller owns. No array that changes is static.
 """
 
 import contextlib
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
@@ -15,49 +16,68 @@ from soromox.native._graph import Graph, Ids, Region, buffer_of, is_element, pos
 from soromox.native._interpreter import dtype_of
 from soromox.native._memory import spacing_of
 from soromox.native._schedule import NOT_STATEMENTS, Schedule
+from soromox.native._scratch import rounded_up
 from soromox.native._translation import translate
 
 __all__ = ["CFunction", "c_function"]
 
-_MOST_STACK = 256 * 2**10  # bytes of arrays; a function that needs more keeps them static
+_MOST_STACK = 256 * 2**10  # bytes of arrays; this is half of a thread's stack on macOS
+_ALIGNMENT = 8  # bytes, of the widest type
 
 
 class CFunction(NamedTuple):
-    """It returns 0, or 1 if a result is NaN. Its body needs math.h, stdint.h and string.h."""
+    """It returns 0, or 1 if a result is NaN. Its body needs math.h, stdint.h and string.h.
 
-    signature: str
+    Attributes:
+        parameters: The declarations of its arguments and results.
+        stack: The bytes that its arrays take on the stack.
+        work: The bytes that they take besides. Unless that is zero, the body needs a `void *work`
+            that points to as many, aligned for a double. Their content does not matter.
+    """
+
+    parameters: list[str]
     body: str
-    memory: int  # the bytes that its arrays take
-    is_reentrant: bool
+    stack: int
+    work: int
 
 
-def c_function(
-    name: str, jaxpr: ClosedJaxpr, arguments: Sequence[str], results: Sequence[str]
-) -> CFunction:
+def c_function(jaxpr: ClosedJaxpr, arguments: Sequence[str], results: Sequence[str]) -> CFunction:
     """Arrays are flat and row-major, and a scalar argument goes by value. Raises `Unsupported`.
 
     All arguments are read before any result is written, so the two may share their memory.
     """
     g = Graph(lanes=1, width=1)
     schedule, inputs, outputs = translate(g, jaxpr)
-    emitter = _Emitter(schedule)
 
-    parameters = []
-    for argument, buffer, aval in zip(arguments, inputs, jaxpr.in_avals, strict=True):
-        scalar = f"{c_type(dtype_of(aval))} {argument}"
-        parameters.append(f"const {_array(argument, aval)}" if aval.ndim else scalar)
-        emitter.read(argument, buffer, by_value=not aval.ndim)
-    emitter.statements(g.root)
-    emitter.line("int failed_ = 0;")
-    for result, output, aval in zip(results, outputs, jaxpr.out_avals, strict=True):
-        parameters.append(_array(result, aval))
-        emitter.write(result, output)
-    emitter.line("return failed_;")
+    def emitted(in_work: Collection[int]) -> _Emitter:
+        emitter = _Emitter(schedule, in_work)
+        for argument, buffer, aval in zip(arguments, inputs, jaxpr.in_avals, strict=True):
+            emitter.read(argument, buffer, by_value=not aval.ndim)
+        emitter.statements(g.root)
+        emitter.line("int failed_ = 0;")
+        for result, output in zip(results, outputs, strict=True):
+            emitter.write(result, output)
+        emitter.line("return failed_;")
+        return emitter
 
-    memory = emitter.memory()
-    is_reentrant = memory <= _MOST_STACK
-    body = "\n".join([*emitter.declarations(is_static=not is_reentrant), *emitter.lines])
-    return CFunction(f"int {name}({', '.join(parameters) or 'void'})", body, memory, is_reentrant)
+    # Only the written lines tell which arrays there are. The smallest stay on the stack.
+    emitter = emitted(())
+    stack, work, in_work = 0, 0, set()
+    for size, buffer in sorted(emitter.sizes()):
+        if stack + size <= _MOST_STACK:
+            stack += size
+        else:
+            work += rounded_up(size, _ALIGNMENT)
+            in_work.add(buffer)
+    if in_work:
+        emitter = emitted(in_work)
+
+    parameters = [
+        f"const {_array(name, aval)}" if aval.ndim else f"{c_type(dtype_of(aval))} {name}"
+        for name, aval in zip(arguments, jaxpr.in_avals, strict=True)
+    ]
+    parameters += map(_array, results, jaxpr.out_avals)
+    return CFunction(parameters, "\n".join([*emitter.declarations(), *emitter.lines]), stack, work)
 
 
 def _array(name: str, aval: Any) -> str:
@@ -66,8 +86,8 @@ def _array(name: str, aval: Any) -> str:
 
 
 class _Emitter:
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.g = schedule, schedule.graph
+    def __init__(self, schedule: Schedule, in_work: Collection[int]) -> None:
+        self.schedule, self.g, self.in_work = schedule, schedule.graph, in_work
         self.lines: list[str] = []
         self.depth = 1
         self.buffers: set[int] = set()  # those that the lines name
@@ -102,10 +122,11 @@ class _Emitter:
         if self.g.dtypes[buffer].kind == "f":
             self.line(f"for (int k_ = 0; k_ < {size}; k_++) failed_ |= isnan({array}[k_]) != 0;")
 
-    def memory(self) -> int:
-        return sum(self._bytes(x) for x in self.buffers if self.g.args[x].kind != "constant")
+    def sizes(self) -> list[tuple[int, int]]:
+        """The bytes and the buffer of each array that is written to."""
+        return [(self._bytes(x), x) for x in self.buffers if self.g.args[x].kind != "constant"]
 
-    def declarations(self, is_static: bool) -> Iterator[str]:
+    def declarations(self) -> Iterator[str]:
         """Of all arrays. One that a skipped branch leaves unwritten may be read, so it is zero."""
         g = self.g
         escaping = {
@@ -113,18 +134,23 @@ class _Emitter:
             for x in self.schedule.live
             if g.ops[x] == "buffer" and g.args[x].writer and g.args[x].writer.kind == "when"
         }
+        zeroed = escaping.union(g.stacks.values())
+        declared = lambda x: f"{c_type(g.dtypes[x])} b{x}[{g.args[x].size}]"
+        if self.in_work:
+            yield "  struct {"
+            yield from (f"    {declared(x)};" for x in sorted(self.in_work))
+            yield "  } *const w_ = work;"
         for x in sorted(self.buffers):
             buffer, dtype = g.args[x], g.dtypes[x]
-            array = f"{c_type(dtype)} b{x}[{buffer.size}]"
             if buffer.kind == "constant":
                 numbers = ", ".join(literal(value, dtype) for value in buffer.content.tolist())
-                table = f"static const {array} = {{{numbers}}};"
+                table = f"static const {declared(x)} = {{{numbers}}};"
                 yield from textwrap.wrap(table, 100, initial_indent="  ", subsequent_indent="    ",
                                          break_on_hyphens=False)  # fmt: skip
-            elif is_static:
-                yield f"  static {array};"
-            else:
-                yield f"  {array}{' = {0}' * (x in escaping or x in g.stacks.values())};"
+            elif x not in self.in_work:
+                yield f"  {declared(x)}{' = {0}' * (x in zeroed)};"
+            elif x in zeroed:
+                yield f"  memset(w_->b{x}, 0, {self._bytes(x)});"
 
     # Values and memory.
 
@@ -145,7 +171,7 @@ class _Emitter:
 
     def _array(self, buffer: int) -> str:
         self.buffers.add(owner := self.g.origin(buffer))
-        return f"b{owner}"
+        return f"w_->b{owner}" if owner in self.in_work else f"b{owner}"
 
     def _bytes(self, buffer: int) -> int:
         return self.g.args[buffer].size * self.g.dtypes[buffer].itemsize

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from soromox._checks import check_type
 from soromox._extras import require
+from soromox._writing import replacing
 from soromox.rendering._base import Image
 from soromox.rendering._config import VideoEncodingConfig
 
@@ -56,7 +58,8 @@ class Video:
                 self._run_ffmpeg(["-i", kept, "-i", palette, "-lavfi", _WITH_PALETTE, draft])
             else:
                 self._run_ffmpeg([*source, *self._encoding(), draft], frames)
-            draft.replace(self.path)
+            with draft.open("rb") as encoded, replacing(self.path) as file:
+                shutil.copyfileobj(encoded, file)
 
     def _run_ffmpeg(self, arguments: list, frames: Iterable[Image] = ()) -> None:
         from imageio_ffmpeg import get_ffmpeg_exe
