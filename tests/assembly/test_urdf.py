@@ -9,9 +9,10 @@ import pinocchio
 import pytest
 import trimesh
 from numpy.testing import assert_allclose
+from test_saving import assert_same
 
 import soromox
-from soromox.environment import Box, Contact, Cylinder, Mesh, Plane
+from soromox.environment import Box, Capsule, Contact, Cylinder, Mesh, Plane
 from soromox.systems import Assembly, Mimic, Site
 
 FOLDER = distribution("example-robot-data").locate_file("cmeel.prefix/share/example-robot-data")
@@ -26,6 +27,32 @@ HINGE = """<robot name="r"><link name="a"/>
   <joint name="j" type="revolute"><parent link="a"/><child link="b"/><axis xyz="0 -1 0"/>
     <limit lower="0.5" upper="1" effort="1" velocity="1"/><dynamics damping="0.3"/></joint>
 </robot>"""
+
+
+# A tetrahedron whose edges along the axes are 100 mm long.
+COLLADA = """<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
+  <asset><unit meter="0.001"/></asset>
+  <library_geometries><geometry id="shape"><mesh>
+    <source id="corners">
+      <float_array id="numbers" count="12">0 0 0 0 0 100 0 100 0 100 0 0</float_array>
+      <technique_common><accessor source="#numbers" count="4" stride="3">
+        <param name="X"/><param name="Y"/><param name="Z"/></accessor></technique_common></source>
+    <vertices id="points"><input semantic="POSITION" source="#corners"/></vertices>
+    <triangles count="4"><input semantic="VERTEX" source="#points" offset="0"/>
+      <p>0 1 2 0 3 1 0 2 3 1 3 2</p></triangles></mesh></geometry></library_geometries>
+  <library_visual_scenes><visual_scene id="scene"><node id="node"><translate>50 0 0</translate>
+    <instance_geometry url="#shape"/></node></visual_scene></library_visual_scenes>
+  <scene><instance_visual_scene url="#scene"/></scene>
+</COLLADA>"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        (tmp_path / "robot.urdf").write_text(text)
+        return Assembly.from_urdf(tmp_path / "robot.urdf", **options)
+
+    return read
 
 
 def bare(name, folder):
@@ -99,6 +126,72 @@ def test_cylinders_and_boxes_touch_as_they_are(tmp_path):
     assert_allclose(box.distance([0, 4, 1]), 1)
 
 
+def test_the_length_of_a_capsule_is_that_of_its_axis(tmp_path):
+    (capsule,) = with_collision('<capsule radius="0.1" length="0.6"/>', tmp_path)
+    assert isinstance(capsule, Capsule)
+    assert_allclose(capsule.distance([0, 1, 1]), 0.6)
+    drawn = Assembly.from_urdf(tmp_path / "robot.urdf")["a"]._look.vertices
+    assert_allclose([drawn[:, 1].min(), drawn[:, 1].max()], [-0.4, 0.4], atol=0.01)
+
+
+def test_a_collada_mesh_has_the_unit_that_it_states(tmp_path):
+    (tmp_path / "wedge.dae").write_text(COLLADA)
+    (wedge,) = with_collision('<mesh filename="wedge.dae"/>', tmp_path)
+    assert_allclose(wedge.distance([0.2, 0, 1]), 0.05, rtol=1e-5)
+
+
+def test_a_quaternion_turns_a_joint_as_in_pinocchio(read, tmp_path):
+    text = HINGE.replace("<axis", '<origin xyz="1 2 3" quat_xyzw="0.2 -0.4 0.4 0.8"/><axis')
+    robot = read(text.replace('name="r"', 'name="r" version="1.1"'))
+    theirs = pinocchio.buildModelFromUrdf(str(tmp_path / "robot.urdf")).jointPlacements[1]
+    pose = robot.forward_kinematics(np.zeros(1), Site("b"))
+    assert_allclose(pose, theirs.homogeneous, atol=1e-12)
+
+
+def test_equal_limits_hold_a_joint_unless_they_are_zero(read):
+    limited = lambda bounds: read(HINGE.replace('lower="0.5" upper="1"', bounds)).parts[1].limits
+    assert np.ravel(limited('lower="0.3" upper="0.3"')).tolist() == [0.3, 0.3]
+    assert limited('lower="0" upper="0"') is None
+    with pytest.warns(UserWarning, match="'j' has no limits"):
+        assert limited('lower="0" upper="-1"') is None
+
+
+def test_floating_under_a_world_link_frees_the_robot_or_is_refused(read):
+    text = HINGE.replace('"a"', '"world"')
+    assert read(text.replace("revolute", "fixed"), floating=True).num_dofs == 6
+    with pytest.raises(ValueError, match=r"`floating=True`.*the joints \['j'\]"):
+        read(text, floating=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("<robot", '<robot xmlns="http://www.ros.org"'),
+        ("</inertial>", '</inertial><drake:properties drake:kind="soft"/>'),
+        ("</robot>", '<d:joint xmlns:d="http://drake.mit.edu" name="k"/></robot>'),
+        ("<robot", '<?xml version="0.0"?><robot'),
+        ("<robot", '<?xml version="1.0" encoding="GBK"?><robot'),
+    ],
+)
+def test_namespaces_and_declarations_change_nothing(read, old, new):
+    assert_same(read(HINGE.replace(old, new)), read(HINGE))
+
+
+@pytest.mark.parametrize("stored_as", [None, "robot.npz", "robot.toml"])
+def test_a_missing_collision_mesh_is_an_error_once_its_link_may_touch(read, tmp_path, stored_as):
+    collision = '<collision><geometry><mesh filename="lost.stl"/></geometry></collision>'
+    with pytest.warns(UserWarning, match="lost.stl"):
+        robot = read(HINGE.replace("</inertial>", "</inertial>" + collision))
+    if stored_as:
+        soromox.save(tmp_path / stored_as, robot)
+        robot = soromox.load(tmp_path / stored_as)
+    floor, y = Plane([0, 0, -1], [0, 0, 1]), robot.rest_state().y
+    with pytest.raises(ValueError, match="'b' may touch 'world'.*'lost.stl'"):
+        Contact(floor).forces(robot, y[:1])
+    for contact in (Contact(floor, ignore=[("b", "world")]), Contact(self_contact=True)):
+        assert not np.any(contact.forces(robot, y[:1]).forces)
+
+
 def test_a_mesh_touches_as_a_mesh_even_if_it_is_stretched_and_mirrored(tmp_path):
     trimesh.creation.annulus(1, 2, 1, sections=8).export(tmp_path / "ring.stl")
     (ring,) = with_collision('<mesh filename="ring.stl" scale="0.1 0.1 -0.4"/>', tmp_path)
@@ -111,13 +204,13 @@ def test_a_collision_mesh_that_cannot_be_used_is_named(tmp_path, monkeypatch):
     geometry, ball = '<mesh filename="bowl.stl"/>', trimesh.creation.icosphere(1)
     with pytest.warns(UserWarning) as caught:
         assert with_collision(geometry, tmp_path) == ()
-    assert "not found" in str(caught[0].message) and "touch nothing" in str(caught[1].message)
+    assert "not found" in str(caught[0].message) and "cannot touch" in str(caught[1].message)
     ball.update_faces(ball.triangles_center[:, 2] < -0.3)
     ball.export(tmp_path / "bowl.stl")
     with pytest.warns(UserWarning, match="convex hulls.*bowl.stl"):
         assert with_collision(geometry, tmp_path)[0]._is_convex
     monkeypatch.setitem(sys.modules, "igl", None)
-    with pytest.warns(UserWarning, match="touch nothing.*`mesh` extra"):
+    with pytest.warns(UserWarning, match="cannot touch.*`mesh` extra"):
         assert with_collision(geometry, tmp_path) == ()
 
 
@@ -158,7 +251,13 @@ def test_limits_and_damping_are_read_however_the_file_was_saved(encoding, newlin
         ('<link name="a"/>', '<link name="a"/><link name="c"/>', "one tree"),
         ('value="2"', 'value="-2"', "link 'b'.*`mass`"),
         ('value="2"', 'value="2,5"', "2,5"),
-        ('value="2"', 'value="0"', "'b'.*no mass"),
+        ('value="2"', 'value="0"', "robot.urdf.*'b'.*no mass.*<inertial>"),
+        ('ixx="1"', "", "line 3, `ixx` of <inertia> must be a number"),
+        ("<axis", '<mimic joint="k"/><axis', "joint 'j' mimics the unknown joint 'k'"),
+        ("<axis", '<origin rpy="0 0 1" quat_xyzw="0 0 0 1"/><axis', "both rpy and quat_xyzw"),
+        ("</inertial>", "</inertial><visual><geometry><cone/></geometry></visual>", "a box"),
+        ("</inertial>", "", "cannot be read as URDF.*line 3"),
+        (HINGE, "no XML", "cannot be read as URDF"),
         ("revolute", "ball", "joint 'j'.*'ball'"),
     ],
 )

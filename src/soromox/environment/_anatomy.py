@@ -1,6 +1,6 @@
 """The parts of a robot as contact sees them: their shapes, and which of them may meet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Anatomy(NamedTuple):
     # the others meet only where they do not overlap at rest.
     are_neighbours: Bool[np.ndarray, "part part"]
     junctions: Sequence[Junction]
+    missing_meshes: Mapping[int, str]  # a file for each part that lacks some of its shape
 
     def chosen(self, names: Sequence[str] | None) -> Bool[np.ndarray, " part"]:
         """Whether each part is among those named. None names all."""

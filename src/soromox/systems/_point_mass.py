@@ -182,4 +182,5 @@ def anatomy_with_payloads(chain: Chain, masses: Sequence[PointMass]) -> Anatomy:
         can_move=np.ones(count, bool),
         are_neighbours=are_neighbours,
         junctions=[Junction(0, 1 + i, x.s) for i, x in enumerate(payloads)],
+        missing_meshes={},
     )

@@ -83,9 +83,9 @@ def _with_saved_actuators(robot: SoftRobot, actuators: tuple) -> SoftRobot:
 
 
 def _build_rigid_body(cls: type, fields: Fields) -> systems.RigidBody:
-    look = fields.pop("look")
+    look, missing = fields.pop("look"), tuple(fields.pop("missing_meshes", ()))
     with measured_inertias_allowed():
-        return copy_with(cls(**fields), _look=look)
+        return copy_with(cls(**fields), _look=look, _missing_meshes=missing)
 
 
 CLASSES = [*public_classes(systems), systems.JointSpec, RelaxationParams, materials.NeoHookean]
@@ -96,7 +96,7 @@ FORMS: dict[type, SavedForm] = {
     systems.ISupport: _robot(_construct_isupport),
     systems.McKibbenActuatedUMArm: _robot(_construct_umarm),
     systems.PlanarHSA: _robot(_construct_hsa),
-    systems.RigidBody: SavedForm(build=_build_rigid_body),
+    systems.RigidBody: SavedForm(build=_build_rigid_body, optional_fields=("missing_meshes",)),
     systems.PointMass: SavedForm(optional_fields=("shape",)),
     systems.PCSParams: SavedForm(optional_fields=("wall_thickness", "shear_factor")),
     systems.PlanarPCSParams: SavedForm(optional_fields=("wall_thickness", "shear_factor")),

@@ -80,6 +80,7 @@ class Scene:
             [self.surface.skin.has_bore[x] for x in self.segments] if self.surface else [], bool
         )
         self.may_meet = _may_meet(self.anatomy, options.self_contact, options.ignore)
+        _check_shapes(self.anatomy, self.may_meet, self.segments, has_obstacles=bool(obstacles))
 
         bodies = enumerate(self.anatomy.bodies)
         shapes = [Solid(shape, i, body.part) for i, body in bodies for shape in body.shapes]
@@ -191,6 +192,26 @@ def _should_probe(probe: Solid, target: Solid) -> bool:
     return not target.shape._is_round
 
 
+def _check_shapes(
+    anatomy: Anatomy,
+    may_meet: Bool[np.ndarray, "part+1 part+1"],
+    segments: Sequence[int],
+    has_obstacles: bool,
+) -> None:
+    """Refuse a part that lacks a mesh, if there is anything that it may touch."""
+    bodies = [*(body.part for body in anatomy.bodies), *anatomy.missing_meshes]
+    others = [*[NONE] * has_obstacles, *anatomy.part_of_segment[segments], *bodies]
+    for part, mesh in anatomy.missing_meshes.items():
+        for other in others:
+            if may_meet[part, other]:
+                pair = anatomy.names[part], "world" if other == NONE else anatomy.names[other]
+                raise ValueError(
+                    f"Part {pair[0]!r} may touch {pair[1]!r}, but its collision mesh {mesh!r} is "
+                    "missing or unusable. Pass its folder to `from_urdf` in `package_dirs`, or add "
+                    f"{pair} to the Contact's `ignore`."
+                )
+
+
 def _may_meet(
     anatomy: Anatomy, self_contact: bool, ignore: Sequence[tuple[str, str]]
 ) -> Bool[np.ndarray, "part+1 part+1"]:
@@ -198,7 +219,8 @@ def _may_meet(
 
     The last row and column are the obstacles', so that `NONE` indexes them.
     """
-    is_rigid = np.isin(np.arange(len(anatomy.names)), [body.part for body in anatomy.bodies])
+    rigid = [*(body.part for body in anatomy.bodies), *anatomy.missing_meshes]
+    is_rigid = np.isin(np.arange(len(anatomy.names)), rigid)
     moves = anatomy.can_move
     attached = (anatomy.are_neighbours | np.eye(len(moves), dtype=bool)) & np.outer(*[is_rigid] * 2)
     among_parts = self_contact & ~attached & (moves[:, None] | moves)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
+from soromox._extras import require
 from soromox._params import copy_with
 from soromox.actuation._actuation import count_states
 from soromox.environment._loads import as_loads
@@ -124,9 +125,14 @@ class Assembly(SoftRobot):
             package_dirs: Folders in which to look for the meshes that are named `package://...`.
                 Those above the file are searched anyway.
         """
+        require("urdf", "lxml", "trimesh")
         from soromox.systems.assembly._urdf import read_urdf
 
-        return cls(read_urdf(path, drive, _checks.as_switch("floating", floating), package_dirs))
+        parts = read_urdf(path, drive, _checks.as_switch("floating", floating), package_dirs)
+        try:
+            return cls(parts)
+        except ValueError as error:
+            raise ValueError(f"In '{path}': {error}") from error
 
     def __getitem__(self, name: str) -> Any:
         """The model of a part."""

@@ -103,7 +103,9 @@ class BranchedBody(SerialBody):
             Members(self.robot).site(name, Site(part))
 
     def check_contact(self) -> None:
-        if not Members(self.robot).backbones and not self.shapes():
+        members = Members(self.robot)
+        lacks_mesh = any(x.part._is_rigid and x.part.model._missing_meshes for x in members)
+        if not (members.backbones or self.shapes() or lacks_mesh):  # The scene names such a mesh.
             raise ValueError(
                 "Contact needs something that can touch, and this assembly has neither a backbone "
                 "nor a body with a `shape`."

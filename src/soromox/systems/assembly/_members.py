@@ -168,7 +168,8 @@ class Members:
                 carries_mass.add(member.parent)
             elif member.joint_coordinates:
                 raise ValueError(
-                    f"Part {member.name!r} is on a joint, but it has no mass and carries none."
+                    f"Part {member.name!r} is on a joint, but it has no mass and carries none. "
+                    "Give it a mass, which in URDF is an <inertial>, or make its joint fixed."
                 )
 
     def _check_mimic(self, member: Member, leader: Member) -> None:
@@ -228,6 +229,7 @@ def _as_part(payload: PointMass, site: Site) -> Part:
         center_of_mass=np.zeros(3) if payload.offset is None else payload.offset,
         inertia=np.zeros((3, 3)) if payload.inertia is None else payload.inertia,
         _look=None,
+        _missing_meshes=(),
     )
     options = dict(damping=None, limits=None, drive=None)
     return assemble(Part, name="", model=body, on=site, joint=JointSpec.fixed(), **options)

@@ -43,6 +43,8 @@ class RigidBody(eqx.Module):
     center_of_mass: Vector | None
     inertia: Float[Array, "3 3"] | None
     _look: Look | None = eqx.field(static=True, repr=False)
+    # The collision meshes that its URDF file names, and that could not be used.
+    _missing_meshes: tuple[str, ...] = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -56,7 +58,7 @@ class RigidBody(eqx.Module):
         def optional(name: str, value: Any, shape: tuple) -> Array | None:
             return None if value is None else _checks.as_finite(name, value, shape)
 
-        self.shape, self._look = as_shapes(shape), None
+        self.shape, self._look, self._missing_meshes = as_shapes(shape), None, ()
         self.mass, self.density = optional("mass", mass, ()), optional("density", density, ())
         self.center_of_mass = optional("center_of_mass", center_of_mass, (3,))
         self.inertia = optional("inertia", inertia, (3, 3))
@@ -95,7 +97,7 @@ class RigidBody(eqx.Module):
         """A copy without what `_inertia` does not read, so that more bodies can share one loop."""
         given = self.mass, self.center_of_mass, self.inertia
         shape = self.shape if any(value is None for value in given) else ()
-        return copy_with(self, shape=shape, _look=None)
+        return copy_with(self, shape=shape, _look=None, _missing_meshes=())
 
     def _inertia(self) -> Inertia:
         """The body's inertia about its origin."""

@@ -40,7 +40,9 @@ def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
     ]
     names = (*index, *(f"{rod}/{payload.name}" for rod, payload in payloads), WORLD_NAME)
     index[WORLD_NAME] = len(names) - 1
-    shaped = [x for x in members if x.part._is_rigid and x.part.model.shape]
+    rigid = [x for x in members if x.part._is_rigid]
+    shaped = [x for x in rigid if x.part.model.shape]
+    missing = {index[x.name]: mesh for x in rigid for mesh in x.part.model._missing_meshes}
     bodies = [Body(index[x.name], x.part.model.shape, x.part.model._mass) for x in shaped]
     sites = [_site(x.name) for x in shaped]
     links = _links(members, index)
@@ -53,7 +55,7 @@ def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
 
     rods = {index[rod.name] for rod in members.backbones}
     are_neighbours, junctions = np.zeros((len(names),) * 2, bool), []
-    for part in sorted(rods | {body.part for body in bodies}):
+    for part in sorted(rods | {body.part for body in bodies} | set(missing)):
         for link in links[part]:
             for other in _neighbours_beyond(links, rods, index[WORLD_NAME], part, link):
                 are_neighbours[part, other] = True
@@ -69,6 +71,7 @@ def anatomy_of(layout: Layout, chain: Chain) -> Anatomy:
         can_move=np.array([*can_move, *(True for _ in payloads), False]),
         are_neighbours=are_neighbours | are_neighbours.T,
         junctions=junctions,
+        missing_meshes=missing,
     )
 
 

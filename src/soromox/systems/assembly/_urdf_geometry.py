@@ -1,22 +1,22 @@
-"""The geometry of a URDF file's links: the shapes that touch, and the triangles that are drawn.
-
-The elements that these functions take are those of the `yourdfpy` package.
-"""
+"""The geometry of a URDF file's links: the shapes that touch, and the triangles that are drawn."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import trimesh
 
 from soromox.environment.solids._mesh import Mesh, build_field
 from soromox.environment.solids._mesh_field import Field, Look
-from soromox.environment.solids._obstacles import Box, Cylinder, Sphere
+from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
 from soromox.environment.solids._shapes import Shape
+from soromox.systems.assembly._urdf_elements import Element, number, origin_pose, vector
 
-__all__ = ["MeshReader", "collision_shape", "look_of", "origin_pose"]
+__all__ = ["MeshReader", "collision_shape", "look_of"]
 
 _CELLS = 24  # along a link's longest side; the vertices of a drawn mesh are merged cell by cell
+_ALONG_Z = {"cylinder": Cylinder, "capsule": Capsule}  # Each has a radius, and its axis a length.
 
 
 class MeshReader:
@@ -25,57 +25,56 @@ class MeshReader:
     def __init__(self, path: Path, package_dirs: Sequence) -> None:
         self.folders = [*map(Path, package_dirs), *path.resolve().parents]
         self.missing: list[str] = []
-        self.cannot_touch: list[str] = []  # the collision meshes that are left out, and why
+        self.cannot_touch: dict[str, str] = {}  # why a collision mesh is left out, by its name
         self.hulls: list[str] = []  # those that enclose no volume, and so became their convex hulls
         self._read: dict[str, Any] = {}
         self._solids: dict[tuple, Field | None] = {}
 
-    def triangles(self, geometry: Any) -> Any:
-        import trimesh
-
-        if geometry.box is not None:
-            return trimesh.creation.box(geometry.box.size)
-        if geometry.sphere is not None:
-            return trimesh.creation.icosphere(2, geometry.sphere.radius)
-        if geometry.cylinder is not None:
-            return trimesh.creation.cylinder(geometry.cylinder.radius, geometry.cylinder.length)
-        if geometry.mesh is None:
-            return None
-        if (name := geometry.mesh.filename) not in self._read:
+    def triangles(self, geometry: Element) -> trimesh.Trimesh | None:
+        if geometry.tag == "box":
+            return trimesh.creation.box(vector(geometry, "size", 3))
+        if geometry.tag == "sphere":
+            return trimesh.creation.icosphere(2, number(geometry, "radius"))
+        if geometry.tag in _ALONG_Z:
+            create = getattr(trimesh.creation, geometry.tag)
+            return create(radius=number(geometry, "radius"), height=number(geometry, "length"))
+        if (name := geometry.get("filename", "")) not in self._read:
             self._read[name] = self._load(name)
-        mesh, scale = self._read[name], geometry.mesh.scale
-        return mesh if mesh is None or scale is None else mesh.copy().apply_scale(scale)
+        mesh, is_uniform = (
+            self._read[name],
+            len(geometry.get("scale", "").replace(",", " ").split()) == 1,
+        )
+        scale = vector(geometry, "scale", 1 if is_uniform else 3, [1, 1, 1])
+        return None if mesh is None else mesh.copy().apply_scale(scale * np.ones(3))
 
-    def solid(self, geometry: Any) -> Field | None:
+    def solid(self, geometry: Element) -> Field | None:
         """The field of a collision mesh. Links that name the same one share it."""
-        key = geometry.mesh.filename, str(geometry.mesh.scale)
+        key = geometry.get("filename"), geometry.get("scale")
         if key not in self._solids:
             self._solids[key] = self._built(geometry)
         return self._solids[key]
 
-    def _built(self, geometry: Any) -> Field | None:
-        name, triangles = geometry.mesh.filename, self.triangles(geometry)
+    def _built(self, geometry: Element) -> Field | None:
+        name, triangles = geometry.get("filename", ""), self.triangles(geometry)
         if triangles is None:
-            self.cannot_touch.append(f"{name!r}, whose triangles could not be read")
+            self.cannot_touch[name] = f"{name!r}, whose triangles could not be read"
             return None
         # A spline would take seconds to build for each link.
         as_field = lambda x: build_field((x.vertices, x.faces), inside=False, resolution=0)
         try:
             solid = as_field(triangles)
         except (ImportError, ValueError) as error:
-            self.cannot_touch.append(f"{name!r}: {str(error).rstrip('.')}")
+            self.cannot_touch[name] = f"{name!r}: {str(error).rstrip('.')}"
             return None
         if solid.is_solid:
             return solid
         if np.linalg.matrix_rank(triangles.vertices - triangles.vertices[0], rtol=1e-6) < 3:
-            self.cannot_touch.append(f"{name!r}, which is flat")
+            self.cannot_touch[name] = f"{name!r}, which is flat"
             return None
         self.hulls.append(repr(name))
         return as_field(triangles.convex_hull)
 
     def _load(self, name: str) -> Any:
-        import trimesh
-
         relative = name.removeprefix("package://").removeprefix("file://")
         # A folder may hold the package, or be it.
         tails = (
@@ -86,41 +85,54 @@ class MeshReader:
             self.missing.append(f"{name!r}, which was not found. Pass `package_dirs`")
             return None
         try:
-            mesh = trimesh.load_mesh(file, skip_materials=True)
+            scene = trimesh.load_scene(file, skip_materials=True)
+            mesh = scene.to_mesh()
         except Exception as error:  # Each format's reader has errors of its own.
             self.missing.append(f"'{file}', which cannot be read: {error}")
             return None
         if not len(mesh.faces):
             self.missing.append(f"'{file}', which holds no triangles")
             return None
-        return trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
+        # RViz reads the unit that a COLLADA file states, and takes every other mesh in metres.
+        is_collada = file.suffix.lower() == ".dae"
+        metres = trimesh.units.unit_conversion(scene.units, "meters") if is_collada else 1.0
+        return trimesh.Trimesh(mesh.vertices * metres, mesh.faces, process=False)
 
 
-def origin_pose(origin: np.ndarray | None) -> np.ndarray:
-    """The homogeneous matrix of an `<origin>`, which is the identity if it is missing."""
-    return np.eye(4) if origin is None else origin
+def _geometry(element: Element) -> Element:
+    """The shape in a `<visual>` or a `<collision>`."""
+    geometry = element.find("geometry/*")
+    if geometry is None or geometry.tag not in ("box", "sphere", "mesh", *_ALONG_Z):
+        raise ValueError(
+            f"the <{element.tag}> in line {element.sourceline} needs a <geometry> with a box, a "
+            "sphere, a cylinder, a capsule or a mesh."
+        )
+    return geometry
 
 
-def collision_shape(geometry: Any, g: np.ndarray, meshes: MeshReader) -> Shape | None:
-    """The solid of a `<collision>` at the pose g. There is none if its size is zero."""
+def collision_shape(collision: Element, meshes: MeshReader) -> Shape | None:
+    """The solid of a `<collision>`. There is none if its size is zero."""
+    geometry, g = _geometry(collision), origin_pose(collision)
     R, center = g[:3, :3], g[:3, 3]
-    if (sphere := geometry.sphere) is not None:
-        return Sphere(center, sphere.radius) if sphere.radius > 0 else None
-    if (box := geometry.box) is not None:
-        return Box(center, box.size / 2, R) if np.all(box.size > 0) else None
-    if (cylinder := geometry.cylinder) is not None:
-        half, has_size = R[:, 2] * cylinder.length / 2, min(cylinder.length, cylinder.radius) > 0
-        return Cylinder(center - half, center + half, cylinder.radius) if has_size else None
-    if geometry.mesh is None or (solid := meshes.solid(geometry)) is None:
+    if geometry.tag == "mesh":
+        solid = meshes.solid(geometry)
+        return None if solid is None else Mesh(solid, position=center, rotation=R)
+    if geometry.tag == "box":
+        size = vector(geometry, "size", 3)
+        return Box(center, size / 2, R) if np.all(size > 0) else None
+    radius = number(geometry, "radius")
+    length = number(geometry, "length") if geometry.tag in _ALONG_Z else 0.0
+    if radius <= 0 or (length <= 0 and geometry.tag == "cylinder"):
         return None
-    return Mesh(solid, position=center, rotation=R)
+    if length <= 0:
+        return Sphere(center, radius)
+    half = R[:, 2] * length / 2
+    return _ALONG_Z[geometry.tag](center - half, center + half, radius)
 
 
-def look_of(elements: Sequence, meshes: MeshReader) -> Look | None:
+def look_of(elements: Sequence[Element], meshes: MeshReader) -> Look | None:
     """The triangles of these `<visual>` or `<collision>` elements, coarsened for drawing."""
-    import trimesh
-
-    found = [(meshes.triangles(x.geometry), origin_pose(x.origin)) for x in elements]
+    found = [(meshes.triangles(_geometry(x)), origin_pose(x)) for x in elements]
     placed = [mesh.copy().apply_transform(g) for mesh, g in found if mesh is not None]
     whole: Any = trimesh.util.concatenate(placed) if placed else None
     if whole is None or not whole.extents.any():
