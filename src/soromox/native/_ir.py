@@ -203,9 +203,10 @@ class Writer:
             instruction = {"s": "sext", "u": "zext"}[sign] if grows else "trunc"
         return self.do(f"{instruction} {before} {value} to {after}")
 
-    def read(self, address: str, dtype: np.dtype, lanes: int) -> str:
+    def read(self, address: str, dtype: np.dtype, lanes: int, is_volatile: bool = False) -> str:
         stored = type_name(dtype, lanes, in_memory=True)
-        value = self.do(f"load {stored}, {self.pointer} {address}, align {dtype.itemsize}")
+        load = "load volatile" if is_volatile else "load"
+        value = self.do(f"{load} {stored}, {self.pointer} {address}, align {dtype.itemsize}")
         if dtype == BOOL:
             return self.do(f"trunc {stored} {value} to {type_name(dtype, lanes)}")
         return value
@@ -227,8 +228,13 @@ class Writer:
     def update(
         self, address: str, value: str, dtype: np.dtype, lanes: int, adds: bool, mask: str | None
     ) -> None:
-        """Write a value or add it, in the lanes of the mask; by default in all."""
-        old = self.read(address, dtype, lanes) if adds or mask else ""
+        """Write a value or add it, in the lanes of the mask; by default in all.
+
+        LLVM would turn a load, a choice and a store into a masked store, which takes AMD's
+        processors ten times as long as those three. A volatile load keeps them apart.
+        """
+        if adds or mask:
+            old = self.read(address, dtype, lanes, is_volatile=mask is not None)
         if adds:
             value = self.operate("add", [old, value], dtype, dtype, lanes)
         if mask:
