@@ -35,6 +35,9 @@ from soromox.native._trees import add, choose, frozen, row, summed, take
 __all__ = ["ContactProblem", "Settled"]
 
 _MOST_ITERATIONS = 30
+# Once a step has shown the law to be far from linear, the next linear system is solved only to this
+# fraction of its residual. At 0.05, grasps and pushes need more iterations than that saves.
+_FORCING = 0.01
 _ROUNDING = 1e3  # machine epsilons of the accelerations, below which the residual is noise
 
 
@@ -127,15 +130,18 @@ class ContactProblem(NamedTuple):
             )
             matrix = problem._matrix(norms, lambda k, i: problem._slopes(k, i, unknowns[k]))
             precondition = problem._preconditioner(matrix, count == 0)
-            step, left = matrix.refined(precondition, -old.residual, lambda x: goal(x) / 2)
+            rough = jnp.where(count > 0, _FORCING * norms.force(old.residual), 0.0)
+            linear_goal = lambda x: jnp.maximum(goal(x) / 2, rough)
+            step, left = matrix.refined(precondition, -old.residual, linear_goal)
             linear = lambda length: (
                 (1 - length) * old.residual - length * placed(left, 0, len(step))
             )
             velocities = problem._velocities(step)
             beyond = lambda length: problem._slope_along(length, matrix, unknowns, velocities)
             slope_at = lambda length: step[:n] @ linear(length)[:n] - beyond(length)
-            # The first step also meets the constraints, and so is taken whole.
-            length = line_search(slope_at, step[:n] @ old.residual[:n], is_needed=count > 0)
+            # If there are constraints, the first step meets them, and so is taken whole.
+            may_shorten = (count > 0) | (self.held is None)
+            length = line_search(slope_at, step[:n] @ old.residual[:n], is_needed=may_shorten)
             unknowns, mismatch, summary = problem._moved(matrix, unknowns, velocities, length)
             residual = linear(length) - placed(mismatch, 0, len(step))
             left = norms.force(residual)
@@ -275,7 +281,8 @@ class ContactProblem(NamedTuple):
                 )
                 gained = N * point.direction(law, after) - before * point.direction(law, change)
                 w = point.next_friction_ratio(law, change, w, step)
-                w = jnp.where(before > 0, w, 0.0)
+                # A point without force has predicted nothing, so it takes the ratio of its slip.
+                w = jnp.where(before > 0, w, point.friction_ratio(law, after))
                 sinking = jnp.abs(self.gamma_h * point.normal @ after)
                 doubt = N * (sinking / (sinking + jnp.abs(point.depth))) ** 2 / 2
                 stopped = approach + point.normal @ (point.velocity + after)
