@@ -45,6 +45,23 @@ def with_history_and_workspace(x):
     return loop(lambda k, _: k < rounds, step, 0.0, first, history)[0]
 
 
+def squares_from_a_branch(x):
+    """One sum gets a branch's result only where that is taken, and the other gets its zeros too."""
+
+    def add(i, _):
+        value, own_bin = row(x, i), i % 3
+        is_positive = value > 0
+        square = jax.lax.cond(is_positive, jnp.square, lambda _: jnp.zeros(()), value)
+        chosen = Add(square, jnp.where(is_positive, own_bin, -1), 3)
+        return None, [chosen, Add(square, jnp.where(is_positive, own_bin, 0), 3)]
+
+    return jnp.stack(for_each(len(x), add)[1])
+
+
+def expected_squares(x):
+    return [(np.maximum(x, 0) ** 2).reshape(-1, 3).sum(axis=0)] * 2
+
+
 def expected_bins(x):
     return [np.array([1, 2]) * x[(x > 0) & ((2 * x).astype(int) == k)].sum() for k in range(3)]
 
@@ -55,7 +72,11 @@ def expected_total(x):
 
 @pytest.mark.parametrize(
     ("f", "expected"),
-    [(positive_ones_by_bin, expected_bins), (with_history_and_workspace, expected_total)],
+    [
+        (positive_ones_by_bin, expected_bins),
+        (with_history_and_workspace, expected_total),
+        (squares_from_a_branch, expected_squares),
+    ],
 )
 def test_a_loop_gives_the_same_alone_in_a_batch_and_through_xla(f, expected):
     right = np.array([expected(x) for x in VALUES])

@@ -25,7 +25,7 @@ from soromox.native._regions import (
     unrolled,
 )
 
-__all__ = ["note_where", "when", "when_else_zero"]
+__all__ = ["assuming", "note_where", "when", "when_else_zero"]
 
 
 def when(g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays) -> Arrays:
@@ -80,6 +80,12 @@ def note_where(g: Graph, predicate: int, results: Arrays, outputs: Arrays) -> No
         known.update(zip(result[differs].tolist(), output[differs].tolist(), strict=True))
 
 
+def assuming(g: Graph, predicate: int, ids: Ids) -> Ids:
+    """The same values wherever the predicate holds, without the choices that it has made."""
+    known = g.memo.get(("where", predicate))
+    return unrolled(lambda x: known.get(x, x), ids) if known else ids
+
+
 def _branch(
     g: Graph, predicate: int, body: Callable[[Arrays], Arrays], operands: Arrays
 ) -> tuple[Arrays, Region]:
@@ -88,8 +94,7 @@ def _branch(
     The results get names outside in the same way.
     """
     parent = innermost(g, [np.array(predicate), *operands])
-    if known := g.memo.get(("where", predicate)):
-        operands = [unrolled(lambda x: known.get(x, x), ids) for ids in operands]
+    operands = [assuming(g, predicate, ids) for ids in operands]
     control = g.scalar(int(in_active_lanes(g, parent, np.array(predicate))))
     region = Region("when", parent, parent.lanes, control=control)
 

@@ -177,13 +177,12 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> 
     if which in g.values:
         return evaluate(g, branches[g.values[which]], operands)
     if len(branches) == 2 and _gives_zeros(g, branches[0], operands):
-        taken = g.apply("eq", which, g.constant(1, g.dtype(which)))
         body = functools.partial(evaluate, g, branches[1])
-        return when_else_zero(g, taken, body, operands)
+        return when_else_zero(g, _is_branch(g, which, 1), body, operands)
     results: Arrays = []
     outcomes = []
     for k, branch in enumerate(branches):
-        taken = g.apply("eq", which, g.constant(k, g.dtype(which)))
+        taken = _is_branch(g, which, k)
         outputs = when(g, taken, functools.partial(evaluate, g, branch), operands)
         pairs = zip(outputs, results or outputs, strict=True)
         results = [elementwise(g, g.select, np.array(taken), new, old) for new, old in pairs]
@@ -191,6 +190,14 @@ def _cond(g: Graph, args: Arrays, avals: list, *, branches: tuple, **_: Any) -> 
     for taken, outputs in outcomes:
         note_where(g, taken, results, outputs)
     return results
+
+
+def _is_branch(g: Graph, which: int, k: int) -> int:
+    """Whether branch k is taken. For the second, that is the predicate which `lax.cond` got."""
+    which = g.scalar(which)
+    if k == 1 and g.ops[which] == "convert" and g.dtype(g.args[which][0]) == BOOL:
+        return g.args[which][0]
+    return g.apply("eq", which, g.constant(k, g.dtype(which)))
 
 
 def _gives_zeros(g: Graph, branch: Any, operands: Arrays) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from soromox.native._branches import assuming
 from soromox.native._graph import INDEX, Buffer, Graph, Ids, Region
 from soromox.native._lists import LoopPlan, split_at
 from soromox.native._memory import allocate, elements, innermost
@@ -61,6 +62,9 @@ def _new_table(g: Graph, loop: Region, rows: int, size: int, dtype: np.dtype) ->
 
 def _written(g: Graph, loop: Region, row: Ids, index: int, size: int, adds: bool) -> Ids:
     """A table. Its entries that all rows share take no memory; in a sum, only zeros are such."""
+    choice = g.scalar(index)
+    if g.ops[choice] == "select" and g.values.get(g.args[choice][2], 0) < 0:
+        row = assuming(g, g.args[choice][0], row)  # Otherwise nothing is written.
     flat = row.ravel().tolist()
     varies = lambda x: g.values.get(x) != 0 if adds else g.innermost(x) is loop
     stored = list(dict.fromkeys(filter(varies, flat)))
