@@ -16,6 +16,7 @@ import robots
 from assemblies import four_bar
 from fmpy.fmi2 import FMU2Slave
 from fmpy.validation import validate_fmu
+from native.test_lists import VALUES, expected_rows, rows_through_branches
 from numpy.testing import assert_allclose, assert_array_equal
 
 from soromox import presets
@@ -249,6 +250,21 @@ def test_instances_of_an_fmu_on_threads_do_not_disturb_each_other(tmp_path, monk
     assert in_turn[0][-4:] != in_turn[1][-4:]
 
 
+def as_c(jaxpr, arguments, folder):
+    """A compiled function of those arguments and then the results."""
+    function = c_function(jaxpr, arguments, [f"out_{k}" for k in range(len(jaxpr.out_avals))])
+    headers = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "string"))
+    signature = f"int f({', '.join(function.parameters)})"
+    (folder / "f.c").write_text(f"{headers}{signature} {{\n{function.body}\n}}\n")
+    return compiled(folder / "f.c", "-O2").f
+
+
+def test_branches_in_a_loop_over_a_list_write_the_same_rows_in_c(tmp_path):
+    f = as_c(jax.make_jaxpr(rows_through_branches)(VALUES[0]), ["x"], tmp_path)
+    for x in VALUES:
+        assert_matches(f, x, expected_rows(x))
+
+
 def test_operations_mean_in_c_what_they_mean_in_jax(tmp_path):
     def f(x, n, k):
         small, single = n.astype(np.int8), x.astype(np.float32)
@@ -265,16 +281,10 @@ def test_operations_mean_in_c_what_they_mean_in_jax(tmp_path):
         )
 
     x, n = np.array([-2.5, 3.25, 1e12, np.inf, np.nan]), np.int32([7, -9, 2**31 - 1, -(2**31), 0])
-    jaxpr = jax.make_jaxpr(f)(x, n, np.int32(0))
-    results = [f"out_{k}" for k in range(len(jaxpr.out_avals))]
-    function = c_function(jaxpr, ["x", "n", "k"], results)
-    headers = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "string"))
-    signature = f"int f({', '.join(function.parameters)})"
-    (tmp_path / "f.c").write_text(f"{headers}{signature} {{\n{function.body}\n}}\n")
-    c = compiled(tmp_path / "f.c", "-O2")
+    in_c = as_c(jax.make_jaxpr(f)(x, n, np.int32(0)), ["x", "n", "k"], tmp_path)
     for k in np.int32([1, 3]):
         expected = jax.tree.leaves(jax.jit(f)(x, n, k))
-        status, found = call(c.f, (x, n, k), expected)
+        status, found = call(in_c, (x, n, k), expected)
         assert status == 1
         for result, value in zip(found, expected, strict=True):
             assert_allclose(result, value, rtol=1e-13)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from native.test_functions import listed
+from native.test_lists import VALUES, expected_rows, rows_through_branches
 from native.test_programs import SHAPE, TRANSFORMATIONS, random_program
 from native.test_stack import halvings_in_reverse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -88,6 +89,11 @@ def test_each_thread_has_its_own_lists(spills):
     batch = jax.vmap(lambda count: fuse(listed)(count, x))
     expected = through_xla(jax.vmap(lambda count: listed(count, jnp.asarray(x))), counts)
     assert_allclose(run(batch, counts), expected, rtol=1e-13)
+
+
+def test_each_thread_takes_its_own_branches_in_a_loop_over_a_list(spills):
+    found = run(jax.vmap(fuse(rows_through_branches)), VALUES)
+    assert_allclose(found, [*map(expected_rows, VALUES)], atol=1e-13)
 
 
 def test_values_that_a_loop_exchanges_keep_their_old_values(spills):

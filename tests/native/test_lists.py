@@ -58,6 +58,36 @@ def squares_from_a_branch(x):
     return jnp.stack(for_each(len(x), add)[1])
 
 
+def rows_through_branches(x):
+    """Each member reads and writes rows of its own, in the branches that it happens to take."""
+    table = jnp.concatenate([jnp.sin(x[:40]), jnp.ones(8), x]).reshape(6, 18)
+
+    def add(i, _):
+        value = row(x, i)
+        own = (5 * jnp.abs(value)).astype(np.int32) % 6
+        squares = lambda table: jnp.outer(row(table, own), row(table, 5 - own)[:6])
+        large = jax.lax.cond(value > 0, squares, lambda _: jnp.zeros((18, 6)), table)
+        either = jax.lax.cond(value > 1, lambda: row(table.ravel(), 17 * own), lambda: -value)
+        return None, [
+            Add(large, jnp.where(value > 0, own, -1), 4),
+            Add(either, jnp.where(value > 1, own, -1), 6),
+            Add(either, jnp.where(value > 0, 5 - own, -1), 6),
+        ]
+
+    return jnp.concatenate([*map(jnp.ravel, for_each(jnp.sum(x > 0), add)[1])])
+
+
+def expected_rows(x):
+    table = np.concatenate([np.sin(x[:40]), np.ones(8), x]).reshape(6, 18)
+    large, above_one, positive = np.zeros((6, 18, 6)), np.zeros(6), np.zeros(6)
+    for value in filter(lambda value: value > 0, x[: np.sum(x > 0)]):
+        own = int(5 * value) % 6
+        large[own] += np.outer(table[own], table[5 - own, :6])
+        above_one[own] += table.flat[17 * own] * (value > 1)
+        positive[5 - own] += table.flat[17 * own] if value > 1 else -value
+    return np.concatenate([large[:4].ravel(), above_one, positive])
+
+
 def expected_squares(x):
     return [(np.maximum(x, 0) ** 2).reshape(-1, 3).sum(axis=0)] * 2
 
@@ -76,6 +106,7 @@ def expected_total(x):
         (positive_ones_by_bin, expected_bins),
         (with_history_and_workspace, expected_total),
         (squares_from_a_branch, expected_squares),
+        (rows_through_branches, expected_rows),
     ],
 )
 def test_a_loop_gives_the_same_alone_in_a_batch_and_through_xla(f, expected):

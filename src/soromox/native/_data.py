@@ -1,6 +1,7 @@
 """The instructions with which one function computes its nodes, and reads and writes its buffers."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -8,12 +9,16 @@ from soromox.native._frame import ALIGNMENT, Frame, Place
 from soromox.native._graph import BOOL, INDEX, Ids, Region, buffer_of, is_element, position_of
 from soromox.native._ir import literal, type_name
 from soromox.native._memory import elements, spacing_of
+from soromox.native._regions import active_lanes
 
 __all__ = ["Data"]
 
+_LEAST_LANES = 4  # for `load_row`. Fewer are quickly loaded one by one.
+_LOADS_AT_ONCE = 12  # in one of its loops, so that their values stay in registers
+
 
 class Data:
-    """Loads are written where their values are first needed, and not where their nodes are."""
+    """Most loads are written where their values are first needed, and not where their nodes are."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.schedule = frame, frame.outline.schedule
@@ -293,9 +298,10 @@ class Data:
     def write_rows(self, region: Region, index: int, tables: list[int]) -> None:
         """Write one row of each table, in the lanes that are still in the loop.
 
-        Lanes that have the same index are written together, when the first of them has its turn.
+        Lanes that have the same index are written together.
         """
         g, ir, lanes = self.g, self.ir, region.lanes
+        sizes = {x: g.args[x].size // g.args[x].strides[0] for x in tables}
 
         def write_row(x: int, row: str, mask: str | None) -> None:
             table = g.args[x]
@@ -304,11 +310,9 @@ class Data:
                 address = self.address(x, k, table.strides[0], row)
                 ir.update(address, value, g.dtypes[x], lanes, table.adds, mask)
 
-        def write(row: str, is_wanted: str, mask: str | None) -> None:
-            sizes = {x: g.args[x].size // g.args[x].strides[0] for x in tables}
+        def write(row: str, mask: str | None) -> None:
             for size in dict.fromkeys(sizes.values()):
-                fits = ir.do(f"icmp ult i64 {row}, {size}")
-                with ir.only_if(ir.do(f"and i1 {fits}, {is_wanted}")):
+                with ir.only_if(ir.do(f"icmp ult i64 {row}, {size}")):
                     for x in [x for x in tables if sizes[x] == size]:
                         write_row(x, row, mask)
 
@@ -318,19 +322,58 @@ class Data:
             is_masked = lanes > 1 and (
                 index != region.counter or any(g.args[x].adds for x in tables)
             )
-            write(self._in_first_lane(index), "true", is_running if is_masked else None)
+            write(self._in_first_lane(index), is_running if is_masked else None)
             return
-        indices, flags = self.value(index, lanes), type_name(BOOL, lanes)
+        indices, rows = self.value(index, lanes), max(sizes.values())
+        fits = ir.do(f"icmp ult {type_name(INDEX, lanes)} {indices}, splat (i64 {rows})")
+        writes = ir.operate("and", [is_running, fits], BOOL, BOOL, lanes)
+        ir.for_each_index(indices, writes, lanes, write, {})
 
-        def write_lane(lane: str) -> None:
-            row = ir.do(f"extractelement {type_name(INDEX, lanes)} {indices}, i64 {lane}")
-            same = ir.operate("eq", [indices, ir.splat(row, INDEX, lanes)], INDEX, BOOL, lanes)
-            mask = ir.do(f"and {flags} {same}, {is_running}")
-            bits = ir.do(f"zext i{lanes} {ir.do(f'bitcast {flags} {mask} to i{lanes}')} to i64")
-            first = ir.call("llvm.cttz.i64", "i64", ("i64", bits), ("i1", "false"))
-            write(row, ir.do(f"icmp eq i64 {first}, {lane}"), mask)
+    def rows_by_lane(self, region: Region) -> dict[int, list[int]]:
+        """The groups of the region's loads that suit `load_row`, each under its first load.
 
-        ir.for_loop(lanes, write_lane, {})
+        They follow each other, and share an index that may differ between the lanes.
+        """
+        g = self.g
+        if region.lanes < _LEAST_LANES or active_lanes(region) is None:
+            return {}
+
+        def own_index(x: int) -> int | None:
+            is_by_lane = g.ops[x] == "load" and not self.is_uniform(g.args[x][-1])
+            return g.args[x][-1] if is_by_lane else None
+
+        runs = itertools.groupby(self.schedule.statements[region], own_index)
+        rows = [list(loads) for index, loads in runs if index is not None]
+        return {
+            row[start]: row[start : start + _LOADS_AT_ONCE]
+            for row in rows
+            for start in range(0, len(row) - 1, _LOADS_AT_ONCE)
+        }
+
+    def load_row(self, loads: list[int]) -> None:
+        """Load whole vectors, once for each index that the active lanes have, and blend them.
+
+        The members of a batch mostly have the same index, or few of them are active. That makes
+        this quicker than loading lane by lane, and it is far less code. The other lanes get zeros.
+        """
+        g, ir, region = self.g, self.ir, self.g.regions[loads[0]]
+        lanes, active, names = (
+            region.lanes,
+            active_lanes(region),
+            {x: ir.fresh("%r") for x in loads},
+        )
+        assert active is not None
+
+        def blended(x: int, index: str, mask: str) -> str:
+            buffer, first, stride, *_ = g.args[x]
+            value = self._element(buffer, first, stride, index, lanes)
+            return ir.operate("select", [mask, value, names[x]], BOOL, g.dtypes[x], lanes)
+
+        blend = lambda index, mask: [blended(x, index, mask) for x in loads]
+        zeros = {names[x]: (type_name(g.dtypes[x], lanes), "zeroinitializer") for x in loads}
+        indices = self.value(g.args[loads[0]][-1], lanes)
+        ir.for_each_index(indices, self.value(active, lanes), lanes, blend, zeros)
+        self.names.update(names)
 
 
 def _lane_iterations(region: Region) -> list[int]:

@@ -143,7 +143,7 @@ class _Body:
 
     def statements(self, region: Region) -> None:
         """Write all that the region computes."""
-        g = self.g
+        g, rows = self.g, self.data.rows_by_lane(region)
         for x in self.schedule.statements[region]:
             op, args = g.ops[x], g.args[x]
             self.frame.scratch.statement += 1
@@ -169,6 +169,8 @@ class _Body:
             elif op == "buffer":
                 for run in args.content if args.kind == "gathered" else ():
                     self.data.store(x, *run)
+            elif x in rows:
+                self.data.load_row(rows[x])
             elif op not in NOT_STATEMENTS:
                 self.data.define(x, self.data.compute(x))
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soromox.native._graph import BOOL
+from soromox.native._graph import BOOL, INDEX
 from soromox.native._operations import OPERATIONS, Unsupported
 
 __all__ = ["Function", "Writer", "literal", "type_name"]
@@ -286,6 +286,31 @@ class Writer:
 
         continues = lambda: self.do(f"icmp ult i64 {trip}, {trips}")
         self.while_loop(continues, step, {**variables, trip: ("i64", "0")})
+
+    def for_each_index(
+        self, indices: str, mask: str, lanes: int, body: Callable, variables: Variables
+    ) -> None:
+        """Run `body(index, the lanes that have it)` once for each index that the mask's lanes have.
+
+        It gives the next values of the variables.
+        """
+        flags, bits, left = type_name(BOOL, lanes), f"i{lanes}", self.fresh("%m")
+        all_bits = self.do(f"bitcast {flags} {mask} to {bits}")
+
+        def step() -> list[str]:
+            wide = self.do(f"zext {bits} {left} to i64")
+            lane = self.call("llvm.cttz.i64", "i64", ("i64", wide), ("i1", "true"))
+            index = self.do(f"extractelement {type_name(INDEX, lanes)} {indices}, i64 {lane}")
+            same = self.operate(
+                "eq", [indices, self.splat(index, INDEX, lanes)], INDEX, BOOL, lanes
+            )
+            same = self.do(f"and {flags} {same}, {mask}")
+            next_values = body(index, same) or []
+            done = self.do(f"bitcast {flags} {same} to {bits}")
+            return [*next_values, self.do(f"xor {bits} {left}, {done}")]
+
+        continues = lambda: self.do(f"icmp ne {bits} {left}, 0")
+        self.while_loop(continues, step, {**variables, left: (bits, all_bits)})
 
     def while_loop(
         self, continues: Callable[[], str], body: Callable[[], list[str]], variables: Variables

@@ -14,6 +14,7 @@ from soromox.native._graph import (
     buffer_of,
     first_element,
     is_element,
+    position_of,
 )
 
 __all__ = [
@@ -115,8 +116,36 @@ def row_at(g: Graph, ids: Ids, index: int) -> Ids:
             scalars = map(g.scalar, columns[:, k].tolist())
             row.append(g.shared("pack", (index, *scalars), g.dtype(first), region))
         else:
-            row.append(g.load(first_element(as_buffer(g, columns[:, k])), 1, count, index))
+            table = as_buffer(g, _out_of_loops(g, columns[:, k]))
+            row.append(g.load(first_element(table), 1, count, index))
     return np.array(row, np.int64).reshape(ids.shape[1:])
+
+
+def _out_of_loops(g: Graph, ids: Ids) -> Ids:
+    """The operands of a branch under their names outside it, if that takes them out of a loop.
+
+    A copy of them is then made once, and not each time that the branch is taken.
+    """
+    region = innermost(g, [ids])
+    if region.kind != "when":
+        return ids
+    outside = np.array([_outside_of_branches(g, x) for x in ids.tolist()], np.int64)
+    known_in = innermost(g, [outside])
+    while region is not known_in and region.kind == "when":
+        assert region.parent is not None
+        region = region.parent
+    return ids if region is known_in else outside
+
+
+def _outside_of_branches(g: Graph, x: int) -> int:
+    """The id for which a branch's operand stands. Any other id stands for itself."""
+    if not is_element(x):
+        return _outside_of_branches(g, g.args[x][0]) if g.ops[x] == "pin" else x
+    buffer = g.args[buffer_of(x)]
+    is_second_name = buffer.kind == "alias" and buffer.writer is None and buffer.index is None
+    if is_second_name and g.innermost(x).kind == "when":
+        return _outside_of_branches(g, first_element(buffer.content) + position_of(x))
+    return x
 
 
 def _in_one_buffer(first: Any, last: Any) -> Any:

@@ -10,6 +10,7 @@ from soromox.native._memory import allocate, as_buffer, elements, innermost, row
 __all__ = [
     "MOST_IN_REGISTERS",
     "Arrays",
+    "active_lanes",
     "close_loop",
     "elementwise",
     "in_active_lanes",
@@ -141,11 +142,18 @@ def in_active_lanes(g: Graph, region: Region, predicate: Ids) -> Ids:
 
     What such lanes compute is thrown away. It may be nonsense, which would keep a loop running.
     """
+    if (active := active_lanes(region)) is None:
+        return predicate
+    return np.array(g.select(active, int(predicate), g.constant(False, BOOL)))
+
+
+def active_lanes(region: Region) -> int | None:
+    """The predicate of the nearest while loop or branch that lanes can leave; None without one."""
     while region.lanes > 1 and region.parent is not None:
         if region.kind in ("while", "when"):
-            return np.array(g.select(region.control, int(predicate), g.constant(False, BOOL)))
+            return region.control
         region = region.parent
-    return predicate
+    return None
 
 
 def open_carry(g: Graph, region: Region, first: Ids) -> Ids:
