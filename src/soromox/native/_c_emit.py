@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
+from soromox.native._bindings import dtype_of
 from soromox.native._c_expressions import c_type, expression, literal
 from soromox.native._graph import Graph, Ids, Region, buffer_of, is_element, position_of
-from soromox.native._interpreter import dtype_of
 from soromox.native._memory import spacing_of
 from soromox.native._schedule import NOT_STATEMENTS, Schedule
 from soromox.native._scratch import rounded_up

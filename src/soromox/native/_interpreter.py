@@ -6,17 +6,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
 from soromox.native import _regions
+from soromox.native._bindings import Bindings, dtype_of, needed_equations
 from soromox.native._branches import note_where, when, when_else_zero
 from soromox.native._graph import BOOL, Graph, Ids
 from soromox.native._jaxprs import CALLS, callee
 from soromox.native._list_loops import list_loop
 from soromox.native._masks import merge, pick
-from soromox.native._memory import constants
+from soromox.native._memory import innermost
 from soromox.native._moves import MOVES
 from soromox.native._operations import Unsupported
+from soromox.native._pausing import Outcome, Pass, may_pause, while_loop_with_pauses
 from soromox.native._program import scan_counts
 from soromox.native._recipes import RECIPES
 from soromox.native._regions import Arrays, elementwise
@@ -25,21 +26,11 @@ from soromox.native._rules import RULES
 from soromox.native._short_loops import is_unrolled, map_in_little_memory
 from soromox.native._stack import STACK_RULES, is_stack
 
-__all__ = ["dtype_of", "evaluate"]
+__all__ = ["evaluate"]
 
 _LARGEST = 2**16  # entries in the result of one operation
 _STACK_RULES = STACK_RULES | TABLE_RULES
 _TAKE_STACKS = {*_STACK_RULES, *CALLS, "while"}
-_DTYPES = {np.dtype(code) for code in "?bhilqBHILQfd"}
-
-
-def dtype_of(aval: Any) -> np.dtype:
-    dtype = getattr(aval, "dtype", None)
-    if dtype == jax.dtypes.float0:
-        return BOOL
-    if not isinstance(dtype, np.dtype) or dtype not in _DTYPES:
-        raise Unsupported(f"it works on values of type {aval}")
-    return dtype
 
 
 def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
@@ -47,34 +38,9 @@ def evaluate(g: Graph, jaxpr: Any, args: Arrays) -> Arrays:
     key = (jaxpr, *(int(x.flat[0]) if is_stack(g, x) else x.tobytes() for x in args))
     if key in g.memo:
         return g.memo[key]
-    consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-    env = dict(zip(jaxpr.invars, args, strict=True))
-    env.update(
-        (var, constants(g, value, dtype_of(var.aval)))
-        for var, value in zip(jaxpr.constvars, consts, strict=True)
-    )
-
-    def read(atom: Any) -> Ids:
-        return (
-            constants(g, atom.val, dtype_of(atom.aval)) if isinstance(atom, Literal) else env[atom]
-        )
-
-    for eqn in _needed_equations(g, jaxpr):
-        results = _apply(g, eqn, [read(atom) for atom in eqn.invars])
-        env.update(zip(eqn.outvars, map(np.asarray, results), strict=True))
-    g.memo[key] = [read(atom) for atom in jaxpr.outvars]
-    return g.memo[key]
-
-
-def _needed_equations(g: Graph, jaxpr: Any) -> list:
-    """Those on which its outputs depend. JAX leaves the others in, above all in derivatives."""
-    if (key := ("needed", jaxpr)) not in g.memo:
-        needed, equations = set(map(id, jaxpr.outvars)), []
-        for eqn in reversed(jaxpr.eqns):
-            if eqn.effects or not needed.isdisjoint(map(id, eqn.outvars)):
-                needed.update(map(id, eqn.invars))
-                equations.append(eqn)
-        g.memo[key] = equations[::-1]
+    bindings = Bindings(g, jaxpr, args, _apply)
+    bindings.run(needed_equations(g, bindings.jaxpr))
+    g.memo[key] = bindings.read(bindings.jaxpr.outvars)
     return g.memo[key]
 
 
@@ -147,14 +113,17 @@ def _while(
     consts, initial = args[: cond_nconsts + body_nconsts], args[cond_nconsts + body_nconsts :]
     is_carried = [not is_stack(g, x) for x in initial]  # A stack is changed in place instead.
     with_stacks = lambda carry: merge(carry, initial, is_carried)
+    first, is_one_loop = pick(initial, is_carried), cond_jaxpr.out_avals[0].ndim == 0
 
     def predicate(carry: Arrays) -> Ids:
         return evaluate(g, cond_jaxpr, [*consts[:cond_nconsts], *with_stacks(carry)])[0]
 
+    def arguments(carry: Arrays) -> Arrays:
+        return [*consts[cond_nconsts:], *with_stacks(carry)]
+
     def body(carry: Arrays) -> Arrays:
-        results = evaluate(g, body_jaxpr, [*consts[cond_nconsts:], *with_stacks(carry)])
-        following = pick(results, is_carried)
-        if cond_jaxpr.out_avals[0].ndim == 0:
+        following = pick(evaluate(g, body_jaxpr, arguments(carry)), is_carried)
+        if is_one_loop:
             return following
         # `vmap` has made one loop of several. Those that are done keep their values.
         is_running = predicate(carry)
@@ -164,8 +133,15 @@ def _while(
             for new, old in zip(following, carry, strict=True)
         ]
 
+    def one_pass(carry: Arrays, saved: Arrays) -> Outcome:
+        outcome = Pass(g, evaluate, _apply).through(body_jaxpr, arguments(carry), saved)
+        return outcome._replace(results=pick(outcome.results, is_carried))
+
     continues = lambda carry: RULES["reduce_or"](g, BOOL, predicate(carry).ravel(), axes=(0,))
-    return with_stacks(_regions.while_loop(g, continues, body, consts, pick(initial, is_carried)))
+    if is_one_loop and innermost(g, [*consts, *first]).lanes > 1 and may_pause(g, body_jaxpr):
+        last = while_loop_with_pauses(g, continues, one_pass, body_jaxpr, consts, first)
+        return with_stacks(last)
+    return with_stacks(_regions.while_loop(g, continues, body, consts, first))
 
 
 def _list_loop(g: Graph, args: Arrays, avals: list, *, plan: Any) -> Arrays:

@@ -54,6 +54,7 @@ RULES: dict[str, Callable] = {
     "gather": _indexing.gather,
     "table_lookup": lookup_rule,
     "post": post_rule,
+    "pausable": lambda g, dtype, condition: [condition],
     "scatter": functools.partial(_indexing.scatter, lambda g, old, new: new),
     **{
         f"scatter-{op}": functools.partial(_indexing.scatter, SCALAR_RULES[op])

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
+from soromox.native._bindings import dtype_of
 from soromox.native._graph import BOOL, Buffer, Graph, Ids, buffer_of
-from soromox.native._interpreter import dtype_of, evaluate
+from soromox.native._interpreter import evaluate
 from soromox.native._memory import allocate, as_buffer, elements
 from soromox.native._regions import elementwise
 from soromox.native._rules import RULES

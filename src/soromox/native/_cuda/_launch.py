@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Array
 
 from soromox.native import _llvm, _runtime
+from soromox.native._bindings import dtype_of
 from soromox.native._call_frame import with_offsets
 from soromox.native._cuda import _driver
 from soromox.native._cuda._kernel import THREADS, Kernel, ptx_of
-from soromox.native._interpreter import dtype_of
 
 __all__ = ["Target", "register"]
 

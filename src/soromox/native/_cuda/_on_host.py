@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt32
 
-from soromox.native._interpreter import dtype_of
+from soromox.native._bindings import dtype_of
 from soromox.native._precision import Precision
 
 __all__ = ["call_on_host"]
