@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from soromox import _checks, presets
-from soromox.environment import Contact, Plane, Sphere
+from soromox.environment import Plane, Sphere
 from soromox.envs._scenes import (
     OBJECT,
     Senses,
     beside_object,
+    contact_on_table,
     distance,
     functions_of,
     position,
@@ -60,7 +61,7 @@ def grasp_task(
 
     whole = with_object(robot, RigidBody(Sphere([0, 0, 0], radius), density=_DENSITY), center)
     table = Plane(center - [0, 0, radius], [0, 0, 1])
-    contact = Contact(table, friction=_FRICTION, self_contact=True, resolution=4)
+    contact = contact_on_table(robot, table, _FRICTION)
     senses = Senses.of(whole, beside_object(whole, y, jnp.zeros(3)), robot.length)
     scene = _Grasp(senses, fingers, y, jnp.asarray(center), jnp.asarray(radius))
     model = whole.discretize(dt, substeps=substeps, loads=contact)

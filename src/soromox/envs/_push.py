@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from soromox.environment import Box, Contact, Plane
+from soromox.environment import Box, Plane
 from soromox.envs._scenes import (
     OBJECT,
     Senses,
     as_arm,
     as_assembly,
     beside_object,
+    contact_on_table,
     distance,
     functions_of,
     position,
@@ -66,13 +67,8 @@ def push_task(
     )
     center, mass = np.append(beside, table + half), _MASS_SHARE * body_at(robot, ys[0]).mass
     cube = RigidBody(Box([0, 0, 0], [half] * 3, rotation=heading), mass=mass)
-    contact = Contact(
-        Plane([0, 0, table], [0, 0, 1]),
-        friction=_FRICTION,
-        self_contact=True,
-        ignore=[(member.name, "world") for member in Members(arm)],
-        resolution=4,
-    )
+    apart = [(member.name, "world") for member in Members(arm)]
+    contact = contact_on_table(robot, Plane([0, 0, table], [0, 0, 1]), _FRICTION, apart)
     whole = with_object(arm, cube, center)
     start = beside_object(whole, ys[0], jnp.zeros(3))
     if arm is not robot and not isinstance(tip, Site):

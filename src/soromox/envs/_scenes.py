@@ -1,6 +1,6 @@
 """What the ready tasks share: default robots, resting states, objects and observations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from soromox import _checks, presets
 from soromox.analysis._statics import place_on
+from soromox.environment import Contact, Plane
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.simulation import SystemState
@@ -27,6 +28,7 @@ __all__ = [
     "as_assembly",
     "beside_object",
     "check_spatial",
+    "contact_on_table",
     "distance",
     "functions_of",
     "position",
@@ -38,6 +40,10 @@ __all__ = [
 OBJECT = "object"  # the name of the part that is pushed or grasped
 _UNIT_SHARE = 0.1  # Observations count lengths in this share of the robot's length,
 _UNIT_TIME = 0.1  # and times in this many seconds.
+# The highest that anything may bounce, as a fraction of the robot's length. With ten times as much,
+# a pushed cube starts to chatter in short steps.
+_HOP = 2.5e-4
+_GRAVITY = 9.81  # [m/s²]
 
 
 class Senses(eqx.Module):
@@ -125,6 +131,20 @@ def _at_rest(robot: SoftRobot, us: Array) -> tuple[Array, Array]:
         return robot.pack_state(q, jnp.zeros_like(q), balance.steady(q)), found
 
     return jax.vmap(under)(us)
+
+
+def contact_on_table(
+    robot: SoftRobot, table: Plane, friction: float, ignore: Sequence[tuple[str, str]] = ()
+) -> Contact:
+    """The contact between the parts of a task and its table.
+
+    Nothing rebounds faster than 1 / damping, which is chosen so that no hop is worth seeing. The
+    default damping is about ten times larger, to stop a chatter that a task's steps are too long
+    to have. With it, a step under random actions would take about half as long again.
+    """
+    rebound = np.sqrt(2 * _GRAVITY * _HOP * float(robot.length))
+    options: dict = dict(self_contact=True, ignore=ignore, resolution=4)
+    return Contact(table, friction=friction, damping=1 / rebound, **options)
 
 
 def with_object(robot: Assembly, body: RigidBody, center: np.ndarray) -> Assembly:
