@@ -189,6 +189,15 @@ class Chain(eqx.Module):
         unroll = self.unrolls and count <= 4 and count * k <= 24
         return jax.lax.scan(step, carry, xs, count, reverse=reverse, unroll=unroll)
 
+    def longest_limb(self) -> int:
+        """The most elements that follow one another without a new branch."""
+        longest = count = 0
+        for run in self.runs:
+            for mount in run.mounts or [FOLLOWS] * len(run.segments):
+                count = count + 1 if mount == FOLLOWS else 1
+                longest = max(longest, count)
+        return longest
+
     def segment_indices(self) -> list[np.ndarray]:
         """The segment of each element, by run, as an input for `walk`."""
         return [np.array(run.segments, np.int32) for run in self.runs]

@@ -19,7 +19,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._contacts import NO_ELEMENT, Contacts
-from soromox.mechanics._element_motions import as_blocks, as_loading, first_elements, motions_at
+from soromox.mechanics._element_motions import (
+    ElementMatrices,
+    as_blocks,
+    as_loading,
+    first_elements,
+    motions_at,
+)
 from soromox.mechanics._forces import Slope, Unknowns, placed
 from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -86,6 +92,7 @@ class ContactMatrix(NamedTuple):
     preconditioner: Matrix
     contacts: Sequence[Contacts]
     slopes: Sequence[Slopes]  # of each list of contacts
+    of_obstacles: ElementMatrices  # what those with an obstacle as their second side add to P
 
     @staticmethod
     def of(
@@ -103,23 +110,29 @@ class ContactMatrix(NamedTuple):
             SJ = jax.lax.collapse(S @ J, 0, 2)
             return map_over(lambda column: column @ SJ, jax.lax.collapse(J, 0, 2).T)
 
-        def of_list(k: int) -> tuple[Slopes, list[Array]]:
+        def of_list(k: int) -> tuple[Slopes, list[Array], Array]:
             def of_patch(i: Array, _: None) -> tuple:
-                slopes, blocks = slopes_of(k, i), []
-                for element, J in zip(
-                    *row((contacts[k].elements, contacts[k].jacobians), i), strict=True
-                ):
+                elements, jacobians = row((contacts[k].elements, contacts[k].jacobians), i)
+                slopes, blocks, rows = slopes_of(k, i), [], []
+                for element, J in zip(elements, jacobians, strict=True):
                     acts = jnp.any(slopes != 0) & (element != NO_ELEMENT) & (i < contacts[k].count)
-                    found = jax.lax.cond(acts, block, _unused_block, J, -gamma_h * slopes)
-                    blocks.append(Add(found, jnp.where(acts, element, NO_ELEMENT), size))
-                return None, (Put(slopes, i, len(contacts[k].points.depth)), blocks)
+                    blocks.append(jax.lax.cond(acts, block, _unused_block, J, -gamma_h * slopes))
+                    rows.append(jnp.where(acts, element, NO_ELEMENT))
+                meets_obstacle = len(elements) == 1 or elements[1] == NO_ELEMENT
+                return None, (
+                    Put(slopes, i, len(contacts[k].points.depth)),
+                    [Add(*side, size) for side in zip(blocks, rows, strict=True)],
+                    Add(blocks[0], jnp.where(meets_obstacle, rows[0], NO_ELEMENT), size),
+                )
 
             return for_each(contacts[k].count, of_patch)[1]
 
-        slopes, blocks = zip(*map(of_list, range(len(contacts))), strict=True)
+        slopes, blocks, of_obstacles = zip(*map(of_list, range(len(contacts))), strict=True)
         folded = [as_blocks(sweep.chain, side) for sides in blocks for side in sides]
         preconditioner = Matrix.of(sweep, [*others, *folded])
-        return ContactMatrix(sweep, gamma_h, norms, preconditioner, contacts, slopes)
+        return ContactMatrix(
+            sweep, gamma_h, norms, preconditioner, contacts, slopes, summed(of_obstacles)
+        )
 
     def solve(self, r: Unknowns) -> Unknowns:
         """About the x of H x = r, as a linear function that can be transposed."""

@@ -23,7 +23,12 @@ from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._constraints import HeldConstraints
 from soromox.mechanics._contact_matrix import ContactMatrix, Norms, loads_of, velocities_of
 from soromox.mechanics._contacts import POINTS_PER_PATCH, ContactPoint, Contacts
-from soromox.mechanics._element_motions import as_loading, first_elements, motions_at
+from soromox.mechanics._element_motions import (
+    ElementMatrices,
+    as_loading,
+    first_elements,
+    motions_at,
+)
 from soromox.mechanics._forces import Slope, Unknowns, placed
 from soromox.mechanics._line_search import line_search
 from soromox.mechanics._spatial import Scalar, Vector
@@ -50,6 +55,9 @@ class Settled(NamedTuple):
     doubt: Scalar  # the fraction by which the forces may be off, since their patches have changed
     damping: Scalar  # the mean c of the contacts, weighted by their forces
     impact: Scalar  # [m/s]. The greatest speed of approach that a contact has stopped.
+    # The dampers that stand for the obstacles, as long as the points keep touching and sticking.
+    # Contacts within the robot have none, since their two sides could move together.
+    support: ElementMatrices
 
 
 class _Unknown(NamedTuple):
@@ -82,6 +90,7 @@ class _Iterate(NamedTuple):
     is_solved: Bool[Array, ""]
     is_running: Bool[Array, ""]
     summary: _Summary
+    of_obstacles: ElementMatrices  # as in the last `ContactMatrix`
 
 
 class ContactProblem(NamedTuple):
@@ -147,11 +156,12 @@ class ContactProblem(NamedTuple):
             left = norms.force(residual)
             is_solved = left <= goal(length * step)
             is_running = ~is_solved & jnp.isfinite(left) & (count + 1 < _MOST_ITERATIONS)
-            new = _Iterate(old.change + length * step, residual, is_solved, is_running, summary)
+            change = old.change + length * step
+            new = _Iterate(change, residual, is_solved, is_running, summary, matrix.of_obstacles)
             return new, unknowns, None, None
 
         no, zeros = jnp.array(False), jnp.zeros_like(self.residual)
-        first = _Iterate(zeros, problem.residual, no, ~no, _Summary.none())
+        first = _Iterate(zeros, problem.residual, no, ~no, _Summary.none(), self.no_support())
         last, _ = loop(lambda _, x: x.is_running, iterate, first, problem._first_unknowns())
         force, doubt, damping, impact = last.summary
         per_force = 1 / jnp.where(force > 0, force, 1.0)
@@ -159,7 +169,20 @@ class ContactProblem(NamedTuple):
         moved = self.gamma_h**2 * norms.acceleration(last.change)
         margin = jnp.min(jnp.stack([contacts.margin for contacts in self.contacts]))
         doubt = jnp.where(moved > margin, 1.0, doubt * per_force)
-        return Settled(-last.change, last.is_solved, force > 0, doubt, damping * per_force, impact)
+        return Settled(
+            correction=-last.change,
+            is_solved=last.is_solved,
+            touches=force > 0,
+            doubt=doubt,
+            damping=damping * per_force,
+            impact=impact,
+            support=last.of_obstacles / problem.gamma_h,
+        )
+
+    def no_support(self) -> ElementMatrices:
+        """The `support` of a body that touches nothing."""
+        width = self.contacts[0].jacobians[0].shape[-1]
+        return jnp.zeros((first_elements(self.sweep.chain)[-1], width, width))
 
     def _norms(self) -> Norms:
         chain, gamma_h = self.sweep.chain, self.gamma_h

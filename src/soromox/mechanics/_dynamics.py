@@ -24,6 +24,7 @@ __all__ = [
     "Wrenches",
     "coriolis_matrix",
     "fastest_element",
+    "generalized_momentum",
     "inertial_force",
     "inverse_dynamics",
     "mass_diagonal",
@@ -94,13 +95,14 @@ def wrench_on_carrier(wrench: Wrench, link: Link) -> tuple[Wrench, Own]:
 
 def mass_matrix(sweep: Sweep) -> Float[Array, "dof dof"]:
     """M. Each column is the generalized momentum of a unit rate."""
-
-    def column(qd: Coordinates) -> Coordinates:
-        wrenches, forces = zip(*_momenta(sweep, qd), strict=True)
-        return sweep.chain.join(forces) + transmit(sweep, wrenches)
-
-    n = sweep.chain.num_dofs
+    n, column = sweep.chain.num_dofs, lambda qd: generalized_momentum(sweep, qd)
     return symmetric(map_over(column, jnp.eye(n))) if n else jnp.zeros((0, 0))
+
+
+def generalized_momentum(sweep: Sweep, qd: Coordinates) -> Coordinates:
+    """M q̇."""
+    wrenches, forces = zip(*_momenta(sweep, qd), strict=True)
+    return sweep.chain.join(forces) + transmit(sweep, wrenches)
 
 
 def momentum(sweep: Sweep, qd: Coordinates) -> Wrench:

@@ -20,6 +20,7 @@ from soromox.mechanics._walks import Link, outward
 
 __all__ = [
     "ByElement",
+    "ElementMatrices",
     "as_blocks",
     "as_loading",
     "first_elements",
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 ByElement = Float[Array, "element width"]
+ElementMatrices = Float[Array, "element width width"]  # each takes a motion to a load
 
 
 def own_width(chain: Chain) -> int:
@@ -63,8 +65,7 @@ def as_loading(chain: Chain, loads: ByElement) -> Loading:
     return Loading.of_elements(chain, [loads[rows, own] for rows, own in _places(chain)])
 
 
-def as_blocks(chain: Chain, matrices: Float[Array, "element width width"]) -> Blocks:
-    """From a matrix for each element, which takes its motion to its load."""
+def as_blocks(chain: Chain, matrices: ElementMatrices) -> Blocks:
     return Blocks([Block(whole=matrices[rows, own, own]) for rows, own in _places(chain)])
 
 

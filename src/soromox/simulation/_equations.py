@@ -18,7 +18,8 @@ from soromox.mechanics._body_forces import BodyForce
 from soromox.mechanics._breakdown import breakdown_at
 from soromox.mechanics._contact_matrix import ContactMatrix
 from soromox.mechanics._contact_problem import ContactProblem
-from soromox.mechanics._dynamics import fastest_element
+from soromox.mechanics._element_motions import ElementMatrices
+from soromox.mechanics._excursion import Excursion, excursion
 from soromox.mechanics._forces import Instant, Unknowns
 from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._model import Costly, Linearization, Model, StateVector
@@ -26,7 +27,6 @@ from soromox.mechanics._momentum import Quadrature, conserve_momentum
 from soromox.mechanics._rewrap import rewrapped, tumbles, turning_rate
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import sweep
 from soromox.native._dependence import depends_on
 from soromox.native._fuse import Closure
 from soromox.native._loops import map_over
@@ -40,6 +40,9 @@ __all__ = ["Equations", "Input", "System"]
 Input = Float[Array, " channels"]
 # (t, the input that is held) -> the model, and its input at that time.
 System = Callable[[Scalar, Input], tuple[Model, Input]]
+
+# Elements in a row. Among fewer, errors cancel too little to pay for a finer measure of them.
+_LONG_LIMB = 10
 
 
 class Equations(eqx.Module):
@@ -64,7 +67,7 @@ class Equations(eqx.Module):
     _relinearize: Closure | None  # None if no force has a memory
     _solve: Closure | None  # None with contact, whose matrix brings its own chain
     _body: Closure
-    _displacement: Closure | None  # None unless it has contact and error control
+    _excursion: Closure | None  # None unless it `may_ripple`
     _rewrap: Closure
     _turning_rate: Closure
     _input: Closure
@@ -126,9 +129,14 @@ class Equations(eqx.Module):
                 sizes = sizes._replace(error_lifetime=jnp.minimum(sizes.error_lifetime, lifetime))
             return sizes
 
-        def displacement(y: StateVector, change: Coordinates) -> Scalar:
+        def excursion_of(
+            y: StateVector, change: Coordinates, duration: Scalar, braking: ElementMatrices
+        ) -> Excursion:
             model, state, _ = at(t, y, u)
-            return fastest_element(sweep(model.chain, state._replace(qd=change)))
+            for constraint in model.constraints:  # A servo soon undoes its errors.
+                is_held = np.isin(np.arange(n), constraint.coupled_coordinates)
+                change *= jnp.where(is_held, 1 / jnp.maximum(constraint.frequency * duration, 1), 1)
+            return excursion(model.chain, state.q, change, duration, braking)
 
         def rewrap(y: StateVector, toward: StateVector) -> StateVector:
             model, state, now = at(t, y, u)
@@ -174,6 +182,9 @@ class Equations(eqx.Module):
         reads_time = depends_on(linearized.jaxpr, len(linearized.arrays), except_through="input")
         of_input = Closure(lambda t, u: system(t, u)[1], t, u)
         has_fields = any(isinstance(force, BodyForce) for force in model.forces)
+        measure = None
+        if has_contact and not has_constant_steps and model.chain.longest_limb() >= _LONG_LIMB:
+            measure = Closure(excursion_of, y, like(n), t, linearized.shapes().no_support())
         return Equations(
             start=t,
             held=u,
@@ -192,9 +203,7 @@ class Equations(eqx.Module):
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
             _solve=None if has_contact else Closure(solve, linearized.shapes().matrix, x),
             _body=Closure(body, y),
-            _displacement=Closure(displacement, y, like(n))
-            if has_contact and not has_constant_steps
-            else None,
+            _excursion=measure,
             _rewrap=Closure(rewrap, y, y),
             _turning_rate=Closure(turning, y),
             _input=of_input,
@@ -251,10 +260,21 @@ class Equations(eqx.Module):
         """The scale of errors at the start of a motion."""
         return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
 
-    def displacement(self, y: StateVector, change: Coordinates) -> Scalar:
-        """How far a small change of q moves the element that it moves most [m]."""
-        assert self._displacement is not None
-        return frozen(self._displacement)(y, change)
+    @property
+    def may_ripple(self) -> bool:
+        """Whether it has a long limb, contact that can make that ripple, and error control."""
+        return self._excursion is not None
+
+    def no_support(self) -> ElementMatrices | None:
+        """That of a body which touches nothing. It is None unless the body `may_ripple`."""
+        return self._linearize.shapes().no_support() if self.may_ripple else None
+
+    def excursion(
+        self, y: StateVector, change: Coordinates, duration: Scalar, braking: ElementMatrices
+    ) -> Excursion:
+        """How far a small change of q moves the body, or one of q̇ within that time."""
+        assert self._excursion is not None
+        return frozen(self._excursion)(y, change, duration, braking)
 
     def resolution(self, t: Scalar) -> Scalar:
         """The least difference in time that the clock can tell near t."""

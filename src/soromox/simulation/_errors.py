@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from soromox.mechanics._element_motions import ElementMatrices
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._loops import map_over
@@ -35,7 +36,9 @@ _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger tha
 _IMPACT_SHARE = 0.03  # of the body's speed
 _KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage within 1 % a crossing
 _RESTING_SPEED = 0.1  # in lengths of the body per second
-_CANCELLING_SAFETY = 3  # so that a rod of a few segments, where little cancels, gains nothing
+# The steps for which the obstacles that have lately held the body are taken to go on holding it.
+# Ropes that fall on a floor were then up to 0.6 % off; with 300 steps 1.1 %, and with no limit 4 %.
+_BRAKING_STEPS = 100
 _FIRST_STEP = 0.003  # of the motion's duration
 # Of a step's own motion. A mode then grows by at most e^1.2 in a step, with an error of 0.05 %.
 _QUIET_SHARE = 0.01
@@ -63,23 +66,26 @@ def error_of_body(
     step: Step,
     before: StepStart,
     weights: Unknowns,
-    error_lifetimes: Coordinates,
     scale: Scale,
+    support: ElementMatrices,
 ) -> Scalar:
-    """Like `error_norm`, but the errors of neighbouring coordinates may cancel.
+    """Like `error_norm`, but by the true motion of a body that obstacles `support`.
 
     Contact makes a long rod ripple. A ripple moves little, though each of its curvatures alone
-    would swing all of the rod beyond it.
+    would swing all of the rod beyond it. And what lies on a floor soon loses an error in its speed.
+    What the obstacles do not stop counts in full, so `CONTACT_LIFETIME` has no part in this.
     """
-    n, error, unseen = len(error_lifetimes), step.error(), step.unseen_error(before.x)
+    n, error, unseen = equations.n, step.error(), step.unseen_error(before.x)
     unseen = jnp.where(before.is_valid, _UNSEEN_SHARE * unseen, 0.0)
-    changes = jnp.stack(
-        [error[:n], error_lifetimes * error[n : 2 * n], error_lifetimes * unseen[:n]]
+    changes = jnp.stack([error[:n], error[n : 2 * n], unseen[:n]])
+    braking = jnp.minimum(_BRAKING_STEPS * step.h, scale.duration) * support
+    at_once, in_time = map_over(
+        lambda change: equations.excursion(step.y, change, scale.duration, braking), changes
     )
-    moved = map_over(lambda change: equations.displacement(step.y, change), changes).max()
+    by_rates = jnp.maximum(in_time[1:], step.h / 2 * at_once[1:])
     per_metre = jnp.max(weights[:n]) / jnp.max(scale.body.motion_per_unit)
     in_states = norm(weights[n:] * _rate_error(step, before, _UNSEEN_SHARE)[n:])
-    return jnp.hypot(_CANCELLING_SAFETY * per_metre * moved, in_states)
+    return jnp.hypot(per_metre * jnp.maximum(at_once[0], by_rates.max()), in_states)
 
 
 def position_error(step: Step, scale: Scale) -> Scalar:

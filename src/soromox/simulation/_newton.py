@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from soromox.mechanics._element_motions import ElementMatrices
+from soromox.mechanics._excursion import displacement
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Costly, Linearization, StateVector
 from soromox.mechanics._spatial import Scalar
@@ -40,6 +42,9 @@ _SLOW = 0.01  # of the mean speed so far. The errors of a slower body are relati
 _SPEEDS_PER_DISTANCE = 4  # is 1/γ, so that the two tests of a stage agree in a step of usual length
 _LEAST_INNER_REDUCTION = 1e-3  # Further iterations of the robot gain more than a finer one would.
 _INNER_SHARE = 0.3  # of what an iteration may leave, that its `ContactProblem` may leave
+# A correction that is a ripple counts as this multiple of its true motion. At 1 the iteration
+# was hardly quicker, and a rope that vibrates on a floor was ten times as far off.
+_RIPPLE_SAFETY = 3
 
 
 class NewtonGoal(NamedTuple):
@@ -61,6 +66,8 @@ class NewtonGoal(NamedTuple):
     # Across a crease, a force of contact jumps, and the iteration may go to and fro for ever. It is
     # then content with this error, which is relative to the whole motion as that of a step is.
     jump_tolerance: Scalar | float = 0.0
+    # Whether a correction of a body that `may_ripple` is judged by how far it truly moves that.
+    discounts_ripples: Array | bool = False
 
 
 class Events(NamedTuple):
@@ -145,12 +152,13 @@ class Accuracy(NamedTuple):
         """The size of a change to the stage's state y, over what may be left as an error."""
         scale, n, eps = self.scale.including(y), len(self.scale.origin), rounding(y)
         in_states = norm(change[2 * n :] / scale.state_sizes()) / (self.goal.tolerance + eps)
+        distance = lambda x: attempt.discount * scale.distance(x)
         # In a short step, an error that moves nothing can still turn friction round.
         speed = attempt.speed_error + eps * scale.distance(y[n : 2 * n])
         return jnp.maximum(
             self.influence
-            * (scale.distance(change[:n]) / self.distance(y, attempt.is_stiff) + in_states),
-            scale.distance(change[n : 2 * n]) / speed,
+            * (distance(change[:n]) / self.distance(y, attempt.is_stiff) + in_states),
+            distance(change[n : 2 * n]) / speed,
         )
 
 
@@ -173,6 +181,8 @@ class _Attempt(NamedTuple):
     is_possible: Array | bool  # false if only a shorter step can succeed
     events: Events
     memory: tuple
+    support: ElementMatrices | None = None  # as in `Settled`, if the equations may ripple
+    discount: Scalar | float = 1.0  # on the correction's `Scale.distance`, if that is a ripple
 
     @property
     def is_stiff(self) -> Bool[Array, ""]:
@@ -189,6 +199,7 @@ class _Iterate(NamedTuple):
     events: Events
     is_running: Bool[Array, ""]
     memory: tuple
+    support: ElementMatrices | None
 
 
 def _linear_attempt(problem: StageProblem, old: _Iterate) -> _Attempt:
@@ -214,7 +225,7 @@ def _contact_attempt(
     speed_error = jnp.minimum(speed_error, goal.contact_error / settled.damping)
     speed_error = jnp.where(settled.touches, jnp.minimum(speed_error, creep_error), np.inf)
     longest_step = jnp.min(jnp.stack([x.longest_step for x in posed.contacts]))
-    return _Attempt(
+    attempt = _Attempt(
         correction=settled.correction,
         speed_error=jnp.minimum(_SPEED_SHARE * posed.linear_speed, speed_error),
         is_trusted=settled.is_solved & (settled.doubt <= goal.contact_error),
@@ -222,6 +233,12 @@ def _contact_attempt(
         events=Events(posed.linear_speed < np.inf, settled.touches, settled.impact, longest_step),
         memory=posed.memory,
     )
+    if not problem.equations.may_ripple:
+        return attempt
+    correction = settled.correction[: problem.equations.n]
+    ratio = displacement(posed.sweep, correction) / accuracy.scale.distance(correction)
+    discount = jnp.where(goal.discounts_ripples, jnp.fmin(_RIPPLE_SAFETY * ratio, 1.0), 1.0)
+    return attempt._replace(support=settled.support, discount=discount)
 
 
 @eqx.filter_custom_jvp
@@ -276,6 +293,7 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
             events=attempt.events,
             is_running=~solved & improves & has_time & attempt.is_possible,
             memory=attempt.memory,
+            support=attempt.support,
         )
 
     first = _Iterate(
@@ -288,6 +306,7 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
         events=Events.none(),
         is_running=hints.is_needed,
         memory=hints.memory,
+        support=equations.no_support(),
     )
     last = jax.lax.while_loop(lambda iterate: iterate.is_running, iterate, first)
     return last.x, last

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._element_motions import ElementMatrices
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._momentum import Quadrature
@@ -180,6 +181,7 @@ class NewtonReport(NamedTuple):
     solved: Bool[Array, ""]
     events: Events  # stacked by stage
     last_corrections: Stages  # what the last iteration took off each stage
+    support: ElementMatrices | None  # of the last stage
 
 
 def solve_step(
@@ -208,18 +210,19 @@ def solve_step(
         )
         x, report = solve_newton(problem, frozen(hints))
         report = frozen(report)
-        after = _Progress(report.contraction, report.solved, report.memory)
+        after = _Progress(report.contraction, report.solved, report.memory, report.support)
         carry = choose(stage.is_stage, (stage.put(x, stages), after), carry)
         return carry, (report.events, report.correction)
 
-    first = inherited, _Progress(contraction, jnp.array(True), equations.blank_memory())
+    blanks = equations.blank_memory(), equations.no_support()
+    first = inherited, _Progress(contraction, jnp.array(True), *blanks)
     events: Events
     corrections: Stages
     (stages, last), (events, corrections) = jax.lax.scan(
         solve_stage, first, Stage.all(equations, t, h, method)
     )
     corrections = jnp.pad(corrections, ((STAGES - len(corrections), 0), (0, 0)))
-    report = NewtonReport(last.contraction, last.solved, events, corrections)
+    report = NewtonReport(last.contraction, last.solved, events, corrections, last.support)
     return start._replace(stages=stages), report
 
 
@@ -229,3 +232,4 @@ class _Progress(NamedTuple):
     contraction: Scalar
     solved: Bool[Array, ""]
     memory: tuple
+    support: ElementMatrices | None

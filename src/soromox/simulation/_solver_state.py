@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from soromox.mechanics._element_motions import ElementMatrices
 from soromox.mechanics._model import Costly, StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._methods import (
@@ -49,6 +50,7 @@ class SolverState(NamedTuple):
     status: Int[Array, ""]
     method: Method | None  # of the last step; None if all have the order 4
     plan: Plan
+    support: ElementMatrices | None = None  # the mean of the last few steps, as in `Settled`
 
     @property
     def t(self) -> Scalar:
@@ -91,6 +93,7 @@ class Trial(NamedTuple):
     longest_step: Scalar  # as in `Contacts`
     plan: Plan
     needs_other_method: Array | bool  # whether that, and not a shorter step, is to cure its failure
+    support: ElementMatrices | None
 
     @property
     def is_accepted(self) -> Bool[Array, ""]:

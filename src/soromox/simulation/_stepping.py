@@ -75,6 +75,11 @@ _ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far large
 # Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
 _WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
+# A resting rope keeps hopping by microns, so one step's contacts say little of what holds it.
+_SUPPORT_STEPS = 10  # over which those are averaged
+# A step whose error would be so many tolerances if its ripples counted is too rough for order 4 to
+# pay. At 5, a rope that vibrates on a floor kept order 2 until it was 0.7 % off; at 1, over 2 %.
+_ROUGH_RIPPLES = 100
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 # The rest are for free steps, which only their errors limit.
@@ -156,7 +161,7 @@ class StepControl(eqx.Module):
             )
         return SolverState(
             zero, zero, y, *no_last_step, proposal, scale, none, none, none, method, plan
-        )
+        )._replace(support=equations.no_support())
 
     def interval(
         self, equations: Equations, solver: SolverState, t: Scalar, end: Scalar
@@ -204,19 +209,34 @@ class StepControl(eqx.Module):
         end = step.corrected_end(equations, newton.last_corrections)
         solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
-        error_ratio = control._error_ratio(equations, frozen(step), before, scale, events)
+        support = old.support
+        if support is not None and newton.support is not None and not self.is_differentiated:
+            support += (newton.support - support) / _SUPPORT_STEPS
+
+        def error_ratios(step: Step, before: StepStart) -> tuple[Scalar, Scalar]:
+            """The one that counts, and the one that makes no allowance for ripples."""
+            plain = control._error_ratio(equations, step, before, scale, events)
+            if support is None or self.is_differentiated:
+                return plain, plain
+            weights = scale.weights(step.y, control.tolerance_at(equations, scale))
+            of_body = lambda step: error_of_body(equations, step, before, weights, scale, support)
+            touches = jnp.any(events.touches)
+            smaller = jnp.fmin(plain, call_when(touches, of_body, step))
+            return jnp.where(touches, smaller, plain), plain
+
+        error_ratio, with_ripples = error_ratios(frozen(step), before)
         if self.takes_free_steps(equations):
             unseen = control._of_long_step(equations, old.t, frozen(step), scale)
             error_ratio = jnp.maximum(error_ratio, unseen)
         if equations.has_dry_friction:
             repeated = repeated_part(frozen(step), old.stages)
-            own_start = StepStart(repeated.stages[-1], continues)
-            chatter = control._error_ratio(equations, repeated, own_start, scale, events)
+            chatter, _ = error_ratios(repeated, StepStart(repeated.stages[-1], continues))
             solved &= ~(continues & (chatter > _CHATTER))
         plan, bounces = old.plan, jnp.array(False)
         if method is not None and self.adaptive:
             accuracy = 0.0 if self.is_differentiated else control.tolerance
-            outcome = jnp.any(events.touches), jnp.where(solved, error_ratio, np.inf)
+            may_be_calm = solved & (with_ripples < _ROUGH_RIPPLES)
+            outcome = jnp.any(events.touches), jnp.where(may_be_calm, error_ratio, np.inf)
             plan = after_controlled_step(plan, method, *outcome, accuracy)
         elif method is not None:
             shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
@@ -242,6 +262,7 @@ class StepControl(eqx.Module):
             longest_step=longest_step,
             plan=plan,
             needs_other_method=bounces,
+            support=support,
         )
 
     def accept_or_reject(
@@ -267,6 +288,7 @@ class StepControl(eqx.Module):
             continues=~trial.ends_at_jump,
             contraction=trial.contraction,
             steps=solver.steps + 1,
+            support=trial.support,
         )
         # A step that was only too inaccurate tells how large the motion is about to become.
         is_rough_guide = position_error(frozen(step), trial.scale) < _ROUGH_GUIDE
@@ -324,6 +346,7 @@ class StepControl(eqx.Module):
         goal = self._goal_of_fourth_order(equations, scale)
         if not equations.has_contact:
             return goal
+        goal = goal._replace(discounts_ripples=not self.is_differentiated)
         return goal_with_contact(
             goal, method, self.tolerance, self.adaptive, self.is_differentiated
         )
@@ -366,11 +389,6 @@ class StepControl(eqx.Module):
         weights = scale.weights(step.y, self.tolerance_at(equations, scale))
         lifetimes = scale.error_lifetimes(step.h, share)
         error_ratio = error_norm(step, before, weights, lifetimes)
-        if equations.has_contact and not self.is_differentiated:
-            of_body = lambda step: error_of_body(equations, step, before, weights, lifetimes, scale)
-            return jnp.where(
-                touches, jnp.minimum(error_ratio, call_when(touches, of_body, step)), error_ratio
-            )
         if self.is_differentiated and not equations.is_smooth:
             return jnp.maximum(error_ratio, roughness(step, before, scale, self.tolerance))
         return error_ratio
