@@ -142,7 +142,9 @@ def _rigid_cells(scene: Scene, bodies: Bodies, t: Scalar) -> Cell:
         if surface and not surface.is_round:
             sizes = jnp.full((3, 2), outline.radius[0])
             outward = zero if surface.has_flat_ends else None
-            section = FlatSection(jnp.zeros((3, 2, 3)), sizes, jnp.array(False), outward)
+            # A circle has no long axis. Any will do, but zeros would make derivatives NaN.
+            axes = jnp.tile(jnp.eye(3)[1:], (3, 1, 1))
+            section = FlatSection(axes, sizes, jnp.array(False), outward)
         bore = zero if scene.has_bore.any() else None
         return Cell(
             position=position,
