@@ -1,5 +1,6 @@
 """A few fixed draws of the solver's sweep. `make sweep` runs all its scenes, with many more."""
 
+import jax
 import numpy as np
 import pytest
 from sweep import trial
@@ -45,6 +46,32 @@ def test_a_cylinder_that_wobbles_as_it_is_pushed_has_the_right_reverse_derivativ
     size, weights = np.linalg.norm(expected), np.outer(np.eye(5)[-1], expected)
     found = trial.reverse(weights / size, last_tendon, draw)
     assert abs(found / size - 1) < trial.DERIVATIVE_BOUND
+
+
+@pytest.mark.thorough
+def test_the_rate_of_that_wobble_has_the_right_derivative():
+    """The cylinder is then tilted by 0.04 mrad, and has rolled round its rim five times."""
+    scene = "rod_pushes_a_cylinder"
+    draw = trial.SCENES[scene](np.random.default_rng([8000, *scene.encode()]))
+    rest = np.zeros(draw.robot.num_dofs)
+    draw, last_tendon, nudge = draw._replace(q=rest, qd=rest, duration=0.02), np.eye(5)[4], 1e-4
+    tilt_rate = lambda x, *tolerance: trial.motion(x * last_tendon, draw, *tolerance)[0].y[-1, -6]
+    above, below = (tilt_rate(x, np.array(trial.CONVERGED)) for x in (nudge, -nudge))
+    expected = (above - below) / (2 * nudge)
+    assert abs(jax.grad(tilt_rate)(0.0) / expected - 1) < trial.DERIVATIVE_BOUND
+
+
+@pytest.mark.thorough
+def test_the_forces_on_a_box_between_flat_fingers_have_a_finite_gradient():
+    draw = trial.SCENES["flat_fingers_lift_a_box"](np.random.default_rng(0))
+    robot, rest = draw.robot, np.zeros(draw.robot.num_dofs)
+    support = jax.jit(lambda q: draw.loads[0].forces(robot, q, rest).forces[:, 2].sum())
+    sunk = rest - 1e-5 * np.eye(len(rest))[-1]  # The last coordinate is the height of the box.
+    gradient, nudge = jax.grad(support)(sunk), 1e-3 * sunk
+    assert np.isfinite(gradient).all()
+    difference = (support(sunk + nudge) - support(sunk - nudge)) / 2
+    np.testing.assert_allclose(gradient @ nudge, difference, rtol=1e-4)
+    assert difference != 0
 
 
 @pytest.mark.thorough

@@ -29,13 +29,11 @@ from soromox.simulation._scale import norm, rounding
 from soromox.simulation._sdirk import Stage, Stages, Step, inherited, lookahead
 from soromox.simulation._sensitivity import (
     Accuracy,
-    AdjointNorms,
     Arguments,
     Rebuild,
     stage_residual,
     step_end,
     unless_skipped,
-    weight_of_lasting,
 )
 from soromox.simulation._solver_state import Interval, SolverState
 from soromox.simulation._tableau import tableau
@@ -51,10 +49,10 @@ class _Cotangent(NamedTuple):
     y: StateVector
     stages: Stages  # of the step that led to y
     xs: list
-    # The derivative by a constant term in the residual, and the largest norms that it has had.
-    # Errors are relative to those.
+    # The derivative by a constant term in the residual, and the largest norm that it has had.
+    # Errors are relative to that.
     impulse: Unknowns
-    sizes: AdjointNorms
+    size: Scalar
 
 
 class _Backward(NamedTuple):
@@ -85,7 +83,7 @@ def pull_back(rebuild: Rebuild, xs: list, saved: Recording, cotangents: tuple) -
     xs_bar, impulse = list(map(jnp.zeros_like, xs)), jnp.zeros_like(stages_bar[0])
     like = Checkpoint.like(start)
     last = _Backward(
-        cotangent=_Cotangent(saved.y, y_bar, stages_bar, xs_bar, impulse, jnp.stack([zero, zero])),
+        cotangent=_Cotangent(saved.y, y_bar, stages_bar, xs_bar, impulse, zero),
         checkpoint=saved.checkpoint(saved.count - 1, like),
         stack=Stack.empty(_CAPACITY, ravel_pytree(like)[0]),
         recorded=saved.count - 1,
@@ -118,11 +116,11 @@ def _back_one_step(
         backward,
     )
     checkpoint, stack = backward.checkpoint, backward.stack
-    cotangent, pending, converged, errors = _transpose(rebuild, xs, accuracy, rows, backward)
+    cotangent, pending, converged, error = _transpose(rebuild, xs, accuracy, rows, backward)
     # Even a rejected step tells how large the adjoint is about to become.
-    sizes = jnp.where(converged, cotangent.sizes, backward.cotangent.sizes)
-    allowed = accuracy.tolerance(checkpoint.h) * sizes
-    error_ratio = jnp.where(control.adaptive & (sizes > 0), errors / allowed, 0.0).max()
+    size = jnp.where(converged, cotangent.size, backward.cotangent.size)
+    allowed = accuracy.tolerance(checkpoint.h, checkpoint.scale) * size
+    error_ratio = jnp.where(control.adaptive & (size > 0), error / allowed, 0.0)
     accepted = converged & (error_ratio <= 1)
     factor = jnp.where(converged, step_factor(error_ratio), 0.3)
     longest = jnp.where(
@@ -138,7 +136,7 @@ def _back_one_step(
     )
     gives_up = (~accepted & is_stuck) | (backward.attempts // 2 >= control.max_steps)
     return _Backward(
-        cotangent=choose(accepted, cotangent, backward.cotangent)._replace(sizes=sizes),
+        cotangent=choose(accepted, cotangent, backward.cotangent)._replace(size=size),
         checkpoint=choose(accepted, earlier, checkpoint.shortened(longest)),
         stack=stack._replace(size=jnp.maximum(stack.size - accepted, 0)),
         recorded=backward.recorded - (accepted & ~is_on_stack),
@@ -214,8 +212,8 @@ def _cut(accuracy: Accuracy, rows: RowCotangents, backward: _Backward) -> _Backw
 
 def _transpose(
     rebuild: Rebuild, xs: list, accuracy: Accuracy, saved_rows: RowCotangents, backward: _Backward
-) -> tuple[_Cotangent, PendingRows, Bool[Array, ""], AdjointNorms]:
-    """The cotangent and the rows before the latest step; whether its solves converged; its errors.
+) -> tuple[_Cotangent, PendingRows, Bool[Array, ""], Scalar]:
+    """The cotangent and the rows before the latest step; whether its solves converged; its error.
 
     Each stage's multiplier λ solves Jᵀ λ = x̄, and −λ is the cotangent of the stage's residual.
     """
@@ -249,7 +247,7 @@ def _transpose(
         found, converged = _krylov.solve(evaluate, plain, (xs, state, x), weights, *limits)
         xs_bar, state_bar, momentum = found.byproduct
         y_bar, stages_bar = back_through_state(state_bar)
-        change = _Cotangent(0 * y, y_bar, stages_bar, xs_bar, -found.x, 0 * after.sizes)
+        change = _Cotangent(0 * y, y_bar, stages_bar, xs_bar, -found.x, 0 * after.size)
         cotangent = jax.tree.map(jnp.subtract, cotangent, change)
         momenta += error_weight * momentum
         estimate = lambda momenta: back_through_solve(momenta)[0]
@@ -280,18 +278,12 @@ def _transpose(
     force = body.mass * accuracy.scale.displacement / accuracy.scale.duration
     weights = jnp.concatenate([force * body.whole_motion_per_unit, weights[n:]])
     size = norm(weights * first.impulse)
-    added = weights[:n] * (first.impulse - after.impulse)[:n]
-    lasting_size = jnp.maximum(size, accuracy.lasting(h, added))
     before = first._replace(
         at=checkpoint.y,
         y=back_through_wrap(first.y)[0],
         stages=jax.vjp(lambda rows: inherited(step.method, rows), first.stages)[1](first.stages)[0],
-        sizes=jnp.maximum(after.sizes, jnp.stack([size, lasting_size])),
+        size=jnp.maximum(after.size, size),
     )
     # As a displacement of the body, in which the errors of nearly dependent coordinates cancel.
     moved = jnp.sqrt(jnp.abs(error[:n] @ momenta[:n]) / body.mass)
-    in_impulse = jnp.hypot(force * moved, norm(weights[n:] * error[n:]))
-    # A free body's momentum does not show the ringing of the rods on it, as its multipliers do.
-    in_momenta = accuracy.lasting(h, force * momenta[:n] / (body.mass * body.whole_motion_per_unit))
-    weight = weight_of_lasting(saved_rows.saved.attempts).astype(h.dtype)
-    return before, pending, converged, jnp.stack([in_impulse, weight * in_momenta])
+    return before, pending, converged, jnp.hypot(force * moved, norm(weights[n:] * error[n:]))

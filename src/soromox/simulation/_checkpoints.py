@@ -158,7 +158,6 @@ class Recording(NamedTuple):
     scale: Scale  # of the whole motion
     y: StateVector  # at its end
     reached: Index  # the number of rows before a failure
-    attempts: Index  # all steps so far, with those that were rejected
     # The rows, if a joint tumbles. A derivative's steps may wrap that joint at other times.
     ys: Float[Array, "times state"] | None
     checkpoints: Float[Array, "capacity width"]  # each one flattened
@@ -174,9 +173,7 @@ class Recording(NamedTuple):
             lambda both: (both[0] + 1, both[1].write(both[0], jnp.zeros(width, solver.y.dtype))),
             (count, table),
         )
-        return Recording(
-            solver.scale, solver.y, reached, solver.attempts, ys, table.finished(), count
-        )
+        return Recording(solver.scale, solver.y, reached, ys, table.finished(), count)
 
     def checkpoint(self, index: Index, like: Checkpoint) -> Checkpoint:
         """At a negative index, it is one without steps."""

@@ -25,13 +25,12 @@ __all__ = [
     "impact_error",
     "position_error",
     "quiet_error",
+    "rate_error",
     "repeated_part",
-    "roughness",
     "step_factor",
 ]
 
 SAFETY = 0.9  # of the length at which the next step would just meet the tolerance
-_ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
 _IMPACT_SHARE = 0.03  # of the body's speed
 _KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage within 1 % a crossing
@@ -39,7 +38,6 @@ _RESTING_SPEED = 0.1  # in lengths of the body per second
 # The steps for which the obstacles that have lately held the body are taken to go on holding it.
 # Ropes that fall on a floor were then up to 0.6 % off; with 300 steps 1.1 %, and with no limit 4 %.
 _BRAKING_STEPS = 100
-_FIRST_STEP = 0.003  # of the motion's duration
 # Of a step's own motion. A mode then grows by at most e^1.2 in a step, with an error of 0.05 %.
 _QUIET_SHARE = 0.01
 _STILL = 1e-9  # of the whole motion. Newton's method leaves errors of about that size.
@@ -56,7 +54,7 @@ def error_norm(
     step: Step, before: StepStart, weights: Unknowns, error_lifetimes: Coordinates
 ) -> Scalar:
     """The weighted error. An error in a rate counts as the distance that it adds while it lasts."""
-    n, rates = len(error_lifetimes), _rate_error(step, before, _UNSEEN_SHARE)
+    n, rates = len(error_lifetimes), rate_error(step, before, _UNSEEN_SHARE)
     in_positions = norm(weights * jnp.concatenate([step.error()[:n], rates[n:]]))
     return jnp.maximum(in_positions, norm(weights[:n] * error_lifetimes * rates[:n]))
 
@@ -84,7 +82,7 @@ def error_of_body(
     )
     by_rates = jnp.maximum(in_time[1:], step.h / 2 * at_once[1:])
     per_metre = jnp.max(weights[:n]) / jnp.max(scale.body.motion_per_unit)
-    in_states = norm(weights[n:] * _rate_error(step, before, _UNSEEN_SHARE)[n:])
+    in_states = norm(weights[n:] * rate_error(step, before, _UNSEEN_SHARE)[n:])
     return jnp.hypot(per_metre * jnp.maximum(at_once[0], by_rates.max()), in_states)
 
 
@@ -134,30 +132,11 @@ def hidden_input(
     return jnp.max(jnp.where(missed > 0, missed / allowed, 0.0), initial=0.0)
 
 
-def roughness(step: Step, before: StepStart, scale: Scale, tolerance: Scalar) -> Scalar:
-    """How far the accelerations are from a smooth curve, as in an impact or when friction turns.
-
-    A change of the inputs moves such an event in time. Near it, the derivative of the velocities is
-    therefore a multiple of the accelerations, and is only as accurate as they are. A shorter step
-    makes the error in the motion smaller, but not this one, until it resolves the event.
-    """
-    n = len(scale.origin)
-    jump = (
-        scale.distance(scale.error_lifetimes(step.h) * _rate_error(step, before, 1.0)[:n]) / step.h
-    )
-    allowed = _ROUGHNESS * jnp.sqrt(tolerance) * scale.displacement / scale.duration
-    # A true jump, as of an input, is never resolved. The steps give up where it moves nothing.
-    negligible = (1e-11 + rounding(jump)) * scale.displacement / step.h
-    # After a known jump nothing vouches for the start of a step, so that step must be short.
-    unwatched = jnp.where(before.is_valid | (n == 0), 0.0, step.h / (_FIRST_STEP * scale.duration))
-    return jnp.maximum(jump / (allowed + negligible), unwatched**4)
-
-
 def impact_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
     """A loose test for constant steps in contact. One that spans an impact may invent a bounce."""
     n = len(scale.origin)
     speed = jnp.minimum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
-    error = scale.distance(_rate_error(step, before, _UNSEEN_SHARE)[:n])
+    error = scale.distance(rate_error(step, before, _UNSEEN_SHARE)[:n])
     return error / (_IMPACT_SHARE * (speed + _RESTING_SPEED * scale.body.length))
 
 
@@ -165,7 +144,7 @@ def crossing_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
     """The same for a linkage. A stage that falls next to a singular pose gives it a false kick."""
     n = len(scale.origin)
     speed = jnp.maximum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
-    error = scale.distance(_rate_error(step, before, _UNSEEN_SHARE)[:n])
+    error = scale.distance(rate_error(step, before, _UNSEEN_SHARE)[:n])
     return error / (_KICK_FRACTION * speed + rounding(speed) ** 0.5 * scale.body.length / step.h)
 
 
@@ -188,7 +167,7 @@ def step_factor(error_ratio: Scalar, order: Scalar | float = 4.0, safety: float 
     return jnp.clip(safety * jnp.where(order == 4, jax.lax.rsqrt(root), of_low_order), 0.2, 4.0)
 
 
-def _rate_error(step: Step, before: StepStart, unseen_share: float) -> Unknowns:
+def rate_error(step: Step, before: StepStart, unseen_share: float) -> Unknowns:
     """The size of the errors in [v, z]."""
     error = jnp.abs(step.error()[len(step.y) - step.stages.shape[1] :])
     unseen = unseen_share * jnp.abs(step.unseen_error(before.x))

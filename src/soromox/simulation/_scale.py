@@ -45,11 +45,13 @@ class BodySizes(NamedTuple):
     retardation: Scalar  # the least ratio of damping to stiffness [s]
     length: Scalar
     mass: Scalar
+    gravity: Scalar  # [m/s²]
 
 
 def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
     if not chain.runs:
-        return BodySizes(q, q, q, jnp.full((), np.inf), jnp.zeros(()), jnp.ones(()), jnp.ones(()))
+        zero, one = jnp.zeros(()), jnp.ones(())
+        return BodySizes(q, q, q, zero + np.inf, zero, one, one, zero)
     sizes = jnp.stack([chain.extent, chain.total_mass()])
     length, mass = jnp.where(sizes > 0, sizes, 1.0)
     inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
@@ -63,8 +65,16 @@ def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
         motion_per_unit *= jnp.sqrt(
             mass / jnp.where(chain.carried_mass > 0, chain.carried_mass, mass)
         )
-    dampers = least(damping / inertia), least(damping / stiffness)
-    return BodySizes(motion_per_unit, whole_motion_per_unit, error_lifetime, *dampers, length, mass)
+    return BodySizes(
+        motion_per_unit=motion_per_unit,
+        whole_motion_per_unit=whole_motion_per_unit,
+        error_lifetime=error_lifetime,
+        decay_rate=least(damping / inertia),
+        retardation=least(damping / stiffness),
+        length=length,
+        mass=mass,
+        gravity=norm(chain.gravity),
+    )
 
 
 class Scale(NamedTuple):
@@ -80,11 +90,22 @@ class Scale(NamedTuple):
     states: States  # the largest of each so far
     age: Scalar  # the time since the start
     lasting_steps: Scalar  # how many steps have left errors that the dampers have not yet removed
+    recent_steps: Scalar  # how many steps the last `_SHORTEST_LIFETIME` or so has taken
+    touches: Scalar  # 1 if the last step had contact, and else 0. A float fits on a `Stack`.
 
     @staticmethod
     def at(body: BodySizes, y: StateVector) -> "Scale":
         n, zero = len(body.motion_per_unit), jnp.zeros((), y.dtype)
-        return Scale(body, y[:n], 1e-6 * body.length, jnp.abs(y[2 * n :]), zero, zero)
+        return Scale(
+            body,
+            y[:n],
+            1e-6 * body.length,
+            jnp.abs(y[2 * n :]),
+            age=zero,
+            lasting_steps=zero,
+            recent_steps=zero,
+            touches=zero,
+        )
 
     def including(self, y: StateVector) -> "Scale":
         n = len(self.origin)
@@ -99,7 +120,11 @@ class Scale(NamedTuple):
         kept = (
             1 / (1 + h * self.body.decay_rate) * jnp.where(is_disturbed, 1 - 1 / _FREE_STEPS, 1.0)
         )
-        return self._replace(age=self.age + h, lasting_steps=kept * self.lasting_steps + 1)
+        return self._replace(
+            age=self.age + h,
+            lasting_steps=kept * self.lasting_steps + 1,
+            recent_steps=self.recent_steps / (1 + h / _SHORTEST_LIFETIME) + 1,
+        )
 
     def tightened(self, tolerance: Scalar) -> Scalar:
         """The tolerance for the next step. Without damping, the errors of all steps pile up."""

@@ -16,36 +16,29 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Costly, StateVector
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations
 from soromox.simulation._jumps import effect_of_timing
-from soromox.simulation._scale import Scale, norm, rounding
+from soromox.simulation._roughness import touches_calmly
+from soromox.simulation._scale import Scale, rounding
 from soromox.simulation._sdirk import Stage, Step
 from soromox.simulation._solver_state import SolverState
 from soromox.simulation._stepping import StepControl
 
 __all__ = [
     "Accuracy",
-    "AdjointNorms",
     "Arguments",
     "Rebuild",
     "stage_residual",
     "step_end",
     "unless_skipped",
-    "weight_of_lasting",
 ]
 
 # On the tolerance, as the estimates are of an order below the steps: without damping, and with.
 _ERROR_FACTORS = 1.5, 10.0
 _FREE_STEPS = 30  # whose errors may pile up before that factor falls
-# The greatest weight of the adjoint's lasting errors, and the number of attempts that reaches it.
-# A cylinder that wobbles as it is pushed takes that many. Without them, it was 2.7 % off.
-_LASTING_WEIGHT, _MANY_ATTEMPTS = 0.1, 30_000
 _SOLVE_SHARE = 0.5  # of the tolerance, that a linear solve may leave under error control
 _EXACT_SHARE = 1e-4  # the same with constant steps
-
-# That of the sum of the adjoint's multipliers, and that of `Accuracy.lasting`.
-AdjointNorms = Float[Array, "2"]
 
 
 class Arguments(NamedTuple):
@@ -82,11 +75,6 @@ def step_end(rebuild: Rebuild, xs: list, t: Scalar, step: Step) -> StateVector:
     return end + effect_of_timing(equations, t, step) if equations.has_pieces else end
 
 
-def weight_of_lasting(attempts: Int[Array, ""]) -> Scalar:
-    """How much the errors of `Accuracy.lasting` count. They pile up with the number of steps."""
-    return _LASTING_WEIGHT * jnp.minimum(attempts / _MANY_ATTEMPTS, 1.0)
-
-
 class Accuracy(NamedTuple):
     """How accurate a derivative has to be. `scale` is the size of the whole motion."""
 
@@ -100,29 +88,16 @@ class Accuracy(NamedTuple):
         per_metre = self.scale.body.motion_per_unit / self.scale.displacement
         return jnp.concatenate([per_metre, 1 / self.scale.state_sizes()])
 
-    def tolerance(self, h: Scalar) -> Scalar:
+    def tolerance(self, h: Scalar, now: Scale) -> Scalar:
         """The allowed error of a step of h, relative to the size of the derivative.
 
         A vibration that the step only just resolves lasts for about h / retardation steps. An
-        impact can amplify any error.
+        impact can amplify any error. `now` is the scale at that step, which tells of its contact.
         """
-        tolerance = self.control.tolerance_at(self.equations, self.scale)
+        tolerance = self.control.tolerance_at(self.equations, self.scale, touches_calmly(now))
         retardation = jnp.nan_to_num(self.scale.body.retardation, posinf=0.0)  # without springs
         factor = _ERROR_FACTORS[1] * _FREE_STEPS * retardation / h * self.equations.is_smooth
         return jnp.clip(factor, *_ERROR_FACTORS) * tolerance + 20 * rounding(tolerance)
-
-    def lasting(self, h: Scalar, added: Coordinates) -> Scalar:
-        """What a step's addition to the sum of the adjoint's multipliers grows to, if it lasts.
-
-        A short step adds next to nothing itself, however wrong its multipliers are, but it hands
-        their error on to the steps before it. At a kink of a force, that error falls only in
-        proportion to h, and a body that rattles passes thousands of kinks. Springs and dampers
-        take such errors out again, so only the coordinates without any count.
-        """
-        if self.equations.is_smooth:
-            return jnp.zeros_like(h)
-        is_free = self.scale.body.error_lifetime >= self.scale.duration
-        return norm(jnp.where(is_free, added, 0.0)) * self.scale.duration / h
 
     @property
     def solve_tolerance(self) -> Scalar:

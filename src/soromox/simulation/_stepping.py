@@ -29,7 +29,6 @@ from soromox.simulation._errors import (
     position_error,
     quiet_error,
     repeated_part,
-    roughness,
     step_factor,
 )
 from soromox.simulation._jumps import first_jump
@@ -42,6 +41,7 @@ from soromox.simulation._methods import (
     is_shaken,
 )
 from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
+from soromox.simulation._roughness import rattles, roughness, touches_calmly
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
     Step,
@@ -131,19 +131,24 @@ class StepControl(eqx.Module):
     def lands_on_rows(self, equations: Equations) -> bool:
         return self.adaptive and not self.takes_free_steps(equations)
 
-    def tolerance_at(self, equations: Equations, scale: Scale) -> Scalar:
+    def tolerance_at(
+        self, equations: Equations, scale: Scale, is_held: Array | bool = False
+    ) -> Scalar:
         """The tolerance for the next step under error control.
 
         A rod's spin about its own axis changes all three exponential coordinates, but moves next to
         nothing. That makes a motion or a derivative seem larger than it is, and errors smaller.
-        With contact, the sweep finds the motion accurate enough without an allowance for that.
+        With contact, the sweep finds the motion accurate enough without an allowance for that, and
+        a derivative too in a step that `is_held` by calm contact.
         After an impact, a derivative is more sensitive to errors in the motion than the motion is.
         """
-        share = 1.0
+        share: Scalar | float = 1.0
         if equations.tumbles and (self.is_differentiated or not equations.has_contact):
             share = _TUMBLING_SHARES[self.is_differentiated]
         elif self.is_differentiated and not equations.is_smooth:
             share = _KINKED_SHARE
+        if self.is_differentiated and equations.has_contact:
+            share = jnp.where(is_held, _KINKED_SHARE, share)
         finer = jnp.maximum(share * self.tolerance, _FINEST)
         return scale.tightened(jnp.minimum(self.tolerance, finer))
 
@@ -209,6 +214,7 @@ class StepControl(eqx.Module):
         end = step.corrected_end(equations, newton.last_corrections)
         solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
+        scale = scale._replace(touches=jnp.any(events.touches).astype(h.dtype))
         support = old.support
         if support is not None and newton.support is not None and not self.is_differentiated:
             support += (newton.support - support) / _SUPPORT_STEPS
@@ -234,7 +240,9 @@ class StepControl(eqx.Module):
             solved &= ~(continues & (chatter > _CHATTER))
         plan, bounces = old.plan, jnp.array(False)
         if method is not None and self.adaptive:
-            accuracy = 0.0 if self.is_differentiated else control.tolerance
+            accuracy = control.tolerance
+            if self.is_differentiated:  # The large weights of order 4 magnify the error at a kink.
+                accuracy = jnp.where(rattles(scale), accuracy, 0.0)
             may_be_calm = solved & (with_ripples < _ROUGH_RIPPLES)
             outcome = jnp.any(events.touches), jnp.where(may_be_calm, error_ratio, np.inf)
             plan = after_controlled_step(plan, method, *outcome, accuracy)
@@ -386,7 +394,7 @@ class StepControl(eqx.Module):
             return ratio
         # Contact and ties undo an error in the velocities sooner than the body itself would.
         share = jnp.where(touches, CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
-        weights = scale.weights(step.y, self.tolerance_at(equations, scale))
+        weights = scale.weights(step.y, self.tolerance_at(equations, scale, touches_calmly(scale)))
         lifetimes = scale.error_lifetimes(step.h, share)
         error_ratio = error_norm(step, before, weights, lifetimes)
         if self.is_differentiated and not equations.is_smooth:

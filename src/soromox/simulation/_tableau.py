@@ -119,11 +119,14 @@ def _two_stages(is_restart: bool) -> Tableau:
     a = np.zeros((STAGES, STAGES))
     a[INHERITED:, INHERITED:] = [[gamma, 0], [1 - gamma, gamma]]
     late, early = (unit[4] - unit[3]) / (1 - gamma), (unit[3] - unit[2]) / gamma
-    error = 0.14 * (late if is_restart else late - early)
+    error, error_q = 0.14 * (late if is_restart else late - early), 0.14 * gamma * late
     predict = np.zeros((STAGES, STAGES + 1))
     predict[3, 0] = predict[4, 4] = 1
     return _of_low_order(gamma, a, a @ a, predict)._replace(
-        order=2.0 if is_restart else 3.0, error=error, error_q=0.14 * gamma * late
+        order=2.0 if is_restart else 3.0,
+        error=error,
+        error_q=error_q,
+        adjoint_error=error_q / np.where(a[-1] > 0, a[-1], 1.0),
     )
 
 

@@ -73,7 +73,7 @@ def push_forward(rebuild: Rebuild, xs: list, saved: Recording, dxs: list) -> tup
         if control.adaptive:
             before = StepStart(tangent.stages[-1], trial.continues)
             error = error_norm(change, before, accuracy.weights, scale.error_lifetimes(change.h))
-            allowed = accuracy.tolerance(change.h) * size
+            allowed = accuracy.tolerance(change.h, trial.scale) * size
             error_ratio = jnp.where(converged & (size > 0), error / allowed, 0.0)
             trial = trial._replace(error_ratio=jnp.maximum(trial.error_ratio, error_ratio))
         trial = trial._replace(solved=trial.solved & (converged | ~is_needed))
