@@ -18,6 +18,7 @@ import soromox
 from soromox import presets
 from soromox._command import main
 from soromox._command._fit_plot import plot_beside
+from soromox._command._simulate import _input_table
 from soromox._command._view import Watcher
 from soromox.analysis import read_recording
 from soromox.geometry.rotations import rotation_vector_to_matrix
@@ -116,6 +117,40 @@ def test_no_output_replaces_an_input_or_another_output(run, line):
     contents = lambda: {path: path.read_bytes() for path in Path().iterdir()}
     before = contents()
     assert "would replace" in run(line, 1) and contents() == before
+
+
+@pytest.mark.parametrize(
+    "table, message",
+    [
+        ("t,tendon_tension_1,tendon_tnesion_0\n0,1,2", "'tendon_tension_0'. Did you mean"),
+        ("t,Tendon tension 1,Tendon tension 0\n0,1,2", "'tendon_tension_0'. Did you mean"),
+        ("t,u_1,v_0\n0,1,2", "one for each of the robot's 2 inputs"),
+        ("t,u_0 [kPa],u_1\n0,1,2", "'kPa' does not convert to N"),
+        ("t,u_0_kPa,u_1\n0,1,2", "'kPa' does not convert to N"),
+        ("t,a,b\n0,1,2\n1,,2", "line 3: the cell under 'a' is blank"),
+        ("t,a,b\n1700000000000000000,1,2\n1700000000100000000,1,2", "may not be seconds"),
+    ],
+)
+def test_a_table_of_inputs_that_could_be_misread_is_refused(run, table, message):
+    Path("rod.toml").write_text(ROD.rpartition("labels")[0])
+    Path("u.csv").write_text(table)
+    assert message in run("simulate rod.toml --input u.csv", 1)
+
+
+def test_fit_checks_the_units_of_its_inputs(run):
+    Path("run.csv").write_text("t,x,y,a [N],b [mm]\n0,1,2,3,4")
+    error = run("fit rod.toml run.csv --input a,b --shared damping --out a.toml", 1)
+    assert "'mm' does not convert to N" in error
+
+
+def test_a_table_of_inputs_goes_by_labels_and_units_and_counts_dates_from_the_first(run):
+    Path("rod.toml").write_text(ROD.rpartition("labels")[0] + 'labels = ["top_m", "low_m"]')
+    Path("u.csv").write_text("t,low_m [kN],top_m\n1700000000100,1,2\n1700000000300,3,4")
+    t, u = _input_table(soromox.load("rod.toml"), "u.csv", "ms")
+    assert t.tolist() == [0, 0.2] and u.tolist() == [[2, 1000], [4, 3000]]
+    Path("u.csv").write_text("5,1,2\n,,\n6,3,4")
+    t, u = _input_table(soromox.load("rod.toml"), "u.csv", None)
+    assert t.tolist() == [5, 6] and u.tolist() == [[1, 2], [3, 4]]
 
 
 def test_the_plot_of_a_fit_takes_a_name_that_is_free(run):

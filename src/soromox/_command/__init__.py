@@ -20,6 +20,9 @@ _USERS_ERRORS = (
 )
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 _FILE = click.Path(dir_okay=False)
+_TIME_UNIT = click.option(
+    "--time-unit", help="Of the table's times, if it states none. By default s."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -100,6 +103,7 @@ def view(**options: Any) -> None:
 @click.argument("robot")
 @click.option("--input", "inputs", metavar="8,2,0|FILE.csv", help="Constant, or a table over time.")
 @click.option("--time", type=_POSITIVE, help="Seconds. By default 3, or as long as the table.")
+@_TIME_UNIT
 @click.option("--every", type=_POSITIVE, default=0.01, show_default=True, help="Seconds a row.")
 @click.option("--out", type=_FILE, metavar="RUN.csv", help="By default, the rows are printed.")
 @click.option("--video", type=_FILE, metavar="RUN.mp4", help="Also a video, or a GIF.")
@@ -127,6 +131,7 @@ def simulate(**options: Any) -> None:
 @click.option("--input", "inputs", metavar="8,2,0|A,B,C", help="Constant inputs, or their columns.")
 @click.option("--unit", help="Of the positions, if the file states none. By default m.")
 @click.option("--time-column", metavar="NAME", help="If it is not called t or time.")
+@_TIME_UNIT
 @click.option(
     "--start",
     type=click.Choice(["undeformed", "settled", "held"]),

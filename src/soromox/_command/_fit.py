@@ -14,11 +14,11 @@ from soromox import analysis, save
 from soromox._command import printable
 from soromox._command._fit_plot import plot_beside, plot_fit
 from soromox._command._outputs import check_outputs
-from soromox._command._robots import constant_input, input_columns, open_robot
+from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
 from soromox._units import quantity
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, Recording
-from soromox.analysis._recordings import read_sheet, recording_of
+from soromox.analysis.recordings._recording import read_sheet, recording_of
 from soromox.geometry.poses import planar_pose_to_transform
 from soromox.systems import Site, SoftRobot
 from soromox.systems._names import full_name
@@ -90,22 +90,27 @@ def _read(
     inputs: str | None,
     unit: str | None,
     time_column: str | None,
+    time_unit: str | None,
 ) -> Recording:
     """The recording, with as many axes as the robot's world and a row of `u` for each sample."""
     sheet = read_sheet(path)
     constant = None if inputs is None else constant_input(robot, inputs)
-    columns = inputs.split(",") if inputs and constant is None else input_columns(robot, sheet)
+    columns = []
+    if constant is None:
+        named = [sheet.find("--input", name) for name in inputs.split(",")] if inputs else None
+        columns = named or input_columns(robot, sheet)
+        if len(columns) != robot.num_actuators:
+            raise sheet.error(
+                f"it has {len(columns)} inputs, and the robot has {robot.num_actuators}. Give "
+                "their values or their columns with --input."
+            )
+        sheet = with_input_units(robot, sheet, columns)
     if unit is None and not any(column.unit for column in sheet.columns if column.axis):
         unit = "m"
     time = int(time_column) if time_column and time_column.isdecimal() else time_column
-    recording = recording_of(sheet, unit, markers, columns, 1.0 if poses else time)
+    recording = recording_of(sheet, unit, markers, columns, 1.0 if poses else time, time_unit)
     u = recording.u if constant is None else np.tile(constant, (len(recording.t), 1))
     u = np.zeros((len(recording.t), 0)) if u is None else u
-    if u.shape[1] != robot.num_actuators:
-        raise sheet.error(
-            f"it has {u.shape[1]} inputs, and the robot has {robot.num_actuators}. Give their "
-            "values or their columns with --input."
-        )
     return Recording(
         recording.t, recording.positions[..., : 2 if robot.is_planar else 3], recording.names, u
     )

@@ -1,6 +1,8 @@
 """The robots and the inputs that the command's arguments name, in double precision."""
 
+import difflib
 import os
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -9,12 +11,14 @@ from soromox import presets
 from soromox._files._reader import Reader
 from soromox._files._table import nearest
 from soromox._units import is_quantity, quantity
-from soromox.analysis._columns import Sheet
-from soromox.analysis._recordings import numbered_inputs
+from soromox.analysis.recordings._series import numbered_inputs
+from soromox.analysis.recordings._sheet import Sheet
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import channel_names
 
-__all__ = ["constant_input", "input_columns", "open_robot"]
+__all__ = ["constant_input", "input_columns", "open_robot", "with_input_units"]
+
+_MISTYPED = 0.8  # A heading that is as similar to a label, by difflib's ratio, is meant to be it.
 
 
 def open_robot(name: str, reader: Reader | None = None) -> SoftRobot:
@@ -42,7 +46,27 @@ def constant_input(robot: SoftRobot, text: str) -> np.ndarray | None:
 
 def input_columns(robot: SoftRobot, sheet: Sheet) -> list[int]:
     """Those that have the labels of the robot's inputs, or else `u_0` and so on; or none."""
-    labelled = [sheet.named(label) for label in channel_names(robot)[0]]
-    if None in labelled or len(set(labelled)) < len(labelled):
-        return numbered_inputs(sheet)
-    return [column for column in labelled if column is not None]
+    labels = channel_names(robot)[0]
+    found = [sheet.named(label) for label in labels]
+    labelled = [column for column in found if column is not None]
+    if len(set(labelled)) == len(labels):
+        return labelled
+    if (numbered := numbered_inputs(sheet)) or len(set(labels)) < len(labels):
+        return numbered
+    names = [column.name.lower() for column in sheet.columns]
+    is_near = lambda label: difflib.get_close_matches(label.lower(), names, 1, _MISTYPED)
+    if labelled or any(map(is_near, labels)):
+        lacking = labels[found.index(None) if None in found else -1]
+        others = [x.heading for k, x in enumerate(sheet.columns) if k not in labelled]
+        raise sheet.lacks("column for the input", lacking, others)
+    return []
+
+
+def with_input_units(robot: SoftRobot, sheet: Sheet, columns: Sequence[int]) -> Sheet:
+    """The sheet, in which these columns must convert to the units of the robot's inputs."""
+    marked = list(sheet.columns)
+    for k, label, unit in zip(columns, *channel_names(robot), strict=True):
+        # The last word of a label, as in `tendon_m`, is no unit.
+        is_label = marked[k].suffix and marked[k].heading.lower() == label.lower()
+        marked[k] = marked[k].in_unit("" if is_label else None)._replace(expected=unit or None)
+    return sheet._replace(columns=marked)

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from soromox._command._outputs import check_outputs
-from soromox._command._robots import constant_input, input_columns, open_robot
+from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
 from soromox._writing import replacing
-from soromox.analysis._columns import TIME_NAMES
 from soromox.analysis._measurements import interpolate
-from soromox.analysis._recordings import in_si, read_sheet
+from soromox.analysis.recordings._recording import read_sheet
+from soromox.analysis.recordings._series import read_series
+from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video
 from soromox.systems import SoftRobot, SystemState
@@ -28,6 +29,7 @@ def run(
     robot: str,
     inputs: str | None,
     time: float | None,
+    time_unit: str | None,
     every: float,
     out: str | None,
     video: str | None,
@@ -40,7 +42,7 @@ def run(
     check_outputs({"--out": out, "--video": video}, [*reader.paths, *tables])
     duration = _DURATION
     if tables:
-        ts, rows = _input_table(model, tables[0])
+        ts, rows = _input_table(model, tables[0], time_unit)
         over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
         u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration
@@ -57,23 +59,24 @@ def run(
         MatplotlibRenderer(model).render_sequence(t, y[:, : model.num_dofs], **options)
 
 
-def _input_table(robot: SoftRobot, path: str) -> tuple[np.ndarray, np.ndarray]:
+def _input_table(
+    robot: SoftRobot, path: str, time_unit: str | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Its times and its rows. Columns without telling names are taken in their order."""
     sheet = read_sheet(path)
     time, count = sheet.named(*TIME_NAMES), robot.num_actuators
-    if time is None and not any(column.heading for column in sheet.columns):
+    if time is None and not sheet.has_headings:
         time = 0
     others = [k for k in range(len(sheet.columns)) if k != time]
     columns = input_columns(robot, sheet) or others
     if time is None or len(columns) != count:
         raise sheet.error(f"it needs a column 't', and one for each of the robot's {count} inputs.")
-    table = in_si(sheet, [time, *columns], sheet.read([time, *columns]))
-    if not len(table) or not np.isfinite(table).all():
-        raise sheet.error("it needs at least one row, and a number in every cell.")
-    steps = np.diff(table[:, 0])
-    if (steps < 0).any() or not steps[-1:].all():
+    sheet = with_input_units(robot, sheet, columns).in_units("--time-unit", {time: time_unit})
+    t, u, _ = read_series(sheet, [time], columns, [])
+    assert t is not None
+    if not np.diff(t)[-1:].all():
         raise sheet.error("its times must rise. Only a jump before the end may repeat a time.")
-    return table[:, 0], table[:, 1:]
+    return t, u
 
 
 def _write_table(file: BinaryIO, robot: SoftRobot, motion: SystemState) -> None:

@@ -5,11 +5,11 @@ from soromox.analysis._fit import Fit, fit
 from soromox.analysis._inverse import Reach, inverse_statics
 from soromox.analysis._measurements import Markers, MeasuredMotion, MeasuredPoses
 from soromox.analysis._modes import VibrationModes, damping_for_ratio, vibration_modes
-from soromox.analysis._recordings import Recording, read_recording
 from soromox.analysis._sequences import quasi_static
 from soromox.analysis._stability import linearize
 from soromox.analysis._statics import Equilibrium, compliance, static_equilibrium
 from soromox.analysis._unknowns import Parameter
+from soromox.analysis.recordings._recording import Recording, read_recording
 
 __all__ = [
     "Equilibrium",

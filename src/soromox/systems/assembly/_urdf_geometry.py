@@ -16,7 +16,7 @@ from soromox.systems.assembly._urdf_elements import Element, number, origin_pose
 __all__ = ["MeshReader", "collision_shape", "look_of"]
 
 _CELLS = 24  # along a link's longest side; the vertices of a drawn mesh are merged cell by cell
-_ALONG_Z = {"cylinder": Cylinder, "capsule": Capsule}  # Each has a radius, and its axis a length.
+_ALONG_Z = ("cylinder", "capsule")  # Each has a radius, and an axis with a length.
 
 
 class MeshReader:
@@ -94,8 +94,8 @@ class MeshReader:
             self.missing.append(f"'{file}', which holds no triangles")
             return None
         # RViz reads the unit that a COLLADA file states, and takes every other mesh in metres.
-        is_collada = file.suffix.lower() == ".dae"
-        metres = trimesh.units.unit_conversion(scene.units, "meters") if is_collada else 1.0
+        unit = scene.units if file.suffix.lower() == ".dae" else None
+        metres = trimesh.units.unit_conversion(unit, "meters") if unit else 1.0
         return trimesh.Trimesh(mesh.vertices * metres, mesh.faces, process=False)
 
 
@@ -127,7 +127,8 @@ def collision_shape(collision: Element, meshes: MeshReader) -> Shape | None:
     if length <= 0:
         return Sphere(center, radius)
     half = R[:, 2] * length / 2
-    return _ALONG_Z[geometry.tag](center - half, center + half, radius)
+    ends = center - half, center + half
+    return Capsule(*ends, radius) if geometry.tag == "capsule" else Cylinder(*ends, radius)
 
 
 def look_of(elements: Sequence[Element], meshes: MeshReader) -> Look | None:
