@@ -138,6 +138,23 @@ def test_colliding_bodies_keep_their_momentum():
 
 
 @pytest.mark.thorough
+def test_balls_that_fly_side_by_side_collide_in_a_batch_as_they_do_alone():
+    """They close by up to five diameters between two rows, and each pair at a time of its own."""
+    balls = [loose(name, BALL, [x, 0, 0], 0.1) for name, x in (("left", 0.0), ("right", 0.3))]
+    robot, contact = Assembly(balls, gravity=np.zeros(3)), Contact(self_contact=True)
+
+    def last_rates(speed):
+        qd = jnp.zeros(12).at[np.array([3, 4, 10])].set(jnp.stack([speed, 50.0, 50.0]))
+        start = SystemState(0.0, jnp.append(np.zeros(12), qd))
+        return robot.rollout_to(start, t1=0.2, loads=contact).y[-1, 12:]
+
+    speeds = np.linspace(2, 20, 9)
+    together = jax.vmap(last_rates)(speeds)
+    assert_allclose(together, [*map(jax.jit(last_rates), speeds)], atol=1e-6)
+    assert_allclose(together[:, 9], speeds / 2, rtol=0.02)
+
+
+@pytest.mark.thorough
 def test_a_box_stands_on_an_equal_one_and_on_a_post():
     parts = [loose("lower", BRICK, [0, 0, 0.02], 0.2), loose("upper", BRICK, [0, 0, 0.06], 0.1)]
     robot, post = Assembly(parts), Box([0, 0, -0.05], [0.01, 0.01, 0.05])

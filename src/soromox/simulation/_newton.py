@@ -18,6 +18,7 @@ from soromox.mechanics._excursion import displacement
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._model import Costly, Linearization, StateVector
 from soromox.mechanics._spatial import Scalar
+from soromox.native._pausing import pausable
 from soromox.simulation._equations import Equations
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale, norm, rounding
 
@@ -308,7 +309,9 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
         memory=hints.memory,
         support=equations.no_support(),
     )
-    last = jax.lax.while_loop(lambda iterate: iterate.is_running, iterate, first)
+    # With contact, the members of a batch need their iterations in different steps.
+    marked = pausable if equations.has_contact else lambda condition: condition
+    last = jax.lax.while_loop(lambda iterate: marked(iterate.is_running), iterate, first)
     return last.x, last
 
 

@@ -83,15 +83,18 @@ class BroadPhase(NamedTuple):
                 distance, _, velocity = self._of_solid(solid, center)
                 traits = self.targets.traits(solid)
                 gap = jnp.where(traits.is_exact, distance - size, 0.0)
-                return gap, traits.is_bounded * (hull.speed + norm(velocity)), traits.is_bounded
+                speed = norm(hull.velocity - velocity) + hull.spread
+                # That velocity grows with the distance from a body that spins, but none of the
+                # body's own points is faster than its hull says.
+                is_carried = (other_index != NONE) & (traits.part != NONE)
+                of_hulls = hull.speed_past(row(hulls, other_index))
+                speed = jnp.where(is_carried, jnp.minimum(speed, of_hulls), speed)
+                return gap, traits.is_bounded * speed, traits.is_bounded
 
             def with_segment() -> tuple[Scalar, Scalar, Array]:
                 other = row(hulls, other_index)
                 (center, size), (other_center, other_size) = hull.ball(), other.ball()
-                gap, speed = (
-                    norm(center - other_center) - size - other_size,
-                    hull.speed + other.speed,
-                )
+                gap, speed = norm(center - other_center) - size - other_size, hull.speed_past(other)
                 is_far = gap > MARGIN * hull.thickness + horizon * speed
                 return jax.lax.cond(is_far, lambda _: gap, close_gap, other), speed, jnp.array(True)
 

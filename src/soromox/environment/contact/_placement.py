@@ -87,14 +87,15 @@ def hulls_of(scene: Scene, sweep: Sweep, bodies: Bodies, t: Scalar) -> Hull:
         points = outline.position.reshape(-1, 3)
         center = (points.min(axis=0) + points.max(axis=0)) / 2
         radius = map_over(lambda x: norm(x - center), points).max() + outline.radius.max()
-        return Hull(center, center, 0 * radius, radius, shape._thickness(), 0 * radius)
+        return Hull(center, center, 0 * radius, radius, shape._thickness(), 0 * center, 0 * radius)
 
     def in_world(item: tuple[Hull, Hull, Array]) -> Hull:
         hull, rate, body = item
         pose, twist = row((bodies.pose, bodies.twist), body)
         center = pose.point(hull.start)
-        speed = norm(twist[3:] + cross(twist[:3], center) + rate.start)
-        return hull._replace(start=center, end=center, speed=speed + norm(twist[:3]) * hull.radius)
+        velocity = twist[3:] + cross(twist[:3], center) + rate.start
+        spread = norm(twist[:3]) * hull.radius
+        return hull._replace(start=center, end=center, velocity=velocity, spread=spread)
 
     probes = [scene.solids[index] for index in scene.probes]
     own = _with_rate(lambda t: map_alike(around, [x.shape.at(t) for x in probes]), t)

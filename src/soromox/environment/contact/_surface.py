@@ -41,7 +41,12 @@ class Hull(NamedTuple):
     length: Scalar  # of its deformed backbone; zero for a solid
     radius: Scalar  # of its thickest section
     thickness: Scalar  # half the least
-    speed: Scalar  # about the greatest
+    velocity: Vector  # of its middle
+    spread: Scalar  # about the most by which the velocity of a point differs from that
+
+    def speed_past(self, other: "Hull") -> Scalar:
+        """About the greatest speed of one of its points relative to one of the other's."""
+        return norm(self.velocity - other.velocity) + self.spread + other.spread
 
     def ball(self) -> tuple[Vector, Scalar]:
         """With a margin for the parabolas, which stray from the backbone."""
@@ -126,12 +131,15 @@ class Surface:
         return take(sizes, self.segments).mean(axis=1)
 
     def hulls(self, sweep: Sweep) -> Hull:
-        def of_element(element: tuple) -> tuple[Vector, Vector, Scalar, Scalar]:
+        def of_element(element: tuple) -> tuple[Vector, Vector, Scalar, Vector, Scalar]:
             shape, q, end, base, twists = element
             start, end, length = shape.extent(q, end)
-            speed = lambda x, twist: norm(twist[3:] + jnp.cross(twist[:3], x))
-            at_ends = speed(start, twists[0]), speed(end, twists[1])
-            return base.point(start), base.point(end), length, jnp.maximum(*at_ends)
+            first, last = (
+                base.rotation @ (twist[3:] + jnp.cross(twist[:3], x))
+                for twist, x in zip(twists, (start, end), strict=True)
+            )
+            motion = (first + last) / 2, norm(last - first) / 2
+            return base.point(start), base.point(end), length, *motion
 
         def of_run(index: int) -> tuple:
             swept, shape = sweep.elements[index], self.chain.runs[index].shape
@@ -140,9 +148,9 @@ class Surface:
                 of_element, (shape, swept.state.q, swept.end, base_poses(sweep)[index], twists)
             )
 
-        start, end, length, speed = joined(list(map(of_run, self.runs)))
+        start, end, length, velocity, spread = joined(list(map(of_run, self.runs)))
         radii = take(self.skin.radii, self.segments).max(axis=1)
-        return Hull(start, end, length, radii, self.thicknesses(), speed)
+        return Hull(start, end, length, radii, self.thicknesses(), velocity, spread)
 
     def cells(self, sweep: Sweep) -> Cell:
         """All cells in this state, stacked from base to tip."""
