@@ -129,7 +129,7 @@ def _time_column(sheet: Sheet, time: Time, num_inputs: int) -> list[int]:
     # Without headings, the markers take the columns in threes. One column that is left over is the
     # time, and two are a frame number and the time. Frame numbers are all whole, and times are not.
     leading = 0 if sheet.has_headings else (len(sheet.columns) - num_inputs) % 3
-    columns = sheet.read(range(leading)).values.T if leading else []
+    columns = list(sheet.read(range(leading)).values.T) if leading else []
     if [np.array_equal(x, np.round(x)) for x in columns] not in ([False], [True, False]):
         raise sheet.error(
             "which column has the time is not clear, since none is called 't' or 'time'. Give "

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from lxml import etree
 from lxml.etree import _Element as Element
-from trimesh.transformations import euler_matrix, quaternion_matrix
+from trimesh import transformations
 
 __all__ = ["Element", "number", "origin_pose", "parsed", "vector"]
 
@@ -55,10 +55,10 @@ def origin_pose(element: Element) -> Float[np.ndarray, "4 4"]:
     """The homogeneous matrix of an element's `<origin>`, which is the identity if it has none."""
     origin = element.find("origin")
     if origin is None or "quat_xyzw" not in origin.attrib:
-        g = euler_matrix(*vector(origin, "rpy", 3, [0, 0, 0]))
+        g = transformations.euler_matrix(*vector(origin, "rpy", 3, [0, 0, 0]))
     elif "rpy" in origin.attrib:
         raise ValueError(f"the <origin> in line {origin.sourceline} has both rpy and quat_xyzw.")
     else:
-        g = quaternion_matrix(np.roll(vector(origin, "quat_xyzw", 4), 1))
+        g = transformations.quaternion_matrix(np.roll(vector(origin, "quat_xyzw", 4), 1))
     g[:3, 3] = vector(origin, "xyz", 3, [0, 0, 0])
     return g
