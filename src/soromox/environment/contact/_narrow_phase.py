@@ -55,6 +55,7 @@ class Patch(NamedTuple):
     ends_by_depth: Float[Array, "2"]
     end_depths: Float[Array, "2"]  # the depths at those that stay
     narrowest: Scalar  # otherwise, the u of the gap
+    follows_gap: Bool[Array, ""]  # whether it would be one with the patch before, but for a gap
 
 
 class Patches(NamedTuple):
@@ -82,6 +83,7 @@ class _Cursor(NamedTuple):
     strand: Index  # counted from the cell's first
     start: Scalar
     limit: Scalar  # a place that is known to be clear, at which the next interval ends
+    follows_gap: Bool[Array, ""]  # whether `start` was such a limit, of an interval that touched
     listed: Index
     coupled: Index
 
@@ -134,6 +136,7 @@ def find_patches(
             ends_by_depth=_ends_by_depth(span, start, end),
             end_depths=span.depths,
             narrowest=_narrowest(span, rises),
+            follows_gap=at.follows_gap & span.overlaps,
         )
 
         # Whole pieces are passed over as far as the distance shows them to be clear.
@@ -153,11 +156,13 @@ def find_patches(
         ends_pair = ends_strand & (first_strand + at.strand + 1 == after_last)
         meets_robot = (traits.part != NONE) | (other >= 0)
         is_coupled = meets_robot & (row(scene.part_of_cell, pair.cell) != NONE)
+        stops_in_gap = span.overlaps & (end == at.limit) & ~ends_strand
         moved = _Cursor(
             pair=at.pair + ends_pair,
             strand=jnp.where(ends_pair, 0, at.strand + ends_strand),
             start=jnp.where(has_gap, start, jnp.where(ends_strand, 0.0, following)),
             limit=jnp.where(has_gap, gap, 1.0),
+            follows_gap=jnp.where(has_gap, at.follows_gap, stops_in_gap),
             listed=at.listed + is_listed,
             coupled=jnp.where(is_listed & is_coupled, at.listed + 1, at.coupled),
         )
@@ -168,7 +173,15 @@ def find_patches(
         return moved, None, None, (listed, marks)
 
     zero, start, limit = jnp.zeros((), np.int32), jnp.zeros(()), jnp.ones(())
-    first = _Cursor(pair=zero, strand=zero, start=start, limit=limit, listed=zero, coupled=zero)
+    first = _Cursor(
+        pair=zero,
+        strand=zero,
+        start=start,
+        limit=limit,
+        follows_gap=jnp.array(False),
+        listed=zero,
+        coupled=zero,
+    )
     last, (patches, marks) = loop(
         lambda _, at: (at.pair < num_pairs) & (at.listed <= capacity), search, first
     )
@@ -240,7 +253,8 @@ def _narrowed(
         # at f = gap / closing_rate.
         slope, bend = inward * width * slopes, width**2 * bend
         closing_rate = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
-        closing_rate = jnp.maximum(closing_rate, depth[::-1] - depth + jnp.maximum(-bend, 0))
+        along_chord = depth[::-1] - depth + jnp.maximum(-bend, 0)
+        closing_rate = jnp.maximum(closing_rate, jnp.where(is_convex, 0.0, along_chord))
         advance_over = lambda gap: jnp.where(closing_rate > gap, gap / closing_rate, gap > 0)
         caution = jnp.where(is_convex | jnp.any(slope <= 0), 1.0, _CAUTION)
         advance, careful = advance_over(gap), advance_over(gap * caution)
@@ -324,9 +338,15 @@ def _gap_in(probe: Probe, span: _Span) -> tuple[Scalar, Bool[Array, ""]]:
 
 
 def _ends_by_depth(span: _Span, start: Scalar, end: Scalar) -> Float[Array, "2"]:
-    """An end at which the depth is zero moves by −δ(depth) / slope."""
+    """An end at which the depth is zero moves by −δ(depth) / slope.
+
+    The slope is known only to within `_CLOSE`, since it was taken before the last advance. At the
+    bottom of a narrow gap it may be zero but for rounding, which would make the end fly.
+    """
     at_zero = span.overlaps & (span.ends != jnp.stack([start, end])) & (span.slopes != 0)
-    return jnp.where(at_zero, -1 / jnp.where(at_zero, span.slopes, 1.0), 0.0)
+    least = _CLOSE * (jnp.abs(span.slopes).max() + jnp.abs(span.depths).max())
+    slopes = jnp.sign(span.slopes) * jnp.maximum(jnp.abs(span.slopes), least)
+    return jnp.where(at_zero, -1 / jnp.where(at_zero, slopes, 1.0), 0.0)
 
 
 def _narrowest(span: _Span, rises: Bool[Array, "2"]) -> Scalar:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from soromox.environment.contact._backbones import Proximity, Stretch
 from soromox.environment.contact._cells import Cell, parabola, sample_weights
 from soromox.environment.contact._discs import Gradient, Peak
+from soromox.environment.contact._merging import Triple, merging_ends
 from soromox.environment.contact._narrow_phase import Patch, Patches
 from soromox.environment.contact._placement import Bodies, Placed, node_tables
 from soromox.environment.contact._rough_patches import refined_gradients
@@ -26,6 +27,7 @@ from soromox.mechanics._element_motions import motions_of
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
 from soromox.mechanics._sweep import Sweep, base_poses
+from soromox.native._fuse import call_when
 from soromox.native._list_sums import Rows, sum_over_list
 from soromox.native._lists import Put, for_each, split_at
 from soromox.native._loops import map_over
@@ -74,6 +76,19 @@ class _Ball(NamedTuple):
 
     def depth(self) -> Scalar:
         return self.radius - self.near.distance
+
+
+class _Neighbours(NamedTuple):
+    """The fields of `Patch`, for a patch and for those before and after it."""
+
+    ends: Triple
+    ends_by_depth: Triple
+    end_depths: Triple
+    may_merge: Bool[Array, "2"]  # whether only a gap parts it from each of the two
+
+    def are_wanted(self) -> Bool[Array, "6"]:
+        """Whether each of the six ends has an effect on the patch."""
+        return jnp.repeat(jnp.stack([self.may_merge[0], True, self.may_merge[1]]), 2)
 
 
 class _Carrier(NamedTuple):
@@ -149,11 +164,24 @@ class PatchList:
         def of_patch(i: Array, *rows: PyTree) -> tuple:
             by_side = split_at(rows, *map(len, reads[:-1]))
             patch, sides = row((self.found.patches, self.sides), i)
-            return term(i, self._touches(patch, sides, by_side, finds_peaks))
+            return term(i, self._touches(patch, self._neighbours(i), sides, by_side, finds_peaks))
 
         return sum_over_list(of_patch, self.found.size, [x for side in reads for x in side], sums)
 
-    def _touches(self, patch: Patch, sides: list[Side], rows: list, finds_peaks: bool) -> Touch:
+    def _neighbours(self, i: Array) -> _Neighbours:
+        """A patch stands in for a neighbour with which it cannot merge."""
+        patches = self.found.patches
+        following = jnp.minimum(i + 1, self.found.size - 1)
+        before = row(patches.follows_gap, i)
+        after = row(patches.follows_gap, following) & (following > i)
+        fields = patches.ends, patches.ends_by_depth, patches.end_depths
+        rows = [row(fields, k) for k in (i - before, i, i + after)]
+        ends, ends_by_depth, end_depths = jax.tree.map(lambda *x: jnp.stack(x), *rows)
+        return _Neighbours(ends, ends_by_depth, end_depths, jnp.stack([before, after]))
+
+    def _touches(
+        self, patch: Patch, beside: _Neighbours, sides: list[Side], rows: list, finds_peaks: bool
+    ) -> Touch:
         scene, targets, cell = self.scene, self.targets, rows[0][0]
         other, pose = rows[1][:2] if len(rows) > 1 else (None, Pose.identity())
         stretch = other and Stretch(cell=other[0], seams=other[1], is_tube=patch.pair.is_tube)
@@ -175,7 +203,10 @@ class PatchList:
             carrier(side, x, *own_rows[1:])
             for side, x, own_rows in zip(sides, cells, rows, strict=False)
         ]
-        balls, width = self._balls(patch, strand, target)
+        patch = patch._replace(
+            ends=merging_ends(beside.ends, beside.end_depths, beside.may_merge)[0]
+        )
+        balls, width = self._balls(patch, beside, strand, target)
         thickness = strand.fixed.thickness
 
         def touch(node: tuple[_Ball, Scalar]) -> Touch:
@@ -211,7 +242,9 @@ class PatchList:
             return touches
         return touches._replace(peak_depth=self._with_peak(touches, patch, strand, target))
 
-    def _balls(self, patch: Patch, strand: Strand, target: Target) -> tuple[_Ball, Scalar]:
+    def _balls(
+        self, patch: Patch, beside: _Neighbours, strand: Strand, target: Target
+    ) -> tuple[_Ball, Scalar]:
         """Those at the points of a patch, and the patch's width in u."""
         fractions = gauss_legendre(POINTS_PER_PATCH)[0]
         across_gap = jnp.stack([patch.ends[0], patch.narrowest, patch.ends[1]])
@@ -220,10 +253,16 @@ class PatchList:
         )
         at_points = at_ends = None
         if strand.roams is not None:
-            places = jnp.concatenate([spread(*patch.ends), patch.ends])
-            peaks = self._deepest_discs(*frozen((strand, target, places)))
-            at_points, at_ends = Peak(*(x[:-2] for x in peaks)), Peak(*(x[-2:] for x in peaks))
-        (start, end), end_depths = self._moving_ends(patch, strand, target, at_ends)
+            places = jnp.concatenate([spread(*patch.ends), beside.ends.ravel()])
+            count = POINTS_PER_PATCH
+            are_wanted = strand.roams & jnp.concatenate([np.ones(count, bool), beside.are_wanted()])
+            peaks = self._deepest_discs(*frozen((strand, target, places)), are_wanted)
+            at_points, at_ends = (
+                Peak(*(x[:count] for x in peaks)),
+                Peak(*(x[count:] for x in peaks)),
+            )
+        moving = self._moving_ends(beside, strand, target, at_ends)
+        (start, end), end_depths = merging_ends(*moving, beside.may_merge)
 
         def at_point(point: tuple[Scalar, Peak | None]) -> _Ball:
             (u, peak), cell = point, strand.fixed
@@ -246,11 +285,16 @@ class PatchList:
     def _gradient(self, target: Target) -> Gradient:
         return lambda x: self.targets.proximity(target, x).gradient
 
-    def _deepest_discs(self, strand: Strand, target: Target, places: Float[Array, " u"]) -> Peak:
+    def _deepest_discs(
+        self,
+        strand: Strand,
+        target: Target,
+        places: Float[Array, " u"],
+        are_wanted: Bool[Array, " u"],
+    ) -> Peak:
         """At each of these places, for a strand that may roam."""
-        roams = strand.roams
-        assert roams is not None
-        return jax.lax.map(lambda u: strand.slice_at(u).peak(self._gradient(target), roams), places)
+        peak_at = lambda u, is_wanted: strand.slice_at(u).peak(self._gradient(target), is_wanted)
+        return jax.lax.map(lambda item: peak_at(*item), (places, are_wanted))
 
     def _ball(self, cell: Cell, target: Target, u: Scalar) -> _Ball:
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
@@ -282,24 +326,25 @@ class PatchList:
         return jnp.where(is_raised, peak, depths)
 
     def _moving_ends(
-        self, patch: Patch, strand: Strand, target: Target, peaks: Peak | None
-    ) -> tuple[Float[Array, "2"], Float[Array, "2"]]:
-        """The ends of a patch, and the depths there.
+        self, patches: _Neighbours, strand: Strand, target: Target, peaks: Peak | None
+    ) -> tuple[Triple, Triple]:
+        """The ends of a patch and of its neighbours, and the depths there.
 
         The implicit function theorem gives their derivatives. An end that lies where the cell
         starts to be exposed moves with that place.
         """
 
-        def depth_at(end: tuple[Scalar, Peak | None]) -> Scalar:
+        def depth_at(end: tuple[Scalar, Peak | None, Array]) -> Scalar:
             # To first order, the depth of the deepest disc is that of a disc which stays.
-            u, peak = end
-            cell = strand.fixed if peak is None else strand.through(peak.m)
-            return self._ball(cell, target, u).depth()
+            u, peak, is_wanted = end
+            cell_at = lambda: strand.fixed if peak is None else strand.through(peak.m)
+            return call_when(is_wanted, lambda: self._ball(cell_at(), target, u).depth())
 
-        depths, cell = jax.lax.map(depth_at, (patch.ends, peaks)), strand.fixed
-        at_exposure = jnp.stack([patch.ends[0] <= cell.exposed_from, False])
+        ends, by_depth, cell = patches.ends, patches.ends_by_depth, strand.fixed
+        depths = jax.lax.map(depth_at, (ends.ravel(), peaks, patches.are_wanted())).reshape(3, 2)
+        at_exposure = (ends <= cell.exposed_from) & np.array([True, False])
         # Each x − frozen(x) is zero, but has the derivative of x.
         deepening = depths - frozen(depths)
-        moved = patch.ends + patch.ends_by_depth * deepening
+        moved = ends + by_depth * deepening
         moved += at_exposure * (cell.exposed_from - frozen(cell.exposed_from))
-        return moved, jnp.where(patch.ends_by_depth == 0, patch.end_depths + deepening, 0.0)
+        return moved, jnp.where(by_depth == 0, patches.end_depths + deepening, 0.0)
