@@ -34,6 +34,13 @@ def test_a_thin_rod_that_starts_to_spin_about_its_axis_has_the_right_derivatives
 
 
 @pytest.mark.thorough
+def test_a_rod_that_slaps_down_on_a_floor_has_the_right_derivatives():
+    """Two patches of one cell merge in that impact."""
+    result = trial.run("gvs_dropped", 11002)
+    assert result.forward < 0.01 and result.reverse < 0.01
+
+
+@pytest.mark.thorough
 def test_a_cylinder_that_wobbles_as_it_is_pushed_has_the_right_reverse_derivative():
     """It passes thousands of kinks of the force, in steps too short to show their errors."""
     scene = "rod_pushes_a_cylinder"

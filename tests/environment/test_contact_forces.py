@@ -98,6 +98,24 @@ def test_a_cell_that_arches_over_a_face_presses_at_both_its_ends(lift):
     assert_allclose(forces[is_between].sum(axis=0), expected * normal, rtol=0.01)
 
 
+def test_the_force_does_not_jump_where_two_patches_merge():
+    """The cell's arch is pressed onto the wall while it turns, so the damping varies along it."""
+    curvature, length = 1.0, 0.1
+    normal = np.array([np.sin(curvature * length / 2), -np.cos(curvature * length / 2)])
+    q, qd = np.array([0, 0, 0, curvature, 0, 0]), np.array([0, 0, 0, -5.0, 0.1, 0])
+    height = curvature * length**2 / 8
+
+    def push(depth):
+        wall = Plane(np.array([length, 0]) + (depth - RADIUS) * normal, normal)
+        contact = Contact(wall, stiffness=K, damping=300.0, resolution=1)
+        return contact.forces(PLANAR_ROD, q, qd).forces.sum(axis=0) @ normal
+
+    depths = np.linspace(0.9, 1.02, 4001) * height
+    forces, slopes = jax.jit(jax.vmap(lambda x: jax.jvp(push, (x,), (1.0,))))(depths)
+    gains = (slopes[1:] + slopes[:-1]) / 2 * np.diff(depths)
+    assert_allclose(np.diff(forces), gains, atol=2e-4 * forces.max())
+
+
 def test_the_tip_is_round_and_a_mounted_base_may_stand_on_a_wall():
     walls = Plane([0.2 + RADIUS - DEPTH, 0, 0], [-1, 0, 0]), Plane([0, 0, 0], [1, 0, 0])
     points, forces, depths = map(np.asarray, Contact(walls, stiffness=K).forces(ROD, STRAIGHT))
