@@ -17,21 +17,24 @@ __all__ = ["rattles", "roughness", "touches_calmly"]
 
 _ROUGHNESS = 0.1  # times the root of the tolerance, it is a share of the usual acceleration
 _FIRST_STEP = 0.003  # of the motion's duration
-# The most that gravity may loosen the test. With 100 throughout, derivatives were up to 13 % off.
-_MOST_LENIENCY = 30.0
+# The fractions of that roughness which calm contact may have, and a body that rattles. With 1 in
+# place of the first, one in 150 reverse derivatives of an arm that brushes a bar was 2 % off.
+_CALM_FRACTION, _RATTLING_FRACTION = 0.3, 0.1
 # One impact takes some hundred steps. With more than these in 10 ms, a body passes so many events
-# that their errors pile up. The test is then stricter by the second number.
-_RATTLING_STEPS, _RATTLING_LENIENCY = 2500, 0.1
+# that their errors pile up.
+_RATTLING_STEPS = 2500
 
 
 def roughness(step: Step, before: StepStart, scale: Scale, tolerance: Scalar) -> Scalar:
     """How far the accelerations are from a smooth curve, over what is allowed."""
-    n = len(scale.origin)
+    n, scale = len(scale.origin), _within_a_fall(scale)
     jump = (
         scale.distance(scale.error_lifetimes(step.h) * rate_error(step, before, 1.0)[:n]) / step.h
     )
     mean_speed = scale.displacement / scale.duration
-    allowed = _leniency(scale) * _ROUGHNESS * jnp.sqrt(tolerance) * mean_speed
+    fraction = jnp.where(touches_calmly(scale), _CALM_FRACTION, 1.0)
+    fraction = jnp.where(rattles(scale), _RATTLING_FRACTION, fraction)
+    allowed = fraction * _ROUGHNESS * jnp.sqrt(tolerance) * mean_speed
     # A true jump, as of an input, is never resolved. The steps give up where it moves nothing.
     negligible = (1e-11 + rounding(jump)) * scale.displacement / step.h
     # After a known jump nothing vouches for the start of a step, so that step must be short.
@@ -48,12 +51,11 @@ def touches_calmly(scale: Scale) -> Bool[Array, ""]:
     return (scale.touches > 0) & ~rattles(scale)
 
 
-def _leniency(scale: Scale) -> Scalar:
-    """The factor on the allowed roughness.
+def _within_a_fall(scale: Scale) -> Scale:
+    """While things touch, the scale of a motion that has lasted no longer than √(L / g).
 
-    The weight of things that touch sets their accelerations, however slow their motion is. So the
-    test may take the speed √(g d) of a fall through the motion's size d, and not its mean speed.
+    L is the length of the body. Under gravity, an event of contact takes about that time at most,
+    however slow the motion is. So a long motion needs no finer accelerations than a short one.
     """
-    slowness = scale.duration * jnp.sqrt(scale.body.gravity / scale.displacement)
-    leniency = jnp.where(touches_calmly(scale), jnp.clip(slowness, 1.0, _MOST_LENIENCY), 1.0)
-    return jnp.where(rattles(scale), _RATTLING_LENIENCY, leniency)
+    fall = jnp.sqrt(scale.body.length / scale.body.gravity)
+    return scale._replace(age=jnp.where(scale.touches > 0, jnp.minimum(scale.age, fall), scale.age))
