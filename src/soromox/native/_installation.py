@@ -23,7 +23,7 @@ __all__ = ["check_unedited", "describe_installation"]
 
 _PACKAGES = ("jax", "jaxlib", "equinox", "diffrax", "optimistix", "lineax", "numpy", "scipy")
 # Our modules hold functions of these too, but none that takes part in a trace.
-_UNTRACED_PACKAGES = ("gymnasium", "jaxtyping", "llvmlite", "matplotlib")
+_UNTRACED_PACKAGES = ("click", "gymnasium", "jaxtyping", "llvmlite", "matplotlib")
 _VARIABLES = ("JAX_", "XLA_", "EQX_")
 _ROOT = Path(__file__).parents[1]
 

@@ -33,7 +33,7 @@ def read_c3d(path: str) -> Sheet:
     try:
         file = ezc3d.c3d(path)
     except (OSError, RuntimeError, LookupError, ValueError) as error:
-        raise ValueError(f"'{path}' is a damaged C3D file: {error}") from error
+        raise ValueError(f"'{path}' is a truncated or damaged C3D file: {error}") from error
     points, analog = file["data"]["points"][:3], file["data"]["analogs"][0]
     frames, first, last = points.shape[2], max(words[3], 1), words[4]
     if frames < (promised := last - first + 1):
