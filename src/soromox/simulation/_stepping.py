@@ -214,7 +214,8 @@ class StepControl(eqx.Module):
         end = step.corrected_end(equations, newton.last_corrections)
         solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
-        scale = scale._replace(touches=jnp.any(events.touches).astype(h.dtype))
+        touches = jnp.any(events.touches)
+        scale = scale._replace(touches=touches.astype(h.dtype))
         support = old.support
         if support is not None and newton.support is not None and not self.is_differentiated:
             support += (newton.support - support) / _SUPPORT_STEPS
@@ -226,7 +227,6 @@ class StepControl(eqx.Module):
                 return plain, plain
             weights = scale.weights(step.y, control.tolerance_at(equations, scale))
             of_body = lambda step: error_of_body(equations, step, before, weights, scale, support)
-            touches = jnp.any(events.touches)
             smaller = jnp.fmin(plain, call_when(touches, of_body, step))
             return jnp.where(touches, smaller, plain), plain
 
@@ -244,7 +244,7 @@ class StepControl(eqx.Module):
             if self.is_differentiated:  # The large weights of order 4 magnify the error at a kink.
                 accuracy = jnp.where(rattles(scale), accuracy, 0.0)
             may_be_calm = solved & (with_ripples < _ROUGH_RIPPLES)
-            outcome = jnp.any(events.touches), jnp.where(may_be_calm, error_ratio, np.inf)
+            outcome = touches, jnp.where(may_be_calm, error_ratio, np.inf)
             plan = after_controlled_step(plan, method, *outcome, accuracy)
         elif method is not None:
             shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))

@@ -9,6 +9,7 @@ the last: its width is the square root of its height, which has no derivative at
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from soromox.environment.contact._narrow_phase import Ends
 from soromox.mechanics._spatial import Scalar
 
 __all__ = ["Triple", "merging_ends"]
@@ -18,7 +19,6 @@ __all__ = ["Triple", "merging_ends"]
 _NARROW = 1.0
 
 Triple = Float[Array, "3 2"]  # at both ends of the patch before, of this one, and of the next
-Ends = Float[Array, "2"]
 
 
 def merging_ends(ends: Triple, depths: Triple, may_merge: Bool[Array, "2"]) -> tuple[Ends, Ends]:

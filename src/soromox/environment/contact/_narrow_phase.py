@@ -27,7 +27,7 @@ from soromox.mechanics._spatial import Scalar, norm
 from soromox.native._lists import Add, Put, loop
 from soromox.native._trees import row
 
-__all__ = ["Patch", "Patches", "find_patches"]
+__all__ = ["Ends", "Patch", "Patches", "find_patches"]
 
 _MOST_ADVANCES = 20
 _CLOSE = 1e-3  # of the width of a patch. Its ends then move by the square of this in a next round.
