@@ -52,7 +52,7 @@ class ContactPoint(NamedTuple):
     moves it for the time `gamma_h`, which changes its depth.
     """
 
-    normal: Vector
+    normal: Vector  # In a crease, it is a mean of the two sides' normals, and shorter than one.
     depth: Scalar  # negative across a gap
     length: Scalar  # over which its pressure acts; zero across a gap
     # A patch grows as it deepens. This length joins in once the depth has doubled, or once the gap

@@ -58,8 +58,9 @@ class _Search(NamedTuple):
 
         In a narrow bore, that can be far more than the rod's own stiffness.
         """
-        target, J = row(self.patches.found.patches.pair.target, i), touches.center_jacobian[1]
-        curvature = self.patches.targets.curvature(target, touches.center[1])
+        pair, J = row(self.patches.found.patches.pair, i), touches.center_jacobian[1]
+        thickness = frozen(row(self.patches.placed.cells.thickness, pair.cell))
+        curvature = self.patches.targets.curvature(pair.target, touches.center[1], thickness)
         turning = -jnp.sum(forces * touches.point.normal) * curvature @ J
         return map_over(lambda column: column @ turning, J.T)
 

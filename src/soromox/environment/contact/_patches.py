@@ -73,6 +73,7 @@ class _Ball(NamedTuple):
     radius: Scalar
     length: Scalar  # that of the strand
     near: Proximity
+    shortening: Scalar  # of its normal in a crease, as in `Targets.rounded`
 
     def depth(self) -> Scalar:
         return self.radius - self.near.distance
@@ -210,9 +211,9 @@ class PatchList:
         thickness = strand.fixed.thickness
 
         def touch(node: tuple[_Ball, Scalar]) -> Touch:
-            (u, center, radius, whole_length, near), weight = node
+            (u, center, radius, whole_length, near, shortening), weight = node
             typical = jnp.minimum(_TYPICAL_PATCH * thickness, whole_length)
-            steepness = norm(near.gradient)
+            steepness = norm(near.gradient) / shortening
             normal = near.gradient * (1 / jnp.where(steepness > 0, steepness, 1.0))
             depth, x = radius - near.distance, center - radius * normal
             if stretch is not None and strand.roams is not None:
@@ -298,7 +299,8 @@ class PatchList:
 
     def _ball(self, cell: Cell, target: Target, u: Scalar) -> _Ball:
         center, radius = parabola(cell.position, u)[0], parabola(cell.radius, u)[0]
-        return _Ball(u, center, radius, cell.length, self.targets.proximity(target, center))
+        near, shortening = self.targets.rounded(target, center, cell.thickness)
+        return _Ball(u, center, radius, cell.length, near, shortening)
 
     def _with_peak(
         self, touches: Touch, patch: Patch, strand: Strand, target: Target

@@ -24,6 +24,10 @@ __all__ = ["Target", "Targets", "Traits"]
 
 Index = Int[Array, ""]
 
+# Half the width over which a crease of a `SignedDistance` is rounded, over the thickness of what
+# touches it. A body in a groove has that much play.
+_CREASE = 0.01
+
 
 class Target(NamedTuple):
     """One target in one state. Only the field that suits its number means anything."""
@@ -87,6 +91,31 @@ class Targets:
             return stretch.proximity(x)
         return jax.lax.cond(number >= self.num_solids, lambda: stretch.proximity(x), of_solid)
 
+    def rounded(self, target: Target, x: Vector, thickness: Scalar) -> tuple[Proximity, Scalar]:
+        """The proximity with its creases rounded, and the factor by which that shortens ∇φ.
+
+        A `SignedDistance` that takes a `min` or a `max` has creases, across which ∇φ jumps. A body
+        in such a groove would chatter, and a derivative would miss the jump. Central differences
+        blend the gradients of the two sides. The blend is shorter than either, as the mean of two
+        normals is, and friction has to know that because it grows with the force on each side.
+        """
+        near, one = self.proximity(target, x), jnp.ones_like(thickness)
+        if all(shape._is_exact for shape in self.shapes):
+            return near, one
+
+        def change() -> tuple[Vector, Scalar]:
+            width, axes = _CREASE * thickness, np.concatenate([np.eye(3), -np.eye(3)])
+            of_solid = target._replace(stretch=None)
+            around = map_over(lambda axis: self.proximity(of_solid, x + width * axis), axes)
+            blend = (around.distance[:3] - around.distance[3:]) / (2 * width)
+            steepest = jnp.sum(around.gradient**2, axis=1).max()
+            is_shorter = (blend @ blend < steepest) & (blend @ blend > 0)
+            square = jnp.where(is_shorter, blend @ blend / jnp.where(is_shorter, steepest, 1), 1)
+            return blend - near.gradient, jnp.sqrt(square) - 1
+
+        added, shrinking = call_when(~self.traits(target.number).is_exact, change)
+        return near._replace(gradient=near.gradient + added), one + shrinking
+
     @property
     def have_hollows(self) -> bool:
         """Whether some obstacle may be concave."""
@@ -98,10 +127,10 @@ class Targets:
         """Whether some solid with a true distance is searched in pieces."""
         return any(shape._is_exact and shape._detail() is not None for shape in self.shapes)
 
-    def curvature(self, number: Index, x: Vector) -> Float[Array, "3 3"]:
+    def curvature(self, number: Index, x: Vector, thickness: Scalar) -> Float[Array, "3 3"]:
         """The second derivative of the distance from an obstacle that may be concave; or zero."""
-        traits = self.traits(number)
-        gradient = lambda x: self.proximity(Target(number, Pose.identity(), None), x).gradient
+        traits, target = self.traits(number), Target(number, Pose.identity(), None)
+        gradient = lambda x: self.rounded(target, x, thickness)[0].gradient
         column = lambda axis: jax.jvp(gradient, (x,), (axis,))[1]
         is_wanted = (number < self.num_solids) & (traits.part == NONE) & ~traits.is_convex
         return call_when(is_wanted, lambda: map_over(column, np.eye(3)))
