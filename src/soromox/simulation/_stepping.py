@@ -161,9 +161,9 @@ class StepControl(eqx.Module):
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
         method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
         if equations.has_low_orders:
-            method = Method(
-                zero + Kind.RESTART, zero + 1, zero + Kind.RESTART, zero + 1, not self.adaptive
-            )
+            restart = zero + Kind.RESTART, zero + 1
+            is_trapezoidal = self.adaptive and not self.is_differentiated
+            method = Method(*restart, *restart, not self.adaptive, is_trapezoidal)
         return SolverState(
             zero, zero, y, *no_last_step, proposal, scale, none, none, none, method, plan
         )._replace(support=equations.no_support())
@@ -343,7 +343,7 @@ class StepControl(eqx.Module):
         continues, t = solver.continues, solver.t
         if self.adaptive or solver.method is not None:
             continues &= jnp.all(y == solver.y) & ~equations.input_jumps_at(t, h)
-        if solver.method is not None and not self.adaptive and equations.has_pieces:
+        if solver.method and solver.method.builds_on_last_step and equations.has_pieces:
             before, after = (
                 equations.piece_at(t + side * equations.nudge(t, h)) for side in (-1, 1)
             )

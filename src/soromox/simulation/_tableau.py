@@ -13,6 +13,7 @@ first three rows are inherited from the step before: its mean acceleration; the 
 mean velocity lags behind its last one, over its length; and its last stage.
 """
 
+import dataclasses
 import enum
 from typing import Any, NamedTuple
 
@@ -28,6 +29,9 @@ __all__ = ["INHERITED", "STAGES", "Kind", "Method", "Tableau", "Weights", "table
 
 STAGES = 5
 INHERITED = 3
+# Times the differences of the stages, it estimates the error of order 2 in q. It overestimates that
+# in v by a factor of 1.7.
+_SECOND_ORDER_ERROR = 0.14
 
 Weights = Float[Any, "5"]  # of NumPy for a method that is known in advance, and else of JAX
 Square = Float[Array | np.ndarray, "5 5"]
@@ -35,8 +39,8 @@ Square = Float[Array | np.ndarray, "5 5"]
 
 class Kind(enum.IntEnum):
     FOURTH_ORDER = 0
-    TWO_STAGES = 1  # the L-stable SDIRK of order 2 (Alexander 1977)
-    RESTART = 2  # the same, where the step before tells nothing
+    TWO_STAGES = 1  # of order 2 and L-stable: TR-BDF2, or the SDIRK of Alexander (1977)
+    RESTART = 2  # that SDIRK, where the step before tells nothing
     BDF2 = 3  # the backward differentiation formula of order 2, for steps of any lengths
     EULER = 4  # the backward one, for impacts. The others would sink in, and then bounce.
 
@@ -50,9 +54,18 @@ class Method(eqx.Module):
     ratio_before: Scalar
     # Whether it is one of the last three kinds, for constant steps; otherwise of the first three.
     is_multistep: bool = eqx.field(static=True)
+    # Whether its two stages are those of TR-BDF2. That shares a stage between two steps, so the
+    # adjoint could not tell the error of each step.
+    is_trapezoidal: bool = eqx.field(static=True, default=False)
+
+    @property
+    def builds_on_last_step(self) -> bool:
+        """Whether the rows of the step before may enter its result."""
+        return self.is_multistep or self.is_trapezoidal
 
     def then(self, kind: Array, ratio: Scalar) -> "Method":
-        return Method(kind.astype(ratio.dtype), ratio, self.kind, self.ratio, self.is_multistep)
+        before = dataclasses.replace(self, kind_before=self.kind, ratio_before=self.ratio)
+        return dataclasses.replace(before, kind=kind.astype(ratio.dtype), ratio=ratio)
 
 
 class Tableau(NamedTuple):
@@ -88,7 +101,8 @@ def tableau(method: Method | None) -> Tableau:
     if method is None:
         return _fourth_order()
     if not method.is_multistep:
-        choices = [_fourth_order(), _two_stages(is_restart=False), _two_stages(is_restart=True)]
+        continuing = _trapezoidal() if method.is_trapezoidal else _two_stages(is_restart=False)
+        choices = [_fourth_order(), continuing, _two_stages(is_restart=True)]
         return _chosen(method.kind - Kind.FOURTH_ORDER, choices)
 
     def multistep(kind: Scalar, ratio: Scalar) -> Tableau:
@@ -119,7 +133,10 @@ def _two_stages(is_restart: bool) -> Tableau:
     a = np.zeros((STAGES, STAGES))
     a[INHERITED:, INHERITED:] = [[gamma, 0], [1 - gamma, gamma]]
     late, early = (unit[4] - unit[3]) / (1 - gamma), (unit[3] - unit[2]) / gamma
-    error, error_q = 0.14 * (late if is_restart else late - early), 0.14 * gamma * late
+    error, error_q = (
+        _SECOND_ORDER_ERROR * (late if is_restart else late - early),
+        _SECOND_ORDER_ERROR * gamma * late,
+    )
     predict = np.zeros((STAGES, STAGES + 1))
     predict[3, 0] = predict[4, 4] = 1
     return _of_low_order(gamma, a, a @ a, predict)._replace(
@@ -127,6 +144,26 @@ def _two_stages(is_restart: bool) -> Tableau:
         error=error,
         error_q=error_q,
         adjoint_error=error_q / np.where(a[-1] > 0, a[-1], 1.0),
+    )
+
+
+def _trapezoidal() -> Tableau:
+    """TR-BDF2 (Bank and others 1985): the trapezoidal rule up to 2γ h, and BDF2 from there.
+
+    It starts from the last stage of the step before. So each stage has order 2, at the cost and
+    with the stability of `_two_stages`, whose first stage has only order 1. A servo or a stiff
+    contact turns the error of such a stage into false accelerations, which shorten the steps.
+    """
+    gamma, unit = 1 - np.sqrt(0.5), np.eye(STAGES)
+    predict = np.zeros((STAGES, STAGES + 1))
+    predict[3, 0] = predict[4, 4] = 1
+    a, weight = np.zeros((STAGES, STAGES)), (1 - gamma) / 2
+    a[INHERITED:, INHERITED - 1 :] = [[gamma, gamma, 0], [weight, weight, gamma]]
+    late, early = (unit[4] - unit[3]) / (1 - 2 * gamma), (unit[3] - unit[2]) / (2 * gamma)
+    return _of_low_order(gamma, a, a @ a, predict)._replace(
+        order=3.0,
+        error=_SECOND_ORDER_ERROR * (late - early),
+        error_q=_SECOND_ORDER_ERROR * gamma * late,
     )
 
 
