@@ -11,6 +11,7 @@ pytestmark = pytest.mark.docs
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NAMED_FILE = re.compile(r"^```toml\n# (\S+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ARGUMENTS = {  # for examples that take minutes by default
     "learn_reach.py": ["--steps", "16384"],
     "learn_grasp.py": ["--generations", "2", "--members", "8"],
@@ -36,6 +37,8 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path):
+    for name, text in NAMED_FILE.findall(page.read_text(encoding="utf-8")):
+        (tmp_path / name).write_text(text, encoding="utf-8")
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(code_of(page), encoding="utf-8")
     run(script, tmp_path)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from soromox import _compat, _import_time  # noqa: F401 (importing it notes the time)
 
 if TYPE_CHECKING:
-    from soromox._files import load, save
+    from soromox._files import load, load_surroundings, save
 
-__all__ = ["load", "save"]
+__all__ = ["load", "load_surroundings", "save"]
 
 _MODULES = (
     "actuation",

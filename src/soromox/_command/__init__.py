@@ -81,8 +81,10 @@ def info(robot: str) -> None:
     """Show size, mass, inputs, sag, frequencies and suspect units."""
     from soromox._command._info import report
     from soromox._command._robots import open_robot
+    from soromox._files._reader import Reader
 
-    for line in report(open_robot(robot)):
+    model = open_robot(robot, reader := Reader())
+    for line in report(model, reader.loads):
         click.echo(printable(line))
 
 
@@ -164,5 +166,5 @@ def export(robot: str, to: str, out: str, dt: float) -> None:
 
     model = open_robot(robot, reader := Reader())
     check_outputs({"--out": out}, reader.paths)
-    (to_c if to == "c" else to_fmu)(model, out, dt=dt)
+    (to_c if to == "c" else to_fmu)(model, out, dt=dt, loads=reader.loads)
     click.echo(f"Wrote {out}, with steps of {dt:g} s.")

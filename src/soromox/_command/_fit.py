@@ -19,6 +19,7 @@ from soromox._files._reader import Reader
 from soromox._units import quantity
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, Recording
 from soromox.analysis.recordings._recording import read_sheet, recording_of
+from soromox.environment import Contact, Fluid, Load
 from soromox.geometry.poses import planar_pose_to_transform
 from soromox.systems import Site, SoftRobot
 from soromox.systems._names import full_name
@@ -47,7 +48,12 @@ def run(
     **reading: Any,
 ) -> None:
     guess = open_robot(robot, reader := Reader())
-    plot = plot or plot_beside(out)
+    plot, loads = plot or plot_beside(out), reader.loads
+    if align and any(map(_is_placed_in_the_world, loads)):
+        raise ValueError(
+            f"--align would move the robot away from the obstacles and loads in '{robot}'. Place "
+            "the robot and its surroundings in the cameras' frame, and leave --align out."
+        )
     check_outputs({"--out": out, "--plot": plot}, [*reader.paths, *recordings])
     for path in filter(None, (out, plot)):
         if not Path(path).resolve().parent.is_dir():
@@ -61,7 +67,7 @@ def run(
         )
     on_robot = _markers(guess, list(places.values()) or ["tip"])
     start = start or ("settled" if align else None)
-    data: list = [_measurements(guess, on_robot, recording, poses, start) for recording in measured]
+    data: list = [_measurements(guess, loads, on_robot, x, poses, start) for x in measured]
 
     unknowns = [Parameter(_field(guess, x), shared=x in shared) for x in (*parameters, *shared)]
     if align:
@@ -70,7 +76,7 @@ def run(
     result = analysis.fit(guess, on_robot, data, unknowns, loss=loss, progress=sys.stderr.isatty())
     for line in str(result).splitlines():
         click.echo(printable(line))
-    save(out, result.robot)
+    save(out, result.robot, loads=loads)
     click.echo(f"Wrote {out}.")
     if plot is None:
         return
@@ -80,6 +86,13 @@ def run(
         warnings.warn(f"There is no plot. {error}", UserWarning, stacklevel=1)
     else:
         click.echo(f"Wrote {plot}.")
+
+
+def _is_placed_in_the_world(load: Load) -> bool:
+    """Only still water and the robot's contact with itself are the same in every frame."""
+    if isinstance(load, Contact):
+        return bool(load.obstacles)
+    return not isinstance(load, Fluid) or load.velocity is not None
 
 
 def _read(
@@ -143,26 +156,36 @@ def _markers(robot: SoftRobot, texts: list[str]) -> Markers:
 
 
 def _measurements(
-    robot: SoftRobot, markers: Markers, recording: Recording, poses: bool, start: str | None
+    robot: SoftRobot,
+    loads: tuple,
+    markers: Markers,
+    recording: Recording,
+    poses: bool,
+    start: str | None,
 ) -> MeasuredPoses | MeasuredMotion:
     assert recording.u is not None
     if poses:
-        return MeasuredPoses(recording.u, recording.positions)
+        return MeasuredPoses(recording.u, recording.positions, loads=loads)
     starts: dict[str, dict] = {
-        "settled": dict(u0=np.asarray(robot.rest_input())),
-        "held": dict(u0=recording.u[0]),
+        "settled": dict(u0=np.asarray(robot.rest_input()), loads0=loads),
+        "held": dict(u0=recording.u[0], loads0=loads),
         "undeformed": dict(y0=robot.rest_state().y),
     }
     if start is None:
-        start = _likeliest_start(robot, markers, recording.positions[0], recording.u[0])
+        start = _likeliest_start(robot, loads, markers, recording.positions[0], recording.u[0])
         click.echo(f"By its first sample, the motion starts {start}; --start overrides that.")
-    return MeasuredMotion(recording.t, recording.positions, recording.u, **starts[start])
+    return MeasuredMotion(
+        recording.t, recording.positions, recording.u, loads=loads, **starts[start]
+    )
 
 
-def _likeliest_start(robot: SoftRobot, markers: Markers, first: np.ndarray, u0: np.ndarray) -> str:
+def _likeliest_start(
+    robot: SoftRobot, loads: tuple, markers: Markers, first: np.ndarray, u0: np.ndarray
+) -> str:
     """The start in which the markers are nearest to their `first` positions."""
     inputs = np.stack([robot.rest_input(), u0])
-    settled, held = MeasuredPoses(inputs, np.stack([first, first])).predict(robot, markers)
+    at_rest = MeasuredPoses(inputs, np.stack([first, first]), loads=loads)
+    settled, held = at_rest.predict(robot, markers)
     undeformed = markers.positions(robot, robot.rest_state().y[: robot.num_dofs])
     seen = ~np.isnan(first).any(axis=-1)
     miss = lambda x: np.nan_to_num(np.linalg.norm((np.asarray(x) - first)[seen]), nan=np.inf)

@@ -7,6 +7,7 @@ import numpy as np
 
 from soromox._printing import counted, with_unit
 from soromox.analysis import static_equilibrium, vibration_modes
+from soromox.environment import Contact, Load
 from soromox.systems import SoftRobot
 from soromox.systems._names import full_name
 from soromox.systems._readouts import channel_names, tip_path, total_mass
@@ -27,38 +28,44 @@ _PLAUSIBLE = (
 )
 
 
-def report(robot: SoftRobot) -> Iterator[str]:
+def report(robot: SoftRobot, loads: tuple) -> Iterator[str]:
     """Line by line, since the later ones take some seconds to compile."""
     row = lambda label, text: f"{label:13}{text}"
     yield row("Robot", f"{type(robot).__name__}, {counted(robot.num_dofs, 'coordinate')}")
-    yield from (row("Check", remark) for remark in suspect_units(robot))
+    yield from (row("Check", remark) for remark in suspect_units(robot, loads))
     yield row("Length", _shown(float(robot.length), "m"))
     yield row("Mass", _shown(1e3 * float(total_mass(robot)), "g"))
     for k, text in enumerate(_inputs(robot) or ["none"]):
         yield row("" if k else "Inputs", text)
+    for k, load in enumerate(loads):
+        yield row("" if k else "Surroundings", _summary(load))
 
     u, start = robot.rest_input(), robot.rest_state().y[: robot.num_dofs]
-    rest = static_equilibrium(robot, u, throw=False)
+    rest = static_equilibrium(robot, u, loads=loads, throw=False)
     if not rest.converged:
         yield row("Sag", "no equilibrium: nothing holds it against gravity, or it is far too soft")
         return
     before, after = np.asarray(tip_path(robot, np.stack([start, rest.q])))
     remark = " and its resting input" if np.any(u) else ""
+    remark += ", in its surroundings" if loads else ""
     remark += "" if rest.stable else "; it is unstable"
     sag = _shown(float(np.linalg.norm(after - before)), "m")
     yield row("Sag", f"{sag} at the tip, under its own weight{remark}")
-    modes = vibration_modes(robot, rest.q, u)
-    count = min(_MODES, np.isfinite(modes.frequencies).sum())
-    if not count:
-        yield row("Frequencies", "none: its loops and servos hold every coordinate")
+    modes = vibration_modes(robot, rest.q, u, loads=loads)
+    frequencies = np.asarray(modes.frequencies)
+    if free := int(np.sum(frequencies == 0)):
+        yield row("Free", f"{counted(free, 'motion')} without any stiffness")
+    vibrating = np.flatnonzero(np.isfinite(frequencies) & (frequencies != 0))[:_MODES]
+    if not len(vibrating):
+        yield row("Frequencies", "none: every coordinate is free, or held by a loop or a servo")
         return
-    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[:count])
+    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[vibrating])
     yield row("Frequencies", f"{listed(modes.frequencies)} Hz")
     yield row("Damping", f"{listed(modes.damping_ratios)} of critical")
 
 
-def suspect_units(robot: SoftRobot) -> Iterator[str]:
-    for keys, leaf in jax.tree.leaves_with_path(robot):
+def suspect_units(robot: SoftRobot, loads: tuple = ()) -> Iterator[str]:
+    for keys, leaf in (x for tree in (robot, *loads) for x in jax.tree.leaves_with_path(tree)):
         name, values = full_name(keys), np.abs(np.ravel(leaf))
         for endings, low, high, unit, if_low, if_high in _PLAUSIBLE:
             if not f".{name}".endswith(endings):
@@ -69,6 +76,14 @@ def suspect_units(robot: SoftRobot) -> Iterator[str]:
     radii, lengths = (np.asarray(getattr(robot.params, x, 0.0)) for x in ("radius", "length"))
     if radii.max() > lengths.sum() > 0:
         yield f"radius = {radii.max():.4g} m exceeds the robot's length. Was it meant in mm?"
+
+
+def _summary(load: Load) -> str:
+    if not isinstance(load, Contact):
+        return type(load).__name__
+    itself = "and itself" if load.self_contact else "but not itself"
+    obstacles = counted(len(load.obstacles), "obstacle")
+    return f"Contact with {obstacles} {itself}, friction {float(load.friction):g}"
 
 
 def _inputs(robot: SoftRobot) -> list[str]:

@@ -22,6 +22,8 @@ def write_new(path: str, preset: str | None) -> None:
     else:
         from soromox import save
         from soromox._command._robots import open_robot
+        from soromox._files._reader import Reader
 
-        save(path, open_robot(preset))
+        robot = open_robot(preset, reader := Reader())
+        save(path, robot, loads=reader.loads)
     click.echo(f"Wrote {path}. To see it move while you edit it: soromox view {shlex.quote(path)}")

@@ -46,7 +46,8 @@ def run(
         over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
         u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration
-    motion = model.rollout_to(model.rest_state(), u, t1=time or duration, save_dt=every)
+    start, loads = model.rest_state(), reader.loads
+    motion = model.rollout_to(start, u, t1=time or duration, save_dt=every, loads=loads)
     if out is not None:
         with replacing(out) as file:
             _write_table(file, model, motion)
@@ -56,7 +57,7 @@ def run(
         stride = max(1, round(1 / (_FRAME_RATE * every)))
         t, y, us = (np.asarray(x)[::stride] for x in (motion.t, motion.y, motion.u))
         options: Any = dict(record_path=video, interval=1000 * stride * every, actuator_inputs=us)
-        MatplotlibRenderer(model).render_sequence(t, y[:, : model.num_dofs], **options)
+        MatplotlibRenderer(model).render_sequence(t, y[:, : model.num_dofs], loads=loads, **options)
 
 
 def _input_table(

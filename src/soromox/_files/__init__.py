@@ -3,19 +3,23 @@
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 from soromox._checks import check_type, is_traced
 from soromox._files._archive import write_archive
 from soromox._files._description import build, describe
 from soromox._files._reader import Reader
 from soromox._writing import replacing
+from soromox.environment._loads import Load, as_loads
 from soromox.systems import SoftRobot
 
-__all__ = ["load", "save"]
+__all__ = ["load", "load_surroundings", "save"]
 
 
-def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
+def save(path: str | os.PathLike[str], robot: SoftRobot, *, loads: Any = ()) -> None:
     """Write a robot, with its built-in components and payloads, to exactly this path.
+
+    `loads` are its surroundings, as `rollout_to` takes them. They must hold no functions.
 
     A path that ends in `.toml` gets text, and any other an `.npz` archive. If writing fails, a file
     that was there before is left as it was.
@@ -25,8 +29,10 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
             f"`path` must be a str or a Path; got {type(path).__name__}. It is `save(path, robot)`."
         )
     check_type("robot", robot, SoftRobot)
-    if is_traced(robot):
-        raise TypeError("`robot` is traced. Call `save` outside `jit`, `vmap` and `grad`.")
+    if is_traced(robot, loads):
+        raise TypeError(
+            "`robot` or `loads` is traced. Call `save` outside `jit`, `vmap` and `grad`."
+        )
     arrays: dict = {}
     try:
         description = describe(robot, "robot", arrays)
@@ -35,6 +41,8 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
         raise ValueError(
             f"`robot` must be one valid robot, not a batch or a gradient, to be saved: {error}"
         ) from error
+    surroundings = describe(as_loads(loads, robot), "loads", arrays)
+    build(surroundings, arrays)
     suffix = Path(path).suffix.lower()
     if suffix in (".json", ".yaml", ".yml"):
         warnings.warn(
@@ -47,9 +55,9 @@ def save(path: str | os.PathLike[str], robot: SoftRobot) -> None:
         if suffix == ".toml":
             from soromox._files._text_writing import as_toml
 
-            file.write(as_toml(description, arrays))
+            file.write(as_toml(description, surroundings, arrays))
         else:
-            write_archive(file, description, arrays)
+            write_archive(file, description, surroundings, arrays)
 
 
 def load(path: str | os.PathLike[str]) -> SoftRobot:
@@ -57,6 +65,17 @@ def load(path: str | os.PathLike[str]) -> SoftRobot:
 
     A file that is wrong, damaged, foreign or newer raises `ValueError`.
     """
+    return Reader().robot(_as_text(path))
+
+
+def load_surroundings(path: str | os.PathLike[str]) -> tuple[Load, ...]:
+    """The obstacles, the fluid and the other loads in a robot's file, to be passed as `loads`."""
+    reader = Reader()
+    reader.robot(_as_text(path))
+    return reader.loads
+
+
+def _as_text(path: str | os.PathLike[str]) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"`path` must be a str or a Path; got {type(path).__name__}.")
-    return Reader().robot(os.fspath(path))
+    return os.fspath(path)

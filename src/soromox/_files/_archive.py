@@ -1,4 +1,4 @@
-"""The `.npz` format: a `format` name, a `version`, the description as JSON, and its arrays."""
+"""The `.npz` format: a `format` name, a `version`, descriptions as JSON, and their arrays."""
 
 import json
 from typing import Any, BinaryIO
@@ -8,6 +8,7 @@ import numpy as np
 from soromox._checks import check_type
 from soromox._files._description import NEWEST_VERSION, build
 from soromox._npz import NpzFile
+from soromox.environment._loads import Load, as_loads
 from soromox.systems import SoftRobot
 
 __all__ = ["read_archive", "write_archive"]
@@ -15,12 +16,12 @@ __all__ = ["read_archive", "write_archive"]
 _FORMAT = "soromox robot"
 
 
-def write_archive(file: BinaryIO, description: dict, arrays: dict[str, Any]) -> None:
-    text = json.dumps(description, indent=1)
-    np.savez_compressed(file, **arrays, format=_FORMAT, version=NEWEST_VERSION, robot=text)
+def write_archive(file: BinaryIO, robot: dict, loads: list, arrays: dict[str, Any]) -> None:
+    texts = {"robot": json.dumps(robot, indent=1), "loads": json.dumps(loads, indent=1)}
+    np.savez_compressed(file, **arrays | texts, format=_FORMAT, version=NEWEST_VERSION)
 
 
-def read_archive(path: str) -> SoftRobot:
+def read_archive(path: str) -> tuple[SoftRobot, tuple[Load, ...]]:
     file = NpzFile(path)
     if "format" not in file or file["format"].tolist() != _FORMAT:
         raise ValueError(
@@ -38,6 +39,8 @@ def read_archive(path: str) -> SoftRobot:
     try:
         robot = build(json.loads(file.text("robot") or ""), file, version)
         check_type("robot", robot, SoftRobot)
+        described = json.loads(file.text("loads") or "") if "loads" in file else []
+        loads = as_loads(build(described, file, version), robot)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"'{file.path}' is damaged, or holds no valid robot: {error}") from error
-    return robot
+    return robot, loads

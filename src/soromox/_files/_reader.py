@@ -3,17 +3,20 @@
 import os
 import re
 import tomllib
+import warnings
 from typing import Any
 
 from soromox._files._archive import read_archive
 from soromox._files._description import NEWEST_VERSION
 from soromox._files._long_form import LongForm
 from soromox._files._table import FileError, Table
+from soromox.environment import Load
 from soromox.systems import SoftRobot
 
 __all__ = ["MAX_TEXT_BYTES", "Reader"]
 
 MAX_TEXT_BYTES = 64 * 2**20
+_SURROUNDINGS = ("obstacles", "contact", "fluid", "loads")  # the keys that describe them
 _MOST_NESTED_FILES = 8
 _DEEPEST = 64  # levels of tables and lists in one file
 # The parser needs time and memory that grow with the square of the parts of a dotted key.
@@ -23,10 +26,16 @@ _DEEP_KEY = re.compile(
 
 
 class Reader:
-    """Reads one robot. `paths` are all the files that it has opened for that."""
+    """Reads one robot.
+
+    Attributes:
+        paths: All the files that it has opened for that.
+        loads: The surroundings that the robot's own file describes.
+    """
 
     def __init__(self) -> None:
         self.paths: list[str] = []
+        self.loads: tuple[Load, ...] = ()
         self.long_form = LongForm()
         self._including: list[str] = []  # the files that are being read, outermost first
         self._robots: dict[str, SoftRobot] = {}
@@ -37,8 +46,13 @@ class Reader:
         if real not in self._robots:
             self.paths.append(path)
             self._including.append(real)
-            self._robots[real] = self._read(path)
+            self._robots[real], loads = self._read(path)
             self._including.pop()
+            if not self._including:
+                self.loads = loads
+            elif loads:
+                message = f"'{path}' serves as a part, so the surroundings in it are left out."
+                warnings.warn(message, UserWarning, stacklevel=2)
         return self._robots[real]
 
     def model(self, table: Table) -> Any:
@@ -64,20 +78,24 @@ class Reader:
             raise table.error(f"files include each other more than {_MOST_NESTED_FILES} deep.", key)
         return self.robot(path)
 
-    def _read(self, path: str) -> SoftRobot:
+    def _read(self, path: str) -> tuple[SoftRobot, tuple[Load, ...]]:
         with open(path, "rb") as file:
             if file.peek(2)[:2] == b"PK":  # as every zip file starts
                 return read_archive(path)
             content = file.read(MAX_TEXT_BYTES + 1)
         table = _top_table(path, _parsed(path, content))
-        robot = self.model(table)
+        robot = self.model(table.without("version", *_SURROUNDINGS))
         if not isinstance(robot, SoftRobot):
             raise table.error(f"it must describe a robot; got a {type(robot).__name__}.")
-        return robot
+        if not any(key in table for key in _SURROUNDINGS):
+            return robot, ()
+        from soromox._files._surroundings import loads_of
+
+        return robot, loads_of(table, robot, self)
 
 
 def _top_table(path: str, entries: dict) -> Table:
-    """The whole file, without the key `version`, which is no part of the robot."""
+    """The whole file, with the version of its format."""
     table = Table(entries, path)
     version = table.integer("version", table.version)
     if version > NEWEST_VERSION:
@@ -86,7 +104,7 @@ def _top_table(path: str, entries: dict) -> Table:
             "Upgrade faster-soromox.",
             "version",
         )
-    return Table({key: x for key, x in entries.items() if key != "version"}, path, version=version)
+    return Table(entries, path, version=version)
 
 
 def _parsed(path: str, content: bytes) -> dict:

@@ -15,7 +15,7 @@ from soromox.systems._mounting import MOUNTINGS, mounting_pose
 if TYPE_CHECKING:
     from soromox._files._reader import Reader
 
-__all__ = ["robot_of"]
+__all__ = ["BODY_SHAPES", "place_of", "robot_of", "shape_of"]
 
 _KEYS = {
     **dict.fromkeys(("pcs", "planar_pcs", "gvs"), (*ROD_KEYS, "passive_elements")),
@@ -31,7 +31,7 @@ _COMMON_KEYS = (
     "masses",
     "actuators",
 )
-_SHAPES = ("sphere", "capsule", "cylinder", "box", "mesh")
+BODY_SHAPES = ("sphere", "capsule", "cylinder", "box", "mesh")
 _MODELS = ("file", "preset", "body", "model")
 
 
@@ -74,11 +74,16 @@ def _payload(table: Table, robot: SoftRobot, reader: "Reader") -> PointMass:
         return reader.long_form.instance(table)
     is_assembly = isinstance(robot, systems.Assembly)
     table.allow("mass", "on" if is_assembly else "s", "offset", "inertia", "shapes")
-    place = _site(table.table("on", "part")) if is_assembly else table.numbers("s", robot.length)
-    shapes = [_shape(shape, reader) for shape in table.tables("shapes")]
-    return PointMass(
-        place, table.numbers("mass"), shape=shapes, **table.options("offset", "inertia")
-    )
+    shapes = [shape_of(shape, reader) for shape in table.tables("shapes")]
+    options = table.options("offset", "inertia")
+    return PointMass(place_of(table, robot), table.numbers("mass"), shape=shapes, **options)
+
+
+def place_of(table: Table, robot: SoftRobot) -> Any:
+    """The site `on` of an assembly; or else the arc length `s`, by default that of the tip."""
+    if isinstance(robot, systems.Assembly):
+        return _site(table.table("on", "part"))
+    return table.numbers("s", robot.length)
 
 
 def _assembly(table: Table, reader: "Reader", actuators: list) -> SoftRobot:
@@ -114,7 +119,7 @@ def _model(table: Table, reader: "Reader") -> Any:
     if kind == "body":
         body, numbers = table.table("body"), ("mass", "density", "center_of_mass", "inertia")
         body.allow(*numbers, "shapes")
-        shapes = [_shape(shape, reader) for shape in body.tables("shapes")]
+        shapes = [shape_of(shape, reader) for shape in body.tables("shapes")]
         return systems.RigidBody(shapes, **body.options(*numbers))
     if table.text("file").lower().endswith(".urdf"):
         reader.paths.append(path := reader.beside(table, "file"))
@@ -122,13 +127,12 @@ def _model(table: Table, reader: "Reader") -> Any:
     return reader.included(table, "file")
 
 
-def _shape(table: Table, reader: "Reader") -> Any:
-    cls = getattr(environment, table.choice("type", _SHAPES).capitalize())
+def shape_of(table: Table, reader: "Reader", types: tuple[str, ...] = BODY_SHAPES) -> Any:
+    cls = getattr(environment, table.choice("type", types).capitalize())
     keywords = [key for key in keywords_of(cls) if key != "source"]
     table.allow("type", *keywords, *(["file"] if cls is environment.Mesh else []))
     options = table.options(*keywords)
-    if "center" in keywords:
-        options.setdefault("center", np.zeros(3))
+    options = {key: np.zeros(3) for key in ("center", "point") if key in keywords} | options
     if cls is environment.Mesh:
         reader.paths.append(path := reader.beside(table, "file"))
         options |= dict(source=path, resolution=table.raw("resolution", None))

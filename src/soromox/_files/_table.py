@@ -12,7 +12,15 @@ import numpy as np
 from soromox._units import is_quantity, quantity
 from soromox.systems._robot_text import unit_of
 
-__all__ = ["FileError", "Table", "keywords_of", "nearest", "takes_text", "unit_of_field"]
+__all__ = [
+    "LOAD_UNITS",
+    "FileError",
+    "Table",
+    "keywords_of",
+    "nearest",
+    "takes_text",
+    "unit_of_field",
+]
 
 _REQUIRED: Any = object()
 _MOST_COPIES = 2000  # as many as a robot may have coordinates
@@ -21,9 +29,19 @@ _MOST_COPIES = 2000  # as many as a robot may have coordinates
 _UNITS = {
     **dict.fromkeys(("s", "offset", "end_offset", "intercept", "center_of_mass"), "m"),
     **dict.fromkeys(("center", "start", "end", "half_extents", "height", "width"), "m"),
-    **dict.fromkeys(("semi_major", "semi_minor", "guides"), "m"),
+    **dict.fromkeys(("semi_major", "semi_minor", "guides", "point"), "m"),
     **dict.fromkeys(("friction", "poisson_ratio", "shear_factor"), ""),
     **{"angle": "rad", "rotation": "rad", "time_constant": "s", "pretension": "N"},
+}
+# Those of the numbers of each load.
+LOAD_UNITS = {
+    "Contact": {"friction": "", "stiffness": "N/m²", "damping": "s/m", "creep_speed": "m/s"},
+    "Fluid": {
+        **{"density": "kg/m³", "viscosity": "Pa·s", "velocity": "m/s"},
+        **dict.fromkeys(("normal_drag", "tangential_drag", "added_mass"), ""),
+    },
+    "Magnetic": {"field": "T", "magnetization": "A/m"},
+    "PointLoad": {"force": "N", "moment": "N·m"},
 }
 
 
@@ -38,7 +56,9 @@ def _unit_of_key(key: str) -> str | None:
 
 def unit_of_field(class_name: str, key: str) -> str | None:
     """The same in the long form. The offset of a mimicking joint may be a length or an angle."""
-    return None if class_name == "Mimic" else _unit_of_key(key)
+    if class_name == "Mimic":
+        return None
+    return LOAD_UNITS.get(class_name, {}).get(key, _unit_of_key(key))
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -68,11 +88,19 @@ class Table:
 
     def __init__(self, entries: Any, path: str, where: str = "", version: int = 2) -> None:
         self.entries, self.path, self.where, self.version = entries, path, where, version
+        self.set_aside: tuple[str, ...] = ()  # keys that another reader takes care of
         if not isinstance(entries, dict):
             raise self.error(f"it must be a table; got {_shown(entries)}.")
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
+
+    def without(self, *keys: str) -> "Table":
+        """The rest of it. A misspelt key is still told of those that were set aside."""
+        entries = {key: x for key, x in self.entries.items() if key not in keys}
+        rest = Table(entries, self.path, self.where, self.version)
+        rest.set_aside = keys
+        return rest
 
     def place(self, key: str) -> str:
         """The whole dotted key of one of its entries."""
@@ -96,7 +124,8 @@ class Table:
         """Refuse any other key. Call it first, since a misspelt key is also a missing one."""
         for key in self.entries:
             if key not in keys:
-                raise self.error(f"there is no such key. {nearest(key, keys)}", key[:100])
+                hint = nearest(key, (*keys, *self.set_aside))
+                raise self.error(f"there is no such key. {hint}", key[:100])
 
     def one_of(self, *keys: str) -> str:
         """The key that is given, of several that exclude each other."""

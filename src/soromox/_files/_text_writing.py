@@ -24,7 +24,8 @@ _MOST_LISTED = 20_000  # The entries of a larger array are packed.
 _WIDTH = 72  # Rows that are longer than this together get a line each.
 
 
-def as_toml(description: dict, arrays: dict[str, Any]) -> bytes:
+def as_toml(robot: dict, loads: list, arrays: dict[str, Any]) -> bytes:
+    description = robot | {"fields": robot["fields"] | {"loads": loads or None}}
     text = (_HEAD + tomlkit.dumps(_filled(tomlkit.document(), description, arrays))).encode()
     if len(text) > MAX_TEXT_BYTES:
         raise ValueError(

@@ -1,12 +1,17 @@
-"""What a file holds of the shapes of rigid bodies."""
+"""What a file holds of shapes, obstacles and loads."""
 
 import numpy as np
 
 from soromox._saved_forms import Fields, SavedForm, constructor_fields
+from soromox.environment._distributed import DistributedLoad
+from soromox.environment._fluid import Fluid
+from soromox.environment._loads import PointLoad
+from soromox.environment._magnetic import Magnetic
+from soromox.environment.contact._contact import Contact
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._mesh_field import Field, Look
-from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
+from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Plane, Sphere, Tube
 from soromox.environment.solids._outline import BALL_PROFILE, Outline
 from soromox.environment.solids._spline import Spline
 
@@ -47,7 +52,11 @@ def _from_spline_and_balls(fields: Fields) -> Fields:
     )
 
 
-CLASSES: list[type] = [Box, Capsule, Cylinder, Mesh, Sphere, Facets, Field, Look, Spline]
+CLASSES: list[type] = [
+    *(Box, Capsule, Cylinder, Mesh, Plane, Sphere, Tube),
+    *(Facets, Field, Look, Spline),
+    *(Contact, DistributedLoad, Fluid, Magnetic, PointLoad),
+]
 
 FORMS: dict[type, SavedForm] = {
     Mesh: SavedForm(_mesh_fields),
