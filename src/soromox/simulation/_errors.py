@@ -17,12 +17,11 @@ from soromox.simulation._sdirk import Stages, Step
 
 __all__ = [
     "SAFETY",
+    "UNSEEN_SHARE",
     "StepStart",
-    "crossing_error",
     "error_norm",
     "error_of_body",
     "hidden_input",
-    "impact_error",
     "position_error",
     "quiet_error",
     "rate_error",
@@ -31,10 +30,7 @@ __all__ = [
 ]
 
 SAFETY = 0.9  # of the length at which the next step would just meet the tolerance
-_UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
-_IMPACT_SHARE = 0.03  # of the body's speed
-_KICK_FRACTION = 0.005  # of its speed, which keeps the energy of a linkage within 1 % a crossing
-_RESTING_SPEED = 0.1  # in lengths of the body per second
+UNSEEN_SHARE = 0.1  # of that bound, which on a smooth motion is far larger than the true error
 # The steps for which the obstacles that have lately held the body are taken to go on holding it.
 # Ropes that fall on a floor were then up to 0.6 % off; with 300 steps 1.1 %, and with no limit 4 %.
 _BRAKING_STEPS = 100
@@ -54,7 +50,7 @@ def error_norm(
     step: Step, before: StepStart, weights: Unknowns, error_lifetimes: Coordinates
 ) -> Scalar:
     """The weighted error. An error in a rate counts as the distance that it adds while it lasts."""
-    n, rates = len(error_lifetimes), rate_error(step, before, _UNSEEN_SHARE)
+    n, rates = len(error_lifetimes), rate_error(step, before, UNSEEN_SHARE)
     in_positions = norm(weights * jnp.concatenate([step.error()[:n], rates[n:]]))
     return jnp.maximum(in_positions, norm(weights[:n] * error_lifetimes * rates[:n]))
 
@@ -74,7 +70,7 @@ def error_of_body(
     What the obstacles do not stop counts in full, so `CONTACT_LIFETIME` has no part in this.
     """
     n, error, unseen = equations.n, step.error(), step.unseen_error(before.x)
-    unseen = jnp.where(before.is_valid, _UNSEEN_SHARE * unseen, 0.0)
+    unseen = jnp.where(before.is_valid, UNSEEN_SHARE * unseen, 0.0)
     changes = jnp.stack([error[:n], error[n : 2 * n], unseen[:n]])
     braking = jnp.minimum(_BRAKING_STEPS * step.h, scale.duration) * support
     at_once, in_time = map_over(
@@ -82,7 +78,7 @@ def error_of_body(
     )
     by_rates = jnp.maximum(in_time[1:], step.h / 2 * at_once[1:])
     per_metre = jnp.max(weights[:n]) / jnp.max(scale.body.motion_per_unit)
-    in_states = norm(weights[n:] * rate_error(step, before, _UNSEEN_SHARE)[n:])
+    in_states = norm(weights[n:] * rate_error(step, before, UNSEEN_SHARE)[n:])
     return jnp.hypot(per_metre * jnp.maximum(at_once[0], by_rates.max()), in_states)
 
 
@@ -130,22 +126,6 @@ def hidden_input(
     _, missed = jax.lax.while_loop(lambda found: found[0] < count, compare, first)
     allowed = tolerance * jnp.ptp(known, axis=0) + rounding(h) * jnp.abs(known).max(axis=0)
     return jnp.max(jnp.where(missed > 0, missed / allowed, 0.0), initial=0.0)
-
-
-def impact_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
-    """A loose test for constant steps in contact. One that spans an impact may invent a bounce."""
-    n = len(scale.origin)
-    speed = jnp.minimum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
-    error = scale.distance(rate_error(step, before, _UNSEEN_SHARE)[:n])
-    return error / (_IMPACT_SHARE * (speed + _RESTING_SPEED * scale.body.length))
-
-
-def crossing_error(step: Step, before: StepStart, scale: Scale) -> Scalar:
-    """The same for a linkage. A stage that falls next to a singular pose gives it a false kick."""
-    n = len(scale.origin)
-    speed = jnp.maximum(*(scale.distance(y[n : 2 * n]) for y in (step.y, step.end())))
-    error = scale.distance(rate_error(step, before, _UNSEEN_SHARE)[:n])
-    return error / (_KICK_FRACTION * speed + rounding(speed) ** 0.5 * scale.body.length / step.h)
 
 
 def repeated_part(step: Step, last_stages: Stages) -> Step:

@@ -1,4 +1,4 @@
-"""Which method a step with contact takes, and how well it has to solve its stages."""
+"""Which method a step with contact takes."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from soromox.mechanics._spatial import Scalar
-from soromox.native._trees import choose
-from soromox.simulation._newton import Events, NewtonGoal
+from soromox.simulation._newton import Events
 from soromox.simulation._tableau import Kind, Method
 
 __all__ = [
@@ -15,7 +14,6 @@ __all__ = [
     "after_constant_step",
     "after_controlled_step",
     "choose_method",
-    "goal_with_contact",
     "is_shaken",
 ]
 
@@ -27,17 +25,6 @@ _CALM_STEPS = 40  # of order 2. Their errors add up to at most 0.4 % by default.
 # These are errors of a step over the tolerance. From the first on, the error limits a step of order
 # 2. Below the second, order 2 would do in the place of order 4. The third shows a disturbance.
 _LIMITING_ERROR, _NEGLIGIBLE_ERROR, _DISTURBED_ERROR = 0.1, 0.003, 5.0
-
-# The next two are multiples of the tolerance: with constant steps, and under error control.
-# Newton's method may leave so much of a step's motion, which is about the error of order 2 itself.
-_LOW_ORDER_ERRORS = 10, 3
-_FORCE_ERRORS = 1000, 100  # and so much of the forces of contact
-_JUMP_ERROR = 0.5  # of the tolerance, which it may leave where a force jumps
-# It must reduce the error of a guess by this multiple of the tolerance, which is 0.03 by default.
-_LOW_ORDER_REDUCTION, _ENOUGH_REDUCTION = 300, 0.03
-_NEGLIGIBLE = 0.1  # of the error that it may leave; a guess that is so good needs no reduction
-# Of the creep speed. Only a stage that is solved so well shows a derivative what sticks and slips.
-_CREEP_ERROR = 0.02
 
 
 class Plan(NamedTuple):
@@ -86,28 +73,3 @@ def after_controlled_step(
     is_high |= ~touches | (tolerance < _LEAST_TOLERANCE)
     kind = jnp.where(is_high, Kind.FOURTH_ORDER, Kind.TWO_STAGES).astype(calm.dtype)
     return Plan(kind, jnp.where(is_high, 0.0, calm))
-
-
-def goal_with_contact(
-    usual: NewtonGoal,
-    method: Method | None,
-    tolerance: Scalar,
-    is_adaptive: bool,
-    is_differentiated: bool,
-) -> NewtonGoal:
-    """What Newton's method has to reach, in the place of the `usual` goal for order 4."""
-    if is_differentiated:
-        return usual._replace(creep_error=_CREEP_ERROR, contact_error=tolerance)
-    goal = usual._replace(
-        contact_error=_FORCE_ERRORS[is_adaptive] * tolerance,
-        jump_tolerance=_JUMP_ERROR * tolerance,
-    )
-    if method is None:
-        return goal
-    of_low_order = goal._replace(
-        tolerance=_LOW_ORDER_ERRORS[is_adaptive] * tolerance,
-        reduction=_LOW_ORDER_REDUCTION * tolerance,
-        enough_reduction=_ENOUGH_REDUCTION,
-        negligible=_NEGLIGIBLE,
-    )
-    return choose(method.kind == Kind.FOURTH_ORDER, goal, of_low_order)

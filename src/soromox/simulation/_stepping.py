@@ -17,19 +17,24 @@ from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import call_when
 from soromox.native._gauge import posting
 from soromox.native._trees import choose, frozen
+from soromox.simulation._constant_steps import error_of_constant_step
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import (
     SAFETY,
     StepStart,
-    crossing_error,
     error_norm,
     error_of_body,
     hidden_input,
-    impact_error,
     position_error,
     quiet_error,
     repeated_part,
     step_factor,
+)
+from soromox.simulation._goals import (
+    expected_contraction,
+    goal_of_constant_step,
+    goal_of_controlled_step,
+    goal_with_contact,
 )
 from soromox.simulation._jumps import first_jump
 from soromox.simulation._methods import (
@@ -37,10 +42,9 @@ from soromox.simulation._methods import (
     after_constant_step,
     after_controlled_step,
     choose_method,
-    goal_with_contact,
     is_shaken,
 )
-from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
+from soromox.simulation._newton import Events, NewtonGoal
 from soromox.simulation._roughness import rattles, roughness, touches_calmly
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
@@ -57,23 +61,11 @@ __all__ = ["DEFAULT_TOLERANCE", "StepControl"]
 
 DEFAULT_TOLERANCE = 1e-4
 _CHATTER = 0.02  # of the allowed error; a step fails if it repeats that much of the last one's
-# Constant steps resolve a reversal of dry friction so much better than an impact. Without it, an
-# undamped hoist was up to 14 % off; with it, as far as one without friction.
-_FRICTION_STRICTNESS = 10
 _TIE_LIFETIME = 0.02  # as `CONTACT_LIFETIME`, for a tie such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
 _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
 _FINEST = 1e-9  # the least that those shares make of it
 _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the motion's size
-_CONSTANT_STEP_REDUCTION = 100  # times the tolerance
-_TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
-_NEWTON_SHARE = 0.003  # of the error that a step may make
-# The same for a derivative of a tumbling body. A thin rod's spin about its own axis has next to no
-# inertia, and magnifies what the iteration leaves. At the usual value a derivative was 5 % off.
-_SPIN_NEWTON_SHARE = 3e-5
-_ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
-# Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
-_WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 # A resting rope keeps hopping by microns, so one step's contacts say little of what holds it.
 _SUPPORT_STEPS = 10  # over which those are averaged
@@ -89,8 +81,6 @@ _FIRST_STEP = 4
 _INPUT_SAMPLES = 4  # for each `spacing`, which is as dense as the stages of such steps would be
 _LARGEST_TURN = 1.0  # [rad] in a step, which keeps exponential coordinates far from 2π
 _FREE_SAFETY = 0.85  # In a swinging rod, 0.9 had more errors and failed steps for the same work.
-# Newton's method may leave more, because such steps are few, and each is near the tolerance anyway.
-_FREE_NEWTON_SHARE, _FREE_DAMPING_SHARE = 0.01, 0.03
 
 
 class StepControl(eqx.Module):
@@ -196,7 +186,7 @@ class StepControl(eqx.Module):
         continues = control._continues(frozen(equations), old, frozen(y), h)
         contraction = jnp.ones_like(h)
         if old.method is not None or (self.adaptive and equations.is_smooth):
-            contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
+            contraction = jnp.where(continues, expected_contraction(old, h), 1.0)
         method = old.method and choose_method(
             old.method, old.plan.kind, continues, old.last / h, equations.floats
         )
@@ -351,47 +341,27 @@ class StepControl(eqx.Module):
         return continues
 
     def _newton_goal(self, equations: Equations, scale: Scale, method: Method | None) -> NewtonGoal:
-        goal = self._goal_of_fourth_order(equations, scale)
+        if self.adaptive:
+            tolerance, is_free = (
+                self.tolerance_at(equations, scale),
+                self.takes_free_steps(equations),
+            )
+            goal = goal_of_controlled_step(equations, tolerance, is_free, self.is_differentiated)
+        else:
+            goal = goal_of_constant_step(equations, self.tolerance)
         if not equations.has_contact:
             return goal
-        goal = goal._replace(discounts_ripples=not self.is_differentiated)
         return goal_with_contact(
             goal, method, self.tolerance, self.adaptive, self.is_differentiated
         )
-
-    def _goal_of_fourth_order(self, equations: Equations, scale: Scale) -> NewtonGoal:
-        if not self.adaptive:
-            reduction = _CONSTANT_STEP_REDUCTION * self.tolerance
-            # A step that is split makes the result jump, which stops a planner's search.
-            persists = equations.is_smooth & (self.tolerance < _TIGHT)
-            iterations = jnp.where(persists, _MANY_ITERATIONS, FURTHER_ITERATIONS)
-            return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction, iterations)
-        is_fine = equations.is_smooth or self.is_differentiated
-        share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
-        if self.takes_free_steps(equations) and not equations.tumbles:
-            tolerance = _FREE_NEWTON_SHARE * self.tolerance_at(equations, scale)
-            return NewtonGoal(tolerance, damping_share=_FREE_DAMPING_SHARE)
-        if self.is_differentiated and equations.tumbles and equations.is_smooth:
-            share = _SPIN_NEWTON_SHARE
-        return NewtonGoal(share * self.tolerance_at(equations, scale))
 
     def _error_ratio(
         self, equations: Equations, step: Step, before: StepStart, scale: Scale, events: Events
     ) -> Scalar:
         """The step's error over what is allowed."""
-        touches = jnp.any(events.has_kink | events.touches)
         if not self.adaptive:
-            ratio = jnp.zeros_like(step.h)
-            if self.is_watched:
-                return position_error(step, scale) / _WATCHED_TOLERANCE
-            if not equations.is_smooth:
-                splits = touches if step.method is None else jnp.any(events.has_kink)
-                ratio = jnp.where(splits, impact_error(step, before, scale), 0.0)
-            if equations.has_dry_friction:
-                ratio *= _FRICTION_STRICTNESS
-            if equations.has_linkage:
-                ratio = jnp.maximum(ratio, crossing_error(step, before, scale))
-            return ratio
+            return error_of_constant_step(equations, step, before, scale, events, self.is_watched)
+        touches = jnp.any(events.has_kink | events.touches)
         # Contact and ties undo an error in the velocities sooner than the body itself would.
         share = jnp.where(touches, CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale, touches_calmly(scale)))
@@ -423,15 +393,3 @@ class StepControl(eqx.Module):
         has_mark = (mark > solver.elapsed) & (mark < event - slack)
         stop = event if self.takes_free_steps(equations) else jnp.where(has_mark, mark, event)
         return stop, jnp.any(jnp.abs(jumps - stop) <= slack)
-
-
-def _expected_contraction(solver: SolverState, h: Scalar) -> Scalar:
-    """The contraction of Newton's method to expect in a step of h.
-
-    It is assumed to grow with each step, until a stage measures it again.
-    """
-    lengthening = jnp.maximum(h / solver.last, 1.0)
-    growth = (
-        3 if solver.method is None else jnp.where(solver.method.kind == Kind.FOURTH_ORDER, 3, 1.1)
-    )
-    return jnp.minimum(growth * jnp.maximum(solver.contraction, 1e-4) * lengthening**2, 1.0)
