@@ -33,6 +33,7 @@ from soromox.native._loops import map_over
 from soromox.native._pieces import piece_of, switches_of
 from soromox.native._trees import frozen
 from soromox.simulation._scale import BodySizes, Scale, sizes_of
+from soromox.simulation._spin import rates_with_true_spin
 from soromox.simulation._tableau import INHERITED, STAGES
 
 __all__ = ["Equations", "Input", "System"]
@@ -74,6 +75,7 @@ class Equations(eqx.Module):
     _piece: Closure | None  # None if nothing jumps or kinks at set times
     _closed: Closure | None  # None without loops
     _conserved: Closure | None  # None if nothing floats
+    _with_true_spin: Closure | None  # None unless a joint tumbles in constant steps of low order
     _breakdown: Closure
 
     @staticmethod
@@ -151,10 +153,15 @@ class Equations(eqx.Module):
             model, _, now = at(t, y, u)
             return model.closed(t, y, now.u)
 
+        def states_of(ys: Array, stages: Array) -> State:
+            return State(ys[:, :n], ys[:, n : 2 * n], jnp.pad(stages[:, :n], ((1, 1), (0, 0))))
+
+        def with_true_spin(ys: Array, stages: Array, weights: Array) -> StateVector:
+            qd = rates_with_true_spin(at(t, y, u)[0].chain, states_of(ys, stages), weights)
+            return ys[-1].at[n : 2 * n].set(qd)
+
         def conserved(ys: Array, stages: Array, quadrature: Quadrature) -> StateVector:
-            model = at(t, y, u)[0]
-            accelerations = jnp.pad(stages[:, :n], ((1, 1), (0, 0)))
-            states = State(ys[:, :n], ys[:, n : 2 * n], accelerations)
+            model, states = at(t, y, u)[0], states_of(ys, stages)
             q, qd = conserve_momentum(model.chain, model.free_roots, states, quadrature)
             return jnp.concatenate([q, qd, ys[-1, 2 * n :]])
 
@@ -182,7 +189,10 @@ class Equations(eqx.Module):
         reads_time = depends_on(linearized.jaxpr, len(linearized.arrays), except_through="input")
         of_input = Closure(lambda t, u: system(t, u)[1], t, u)
         has_fields = any(isinstance(force, BodyForce) for force in model.forces)
-        measure = None
+        has_tumbling_joint = any(map(tumbles, model.chain.runs))
+        spin = measure = None
+        if has_tumbling_joint and has_low_orders and has_constant_steps:
+            spin = Closure(with_true_spin, *step, like(stages))
         if has_contact and not has_constant_steps and model.chain.longest_limb() >= _LONG_LIMB:
             measure = Closure(excursion_of, y, like(n), t, linearized.shapes().no_support())
         return Equations(
@@ -195,7 +205,7 @@ class Equations(eqx.Module):
             has_contact=has_contact,
             has_low_orders=has_low_orders,
             has_linkage=model.has_linkage,
-            tumbles=any(map(tumbles, model.chain.runs)),
+            tumbles=has_tumbling_joint,
             may_hide_events=reads_time or has_fields or model.has_linkage or not model.is_smooth,
             input_varies=depends_on(of_input.jaxpr, len(of_input.arrays)),
             _lookahead=ahead,
@@ -210,6 +220,7 @@ class Equations(eqx.Module):
             _piece=piece if piece.shapes().size else None,
             _closed=Closure(closed, y) if model.has_loops else None,
             _conserved=Closure(conserved, *step, quadrature) if model.free_roots else None,
+            _with_true_spin=spin,
             _breakdown=Closure(breakdown, y),
         )
 
@@ -322,6 +333,20 @@ class Equations(eqx.Module):
         """The end of a step, with the right momentum. `ys` are its start, stages and end."""
         assert self._conserved is not None
         return self._conserved(ys, stages, quadrature)
+
+    @property
+    def corrects_spin(self) -> bool:
+        return self._with_true_spin is not None
+
+    def with_true_spin(
+        self,
+        ys: Float[Array, "stages+2 state"],
+        stages: Float[Array, "stages unknowns"],
+        weights: Float[Array, " stages"],
+    ) -> StateVector:
+        """The end of a step, with the right angular velocities. `ys` are as in `conserved`."""
+        assert self._with_true_spin is not None
+        return self._with_true_spin(ys, stages, weights)
 
     def rewrap(self, y: StateVector) -> StateVector:
         """The same state, in coordinates that are safe for one more step."""

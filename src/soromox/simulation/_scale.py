@@ -19,6 +19,7 @@ __all__ = ["CONTACT_LIFETIME", "BodySizes", "Scale", "norm", "rounding", "sizes_
 
 _SHORTEST_LIFETIME, _LONGEST_LIFETIME = 0.01, 1.0  # [s]
 CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
+_EARTH_GRAVITY = 9.81  # [m/s²]
 _FREE_STEPS = 300  # whose errors may pile up before the tolerance tightens
 _TIGHTEST = 3e-7  # to which it tightens
 
@@ -46,6 +47,11 @@ class BodySizes(NamedTuple):
     length: Scalar
     mass: Scalar
     gravity: Scalar  # [m/s²]
+
+    @property
+    def falling_speed(self) -> Scalar:
+        """√(g L), under at least the Earth's gravity. The speeds of contact scale with it."""
+        return jnp.sqrt(jnp.maximum(self.gravity, _EARTH_GRAVITY) * self.length)
 
 
 def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:

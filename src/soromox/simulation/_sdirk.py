@@ -28,7 +28,7 @@ from soromox.simulation._newton import (
     solve_newton,
 )
 from soromox.simulation._scale import Scale
-from soromox.simulation._tableau import INHERITED, STAGES, Method, Weights, tableau
+from soromox.simulation._tableau import INHERITED, STAGES, Kind, Method, Weights, tableau
 
 __all__ = [
     "NewtonReport",
@@ -110,24 +110,32 @@ class Step(NamedTuple):
     def corrected_end(
         self, equations: Equations, last_corrections: Stages | None = None
     ) -> StateVector:
-        """Its end, with the momentum that the outer forces have given, and with linkages shut.
+        """Its end, with the spin and the momentum that the forces have given, and linkages shut.
 
         Unlike its other results, this one is not linear. Newton's last iteration has balanced each
         stage's accelerations with the forces of the state before its `last_corrections`. In that
         state, the inner forces cancel to rounding, however loosely the stage was solved.
         """
         end, (y, h, stages, method) = self.end(), self
-        if equations.floats:
-            ys = jax.vmap(lambda stage: stage.state(y, h, stages))(
-                Stage.all(equations, h, h, method)
-            )
-            table, solved = tableau(method), slice(STAGES - len(ys), None)
+        if not (equations.floats or equations.corrects_spin):
+            return equations.with_linkages_shut(end)
+        rows = Stage.all(equations, h, h, method)
+        table, solved = tableau(method), slice(STAGES - len(rows.t), None)
+
+        def states(end: StateVector) -> Float[Array, "stages+2 state"]:
+            ys = jax.vmap(lambda stage: stage.state(y, h, stages))(rows)
             if last_corrections is not None:
-                ys += jax.vmap(lambda x: shift(x, self.gamma_h, equations.n))(
-                    last_corrections[solved]
-                )
-            quadrature = Quadrature(h, h * table.b[solved], h**2 * table.b_q[solved])
-            end = equations.conserved(jnp.vstack([y, ys, end]), stages[solved], quadrature)
+                shifted = lambda x: shift(x, self.gamma_h, equations.n)
+                ys += jax.vmap(shifted)(last_corrections[solved])
+            return jnp.vstack([y, ys, end])
+
+        weights = h * table.b[solved]
+        if method is not None and equations.corrects_spin:
+            spun = lambda end: equations.with_true_spin(states(end), stages[solved], weights)
+            end = jax.lax.cond(method.kind == Kind.BDF2, lambda end: end, spun, end)
+        if equations.floats:
+            quadrature = Quadrature(h, weights, h**2 * table.b_q[solved])
+            end = equations.conserved(states(end), stages[solved], quadrature)
         return equations.with_linkages_shut(end)
 
     def error(self) -> StateVector:

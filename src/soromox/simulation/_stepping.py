@@ -42,7 +42,6 @@ from soromox.simulation._methods import (
     after_constant_step,
     after_controlled_step,
     choose_method,
-    is_shaken,
 )
 from soromox.simulation._newton import Events, NewtonGoal
 from soromox.simulation._roughness import rattles, roughness, touches_calmly
@@ -72,6 +71,9 @@ _SUPPORT_STEPS = 10  # over which those are averaged
 # A step whose error would be so many tolerances if its ripples counted is too rough for order 4 to
 # pay. At 5, a rope that vibrates on a floor kept order 2 until it was 0.7 % off; at 1, over 2 %.
 _ROUGH_RIPPLES = 100
+# [rad] by which a joint may turn in a constant step of order 4, and in one of low order. A box that
+# tumbles then loses under 0.02 % of its energy in a revolution.
+_CONSTANT_TURNS = 0.5, 0.25
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 # The rest are for free steps, which only their errors limit.
@@ -180,15 +182,19 @@ class StepControl(eqx.Module):
             span = jnp.minimum(stop - old.elapsed, _JUMP_HORIZON * old.proposal)
             distance, is_found = first_jump(frozen(equations), old.t, span, old.proposal)
             stop, is_jump = jnp.where(is_found, old.elapsed + distance, stop), is_jump & ~is_found
-        pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
-        h, y = (stop - old.elapsed) / pieces, equations.rewrap(solver.y)
+        y, longest = equations.rewrap(solver.y), old.proposal
+        spin = equations.turning_rate(y)
+        if equations.tumbles and not self.adaptive:
+            longest = jnp.minimum(longest, _CONSTANT_TURNS[equations.has_low_orders] / spin)
+        pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / longest - 0.01), 1)
+        h = (stop - old.elapsed) / pieces
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
         continues = control._continues(frozen(equations), old, frozen(y), h)
         contraction = jnp.ones_like(h)
         if old.method is not None or (self.adaptive and equations.is_smooth):
             contraction = jnp.where(continues, expected_contraction(old, h), 1.0)
         method = old.method and choose_method(
-            old.method, old.plan.kind, continues, old.last / h, equations.floats
+            old.method, old.plan.kind, continues, old.last / h, equations.floats, h * spin
         )
         start, before = (
             Step(y, h, inherited(method, solver.stages), method),
@@ -237,9 +243,8 @@ class StepControl(eqx.Module):
             outcome = touches, jnp.where(may_be_calm, error_ratio, np.inf)
             plan = after_controlled_step(plan, method, *outcome, accuracy)
         elif method is not None:
-            shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
-            plan = after_constant_step(plan, shaken, solved)
-            bounces = jnp.any(shaken) & (method.kind != Kind.EULER)
+            plan = after_constant_step(plan, frozen(step), events, scale, solved)
+            bounces = (plan.kind == Kind.EULER) & (method.kind != Kind.EULER)
         longest_step = events.longest_step.min()
         if self.takes_free_steps(equations) and equations.tumbles:
             turn = _LARGEST_TURN / equations.turning_rate(jnp.where(solved, end, old.y))
