@@ -171,6 +171,16 @@ def test_closing_and_lifting_the_hand_raises_the_ball():
 
 
 @pytest.mark.slow
+def test_a_ball_that_slips_in_a_jerky_lift_follows_its_true_path():
+    """The palm's servo jumps by 3 mm in each step."""
+    k = np.arange(40)[:, None]
+    actions = np.hstack([np.clip((k - 27) / 12, -1, 0.4), np.tile(np.minimum(k / 5 - 1, 0.6), 3)])
+    heights = lambda task: played(task, actions)[1].info["height"]
+    converged = heights(grasp_task(substeps=800))
+    assert_allclose(heights(grasp_task()), converged, atol=0.02 * converged.max())
+
+
+@pytest.mark.slow
 def test_a_wave_towards_the_tail_is_rewarded_and_its_reverse_is_not():
     task, t = swim_task(), 0.02 * np.arange(150)[:, None]
     wave = lambda way: np.tanh(2 * t) * np.sin(2 * np.pi * (1.5 * t - way * np.arange(4) / 5))

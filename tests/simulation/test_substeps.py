@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from soromox import presets
-from soromox.environment import Sphere
-from soromox.systems import Assembly, JointSpec, Part, RigidBody, SystemState
+from soromox.environment import Box, Contact, Sphere
+from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site, SystemState
 from soromox.systems._readouts import tip_path
 
 thorough = lambda *case: pytest.param(*case, marks=pytest.mark.thorough)
@@ -49,3 +49,23 @@ def test_a_vibration_that_no_input_excites_counts_too():
     robot = Assembly([Part("mass", ball, joint=JointSpec.prismatic("x", stiffness=[[omega**2]]))])
     path = robot.discretize(0.02).rollout(SystemState(0.0, [1.0, 0]), np.zeros((150, 0)))
     np.testing.assert_allclose(path.y[:, 0], np.cos(omega * path.t), atol=0.02)
+
+
+@pytest.mark.parametrize("jump", [0.004, 0.02])
+def test_a_servo_that_jumps_throws_a_ball_as_high_as_it_should(jump):
+    """The servo reaches its greatest speed, jump · ω / e, after 1 / ω = 2 ms. There they part."""
+    tray = RigidBody(Box([0, 0, -0.02], [0.05, 0.05, 0.02]), mass=1.0)
+    ball, above = (
+        RigidBody(Sphere([0, 0, 0], 0.02), mass=0.01),
+        Site("world", position=[0, 0, 0.02]),
+    )
+    scene = Assembly(
+        [
+            Part("tray", tray, joint=JointSpec.prismatic("z"), drive="position"),
+            Part("ball", ball, on=above, joint=JointSpec.free()),
+        ]
+    )
+    model = scene.discretize(0.02, loads=Contact(self_contact=True, stiffness=1e10))
+    y = model.rollout(scene.rest_state(), [[jump]] * 2).y[-1]
+    speed = scene.split_state(y)[1][scene.coordinates("ball")][5]
+    assert speed == pytest.approx(jump * 500 / np.e - 9.81 * (0.04 - 0.002), rel=0.02, abs=0.01)

@@ -6,7 +6,7 @@ from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import UNSEEN_SHARE, StepStart, position_error, rate_error
 from soromox.simulation._newton import Events
-from soromox.simulation._scale import Scale, rounding
+from soromox.simulation._scale import LONGEST_LIFETIME, Scale, rounding
 from soromox.simulation._sdirk import Step
 
 __all__ = ["error_of_constant_step"]
@@ -19,6 +19,9 @@ _RESTING_SPEED = 0.1  # in lengths of the body per second
 _FRICTION_STRICTNESS = 10
 # Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
 _WATCHED_TOLERANCE = 3e-3
+# Of √(g L), for a body of the length L. A ball that slips in a jerky grip then ends 0.2 mm from its
+# true place. With three times as much it is 5 mm, in steps that take only a sixth less time.
+_LASTING_ERROR = 3e-3
 
 
 def error_of_constant_step(
@@ -30,7 +33,7 @@ def error_of_constant_step(
     is_watched: bool,
 ) -> Scalar:
     """The step's error over what is allowed. `StepControl` explains `is_watched`."""
-    if is_watched:
+    if is_watched and not equations.has_contact:
         return position_error(step, scale) / _WATCHED_TOLERANCE
     ratio = jnp.zeros_like(step.h)
     if not equations.is_smooth:
@@ -40,7 +43,19 @@ def error_of_constant_step(
         ratio *= _FRICTION_STRICTNESS
     if equations.has_linkage:
         ratio = jnp.maximum(ratio, _crossing_error(step, before, scale))
-    return ratio
+    return jnp.maximum(ratio, _lasting_error(step, scale)) if is_watched else ratio
+
+
+def _lasting_error(step: Step, scale: Scale) -> Scalar:
+    """The test of the velocities that no spring or damper takes back within the time √(L / g).
+
+    Those are the velocities of loose objects, and of servos. A servo soon undoes its own error, but
+    by then it has handed that on to whatever it holds or strikes.
+    """
+    body, n = scale.body, len(scale.origin)
+    lasts = body.error_lifetime >= jnp.minimum(body.length / body.falling_speed, LONGEST_LIFETIME)
+    error = jnp.where(lasts, step.error()[n : 2 * n], 0.0)
+    return scale.distance(error) / (_LASTING_ERROR * body.falling_speed)
 
 
 def _impact_error(step: Step, before: StepStart, scale: Scale) -> Scalar:

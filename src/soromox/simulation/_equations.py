@@ -124,7 +124,9 @@ class Equations(eqx.Module):
         def body(y: StateVector) -> BodySizes:
             model, state, _ = at(t, y, u)
             sizes = sizes_of(model.chain, state.q)
-            for constraint in model.constraints if has_low_orders else ():
+            for constraint in (
+                model.constraints if has_low_orders and not has_constant_steps else ()
+            ):
                 # A servo soon undoes the errors that a low order makes in following its target.
                 is_held = np.isin(np.arange(n), constraint.coupled_coordinates)
                 lifetime = jnp.where(is_held, 1 / constraint.frequency, np.inf)

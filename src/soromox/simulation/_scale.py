@@ -15,9 +15,17 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._springs import diagonals
 from soromox.mechanics._sweep import sweep
 
-__all__ = ["CONTACT_LIFETIME", "BodySizes", "Scale", "norm", "rounding", "sizes_of"]
+__all__ = [
+    "CONTACT_LIFETIME",
+    "LONGEST_LIFETIME",
+    "BodySizes",
+    "Scale",
+    "norm",
+    "rounding",
+    "sizes_of",
+]
 
-_SHORTEST_LIFETIME, _LONGEST_LIFETIME = 0.01, 1.0  # [s]
+_SHORTEST_LIFETIME, LONGEST_LIFETIME = 0.01, 1.0  # [s]
 CONTACT_LIFETIME = 0.1  # of the time for which an error in a velocity would last without contact
 _EARTH_GRAVITY = 9.81  # [m/s²]
 _FREE_STEPS = 300  # whose errors may pile up before the tolerance tightens
@@ -63,7 +71,7 @@ def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
     inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
     stiffness, damping = diagonals(chain)
     resistance = jnp.sqrt(jnp.abs(stiffness) * inertia) + jnp.abs(damping)
-    error_lifetime = jnp.where(resistance > 0, inertia / resistance, _LONGEST_LIFETIME)
+    error_lifetime = jnp.where(resistance > 0, inertia / resistance, LONGEST_LIFETIME)
     vibrates = (stiffness > 0) & (inertia > 0)
     least = lambda ratios: jnp.min(jnp.append(jnp.where(vibrates, jnp.abs(ratios), np.inf), np.inf))
     motion_per_unit = whole_motion_per_unit = jnp.sqrt(jnp.maximum(inertia, 0.1 * swung) / mass)
@@ -143,7 +151,7 @@ class Scale(NamedTuple):
     @property
     def duration(self) -> Scalar:
         """The time [s] over which errors in the rates have had an effect."""
-        return jnp.clip(self.age, _SHORTEST_LIFETIME, _LONGEST_LIFETIME)
+        return jnp.clip(self.age, _SHORTEST_LIFETIME, LONGEST_LIFETIME)
 
     def error_lifetimes(self, h: Scalar, share: Scalar | float = 1.0) -> Coordinates:
         """For how long an error in each rate goes on moving its coordinate."""

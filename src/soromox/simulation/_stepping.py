@@ -74,6 +74,7 @@ _ROUGH_RIPPLES = 100
 # [rad] by which a joint may turn in a constant step of order 4, and in one of low order. A box that
 # tumbles then loses under 0.02 % of its energy in a revolution.
 _CONSTANT_TURNS = 0.5, 0.25
+_WATCHED_SAFETY = 0.75  # With contact, a step that fails costs as much as several that pass.
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 # The rest are for free steps, which only their errors limit.
@@ -101,7 +102,8 @@ class StepControl(eqx.Module):
     max_steps: ArrayLike
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
-    # Whether constant steps are also split where they are inaccurate, since nothing has tried them.
+    # Whether constant steps are also split where they are inaccurate. This is for what no trial has
+    # vouched for: a system without a body, or contact.
     is_watched: bool = eqx.field(static=True, default=False)
     posts_time: bool = eqx.field(static=True, default=False)  # for a progress bar to read
     has_even_rows: bool = eqx.field(static=True, default=False)  # which are `spacing` apart
@@ -261,7 +263,7 @@ class StepControl(eqx.Module):
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
-            safety=_FREE_SAFETY if self.takes_free_steps(equations) else SAFETY,
+            safety=self._safety(equations),
             longest_step=longest_step,
             plan=plan,
             needs_other_method=bounces,
@@ -275,13 +277,15 @@ class StepControl(eqx.Module):
         step, breaks_down = trial.step, trial.is_accepted & (trial.breakdown != Breakdown.NONE)
         accepted = trial.is_accepted & ~breaks_down
         factor = step_factor(trial.error_ratio, tableau(step.method).order, trial.safety)
-        factor = jnp.where(trial.solved, factor, 0.3)
-        factor = jnp.where(trial.needs_other_method, 1.0, factor)
+        retry = jnp.fmin(factor, 1.0) if self.is_watched else 1.0
+        factor = jnp.where(trial.needs_other_method, retry, jnp.where(trial.solved, factor, 0.3))
         # A step that a stop has cut short is no reason to shorten the next one.
         proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
         proposal = jnp.minimum(
             proposal, jnp.maximum(_CLEARANCE_SHARE * trial.longest_step, 0.2 * step.h)
         )
+        if self.is_watched and step.method is not None:  # BDF2 cannot follow a quicker growth.
+            proposal = jnp.minimum(proposal, 2 * jnp.maximum(step.h, solver.proposal))
         moved = solver._replace(
             method=step.method,
             elapsed=trial.elapsed,
@@ -344,6 +348,11 @@ class StepControl(eqx.Module):
             )
             continues &= jnp.all(before == after)
         return continues
+
+    def _safety(self, equations: Equations) -> float:
+        if self.is_watched and equations.has_contact:
+            return _WATCHED_SAFETY
+        return _FREE_SAFETY if self.takes_free_steps(equations) else SAFETY
 
     def _newton_goal(self, equations: Equations, scale: Scale, method: Method | None) -> NewtonGoal:
         if self.adaptive:

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._loads import as_loads
+from soromox.environment.contact._contact import Contact
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.simulation import _rollouts
@@ -44,16 +45,19 @@ __all__ = [
 class DiscreteModel(eqx.Module):
     """A robot and its loads, advanced by `dt` at a time, with the input held over each step.
 
-    It takes the steps of a rollout at `solver_dt = dt / substeps`. A step that fails gives NaN.
+    It takes the steps of a rollout at `solver_dt = dt / substeps`. If it has a `Contact` and has
+    chosen `substeps` itself, it splits those that are inaccurate. A step that fails gives NaN.
     Get one from `robot.discretize`.
     """
 
     robot: "DynamicalSystem"
     dt: Scalar
     # An array if it was chosen for a traced robot. None for a system without a body, whose state
-    # cannot be guessed: its steps are split where they prove inaccurate.
+    # cannot be guessed.
     substeps: int | Int[Array, ""] | None
     loads: tuple
+    # Whether its steps are split where they prove inaccurate, since no trial vouches for them.
+    _is_watched: bool = eqx.field(static=True, repr=False)
     # Only `impatient` and `loosened` set these.
     _tolerance: float | None = eqx.field(static=True, repr=False)
     _spare_steps: int | None = eqx.field(static=True, repr=False)
@@ -73,6 +77,8 @@ class DiscreteModel(eqx.Module):
             self.substeps = robot._needed_substeps(self.dt, self.loads)
         else:
             self.substeps = _checks.as_positive_count("substeps", substeps)
+        has_contact = any(isinstance(load, Contact) for load in self.loads)
+        self._is_watched = substeps is None and (self.substeps is None or has_contact)
 
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(model.step)` needs one.
@@ -116,7 +122,7 @@ class DiscreteModel(eqx.Module):
     def _stepper(self, steps: int) -> StiffStepper:
         count = 1 if self.substeps is None else self.substeps
         stepper = constant_steps(self.dt / count, steps * count, self._tolerance, self._spare_steps)
-        return StiffStepper(dataclasses.replace(stepper.control, is_watched=self.substeps is None))
+        return StiffStepper(dataclasses.replace(stepper.control, is_watched=self._is_watched))
 
 
 def impatient(model: DiscreteModel) -> DiscreteModel:

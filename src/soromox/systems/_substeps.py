@@ -7,7 +7,7 @@ The robot starts from rest under a usual input, or with a push. That motion is t
 substeps and with twice as many, and the count rises until the two agree. Both would miss a
 vibration that is far quicker than their steps, so the finer one starts with much shorter ones.
 Contact is left out, since after a bounce no two motions agree. But the trial takes the steps of low
-order that contact would get.
+order that contact would get. The solver splits those later, where contact makes them inaccurate.
 """
 
 from typing import TYPE_CHECKING, Any
