@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from soromox.actuation import Cable
 from soromox.environment import Box, Contact, Plane, Sphere, Tube
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site, SystemState
 
@@ -70,6 +71,19 @@ def test_two_balls_meet_in_a_moving_frame_as_they_do_at_rest(step, drift):
         y[0, 0, 3] = lead
         end = balls.rollout_to(SystemState(0.0, y.ravel()), **options).y[-1].reshape(2, 2, 6)
         np.testing.assert_allclose(end[1, :, 3:5], [[0.5, drift]] * 2, atol=5e-3)
+
+
+def test_a_drift_hides_no_impact_from_the_steps_that_dry_friction_needs():
+    """A cable with friction, even a slack one, makes them have order 4."""
+    ends = [Site("world", position=[0, 0, z]) for z in (2, 1)]
+    cable = Cable([*ends, Site("body_0")], friction=0.3)
+    balls, y = free_bodies(BALL, BALL, gravity=[0, 0, 0], actuators=cable), np.zeros((2, 2, 6))
+    y[1, :, 3:5] = [[1.0, 30.0], [0.0, 30.0]]
+    options = dict(t1=0.3, save_dt=0.1, solver_dt=0.01, loads=Contact(self_contact=True))
+    for lead in np.linspace(0, 0.01, 6):
+        y[0, 0, 3] = lead
+        end = balls.rollout_to(SystemState(0.0, y.ravel()), **options).y[-1].reshape(2, 2, 6)
+        np.testing.assert_allclose(end[1, :, 3], 0.5, atol=5e-3)
 
 
 def test_a_ball_that_skims_the_floor_lands_without_a_bounce():

@@ -43,7 +43,10 @@ def error_of_constant_step(
         ratio *= _FRICTION_STRICTNESS
     if equations.has_linkage:
         ratio = jnp.maximum(ratio, _crossing_error(step, before, scale))
-    return jnp.maximum(ratio, _lasting_error(step, scale)) if is_watched else ratio
+    # Order 4 has no Euler steps to fall back on, and `_impact_error` is blind in a fast drift.
+    if is_watched or (equations.has_contact and step.method is None):
+        ratio = jnp.maximum(ratio, _lasting_error(step, scale))
+    return ratio
 
 
 def _lasting_error(step: Step, scale: Scale) -> Scalar:
