@@ -86,6 +86,13 @@ def test_a_drift_hides_no_impact_from_the_steps_that_dry_friction_needs():
         np.testing.assert_allclose(end[1, :, 3], 0.5, atol=5e-3)
 
 
+def test_an_impact_that_two_stages_share_evenly_does_not_sink_in():
+    """Each step of a discrete model starts with two stages. The damping would hold a deep dent."""
+    model = ball_on_a_rail(0.0).discretize(0.02, substeps=1, loads=FLOOR)
+    height_after = lambda z: model.step(SystemState(0.0, jnp.array([z, -1.0])), [MASS * G]).y[0]
+    assert jax.vmap(height_after)(jnp.linspace(0, 0.02, 101)).min() > -0.02 * RADIUS
+
+
 def test_a_ball_that_skims_the_floor_lands_without_a_bounce():
     start = SystemState(0.0, np.array([0, 0, 0, 0, 0, 0.05, 0, 0, 0, 30, 0, 0]))
     path = free_bodies(BALL).rollout_to(start, t1=0.3, save_dt=0.01, solver_dt=0.01, loads=FLOOR)

@@ -25,6 +25,7 @@ _SMALL_TURN = 0.05
 _GENTLE = 2e-3
 # Of the approach that a contact stops. An impact on a rod's tip changes its mean speed by more.
 _ABRUPT = 0.1
+_NEW = 4  # times the approach that the step before has stopped. A bend changes it by less.
 _IMPACT_STEPS = 3  # over which an impact may spread evenly, without a further jump
 _LEAST_TOLERANCE = 1e-5  # for which order 2 still takes fewer stages in all than order 4
 _CALM_STEPS = 40  # of order 2. Their errors add up to at most 0.4 % by default.
@@ -34,12 +35,13 @@ _LIMITING_ERROR, _NEGLIGIBLE_ERROR, _DISTURBED_ERROR = 0.1, 0.003, 5.0
 
 
 class Plan(NamedTuple):
-    """For the next attempt. Both are floats, to fit on a `Stack`."""
+    """For the next attempt. All are floats, to fit on a `Stack`."""
 
     kind: Scalar  # if it continues smoothly
     # Under error control, the steps of order 2 that their errors have limited since the last one
     # failed. With constant steps, the attempts since an impact.
     calm: Scalar
+    stopped: Scalar  # [m/s]. The fastest approach that a contact stopped in the last constant step.
 
 
 def choose_method(
@@ -62,17 +64,18 @@ def after_constant_step(
 ) -> Plan:
     """Euler's method serves in an impact and right after it, and BDF2 otherwise.
 
-    In an impact, a contact stops an approach and the accelerations jump. A body that slides round a
-    bend approaches it in every step too, but smoothly. No speed of the body itself enters this
-    test, so its answer is the same in a moving frame.
+    In an impact, a contact stops an approach, and either that approach is new or the
+    accelerations jump. A body that slides round a bend approaches it in every step, but smoothly.
+    No speed of the body itself enters this test, so a moving frame has the same answer.
     """
     stopped = events.impact.max()
     is_stopped = stopped > _GENTLE * scale.body.falling_speed
-    is_abrupt = is_stopped & (_jump_in_speed(step, scale) > _ABRUPT * stopped)
+    is_new = stopped > _NEW * plan.stopped
+    is_abrupt = is_stopped & (is_new | (_jump_in_speed(step, scale) > _ABRUPT * stopped))
     calm = jnp.where(is_abrupt, 0.0, plan.calm + 1)
     goes_on = is_stopped & (plan.kind == Kind.EULER) & (calm < _IMPACT_STEPS)
     kind = jnp.where(is_abrupt | goes_on, Kind.EULER, jnp.where(solved, Kind.BDF2, plan.kind))
-    return Plan(kind.astype(calm.dtype), calm)
+    return Plan(kind.astype(calm.dtype), calm, jnp.where(solved, stopped, plan.stopped))
 
 
 def _jump_in_speed(step: Step, scale: Scale) -> Scalar:
@@ -101,4 +104,4 @@ def after_controlled_step(
     is_high = jnp.where(method.kind == Kind.FOURTH_ORDER, is_worth_it, calm >= _CALM_STEPS)
     is_high |= ~touches | (tolerance < _LEAST_TOLERANCE)
     kind = jnp.where(is_high, Kind.FOURTH_ORDER, Kind.TWO_STAGES).astype(calm.dtype)
-    return Plan(kind, jnp.where(is_high, 0.0, calm))
+    return plan._replace(kind=kind, calm=jnp.where(is_high, 0.0, calm))

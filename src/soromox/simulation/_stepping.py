@@ -153,7 +153,8 @@ class StepControl(eqx.Module):
         if self.takes_free_steps(equations):
             proposal = _FIRST_STEP * jnp.minimum(proposal, _SHORT_STEP)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
-        method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
+        kind = zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2)
+        method, plan = None, Plan(kind, calm=zero, stopped=zero)
         if equations.has_low_orders:
             restart = zero + Kind.RESTART, zero + 1
             is_trapezoidal = self.adaptive and not self.is_differentiated
