@@ -17,19 +17,24 @@ from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import call_when
 from soromox.native._gauge import posting
 from soromox.native._trees import choose, frozen
+from soromox.simulation._constant_steps import error_of_constant_step
 from soromox.simulation._equations import Equations
 from soromox.simulation._errors import (
     SAFETY,
     StepStart,
-    crossing_error,
     error_norm,
     error_of_body,
     hidden_input,
-    impact_error,
     position_error,
     quiet_error,
     repeated_part,
     step_factor,
+)
+from soromox.simulation._goals import (
+    expected_contraction,
+    goal_of_constant_step,
+    goal_of_controlled_step,
+    goal_with_contact,
 )
 from soromox.simulation._jumps import first_jump
 from soromox.simulation._methods import (
@@ -37,10 +42,8 @@ from soromox.simulation._methods import (
     after_constant_step,
     after_controlled_step,
     choose_method,
-    goal_with_contact,
-    is_shaken,
 )
-from soromox.simulation._newton import FURTHER_ITERATIONS, Events, NewtonGoal
+from soromox.simulation._newton import Events, NewtonGoal
 from soromox.simulation._roughness import rattles, roughness, touches_calmly
 from soromox.simulation._scale import CONTACT_LIFETIME, Scale
 from soromox.simulation._sdirk import (
@@ -57,29 +60,21 @@ __all__ = ["DEFAULT_TOLERANCE", "StepControl"]
 
 DEFAULT_TOLERANCE = 1e-4
 _CHATTER = 0.02  # of the allowed error; a step fails if it repeats that much of the last one's
-# Constant steps resolve a reversal of dry friction so much better than an impact. Without it, an
-# undamped hoist was up to 14 % off; with it, as far as one without friction.
-_FRICTION_STRICTNESS = 10
 _TIE_LIFETIME = 0.02  # as `CONTACT_LIFETIME`, for a tie such as a wound tendon
 _TUMBLING_SHARES = 0.3, 0.003  # of the tolerance: for the motion alone, and with a derivative
 _KINKED_SHARE = 0.25  # the same for a derivative of forces that have kinks
 _FINEST = 1e-9  # the least that those shares make of it
 _ROUGH_GUIDE = 0.1  # the relative error of q and z up to which a step tells the motion's size
-_CONSTANT_STEP_REDUCTION = 100  # times the tolerance
-_TIGHT, _MANY_ITERATIONS = 1e-6, 50  # Newton's method may need so many for a tolerance below that
-_NEWTON_SHARE = 0.003  # of the error that a step may make
-# The same for a derivative of a tumbling body. A thin rod's spin about its own axis has next to no
-# inertia, and magnifies what the iteration leaves. At the usual value a derivative was 5 % off.
-_SPIN_NEWTON_SHARE = 3e-5
-_ROUGH_NEWTON_SHARE = 0.1  # where forces have kinks, whose errors are far larger anyway
-# Of the state. With this estimate, a vibration is off by about 2 % after 150 steps.
-_WATCHED_TOLERANCE = 3e-3
 _CLEARANCE_SHARE = 0.8  # of the longest step that could not have jumped over a contact
 # A resting rope keeps hopping by microns, so one step's contacts say little of what holds it.
 _SUPPORT_STEPS = 10  # over which those are averaged
 # A step whose error would be so many tolerances if its ripples counted is too rough for order 4 to
 # pay. At 5, a rope that vibrates on a floor kept order 2 until it was 0.7 % off; at 1, over 2 %.
 _ROUGH_RIPPLES = 100
+# [rad] by which a joint may turn in a constant step of order 4, and in one of low order. A box that
+# tumbles then loses under 0.02 % of its energy in a revolution.
+_CONSTANT_TURNS = 0.5, 0.25
+_WATCHED_SAFETY = 0.75  # With contact, a step that fails costs as much as several that pass.
 _JUMP_HORIZON = 2  # steps, over which jumps are sought, so that the last two before one are even
 
 # The rest are for free steps, which only their errors limit.
@@ -89,8 +84,6 @@ _FIRST_STEP = 4
 _INPUT_SAMPLES = 4  # for each `spacing`, which is as dense as the stages of such steps would be
 _LARGEST_TURN = 1.0  # [rad] in a step, which keeps exponential coordinates far from 2π
 _FREE_SAFETY = 0.85  # In a swinging rod, 0.9 had more errors and failed steps for the same work.
-# Newton's method may leave more, because such steps are few, and each is near the tolerance anyway.
-_FREE_NEWTON_SHARE, _FREE_DAMPING_SHARE = 0.01, 0.03
 
 
 class StepControl(eqx.Module):
@@ -109,7 +102,8 @@ class StepControl(eqx.Module):
     max_steps: ArrayLike
     adaptive: bool = eqx.field(static=True)
     is_differentiated: bool = eqx.field(static=True, default=False)
-    # Whether constant steps are also split where they are inaccurate, since nothing has tried them.
+    # Whether constant steps are also split where they are inaccurate. This is for what no trial has
+    # vouched for: a system without a body, or contact.
     is_watched: bool = eqx.field(static=True, default=False)
     posts_time: bool = eqx.field(static=True, default=False)  # for a progress bar to read
     has_even_rows: bool = eqx.field(static=True, default=False)  # which are `spacing` apart
@@ -159,7 +153,8 @@ class StepControl(eqx.Module):
         if self.takes_free_steps(equations):
             proposal = _FIRST_STEP * jnp.minimum(proposal, _SHORT_STEP)
         no_last_step = stages, zero + 1, jnp.array(False), zero + 1
-        method, plan = None, Plan(zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2), zero)
+        kind = zero + (Kind.FOURTH_ORDER if self.adaptive else Kind.BDF2)
+        method, plan = None, Plan(kind, calm=zero, stopped=zero)
         if equations.has_low_orders:
             restart = zero + Kind.RESTART, zero + 1
             is_trapezoidal = self.adaptive and not self.is_differentiated
@@ -190,15 +185,19 @@ class StepControl(eqx.Module):
             span = jnp.minimum(stop - old.elapsed, _JUMP_HORIZON * old.proposal)
             distance, is_found = first_jump(frozen(equations), old.t, span, old.proposal)
             stop, is_jump = jnp.where(is_found, old.elapsed + distance, stop), is_jump & ~is_found
-        pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / old.proposal - 0.01), 1)
-        h, y = (stop - old.elapsed) / pieces, equations.rewrap(solver.y)
+        y, longest = equations.rewrap(solver.y), old.proposal
+        spin = equations.turning_rate(y)
+        if equations.tumbles and not self.adaptive:
+            longest = jnp.minimum(longest, _CONSTANT_TURNS[equations.has_low_orders] / spin)
+        pieces = jnp.maximum(jnp.ceil((stop - old.elapsed) / longest - 0.01), 1)
+        h = (stop - old.elapsed) / pieces
         elapsed = jnp.where(pieces == 1, stop, old.elapsed + h)
         continues = control._continues(frozen(equations), old, frozen(y), h)
         contraction = jnp.ones_like(h)
         if old.method is not None or (self.adaptive and equations.is_smooth):
-            contraction = jnp.where(continues, _expected_contraction(old, h), 1.0)
+            contraction = jnp.where(continues, expected_contraction(old, h), 1.0)
         method = old.method and choose_method(
-            old.method, old.plan.kind, continues, old.last / h, equations.floats
+            old.method, old.plan.kind, continues, old.last / h, equations.floats, h * spin
         )
         start, before = (
             Step(y, h, inherited(method, solver.stages), method),
@@ -247,9 +246,8 @@ class StepControl(eqx.Module):
             outcome = touches, jnp.where(may_be_calm, error_ratio, np.inf)
             plan = after_controlled_step(plan, method, *outcome, accuracy)
         elif method is not None:
-            shaken = is_shaken(events, scale.distance(old.y[equations.n : 2 * equations.n]))
-            plan = after_constant_step(plan, shaken, solved)
-            bounces = jnp.any(shaken) & (method.kind != Kind.EULER)
+            plan = after_constant_step(plan, frozen(step), events, scale, solved)
+            bounces = (plan.kind == Kind.EULER) & (method.kind != Kind.EULER)
         longest_step = events.longest_step.min()
         if self.takes_free_steps(equations) and equations.tumbles:
             turn = _LARGEST_TURN / equations.turning_rate(jnp.where(solved, end, old.y))
@@ -266,7 +264,7 @@ class StepControl(eqx.Module):
             contraction=newton.contraction,
             scale=scale,
             error_ratio=error_ratio,
-            safety=_FREE_SAFETY if self.takes_free_steps(equations) else SAFETY,
+            safety=self._safety(equations),
             longest_step=longest_step,
             plan=plan,
             needs_other_method=bounces,
@@ -280,13 +278,15 @@ class StepControl(eqx.Module):
         step, breaks_down = trial.step, trial.is_accepted & (trial.breakdown != Breakdown.NONE)
         accepted = trial.is_accepted & ~breaks_down
         factor = step_factor(trial.error_ratio, tableau(step.method).order, trial.safety)
-        factor = jnp.where(trial.solved, factor, 0.3)
-        factor = jnp.where(trial.needs_other_method, 1.0, factor)
+        retry = jnp.fmin(factor, 1.0) if self.is_watched else 1.0
+        factor = jnp.where(trial.needs_other_method, retry, jnp.where(trial.solved, factor, 0.3))
         # A step that a stop has cut short is no reason to shorten the next one.
         proposal = jnp.maximum(step.h * factor, jnp.where(factor >= 4, solver.proposal, 0.0))
         proposal = jnp.minimum(
             proposal, jnp.maximum(_CLEARANCE_SHARE * trial.longest_step, 0.2 * step.h)
         )
+        if self.is_watched and step.method is not None:  # BDF2 cannot follow a quicker growth.
+            proposal = jnp.minimum(proposal, 2 * jnp.maximum(step.h, solver.proposal))
         moved = solver._replace(
             method=step.method,
             elapsed=trial.elapsed,
@@ -350,48 +350,33 @@ class StepControl(eqx.Module):
             continues &= jnp.all(before == after)
         return continues
 
+    def _safety(self, equations: Equations) -> float:
+        if self.is_watched and equations.has_contact:
+            return _WATCHED_SAFETY
+        return _FREE_SAFETY if self.takes_free_steps(equations) else SAFETY
+
     def _newton_goal(self, equations: Equations, scale: Scale, method: Method | None) -> NewtonGoal:
-        goal = self._goal_of_fourth_order(equations, scale)
+        if self.adaptive:
+            tolerance, is_free = (
+                self.tolerance_at(equations, scale),
+                self.takes_free_steps(equations),
+            )
+            goal = goal_of_controlled_step(equations, tolerance, is_free, self.is_differentiated)
+        else:
+            goal = goal_of_constant_step(equations, self.tolerance)
         if not equations.has_contact:
             return goal
-        goal = goal._replace(discounts_ripples=not self.is_differentiated)
         return goal_with_contact(
             goal, method, self.tolerance, self.adaptive, self.is_differentiated
         )
-
-    def _goal_of_fourth_order(self, equations: Equations, scale: Scale) -> NewtonGoal:
-        if not self.adaptive:
-            reduction = _CONSTANT_STEP_REDUCTION * self.tolerance
-            # A step that is split makes the result jump, which stops a planner's search.
-            persists = equations.is_smooth & (self.tolerance < _TIGHT)
-            iterations = jnp.where(persists, _MANY_ITERATIONS, FURTHER_ITERATIONS)
-            return NewtonGoal(_NEWTON_SHARE * self.tolerance, reduction, iterations)
-        is_fine = equations.is_smooth or self.is_differentiated
-        share = _NEWTON_SHARE if is_fine else _ROUGH_NEWTON_SHARE
-        if self.takes_free_steps(equations) and not equations.tumbles:
-            tolerance = _FREE_NEWTON_SHARE * self.tolerance_at(equations, scale)
-            return NewtonGoal(tolerance, damping_share=_FREE_DAMPING_SHARE)
-        if self.is_differentiated and equations.tumbles and equations.is_smooth:
-            share = _SPIN_NEWTON_SHARE
-        return NewtonGoal(share * self.tolerance_at(equations, scale))
 
     def _error_ratio(
         self, equations: Equations, step: Step, before: StepStart, scale: Scale, events: Events
     ) -> Scalar:
         """The step's error over what is allowed."""
-        touches = jnp.any(events.has_kink | events.touches)
         if not self.adaptive:
-            ratio = jnp.zeros_like(step.h)
-            if self.is_watched:
-                return position_error(step, scale) / _WATCHED_TOLERANCE
-            if not equations.is_smooth:
-                splits = touches if step.method is None else jnp.any(events.has_kink)
-                ratio = jnp.where(splits, impact_error(step, before, scale), 0.0)
-            if equations.has_dry_friction:
-                ratio *= _FRICTION_STRICTNESS
-            if equations.has_linkage:
-                ratio = jnp.maximum(ratio, crossing_error(step, before, scale))
-            return ratio
+            return error_of_constant_step(equations, step, before, scale, events, self.is_watched)
+        touches = jnp.any(events.has_kink | events.touches)
         # Contact and ties undo an error in the velocities sooner than the body itself would.
         share = jnp.where(touches, CONTACT_LIFETIME, _TIE_LIFETIME if equations.has_ties else 1.0)
         weights = scale.weights(step.y, self.tolerance_at(equations, scale, touches_calmly(scale)))
@@ -423,15 +408,3 @@ class StepControl(eqx.Module):
         has_mark = (mark > solver.elapsed) & (mark < event - slack)
         stop = event if self.takes_free_steps(equations) else jnp.where(has_mark, mark, event)
         return stop, jnp.any(jnp.abs(jumps - stop) <= slack)
-
-
-def _expected_contraction(solver: SolverState, h: Scalar) -> Scalar:
-    """The contraction of Newton's method to expect in a step of h.
-
-    It is assumed to grow with each step, until a stage measures it again.
-    """
-    lengthening = jnp.maximum(h / solver.last, 1.0)
-    growth = (
-        3 if solver.method is None else jnp.where(solver.method.kind == Kind.FOURTH_ORDER, 3, 1.1)
-    )
-    return jnp.minimum(growth * jnp.maximum(solver.contraction, 1e-4) * lengthening**2, 1.0)
