@@ -31,6 +31,9 @@ _FREE_NEWTON_SHARE, _FREE_DAMPING_SHARE = 0.01, 0.03
 # Newton's method may leave so much of a step's motion, which is about the error of order 2 itself.
 _LOW_ORDER_ERRORS = 10, 3
 _FORCE_ERRORS = 1000, 100  # and so much of the forces of contact
+# Under error control, a greater tolerance than this loosens the iteration no further. What that
+# leaves would pass for errors of the steps: at 0.01, a catheter took five times as many.
+_LOOSEST = 2e-4
 _JUMP_ERROR = 0.5  # of the tolerance, which it may leave where a force jumps
 # It must reduce the error of a guess by this multiple of the tolerance, which is 0.03 by default.
 _LOW_ORDER_REDUCTION, _ENOUGH_REDUCTION = 300, 0.03
@@ -69,6 +72,8 @@ def goal_with_contact(
     """What Newton's method has to reach, in the place of the `usual` goal for order 4."""
     if is_differentiated:
         return usual._replace(creep_error=_CREEP_ERROR, contact_error=tolerance)
+    if is_adaptive:
+        tolerance = jnp.minimum(tolerance, _LOOSEST)
     goal = usual._replace(
         discounts_ripples=True,
         contact_error=_FORCE_ERRORS[is_adaptive] * tolerance,
