@@ -243,7 +243,7 @@ def test_export_writes_c_and_an_fmu(run):
     run("export rod.toml --to c --out rod --dt 0.002")
     assert "#define ROD_DT 0.002" in Path("rod/rod_model.h").read_text()
     run("export rod.toml --to fmu --out rod.fmu")
-    assert fmpy.simulate_fmu("rod.fmu", stop_time=0.1, start_values={"u[0]": 200})["tip_y"][-1] > 0
+    assert fmpy.simulate_fmu("rod.fmu", stop_time=0.1, start_values={"u[1]": 200})["tip_y"][-1] > 0
 
 
 def test_the_view_reloads_an_included_file_and_outlives_a_mistake(run, capsys):

@@ -299,18 +299,18 @@ def test_the_fmu_is_valid_and_simulates_like_python(tmp_path, monkeypatch):
     assert described == LABELS[0].replace("\n", " ") + " [N]"
 
     y0, u = np.array([0.3, 0, 0, 0]), np.array([5.0, 1.0])
-    start = {"u[0]": u[0], "u[1]": u[1], "y0[0]": y0[0]}
+    start = {"u[1]": u[0], "u[2]": u[1], "y0[1]": y0[0]}
     # The second interval is no multiple of the step, so it is crossed in two shorter ones.
     for interval, dt in [(5 * DT, DT), (1.5 * DT, 0.75 * DT)]:
         run = fmpy.simulate_fmu(
             path, stop_time=60 * dt, output_interval=interval, start_values=start
         )
         y = robot.discretize(dt).rollout(SystemState(0.0, y0), np.tile(u, (60, 1))).y[-1]
-        assert_allclose([run[f"y[{i}]"][-1] for i in range(4)], y, atol=1e-10)
+        assert_allclose([run[f"y[{i}]"][-1] for i in (1, 2, 3, 4)], y, atol=1e-10)
         tip = [*robot.forward_kinematics(y[:2], 0.5)[1:], 0]
         assert_allclose([run[f"tip_{axis}"][-1] for axis in "xyz"], tip, atol=1e-10)
     with pytest.raises(Exception, match="fmi2DoStep"):
-        fmpy.simulate_fmu(path, stop_time=0.1, start_values={"u[0]": 1e300})
+        fmpy.simulate_fmu(path, stop_time=0.1, start_values={"u[1]": 1e300})
 
     before = (tmp_path / "my arm.fmu").read_bytes()
     monkeypatch.setenv("CC", "false")

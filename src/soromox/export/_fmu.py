@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -28,8 +29,12 @@ from soromox.systems._readouts import channel_names
 
 __all__ = ["to_fmu"]
 
-# The folder and the suffix of a binary.
-_PLATFORMS = {"darwin": ("darwin64", ".dylib"), "win32": ("win64", ".dll")}
+# The folder of a binary, its second folder on ARM, and its suffix.
+_PLATFORMS = {
+    "linux": ("linux64", "aarch64-linux", ".so"),
+    "darwin": ("darwin64", "aarch64-darwin", ".dylib"),
+    "win32": ("win64", "aarch64-windows", ".dll"),
+}
 _FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC")
 
 
@@ -51,9 +56,9 @@ def to_fmu(
     """Write an FMI 2.0 co-simulation unit, with its C sources and a binary for this platform.
 
     Its inputs are `u[i]`, its outputs `tip_x`, `tip_y`, `tip_z` and the state `y[i]`, and its
-    parameters the first state `y0[i]`. It crosses each communication step in equal steps of at
-    most `dt` [s]. The compiler is `cc`, or what the variable `CC` names; without one, this warns
-    and leaves the binary out.
+    parameters the first state `y0[i]`, where i counts from 1. It crosses each communication step
+    in equal steps of at most `dt` [s]. The compiler is `cc`, or what the variable `CC` names;
+    without one, this warns and leaves the binary out.
     """
     name = identifier(Path(path).stem)
     with jax.enable_x64(True):
@@ -80,16 +85,19 @@ def to_fmu(
 
 
 def _variables(robot: SoftRobot) -> list[_Variable]:
-    """In the order of their value references, which is how `fmu.c.in` lays them out."""
+    """In the order of their value references, which is how `fmu.c.in` lays them out.
+
+    Arrays count from 1, since Simulink splits any other into single ports.
+    """
     n, y0, u0 = robot.num_dofs, np.asarray(robot.rest_state().y), np.asarray(robot.rest_input())
-    meanings = [f"{kind}[{i}]" for kind in ("q", "qd") for i in range(n)]
+    meanings = [f"{kind} {i + 1}" for kind in ("coordinate", "velocity") for i in range(n)]
     meanings += ["a state of an actuator or of the material"] * (len(y0) - 2 * n)
     labels = map(with_unit, *channel_names(robot))
     return [
-        *(_Variable(f"u[{i}]", "input", x, float(u0[i])) for i, x in enumerate(labels)),
-        *(_Variable(f"y0[{i}]", "parameter", x, float(y0[i])) for i, x in enumerate(meanings)),
+        *(_Variable(f"u[{i + 1}]", "input", x, float(u0[i])) for i, x in enumerate(labels)),
+        *(_Variable(f"y0[{i + 1}]", "parameter", x, float(y0[i])) for i, x in enumerate(meanings)),
         *(_Variable(f"tip_{axis}", "output", "in the world [m]") for axis in "xyz"),
-        *(_Variable(f"y[{i}]", "output", x) for i, x in enumerate(meanings)),
+        *(_Variable(f"y[{i + 1}]", "output", x) for i, x in enumerate(meanings)),
     ]
 
 
@@ -137,13 +145,17 @@ def _binaries(name: str, sources: dict[str, str]) -> dict[str, bytes]:
             stacklevel=3,
         )
         return {}
-    platform, suffix = _PLATFORMS.get(sys.platform, ("linux64", ".so"))
+    usual_folder, arm_folder, suffix = _PLATFORMS.get(sys.platform, _PLATFORMS["linux"])
+    # Some importers look for an ARM binary in the one folder, and some, as FMPy, in the other.
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    targets = [usual_folder, arm_folder] if is_arm else [usual_folder]
+    header = {"fmi2Functions.h": from_template("fmi2Functions.h.in")}
     with tempfile.TemporaryDirectory() as folder:
-        for file, text in sources.items():
+        for file, text in (sources | header).items():
             Path(folder, file).write_text(text, encoding="ascii")
         binary, units = Path(folder, name + suffix), sorted(Path(folder).glob("*.c"))
         command = [*compiler, *_FLAGS, *map(str, units), "-o", str(binary), "-lm"]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             raise RuntimeError(f"{compiler[0]} could not compile the FMU: {result.stderr[-500:]}")
-        return {f"binaries/{platform}/{binary.name}": binary.read_bytes()}
+        return {f"binaries/{target}/{binary.name}": binary.read_bytes() for target in targets}
