@@ -1,7 +1,10 @@
 """A task behind Gymnasium's two interfaces."""
 
+import os
+import pickle
+import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import numpy as np
@@ -12,6 +15,7 @@ from soromox.envs._task import Episode, Outcome, Task
 
 _extras.require("rl", "gymnasium")
 
+import cloudpickle  # noqa: E402
 import gymnasium  # noqa: E402
 from gymnasium.utils import seeding  # noqa: E402
 from gymnasium.vector import AutoresetMode  # noqa: E402
@@ -20,9 +24,40 @@ from gymnasium.vector.utils import batch_space  # noqa: E402
 __all__ = ["TaskEnv", "TaskVectorEnv", "register"]
 
 _METADATA = {"render_modes": ["rgb_array"], "render_fps": 50}
+_FORKED = (
+    "This process is a fork of one that has run JAX, whose threads do not survive a fork. Pass "
+    "`vector_kwargs={'context': 'spawn'}` to `make_vec`, or `context='spawn'` to `AsyncVectorEnv`. "
+    "Or leave `vectorization_mode` out: the default runs on all cores, in one process."
+)
 
 
-class TaskEnv(gymnasium.Env):
+class _Compiled:
+    """What both environments share: compiled code, which cannot move to another process."""
+
+    _first_process: ClassVar[int | None] = None  # The first to compile a task. A fork inherits it.
+    task: Task
+
+    def _compile(self, is_batch: bool) -> None:
+        _Compiled._first_process = _Compiled._first_process or os.getpid()
+        self._runner = Runner(self.task, is_batch)
+
+    @staticmethod
+    def _is_forked() -> bool:
+        return _Compiled._first_process not in (None, os.getpid())
+
+    def __getstate__(self) -> tuple[bytes, bool]:
+        """A task holds local functions, which only cloudpickle can write."""
+        attributes = {name: x for name, x in vars(self).items() if name != "_runner"}
+        return cloudpickle.dumps(attributes), self._runner.is_double
+
+    def __setstate__(self, state: tuple[bytes, bool]) -> None:
+        attributes, is_double = state
+        with jax.enable_x64(is_double):  # Otherwise JAX would round the arrays as it loads them.
+            vars(self).update(pickle.loads(attributes))
+            self._compile(is_batch=isinstance(self, gymnasium.vector.VectorEnv))
+
+
+class TaskEnv(_Compiled, gymnasium.Env):
     """One `task` as a Gymnasium environment. `episode` is its present `Episode`.
 
     A step that fails truncates the episode, and sets `info["failed"]`.
@@ -33,14 +68,16 @@ class TaskEnv(gymnasium.Env):
     def __init__(
         self, task: Task, *, max_episode_steps: int | None = None, render_mode: str | None = None
     ) -> None:
-        self._runner = Runner(task, is_batch=False)
-        self.observation_space, self.action_space = _spaces(self._runner)
         self.task, self.render_mode = task, _as_render_mode(render_mode)
+        self._compile(is_batch=False)
+        self.observation_space, self.action_space = _spaces(self._runner)
         self.metadata = _METADATA | {"render_fps": 1 / float(task.model.dt)}
         self.episode: Episode | None = None
         self._limit, self._steps = _as_limit(max_episode_steps), 0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        if self._is_forked():
+            raise RuntimeError(_FORKED)
         super().reset(seed=seed)
         self.episode, outcome = self._runner.reset(_draw(self.np_random))
         self._steps, self._first = 0, self.episode
@@ -65,7 +102,7 @@ class TaskEnv(gymnasium.Env):
         return {name: x if x.ndim else x.item() for name, x in _reported(outcome).items()}
 
 
-class TaskVectorEnv(gymnasium.vector.VectorEnv):
+class TaskVectorEnv(_Compiled, gymnasium.vector.VectorEnv):
     """`num_envs` members of a `task`, stepped by one kernel on all lanes and cores.
 
     Member i of a reset with `seed` has the episodes of a `TaskEnv` with `seed + i`. A member whose
@@ -87,11 +124,11 @@ class TaskVectorEnv(gymnasium.vector.VectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
         self.num_envs = _checks.as_positive_count("num_envs", num_envs)
-        self._runner = Runner(task, is_batch=True)
+        self.task, self.render_mode = task, _as_render_mode(render_mode)
+        self._compile(is_batch=True)
         self.single_observation_space, self.single_action_space = _spaces(self._runner)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.task, self.render_mode = task, _as_render_mode(render_mode)
         self._mode, rate = AutoresetMode(autoreset_mode), 1 / float(task.model.dt)
         self.metadata = _METADATA | {"render_fps": rate, "autoreset_mode": self._mode}
         self.episodes: Episode | None = None
@@ -167,23 +204,52 @@ class TaskVectorEnv(gymnasium.vector.VectorEnv):
 
 
 def register(name: str, make_task: Callable[..., Task], max_episode_steps: int) -> None:
-    """Under `soromox/`. Keywords that are not the environment's own go to `make_task`."""
+    """Under `soromox/`. Keywords that are not the environment's own go to `make_task`.
+
+    Functions are registered by their names, so that a spec can be written as JSON.
+    """
     gymnasium.register(
         f"soromox/{name}",
-        entry_point=_Maker(TaskEnv, make_task),
-        vector_entry_point=_Maker(TaskVectorEnv, make_task),
+        entry_point=f"{__name__}:make_env",
+        vector_entry_point=f"{__name__}:make_vector_env",
+        kwargs={"make_task": f"soromox.envs:{make_task.__name__}"},
         max_episode_steps=max_episode_steps,
     )
 
 
 class _Maker:
-    def __init__(self, kind: Any, make_task: Callable[..., Task]) -> None:
-        self.kind, self.make_task, self.metadata = kind, make_task, kind.metadata
+    """An entry point. Gymnasium reads its `metadata` before it calls it."""
 
-    def __call__(self, **options: Any) -> Any:
+    def __init__(self, kind: Any) -> None:
+        self.kind, self.metadata = kind, kind.metadata
+        self.last_spaces: tuple[gymnasium.Space, gymnasium.Space] | None = None
+
+    def __call__(self, make_task: str, **options: Any) -> Any:
+        if _Compiled._is_forked():  # Making the task would hang.
+            if self.kind is TaskEnv and self.last_spaces:
+                return _ForkedEnv(*self.last_spaces)
+            raise RuntimeError(_FORKED)
         names = "num_envs", "max_episode_steps", "render_mode", "autoreset_mode"
         own = {name: options.pop(name) for name in names if name in options}
-        return self.kind(self.make_task(**options), **own)
+        env = self.kind(pkgutil.resolve_name(make_task)(**options), **own)
+        self.last_spaces = env.observation_space, env.action_space
+        return env
+
+
+make_env, make_vector_env = _Maker(TaskEnv), _Maker(TaskVectorEnv)
+
+
+class _ForkedEnv(gymnasium.Env):
+    """It refuses in `reset`, since Gymnasium's workers do not pass on an error of a constructor.
+
+    Its spaces are those of the environment that `AsyncVectorEnv` makes just before it forks.
+    """
+
+    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> NoReturn:
+        raise RuntimeError(_FORKED)
 
 
 def _spaces(runner: Runner) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Box]:
