@@ -358,3 +358,24 @@ def test_c3d_has_its_markers_and_analog_channels(read, tmp_path):
     for size in (100, 700, len(content) - 500):
         with pytest.raises(ValueError, match="truncated"):
             read(content[:size])
+
+
+def test_a_quaternion_under_a_name_is_no_marker(read):
+    take = read(",turn,,,,tip,,\nt,X,Y,Z,W,X,Y,Z\n0,0,0.6,0,0.8,1,2,3", unit="m")
+    assert take.names == ("tip",) and take.positions.tolist() == [[[1, 2, 3]]]
+
+
+def test_a_first_row_of_lost_samples_is_no_row_of_units(read):
+    take = read("x,y,z\nNA,NA,NA\n1,2,3", unit="m", time=0.1)
+    assert_allclose(take.positions[:, 0, 0], [np.nan, 1])
+
+
+def test_a_note_between_the_rows_of_motives_header_changes_nothing(read):
+    assert_is_the_take(read(FILES["motive"].replace("\n\n", "\nOperator,Ada\n", 1)))
+
+
+def test_a_marker_that_two_subjects_have_needs_its_subject(read):
+    text = FILES["vicon"].replace("arm:mid", "leg:tip")
+    assert read(text, markers=["LEG:tip"]).names == ("leg:tip",)
+    with pytest.raises(ValueError, match="no marker 'tip'.*:tip'"):
+        read(text, markers=["tip"])

@@ -11,7 +11,6 @@ from soromox import presets
 from soromox._files._reader import Reader
 from soromox._files._table import nearest
 from soromox._units import is_quantity, quantity
-from soromox.analysis.recordings._series import numbered_inputs
 from soromox.analysis.recordings._sheet import Sheet
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import channel_names
@@ -51,7 +50,7 @@ def input_columns(robot: SoftRobot, sheet: Sheet) -> list[int]:
     labelled = [column for column in found if column is not None]
     if len(set(labelled)) == len(labels):
         return labelled
-    if (numbered := numbered_inputs(sheet)) or len(set(labels)) < len(labels):
+    if (numbered := sheet.numbered_inputs()) or len(set(labels)) < len(labels):
         return numbered
     names = [column.name.lower() for column in sheet.columns]
     is_near = lambda label: difflib.get_close_matches(label.lower(), names, 1, _MISTYPED)

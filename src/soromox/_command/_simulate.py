@@ -11,8 +11,7 @@ from soromox._command._robots import constant_input, input_columns, open_robot, 
 from soromox._files._reader import Reader
 from soromox._writing import replacing
 from soromox.analysis._measurements import interpolate
-from soromox.analysis.recordings._recording import read_sheet
-from soromox.analysis.recordings._series import read_series
+from soromox.analysis.recordings._recording import read_series, read_sheet
 from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video

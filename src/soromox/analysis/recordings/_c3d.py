@@ -5,19 +5,13 @@ import os
 import numpy as np
 
 from soromox._extras import require
-from soromox.analysis.recordings._sheet import AXES, Column, Samples, Sheet
+from soromox.analysis.recordings._sheet import AXES, Column, Sheet
 
-__all__ = ["is_c3d", "read_c3d"]
+__all__ = ["read_c3d"]
 
 _BLOCK = 512  # bytes
 _MOST_FRAMES = 2**16 - 1  # The header can count no more, and ezc3d may stop there.
 _NO_MARKERS = ("ANGLES", "FORCES", "MOMENTS", "POWERS", "REACTIONS", "SCALARS")
-
-
-def is_c3d(path: str) -> bool:
-    """Its second byte is 80, and unlike text it has zeros."""
-    with open(path, "rb") as file:
-        return (start := file.read(_BLOCK))[1:2] == b"P" and b"\0" in start
 
 
 def read_c3d(path: str) -> Sheet:
@@ -57,5 +51,5 @@ def read_c3d(path: str) -> Sheet:
     for label, channel in zip(texts("ANALOG", "LABELS"), analog, strict=False):
         columns.append(Column(label, label, next(units, "") or None))
         series.append(channel[:: max(len(channel) // max(frames, 1), 1)])
-    read = lambda ks: Samples(np.column_stack([series[k] for k in ks]), np.zeros(frames, int))
+    read = lambda ks: (np.column_stack([series[k] for k in ks]), np.zeros(frames, int))
     return Sheet(path, columns, read, float(file["header"]["points"]["frame_rate"]))

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from soromox._units import heading_factor, is_surely_unit
 
-__all__ = ["AXES", "TIME_NAMES", "Column", "ColumnKey", "Samples", "Sheet"]
+__all__ = ["AXES", "TIME_NAMES", "Column", "ColumnKey", "Sheet"]
 
 AXES = ("x", "y", "z")
-TIME_NAMES = ("t", "time", "timestamp", "time_stamp", "seconds")
+TIME_NAMES = ("%time", "__time", "t", "time", "timestamp", "time_stamp", "seconds")
 _LONGEST_HEADING = 200
 
 ColumnKey = str | int
@@ -25,7 +24,7 @@ class Column(NamedTuple):
     heading: str
     name: str
     unit: str | None = None
-    marker: str | None = None
+    marker: str = ""
     axis: str | None = None
     suffix: str = ""  # a last word that is no axis or number, and so may be a unit
     expected: str | None = None  # the SI unit of the robot's input that it holds
@@ -58,19 +57,18 @@ class Column(NamedTuple):
         return self if unit is None else self._replace(unit=unit, suffix="")
 
 
-class Samples(NamedTuple):
-    values: Float[np.ndarray, "row column"]  # NaN for a blank
-    lines: Int[np.ndarray, " row"]  # in the file, or zeros if that is no text
-
-
 class Sheet(NamedTuple):
-    """A table of numbers. `read` gives the columns with these indices."""
+    """A table of numbers, of which only the columns in use are converted.
+
+    `read` takes their indices. It gives their values, with NaN for a blank, and each row's line.
+    """
 
     path: str
     columns: list[Column]
-    read: Callable[[Sequence[int]], Samples]
+    read: Callable[[Sequence[int]], tuple[np.ndarray, np.ndarray]]
     rate: float | None = None  # [Hz], if the file states it
     is_sparse: bool = False  # whether a row fills only the columns of one message
+    no_marker: str | None = None  # a pattern for the names of vectors that are no positions
 
     @property
     def has_headings(self) -> bool:
@@ -85,18 +83,27 @@ class Sheet(NamedTuple):
                         return index
         return None
 
-    def find(self, argument: str, column: object) -> int:
+    def find(self, argument: str, column: object, kind: str = "column") -> int:
         """The index of the column that a user's `argument` gives by name, or by number from 0."""
         count = len(self.columns)
         if isinstance(column, int | np.integer) and not isinstance(column, bool):
             if not -count <= column < count:
-                raise self.error(f"`{argument}` has the column {column}, but there are {count}.")
+                raise self.error(f"`{argument}` has the {kind} {column}, but there are {count}.")
             return int(column) % count
         if not isinstance(column, str):
-            raise TypeError(f"`{argument}` must give columns by name or number; got {column!r}.")
+            raise TypeError(f"`{argument}` must give {kind}s by name or number; got {column!r}.")
         if (index := self.named(column.strip())) is None:
-            raise self.lacks("column", column, [x.heading for x in self.columns if x.heading])
+            raise self.lacks(kind, column, [x.heading for x in self.columns if x.heading])
         return index
+
+    def numbered_inputs(self) -> list[int]:
+        """The columns `u_0`, `u_1` and so on, also as `u0`, `u 0` or `u[0]`, or from 1."""
+        matches = (re.fullmatch(r"(?i)u[_ \[]?(\d{1,9})\]?", x.name) for x in self.columns)
+        found = sorted((int(match[1]), k) for k, match in enumerate(matches) if match)
+        given = [number for number, _ in found]
+        if given not in (list(range(len(found))), list(range(1, len(found) + 1))):
+            raise self.error(f"its inputs have the numbers {given[:30]}. Mend them, or name them.")
+        return [k for _, k in found]
 
     def in_units(self, argument: str, units: Mapping[int, str | None]) -> "Sheet":
         """With the units that a user's `argument` gives to some columns. None changes nothing."""
@@ -115,8 +122,7 @@ class Sheet(NamedTuple):
         return ValueError(f"In '{self.path}'{f', line {line}' if line else ''}: {message}")
 
     def lacks(self, kind: str, name: str, known: Sequence[str]) -> ValueError:
-        close = difflib.get_close_matches(name, known, 1)
-        listed = f"There are: {', '.join(map(repr, known[:30]))}." if known else "None has a name."
-        return self.error(
-            f"there is no {kind} {name!r}. " + (f"Did you mean {close[0]!r}?" if close else listed)
-        )
+        hint = f"There are: {', '.join(map(repr, known[:30]))}." if known else "None has a name."
+        if close := difflib.get_close_matches(name, known, 1):
+            hint = f"Did you mean {close[0]!r}?"
+        return self.error(f"there is no {kind} {name!r}. {hint}")
