@@ -265,3 +265,18 @@ def test_a_bad_file_is_refused_by_its_cause(old, new, message, tmp_path):
     (path := tmp_path / "robot.urdf").write_text(HINGE.replace(old, new))
     with pytest.raises(ValueError, match=message):
         Assembly.from_urdf(path)
+
+
+def test_too_many_joints_are_refused_before_any_link_is_built(read):
+    link = '<link name="{0}"><collision/></link>'  # Building it would raise another error.
+    joint = '<joint name="{0}" type="continuous"><parent link="a"/><child link="{0}"/></joint>'
+    parts = "".join((link + joint).format(k) for k in range(2001))
+    with pytest.raises(ValueError, match="joints that move must be at most 2000; got 2001"):
+        read(f'<robot name="r"><link name="a"/>{parts}</robot>')
+
+
+def test_a_mesh_with_a_byte_order_mark_keeps_its_first_vertex(tmp_path):
+    vertices, faces = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\n", "f 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+    (tmp_path / "a.obj").write_text(vertices + faces, "utf-8-sig")
+    (solid,) = with_collision('<mesh filename="a.obj"/>', tmp_path)
+    assert_allclose(solid.distance([-1.0, 0, 1]), 1, rtol=1e-5)

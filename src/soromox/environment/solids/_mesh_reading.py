@@ -6,12 +6,12 @@ from typing import Any
 
 import igl
 import numpy as np
-import trimesh
 from jaxtyping import Bool, Int
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from soromox import _checks
+from soromox.environment.solids._mesh_files import load_mesh
 from soromox.environment.solids._triangles import Triangles, sum_rows
 
 __all__ = ["SIDE_STEP", "clustered", "mended", "outward", "pieces", "read"]
@@ -136,10 +136,7 @@ def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
         stated = int.from_bytes(file.read(84)[80:], "little")
     if path.stat().st_size == 84 + 50 * stated:
         _check_count(f"'{path}'", stated)
-    try:
-        mesh = trimesh.load_mesh(path, process=False, skip_materials=True)
-    except Exception as error:  # Its readers raise errors of every kind.
-        raise ValueError(f"'{path}' cannot be read as a mesh: {error!r}") from error
+    mesh, _ = load_mesh(path, process=False)
     return np.asarray(mesh.vertices, float), np.asarray(mesh.faces, int).reshape(-1, 3)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from soromox._params import copy_with
 from soromox.mechanics._site import Site
+from soromox.systems._fields import check_num_dofs
 from soromox.systems.assembly._part import WORLD_NAME, Mimic, Part
 from soromox.systems.assembly._rigid_body import (
     RigidBody,
@@ -74,7 +76,11 @@ def _parts(robot: Element, drive: str | None, floating: bool, meshes: MeshReader
     joints = [_Joint.of(element) for element in robot.findall("joint")]
     root = _root([link.get("name", "") for link in robot.findall("link")], joints)
     child_of_joint = {joint.name: joint.child for joint in joints}
-    from_link = lambda name: [joint for joint in joints if joint.parent == name]
+    from_link = defaultdict(list)
+    for joint in joints:
+        from_link[joint.parent].append(joint)
+    num_moving = sum(joint.element.get("type") != "fixed" for joint in joints)
+    check_num_dofs(num_moving, "The number of joints that move")
 
     def body(name: str) -> RigidBody:
         try:
@@ -96,7 +102,7 @@ def _parts(robot: Element, drive: str | None, floating: bool, meshes: MeshReader
         on = _site(joint.parent, origin_pose(joint.element))
         return Part(joint.child, body(joint.child), on=on, joint=spec, **options)
 
-    waiting = from_link(root)[::-1]
+    waiting = from_link[root][::-1]
     if root != WORLD_NAME:
         yield Part(root, body(root), joint=JointSpec.free() if floating else None)
     elif floating and [x.element.get("type") for x in waiting] not in (["fixed"], ["floating"]):
@@ -106,13 +112,14 @@ def _parts(robot: Element, drive: str | None, floating: bool, meshes: MeshReader
         )
     while waiting:
         yield part(joint := waiting.pop())
-        waiting += from_link(joint.child)[::-1]
+        waiting += from_link[joint.child][::-1]
 
 
 def _root(links: list[str], joints: list[_Joint]) -> str:
     """The link from which all others hang."""
+    known = {*links, WORLD_NAME}
     for joint in joints:
-        if unknown := {joint.parent, joint.child} - {*links, WORLD_NAME}:
+        if unknown := {joint.parent, joint.child} - known:
             raise ValueError(f"joint {joint.name!r} names the unknown link {min(unknown)!r}.")
     names = dict.fromkeys([*links, *(joint.parent for joint in joints)])
     children = {joint.child for joint in joints}

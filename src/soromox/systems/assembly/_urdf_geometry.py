@@ -9,6 +9,7 @@ import trimesh
 
 from soromox.environment.solids._mesh import Mesh, build_field
 from soromox.environment.solids._mesh_field import Field, Look
+from soromox.environment.solids._mesh_files import load_mesh
 from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
 from soromox.environment.solids._shapes import Shape
 from soromox.systems.assembly._urdf_elements import Element, number, origin_pose, vector
@@ -85,16 +86,15 @@ class MeshReader:
             self.missing.append(f"{name!r}, which was not found. Pass `package_dirs`")
             return None
         try:
-            scene = trimesh.load_scene(file, skip_materials=True)
-            mesh = scene.to_mesh()
-        except Exception as error:  # Each format's reader has errors of its own.
-            self.missing.append(f"'{file}', which cannot be read: {error}")
+            mesh, stated_unit = load_mesh(file)
+        except ValueError as error:
+            self.missing.append(f"{name!r}: {error}")
             return None
         if not len(mesh.faces):
             self.missing.append(f"'{file}', which holds no triangles")
             return None
         # RViz reads the unit that a COLLADA file states, and takes every other mesh in metres.
-        unit = scene.units if file.suffix.lower() == ".dae" else None
+        unit = stated_unit if file.suffix.lower() == ".dae" else None
         metres = trimesh.units.unit_conversion(unit, "meters") if unit else 1.0
         return trimesh.Trimesh(mesh.vertices * metres, mesh.faces, process=False)
 
