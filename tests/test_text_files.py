@@ -157,7 +157,7 @@ def test_the_long_form_takes_units_and_names_a_misspelt_key(read, written):
         ("100 mm", "100 kg", "length.*'kg' does not convert to m"),
         ("100 mm", "0,1 m", "length.*decimal point"),
         ("100 mm", "1 m**9**9**9", "no known unit"),
-        ('"100 mm"', "100 mm", "line 6.*needs quotes"),
+        ('"100 mm"', "100 mm", "line 6.*outside quotes"),
         ('"100 mm"', "true", "length.*must be a number"),
         ("= 0.1", '= "1 mm"', "friction.*pure number"),
         ('"9 mm"', '"-9 mm"', "`radius` must be positive"),

@@ -14,7 +14,9 @@ from .clock import least, timed
 from .scene import DENSITY, VISCOSITY, YOUNG_MODULUS
 
 LEVELS = {"3 mm": 3e-3, "1 mm": 1e-3, "0.15 mm": 1.5e-4}  # RMS errors of a path
-STEPS = 1e-3 * np.array([50, 30, 20, 14, 10, 7, 5, 3.5, 2.5, 2, 1.4, 1, 0.7, 0.5, 0.35, 0.2])  # s
+STEPS = 1e-3 * np.array(
+    [200, 100, 50, 30, 20, 14, 10, 7, 5, 3.5, 2.5, 2, 1.4, 1, 0.7, 0.5, 0.35, 0.2]
+)  # s
 REFERENCE_STEP = 5e-5  # s
 LINKS = 8  # of a limb
 # A chain's ladder is climbed with each of these. An integrator's first is its reference's.

@@ -9,7 +9,7 @@ from .clock import least_time, timed
 from .scene import Scene
 
 LADDERS = {
-    "solver_dt": (0.05, 0.03, 0.02, 0.01, 0.005, 0.002),
+    "solver_dt": (0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005, 0.002),
     "tolerance": (0.1, 0.03, 0.01, 1e-3, 1e-4),
 }
 RESOLUTIONS = 2, 4, None

@@ -17,7 +17,10 @@ _FORMAT = "soromox robot"
 
 
 def write_archive(file: BinaryIO, robot: dict, loads: list, arrays: dict[str, Any]) -> None:
-    texts = {"robot": json.dumps(robot, indent=1), "loads": json.dumps(loads, indent=1)}
+    texts: dict[str, Any] = {
+        "robot": json.dumps(robot, indent=1),
+        "loads": json.dumps(loads, indent=1),
+    }
     np.savez_compressed(file, **arrays | texts, format=_FORMAT, version=NEWEST_VERSION)
 
 

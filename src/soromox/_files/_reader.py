@@ -127,8 +127,9 @@ def _parsed(path: str, content: bytes) -> dict:
         raise too_deep from None
     except ValueError as error:
         raise FileError(
-            f"'{path}' is not an .npz archive, and not valid TOML: {error}. A value with a unit "
-            'needs quotes, as in "0.5 mm", and a decimal point.'
+            f"'{path}' is not an .npz archive, and not valid TOML: {error}. Look there for a unit "
+            'outside quotes, which should read "0.5 mm", for a decimal comma, or for a character '
+            "that came with copying, such as a no-break space."
         ) from None
     if _is_too_deep(entries):
         raise too_deep

@@ -70,6 +70,7 @@ def goal_with_contact(
     is_differentiated: bool,
 ) -> NewtonGoal:
     """What Newton's method has to reach, in the place of the `usual` goal for order 4."""
+    usual = usual._replace(relaxes=not is_adaptive)  # Error control shortens the step instead.
     if is_differentiated:
         return usual._replace(creep_error=_CREEP_ERROR, contact_error=tolerance)
     if is_adaptive:

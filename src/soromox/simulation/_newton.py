@@ -33,9 +33,10 @@ __all__ = [
     "solve_newton",
 ]
 
-# The iterations that need not improve: without a memory of the forces, and with one.
-_FREE_ITERATIONS = 2, 6
+# The iterations that need not improve: as a rule, and if the forces have a memory or it `relaxes`.
+_FREE_ITERATIONS, _PATIENT_ITERATIONS = 2, 6
 FURTHER_ITERATIONS = 8
+_LEAST_RELAXATION = 0.25  # the least fraction of a correction that is taken
 _REDUCTIONS = 0.003, 0.1  # of an error by the whole iteration: without damping, and with much
 _NEGLIGIBLE = 1e-4  # of the error that a stage may have
 _SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
@@ -69,6 +70,8 @@ class NewtonGoal(NamedTuple):
     jump_tolerance: Scalar | float = 0.0
     # Whether a correction of a body that `may_ripple` is judged by how far it truly moves that.
     discounts_ripples: Array | bool = False
+    # Whether an iteration in contact that goes to and fro is relaxed, and is given more time.
+    relaxes: Array | bool = False
 
 
 class Events(NamedTuple):
@@ -193,6 +196,7 @@ class _Attempt(NamedTuple):
 class _Iterate(NamedTuple):
     x: Unknowns
     correction: Unknowns  # the last one
+    relaxation: Scalar  # the fraction of it that was taken
     size: Scalar  # of that correction
     contraction: Scalar
     count: Int[Array, ""]  # type: ignore[assignment]
@@ -242,6 +246,19 @@ def _contact_attempt(
     return attempt._replace(support=settled.support, discount=discount)
 
 
+def _relaxation(old: _Iterate, correction: Unknowns, scale: Scale) -> Scalar:
+    """Aitken's fraction of the correction, which damps an iteration that goes to and fro.
+
+    In a long step, a patch moves so far between two searches that each correction overshoots. The
+    fraction comes from the secant through the last two corrections (Irons and Tuck 1969).
+    """
+    weights = scale.body.motion_per_unit
+    before, now = (weights * x[: len(weights)] for x in (old.correction, correction))
+    change = now - before
+    fraction = -old.relaxation * (before @ change) / (change @ change)
+    return jnp.fmax(jnp.fmin(fraction, 1.0), _LEAST_RELAXATION)
+
+
 @eqx.filter_custom_jvp
 def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterate]:
     """Solve one stage. Gives its unknowns, and its last iterate as a report.
@@ -249,7 +266,8 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
     The stopping rule is that of Hairer and Wanner, section IV.8.
     """
     equations, accuracy, goal = problem.equations, hints.accuracy, hints.accuracy.goal
-    free_iterations = _FREE_ITERATIONS[equations.has_memory]
+    is_patient = equations.has_memory | goal.relaxes
+    free_iterations = jnp.where(is_patient, _PATIENT_ITERATIONS, _FREE_ITERATIONS)
     # Where a force can switch on between two stages, one contraction says little about the next.
     least_contraction = 1e-3 if equations.is_smooth else 0.005
 
@@ -280,19 +298,25 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
         )
         solved &= (attempt.is_trusted | is_noise) & attempt.is_possible
         if equations.has_contact:
-            cycles = (old.count >= _FREE_ITERATIONS[0]) & (ratio > 0.5) & attempt.events.touches
+            cycles = (old.count >= _FREE_ITERATIONS) & (ratio > 0.5) & attempt.events.touches
             solved |= cycles & attempt.is_possible & accuracy.is_harmless(change)
         improves = jnp.isfinite(size) & ((old.count < free_iterations) | (ratio < 0.9))
         has_time = old.count + 1 < free_iterations + goal.further_iterations
+        is_running, relaxation = ~solved & improves & has_time & attempt.is_possible, old.relaxation
+        if equations.has_contact:
+            relaxes = goal.relaxes & is_running & (old.count >= _FREE_ITERATIONS)
+            relaxation = jnp.where(relaxes, _relaxation(old, attempt.correction, accuracy.scale), 1)
+            x = old.x - relaxation * attempt.correction
         return _Iterate(
             x=x,
             correction=attempt.correction,
+            relaxation=relaxation,
             size=size,
             contraction=contraction,
             count=old.count + 1,
             solved=solved,
             events=attempt.events,
-            is_running=~solved & improves & has_time & attempt.is_possible,
+            is_running=is_running,
             memory=attempt.memory,
             support=attempt.support,
         )
@@ -300,6 +324,7 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
     first = _Iterate(
         x=hints.guess,
         correction=jnp.zeros_like(hints.guess),
+        relaxation=jnp.ones_like(hints.contraction),
         size=jnp.ones_like(hints.contraction),
         contraction=hints.contraction,
         count=jnp.zeros((), np.int32),
