@@ -156,8 +156,8 @@ def _seconds(sheet: Sheet, column: Column, t: np.ndarray, lines: np.ndarray) -> 
     are_ticks = len(steps) and np.median(steps) >= _LONGEST_STEP and not (t % 1).any()
     if not column.unit and (are_ticks or t[0] > _LATEST_SECOND or may_be_unit(column.suffix)):
         raise sheet.error(
-            f"its times, which reach {t[-1]:g}, may not be seconds. Give `time_unit`, as "
-            "'ns' or 's', or write that in the heading, as 't [ns]'."
+            f"its times, which reach {t[-1]:g}, may not be seconds. Give `time_unit`, or the "
+            "command's --time-unit, as 'ns' or 's'. Or write it in the heading, as 't [ns]'."
         )
     factor = sheet.factor(column, "s")
     # A double holds a date to a quarter of a microsecond, so further digits are only rounding.
