@@ -32,7 +32,7 @@ Q_TS = np.outer(TS, [20, 0, 0])
 def without_a_display(monkeypatch):
     matplotlib.use("agg")
     monkeypatch.setattr("soromox.rendering._display.can_open_browser", lambda: False)
-    monkeypatch.setattr("soromox.rendering._viser._RECONNECT_TIME", 0.05)
+    monkeypatch.setattr("soromox.rendering._viser._renderer._RECONNECT_TIME", 0.05)
 
 
 @pytest.fixture(scope="module")

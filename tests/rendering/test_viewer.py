@@ -15,7 +15,7 @@ from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
-from soromox.rendering._input_ranges import slider_ranges
+from soromox.rendering._viser._ranges import slider_ranges
 
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LABEL = "<b>left</b> *one*"
@@ -79,12 +79,12 @@ def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, page, tmp_p
 
     live = viewer.start_live_simulation(input_ranges=(0, 8), blocking=False)
     page.get_by_text(f"{LABEL} [N]", exact=True).wait_for()
-    client = viewer._client(0, 0)
-    before = green_rows(viewer._capture(client))
+    photographer = viewer._photographer(0, 0)
+    before = green_rows(photographer.picture())
     page.get_by_role("slider").press("End")
     bent = static_equilibrium(viewer.robot, [8.0]).q
     wait_for(lambda: np.allclose(live.state.y[:3], bent, atol=0.05))
-    assert green_rows(viewer._capture(client)).min() < before.min() - 20
+    assert green_rows(photographer.picture()).min() < before.min() - 20
 
 
 def test_the_server_is_local_and_starts_and_stops_repeatedly(viewer):

@@ -21,7 +21,7 @@ from soromox.analysis import static_equilibrium
 from soromox.environment import Sphere
 from soromox.geometry.rotations import quaternion_to_matrix
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
-from soromox.rendering._input_ranges import slider_ranges
+from soromox.rendering._viser._ranges import slider_ranges
 from soromox.systems import Assembly, JointSpec, Part, RigidBody
 from soromox.systems._readouts import tip_position
 
@@ -76,9 +76,9 @@ def visit():
 
 def on_screen(viewer, points):
     """Pixels of the page, from the camera of its browser."""
-    camera = viewer._client(0, 0).camera
+    camera = viewer._photographer(0, 0).client.camera
     wait_for(lambda: np.allclose(camera.position, viewer.server.initial_camera.position, atol=1e-4))
-    viewer._capture(viewer._client(0, 0))  # After that, the scene has arrived.
+    viewer._photographer(0, 0).picture()  # After that, the scene has arrived.
     wait_for(lambda: camera.aspect < 1.1)  # The panel has taken its side.
     x, y, z = ((points - camera.position) @ np.asarray(quaternion_to_matrix(camera.wxyz))).T
     focus = 400 / np.tan(camera.fov / 2)

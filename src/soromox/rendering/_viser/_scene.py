@@ -1,4 +1,4 @@
-"""Shapes, lights and cameras on a Viser server."""
+"""Shapes, lights and the grid on a Viser server."""
 
 import contextlib
 import threading
@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from soromox.rendering._shapes import Line, Points, Shape, axes_about, unit
+from soromox.rendering._shapes import Line, Points, Shape, unit
 from soromox.rendering._stage import View
+from soromox.rendering._viser._cameras import screen_axes
 
 __all__ = ["Nodes", "to_bytes"]
 
 _ENCLOSING_OPACITY = 0.62  # of a body with something inside
-_MARGIN = 1.15  # how much wider the view is than the scene
 
 
 class Nodes:
@@ -75,8 +75,8 @@ class Nodes:
                         name, **properties, thickness_units="screen"
                     )
 
-    def set_up(self, points: Points, view: View, aspect: float) -> None:
-        """Lay a grid under the points, and aim the lights and every camera at them."""
+    def set_up(self, points: Points, view: View) -> None:
+        """Lay a grid under the points, and aim the lights at them."""
         scene, size = self.server.scene, np.ptp(points, axis=0).max()
         cell = 10 ** np.round(np.log10(size / 6))
         center = np.round(points.mean(axis=0)[:2] / cell) * cell
@@ -91,15 +91,9 @@ class Nodes:
             cell_color=(205, 205, 205),
             section_color=(175, 175, 175),
         )
-        right, up = _screen_axes(view)
+        right, up = screen_axes(view)
         self.sun.position = unit(view.direction + 0.7 * up - 0.5 * right)
         self.fill.position = unit(view.direction - 0.2 * up + 0.4 * right)
-        position = _fitted(points, view, aspect) if view.position is None else view.position
-        first_camera = self.server.initial_camera  # that of the pages that are yet to open
-        for camera in [first_camera, *(x.camera for x in self.server.get_clients().values())]:
-            camera.position, camera.look_at = position, view.look_at
-            camera.fov, camera.near = view.fov, size / 100
-            setattr(camera, "up" if camera is first_camera else "up_direction", view.up)
 
 
 def to_bytes(color: Any) -> np.ndarray:
@@ -138,18 +132,3 @@ def _lines(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
             colors=np.stack([colors, colors], axis=1),
             thickness=width,
         )
-
-
-def _screen_axes(view: View) -> tuple[np.ndarray, np.ndarray]:
-    right = np.cross(view.up, view.direction)
-    right = unit(right) if right.any() else axes_about(view.direction)[1]
-    return right, np.cross(view.direction, right)
-
-
-def _fitted(points: Points, view: View, aspect: float) -> np.ndarray:
-    """The nearest place along the view's direction from which all points are seen."""
-    x, y, z = np.stack([*_screen_axes(view), view.direction]) @ (points - view.look_at).T
-    distance = np.max(
-        z + _MARGIN * np.maximum(np.abs(x) / aspect, np.abs(y)) / np.tan(view.fov / 2)
-    )
-    return view.look_at + distance / view.zoom * view.direction

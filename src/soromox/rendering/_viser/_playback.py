@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from soromox.rendering._stage import Stage
-from soromox.rendering._viser_activities import Activity
-from soromox.rendering._viser_controls import Bounded
-from soromox.rendering._viser_plots import Plot
-from soromox.rendering._viser_scene import Nodes
+from soromox.rendering._viser._activities import Activity
+from soromox.rendering._viser._controls import Bounded
+from soromox.rendering._viser._plots import Plot
+from soromox.rendering._viser._scene import Nodes
 
 __all__ = ["Playback"]
 

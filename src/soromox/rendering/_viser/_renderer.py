@@ -1,7 +1,6 @@
-"""The interactive viewer, in a web browser."""
+"""The viewer's public calls."""
 
 import contextlib
-import copy
 import os
 import threading
 import time
@@ -28,29 +27,25 @@ from soromox.rendering._arguments import (
 )
 from soromox.rendering._assembly import drawable_of
 from soromox.rendering._base import BaseSoftRobotRenderer, Image
-from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._config import Color, RendererColorConfig, VideoEncodingConfig
 from soromox.rendering._drawable import Detail
-from soromox.rendering._input_ranges import slider_ranges
-from soromox.rendering._matplotlib import MatplotlibRenderer
-from soromox.rendering._stage import Stage, evenly_spaced
+from soromox.rendering._stage import Stage
 from soromox.rendering._video import Video
-from soromox.rendering._viser_activities import Activity, LiveStream
-from soromox.rendering._viser_controls import NARROWEST_VIEW, set_up_panel
-from soromox.rendering._viser_live import LiveSimulation, preview, resting_state
-from soromox.rendering._viser_playback import Playback
-from soromox.rendering._viser_plots import plots_of
-from soromox.rendering._viser_scene import Nodes, to_bytes
-from soromox.rendering._viser_server import start_server
+from soromox.rendering._viser._activities import Activity, LiveStream
+from soromox.rendering._viser._cameras import Cameras, framing
+from soromox.rendering._viser._controls import set_up_panel
+from soromox.rendering._viser._live import LiveSimulation, preview, resting_state
+from soromox.rendering._viser._pictures import Photographer, record_without_browser, wait_for_client
+from soromox.rendering._viser._playback import Playback
+from soromox.rendering._viser._plots import plots_of
+from soromox.rendering._viser._ranges import slider_ranges
+from soromox.rendering._viser._scene import Nodes, to_bytes
+from soromox.rendering._viser._server import start_server
 from soromox.systems import SoftRobot, SystemState
 
 __all__ = ["ViserRenderer"]
 
-_CAPTURE_TIMEOUT = 60.0
 _RECONNECT_TIME = 2.0  # [s] in which a page that is open already finds a new server
-# Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
-_SPATIAL_CAMERA = CameraConfig(fov=35.0)
-_PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
-_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, -0.2, 1.0))
 
 
 class ViserRenderer(BaseSoftRobotRenderer):
@@ -142,6 +137,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         server = start_server(self.host, self.port, self.allowed_origins, self.allow_sharing)
         self._server = server
         set_up_panel(server.gui, self.allow_sharing)
+        self._cameras = Cameras(server)
         self._nodes = Nodes(server, self._look, self._lights)
         server.scene.set_background_image(
             np.tile(to_bytes(self.background_color), (2, 2, 1)), "png"
@@ -179,10 +175,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
         stage = self._still(q, options)
         if self._activity is None or not self._activity.is_running:
             self._present(stage)
-            return self._capture(self._client(index, timeout=0.0))
-        client = self._client(index, timeout=0.0)
+            return self._photographer(index, timeout=0.0).picture()
+        photographer = self._photographer(index, timeout=0.0)
         with self._nodes.holding(stage.frame(0)):
-            return self._capture(client)
+            return photographer.picture()
 
     def render_sequence(
         self,
@@ -233,9 +229,9 @@ class ViserRenderer(BaseSoftRobotRenderer):
         nodes = self._present(stage)
         if video is not None:
             if self._is_unwatched(timeout):
-                self._record_without_browser(record_path, video_config, stage, speed, every)
+                record_without_browser(self, record_path, video_config, stage, speed, every)
             else:
-                self._record(video, stage, nodes, self._client(0, timeout), speed, every)
+                self._photographer(0, timeout).record(video, stage, nodes, speed, every)
             if stop_when_recording_done:
                 return
             nodes.show(stage.frame(0))
@@ -341,15 +337,9 @@ class ViserRenderer(BaseSoftRobotRenderer):
         return self._nodes
 
     def _aim_camera(self, stage: Stage, leeway: bool) -> None:
-        """With `leeway`, leave room for a motion that is not known yet."""
-        is_planar, points, margin = self.robot.is_planar, stage.hull_points, 0.3 * stage.body.size
-        if leeway:
-            axes = margin * np.eye(3)[: 2 if is_planar else 3]
-            points = (points[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
-            stage.surroundings.widen(margin)
-        camera = _PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA
-        view = stage.view(_INVERTED_CAMERA if stage.is_upside_down else camera)
-        self._nodes.set_up(points, view, min(self.width / self.height, NARROWEST_VIEW))
+        points, view = framing(stage, leeway)
+        self._nodes.set_up(points, view)
+        self._cameras.aim(points, view, self.width / self.height)
 
     def _folder(self, label: str | None) -> Any:
         self._panel = self._server.gui.add_folder(label)
@@ -386,54 +376,9 @@ class ViserRenderer(BaseSoftRobotRenderer):
                 return True
         return False
 
-    def _client(self, index: int, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
-        while len(clients := list(self._server.get_clients().values())) <= index:
-            if time.monotonic() >= deadline:
-                raise RuntimeError(
-                    f"Pictures are taken by a browser, and this needs {index + 1}; {len(clients)} "
-                    f"connected. Open {self.url} first, or use `MatplotlibRenderer`."
-                )
-            time.sleep(0.05)
-        return clients[index]
-
-    def _capture(self, client: Any) -> Image:
-        # A request can overtake the scene's updates. After one round trip they have arrived.
-        # A slow browser scales its canvas down, and would round a single pixel to none.
-        client.get_render(16, 16, timeout=_CAPTURE_TIMEOUT)
-        image = client.get_render(
-            self.height, self.width, transport_format="png", timeout=_CAPTURE_TIMEOUT
-        )
-        opacity = image[..., 3:] / 255
-        return np.round(
-            opacity * image[..., :3] + (1 - opacity) * to_bytes(self.background_color)
-        ).astype(np.uint8)
-
-    def _record(
-        self, video: Video, stage: Stage, nodes: Nodes, client: Any, speed: float, every: int
-    ) -> None:
-        """Frames are evenly spaced in time, even if the samples are not."""
-        samples, step = evenly_spaced(stage.ts, every)
-
-        def draw(k: int) -> Image:
-            nodes.show(stage.frame(samples[k]))
-            return self._capture(client)
-
-        video.record(draw, len(samples), speed / step)
-
-    def _record_without_browser(
-        self, path: Any, config: VideoEncodingConfig | None, stage: Stage, speed: float, every: int
-    ) -> None:
-        """The same frames from Matplotlib, with the coarser meshes that it can afford."""
-        warn_user(
-            "There is no display to open a browser on, so Matplotlib draws the video instead."
-        )
-        size = self.width, self.height, self.num_points
-        renderer = MatplotlibRenderer(self.robot, *size, self.background_color)
-        coarse = copy.copy(stage)
-        coarse.body = drawable_of(self.robot, renderer._detail())
-        samples, step = evenly_spaced(stage.ts, every)
-        renderer._record(coarse, path, config, 1000 * step / speed, samples)
+    def _photographer(self, index: int, timeout: float) -> Photographer:
+        client = wait_for_client(self._server, index, timeout, self.url)
+        return Photographer(client, self.width, self.height, self.background_color)
 
 
 def _check_switches(**switches: Any) -> None:

@@ -14,10 +14,10 @@ from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._drawable import Drawable
 from soromox.rendering._stage import Stage
-from soromox.rendering._viser_activities import Activity
-from soromox.rendering._viser_controls import add_slider
-from soromox.rendering._viser_dragging import Grip, Spring, inputs_that_reach, tip_of
-from soromox.rendering._viser_scene import Nodes
+from soromox.rendering._viser._activities import Activity
+from soromox.rendering._viser._controls import add_slider
+from soromox.rendering._viser._dragging import Grip, Spring, inputs_that_reach, tip_of
+from soromox.rendering._viser._scene import Nodes
 from soromox.systems import SoftRobot, SystemState
 from soromox.systems._readouts import channel_names, total_mass
 

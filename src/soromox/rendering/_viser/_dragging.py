@@ -16,7 +16,7 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when, filtered_jit
 from soromox.rendering._shapes import in_space
 from soromox.rendering._stage import Stage
-from soromox.rendering._viser_scene import Nodes
+from soromox.rendering._viser._scene import Nodes
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import tip_place, tip_position
 

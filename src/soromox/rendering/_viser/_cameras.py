@@ -1,0 +1,61 @@
+"""Where the pages' cameras stand."""
+
+from typing import Any
+
+import numpy as np
+
+from soromox.rendering._config import CameraConfig
+from soromox.rendering._shapes import Points, axes_about, unit
+from soromox.rendering._stage import Stage, View
+from soromox.rendering._viser._controls import NARROWEST_VIEW
+
+__all__ = ["Cameras", "framing", "screen_axes"]
+
+_MARGIN = 1.15  # how much wider the view is than the scene
+# Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
+_SPATIAL_CAMERA = CameraConfig(fov=35.0)
+_PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
+_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, -0.2, 1.0))
+
+
+class Cameras:
+    """Those of the open pages, and that with which a new page starts."""
+
+    def __init__(self, server: Any) -> None:
+        self._server = server
+
+    def aim(self, points: Points, view: View, aspect: float) -> None:
+        """At the points, which a picture of this width over height must hold too."""
+        aspect, size = min(aspect, NARROWEST_VIEW), np.ptp(points, axis=0).max()
+        position = _fitted(points, view, aspect) if view.position is None else view.position
+        first_camera = self._server.initial_camera
+        for camera in [first_camera, *(x.camera for x in self._server.get_clients().values())]:
+            camera.position, camera.look_at = position, view.look_at
+            camera.fov, camera.near = view.fov, size / 100
+            setattr(camera, "up" if camera is first_camera else "up_direction", view.up)
+
+
+def framing(stage: Stage, leeway: bool) -> tuple[Points, View]:
+    """What must be seen, and from where. `leeway` leaves room for a motion not yet known."""
+    is_planar, points, margin = stage.body.robot.is_planar, stage.hull_points, 0.3 * stage.body.size
+    if leeway:
+        axes = margin * np.eye(3)[: 2 if is_planar else 3]
+        points = (points[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
+        stage.surroundings.widen(margin)
+    camera = _PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA
+    return points, stage.view(_INVERTED_CAMERA if stage.is_upside_down else camera)
+
+
+def screen_axes(view: View) -> tuple[np.ndarray, np.ndarray]:
+    right = np.cross(view.up, view.direction)
+    right = unit(right) if right.any() else axes_about(view.direction)[1]
+    return right, np.cross(view.direction, right)
+
+
+def _fitted(points: Points, view: View, aspect: float) -> np.ndarray:
+    """The nearest place along the view's direction from which all points are seen."""
+    x, y, z = np.stack([*screen_axes(view), view.direction]) @ (points - view.look_at).T
+    distance = np.max(
+        z + _MARGIN * np.maximum(np.abs(x) / aspect, np.abs(y)) / np.tan(view.fov / 2)
+    )
+    return view.look_at + distance / view.zoom * view.direction
