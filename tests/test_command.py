@@ -251,7 +251,7 @@ def test_the_view_reloads_an_included_file_and_outlives_a_mistake(run, capsys):
     Path("rod.toml").write_text(part)
     Path("all.toml").write_text('family = "assembly"\n[[parts]]\nname = "a"\nfile = "rod.toml"')
     watcher, shown = Watcher("all.toml"), []
-    viewer = SimpleNamespace(robot=watcher.read())
+    viewer = SimpleNamespace(robot=watcher.read().robot, show_problems=lambda *_, **__: None)
     viewer.start_live_simulation = lambda **_: shown.append(viewer.robot.get("length").item())
     for text in (
         None,

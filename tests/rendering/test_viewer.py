@@ -1,8 +1,6 @@
 """The viewer: its server alone, and in headless Chromium."""
 
-import shutil
 import threading
-import time
 import urllib.request
 
 import imageio_ffmpeg
@@ -10,24 +8,17 @@ import numpy as np
 import pytest
 import robots
 from numpy.testing import assert_allclose
+from rendering.browsing import wait_for
 
 from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
-from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
+from soromox.rendering import ViserRenderer
 from soromox.rendering._viser._ranges import slider_ranges
 
-GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LABEL = "<b>left</b> *one*"
 TS = np.linspace(0, 0.2, 3)
 Q_TS = np.outer(TS, [30, 0, 0])
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def highest_point(viewer):
@@ -42,33 +33,15 @@ def green_rows(image):
 
 
 @pytest.fixture
-def viewer():
+def viewer(serve):
     routing = ThreadlikeRouting.linear(intercept=[[0, 0.005, 0]])
-    robot = robots.rod_a(planar=True, actuators=ThreadlikeActuator.tendons(routing, labels=[LABEL]))
-    look = dict(color_config=GREEN, cylinder_sections=8, cast_shadows=False)
-    viewer = ViserRenderer(robot, 240, 160, 12, port=0, open_browser=False, **look)
-    yield viewer
-    viewer.stop()
-
-
-@pytest.fixture
-def page(viewer):
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("needs Chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        # Without a GPU every pixel of the window costs time. Captures have a size of their own.
-        page = browser.new_page(viewport=dict(width=640, height=300), device_scale_factor=0.25)
-        page.goto(viewer.url)
-        wait_for(viewer.server.get_clients)
-        yield page
-        browser.close()
+    tendon = ThreadlikeActuator.tendons(routing, labels=[LABEL])
+    return serve(robots.rod_a(planar=True, actuators=tendon))
 
 
 @pytest.mark.thorough
-def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, page, tmp_path):
+def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, visit, tmp_path):
+    page = visit(viewer, width=640, height=300)
     image = viewer.render_frame(np.zeros(3))
     assert (image.shape, image.dtype) == ((160, 240, 3), np.uint8)
     assert len(green_rows(image)) > 1000

@@ -1,7 +1,6 @@
 """What a user does in the viewer. The slow tests do it in Chromium, in a window of 1280 by 800."""
 
 import errno
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 import robots
 import viser
 from numpy.testing import assert_allclose
+from rendering.browsing import boxes, on_screen, rod, wait_for
 from viser._messages import ShareUrlRequest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -19,70 +19,9 @@ from websockets.sync.client import connect
 from soromox import presets
 from soromox.analysis import static_equilibrium
 from soromox.environment import Sphere
-from soromox.geometry.rotations import quaternion_to_matrix
-from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
 from soromox.rendering._viser._ranges import slider_ranges
 from soromox.systems import Assembly, JointSpec, Part, RigidBody
 from soromox.systems._readouts import tip_position
-
-GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
-LOOK = dict(color_config=GREEN, cylinder_sections=8, cast_shadows=False)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def rod():
-    return robots.rod_a(planar=True, actuators=robots.tendons((0.005, 0), (-0.005, 0)))
-
-
-@pytest.fixture
-def serve():
-    viewers = []
-
-    def serve(robot, **options):
-        options = dict(port=0, open_browser=False) | LOOK | options
-        viewers.append(ViserRenderer(robot, 240, 160, 12, **options))
-        return viewers[-1]
-
-    yield serve
-    for viewer in viewers:
-        viewer.stop()
-
-
-@pytest.fixture
-def visit():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("needs Chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-
-        def visit(viewer):
-            page = browser.new_page(viewport=dict(width=1280, height=800), device_scale_factor=0.25)
-            page.set_default_timeout(90_000)
-            page.goto(viewer.url)
-            wait_for(viewer.server.get_clients)
-            return page
-
-        yield visit
-        browser.close()
-
-
-def on_screen(viewer, points):
-    """Pixels of the page, from the camera of its browser."""
-    camera = viewer._photographer(0, 0).client.camera
-    wait_for(lambda: np.allclose(camera.position, viewer.server.initial_camera.position, atol=1e-4))
-    viewer._photographer(0, 0).picture()  # After that, the scene has arrived.
-    wait_for(lambda: camera.aspect < 1.1)  # The panel has taken its side.
-    x, y, z = ((points - camera.position) @ np.asarray(quaternion_to_matrix(camera.wxyz))).T
-    focus = 400 / np.tan(camera.fov / 2)
-    return np.stack([400 * camera.aspect + focus * x / z, 400 + focus * y / z], axis=-1)
 
 
 def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
@@ -216,7 +155,7 @@ def test_in_a_browser_the_buttons_work_and_a_picture_leaves_the_run_going(serve,
     page.get_by_role("button", name="Pause").click()
     page.get_by_role("button", name="Reset").click()
     wait_for(lambda: live.is_paused and live.state.t == 0)
-    box = page.locator(".mantine-Slider-root + div input").first
+    box = boxes(page).first
     box.fill("999")
     wait_for(lambda: box.input_value() == "8")
     page.get_by_role("button", name="Step").click()
@@ -242,7 +181,7 @@ def test_in_a_browser_dragging_the_tip_pulls_it_or_sets_the_inputs(serve, visit)
     miss = lambda point: np.linalg.norm(tip_position(robot, live.state.y[:3]) - np.array(point))
 
     def drag_to_the_goal():
-        ends = on_screen(viewer, np.array([[0.2, 0, 0], [*goal, 0]]) + live._grip._offset)
+        ends = on_screen(viewer, page, np.array([[0.2, 0, 0], [*goal, 0]]) + live._grip._offset)
         page.mouse.move(*ends[0])
         page.mouse.down()
         page.mouse.move(*ends[1], steps=4)
@@ -287,13 +226,13 @@ def test_in_a_browser_the_umarm_and_all_its_controls_are_in_view(serve, visit):
     live.pause()
     page = visit(viewer)
     page.get_by_role("slider").last.press("End")
-    boxes = page.locator(".mantine-Slider-root + div input").all()
-    wait_for(lambda: len(boxes) == 24 and boxes[-1].input_value() == "150000")
-    for control in (page.get_by_role("button", name="Reset"), *boxes):
+    every = boxes(page).all()
+    wait_for(lambda: len(every) == 24 and every[-1].input_value() == "150000")
+    for control in (page.get_by_role("button", name="Reset"), *every):
         place = control.bounding_box()
         assert place["x"] + place["width"] <= 1280 and place["y"] + place["height"] <= 800
-    assert boxes[-1].evaluate("box => box.scrollWidth <= box.clientWidth")
-    pixels = on_screen(viewer, live._stage.hull_points)
+    assert every[-1].evaluate("box => box.scrollWidth <= box.clientWidth")
+    pixels = on_screen(viewer, page, live._stage.hull_points)
     assert (pixels > 0).all() and (pixels < [830, 800]).all()
 
 
@@ -305,6 +244,6 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests(serve, visit):
     wait_for(lambda: live.state.t > 2)
     assert_allclose(live.state.y, first, atol=1e-6)
     live.pause()
-    visit(viewer)
-    base, tip = on_screen(viewer, np.array([[0, 0, 0], [0, 0.1, 0]]))
+    page = visit(viewer)
+    base, tip = on_screen(viewer, page, np.array([[0, 0, 0], [0, 0.1, 0]]))
     assert tip[1] > base[1] + 200

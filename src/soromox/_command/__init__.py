@@ -9,7 +9,7 @@ import click
 
 __all__ = ["main"]
 
-_USERS_ERRORS = (
+USERS_ERRORS = (
     ImportError,
     LookupError,
     MemoryError,
@@ -39,16 +39,20 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             sys.exit(error.exit_code)
         except click.Abort:
             sys.exit(130)
-        except _USERS_ERRORS as error:
+        except USERS_ERRORS as error:
             say("Error", error)
             sys.exit(1)
 
 
 def say(kind: str, message: Any) -> None:
     """One line on the standard error."""
+    click.echo(f"{kind}: {one_line(message)}", err=True)
+
+
+def one_line(message: Any) -> str:
     if isinstance(message, OSError) and message.filename:
         message = f"{message.strerror}: '{message.filename}'."
-    click.echo(f"{kind}: {printable(' '.join(str(message).split()))}", err=True)
+    return printable(" ".join(str(message).split()))
 
 
 def printable(text: str) -> str:

@@ -3,11 +3,13 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import click
 
-from soromox._command import say
+from soromox._command import USERS_ERRORS, one_line, say
 from soromox._command._info import suspect_units
 from soromox._command._robots import open_robot
 from soromox._files._reader import Reader
@@ -21,11 +23,12 @@ _PERIOD = 0.25  # [s] between two looks at the files
 
 def serve(robot: str, host: str, port: int, browser: bool, origins: Sequence[str]) -> None:
     watcher = Watcher(robot)
+    scene = watcher.read()
     address: dict = dict(host=host, port=port, open_browser=browser, allowed_origins=origins)
-    viewer = ViserRenderer(watcher.read(), **address)
+    viewer = ViserRenderer(scene.robot, **address)
     try:
         click.echo(f"The viewer is at {viewer.url}. Ctrl+C ends it.")
-        viewer.start_live_simulation(blocking=False)
+        watcher.show(scene, viewer)
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 time.sleep(_PERIOD)
@@ -34,35 +37,66 @@ def serve(robot: str, host: str, port: int, browser: bool, origins: Sequence[str
         viewer.stop()
 
 
+class Scene(NamedTuple):
+    """What the live view simulates."""
+
+    robot: SoftRobot
+    loads: tuple
+
+
 class Watcher:
-    """Knows whether a robot's file has changed, or one that it includes."""
+    """Keeps a viewer up to date with a robot's file, and with those that it includes."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._stamps: dict[str, tuple | None] = {}
+        self._warnings: list[str] = []  # since the last reading began
 
-    def read(self) -> SoftRobot:
+    def read(self) -> Scene:
         # A file that changes while it is being read keeps its older stamp, and is read again.
         reader, before = Reader(), {path: _stamp(path) for path in (self._name, *self._stamps)}
+        self._warnings = []
         try:
-            robot = open_robot(self._name, reader)
+            with self._noting_warnings():
+                scene = Scene(open_robot(self._name, reader), loads=())
         finally:
             self._stamps = {path: _stamp(path) for path in reader.paths} | before
-        for remark in suspect_units(robot):
-            say("Warning", remark)
-        return robot
+        for remark in suspect_units(scene.robot):
+            self._note(remark)
+        return scene
+
+    def show(self, scene: Scene, viewer: ViserRenderer) -> None:
+        viewer.show_problems(warnings=self._warnings)
+        viewer.robot = scene.robot
+        with self._noting_warnings():
+            viewer.start_live_simulation(loads=scene.loads, blocking=False)
+        viewer.show_problems(warnings=self._warnings)  # Compiling may have added some.
 
     def reload_into(self, viewer: ViserRenderer) -> None:
         """After a mistake in the file, the last good robot goes on."""
         if all(_stamp(path) == stamp for path, stamp in self._stamps.items()):
             return
         try:
-            viewer.robot = self.read()
-            viewer.start_live_simulation(blocking=False)
-        except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+            self.show(self.read(), viewer)
+        except USERS_ERRORS as error:
             say("Error", error)
+            text = f"{one_line(error)}\nThe scene is that of the last good file."
+            viewer.show_problems([text], self._warnings)
         else:
             click.echo(f"Reloaded {self._name}.")
+
+    @contextlib.contextmanager
+    def _noting_warnings(self) -> Iterator[None]:
+        """Python would give a warning only once, though the next reading has its cause too."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: self._note(message)
+            yield
+
+    def _note(self, warning: Any) -> None:
+        if (text := one_line(warning)) not in self._warnings:
+            self._warnings.append(text)
+            say("Warning", text)
 
 
 def _stamp(path: str) -> tuple | None:

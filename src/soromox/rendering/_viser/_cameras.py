@@ -7,7 +7,7 @@ import numpy as np
 from soromox.rendering._config import CameraConfig
 from soromox.rendering._shapes import Points, axes_about, unit
 from soromox.rendering._stage import Stage, View
-from soromox.rendering._viser._controls import NARROWEST_VIEW
+from soromox.rendering._viser._page import NARROWEST_VIEW
 
 __all__ = ["Cameras", "framing", "screen_axes"]
 

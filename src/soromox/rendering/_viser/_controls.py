@@ -1,33 +1,10 @@
-"""The viewer's panel, and numbers in it that keep to their bounds."""
+"""Numbers in the viewer's panel that keep to their bounds."""
 
 from typing import Any
 
 import numpy as np
 
-__all__ = ["NARROWEST_VIEW", "Bounded", "add_slider", "set_up_panel"]
-
-_PANEL_WIDTH = 440  # pixels
-NARROWEST_VIEW = (1280 - _PANEL_WIDTH) / 800  # width over height, beside the panel on a laptop
-
-# Viser's own boxes clip a value of six digits, and its rows are too high for 24 sliders to fit.
-_STYLE = """<style>
-.mantine-Slider-root + .mantine-NumberInput-root { width: 4.6rem !important; flex-shrink: 0 }
-.mantine-Slider-root + .mantine-NumberInput-root input {
-  height: 1.3rem !important; min-height: 0 !important
-}
-.mantine-Flex-root > div:has(> p > label) { width: 11.5em !important }
-div:has(> .mantine-Flex-root > div > .mantine-Flex-root > .mantine-Slider-root) {
-  padding-bottom: 0.2em !important
-}
-</style>"""
-
-
-def set_up_panel(gui: Any, allow_sharing: bool) -> None:
-    """Beside the scene, so that it hides none of it."""
-    gui.configure_theme(show_logo=False, show_share_button=allow_sharing)
-    gui.main_panel.dock_right()
-    gui.main_panel.set_width(_PANEL_WIDTH)
-    gui.add_html(_STYLE)
+__all__ = ["Bounded", "add_slider"]
 
 
 class Bounded:

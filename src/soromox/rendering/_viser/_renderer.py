@@ -33,8 +33,8 @@ from soromox.rendering._stage import Stage
 from soromox.rendering._video import Video
 from soromox.rendering._viser._activities import Activity, LiveStream
 from soromox.rendering._viser._cameras import Cameras, framing
-from soromox.rendering._viser._controls import set_up_panel
 from soromox.rendering._viser._live import LiveSimulation, preview, resting_state
+from soromox.rendering._viser._page import Page
 from soromox.rendering._viser._pictures import Photographer, record_without_browser, wait_for_client
 from soromox.rendering._viser._playback import Playback
 from soromox.rendering._viser._plots import plots_of
@@ -136,7 +136,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self._stopped = threading.Event()
         server = start_server(self.host, self.port, self.allowed_origins, self.allow_sharing)
         self._server = server
-        set_up_panel(server.gui, self.allow_sharing)
+        self._page = Page(server, self.allow_sharing)
         self._cameras = Cameras(server)
         self._nodes = Nodes(server, self._look, self._lights)
         server.scene.set_background_image(
@@ -307,6 +307,12 @@ class ViserRenderer(BaseSoftRobotRenderer):
             simulation = LiveSimulation(stage, nodes, state, ranges, dt)
         self._run(simulation, blocking)
         return simulation
+
+    def show_problems(self, errors: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
+        """Texts that stand in the page, whatever is drawn, until the next such call."""
+        texts = as_strings("errors", errors), as_strings("warnings", warnings)
+        self.start()
+        self._page.show_problems(*texts)
 
     def _detail(self) -> Detail:
         return Detail(

@@ -1,0 +1,57 @@
+"""`soromox view` in Chromium, while its file is being edited."""
+
+from importlib import resources
+from types import SimpleNamespace
+
+import pytest
+from rendering.browsing import new_viewer, open_page
+
+from soromox._command._view import Watcher
+
+pytestmark = pytest.mark.thorough
+
+ARM = (resources.files("soromox._command") / "arm.toml").read_text()
+
+
+@pytest.fixture(scope="module")
+def served(browser, tmp_path_factory):
+    path = tmp_path_factory.mktemp("view") / "arm.toml"
+    path.write_text(ARM)
+    watcher = Watcher(str(path))
+    viewer = new_viewer(watcher.read().robot)
+    page = open_page(browser, viewer.url)
+
+    def save(text):
+        path.write_text(text)
+        watcher.reload_into(viewer)
+        return viewer._activity
+
+    yield SimpleNamespace(viewer=viewer, page=page, save=save)
+    page.close()
+    viewer.stop()
+
+
+@pytest.fixture
+def view(served):
+    """The arm of `soromox new`, just started."""
+    served.viewer._clear()
+    served.page.get_by_role("slider").first.wait_for(state="detached")
+    served.live = served.save(ARM)
+    served.page.get_by_role("slider").first.wait_for()
+    return served
+
+
+def test_errors_and_warnings_stand_in_the_page_until_the_file_is_mended(view):
+    alerts = view.page.locator(".soromox-notice[role=alert]")
+    assert view.save(ARM.replace("length =", '"<b>lenght" =')) is view.live
+    alerts.filter(has_text="Did you mean 'length'").wait_for()
+    assert "<b>lenght" in alerts.inner_text() and view.live.is_running
+
+    # The first is a remark of the command's. The second is a warning that Python gives only once.
+    suspect = ARM.replace('"1070 kg/m^3"', "1.07").replace('offset = "8 mm"', 'offset = "80 mm"')
+    for _ in range(2):
+        view.save(suspect)
+        alerts.filter(has_text="Was it meant in g/cm³?").wait_for()
+        assert [text.split(":")[0] for text in alerts.all_inner_texts()] == ["Warning"] * 2
+        view.save(ARM)
+        alerts.first.wait_for(state="detached")
