@@ -7,6 +7,7 @@ import pytest
 from rendering.browsing import new_viewer, open_page
 
 from soromox._command._view import Watcher
+from soromox.rendering._viser._start import preview
 
 pytestmark = pytest.mark.thorough
 
@@ -55,3 +56,21 @@ def test_errors_and_warnings_stand_in_the_page_until_the_file_is_mended(view):
         assert [text.split(":")[0] for text in alerts.all_inner_texts()] == ["Warning"] * 2
         view.save(ARM)
         alerts.first.wait_for(state="detached")
+
+
+def test_the_page_says_that_it_is_compiling_at_the_start_and_after_a_change(view, monkeypatch):
+    status, seen = view.page.locator(".soromox-notice[role=status]"), []
+
+    def watched_preview(*arguments):
+        """Compiling is held up until the page has been read, however quick it would be."""
+        seen.append(status.inner_text())
+        return preview(*arguments)
+
+    monkeypatch.setattr("soromox.rendering._viser._renderer.preview", watched_preview)
+    view.save(ARM.replace('"100 mm"', '"110 mm"'))
+    status.wait_for(state="detached")
+    view.viewer._clear()
+    view.page.reload()
+    view.save(ARM)
+    status.wait_for(state="detached")
+    assert len(seen) == 2 and all(text.startswith("Compiling the simulation") for text in seen)

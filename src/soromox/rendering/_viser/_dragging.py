@@ -20,7 +20,7 @@ from soromox.rendering._viser._scene import Nodes
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import tip_place, tip_position
 
-__all__ = ["Grip", "Spring", "inputs_that_reach", "tip_of"]
+__all__ = ["Grip", "Spring", "inputs_that_reach", "slack_spring", "tip_of"]
 
 _COLOR = (230, 120, 20)
 tip_of = filtered_jit(tip_position)
@@ -49,6 +49,11 @@ class Spring(Load):
 
     def _as_force(self, robot: Host) -> Force:
         return _SpringForce(self, cast(SoftRobot, robot))
+
+
+def slack_spring(robot: SoftRobot) -> Spring:
+    """It stands in for the mouse's spring, so that the first pull has nothing to compile."""
+    return Spring(np.zeros(2 if robot.is_planar else 3), 0.0)
 
 
 @final

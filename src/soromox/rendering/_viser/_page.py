@@ -1,7 +1,8 @@
 """What the viewer's page shows besides the scene and the controls."""
 
+import contextlib
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -21,11 +22,25 @@ class Page:
         gui.main_panel.set_width(_PANEL_WIDTH)
         gui.add_html(f"<style>{_text_of('page.css')}</style>")
         self._problems = gui.add_html("")
+        self._status = gui.add_html("")
+        self._compiling: list[str] = []  # A simulation may compile while its successor does.
 
     def show_problems(self, errors: Iterable[str], warnings: Iterable[str]) -> None:
         notices = [_notice("error", "alert", f"Error: {text}") for text in errors]
         notices += [_notice("warning", "alert", f"Warning: {text}") for text in warnings]
         self._problems.content = "".join(notices)
+
+    @contextlib.contextmanager
+    def compiling(self, what: str) -> Iterator[None]:
+        """Say so for as long as it lasts."""
+        notice = _notice("compiling", "status", f"Compiling {what}. This can take up to a minute.")
+        try:
+            self._compiling.append(notice)
+            self._status.content = "".join(self._compiling)
+            yield
+        finally:
+            self._compiling.remove(notice)
+            self._status.content = "".join(self._compiling)
 
 
 def _notice(kind: str, role: str, text: str) -> str:

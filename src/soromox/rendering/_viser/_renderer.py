@@ -33,14 +33,14 @@ from soromox.rendering._stage import Stage
 from soromox.rendering._video import Video
 from soromox.rendering._viser._activities import Activity, LiveStream
 from soromox.rendering._viser._cameras import Cameras, framing
-from soromox.rendering._viser._live import LiveSimulation, preview, resting_state
+from soromox.rendering._viser._live import LiveSimulation
 from soromox.rendering._viser._page import Page
 from soromox.rendering._viser._pictures import Photographer, record_without_browser, wait_for_client
 from soromox.rendering._viser._playback import Playback
 from soromox.rendering._viser._plots import plots_of
-from soromox.rendering._viser._ranges import slider_ranges
 from soromox.rendering._viser._scene import Nodes, to_bytes
 from soromox.rendering._viser._server import start_server
+from soromox.rendering._viser._start import first_state, preview
 from soromox.systems import SoftRobot, SystemState
 
 __all__ = ["ViserRenderer"]
@@ -160,7 +160,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
     def show(self, q: ArrayLike, *, blocking: bool = True, **options: Unpack[Options]) -> None:
         """A still scene. With `blocking`, wait for Ctrl+C or `stop()`."""
         _check_switches(blocking=blocking)
-        self._present(self._still(q, options))
+        with self._compiling("the scene"):
+            self._present(self._still(q, options))
         if blocking:
             self._wait()
 
@@ -218,15 +219,17 @@ class ViserRenderer(BaseSoftRobotRenderer):
             plot_actuator_positions=plot_actuator_positions,
         )
         _checks.check_type("robot_name", robot_name, str)
-        stage = self._sequence(ts, q_ts, options)
         layout = one_of("multi_robot_layout", multi_robot_layout, "grid", "overlay")
-        if layout == "overlay" and options.get("base_offsets") is None:
-            stage.offsets = np.zeros_like(stage.offsets)
-        plots = plots_of(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
         encoding = video_config or VideoEncodingConfig()
         video = None if record_path is None else Video(record_path, encoding)
-
-        nodes = self._present(stage)
+        with self._compiling("the scene"):
+            stage = self._sequence(ts, q_ts, options)
+            if layout == "overlay" and options.get("base_offsets") is None:
+                stage.offsets = np.zeros_like(stage.offsets)
+            plots = plots_of(
+                stage, plot_configurations, plot_actuator_positions, custom_plots or {}
+            )
+            nodes = self._present(stage)
         if video is not None:
             if self._is_unwatched(timeout):
                 record_without_browser(self, record_path, video_config, stage, speed, every)
@@ -286,25 +289,18 @@ class ViserRenderer(BaseSoftRobotRenderer):
         none, inputs that bend the robot well. The ball at the tip can be dragged. The result has
         the latest `state`, and `pause()`, `resume()`, `step()`, `reset()` and `stop()`.
         """
-        robot, dt = self.robot, positive("dt", dt)
+        dt = positive("dt", dt)
         _check_switches(blocking=blocking)
-        state = initial_state
-        if state is None:
-            state = resting_state(robot, options.get("loads"))
-        _checks.check_type("initial_state", state, SystemState)
-        y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
-        q = y[: robot.num_dofs]
-        ranges = slider_ranges(robot, q, input_ranges)
-        u = np.clip(0, *ranges.T) if state.u is None else finite("initial_state.u", state.u, (m,))
-        ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
-        state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
-
-        q_ts = preview(drawable_of(robot, self._detail()), state, options.get("loads"))
-        stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
-        stage.color_by(ranges.T)
-        nodes = self._present(stage, leeway=True)
-        with self._folder(None):
-            simulation = LiveSimulation(stage, nodes, state, ranges, dt)
+        with self._compiling("the simulation"):
+            state, ranges = first_state(
+                self.robot, initial_state, input_ranges, options.get("loads")
+            )
+            q_ts = preview(drawable_of(self.robot, self._detail()), state, options.get("loads"))
+            stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
+            stage.color_by(ranges.T)
+            nodes = self._present(stage, leeway=True)
+            with self._folder(None):
+                simulation = LiveSimulation(stage, nodes, self._page, state, ranges, dt)
         self._run(simulation, blocking)
         return simulation
 
@@ -322,6 +318,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
             ball_sides=8 * self.sphere_resolution,
             discrete=self.backbone_style == "discrete",
         )
+
+    def _compiling(self, what: str) -> contextlib.AbstractContextManager[None]:
+        self.start()
+        return self._page.compiling(what)
 
     def _clear(self) -> None:
         """Start the server, and end what the last call began."""
