@@ -3,8 +3,18 @@
 from importlib import resources
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from rendering.browsing import new_viewer, open_page
+from numpy.testing import assert_allclose
+from rendering.browsing import (
+    boxes,
+    camera_of,
+    new_viewer,
+    on_screen,
+    open_page,
+    picture_of,
+    wait_for,
+)
 
 from soromox._command._view import Watcher
 from soromox.rendering._viser._start import preview
@@ -74,3 +84,36 @@ def test_the_page_says_that_it_is_compiling_at_the_start_and_after_a_change(view
     view.save(ARM)
     status.wait_for(state="detached")
     assert len(seen) == 2 and all(text.startswith("Compiling the simulation") for text in seen)
+
+
+def test_the_camera_the_inputs_and_the_pause_outlast_a_change_and_the_grid_has_a_scale(view):
+    viewer, page, camera = view.viewer, view.page, camera_of(view.viewer)
+    on_screen(viewer, page, np.zeros(3))
+    boxes(page).nth(1).fill("2.5")
+    wait_for(lambda: view.live._controls.u[1] == 2.5)
+    page.get_by_role("button", name="Pause").click()
+    wait_for(lambda: view.live.is_paused)
+    first = camera.position
+    page.mouse.move(100, 600)
+    page.mouse.down()
+    page.mouse.move(300, 600)
+    page.mouse.up()
+    # A drag over the height of the window is a full turn, so this one is a quarter.
+    across = lambda position: (position - camera.look_at)[:2]
+    wait_for(lambda: abs(across(camera.position) @ across(first)) < 1e-6)
+    orbited = camera.position
+    page.get_by_text("A square of the grid is 100 mm.").wait_for()
+
+    # This arm is so much softer that its sliders would end below the input.
+    softer = ARM.replace('"100 mm"', '"50 mm"').replace('"1 MPa"', '"0.1 MPa"')
+    live = view.save(softer)
+    page.get_by_text("A square of the grid is 10 mm.").wait_for()
+    page.get_by_role("button", name="Resume").wait_for()
+    wait_for(lambda: [box.input_value() for box in boxes(page).all()] == ["0", "2.5", "0"])
+    assert live is not view.live and live.is_paused and live.state.t == 0
+    picture_of(viewer)
+    assert_allclose(camera.position, orbited, atol=1e-5)
+
+    assert view.save(ARM.replace('# limits = [0, "10 N"]', "limits = [0, 2]"))._controls.u[1] == 2
+    view.save(ARM.replace('"100 mm"', '"1 m"').replace('"10 mm"', '"100 mm"'))
+    wait_for(lambda: np.linalg.norm(camera.position - camera.look_at) > 3)

@@ -29,7 +29,7 @@ def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
     live.step()
     live.reset()
     wait_for(lambda: live._requests.empty() and live.state.t == 0)
-    live._sliders[0].handle.value = 1e3
+    live._controls.sliders[0].handle.value = 1e3
     for _ in range(3):
         live.step()
     wait_for(lambda: live.state.t > 0.059)
@@ -48,7 +48,7 @@ def test_a_slider_acts_steadily_over_one_tick(serve):
     live.step()
     live.reset()
     wait_for(lambda: live._requests.empty() and live.state.t == 0)
-    live._sliders[0].handle.value = 8
+    live._controls.sliders[0].handle.value = 8
     live.step()
     wait_for(lambda: live.state.t > 0)
     assert live.state.y[1] == pytest.approx(8 * 0.1 / (2 * 2.0), rel=1e-4)

@@ -69,7 +69,7 @@ class Watcher:
         viewer.show_problems(warnings=self._warnings)
         viewer.robot = scene.robot
         with self._noting_warnings():
-            viewer.start_live_simulation(loads=scene.loads, blocking=False)
+            viewer.start_live_simulation(loads=scene.loads, keep_controls=True, blocking=False)
         viewer.show_problems(warnings=self._warnings)  # Compiling may have added some.
 
     def reload_into(self, viewer: ViserRenderer) -> None:

@@ -12,6 +12,7 @@ from soromox.rendering._viser._page import NARROWEST_VIEW
 __all__ = ["Cameras", "framing", "screen_axes"]
 
 _MARGIN = 1.15  # how much wider the view is than the scene
+_MOST_GROWTH = 5.0  # of a scene under a camera that stays; a wrong unit makes ten or more
 # Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
 _SPATIAL_CAMERA = CameraConfig(fov=35.0)
 _PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
@@ -23,16 +24,32 @@ class Cameras:
 
     def __init__(self, server: Any) -> None:
         self._server = server
+        self._aimed: tuple[float, View] | None = None  # the scene's size and view at the last move
 
-    def aim(self, points: Points, view: View, aspect: float) -> None:
-        """At the points, which a picture of this width over height must hold too."""
-        aspect, size = min(aspect, NARROWEST_VIEW), np.ptp(points, axis=0).max()
+    def aim(self, points: Points, view: View, aspect: float, keep: bool) -> None:
+        """At the points, which a picture of this width over height must hold too.
+
+        With `keep`, the open pages' cameras stay, unless they would show next to nothing.
+        """
+        aspect, size = min(aspect, NARROWEST_VIEW), float(np.ptp(points, axis=0).max())
         position = _fitted(points, view, aspect) if view.position is None else view.position
-        first_camera = self._server.initial_camera
-        for camera in [first_camera, *(x.camera for x in self._server.get_clients().values())]:
-            camera.position, camera.look_at = position, view.look_at
+        first = self._server.initial_camera
+        first.position, first.look_at, first.up = position, view.look_at, view.up
+        first.fov, first.near = view.fov, size / 100
+        if keep and self._still_suits(size, view):
+            return
+        self._aimed = size, view
+        for client in self._server.get_clients().values():
+            camera = client.camera
+            camera.position, camera.look_at, camera.up_direction = position, view.look_at, view.up
             camera.fov, camera.near = view.fov, size / 100
-            setattr(camera, "up" if camera is first_camera else "up_direction", view.up)
+
+    def _still_suits(self, size: float, view: View) -> bool:
+        if self._aimed is None:
+            return False
+        old_size, old_view = self._aimed
+        is_alike = max(size / old_size, old_size / size) < _MOST_GROWTH
+        return is_alike and np.allclose(view.up, old_view.up)
 
 
 def framing(stage: Stage, leeway: bool) -> tuple[Points, View]:

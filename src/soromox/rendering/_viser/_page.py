@@ -23,12 +23,18 @@ class Page:
         gui.add_html(f"<style>{_text_of('page.css')}</style>")
         self._problems = gui.add_html("")
         self._status = gui.add_html("")
+        self._scale = gui.add_html("")
         self._compiling: list[str] = []  # A simulation may compile while its successor does.
 
     def show_problems(self, errors: Iterable[str], warnings: Iterable[str]) -> None:
         notices = [_notice("error", "alert", f"Error: {text}") for text in errors]
         notices += [_notice("warning", "alert", f"Warning: {text}") for text in warnings]
         self._problems.content = "".join(notices)
+
+    def label_grid(self, cell: float) -> None:
+        """`cell` is the side of a square [m]."""
+        side = f"{cell:g} m" if cell >= 1 else f"{1e3 * cell:g} mm"
+        self._scale.content = f'<div class="soromox-scale">A square of the grid is {side}.</div>'
 
     @contextlib.contextmanager
     def compiling(self, what: str) -> Iterator[None]:

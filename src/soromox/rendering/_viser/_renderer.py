@@ -266,7 +266,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
             copies = self._copies("q", q)
             if stage is None or len(copies) != len(stage.q):
                 stage = self._still(copies, options)
-                self._aim_camera(stage, leeway=True)
+                self._frame(stage, leeway=True)
             self._nodes.show(stage.robots(t, copies, None if stage.u is None else stage.u[:, 0]))
 
         stream = LiveStream(draw, callback, dt)
@@ -279,6 +279,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         *,
         input_ranges: ArrayLike | None = None,
         dt: float = 0.033,
+        keep_controls: bool = False,
         blocking: bool = True,
         **options: Unpack[Options],
     ) -> LiveSimulation:
@@ -288,19 +289,23 @@ class ViserRenderer(BaseSoftRobotRenderer):
         high), or a row of that per channel; by default the actuators' bounds, or where there are
         none, inputs that bend the robot well. The ball at the tip can be dragged. The result has
         the latest `state`, and `pause()`, `resume()`, `step()`, `reset()` and `stop()`.
+
+        With `keep_controls`, it takes over from the live simulation before it, even of another
+        `robot`: the cameras, the pause, the menu, and the sliders that have been moved.
         """
         dt = positive("dt", dt)
-        _check_switches(blocking=blocking)
+        _check_switches(keep_controls=keep_controls, blocking=blocking)
+        earlier = self._activity if keep_controls else None
         with self._compiling("the simulation"):
             state, ranges = first_state(
                 self.robot, initial_state, input_ranges, options.get("loads")
             )
             q_ts = preview(drawable_of(self.robot, self._detail()), state, options.get("loads"))
             stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
-            stage.color_by(ranges.T)
-            nodes = self._present(stage, leeway=True)
+            kept = earlier._controls.settings() if isinstance(earlier, LiveSimulation) else None
+            nodes = self._present(stage, leeway=True, keep_cameras=kept is not None)
             with self._folder(None):
-                simulation = LiveSimulation(stage, nodes, self._page, state, ranges, dt)
+                simulation = LiveSimulation(stage, nodes, self._page, state, ranges, dt, kept)
         self._run(simulation, blocking)
         return simulation
 
@@ -335,17 +340,18 @@ class ViserRenderer(BaseSoftRobotRenderer):
             if panel is not None:
                 panel.remove()
 
-    def _present(self, stage: Stage, leeway: bool = False) -> Nodes:
+    def _present(self, stage: Stage, leeway: bool = False, keep_cameras: bool = False) -> Nodes:
         """Replace the scene by the stage's first frame."""
         self._clear()
-        self._aim_camera(stage, leeway)
+        self._frame(stage, leeway, keep_cameras)
         self._nodes.show(stage.frame(0))
         return self._nodes
 
-    def _aim_camera(self, stage: Stage, leeway: bool) -> None:
+    def _frame(self, stage: Stage, leeway: bool, keep_cameras: bool = False) -> None:
         points, view = framing(stage, leeway)
-        self._nodes.set_up(points, view)
-        self._cameras.aim(points, view, self.width / self.height)
+        self._page.label_grid(self._nodes.lay_grid(points))
+        self._nodes.aim_lights(view)
+        self._cameras.aim(points, view, self.width / self.height, keep_cameras)
 
     def _folder(self, label: str | None) -> Any:
         self._panel = self._server.gui.add_folder(label)

@@ -75,8 +75,8 @@ class Nodes:
                         name, **properties, thickness_units="screen"
                     )
 
-    def set_up(self, points: Points, view: View) -> None:
-        """Lay a grid under the points, and aim the lights at them."""
+    def lay_grid(self, points: Points) -> float:
+        """Under the points. The result is the side of a square [m]."""
         scene, size = self.server.scene, np.ptp(points, axis=0).max()
         cell = 10 ** np.round(np.log10(size / 6))
         center = np.round(points.mean(axis=0)[:2] / cell) * cell
@@ -91,6 +91,9 @@ class Nodes:
             cell_color=(205, 205, 205),
             section_color=(175, 175, 175),
         )
+        return float(cell)
+
+    def aim_lights(self, view: View) -> None:
         right, up = screen_axes(view)
         self.sun.position = unit(view.direction + 0.7 * up - 0.5 * right)
         self.fill.position = unit(view.direction - 0.2 * up + 0.4 * right)
