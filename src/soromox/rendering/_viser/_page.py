@@ -16,6 +16,9 @@ class Page:
     """A panel beside the scene, so that it hides none of it, with notices at its top."""
 
     def __init__(self, server: Any, allow_sharing: bool) -> None:
+        from viser._messages import RunJavascriptMessage
+
+        server._websock_server.queue_message(RunJavascriptMessage(_text_of("page.js")))
         gui = server.gui
         gui.configure_theme(show_logo=False, show_share_button=allow_sharing)
         gui.main_panel.dock_right()

@@ -33,14 +33,22 @@ class Playback(Activity):
     ) -> None:
         super().__init__(1 / 60)
         gui, ts, self.stage, self.nodes = nodes.server.gui, stage.ts, stage, nodes
-        self.t, self.shown, start, end = float(ts[0]), 0, float(ts[0]), float(ts[-1])
+        start, end = float(ts[0]), float(ts[-1])
+        self.t, self.wanted, self.shown = (
+            start,
+            0,
+            0,
+        )  # a time, its sample, and the one in the scene
+        self._midpoints = (ts[:-1] + ts[1:]) / 2
         self.playing = gui.add_checkbox("Play", bool(autoplay))
         self.loop = gui.add_checkbox("Loop", bool(loop))
         self.sample = Bounded(gui.add_slider("Sample", 0, max(len(ts) - 1, 1), 1, 0, marks=()))
         speeds = dict(min=min(_SLOWEST, speed), max=max(_FASTEST, speed))
         self.speed = Bounded(gui.add_number("Speed", speed, step=0.25, **speeds))
         time_step = min(1e-3, 10 ** np.floor(np.log10((end - start) / len(ts) or 1)))
-        self.clock = Bounded(gui.add_number("Time [s]", start, min=start, max=end, step=time_step))
+        with gui.add_form(None) as typing:
+            clock = gui.add_number("Time [s]", start, min=start, max=end, step=time_step)
+        self.clock = Bounded(clock)
         self.clock.handle.precision = round(-np.log10(time_step))
         self._is_typed = False  # whether the clock holds the user's text, which must stay as it is
 
@@ -55,41 +63,51 @@ class Playback(Activity):
 
         self.sample.handle.on_update(self._seek_sample)
         self.clock.handle.on_update(self._seek_time)
+        typing.on_submit(self._end_typing)
         self.playing.on_update(self._start_playing)
 
     # The controls also send an event when `_tick` moves them. Such an event has no client.
 
     async def _seek_sample(self, event: Any) -> None:
         if event.client is not None:
-            ts = self.stage.ts
-            self.t, self._is_typed = ts[min(int(self.sample.value), len(ts) - 1)], False
+            self.wanted = min(int(self.sample.value), len(self.stage.ts) - 1)
+            self.t, self._is_typed = self.stage.ts[self.wanted], False
 
     async def _seek_time(self, event: Any) -> None:
         if event.client is not None:
             self.playing.value, self._is_typed = False, True
-            self.t = self.clock.value
+            self._go_to(self.clock.value)
+
+    async def _end_typing(self, _: Any) -> None:
+        self._is_typed = False
+        self._show_time()
 
     async def _start_playing(self, _: Any) -> None:
         if self.playing.value:
             self._is_typed = False
             if self.t >= self.stage.ts[-1]:
-                self.t = self.stage.ts[0]
+                self._go_to(self.stage.ts[0])
+
+    def _go_to(self, t: float) -> None:
+        """To the nearest sample."""
+        self.t, self.wanted = t, int(np.searchsorted(self._midpoints, t, side="right"))
+
+    def _show_time(self) -> None:
+        self.clock.value = round(self.stage.ts[self.wanted], self.clock.handle.precision)
 
     def _tick(self, elapsed: float) -> None:
         ts = self.stage.ts
         if self.playing.value and self.t < ts[-1]:
-            self.t = min(self.t + elapsed * self.speed.value, ts[-1])
+            self._go_to(min(self.t + elapsed * self.speed.value, ts[-1]))
             if self.t == ts[-1] and not self.loop.value:
                 self.playing.value = False
         elif self.playing.value and self.loop.value:
-            self.t = ts[0]
-        # A typed time may fall short of its sample's by round-off.
-        k = int(np.searchsorted(ts, self.t + 1e-9 * np.ptp(ts), side="right")) - 1
-        if k != self.shown:
+            self._go_to(ts[0])
+        if (k := self.wanted) != self.shown:
             self.nodes.show(self.stage.frame(k))
             self.shown, self.sample.value = k, k
             if not self._is_typed:
-                self.clock.value = ts[k]
+                self._show_time()
         if self._cursor != ts[k] and time.monotonic() > self._cursor_moved + self._cursor_period:
             for handle in self._plots:
                 handle.figure = handle.figure.update_shapes(x0=ts[k], x1=ts[k])

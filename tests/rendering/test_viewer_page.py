@@ -1,0 +1,54 @@
+"""Typing, keys and the window's size, in one page of Chromium that all these tests share."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from rendering.browsing import new_viewer, open_page, rod, wait_for
+
+
+@pytest.fixture(scope="module")
+def shared(browser):
+    viewer = new_viewer(rod())
+    page = open_page(browser, viewer.url)
+    yield SimpleNamespace(viewer=viewer, page=page)
+    page.close()
+    viewer.stop()
+
+
+@pytest.fixture
+def viewer(shared):
+    """Without the controls of the test before."""
+    shared.viewer._clear()
+    shared.page.get_by_role("slider").first.wait_for(state="detached")
+    return shared.viewer
+
+
+@pytest.fixture
+def page(shared):
+    return shared.page
+
+
+def type_over(box, text):
+    """Key by key, and each key only once the page has drawn the one before."""
+    box.press("ControlOrMeta+a")
+    for key in text:
+        box.press(key)
+        box.evaluate("() => new Promise(requestAnimationFrame)")
+
+
+def test_a_typed_time_shows_the_nearest_sample_and_then_the_time_of_that(viewer, page):
+    ts = np.arange(21, dtype=np.float32) * np.float32(0.05)  # Its third lies just past 0.1.
+    viewer.render_sequence(ts, np.outer(ts, [3, 0, 0]), autoplay=False, blocking=False)
+    playback, clock = viewer._activity, page.get_by_label("Time [s]")
+    for typed, key, sample, shown in [
+        ("0.1", "Enter", 2, "0.1"),
+        ("0.34", "Enter", 7, "0.35"),
+        ("0.36", "Tab", 7, "0.35"),
+        ("7", "Enter", 20, "1"),
+    ]:
+        type_over(clock, typed)
+        wait_for(lambda sample=sample: playback.shown == sample)
+        clock.press(key)
+        wait_for(lambda shown=shown: clock.input_value() == shown)
+        assert playback.shown == sample
