@@ -18,6 +18,7 @@ from rendering.browsing import (
 
 from soromox._command._view import Watcher
 from soromox.rendering._viser._start import preview
+from soromox.systems._readouts import tip_position
 
 pytestmark = pytest.mark.thorough
 
@@ -117,3 +118,20 @@ def test_the_camera_the_inputs_and_the_pause_outlast_a_change_and_the_grid_has_a
     assert view.save(ARM.replace('# limits = [0, "10 N"]', "limits = [0, 2]"))._controls.u[1] == 2
     view.save(ARM.replace('"100 mm"', '"1 m"').replace('"10 mm"', '"100 mm"'))
     wait_for(lambda: np.linalg.norm(camera.position - camera.look_at) > 3)
+
+
+def test_the_arm_bends_toward_a_target_that_is_out_of_reach(view):
+    live, page, robot = view.live, view.page, view.viewer.robot
+    page.get_by_label("Dragging the tip").first.click()
+    page.get_by_role("option", name="sets a target").click()
+    wait_for(lambda: live._controls.sets_targets)
+    sideways = np.array([1, 1, 0]) / np.sqrt(2)  # to the right, as the camera sees it
+    ends = on_screen(view.viewer, page, np.array([[0, 0, -0.2], 0.05 * sideways + [0, 0, -0.1]]))
+    page.mouse.move(*ends[0])
+    page.mouse.down()
+    page.mouse.move(*ends[1], steps=4)
+    page.mouse.up()
+    tip = lambda: np.asarray(tip_position(robot, live.state.y[: robot.num_dofs]))
+    wait_for(lambda: tip() @ sideways > 0.05)
+    # The first tendon runs on the side of the mouse, and the last on the far side.
+    assert live._controls.u[2] == 0 and live._controls.u[0] == 6

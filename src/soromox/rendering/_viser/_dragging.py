@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox.analysis import inverse_statics
 from soromox.environment import Load
 from soromox.mechanics._forces import Force, Instant, Linearized, Loading, LowRank, placed
 from soromox.mechanics._host import Host
@@ -18,9 +17,9 @@ from soromox.rendering._shapes import in_space
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser._scene import Nodes
 from soromox.systems import SoftRobot
-from soromox.systems._readouts import tip_place, tip_position
+from soromox.systems._readouts import tip_position
 
-__all__ = ["Grip", "Spring", "inputs_that_reach", "slack_spring", "tip_of"]
+__all__ = ["Grip", "Spring", "slack_spring", "tip_of"]
 
 _COLOR = (230, 120, 20)
 tip_of = filtered_jit(tip_position)
@@ -126,12 +125,3 @@ class Grip:
             self.target, self._released_at = None, self.target
         elif np.isfinite(point).all():
             self.target = point
-
-
-def inputs_that_reach(robot: SoftRobot, target: np.ndarray, q: Any, u: Any, loads: tuple) -> Array:
-    """Those that hold the tip nearest to the target, starting from the present ones."""
-    place = tip_place(robot)
-    pose = np.asarray(robot.forward_kinematics(q, place))
-    # An end effector may lie beyond the end of the backbone.
-    beyond = np.asarray(tip_of(robot, q)) - (pose[1:] if robot.is_planar else pose[:3, 3])
-    return inverse_statics(robot, target - beyond, s=place, loads=loads, u0=u).u

@@ -9,9 +9,10 @@ from jaxtyping import Float
 
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser._activities import Activity
-from soromox.rendering._viser._dragging import Grip, Spring, inputs_that_reach, slack_spring, tip_of
+from soromox.rendering._viser._dragging import Grip, Spring, slack_spring, tip_of
 from soromox.rendering._viser._live_controls import LiveControls, Settings
 from soromox.rendering._viser._page import Page
+from soromox.rendering._viser._reaching import inputs_that_reach
 from soromox.rendering._viser._scene import Nodes
 from soromox.rendering._viser._start import spring_stiffness
 from soromox.rendering._viser._tick import LONGEST_TICK, simulate
@@ -94,11 +95,10 @@ class LiveSimulation(Activity):
         if not self._controls.sets_targets or target is None or target is self._last_target:
             return
         is_first, self._last_target = self._last_target is None, target
+        controls, loads = self._controls, self._stage.surroundings.loads
+        inputs = controls.u, np.asarray(self._initial.u), controls.ranges
         with self._page.compiling("the statics") if is_first else contextlib.nullcontext():
-            loads = self._stage.surroundings.loads
-            u = inputs_that_reach(self._robot, target, self._q, self._controls.u, loads)
-        if np.isfinite(u).all():
-            self._controls.move_sliders(u)
+            controls.move_sliders(inputs_that_reach(self._robot, loads, target, self._q, *inputs))
 
     def _advance(self, duration: float) -> None:
         target, spring = self._grip.target, slack_spring(self._robot)
