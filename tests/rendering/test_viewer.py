@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import robots
 from numpy.testing import assert_allclose
-from rendering.browsing import wait_for
+from rendering.browsing import (
+    wait_for,
+)
 
 from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting

@@ -11,7 +11,12 @@ import pytest
 import robots
 import viser
 from numpy.testing import assert_allclose
-from rendering.browsing import boxes, on_screen, rod, wait_for
+from rendering.browsing import (
+    boxes,
+    on_screen,
+    rod,
+    wait_for,
+)
 from viser._messages import ShareUrlRequest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect

@@ -4,7 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from rendering.browsing import new_viewer, open_page, rod, wait_for
+from rendering.browsing import (
+    boxes,
+    new_viewer,
+    open_page,
+    rod,
+    wait_for,
+)
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +58,23 @@ def test_a_typed_time_shows_the_nearest_sample_and_then_the_time_of_that(viewer,
         clock.press(key)
         wait_for(lambda shown=shown: clock.input_value() == shown)
         assert playback.shown == sample
+
+
+def test_a_number_that_is_typed_slowly_keeps_its_sign_and_its_point(viewer, page):
+    live = viewer.start_live_simulation(input_ranges=(-2, 2), blocking=False)
+    live.pause()
+    box = boxes(page).first
+
+    def is_taken(text):
+        wait_for(lambda: live._controls.u[0] == float(text) and box.input_value() == text)
+
+    for text in ("0.02", "-0.02", "1.05"):
+        type_over(box, text)
+        is_taken(text)
+    box.press("Backspace")
+    box.press("2")
+    is_taken("1.02")
+    for text, key in [("-0.0", "Tab"), ("0.5", "Tab"), (".0", "Enter")]:
+        type_over(box, text)
+        box.press(key)
+        wait_for(lambda text=text: live._controls.u[0] == float(text) == float(box.input_value()))

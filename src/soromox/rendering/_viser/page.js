@@ -2,14 +2,48 @@
 if (window.soromoxIsSetUp) return;
 window.soromoxIsSetUp = true;
 
+const intercept = (type, listener) => addEventListener(type, listener, { capture: true });
+const isNumberBox = (element) => element.matches?.(".mantine-NumberInput-input");
+
 // A box in a form tells the server when the user has finished typing, by Enter or by leaving it.
 // Of the messages within 50 ms, Viser sends only the last, so the number is given time to go first.
 const submitSoon = (form) => setTimeout(() => form.requestSubmit(), 120);
-const isInForm = (box) => box.form && box.matches(".mantine-NumberInput-input");
-addEventListener("focusout", ({ target }) => isInForm(target) && submitSoon(target.form));
-addEventListener("keydown", (event) => {
+const isInForm = (box) => box.form && isNumberBox(box);
+intercept("focusout", ({ target }) => isInForm(target) && submitSoon(target.form));
+intercept("keydown", (event) => {
   if (event.key === "Enter" && isInForm(event.target)) {
     event.preventDefault();
     event.target.blur();
   }
 });
+
+// Viser turns each keystroke into a number, and writes that back. So "-0" would lose its sign, and
+// "1.0" its point. Such a text is kept from Viser until it goes on, or until the user has finished.
+const UNFINISHED = /^$|^-0*$|\.(\d*0)?$/;
+let held = null; // a box with such a text, and its own `value` property
+
+// React writes its text to a box whenever it renders, so that is switched off meanwhile.
+function hold(box) {
+  held = { box, property: Object.getOwnPropertyDescriptor(box, "value") };
+  Object.defineProperty(box, "value", { ...held.property, set() {} });
+}
+
+function release() {
+  if (held) Object.defineProperty(held.box, "value", held.property);
+  held = null;
+}
+
+intercept("input", (event) => {
+  release();
+  if (isNumberBox(event.target) && UNFINISHED.test(event.target.value)) {
+    event.stopPropagation();
+    hold(event.target);
+  }
+});
+// The box notes its caret at each key, and would refuse a change beyond the text that it knows.
+intercept("keydown", (event) => {
+  if (["ArrowUp", "ArrowDown"].includes(event.key)) release();
+  else if (held) event.stopPropagation();
+});
+intercept("change", release);
+intercept("focusout", release);
