@@ -17,46 +17,56 @@ from rendering.browsing import (
     rod,
     wait_for,
 )
+from scipy.integrate import quad
 from viser._messages import ShareUrlRequest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from soromox import presets
 from soromox.analysis import static_equilibrium
-from soromox.environment import Sphere
+from soromox.environment import Contact, Plane, Sphere
 from soromox.rendering._viser._ranges import slider_ranges
-from soromox.systems import Assembly, JointSpec, Part, RigidBody
+from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site
 from soromox.systems._readouts import tip_position
+
+
+def ramped(t):
+    """The step response of a critically damped spring with a lag of 0.1 s."""
+    return 1 - (1 + t / 0.1) * np.exp(-t / 0.1)
+
+
+def restart(live):
+    live.step()
+    wait_for(lambda: live._requests.empty() and live.state.t > 0)
+    live.reset()
+    wait_for(lambda: live.state.t == 0 and live._controls.clock.value == "0.00")
 
 
 def test_a_live_simulation_pauses_steps_and_keeps_to_its_bounds(serve):
     live = serve(rod()).start_live_simulation(input_ranges=(0, 8), dt=0.02, blocking=False)
-    live.step()
-    live.reset()
-    wait_for(lambda: live._requests.empty() and live.state.t == 0)
+    restart(live)
     live._controls.sliders[0].handle.value = 1e3
     for _ in range(3):
         live.step()
     wait_for(lambda: live.state.t > 0.059)
     time.sleep(0.1)
     assert live.is_paused and live.state.t == pytest.approx(0.06)
-    assert live.state.u.tolist() == [8, 0]
+    assert_allclose(live.state.u, [8 * ramped(0.06), 0])
     live.resume()
     wait_for(lambda: live.state.t > 0.1)
 
 
-def test_a_slider_acts_steadily_over_one_tick(serve):
-    """A free mass under a force that rises from 0 to F within h gains the speed F h / (2 m)."""
+def test_an_input_follows_its_slider_smoothly(serve):
+    """A free mass gains the integral of the ramped force as its momentum."""
     block = RigidBody(Sphere([0, 0, 0], 0.02), mass=2.0)
     scene = Assembly([Part("block", block, joint=JointSpec.prismatic("x"), drive="force")])
     live = serve(scene).start_live_simulation(input_ranges=(0, 8), dt=0.1, blocking=False)
-    live.step()
-    live.reset()
-    wait_for(lambda: live._requests.empty() and live.state.t == 0)
+    restart(live)
     live._controls.sliders[0].handle.value = 8
-    live.step()
-    wait_for(lambda: live.state.t > 0)
-    assert live.state.y[1] == pytest.approx(8 * 0.1 / (2 * 2.0), rel=1e-4)
+    for _ in range(3):
+        live.step()
+    wait_for(lambda: live.state.t > 0.29)
+    assert live.state.y[1] == pytest.approx(8 * quad(ramped, 0, 0.3)[0] / 2.0, rel=1e-4)
 
 
 def test_the_camera_does_not_follow_a_ball_that_falls_away(serve):
@@ -152,20 +162,23 @@ def test_a_long_gif_takes_the_memory_of_a_few_frames(tmp_path):
     assert 0 < int(result.stdout) * 1024 < 30 * 1200 * 1920 * 4
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_in_a_browser_the_buttons_work_and_a_picture_leaves_the_run_going(serve, visit):
+    """Viser drops a click that another follows too soon, so each one's effect is awaited."""
     viewer = serve(rod())
     live = viewer.start_live_simulation(input_ranges=(0, 8), dt=0.05, blocking=False)
     page = visit(viewer)
+    wait_for(lambda: live.state.t > 0.1)
     page.get_by_role("button", name="Pause").click()
+    wait_for(lambda: live.is_paused)
     page.get_by_role("button", name="Reset").click()
-    wait_for(lambda: live.is_paused and live.state.t == 0)
+    wait_for(lambda: live._controls.clock.value == "0.00")
     box = boxes(page).first
     box.fill("999")
-    wait_for(lambda: box.input_value() == "8")
+    wait_for(lambda: box.input_value() == "8" and live._controls.u[0] == 8)
     page.get_by_role("button", name="Step").click()
     wait_for(lambda: live.state.t == 0.05)
-    assert live.state.u[0] == 8
+    assert live.state.u[0] == pytest.approx(8 * ramped(0.05))
     page.get_by_role("button", name="Resume").click()
     wait_for(lambda: live.state.t > 0.1)
 
@@ -252,3 +265,28 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests(serve, visit):
     page = visit(viewer)
     base, tip = on_screen(viewer, page, np.array([[0, 0, 0], [0, 0.1, 0]]))
     assert tip[1] > base[1] + 200
+
+
+@pytest.mark.thorough
+def test_in_a_browser_the_hand_keeps_its_ball_when_the_palms_slider_jumps(serve, visit):
+    ball = RigidBody(Sphere([0, 0, 0], 0.025), mass=0.02)
+    on_table = Site("world", position=[0, 0, 0.11])
+    scene = presets.hand().with_parts(Part("ball", ball, on=on_table, joint=JointSpec.free()))
+    table = Plane([0, 0, 0.085], [0, 0, 1])
+    contact = Contact(table, friction=0.8, self_contact=True, creep_speed=0)
+    viewer = serve(scene)
+    live = viewer.start_live_simulation(loads=contact, blocking=False)
+    page = visit(viewer)
+
+    def settle_at(u):
+        wait_for(lambda: np.allclose(live.state.u, u, atol=1e-4))
+
+    live.pause()  # One finger alone would push the ball away.
+    for finger in (1, 2, 3):
+        boxes(page).nth(finger).fill("3")
+        wait_for(lambda finger=finger: live._controls.u[finger] == 3)
+    live.resume()
+    settle_at([0, 3, 3, 3])
+    page.get_by_role("slider").first.press("End")
+    settle_at([0.06, 3, 3, 3])
+    assert live.state.y[scene.coordinates("ball")][5] == pytest.approx(0.06, abs=0.005)

@@ -15,7 +15,7 @@ from soromox.rendering._viser._page import Page
 from soromox.rendering._viser._reaching import inputs_that_reach
 from soromox.rendering._viser._scene import Nodes
 from soromox.rendering._viser._start import spring_stiffness
-from soromox.rendering._viser._tick import LONGEST_TICK, simulate
+from soromox.rendering._viser._tick import LONGEST_TICK, Ramp, simulate
 from soromox.systems import SystemState
 
 __all__ = ["LiveSimulation"]
@@ -37,6 +37,7 @@ class LiveSimulation(Activity):
         super().__init__(dt)
         self._stage, self._nodes, self._page = stage, nodes, page
         self._initial = self.state = state
+        self._ramp = Ramp.at_rest(state.u)
         self._robot = robot = stage.body.robot
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the simulating thread
         self._spring_stiffness = spring_stiffness(robot, state, stage.surroundings.loads)
@@ -79,7 +80,7 @@ class LiveSimulation(Activity):
             if self._requests.get() == "step":
                 self._advance(self._dt)
             else:
-                self.state = self._initial
+                self.state, self._ramp = self._initial, Ramp.at_rest(self._initial.u)
                 self._controls.move_sliders(np.asarray(self._initial.u))
                 self._draw()
         if not self.is_paused:
@@ -104,10 +105,12 @@ class LiveSimulation(Activity):
         target, spring = self._grip.target, slack_spring(self._robot)
         if target is not None and not self._controls.sets_targets:
             spring = Spring(target, self._spring_stiffness)
-        u, loads = self._controls.u, (*self._stage.surroundings.loads, spring)
-        y = np.asarray(simulate(self._robot, self.state, u, duration, loads))
+        ramp = self._ramp._replace(goal=self._controls.u)
+        loads = *self._stage.surroundings.loads, spring
+        y = np.asarray(simulate(self._robot, self.state.t, self.state.y, ramp, duration, loads))
+        self._ramp = ramp.after(duration)  # also after a failure, which lower inputs may cure
         if np.isfinite(y).all():
-            self.state = SystemState(self.state.t + duration, y, u)
+            self.state = SystemState(self.state.t + duration, y, self._ramp.u)
             self._draw()
         else:
             self._controls.clock.value = "failed: lower the inputs, or reset"

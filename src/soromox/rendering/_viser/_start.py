@@ -13,7 +13,7 @@ from soromox.rendering._arguments import finite
 from soromox.rendering._drawable import Drawable
 from soromox.rendering._viser._dragging import Spring, slack_spring, tip_of
 from soromox.rendering._viser._ranges import slider_ranges
-from soromox.rendering._viser._tick import LONGEST_TICK, simulate
+from soromox.rendering._viser._tick import LONGEST_TICK, Ramp, simulate
 from soromox.systems import SoftRobot, SystemState
 from soromox.systems._readouts import total_mass
 
@@ -55,8 +55,8 @@ def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray,
     loads = *as_loads(loads, robot), slack_spring(robot)
     first_points = body.backbone(states[0][: robot.num_dofs])
     for k in range(10):
-        now = SystemState(state.t + k * LONGEST_TICK, states[-1], state.u)
-        y = np.asarray(simulate(robot, now, state.u, LONGEST_TICK, loads))
+        t = state.t + k * LONGEST_TICK
+        y = np.asarray(simulate(robot, t, states[-1], Ramp.at_rest(state.u), LONGEST_TICK, loads))
         if not np.isfinite(y).all():
             break
         moves = body.backbone(y[: robot.num_dofs]) - first_points
@@ -75,7 +75,7 @@ def spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> floa
     size, n = float(body_of(robot).size) or 1.0, robot.num_dofs
 
     def tip_after(spring: Spring) -> np.ndarray:
-        y: Any = np.asarray(simulate(robot, state, state.u, LONGEST_TICK, (*loads, spring)))
+        y = simulate(robot, state.t, state.y, Ramp.at_rest(state.u), LONGEST_TICK, (*loads, spring))
         return np.asarray(tip_of(robot, y[:n]))
 
     free = tip_after(slack_spring(robot))
