@@ -75,7 +75,8 @@ def nitinol_robot(num_segments: int = 2) -> PCS:
 def tentacle() -> GVS:
     """A hanging, tapered tentacle, 0.36 m long. Published, but for its damping.
 
-    Two tendons converge along its first link. The input is their tension [N].
+    Two tendons converge along its first link. The input is their tension [N], up to the 7.7 N of
+    its published measurements.
     """
 
     def segment(L: float, r_i: float, r_f: float, active: list, orders: list) -> GVSSegment:
@@ -84,6 +85,7 @@ def tentacle() -> GVS:
 
     directions = _radial(np.radians([30.0, 150.0]))
     routing = ThreadlikeRouting.linear(intercept=0.0114 * directions, slope=-0.0295 * directions)
+    tendons = ThreadlikeActuator.tendons(routing)
     return GVS.from_segments(
         [
             segment(0.305, 0.01541, 0.00642, [1, 1, 1, 1, 0, 0], [0, 1, 1, 1, 0, 0]),
@@ -91,7 +93,7 @@ def tentacle() -> GVS:
         ],
         base_pose=np.sqrt([0.5, 0, 0.5, 0, 0, 0, 0]),
         scale_rotational_basis_by_length=True,
-        actuators=ThreadlikeActuator.tendons(routing),
+        actuators=tendons.with_params(tendons.params.replace(upper_bounds=np.full(2, 7.7))),
     )
 
 

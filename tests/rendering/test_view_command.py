@@ -17,6 +17,7 @@ from rendering.browsing import (
 )
 
 from soromox._command._view import Watcher
+from soromox.environment import PointLoad
 from soromox.rendering._viser._start import preview
 from soromox.systems._readouts import tip_position
 
@@ -135,3 +136,28 @@ def test_the_arm_bends_toward_a_target_that_is_out_of_reach(view):
     wait_for(lambda: tip() @ sideways > 0.05)
     # The first tendon runs on the side of the mouse, and the last on the far side.
     assert live._controls.u[2] == 0 and live._controls.u[0] == 6
+
+
+def test_the_range_option_sets_the_sliders_and_loads_reach_the_live_view(view, tmp_path):
+    (path := tmp_path / "arm.toml").write_text(ARM)
+    watcher = Watcher(str(path), ["0,4", "*_1=1,0.02 kN", "u_2=-1,1"])
+    push = PointLoad(0.2, force=[0, 0.1, 0])
+    watcher.show(watcher.read()._replace(loads=(push,)), view.viewer)
+    ends = "all => all.map(slider => [+slider.ariaValueMin, +slider.ariaValueMax])"
+    sliders = view.page.get_by_role("slider")
+    wait_for(lambda: sliders.evaluate_all(ends) == [[0, 4], [1, 20], [-1, 1]])
+    assert view.viewer._activity._stage.surroundings.loads == (push,)
+
+
+@pytest.mark.parametrize(
+    "option, message",
+    [
+        ("tendon_tensoin_0=0,1", "Did you mean 'tendon_tension_0'"),
+        ("3,1", "LOW < HIGH"),
+        ("5", "LOW,HIGH"),
+        ("0,5 kPa", "kPa"),
+    ],
+)
+def test_a_wrong_range_is_refused(option, message):
+    with pytest.raises(ValueError, match=message):
+        Watcher("tendon_arm", [option]).read()

@@ -78,10 +78,38 @@ def test_the_camera_does_not_follow_a_ball_that_falls_away(serve):
 
 def test_presets_have_their_real_ranges_and_an_input_to_rest_under():
     assert slider_ranges(presets.umarm(), np.zeros(12), None).tolist() == [[0, 150e3]] * 24
+    assert slider_ranges(presets.tentacle(), np.zeros(9), None).tolist() == [[0, 7.7]] * 2
     assert not presets.planar_hsa("fpu_control").rest_input().any()
     epu = presets.planar_hsa("epu_control")
     assert_allclose(epu.rest_input(), np.radians([135, 135]))
     assert rod().update_actuator_params(0, lower_bounds=[1, -1]).rest_input().tolist() == [1, 0]
+
+
+@pytest.mark.thorough
+def test_like_fingers_get_like_ranges():
+    hand = presets.hand()
+    _, *fingers = slider_ranges(hand, np.zeros(hand.num_dofs), None).tolist()
+    assert fingers == [fingers[0]] * 3
+
+
+def test_some_ranges_can_be_given_by_index_or_by_label():
+    ranges = lambda given: slider_ranges(rod(), np.zeros(3), given).tolist()
+    assert ranges({1: (1, 2)}) == [ranges(None)[0], [1, 2]] == ranges({"tendon_tension_1": (1, 2)})
+    for wrong in ({2: (0, 1)}, {"tendon": (0, 1)}, {0: (1, 0)}):
+        with pytest.raises(ValueError, match="`input_ranges`"):
+            ranges(wrong)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", presets.__all__)
+def test_every_preset_comes_to_rest(serve, name):
+    robot = getattr(presets, name)()
+    live = serve(robot).start_live_simulation(dt=0.1, blocking=False)
+    tips = []
+    for t in (8, 10):
+        wait_for(lambda t=t: live.state.t > t)
+        tips.append(tip_position(robot, live.state.y[: robot.num_dofs]))
+    assert np.linalg.norm(tips[1] - tips[0]) < 0.01 * live._stage.body.size
 
 
 def test_only_its_own_page_can_open_the_socket(serve):
@@ -254,8 +282,8 @@ def test_in_a_browser_the_umarm_and_all_its_controls_are_in_view(serve, visit):
     assert (pixels > 0).all() and (pixels < [830, 800]).all()
 
 
-@pytest.mark.slow
-def test_in_a_browser_the_epu_robot_hangs_and_rests(serve, visit):
+@pytest.mark.thorough
+def test_in_a_browser_the_epu_robot_hangs_and_rests_also_at_its_least_inputs(serve, visit):
     viewer = serve(presets.planar_hsa("epu_control"))
     live = viewer.start_live_simulation(blocking=False)
     first = np.array(live._initial.y)
@@ -265,6 +293,31 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests(serve, visit):
     page = visit(viewer)
     base, tip = on_screen(viewer, page, np.array([[0, 0, 0], [0, 0.1, 0]]))
     assert tip[1] > base[1] + 200
+
+    for k, box in enumerate(boxes(page).all()):
+        box.fill("0")
+        box.blur()
+        wait_for(lambda box=box, k=k: box.input_value() == "0.24" and live._controls.u[k] == 0.24)
+    live.resume()
+    rest = static_equilibrium(viewer.robot, [0.24, 0.24]).q
+    wait_for(lambda: np.allclose(live.state.y, [*rest, 0, 0, 0], atol=1e-3))
+    assert rest[2] < 0.5  # its stretch
+
+
+@pytest.mark.thorough
+def test_in_a_browser_the_drone_hovers_and_a_notch_of_its_slider_holds_it(serve, visit):
+    viewer = serve(robot := presets.flying_arm())
+    live = viewer.start_live_simulation(blocking=False)
+    page, weight = visit(viewer), 9.81 * (1.2 + 1000 * np.pi * 0.015**2 * 0.3)
+    wait_for(lambda: live.state.t > 2)
+    assert np.abs(live.state.y[robot.coordinates("drone")]).max() < 1e-3
+    thrust = page.get_by_role("slider").nth(5)
+    thrust.press("End")
+    wait_for(lambda: live._controls.u[5] > 2 * weight)
+    page.locator(".mantine-Slider-track").nth(5).click()  # in the middle, to within a pixel
+    wait_for(lambda: live._controls.u[5] < 1.1 * weight)
+    notches = (live._controls.u[5] - weight) / 0.1
+    assert notches == pytest.approx(round(notches), abs=0.01)
 
 
 @pytest.mark.thorough

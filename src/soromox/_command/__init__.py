@@ -96,6 +96,13 @@ def info(robot: str) -> None:
 @click.option("--port", default=8080, show_default=True, help="If it is taken, the next one.")
 @click.option("--browser/--no-browser", default=True, help="Whether to open the page.")
 @click.option("--allow-origin", "origins", multiple=True, metavar="URL", help="Let in a proxy.")
+@click.option(
+    "--range",
+    "ranges",
+    multiple=True,
+    metavar="[INPUT=]LOW,HIGH",
+    help="The ends of all sliders, or of those named, as in u_0=0,8 or 'finger*=0,5 N'.",
+)
 def view(**options: Any) -> None:
     """Simulate live in the browser, and reload when the file changes."""
     from soromox._command._view import serve

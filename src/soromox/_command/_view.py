@@ -1,6 +1,7 @@
 """`soromox view`."""
 
 import contextlib
+import fnmatch
 import os
 import time
 import warnings
@@ -13,16 +14,21 @@ from soromox._command import USERS_ERRORS, one_line, say
 from soromox._command._info import suspect_units
 from soromox._command._robots import open_robot
 from soromox._files._reader import Reader
+from soromox._files._table import nearest
+from soromox._units import quantity
 from soromox.rendering import ViserRenderer
 from soromox.systems import SoftRobot
+from soromox.systems._readouts import channel_names
 
 __all__ = ["Watcher", "serve"]
 
 _PERIOD = 0.25  # [s] between two looks at the files
 
 
-def serve(robot: str, host: str, port: int, browser: bool, origins: Sequence[str]) -> None:
-    watcher = Watcher(robot)
+def serve(
+    robot: str, host: str, port: int, browser: bool, origins: Sequence[str], ranges: Sequence[str]
+) -> None:
+    watcher = Watcher(robot, ranges)
     scene = watcher.read()
     address: dict = dict(host=host, port=port, open_browser=browser, allowed_origins=origins)
     viewer = ViserRenderer(scene.robot, **address)
@@ -42,13 +48,14 @@ class Scene(NamedTuple):
 
     robot: SoftRobot
     loads: tuple
+    input_ranges: dict[int | str, Any]
 
 
 class Watcher:
     """Keeps a viewer up to date with a robot's file, and with those that it includes."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, ranges: Sequence[str] = ()) -> None:
+        self._name, self._ranges = name, ranges
         self._stamps: dict[str, tuple | None] = {}
         self._warnings: list[str] = []  # since the last reading began
 
@@ -58,18 +65,23 @@ class Watcher:
         self._warnings = []
         try:
             with self._noting_warnings():
-                scene = Scene(open_robot(self._name, reader), loads=())
+                robot, loads = open_robot(self._name, reader), ()
         finally:
             self._stamps = {path: _stamp(path) for path in reader.paths} | before
-        for remark in suspect_units(scene.robot):
+        for remark in suspect_units(robot):
             self._note(remark)
-        return scene
+        return Scene(robot, loads, _input_ranges(robot, self._ranges))
 
     def show(self, scene: Scene, viewer: ViserRenderer) -> None:
         viewer.show_problems(warnings=self._warnings)
         viewer.robot = scene.robot
         with self._noting_warnings():
-            viewer.start_live_simulation(loads=scene.loads, keep_controls=True, blocking=False)
+            viewer.start_live_simulation(
+                loads=scene.loads,
+                input_ranges=scene.input_ranges,
+                keep_controls=True,
+                blocking=False,
+            )
         viewer.show_problems(warnings=self._warnings)  # Compiling may have added some.
 
     def reload_into(self, viewer: ViserRenderer) -> None:
@@ -97,6 +109,28 @@ class Watcher:
         if (text := one_line(warning)) not in self._warnings:
             self._warnings.append(text)
             say("Warning", text)
+
+
+def _input_ranges(robot: SoftRobot, options: Sequence[str]) -> dict[int | str, Any]:
+    """By the index of each input that a `--range` names. A later one wins."""
+    labels, units = channel_names(robot)
+    ranges: dict[int | str, Any] = {}
+    for option in options:
+        name, _, numbers = option.rpartition("=")
+        named = [
+            k
+            for k, label in enumerate(labels)
+            if name in ("", f"u_{k}", label) or fnmatch.fnmatchcase(label, name)
+        ]
+        if not named:
+            hint = nearest(name, labels) if labels else "The robot has none."
+            raise ValueError(f"--range {option} names no input. {hint}")
+        for k in named:
+            ends = [quantity(end, units[k] or None) for end in numbers.split(",")]
+            if len(ends) != 2 or not ends[0] < ends[1]:
+                raise ValueError(f"--range must end in LOW,HIGH with LOW < HIGH; got {option}.")
+            ranges[k] = ends
+    return ranges
 
 
 def _stamp(path: str) -> tuple | None:

@@ -1,47 +1,100 @@
-"""The ends of the sliders of a live simulation."""
+"""The input under which a live simulation starts, and the ends of its sliders."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from soromox.analysis import static_equilibrium
 from soromox.mechanics._host import body_of
 from soromox.rendering._arguments import finite
-from soromox.systems import SoftRobot
+from soromox.rendering._viser._dragging import tip_of
+from soromox.systems import Assembly, SoftRobot
 from soromox.systems._appearance import appearance_of
+from soromox.systems._input_ranges import as_bounds
 from soromox.systems._models import actuation_of
 from soromox.systems._readouts import channel_names
+from soromox.systems.assembly._members import Members
 
-__all__ = ["slider_ranges"]
+__all__ = ["GivenRanges", "holding_input", "slider_ranges"]
+
+Ranges = Float[np.ndarray, "m 2"]
+GivenRanges = ArrayLike | Mapping[int | str, ArrayLike] | None
 
 # An input is strong if it moves the end of a segment by either of these.
 _STRONG_TURN = 1.5  # [rad]
 _STRONG_SHIFT = 0.4  # of the robot's size
+_FRACTIONS_OF_REST = (0.0, 0.05, 0.1, 0.2, 0.5)  # of the resting input, at which a slider may end
 
 
-def slider_ranges(
-    robot: SoftRobot, q: np.ndarray, given: ArrayLike | None
-) -> Float[np.ndarray, "m 2"]:
-    """Each channel's bounds. An infinite one gives way to an input that bends the robot well."""
-    m = robot.num_actuators
-    if given is not None:
-        ranges = finite("input_ranges", given)
-        if ranges.shape not in ((2,), (m, 2)) or (ranges[..., 0] >= ranges[..., 1]).any():
+def holding_input(robot: SoftRobot, q: Float[np.ndarray, " dof"]) -> Float[np.ndarray, " m"]:
+    """The weight on each joint that is driven by force, such as a drone's; zero for the rest."""
+    u = np.zeros(robot.num_actuators)
+    members = Members(robot) if isinstance(robot, Assembly) else ()
+    if driven := [member for member in members if member.part.drive == "force"]:
+        weight = np.asarray(robot.gravitational_force(jnp.asarray(q)))
+        for member in driven:
+            u[member.joint_inputs] = weight[member.joint_coordinates]
+    return np.where(np.abs(u) > 1e-12 * np.abs(u).max(initial=0), u, 0.0)  # without round-off
+
+
+def slider_ranges(robot: SoftRobot, q: Float[np.ndarray, " dof"], given: GivenRanges) -> Ranges:
+    """Those that are given, for all inputs or by index or label for some, and else the default."""
+    m, labels = robot.num_actuators, channel_names(robot)[0]
+    if given is not None and not isinstance(given, Mapping):
+        return np.broadcast_to(_checked(given, (m, 2)), (m, 2))
+    ranges = _default_ranges(robot, q)
+    for key, ends in (given or {}).items():
+        if not (named := [k for k, label in enumerate(labels) if key in (k, label)]):
             raise ValueError(
-                f"`input_ranges` must be (low, high) with low < high, or {m} such rows, one per "
-                f"channel; got {ranges.tolist()}."
+                f"A key of `input_ranges` must be the index of an input, or one of the labels "
+                f"{labels}; got {key!r}."
             )
-        return np.broadcast_to(ranges, (m, 2))
+        ranges[named] = _checked(ends, (2,))
+    return ranges
+
+
+def _checked(given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    ranges = finite("input_ranges", given)
+    if ranges.shape not in ((2,), shape) or (ranges[..., 0] >= ranges[..., 1]).any():
+        raise ValueError(
+            "`input_ranges` must be (low, high) with low < high, such a row for each input, or a "
+            f"dictionary of such rows; got {ranges.tolist()}."
+        )
+    return ranges
+
+
+def _default_ranges(robot: SoftRobot, q: Float[np.ndarray, " dof"]) -> Ranges:
+    """Each channel's bounds. An infinite one gives way to an input that bends the robot well."""
     if (own := appearance_of(robot).input_ranges) is not None:
-        return own
-    bounds = [
-        np.column_stack([a.lower_bounds, a.upper_bounds]) for a in robot.actuator_input_metadata
-    ]
-    low, high = np.concatenate(bounds or [np.full((m, 2), [-np.inf, np.inf])]).T.astype(float)
-    strong = _strong_inputs(robot, q)
-    high = np.where(np.isfinite(high), high, np.maximum(low, 0) + strong)
-    low = np.where(np.isfinite(low), low, np.minimum(high, 0) - strong)
+        return _where_it_rests(robot, np.array(own, float))
+    low, high = np.array(as_bounds("bounds", None, robot), float)
+    # A slider is centred on the weight that it holds, so that one of its notches is that weight.
+    center = holding_input(robot, q)
+    strong = np.maximum(_strong_inputs(robot, q), _one_digit(1.5 * np.abs(center)))
+    high = np.where(np.isfinite(high), high, np.maximum(low, center) + strong)
+    low = np.where(np.isfinite(low), low, np.minimum(high, center) - strong)
     return np.column_stack([low, np.where(high > low, high, low + strong)])
+
+
+def _where_it_rests(robot: SoftRobot, ranges: Ranges) -> Ranges:
+    """Without the inputs near zero at which a robot that needs an input to rest would run away."""
+    rest_u = np.asarray(robot.rest_input())
+    if not rest_u.any():
+        return ranges
+    rest_under = lambda u: static_equilibrium(robot, u, throw=False)
+    home = np.asarray(tip_of(robot, rest_under(rest_u).q))
+
+    def rests(fraction: float) -> bool:
+        rest = rest_under(fraction * rest_u)
+        shift = np.linalg.norm(np.asarray(tip_of(robot, rest.q)) - home)
+        return bool(rest.converged and rest.stable and shift < _STRONG_SHIFT * body_of(robot).size)
+
+    fraction = next(filter(rests, _FRACTIONS_OF_REST), 1.0)
+    least = np.array([float(f"{u:.2g}") for u in fraction * rest_u])
+    return np.where(ranges == 0, least[:, None], ranges)
 
 
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
@@ -51,8 +104,10 @@ def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     swinging = gravity / size * np.asarray(robot.inertia_matrix(q))
     A = np.asarray(robot.actuation_matrix(q))
     deflection = np.linalg.lstsq(np.asarray(robot.stiffness_matrix()) + swinging, A)[0]
-    motion = np.abs(np.asarray(robot.jacobian_tips(q)) @ deflection)  # per unit of effort
-    turn, shift = (x.max(axis=(0, 1)) for x in np.split(motion, [1 if robot.is_planar else 3], 1))
+    motion = np.asarray(robot.jacobian_tips(q)) @ deflection  # per unit of effort
+    # Unlike a largest component, a norm is the same for fingers that point in different directions.
+    parts = np.split(motion, [1 if robot.is_planar else 3], axis=1)
+    turn, shift = (np.linalg.norm(part, axis=1).max(axis=0) for part in parts)
     share = np.maximum(turn / _STRONG_TURN, shift / (_STRONG_SHIFT * size))
     strong = 1 / np.where(share > 1e-12, share, 1.0)
 
@@ -65,4 +120,8 @@ def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
     for _, actuator, own in actuation_of(robot).every_actuator():
         if actuator.metadata.kind != "generic" and actuator.num_channels:
             strong[own] = strong[own].max()  # Like channels get like sliders.
-    return np.array([float(f"{u:.0e}") for u in strong])
+    return _one_digit(strong)
+
+
+def _one_digit(values: Float[np.ndarray, " m"]) -> Float[np.ndarray, " m"]:
+    return np.array([float(f"{value:.0e}") for value in values])

@@ -38,6 +38,7 @@ from soromox.rendering._viser._page import Page
 from soromox.rendering._viser._pictures import Photographer, record_without_browser, wait_for_client
 from soromox.rendering._viser._playback import Playback
 from soromox.rendering._viser._plots import plots_of
+from soromox.rendering._viser._ranges import GivenRanges
 from soromox.rendering._viser._scene import Nodes, to_bytes
 from soromox.rendering._viser._server import start_server
 from soromox.rendering._viser._start import first_state, preview
@@ -277,7 +278,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self,
         initial_state: SystemState | None = None,
         *,
-        input_ranges: ArrayLike | None = None,
+        input_ranges: GivenRanges = None,
         dt: float = 0.033,
         keep_controls: bool = False,
         blocking: bool = True,
@@ -285,10 +286,12 @@ class ViserRenderer(BaseSoftRobotRenderer):
     ) -> LiveSimulation:
         """Simulate the robot in real time, under `loads`, with a slider for each actuator channel.
 
-        It starts at rest by default, under the robot's `rest_input()`. `input_ranges` is (low,
-        high), or a row of that per channel; by default the actuators' bounds, or where there are
-        none, inputs that bend the robot well. The ball at the tip can be dragged. The result has
-        the latest `state`, and `pause()`, `resume()`, `step()`, `reset()` and `stop()`.
+        It starts at rest by default, under the robot's `rest_input()`, and joints that are driven
+        by force hold their weight. `input_ranges` is (low, high), a row of that per channel, or a
+        dictionary from the indices or labels of some. By default the ranges are the actuators'
+        bounds, or where there are none, inputs that bend the robot well. The ball at the tip can be
+        dragged. The result has the latest `state`, and `pause()`, `resume()`, `step()`, `reset()`
+        and `stop()`.
 
         With `keep_controls`, it takes over from the live simulation before it, even of another
         `robot`: the cameras, the pause, the menu, and the sliders that have been moved.

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
 
 from soromox import _checks
 from soromox.analysis import static_equilibrium
@@ -12,7 +12,7 @@ from soromox.mechanics._host import body_of
 from soromox.rendering._arguments import finite
 from soromox.rendering._drawable import Drawable
 from soromox.rendering._viser._dragging import Spring, slack_spring, tip_of
-from soromox.rendering._viser._ranges import slider_ranges
+from soromox.rendering._viser._ranges import GivenRanges, holding_input, slider_ranges
 from soromox.rendering._viser._tick import LONGEST_TICK, Ramp, simulate
 from soromox.systems import SoftRobot, SystemState
 from soromox.systems._readouts import total_mass
@@ -24,7 +24,7 @@ _FURTHEST_IN_VIEW = 2.5  # sizes of the robot; a tip that stays attached moves b
 
 
 def first_state(
-    robot: SoftRobot, given: SystemState | None, input_ranges: ArrayLike | None, loads: Any
+    robot: SoftRobot, given: SystemState | None, input_ranges: GivenRanges, loads: Any
 ) -> tuple[SystemState, Float[np.ndarray, "m 2"]]:
     """The checked state with its input, and the ends of sliders that hold this input."""
     state = _resting_state(robot, loads) if given is None else given
@@ -39,11 +39,13 @@ def first_state(
 def _resting_state(robot: SoftRobot, loads: Any) -> SystemState:
     """A robot that needs an input to rest starts in its equilibrium under that input."""
     state, u = robot.rest_state(), np.asarray(robot.rest_input())
-    if not u.any():
-        return state
-    rest = static_equilibrium(robot, u, loads=loads or (), throw=False)
-    y = robot.pack_state(rest.q, np.zeros(robot.num_dofs))
-    return SystemState(state.t, y if np.isfinite(y).all() else state.y, u)
+    y = np.asarray(state.y)
+    if u.any():
+        rest = static_equilibrium(robot, u, loads=loads or (), throw=False)
+        settled = np.asarray(robot.pack_state(rest.q, np.zeros(robot.num_dofs)))
+        y = settled if rest.converged else y
+    u = u + holding_input(robot, y[: robot.num_dofs])
+    return SystemState(state.t, y, u if u.any() else None)
 
 
 def preview(body: Drawable, state: SystemState, loads: Any) -> Float[np.ndarray, "time n"]:
