@@ -32,7 +32,7 @@ def open_page(browser, url, width=1280, height=800):
     # Without a GPU every pixel of the window costs time. Pictures have a size of their own.
     page = browser.new_page(viewport=dict(width=width, height=height), device_scale_factor=0.25)
     page.set_default_timeout(1000 * PATIENCE)
-    page.goto(url)
+    page.goto(f"{url}?fixedDpr=0.25")
     return page
 
 

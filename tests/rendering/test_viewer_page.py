@@ -5,10 +5,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from rendering.browsing import (
+    PATIENCE,
     boxes,
     new_viewer,
+    on_screen,
     open_page,
+    picture_of,
+    pixels_of,
     rod,
+    scene_box,
     wait_for,
 )
 
@@ -78,3 +83,31 @@ def test_a_number_that_is_typed_slowly_keeps_its_sign_and_its_point(viewer, page
         type_over(box, text)
         box.press(key)
         wait_for(lambda text=text: live._controls.u[0] == float(text) == float(box.input_value()))
+
+
+def test_in_a_narrow_window_the_panel_is_slim_and_the_robot_stays_whole(viewer, page, browser):
+    live = viewer.start_live_simulation(blocking=False)
+    live.pause()
+    wide = on_screen(viewer, page, live._stage.hull_points)
+    picture = picture_of(viewer)
+    narrow = open_page(browser, viewer.url, width=720)
+    photographer = lambda: viewer._photographer(1, PATIENCE)
+    camera = photographer().client.camera
+
+    def has_the_same_margins(least_width):
+        """As the wide page, in proportion."""
+        x, width = (
+            pixels_of(live._stage.hull_points, camera, narrow)[:, 0],
+            scene_box(narrow)["width"],
+        )
+        expected = wide[:, 0] / scene_box(page)["width"]
+        return width > least_width and np.allclose(x / width, expected, atol=0.01)
+
+    wait_for(lambda: has_the_same_margins(420))
+    assert wide[:, 0].min() > 0 and wide[:, 0].max() < 840
+    for box in boxes(narrow).all():
+        assert box.bounding_box()["x"] + box.bounding_box()["width"] <= 720
+    assert np.abs(photographer().picture() - picture.astype(int)).mean() < 1
+    narrow.set_viewport_size(dict(width=1130, height=800))
+    wait_for(lambda: has_the_same_margins(830))
+    narrow.close()

@@ -7,7 +7,7 @@ import numpy as np
 from soromox.rendering._config import CameraConfig
 from soromox.rendering._shapes import Points, axes_about, unit
 from soromox.rendering._stage import Stage, View
-from soromox.rendering._viser._page import NARROWEST_VIEW
+from soromox.rendering._viser._page import NARROWEST_VIEW, watch
 
 __all__ = ["Cameras", "framing", "screen_axes"]
 
@@ -20,11 +20,18 @@ _INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(
 
 
 class Cameras:
-    """Those of the open pages, and that with which a new page starts."""
+    """Those of the open pages, and that with which a new page starts.
+
+    A field of view is vertical, so a narrow page would cut the scene off at its sides. Such a page
+    gets a wider one, wherever its user has moved the camera.
+    """
 
     def __init__(self, server: Any) -> None:
         self._server = server
         self._aimed: tuple[float, View] | None = None  # the scene's size and view at the last move
+        self._aspect = 0.0  # the width over height that the view was fitted to
+        self._widened: set[int] = set()  # the pages that have been too narrow
+        watch(server, self._fit_width)
 
     def aim(self, points: Points, view: View, aspect: float, keep: bool) -> None:
         """At the points, which a picture of this width over height must hold too.
@@ -38,11 +45,28 @@ class Cameras:
         first.fov, first.near = view.fov, size / 100
         if keep and self._still_suits(size, view):
             return
-        self._aimed = size, view
+        self._aimed, self._aspect = (size, view), aspect
         for client in self._server.get_clients().values():
             camera = client.camera
             camera.position, camera.look_at, camera.up_direction = position, view.look_at, view.up
             camera.fov, camera.near = view.fov, size / 100
+            self._fit_width(client)
+
+    def fov_of_pictures(self, client: Any) -> float:
+        """[rad]. A picture has a shape of its own, so it does not depend on that of the page."""
+        is_widened = client.client_id in self._widened
+        return self._aimed[1].fov if self._aimed and is_widened else client.camera.fov
+
+    def _fit_width(self, client: Any) -> None:
+        camera = client.camera
+        if self._aimed is None or not (camera.image_width and camera.image_height):
+            return
+        fov, shortfall = self._aimed[1].fov, self._aspect / camera.aspect
+        if shortfall > 1:
+            self._widened.add(client.client_id)
+            camera.fov = 2 * np.arctan(shortfall * np.tan(fov / 2))
+        elif client.client_id in self._widened:
+            camera.fov = fov
 
     def _still_suits(self, size: float, view: View) -> bool:
         if self._aimed is None:

@@ -2,13 +2,14 @@
 
 import contextlib
 import html
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 from typing import Any
 
-__all__ = ["NARROWEST_VIEW", "Page"]
+__all__ = ["NARROWEST_VIEW", "Page", "watch"]
 
-_PANEL_WIDTH = 440  # pixels
+_PANEL_WIDTH, _SLIM_PANEL_WIDTH = 440, 290  # pixels
+_CRAMPED_VIEW = 0.6  # width over height, below which the panel becomes slim
 NARROWEST_VIEW = (1280 - _PANEL_WIDTH) / 800  # width over height, beside the panel on a laptop
 
 
@@ -28,6 +29,8 @@ class Page:
         self._status = gui.add_html("")
         self._scale = gui.add_html("")
         self._compiling: list[str] = []  # A simulation may compile while its successor does.
+        self._slim: set[int] = set()  # the pages whose panel has been made slim
+        watch(server, self._make_room)
 
     def show_problems(self, errors: Iterable[str], warnings: Iterable[str]) -> None:
         notices = [_notice("error", "alert", f"Error: {text}") for text in errors]
@@ -50,6 +53,26 @@ class Page:
         finally:
             self._compiling.remove(notice)
             self._status.content = "".join(self._compiling)
+
+    def _make_room(self, client: Any) -> None:
+        """Only once, so that its user can widen the panel again."""
+        camera = client.camera
+        is_cramped = camera.image_width < _CRAMPED_VIEW * camera.image_height
+        if is_cramped and client.client_id not in self._slim:
+            self._slim.add(client.client_id)
+            client.gui.main_panel.set_width(_SLIM_PANEL_WIDTH)
+
+
+def watch(server: Any, react: Callable[[Any], None]) -> None:
+    """Call `react` with a page whenever that reports its camera, as it does when it is resized."""
+
+    async def on_report(camera: Any) -> None:
+        react(camera.client)
+
+    async def on_arrival(client: Any) -> None:
+        client.camera.on_update(on_report)
+
+    server.on_client_connect(on_arrival)
 
 
 def _notice(kind: str, role: str, text: str) -> str:

@@ -39,6 +39,7 @@ class Photographer(NamedTuple):
     client: Any
     width: int
     height: int
+    fov: float  # [rad]
     background: Color
 
     def picture(self) -> Image:
@@ -46,7 +47,7 @@ class Photographer(NamedTuple):
         # A slow browser scales its canvas down, and would round a single pixel to none.
         self.client.get_render(16, 16, timeout=_CAPTURE_TIMEOUT)
         image = self.client.get_render(
-            self.height, self.width, transport_format="png", timeout=_CAPTURE_TIMEOUT
+            self.height, self.width, fov=self.fov, transport_format="png", timeout=_CAPTURE_TIMEOUT
         )
         opacity = image[..., 3:] / 255
         blend = opacity * image[..., :3] + (1 - opacity) * to_bytes(self.background)
