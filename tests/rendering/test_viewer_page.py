@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from rendering.browsing import (
     PATIENCE,
     boxes,
+    camera_of,
     new_viewer,
     on_screen,
     open_page,
@@ -111,3 +113,23 @@ def test_in_a_narrow_window_the_panel_is_slim_and_the_robot_stays_whole(viewer, 
     narrow.set_viewport_size(dict(width=1130, height=800))
     wait_for(lambda: has_the_same_margins(830))
     narrow.close()
+
+
+def test_arrow_keys_move_a_slider_or_the_camera_but_not_both(viewer, page):
+    live = viewer.start_live_simulation(input_ranges=(0, 8), blocking=False)
+    live.pause()
+    on_screen(viewer, page, np.zeros(3))
+    camera = camera_of(viewer)
+    first = camera.position
+    page.get_by_role("slider").first.focus()
+    page.keyboard.down("ArrowRight")
+    wait_for(lambda: live._controls.u[0] == 0.01)
+    picture_of(viewer)  # Frames have passed, in which the camera would have turned.
+    page.keyboard.up("ArrowRight")
+    assert_allclose(camera.position, first, atol=1e-6)
+
+    page.get_by_role("slider").first.blur()
+    page.keyboard.down("ArrowRight")
+    wait_for(lambda: np.linalg.norm(camera.position - first) > 0.01)
+    page.keyboard.up("ArrowRight")
+    assert live._controls.u[0] == 0.01

@@ -47,3 +47,9 @@ intercept("keydown", (event) => {
 });
 intercept("change", release);
 intercept("focusout", release);
+
+// A key that a control has used, such as an arrow on a slider, must not move the camera too. The
+// body lies between the controls and the document, at which the camera listens.
+document.body.addEventListener("keydown", (event) => {
+  if (event.defaultPrevented) event.stopPropagation();
+});
