@@ -25,11 +25,11 @@ def rod():
 
 
 def new_viewer(robot, **options):
-    return ViserRenderer(robot, 240, 160, 12, **dict(port=0, open_browser=False) | LOOK | options)
+    return ViserRenderer(robot, 960, 640, 12, **dict(port=0, open_browser=False) | LOOK | options)
 
 
 def open_page(browser, url, width=1280, height=800):
-    # Without a GPU every pixel of the window costs time. Pictures have a size of their own.
+    # Without a GPU every pixel costs time. So the page, and its pictures, draw every fourth.
     page = browser.new_page(viewport=dict(width=width, height=height), device_scale_factor=0.25)
     page.set_default_timeout(1000 * PATIENCE)
     page.goto(f"{url}?fixedDpr=0.25")

@@ -293,6 +293,8 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests_also_at_its_least_inputs(ser
     page = visit(viewer)
     base, tip = on_screen(viewer, page, np.array([[0, 0, 0], [0, 0.1, 0]]))
     assert tip[1] > base[1] + 200
+    ball = live._grip._ball.vertices
+    assert_allclose((ball.min(axis=0) + ball.max(axis=0)) / 2, [*live._tip, 0], atol=1e-6)
 
     for k, box in enumerate(boxes(page).all()):
         box.fill("0")

@@ -1,10 +1,12 @@
 """Typing, keys and the window's size, in one page of Chromium that all these tests share."""
 
+import io
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 from rendering.browsing import (
     PATIENCE,
     boxes,
@@ -133,3 +135,28 @@ def test_arrow_keys_move_a_slider_or_the_camera_but_not_both(viewer, page):
     wait_for(lambda: np.linalg.norm(camera.position - first) > 0.01)
     page.keyboard.up("ArrowRight")
     assert live._controls.u[0] == 0.01
+
+
+@pytest.mark.thorough
+def test_the_ball_stays_on_a_swinging_tip(viewer, page, monkeypatch):
+    """In the frames that the user sees. The viewer's own pictures wait until all has arrived."""
+    live = viewer.start_live_simulation(input_ranges=(0, 30), blocking=False)
+    to_and_fro = property(lambda _: np.array([30.0, 0] if live.state.t % 0.6 < 0.3 else [0, 30.0]))
+    monkeypatch.setattr(type(live._controls), "u", to_and_fro)
+    on_screen(viewer, page, np.zeros(3))
+    heights, without_notes = [], ".mantine-Notification-root { display: none }"
+
+    def has_swung():
+        shot = page.screenshot(clip=scene_box(page), style=without_notes)
+        red, green, blue = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"), int).T
+        ball = np.argwhere((red > green + 10) & (green > blue + 20))
+        body = np.argwhere(green > red + 40)
+        radius, center = np.ptp(ball, axis=0).max() / 2, ball.mean(axis=0)
+        # The rod enters the ball, which tints it, and does not come out again.
+        near = body[np.linalg.norm(body - center, axis=1) < 3 * radius] - center
+        assert len(near) and np.linalg.norm(near, axis=1).min() < 1.6 * radius
+        assert np.linalg.norm(near.mean(axis=0)) > 1.5 * radius
+        heights.append(center[1])
+        return len(heights) >= 12 and np.ptp(heights) > 4 * radius
+
+    wait_for(has_swung)

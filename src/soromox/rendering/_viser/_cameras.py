@@ -14,9 +14,10 @@ __all__ = ["Cameras", "framing", "screen_axes"]
 _MARGIN = 1.15  # how much wider the view is than the scene
 _MOST_GROWTH = 5.0  # of a scene under a camera that stays; a wrong unit makes ten or more
 # Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
+# One that hangs upside down is seen from a little below, where its platform does not hide its tip.
 _SPATIAL_CAMERA = CameraConfig(fov=35.0)
 _PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
-_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, -0.2, 1.0))
+_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, 0.2, 1.0))
 
 
 class Cameras:

@@ -13,15 +13,15 @@ from soromox.mechanics._host import Host
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when, filtered_jit
-from soromox.rendering._shapes import in_space
+from soromox.rendering import _shapes as shapes
 from soromox.rendering._stage import Stage
-from soromox.rendering._viser._scene import Nodes
+from soromox.rendering._viser._scene import Nodes, triangles_of
 from soromox.systems import SoftRobot
 from soromox.systems._readouts import tip_position
 
 __all__ = ["Grip", "Spring", "slack_spring", "tip_of"]
 
-_COLOR = (230, 120, 20)
+_COLOR, _SIDES = (230, 120, 20), 24
 tip_of = filtered_jit(tip_position)
 
 
@@ -80,13 +80,23 @@ class Grip:
         self._released_at: np.ndarray | None = None
         body = stage.body
         self._offset, self._is_planar = stage.offsets[0].copy(), body.robot.is_planar
-        if self._is_planar:  # In front of the robot, where no platform hides it.
-            self._offset[2] = stage.hull_points[:, 2].max()
-        radius = float(np.clip(1.4 * body.radii[-1], 0.035 * body.size, 0.1 * body.size))
+        # It must stand out of the tip, also where that is a platform much wider than the rods.
+        extent = max(body.size, np.ptp(stage.hull_points, axis=0).max())
+        radius = float(np.clip(1.4 * body.radii[-1], 0.035 * body.size, 0.1 * extent))
+        # Viser moves a node at once, but new vertices only with the next rendering. So that the
+        # ball keeps pace with the robot's meshes, it too moves by its vertices.
+        ball = shapes.ball(np.zeros(3), radius, np.ones(4), _SIDES)
+        self._sphere, faces = ball.vertices, triangles_of(ball.faces)
         scene = nodes.server.scene
         self._frame = scene.add_frame(f"{nodes.OVERLAY}/grip", show_axes=False)
-        self._ball = scene.add_icosphere(
-            f"{self._frame.name}/ball", radius, _COLOR, opacity=0.45, cast_shadow=False
+        self._ball = scene.add_mesh_simple(
+            f"{self._frame.name}/ball",
+            np.zeros(self._sphere.shape, np.float32),
+            faces,
+            color=_COLOR,
+            opacity=0.45,
+            cast_shadow=False,
+            receive_shadow=False,
         )
         self._thread = scene.add_line_segments(
             f"{self._frame.name}/thread",
@@ -105,10 +115,14 @@ class Grip:
 
     def show(self, tip: ArrayLike) -> None:
         target = self.target
-        self._ball.position = in_space(tip) + self._offset
+        self._ball.vertices = (self._sphere + shapes.in_space(tip) + self._offset).astype(
+            np.float32
+        )
         self._thread.visible = target is not None
         if target is not None:
-            self._thread.points = (in_space([[tip, target]]) + self._offset).astype(np.float32)
+            self._thread.points = (shapes.in_space([[tip, target]]) + self._offset).astype(
+                np.float32
+            )
 
     def remove(self) -> None:
         self._frame.remove()
@@ -116,7 +130,7 @@ class Grip:
     async def _follow(self, event: Any) -> None:
         """Viser gives a coroutine the events in their order, and a function in any order."""
         point = np.array(event.end_position) - self._offset
-        if self._is_planar:  # Follow the line of sight to the plane of the ball.
+        if self._is_planar:  # Follow the line of sight to the robot's plane.
             sight = point + self._offset - event.client.camera.position
             if abs(sight[2]) > 0.1 * np.linalg.norm(sight):
                 point = point - point[2] / sight[2] * sight

@@ -74,6 +74,10 @@ class LiveSimulation(Activity):
     def _q(self) -> Any:
         return self.state.y[: self._robot.num_dofs]
 
+    @property
+    def _tip(self) -> Float[np.ndarray, " world"]:
+        return np.asarray(tip_of(self._robot, self._q))
+
     def _tick(self, elapsed: float) -> None:
         self._follow_target()
         while not self._requests.empty():
@@ -85,7 +89,8 @@ class LiveSimulation(Activity):
                 self._draw()
         if not self.is_paused:
             self._advance(min(elapsed, max(self._dt, LONGEST_TICK)))
-        self._grip.show(np.asarray(tip_of(self._robot, self._q)))
+        else:  # The thread still follows the mouse.
+            self._grip.show(self._tip)
 
     def _finish(self) -> None:
         self._grip.remove()
@@ -118,4 +123,7 @@ class LiveSimulation(Activity):
     def _draw(self) -> None:
         t, u = float(self.state.t), np.asarray(self.state.u)
         self._controls.clock.value = f"{t:.2f}"
-        self._nodes.show(self._stage.robots(t, self._q[None], u[None]))
+        shapes, tip = self._stage.robots(t, self._q[None], u[None]), self._tip
+        with self._nodes.server.atomic():
+            self._nodes.show(shapes)
+            self._grip.show(tip)

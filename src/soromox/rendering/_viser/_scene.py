@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int, UInt32
 
 from soromox.rendering._shapes import Line, Points, Shape, unit
 from soromox.rendering._stage import View
 from soromox.rendering._viser._cameras import screen_axes
 
-__all__ = ["Nodes", "to_bytes"]
+__all__ = ["Nodes", "to_bytes", "triangles_of"]
 
 _ENCLOSING_OPACITY = 0.62  # of a body with something inside
 
@@ -103,6 +104,10 @@ def to_bytes(color: Any) -> np.ndarray:
     return np.round(255 * np.asarray(color)[..., :3]).astype(np.uint8)
 
 
+def triangles_of(quads: Int[np.ndarray, "quad 4"]) -> UInt32[np.ndarray, "triangle 3"]:
+    return quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3).astype(np.uint32)
+
+
 def _meshes(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
     """A Viser mesh has one colour, so a surface is split wherever its colour changes."""
     for shape in shapes:
@@ -116,7 +121,7 @@ def _meshes(shapes: list[Shape]) -> Iterator[dict[str, Any]]:
             opacity = float(color[3]) * (_ENCLOSING_OPACITY if shape.encloses else 1)
             yield dict(
                 vertices=shape.vertices[first : quads.max() + 1].astype(np.float32),
-                faces=(quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3) - first).astype(np.uint32),
+                faces=triangles_of(quads - first),
                 color=tuple(to_bytes(color).tolist()),
                 opacity=None if opacity == 1 else opacity,
             )
