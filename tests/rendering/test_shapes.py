@@ -6,7 +6,7 @@ import robots
 from numpy.testing import assert_allclose
 from test_saving import sprung_isupport
 
-from soromox.environment import PointLoad
+from soromox.environment import Contact, PointLoad, Sphere
 from soromox.rendering import (
     BackboneColorConfig,
     BaseSoftRobotRenderer,
@@ -190,3 +190,14 @@ def test_every_palette_and_theme_looks_different():
 def test_bad_arguments_are_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         Blind(robots.planar_pcs()).meshes(**dict(q=np.zeros(6)) | arguments)
+
+
+@pytest.mark.thorough
+def test_a_loose_rod_in_contact_is_round_at_both_ends():
+    rod = robots.rod_a().floating()
+    far_floor = Contact(Sphere([0, 0, -1], 0.1))
+    skins = Blind(rod).meshes(np.zeros(rod.num_dofs), loads=far_floor)[:-1]
+    x, y, z = np.concatenate([vertices for vertices, *_ in skins]).T
+    assert_allclose([x.min(), x.max()], [-0.01, 0.21], atol=1e-9)
+    beyond = np.maximum(-x, x - 0.2)
+    assert_allclose(np.sqrt(beyond**2 + y**2 + z**2)[beyond > 1e-9], 0.01)

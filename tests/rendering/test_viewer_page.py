@@ -21,6 +21,9 @@ from rendering.browsing import (
     wait_for,
 )
 
+from soromox.environment import Contact, Plane
+from soromox.rendering import CameraConfig
+
 
 @pytest.fixture(scope="module")
 def shared(browser):
@@ -160,3 +163,16 @@ def test_the_ball_stays_on_a_swinging_tip(viewer, page, monkeypatch):
         return len(heights) >= 12 and np.ptp(heights) > 4 * radius
 
     wait_for(has_swung)
+
+
+def test_a_round_tip_reaches_the_wall_that_it_touches(viewer, page):
+    """The rod is 0.2 m long and 10 mm in radius, and is seen from the front."""
+    camera = CameraConfig(fov=10, position=(0.2, 0, 0.4), look_at=(0.2, 0, 0), up=(0, 1, 0))
+    pixels_per_metre = 320 / (0.4 * np.tan(np.radians(5)))
+    for ends, reach in [("round", 0.01), ("flat", 0.0)]:
+        wall = Contact(Plane([0.21, 0, 0], [-1, 0, 0]), ends=ends)
+        viewer.show(np.zeros(3), loads=wall, camera_config=camera, blocking=False)
+        on_screen(viewer, page, np.zeros(3))
+        image = picture_of(viewer).astype(int)
+        last_column = np.nonzero(image[..., 1] > image[..., 0] + 40)[1].max()
+        assert last_column == pytest.approx(480 + reach * pixels_per_metre, abs=8)

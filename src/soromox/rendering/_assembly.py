@@ -30,6 +30,10 @@ def drawable_of(robot: SoftRobot, detail: Detail) -> Drawable:
     return AssemblyBody(robot, detail) if isinstance(robot, Assembly) else Body(robot, detail)
 
 
+def _has_plate(member: Member) -> bool:
+    return member.parent == "world" and not member.joint_coordinates
+
+
 class _Limb(NamedTuple):
     """A part that is a robot. Its `body` draws it where its own base pose would put it."""
 
@@ -97,7 +101,7 @@ class AssemblyBody:
         return [
             shapes.transformed(plate, move)
             for (member, body, _), move in zip(self.limbs, moves, strict=True)
-            if member.parent == "world" and not member.joint_coordinates
+            if _has_plate(member)
             for plate in body.plates(color)
         ]
 
@@ -107,7 +111,12 @@ class AssemblyBody:
         for (member, body, stations), move in zip(self.limbs, posed.limb_moves, strict=True):
             inputs = slice(member.joint_inputs.stop, member.end.u)
             channels = None if paint.channels is None else paint.channels[inputs]
-            own_paint = paint._replace(stations=paint.stations[stations], channels=channels)
+            is_round = paint.round_ends[1]
+            own_paint = paint._replace(
+                stations=paint.stations[stations],
+                channels=channels,
+                round_ends=(is_round and not _has_plate(member), is_round),
+            )
             alone = body.shapes(q[member.model_coordinates], own_paint)
             parts += [shapes.transformed(shape, move) for shape in alone]
         for part, solids, g in zip(self._rigid, self._solids, posed.rigid_poses, strict=True):

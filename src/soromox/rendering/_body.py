@@ -15,7 +15,7 @@ from soromox.rendering import _strands
 from soromox.rendering._colors import Colors
 from soromox.rendering._drawable import METAL, Detail, Paint, Strands
 from soromox.rendering._obstacles import solid_shape
-from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
+from soromox.rendering._shapes import Point, Points, Poses, Rings, Shape, Surface
 from soromox.systems import CrossSectionGeometry, SoftRobot
 from soromox.systems._appearance import appearance_of
 
@@ -137,13 +137,25 @@ class Body:
 
         for i, span in spans.items():
             caps = not continues(i), not continues(i + 1)
-            yield shapes.loft(rings[i], paint.stations[span], caps)._replace(encloses=encloses)
+            before, after = (self._dome(g, i, end, paint) for end in (0, -1))
+            colors = np.pad(paint.stations[span], ((len(before), len(after)), (0, 0)), mode="edge")
+            skin = shapes.loft(np.concatenate([before[::-1], rings[i], after]), colors, caps)
+            yield skin._replace(encloses=encloses)
+
+    def _dome(self, g: Poses, segment: int, end: int, paint: Paint) -> Rings:
+        """At the segment's start (0) or end (−1). It is empty unless contact has a cap there."""
+        is_round = paint.round_ends[end] and segment == self.segment[end]
+        steps = max(self.detail.sides // 4, 2) if is_round else 0
+        pose, outline = g[self.spans[segment][end]], self.outlines[segment][end]
+        return shapes.dome(pose, outline, 1 if end else -1, steps)
 
     def _links(self, g: Poses, paint: Paint) -> Iterator[Surface]:
         """Tubes through the stations, since a link need not lie along an axis of its frame."""
         for span in self.spans.values():
             radius, colors = self.radii[span[0]], paint.stations[span]
             yield from shapes.tube(g[span, :3, 3], radius, colors, self.detail.sides)
+            if paint.round_ends[1]:
+                yield shapes.ball(g[span[-1], :3, 3], radius, colors[-1], self.detail.sides)
 
     def _joints(self, g: Poses) -> Iterator[Surface]:
         """A ball at each joint, and a bar over any offset or travel before it."""

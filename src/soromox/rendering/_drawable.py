@@ -36,6 +36,7 @@ class Paint(NamedTuple):
     channels: Colors | None  # one for each input, if the inputs are to be shown
     shows_actuators: bool
     shows_contact: bool  # The arrows of contact forces start inside the bodies that they push.
+    round_ends: tuple[bool, bool]  # whether contact sees a cap on a backbone's base, and on its tip
 
 
 class Strands(NamedTuple):

@@ -107,6 +107,17 @@ def sweep(poses: Poses, outlines: Float[np.ndarray, "#ring around 2"]) -> Rings:
     return poses[:, None, :3, 3] + outlines @ poses[:, :3, 1:3].mT
 
 
+def dome(pose: Poses, outline: Float[np.ndarray, "around 2"], side: int, steps: int) -> Rings:
+    """The rings that round off an end, after its own. `side` is 1 at a tip, and −1 at a base.
+
+    The end's radius is half the outline's least width, so a circle gets a hemisphere.
+    """
+    half_widths = np.maximum(np.abs(outline).max(axis=0), 1e-300)
+    radius, angle = half_widths.min(), np.linspace(0, np.pi / 2, steps + 1)[1:, None, None]
+    outlines = outline * (1 - radius * (1 - np.cos(angle)) / half_widths)
+    return sweep(pose[None], outlines) + side * radius * np.sin(angle) * pose[:3, 0]
+
+
 def tube(points: Points, radius: float, colors: Colors, sides: int) -> list[Surface]:
     """A round tube through the points, unless they all coincide."""
     steps = np.linalg.norm(np.diff(points, axis=0), axis=1)

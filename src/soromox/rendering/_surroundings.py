@@ -67,6 +67,10 @@ class Surroundings:
     def has_contact(self) -> bool:
         return any(isinstance(load, Contact) for load in self.loads)
 
+    @property
+    def has_round_ends(self) -> bool:
+        return any(isinstance(load, Contact) and load.ends == "round" for load in self.loads)
+
     def widen(self, margin: float) -> None:
         """Draw more of the unbounded obstacles."""
         self._region += [[-margin], [margin]] * np.array([1, 1, not self.body.robot.is_planar])
