@@ -120,7 +120,8 @@ def test_a_trajectory_is_plotted_with_its_labels_as_plain_text():
     y = np.outer(curvature, np.eye(6)[0])
     figure = plot_trajectory(robot, SystemState(TS, y, TS[:, None]))
     figure.draw_without_rendering()
-    tip, coordinates, inputs, energy = figure.axes
+    tip, coordinates, strains, inputs, energy = figure.axes
+    assert (coordinates.get_ylabel(), strains.get_ylabel()) == ("curvature [rad/m]", "strain [m/m]")
     assert_allclose(tip.lines[0].get_ydata(), np.sin(0.2 * curvature) / curvature)
     assert_allclose(coordinates.lines[0].get_ydata(), curvature)
     assert inputs.get_legend().get_texts()[0].get_text() == label

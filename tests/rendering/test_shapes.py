@@ -6,6 +6,7 @@ import robots
 from numpy.testing import assert_allclose
 from test_saving import sprung_isupport
 
+from soromox import presets
 from soromox.environment import Contact, PointLoad, Sphere
 from soromox.rendering import (
     BackboneColorConfig,
@@ -15,6 +16,7 @@ from soromox.rendering import (
     list_builtin_palettes,
     list_builtin_themes,
 )
+from soromox.rendering._coordinates import coordinate_axes
 from soromox.rendering._shapes import Line
 from soromox.systems import GVS, GVSSegment, JointSpec, LinkSpec, PointMass, StrainBasisSpec
 
@@ -201,3 +203,16 @@ def test_a_loose_rod_in_contact_is_round_at_both_ends():
     assert_allclose([x.min(), x.max()], [-0.01, 0.21], atol=1e-9)
     beyond = np.maximum(-x, x - 0.2)
     assert_allclose(np.sqrt(beyond**2 + y**2 + z**2)[beyond > 1e-9], 0.01)
+
+
+@pytest.mark.thorough
+def test_each_coordinate_has_its_unit():
+    angle, position = "angle [rad]", "position [m]"
+    curvature, strain = "curvature [rad/m]", "strain [m/m]"
+    on_a_free_joint = [angle] * 3 + [position] * 3
+    # The tentacle's curvatures are scaled by its links' lengths.
+    tentacle = [angle] * 5 + [strain] * 2 + [angle] * 2
+    assert coordinate_axes(presets.tentacle().floating()) == on_a_free_joint + tentacle
+    assert coordinate_axes(presets.tendon_arm(1)) == [curvature] * 3 + [strain] * 3
+    assert coordinate_axes(presets.planar_hsa()) == [curvature, strain, strain]
+    assert set(coordinate_axes(robots.pendulum())) == {angle}

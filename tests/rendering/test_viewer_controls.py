@@ -246,15 +246,20 @@ def test_in_a_browser_dragging_the_tip_pulls_it_or_sets_the_inputs(serve, visit)
     assert_allclose(live.state.u @ np.array([1, -1]), 4, rtol=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_in_a_browser_playback_takes_typed_numbers_and_moves_its_cursor(serve, visit):
     viewer, ts = serve(rod()), np.linspace(0, 2, 21)
     plots = dict(plot_configurations=True, plot_actuator_positions=True)
     viewer.render_sequence(ts, np.outer(ts, [3, 0, 0]), autoplay=False, blocking=False, **plots)
     page, playback = visit(viewer), viewer._activity
-    for text in ("strain [rad/m, m/m]", "position [m]", "tendon_0"):
+    for text in ("curvature [rad/m]", "strain [m/m]", "position [m]", "tendon_0"):
         page.get_by_text(text, exact=True).wait_for()
     assert "tension" not in page.inner_text("body")
+    every_plot = page.locator(".js-plotly-plot")
+    curves = every_plot.evaluate_all("all => all.map(plot => plot.data.map(curve => curve.name))")
+    assert curves == [["q0"], ["q1", "q2"], ["tendon_0", "tendon_1"]]
+    buttons = page.locator(".modebar-btn").evaluate_all("all => all.map(x => x.dataset.title)")
+    assert "Zoom" in buttons and not any("Share" in x or "Plotly" in x for x in buttons)
 
     for typed, expected in [("0.25", 0.25), ("-1", 0.001)]:
         page.get_by_label("Speed").fill("")
@@ -262,7 +267,7 @@ def test_in_a_browser_playback_takes_typed_numbers_and_moves_its_cursor(serve, v
         wait_for(lambda expected=expected: playback.speed.handle.value == expected)
     page.get_by_label("Time [s]").fill("1.3")
     cursors = "[...document.querySelectorAll('.js-plotly-plot')].map(p => p.layout.shapes[0].x0)"
-    wait_for(lambda: playback.shown == 13 and np.allclose(page.evaluate(cursors), [1.3] * 2))
+    wait_for(lambda: playback.shown == 13 and np.allclose(page.evaluate(cursors), [1.3] * 3))
 
 
 @pytest.mark.slow

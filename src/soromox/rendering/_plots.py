@@ -11,6 +11,7 @@ from soromox._extras import require
 from soromox._printing import with_unit
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._colors import distinct
+from soromox.rendering._coordinates import coordinate_axes, grouped
 from soromox.systems import SoftRobot, SystemState
 from soromox.systems._readouts import channel_names, tip_path
 
@@ -37,14 +38,14 @@ def plot_trajectory(robot: SoftRobot, trajectory: SystemState, figure: Any = Non
     q, qd, _ = robot.split_state(trajectory.y)
     axes = "xy" if robot.is_planar else "xyz"
     panels: list[tuple[str, Any, list[str]]] = [
-        ("tip position [m]", tip_path(robot, q), list(axes)),
-        ("coordinates", q, [f"q{i}" for i in range(robot.num_dofs)]),
+        ("tip position [m]", tip_path(robot, q), list(axes))
     ]
+    for axis, own in grouped(coordinate_axes(robot)).items():
+        panels.append((axis, np.asarray(q)[:, own], [f"q{i}" for i in own]))
     if trajectory.u is not None and robot.num_actuators:
         _checks.check_shape("trajectory.u", trajectory.u, (len(t), robot.num_actuators))
         labels, units = channel_names(robot)
-        for unit in dict.fromkeys(units):  # one panel each, or pascals would dwarf newtons
-            own = [i for i, other in enumerate(units) if other == unit]
+        for unit, own in grouped(units).items():  # one panel each, or pascals would dwarf newtons
             u = np.asarray(trajectory.u)[:, own]
             panels.append((with_unit("inputs", unit), u, [labels[i] for i in own]))
     energies = np.column_stack(_energies(robot, q, qd))

@@ -53,8 +53,7 @@ class Appearance(NamedTuple):
         backbone_axis: The axis of a section's frame along which side rods run.
         chamber_radii: For each input, the radius of the chamber along its path.
         chambered_segments: Those that consist of chambers alone.
-        coordinate_label: For the axis of a plot of q.
-        actuator_label: The same for its actuators' coordinates, if their units do not tell.
+        actuator_label: For a plot of its actuators' coordinates, if their units do not tell.
         input_ranges: The ends of its sliders, if it has no actuators whose bounds give them.
     """
 
@@ -66,7 +65,6 @@ class Appearance(NamedTuple):
     end_effector: EndEffector | None = None
     chamber_radii: tuple[float, ...] = ()
     chambered_segments: tuple[int, ...] = ()
-    coordinate_label: str = "coordinate [rad, m, rad/m, m/m]"
     actuator_label: str | None = None
     input_ranges: Float[np.ndarray, "channels 2"] | None = None
 

@@ -73,9 +73,8 @@ class RigidChain(SoftRobot):
         return {"links": len(params.mass)}
 
     def _appearance(self) -> Appearance:
-        label = "joint position [rad]" if self.is_planar else "joint position [rad, m]"
         joints = tuple(range(self.num_links))
-        return Appearance(has_rigid_links=True, jointed_segments=joints, coordinate_label=label)
+        return Appearance(has_rigid_links=True, jointed_segments=joints)
 
     def _center_frames(self, q: Coordinates) -> Frame:
         links = element_frames(self._body().chain(), q)[1]

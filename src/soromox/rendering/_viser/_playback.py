@@ -8,7 +8,7 @@ import numpy as np
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser._activities import Activity
 from soromox.rendering._viser._controls import Bounded
-from soromox.rendering._viser._plots import Plot
+from soromox.rendering._viser._plots import PLOTLY_CONFIG, Plot
 from soromox.rendering._viser._scene import Nodes
 
 __all__ = ["Playback"]
@@ -55,7 +55,7 @@ class Playback(Activity):
         self._plots, self._cursor, self._cursor_moved = [], start, 0.0
         for plot in plots:
             with gui.add_folder(plot.title):
-                handle = gui.add_plotly(plot.figure, aspect=plot.aspect)
+                handle = gui.add_plotly(plot.figure, config=PLOTLY_CONFIG, aspect=plot.aspect)
             if plot.has_cursor:
                 self._plots.append(handle)
         plotted = sum(len(handle.figure.data) for handle in self._plots) * len(ts)

@@ -8,19 +8,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox._extras import require
 from soromox._printing import with_unit
 from soromox.native._fuse import filtered_jit
 from soromox.rendering._arguments import positive
+from soromox.rendering._coordinates import coordinate_axes, grouped
 from soromox.rendering._stage import Stage
 from soromox.systems import SoftRobot
 from soromox.systems._appearance import appearance_of
 from soromox.systems._readouts import channel_names
 
-__all__ = ["Plot", "plots_of"]
+__all__ = ["PLOTLY_CONFIG", "Plot", "plots_of"]
 
+# Plotly would offer to upload the plot to its maker's servers.
+PLOTLY_CONFIG = dict(showSendToCloud=False, displaylogo=False)
 _PLOT_ASPECT = 0.6  # height over width
 # By the unit of an input: what its actuator's coordinate is, and the unit of that.
 _COORDINATES = {
@@ -38,7 +41,8 @@ class Plot(NamedTuple):
 
 
 def plots_of(stage: Stage, configurations: bool, actuators: bool, custom: Mapping) -> list[Plot]:
-    plots, robot, q = [], stage.body.robot, stage.q[0]
+    plots: list[Plot] = []
+    robot, q = stage.body.robot, stage.q[0]
     if configurations or actuators or custom:
         require("viewer", "plotly")
     if (configurations or actuators) and len(stage.q) > 1:
@@ -47,9 +51,8 @@ def plots_of(stage: Stage, configurations: bool, actuators: bool, custom: Mappin
             f"{len(stage.q)}. Use `custom_plots`."
         )
     if configurations:
-        curves = [(f"q{i}", values) for i, values in enumerate(q.T)]
-        axis = appearance_of(robot).coordinate_label
-        plots.append(_time_plot("Configurations", stage.ts, curves, axis))
+        names = [f"q{i}" for i in range(robot.num_dofs)]
+        plots += _time_plots("Configurations", stage.ts, q, names, coordinate_axes(robot))
     if actuators:
         plots += _actuator_plots(robot, stage.ts, q)
     for title, plot in custom.items():
@@ -63,16 +66,34 @@ def plots_of(stage: Stage, configurations: bool, actuators: bool, custom: Mappin
 
 
 def _actuator_plots(robot: SoftRobot, ts: np.ndarray, q: np.ndarray) -> Iterator[Plot]:
-    """One for each unit. A curve has its input's label, without words such as "tension"."""
-    groups: dict[str, list] = {}
-    appearance = appearance_of(robot)
-    coordinates = np.asarray(_actuator_coordinates(robot, q)).T
-    for label, unit, values in zip(*channel_names(robot), coordinates, strict=True):
-        by_unit = with_unit(*_COORDINATES[unit]) if unit in _COORDINATES else None
-        axis = appearance.actuator_label or by_unit or appearance.coordinate_label
-        name = re.sub(r"_(tension|compression|pressure|winding|force|angle)(?=_|$)", "", label)
-        groups.setdefault(axis, []).append((name, values))
-    return (_time_plot("Actuator positions", ts, curves, axis) for axis, curves in groups.items())
+    """A curve has its input's label, without words such as "tension"."""
+    labels, units = channel_names(robot)
+    effort = r"_(tension|compression|pressure|winding|force|angle)(?=_|$)"
+
+    def axis_of(channel: int) -> str:
+        if own := appearance_of(robot).actuator_label:
+            return own
+        if units[channel] in _COORDINATES:
+            return with_unit(*_COORDINATES[units[channel]])
+        # A generalized force has no unit, but it acts on one of the robot's own coordinates.
+        acted_on = np.flatnonzero(robot.actuation_matrix(q[0])[:, channel])
+        return coordinate_axes(robot)[acted_on[0]] if len(acted_on) == 1 else "coordinate"
+
+    names, axes = [re.sub(effort, "", x) for x in labels], list(map(axis_of, range(len(labels))))
+    values = np.asarray(_actuator_coordinates(robot, q))
+    return _time_plots("Actuator positions", ts, values, names, axes)
+
+
+def _time_plots(
+    title: str,
+    ts: Float[np.ndarray, " time"],
+    values: Float[np.ndarray, "time curve"],
+    names: list[str],
+    axes: list[str],
+) -> Iterator[Plot]:
+    """One for each of the curves' axes."""
+    for axis, own in grouped(axes).items():
+        yield _time_plot(title, ts, [(names[i], values[:, i]) for i in own], axis)
 
 
 def _time_plot(title: str, ts: np.ndarray, curves: list[tuple[str, Any]], axis: str) -> Plot:

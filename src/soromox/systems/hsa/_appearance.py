@@ -23,7 +23,6 @@ def hsa_appearance(params: PlanarHSAParams, has_motors: bool) -> Appearance:
             Platform(i, height * ALONG, p.platform_dimension[i]) for i, height in enumerate(heights)
         ),
         end_effector=EndEffector(p.platform_mass, p.platform_center_of_gravity, thickness[-1] / 8),
-        coordinate_label="strain [rad/m, m/m]",
     )
     if not has_motors:
         return appearance

@@ -16,7 +16,6 @@ from soromox.mechanics._sections import Asymmetry, Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar
 from soromox.systems import _materials
-from soromox.systems._appearance import Appearance
 from soromox.systems._chains import (
     constant_strain_run,
     mounted_chain,
@@ -169,10 +168,6 @@ class ConstantStrainRod(SoftRobot):
         index, scale = np.flatnonzero(self._active), self._scale()[self._active]
         D = self.params.damping_matrix[index][:, index] * jnp.outer(scale, scale)
         return jnp.zeros((self.num_segments, 6, 6)), D
-
-    def _appearance(self) -> Appearance:
-        is_scaled = getattr(self.structure, "scale_rotational_basis_by_length", False)
-        return Appearance(coordinate_label=f"strain [{'rad' if is_scaled else 'rad/m'}, m/m]")
 
     def _describe(self) -> Chain:
         p, section, structure = self._segments, self._section(), self.structure
