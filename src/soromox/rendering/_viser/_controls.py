@@ -1,10 +1,12 @@
 """Numbers in the viewer's panel that keep to their bounds."""
 
+import html
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-__all__ = ["Bounded", "add_slider"]
+__all__ = ["Bounded", "add_slider", "after_typing"]
 
 
 class Bounded:
@@ -35,3 +37,13 @@ def add_slider(gui: Any, label: str, low: float, high: float, value: float) -> B
     handle = gui.add_slider(label, low, high, 10.0**exponent, value, marks=())
     handle.precision = max(2 - exponent, 0)
     return Bounded(handle)
+
+
+def after_typing(gui: Any, box: Any, callback: Callable) -> None:
+    """Call back when the user presses Enter in a number's box, or leaves it.
+
+    Viser has no such event, so `page.js` submits this unseen form in its place.
+    """
+    with gui.add_form(None) as form:
+        gui.add_html(f'<span data-typed-in="{html.escape(box.label)}"></span>')
+    form.on_submit(callback)

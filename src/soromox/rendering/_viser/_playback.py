@@ -7,7 +7,7 @@ import numpy as np
 
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser._activities import Activity
-from soromox.rendering._viser._controls import Bounded
+from soromox.rendering._viser._controls import Bounded, after_typing
 from soromox.rendering._viser._plots import PLOTLY_CONFIG, Plot
 from soromox.rendering._viser._scene import Nodes
 
@@ -46,9 +46,7 @@ class Playback(Activity):
         speeds = dict(min=min(_SLOWEST, speed), max=max(_FASTEST, speed))
         self.speed = Bounded(gui.add_number("Speed", speed, step=0.25, **speeds))
         time_step = min(1e-3, 10 ** np.floor(np.log10((end - start) / len(ts) or 1)))
-        with gui.add_form(None) as typing:
-            clock = gui.add_number("Time [s]", start, min=start, max=end, step=time_step)
-        self.clock = Bounded(clock)
+        self.clock = Bounded(gui.add_number("Time [s]", start, min=start, max=end, step=time_step))
         self.clock.handle.precision = round(-np.log10(time_step))
         self._is_typed = False  # whether the clock holds the user's text, which must stay as it is
 
@@ -63,7 +61,7 @@ class Playback(Activity):
 
         self.sample.handle.on_update(self._seek_sample)
         self.clock.handle.on_update(self._seek_time)
-        typing.on_submit(self._end_typing)
+        after_typing(gui, self.clock.handle, self._end_typing)
         self.playing.on_update(self._start_playing)
 
     # The controls also send an event when `_tick` moves them. Such an event has no client.

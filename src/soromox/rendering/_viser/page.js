@@ -5,16 +5,18 @@ window.soromoxIsSetUp = true;
 const intercept = (type, listener) => addEventListener(type, listener, { capture: true });
 const isNumberBox = (element) => element.matches?.(".mantine-NumberInput-input");
 
-// A box in a form tells the server when the user has finished typing, by Enter or by leaving it.
+// The form that tells the server when the user has finished with a box, if the server wants that.
+function formFor(box) {
+  const label = isNumberBox(box) && box.labels[0]?.textContent;
+  const marks = [...document.querySelectorAll("[data-typed-in]")];
+  return marks.find((mark) => mark.dataset.typedIn === label)?.closest("form");
+}
+
+intercept("keydown", ({ key, target }) => key === "Enter" && formFor(target) && target.blur());
 // Of the messages within 50 ms, Viser sends only the last, so the number is given time to go first.
-const submitSoon = (form) => setTimeout(() => form.requestSubmit(), 120);
-const isInForm = (box) => box.form && isNumberBox(box);
-intercept("focusout", ({ target }) => isInForm(target) && submitSoon(target.form));
-intercept("keydown", (event) => {
-  if (event.key === "Enter" && isInForm(event.target)) {
-    event.preventDefault();
-    event.target.blur();
-  }
+intercept("focusout", ({ target }) => {
+  const form = formFor(target);
+  if (form) setTimeout(() => form.requestSubmit(), 120);
 });
 
 // Viser turns each keystroke into a number, and writes that back. So "-0" would lose its sign, and
