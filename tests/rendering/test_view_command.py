@@ -135,7 +135,7 @@ def test_the_arm_bends_toward_a_target_that_is_out_of_reach(view):
     tip = lambda: np.asarray(tip_position(robot, live.state.y[: robot.num_dofs]))
     wait_for(lambda: tip() @ sideways > 0.05)
     # The first tendon runs on the side of the mouse, and the last on the far side.
-    assert live._controls.u[2] == 0 and live._controls.u[0] == 6
+    assert live._controls.u[2] == 0 and live._controls.u[0] == live._controls.ranges[0, 1]
 
 
 def test_the_range_option_sets_the_sliders_and_loads_reach_the_live_view(view, tmp_path):

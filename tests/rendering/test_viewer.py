@@ -45,8 +45,8 @@ def viewer(serve):
 def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, visit, tmp_path):
     page = visit(viewer, width=640, height=300)
     image = viewer.render_frame(np.zeros(3))
-    assert (image.shape, image.dtype) == ((160, 240, 3), np.uint8)
-    assert len(green_rows(image)) > 1000
+    assert (image.shape, image.dtype) == ((640, 960, 3), np.uint8)
+    assert len(green_rows(image)) > 16_000
 
     path = tmp_path / "arm.mp4"
     viewer.render_sequence(TS, Q_TS, record_path=path, stop_when_recording_done=True)
@@ -59,7 +59,7 @@ def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, visit, tmp_
     page.get_by_role("slider").press("End")
     bent = static_equilibrium(viewer.robot, [8.0]).q
     wait_for(lambda: np.allclose(live.state.y[:3], bent, atol=0.05))
-    assert green_rows(photographer.picture()).min() < before.min() - 20
+    assert green_rows(photographer.picture()).min() < before.min() - 80
 
 
 def test_the_server_is_local_and_starts_and_stops_repeatedly(viewer):

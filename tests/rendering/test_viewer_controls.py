@@ -212,7 +212,7 @@ def test_in_a_browser_the_buttons_work_and_a_picture_leaves_the_run_going(serve,
 
     rows = lambda image: np.nonzero(image[..., 1] > image[..., 0] + 40.0)[0]
     up, down = (rows(viewer.render_frame(np.array([bend, 0, 0]))) for bend in (5, -5))
-    assert up.mean() < down.mean() - 10
+    assert up.mean() < down.mean() - 40
     t = live.state.t
     wait_for(lambda: live.is_running and live.state.t > t)
 
