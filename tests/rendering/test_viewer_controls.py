@@ -105,11 +105,16 @@ def test_some_ranges_can_be_given_by_index_or_by_label():
 def test_every_preset_comes_to_rest(serve, name):
     robot = getattr(presets, name)()
     live = serve(robot).start_live_simulation(dt=0.1, blocking=False)
-    tips = []
-    for t in (8, 10):
-        wait_for(lambda t=t: live.state.t > t)
-        tips.append(tip_position(robot, live.state.y[: robot.num_dofs]))
-    assert np.linalg.norm(tips[1] - tips[0]) < 0.01 * live._stage.body.size
+    tips = {}  # by the time
+
+    def has_been_still_for_two_seconds():
+        state = live.state
+        tips[state.t] = np.asarray(tip_position(robot, state.y[: robot.num_dofs]))
+        latest = [tip for t, tip in tips.items() if t > state.t - 2]
+        is_long_enough = state.t > min(tips) + 2 and len(latest) > 5
+        return is_long_enough and np.ptp(latest, axis=0).max() < 0.01 * live._stage.body.size
+
+    wait_for(has_been_still_for_two_seconds)
 
 
 def test_only_its_own_page_can_open_the_socket(serve):
