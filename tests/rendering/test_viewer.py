@@ -1,8 +1,6 @@
 """The viewer: its server alone, and in headless Chromium."""
 
-import shutil
 import threading
-import time
 import urllib.request
 
 import imageio_ffmpeg
@@ -10,24 +8,19 @@ import numpy as np
 import pytest
 import robots
 from numpy.testing import assert_allclose
+from rendering.browsing import (
+    wait_for,
+)
 
 from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
-from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
-from soromox.rendering._input_ranges import slider_ranges
+from soromox.rendering import ViserRenderer
+from soromox.rendering._viser._ranges import slider_ranges
 
-GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LABEL = "<b>left</b> *one*"
 TS = np.linspace(0, 0.2, 3)
 Q_TS = np.outer(TS, [30, 0, 0])
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def highest_point(viewer):
@@ -42,36 +35,18 @@ def green_rows(image):
 
 
 @pytest.fixture
-def viewer():
+def viewer(serve):
     routing = ThreadlikeRouting.linear(intercept=[[0, 0.005, 0]])
-    robot = robots.rod_a(planar=True, actuators=ThreadlikeActuator.tendons(routing, labels=[LABEL]))
-    look = dict(color_config=GREEN, cylinder_sections=8, cast_shadows=False)
-    viewer = ViserRenderer(robot, 240, 160, 12, port=0, open_browser=False, **look)
-    yield viewer
-    viewer.stop()
-
-
-@pytest.fixture
-def page(viewer):
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("needs Chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        # Without a GPU every pixel of the window costs time. Captures have a size of their own.
-        page = browser.new_page(viewport=dict(width=640, height=300), device_scale_factor=0.25)
-        page.goto(viewer.url)
-        wait_for(viewer.server.get_clients)
-        yield page
-        browser.close()
+    tendon = ThreadlikeActuator.tendons(routing, labels=[LABEL])
+    return serve(robots.rod_a(planar=True, actuators=tendon))
 
 
 @pytest.mark.thorough
-def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, page, tmp_path):
+def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, visit, tmp_path):
+    page = visit(viewer, width=640, height=300)
     image = viewer.render_frame(np.zeros(3))
-    assert (image.shape, image.dtype) == ((160, 240, 3), np.uint8)
-    assert len(green_rows(image)) > 1000
+    assert (image.shape, image.dtype) == ((640, 960, 3), np.uint8)
+    assert len(green_rows(image)) > 16_000
 
     path = tmp_path / "arm.mp4"
     viewer.render_sequence(TS, Q_TS, record_path=path, stop_when_recording_done=True)
@@ -79,12 +54,12 @@ def test_in_a_browser_the_robot_appears_and_follows_a_slider(viewer, page, tmp_p
 
     live = viewer.start_live_simulation(input_ranges=(0, 8), blocking=False)
     page.get_by_text(f"{LABEL} [N]", exact=True).wait_for()
-    client = viewer._client(0, 0)
-    before = green_rows(viewer._capture(client))
+    photographer = viewer._photographer(0, 0)
+    before = green_rows(photographer.picture())
     page.get_by_role("slider").press("End")
     bent = static_equilibrium(viewer.robot, [8.0]).q
     wait_for(lambda: np.allclose(live.state.y[:3], bent, atol=0.05))
-    assert green_rows(viewer._capture(client)).min() < before.min() - 20
+    assert green_rows(photographer.picture()).min() < before.min() - 80
 
 
 def test_the_server_is_local_and_starts_and_stops_repeatedly(viewer):

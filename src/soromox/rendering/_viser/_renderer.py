@@ -1,7 +1,6 @@
-"""The interactive viewer, in a web browser."""
+"""The viewer's public calls."""
 
 import contextlib
-import copy
 import os
 import threading
 import time
@@ -28,29 +27,26 @@ from soromox.rendering._arguments import (
 )
 from soromox.rendering._assembly import drawable_of
 from soromox.rendering._base import BaseSoftRobotRenderer, Image
-from soromox.rendering._config import CameraConfig, Color, RendererColorConfig, VideoEncodingConfig
+from soromox.rendering._config import Color, RendererColorConfig, VideoEncodingConfig
 from soromox.rendering._drawable import Detail
-from soromox.rendering._input_ranges import slider_ranges
-from soromox.rendering._matplotlib import MatplotlibRenderer
-from soromox.rendering._stage import Stage, evenly_spaced
+from soromox.rendering._stage import Stage
 from soromox.rendering._video import Video
-from soromox.rendering._viser_activities import Activity, LiveStream
-from soromox.rendering._viser_controls import NARROWEST_VIEW, set_up_panel
-from soromox.rendering._viser_live import LiveSimulation, preview, resting_state
-from soromox.rendering._viser_playback import Playback
-from soromox.rendering._viser_plots import plots_of
-from soromox.rendering._viser_scene import Nodes, to_bytes
-from soromox.rendering._viser_server import start_server
+from soromox.rendering._viser._activities import Activity, LiveStream
+from soromox.rendering._viser._cameras import Cameras, framing
+from soromox.rendering._viser._live import LiveSimulation
+from soromox.rendering._viser._page import Page
+from soromox.rendering._viser._pictures import Photographer, record_without_browser, wait_for_client
+from soromox.rendering._viser._playback import Playback
+from soromox.rendering._viser._plots import plots_of
+from soromox.rendering._viser._ranges import GivenRanges
+from soromox.rendering._viser._scene import Nodes, to_bytes
+from soromox.rendering._viser._server import start_server
+from soromox.rendering._viser._start import first_state, preview
 from soromox.systems import SoftRobot, SystemState
 
 __all__ = ["ViserRenderer"]
 
-_CAPTURE_TIMEOUT = 60.0
 _RECONNECT_TIME = 2.0  # [s] in which a page that is open already finds a new server
-# Without a `camera_config`: a long lens, which distorts little, and planar robots face on.
-_SPATIAL_CAMERA = CameraConfig(fov=35.0)
-_PLANAR_CAMERA = CameraConfig(fov=35.0, up=(0.0, 1.0, 0.0), position_offset=(0.25, 0.2, 1.0))
-_INVERTED_CAMERA = CameraConfig(fov=35.0, up=(0.0, -1.0, 0.0), position_offset=(-0.25, -0.2, 1.0))
 
 
 class ViserRenderer(BaseSoftRobotRenderer):
@@ -141,7 +137,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self._stopped = threading.Event()
         server = start_server(self.host, self.port, self.allowed_origins, self.allow_sharing)
         self._server = server
-        set_up_panel(server.gui, self.allow_sharing)
+        self._page = Page(server, self.allow_sharing)
+        self._cameras = Cameras(server)
         self._nodes = Nodes(server, self._look, self._lights)
         server.scene.set_background_image(
             np.tile(to_bytes(self.background_color), (2, 2, 1)), "png"
@@ -164,7 +161,8 @@ class ViserRenderer(BaseSoftRobotRenderer):
     def show(self, q: ArrayLike, *, blocking: bool = True, **options: Unpack[Options]) -> None:
         """A still scene. With `blocking`, wait for Ctrl+C or `stop()`."""
         _check_switches(blocking=blocking)
-        self._present(self._still(q, options))
+        with self._compiling("the scene"):
+            self._present(self._still(q, options))
         if blocking:
             self._wait()
 
@@ -179,10 +177,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
         stage = self._still(q, options)
         if self._activity is None or not self._activity.is_running:
             self._present(stage)
-            return self._capture(self._client(index, timeout=0.0))
-        client = self._client(index, timeout=0.0)
+            return self._photographer(index, timeout=0.0).picture()
+        photographer = self._photographer(index, timeout=0.0)
         with self._nodes.holding(stage.frame(0)):
-            return self._capture(client)
+            return photographer.picture()
 
     def render_sequence(
         self,
@@ -222,20 +220,22 @@ class ViserRenderer(BaseSoftRobotRenderer):
             plot_actuator_positions=plot_actuator_positions,
         )
         _checks.check_type("robot_name", robot_name, str)
-        stage = self._sequence(ts, q_ts, options)
         layout = one_of("multi_robot_layout", multi_robot_layout, "grid", "overlay")
-        if layout == "overlay" and options.get("base_offsets") is None:
-            stage.offsets = np.zeros_like(stage.offsets)
-        plots = plots_of(stage, plot_configurations, plot_actuator_positions, custom_plots or {})
         encoding = video_config or VideoEncodingConfig()
         video = None if record_path is None else Video(record_path, encoding)
-
-        nodes = self._present(stage)
+        with self._compiling("the scene"):
+            stage = self._sequence(ts, q_ts, options)
+            if layout == "overlay" and options.get("base_offsets") is None:
+                stage.offsets = np.zeros_like(stage.offsets)
+            plots = plots_of(
+                stage, plot_configurations, plot_actuator_positions, custom_plots or {}
+            )
+            nodes = self._present(stage)
         if video is not None:
             if self._is_unwatched(timeout):
-                self._record_without_browser(record_path, video_config, stage, speed, every)
+                record_without_browser(self, record_path, video_config, stage, speed, every)
             else:
-                self._record(video, stage, nodes, self._client(0, timeout), speed, every)
+                self._photographer(0, timeout).record(video, stage, nodes, speed, every)
             if stop_when_recording_done:
                 return
             nodes.show(stage.frame(0))
@@ -267,7 +267,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
             copies = self._copies("q", q)
             if stage is None or len(copies) != len(stage.q):
                 stage = self._still(copies, options)
-                self._aim_camera(stage, leeway=True)
+                self._frame(stage, leeway=True)
             self._nodes.show(stage.robots(t, copies, None if stage.u is None else stage.u[:, 0]))
 
         stream = LiveStream(draw, callback, dt)
@@ -278,39 +278,45 @@ class ViserRenderer(BaseSoftRobotRenderer):
         self,
         initial_state: SystemState | None = None,
         *,
-        input_ranges: ArrayLike | None = None,
+        input_ranges: GivenRanges = None,
         dt: float = 0.033,
+        keep_controls: bool = False,
         blocking: bool = True,
         **options: Unpack[Options],
     ) -> LiveSimulation:
         """Simulate the robot in real time, under `loads`, with a slider for each actuator channel.
 
-        It starts at rest by default, under the robot's `rest_input()`. `input_ranges` is (low,
-        high), or a row of that per channel; by default the actuators' bounds, or where there are
-        none, inputs that bend the robot well. The ball at the tip can be dragged. The result has
-        the latest `state`, and `pause()`, `resume()`, `step()`, `reset()` and `stop()`.
-        """
-        robot, dt = self.robot, positive("dt", dt)
-        _check_switches(blocking=blocking)
-        state = initial_state
-        if state is None:
-            state = resting_state(robot, options.get("loads"))
-        _checks.check_type("initial_state", state, SystemState)
-        y, m = finite("initial_state.y", state.y, (robot.state_size,)), robot.num_actuators
-        q = y[: robot.num_dofs]
-        ranges = slider_ranges(robot, q, input_ranges)
-        u = np.clip(0, *ranges.T) if state.u is None else finite("initial_state.u", state.u, (m,))
-        ranges = np.column_stack([np.minimum(ranges[:, 0], u), np.maximum(ranges[:, 1], u)])
-        state = SystemState(float(finite("initial_state.t", state.t, ())), y, u)
+        It starts at rest by default, under the robot's `rest_input()`, and joints that are driven
+        by force hold their weight. `input_ranges` is (low, high), a row of that per channel, or a
+        dictionary from the indices or labels of some. By default the ranges are the actuators'
+        bounds, or where there are none, inputs that bend the robot well. The ball at the tip can be
+        dragged. The result has the latest `state`, and `pause()`, `resume()`, `step()`, `reset()`
+        and `stop()`.
 
-        q_ts = preview(drawable_of(robot, self._detail()), state, options.get("loads"))
-        stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
-        stage.color_by(ranges.T)
-        nodes = self._present(stage, leeway=True)
-        with self._folder(None):
-            simulation = LiveSimulation(stage, nodes, state, ranges, dt)
+        With `keep_controls`, it takes over from the live simulation before it, even of another
+        `robot`: the cameras, the pause, the menu, and the sliders that have been moved.
+        """
+        dt = positive("dt", dt)
+        _check_switches(keep_controls=keep_controls, blocking=blocking)
+        earlier = self._activity if keep_controls else None
+        with self._compiling("the simulation"):
+            state, ranges = first_state(
+                self.robot, initial_state, input_ranges, options.get("loads")
+            )
+            q_ts = preview(drawable_of(self.robot, self._detail()), state, options.get("loads"))
+            stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
+            kept = earlier._controls.settings() if isinstance(earlier, LiveSimulation) else None
+            nodes = self._present(stage, leeway=True, keep_cameras=kept is not None)
+            with self._folder(None):
+                simulation = LiveSimulation(stage, nodes, self._page, state, ranges, dt, kept)
         self._run(simulation, blocking)
         return simulation
+
+    def show_problems(self, errors: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
+        """Texts that stand in the page, whatever is drawn, until the next such call."""
+        texts = as_strings("errors", errors), as_strings("warnings", warnings)
+        self.start()
+        self._page.show_problems(*texts)
 
     def _detail(self) -> Detail:
         return Detail(
@@ -320,6 +326,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
             ball_sides=8 * self.sphere_resolution,
             discrete=self.backbone_style == "discrete",
         )
+
+    def _compiling(self, what: str) -> contextlib.AbstractContextManager[None]:
+        self.start()
+        return self._page.compiling(what)
 
     def _clear(self) -> None:
         """Start the server, and end what the last call began."""
@@ -333,23 +343,18 @@ class ViserRenderer(BaseSoftRobotRenderer):
             if panel is not None:
                 panel.remove()
 
-    def _present(self, stage: Stage, leeway: bool = False) -> Nodes:
+    def _present(self, stage: Stage, leeway: bool = False, keep_cameras: bool = False) -> Nodes:
         """Replace the scene by the stage's first frame."""
         self._clear()
-        self._aim_camera(stage, leeway)
+        self._frame(stage, leeway, keep_cameras)
         self._nodes.show(stage.frame(0))
         return self._nodes
 
-    def _aim_camera(self, stage: Stage, leeway: bool) -> None:
-        """With `leeway`, leave room for a motion that is not known yet."""
-        is_planar, points, margin = self.robot.is_planar, stage.hull_points, 0.3 * stage.body.size
-        if leeway:
-            axes = margin * np.eye(3)[: 2 if is_planar else 3]
-            points = (points[:, None] + np.vstack([axes, -axes])).reshape(-1, 3)
-            stage.surroundings.widen(margin)
-        camera = _PLANAR_CAMERA if is_planar else _SPATIAL_CAMERA
-        view = stage.view(_INVERTED_CAMERA if stage.is_upside_down else camera)
-        self._nodes.set_up(points, view, min(self.width / self.height, NARROWEST_VIEW))
+    def _frame(self, stage: Stage, leeway: bool, keep_cameras: bool = False) -> None:
+        points, view = framing(stage, leeway)
+        self._page.label_grid(self._nodes.lay_grid(points))
+        self._nodes.aim_lights(view)
+        self._cameras.aim(points, view, self.width / self.height, keep_cameras)
 
     def _folder(self, label: str | None) -> Any:
         self._panel = self._server.gui.add_folder(label)
@@ -386,54 +391,10 @@ class ViserRenderer(BaseSoftRobotRenderer):
                 return True
         return False
 
-    def _client(self, index: int, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
-        while len(clients := list(self._server.get_clients().values())) <= index:
-            if time.monotonic() >= deadline:
-                raise RuntimeError(
-                    f"Pictures are taken by a browser, and this needs {index + 1}; {len(clients)} "
-                    f"connected. Open {self.url} first, or use `MatplotlibRenderer`."
-                )
-            time.sleep(0.05)
-        return clients[index]
-
-    def _capture(self, client: Any) -> Image:
-        # A request can overtake the scene's updates. After one round trip they have arrived.
-        # A slow browser scales its canvas down, and would round a single pixel to none.
-        client.get_render(16, 16, timeout=_CAPTURE_TIMEOUT)
-        image = client.get_render(
-            self.height, self.width, transport_format="png", timeout=_CAPTURE_TIMEOUT
-        )
-        opacity = image[..., 3:] / 255
-        return np.round(
-            opacity * image[..., :3] + (1 - opacity) * to_bytes(self.background_color)
-        ).astype(np.uint8)
-
-    def _record(
-        self, video: Video, stage: Stage, nodes: Nodes, client: Any, speed: float, every: int
-    ) -> None:
-        """Frames are evenly spaced in time, even if the samples are not."""
-        samples, step = evenly_spaced(stage.ts, every)
-
-        def draw(k: int) -> Image:
-            nodes.show(stage.frame(samples[k]))
-            return self._capture(client)
-
-        video.record(draw, len(samples), speed / step)
-
-    def _record_without_browser(
-        self, path: Any, config: VideoEncodingConfig | None, stage: Stage, speed: float, every: int
-    ) -> None:
-        """The same frames from Matplotlib, with the coarser meshes that it can afford."""
-        warn_user(
-            "There is no display to open a browser on, so Matplotlib draws the video instead."
-        )
-        size = self.width, self.height, self.num_points
-        renderer = MatplotlibRenderer(self.robot, *size, self.background_color)
-        coarse = copy.copy(stage)
-        coarse.body = drawable_of(self.robot, renderer._detail())
-        samples, step = evenly_spaced(stage.ts, every)
-        renderer._record(coarse, path, config, 1000 * step / speed, samples)
+    def _photographer(self, index: int, timeout: float) -> Photographer:
+        client = wait_for_client(self._server, index, timeout, self.url)
+        fov = self._cameras.fov_of_pictures(client)
+        return Photographer(client, self.width, self.height, fov, self.background_color)
 
 
 def _check_switches(**switches: Any) -> None:
