@@ -17,7 +17,6 @@ from rendering.browsing import (
 )
 
 from soromox._command._view import Watcher
-from soromox.environment import PointLoad
 from soromox.rendering._viser._start import preview
 from soromox.systems._readouts import tip_position
 
@@ -138,15 +137,17 @@ def test_the_arm_bends_toward_a_target_that_is_out_of_reach(view):
     assert live._controls.u[2] == 0 and live._controls.u[0] == live._controls.ranges[0, 1]
 
 
-def test_the_range_option_sets_the_sliders_and_loads_reach_the_live_view(view, tmp_path):
-    (path := tmp_path / "arm.toml").write_text(ARM)
+def test_the_range_option_sets_the_sliders_and_a_files_loads_reach_the_live_view(view, tmp_path):
+    (path := tmp_path / "arm.toml").write_text(
+        ARM + '[[loads]]\ntype = "point"\nforce = [0, 0.1, 0]'
+    )
     watcher = Watcher(str(path), ["0,4", "*_1=1,0.02 kN", "u_2=-1,1"])
-    push = PointLoad(0.2, force=[0, 0.1, 0])
-    watcher.show(watcher.read()._replace(loads=(push,)), view.viewer)
+    watcher.show(watcher.read(), view.viewer)
     ends = "all => all.map(slider => [+slider.ariaValueMin, +slider.ariaValueMax])"
     sliders = view.page.get_by_role("slider")
     wait_for(lambda: sliders.evaluate_all(ends) == [[0, 4], [1, 20], [-1, 1]])
-    assert view.viewer._activity._stage.surroundings.loads == (push,)
+    (push,) = view.viewer._activity._stage.surroundings.loads
+    assert push.force.tolist() == [0, 0.1, 0]
 
 
 @pytest.mark.parametrize(

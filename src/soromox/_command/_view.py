@@ -65,12 +65,12 @@ class Watcher:
         self._warnings = []
         try:
             with self._noting_warnings():
-                robot, loads = open_robot(self._name, reader), ()
+                robot = open_robot(self._name, reader)
         finally:
             self._stamps = {path: _stamp(path) for path in reader.paths} | before
-        for remark in suspect_units(robot):
+        for remark in suspect_units(robot, reader.loads):
             self._note(remark)
-        return Scene(robot, loads, _input_ranges(robot, self._ranges))
+        return Scene(robot, reader.loads, _input_ranges(robot, self._ranges))
 
     def show(self, scene: Scene, viewer: ViserRenderer) -> None:
         viewer.show_problems(warnings=self._warnings)
