@@ -3,8 +3,10 @@ PYTHON ?= python3
 WORKERS ?= 2
 DEMO := .venv-demo
 DEV := .venv
+BENCH := .venv-benchmark
 
-.PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark benchmark-contact clean
+.PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark benchmark-targets benchmark-contact \
+	newest-jax clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -35,22 +37,33 @@ lint: $(DEV)/installed
 site: $(DEV)/installed
 	$(DEV)/bin/mkdocs build --strict
 
-benchmark: $(DEV)/installed
-	$(DEV)/bin/python -m benchmarks
-	$(DEV)/bin/python -m benchmarks.export
+# ARGS chooses rows and sides, as in ARGS="-k pcs2 --only ours". See docs/performance.md.
+benchmark: newest-jax
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+	$(BENCH)/bin/python -m benchmarks.export
 
-# Contact against its targets. ARGS chooses rows and sides, as in ARGS="-k hand --only ours".
-benchmark-contact: $(DEV)/installed
-	$(DEV)/bin/python -m pip install --quiet --disable-pip-version-check cosseratbench==0.3.0
-	$(DEV)/bin/python -m benchmarks.contact $(ARGS)
+benchmark-targets: newest-jax
+	$(BENCH)/bin/python -m benchmarks --targets $(ARGS)
+
+benchmark-contact: newest-jax
+	$(BENCH)/bin/python -m pip install --quiet --disable-pip-version-check cosseratbench==0.3.0
+	$(BENCH)/bin/python -m benchmarks.contact $(ARGS)
+
+# The benchmarks run on the JAX that a new user gets. An older Python would silently get an old one.
+newest-jax:
+	@test -f $(BENCH)/installed || $(PYTHON) -c 'import sys; sys.version_info >= (3, 12) or sys.exit( \
+		"The benchmarks use the newest JAX, which needs Python 3.12 or newer, but $(PYTHON) is " \
+		+ sys.version.split()[0] + ". Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12")'
+	@$(MAKE) --no-print-directory --silent $(BENCH)/installed
+	$(BENCH)/bin/python -m pip install --quiet --disable-pip-version-check --upgrade jax
 
 clean:
-	rm -rf $(DEMO) $(DEV) .venv-peers .venv-suite $(OTHERS) $(NVIDIA) output site
+	rm -rf $(DEMO) $(DEV) $(BENCH) .venv-peers .venv-suite $(OTHERS) $(NVIDIA) output site
 
 include tests/platforms.mk tests/gpu.mk
 
 $(DEMO)/installed: EXTRA := plot
-$(DEV)/installed: EXTRA := dev
+$(DEV)/installed $(BENCH)/installed: EXTRA := dev
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"

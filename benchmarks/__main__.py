@@ -13,6 +13,8 @@ from pathlib import Path
 
 from . import report
 from .interpreters import OUTPUT, PEER_PACKAGES, ROOT, peer_environment, peer_python
+from .rows import ROWS
+from .targets import listing
 from .workloads import WORKLOADS
 
 PLOT = ROOT / "docs" / "images" / "error-against-time.png"
@@ -28,6 +30,14 @@ def parse_arguments() -> argparse.Namespace:
         type=re.compile,
         default="",
         help=f"run the cases whose name WORKLOAD/ROBOT matches; workloads: {', '.join(WORKLOADS)}",
+    )
+    parser.add_argument(
+        "--targets",
+        action="store_true",
+        help="measure and print only the table of targets; -k then chooses among its rows",
+    )
+    parser.add_argument(
+        "--list", action="store_true", help="print the rows of that table, and the cases of each"
     )
     parser.add_argument(
         "--full",
@@ -50,6 +60,13 @@ def parse_arguments() -> argparse.Namespace:
         "--peer-python",
         metavar="PATH",
         help=f"an interpreter that has {' '.join(PEER_PACKAGES)} (default: create one)",
+    )
+    parser.add_argument(
+        "--results",
+        metavar="FOLDER",
+        type=Path,
+        default=OUTPUT,
+        help="where ours.json and peers.json are kept (default: %(default)s)",
     )
     parser.add_argument(
         "--search",
@@ -82,9 +99,9 @@ def measure(side: str, python: str | Path, robot: str, names: list[str]) -> Iter
     )
     subprocess.run([python, "-c", warm_up], cwd=ROOT, env=inherited, check=True)
     shared = [name for name in names if not WORKLOADS[name].alone]
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder) / "measurements.json"
-        for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
+    for group in filter(None, [shared, *([name] for name in names if name not in shared)]):
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder) / "measurements.json"
             environment = inherited | {
                 "SOROMOX_CACHE_DIR": str(Path(folder) / "cache"),
                 "JAX_ENABLE_COMPILATION_CACHE": "false",
@@ -116,18 +133,28 @@ def quickest(one: dict, other: dict) -> dict:
         return one if "failure" in one else other
     if "trials" in one:
         return one | {"trials": list(map(quickest, one["trials"], other["trials"]))}
-    if "reference" in one:
-        return one | {key: min(one[key], other[key]) for key in ("seconds", "reference")}
+    # These are measured apart from each other, so each has a least value of its own.
+    apart = ["compile", "update", *(["seconds", "reference"] if "reference" in one else [])]
     best = min(one, other, key=lambda m: (m.get("seconds", 0), -m.get("rate", 0)))
-    return best | {"compile": min(one["compile"], other["compile"])} if "compile" in best else best
+    return best | {key: min(one[key], other[key]) for key in apart if key in best}
+
+
+def cases_by_side(chosen: set[tuple[str, str]], is_full: bool) -> dict[str, set[tuple[str, str]]]:
+    chosen = chosen | {(WORKLOADS[name].baseline or name, robot) for name, robot in chosen}
+    slow = {case for case in chosen if SLOW_FOR_PEERS.fullmatch("/".join(case))}
+    return {"ours": chosen, "peers": chosen if is_full else chosen - slow}
 
 
 def main() -> int:
     arguments = parse_arguments()
     cases = [(name, robot) for name, workload in WORKLOADS.items() for robot in workload.robots]
     chosen = {case for case in cases if arguments.k.search("/".join(case))}
-    if not chosen:
-        sys.exit(f"-k {arguments.k.pattern} matches no case; a case's name is like one/pcs2.")
+    rows = {name: row for name, row in ROWS.items() if arguments.k.search(name)}
+    if not rows and (arguments.targets or arguments.list or not chosen):
+        sys.exit(f"-k {arguments.k.pattern} matches nothing; --list prints the names of the rows.")
+    if arguments.list:
+        print(listing(rows))
+        return 0
     if arguments.search:
         python = arguments.peer_python or peer_python()
         for robot in by_robot({case for case in chosen if case[0] == "search"}):
@@ -136,15 +163,15 @@ def main() -> int:
                     print(json.dumps(measurement.get("settings")))
         return 0
 
-    chosen |= {(WORKLOADS[name].baseline or name, robot) for name, robot in chosen}
-    slow = {case for case in chosen if SLOW_FOR_PEERS.fullmatch("/".join(case))}
-    full = arguments.full or arguments.k.pattern
-    by_side = {"ours": chosen, "peers": chosen if full else chosen - slow}
-    OUTPUT.mkdir(parents=True, exist_ok=True)
-    stores = {side: OUTPUT / f"{side}.json" for side in ("peers", "ours")}
+    is_full = arguments.full or bool(arguments.k.pattern)
+    by_side = cases_by_side(set() if arguments.targets else chosen, is_full)
+    for side, name, robot in (case.split("/") for row in rows.values() for case in row.cases):
+        by_side[side].add((name, robot))
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    stores = {side: arguments.results / f"{side}.json" for side in ("peers", "ours")}
     results = {side: json.loads(s.read_text()) if s.exists() else {} for side, s in stores.items()}
     pythons: dict[str, str | Path] = {}
-    if arguments.only in (None, "peers"):
+    if arguments.only in (None, "peers") and by_side["peers"]:
         pythons["peers"] = arguments.peer_python or peer_python()
     if arguments.only in (None, "ours"):
         pythons["ours"] = sys.executable
@@ -159,7 +186,7 @@ def main() -> int:
         {k: v for k, v in results[side].items() if tuple(k.split("/")) in by_side[side]}
         for side in ("ours", "peers")
     )
-    text, faults = report.write(ours, peers, PLOT)
+    text, faults = report.write(rows, ours, peers, None if arguments.targets else PLOT)
     print(text)
     if arguments.only:
         print("\nSome of these figures are stored ones, not measured side by side in this run.")

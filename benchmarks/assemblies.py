@@ -1,6 +1,8 @@
-"""Assemblies: against their only part, against fewer fingers, against Pinocchio, and a platform."""
+"""Assemblies: against their only part, against fewer fingers or loops, and against Pinocchio."""
 
+import time
 import warnings
+from collections.abc import Callable
 from importlib.metadata import distribution
 
 import jax
@@ -20,6 +22,7 @@ URDF_FILES = {
     "talos": "talos_data/robots/talos_reduced.urdf",
 }
 FINGERS = 3, 30
+PLATE_MASS = 0.01  # kg for each finger
 EVALUATIONS = 1000
 PLATFORM_POSES = 100
 
@@ -47,7 +50,10 @@ def hands() -> dict:
 
 
 def platform() -> dict:
-    """The mean over a path on which the legs move by up to 1 mm from one pose to the next."""
+    """The mean over a path on which the legs move by up to 1 mm from one pose to the next.
+
+    The time of compiling is that of the first plain call, which finds the first pose.
+    """
     from soromox import presets
     from soromox.analysis import static_equilibrium
 
@@ -64,8 +70,55 @@ def platform() -> dict:
 
         return jax.lax.scan(solve, q, us)[1]
 
-    first = static_equilibrium(robot, us[0]).q
-    return measure(follow, first, us[1:], evaluations=PLATFORM_POSES)
+    began = time.perf_counter()
+    first = np.asarray(static_equilibrium(robot, us[0]).q)
+    compiling = time.perf_counter() - began
+    return measure(follow, first, us[1:], evaluations=PLATFORM_POSES) | {"compile": compiling}
+
+
+def _hand_with_plate(count: int):
+    """A hand whose fingertips are pinned to one free plate, which makes a loop of each finger."""
+    from soromox import presets
+    from soromox.environment import Box
+    from soromox.systems import Assembly, JointSpec, LoopJoint, Part, RigidBody, Site
+
+    hand, centre = presets.hand(count), np.array([0, 0, 0.1])
+    body = RigidBody(Box([0, 0, 0], [0.05, 0.05, 0.002]), mass=PLATE_MASS * count)
+    plate = Part("plate", body, on=Site("world", position=centre), joint=JointSpec.free())
+    tips = [Site(f"finger_{index}") for index in range(count)]
+    places = [hand.forward_kinematics(np.zeros(hand.num_dofs), tip)[:3, 3] for tip in tips]
+    pins = [
+        LoopJoint(tip, Site("plate", position=place - centre), JointSpec.spherical())
+        for tip, place in zip(tips, places, strict=True)
+    ]
+    return Assembly([*hand.parts, plate], loops=pins)
+
+
+def _more_loops(program: Callable) -> dict:
+    """Time `program(robot)`, a function of the input. The tensions vary round the hand."""
+
+    def time_with(count):
+        tensions = 1.0 + 0.5 * np.cos(2 * np.pi * np.arange(count) / count)
+        return measure(program(_hand_with_plate(count)), np.r_[0, tensions])
+
+    few, many = map(time_with, FINGERS)
+    return compare(many, few)
+
+
+def loops_statics() -> dict:
+    from soromox.analysis import static_equilibrium
+
+    return _more_loops(lambda robot: lambda u: static_equilibrium(robot, u).q)
+
+
+def loops_rollout() -> dict:
+    from soromox.systems import SystemState
+
+    def program(robot):
+        start = SystemState(0.0, np.zeros(robot.state_size))
+        return lambda u: robot.rollout_to(start, u, t1=1.0).y
+
+    return _more_loops(program)
 
 
 def _urdf(name: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,8 @@ TENDON_STIFFNESS = 1e6  # N/m, that of a steel cable
 FRICTION = 0.5
 FAR = 10.0  # m
 CONTROL_DT = 0.02  # s
+NETWORK_BATCH, NETWORK_WIDTH, NETWORK_DEPTH = 16, 16, 2
+NETWORK_SCALE = 1e-3  # It keeps the network's force well below that of the tendons.
 
 
 def compare(measured: dict, reference: dict) -> dict:
@@ -36,6 +39,31 @@ def point_load(robot: Robot) -> dict:
     from soromox.environment import PointLoad
 
     return compare(_time_loaded(robot, PointLoad(LENGTH, TIP_FORCE)), time_default(robot))
+
+
+def network_gradient(robot: Robot) -> dict:
+    """A batch's loss under a neural network as a load, and its gradient by the weights.
+
+    The network maps the state to a generalized force. The members differ in their tensions.
+    """
+    from soromox.environment import Load
+
+    class Learned(Load):
+        network: eqx.nn.MLP
+
+        def __call__(self, robot, t, q, qd):
+            return NETWORK_SCALE * self.network(jnp.concatenate([q, qd]))
+
+    sizes = 2 * robot.dofs, robot.dofs, NETWORK_WIDTH, NETWORK_DEPTH
+    load = Learned(eqx.nn.MLP(*sizes, activation=jnp.tanh, key=jax.random.key(0)))
+    weights, structure = eqx.partition(load, eqx.is_array)
+    inputs = np.outer(np.linspace(0.5, 1.0, NETWORK_BATCH), robot.u)
+
+    def loss(weights, inputs):
+        rollout = lambda u: from_rest(robot, u, loads=eqx.combine(weights, structure))
+        return jnp.mean(jax.vmap(rollout)(inputs)[..., : robot.dofs] ** 2)
+
+    return compare(measure(jax.grad(loss), weights, inputs), measure(loss, weights, inputs))
 
 
 def far_contact(robot: Robot) -> dict:

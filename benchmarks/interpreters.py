@@ -31,8 +31,9 @@ def suite_python() -> Path:
 
 def _python_with(folder: Path, packages: list[str]) -> Path:
     python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True, symlinks=True)
+    # An environment of another Python may not be able to install our version of JAX.
+    if not (folder / "lib" / "python{}.{}".format(*sys.version_info)).is_dir():
+        venv.create(folder, clear=True, with_pip=True, symlinks=True)
     command = [python, "-m", "pip", "install", "-q", *packages]
     subprocess.run(command, env=peer_environment(), check=True, stdout=sys.stderr)
     return python

@@ -52,10 +52,12 @@ def control(robot: Robot) -> dict:
         return jnp.sum((robot_tip(state) - wanted) ** 2) + 1e-9 * u @ u
 
     robot_tip = lambda state: markers(hanging, state)[-1]
+    began = time.perf_counter()
     mpc = MPC(model, cost, horizon=HORIZON, bounds=(0, 150))
+    memory, building = mpc.init(), time.perf_counter() - began
     kalman = KalmanFilter(model, markers, measurement_noise=MARKER_NOISE)
     state, rng = hanging.rest_state(), np.random.default_rng(0)
-    belief, memory, replans, updates = kalman.init(state), mpc.init(), Stopwatch(), Stopwatch()
+    belief, replans, updates = kalman.init(state), Stopwatch(), Stopwatch()
     resident = []
     for call in range(CALLS + 2):
         u, memory = replans(mpc.act, belief.state, memory)
@@ -70,6 +72,8 @@ def control(robot: Robot) -> dict:
         raise RuntimeError("The tip has lost its reference.")
     return {
         "seconds": replans.summary()["seconds"],
+        "update": updates.summary()["seconds"],
+        "compile": building + sum(replans.times[:2]),
         "calls": [replans.summary(), updates.summary()],
         "memory": resident,
     }

@@ -22,8 +22,7 @@ class Workload:
         cost: Its label in the table of costs against ourselves. Its measurement then holds the
             "reference" time with which its "seconds" are compared.
         baseline: The workload whose peer measurement stands in where this one has none.
-        alone: Whether it needs a process of its own. That follows the robot's shared process,
-            and finds the cache as it was left.
+        alone: Whether it needs a process of its own, with an empty cache.
         deviation, bound: The sides agree if `deviation(peer's result, ours) <= bound`. Upstream's
             Gauss rule is good to 1e-7, and solving with the inertia matrix amplifies that.
     """

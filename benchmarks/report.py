@@ -4,38 +4,46 @@ from pathlib import Path
 
 import numpy as np
 
-from . import accuracy, loops
+from . import accuracy, loops, targets
 from .formats import CORES, duration, machine, number, table
-from .robots import LENGTH, ROBOTS
+from .robots import HELD_OUT, LENGTH, ROBOTS
 from .rollouts import TIP_ERROR, UpstreamSetting
+from .rows import ROWS
 from .statics import WORKSPACE
-from .workloads import MEMORY_BATCH, WORKLOADS
+from .workloads import WORKLOADS
 
 HEADLINE = "default"  # the workload that leads the table of ratios
 # The codes' rods differ in shear and stretch, which move the tip by about this much [m].
 SAG_BOUND = 0.02 * LENGTH
 
 
-def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
-    """The report and its faults, which are failures and disagreements."""
+def write(
+    rows: dict[str, targets.Row], ours: dict, peers: dict, plot: Path | None
+) -> tuple[str, list[str]]:
+    """The report and its faults, which are failures and disagreements.
+
+    Without a `plot`, it has only the table of targets. No other table repeats a row of that one.
+    """
     faults = [
         f"{case} failed with {measurement['failure']}."
         for side in (ours, peers)
         for case, measurement in side.items()
         if "failure" in measurement
     ]
+    sides = {"ours": ours, "peers": peers}
+    results = {f"{side}/{case}": x for side, own in sides.items() for case, x in own.items()}
+    sections = [_machine(ours, peers), targets.write(rows, results)]
     ours, peers = ({k: v for k, v in side.items() if "failure" not in v} for side in (ours, peers))
+    ratios = list(_ratios(ours, peers, faults))
+    if plot is None:
+        return "\n\n".join(sections), faults
     curves = accuracy.curves(ours, peers)
     if len(curves) == len(accuracy.CODES):
         accuracy.draw(curves, plot)
-    sections = [
-        _machine(ours, peers),
+    sections += [
+        table("Workload | Robot | Peer | Ours | Ratio | Deviation | Our tip error", ratios),
         table(
-            "Workload | Robot | Peer | Ours | Ratio | Deviation",
-            _ratios(ours, peers, faults),
-        ),
-        table(
-            "Robot | Upstream's best setting | Ours | Our tip error | That with default arguments",
+            "Robot | Upstream's best setting | Ours",
             _settings(ours, peers),
         ),
         table("Cost | Robot | Time | Against | Ratio", _costs(ours)),
@@ -58,7 +66,7 @@ def write(ours: dict, peers: dict, plot: Path) -> tuple[str, list[str]]:
 
 def _machine(ours: dict, peers: dict) -> str:
     lines = [f"- Machine: {machine()}, float64."]
-    if "peak/pcs2" in ours:
+    if "rate" in ours.get("peak/pcs2", {}):
         rate = number(ours["peak/pcs2"]["rate"] / 1e9)
         lines.append(f"- Peak: {rate} GFLOP/s on all cores, from a large matrix product.")
     for label, side in (("Ours", ours), ("Peers", peers)):
@@ -81,11 +89,14 @@ def _ratios(ours: dict, peers: dict, faults: list[str]):
             agree = deviation <= workload.bound
             if not agree:
                 faults.append(f"{name}/{robot}: the sides differ by {deviation:.2g}.")
+            if f"{name}/{robot}" in ROWS:
+                continue
             yield [
                 title,
                 robot,
                 *_comparison(peer["seconds"], our["seconds"]),
                 f"{deviation:.0e}" if agree else f"**{deviation:.0e} (the sides disagree)**",
+                f"{1e3 * our['error']:.2g} mm" if "error" in our else "",
             ]
             title = ""
 
@@ -95,25 +106,21 @@ def _comparison(seconds: float, reference: float) -> list[str]:
 
 
 def _settings(ours: dict, peers: dict):
-    for robot in ROBOTS:
+    for robot in ROBOTS | HELD_OUT:
         if (our := ours.get(f"rollout/{robot}")) and (peer := peers.get(f"rollout/{robot}")):
             knob, value = our["setting"]
             upstream = UpstreamSetting(*peer["setting"]).describe()
-            row = [robot, upstream, f"`{knob}={value:.3g}`", f"{1e3 * our['error']:.2g} mm"]
-            plain = ours.get(f"default/{robot}")
-            yield [*row, f"{1e3 * plain['error']:.1g} mm" if plain else ""]
+            yield [robot, upstream, f"`{knob}={value:.3g}`"]
 
 
 def _costs(ours: dict):
     for name, workload in WORKLOADS.items():
         title = workload.cost
         for robot in workload.robots if title else ():
-            if cost := ours.get(f"{name}/{robot}"):
+            if (cost := ours.get(f"{name}/{robot}")) and f"{name}/{robot}" not in ROWS:
                 yield [title, robot, *_comparison(cost["seconds"], cost["reference"])]
                 title = ""
     for name, key, label in (
-        ("one", "seconds", "Forward dynamics"),
-        ("default", "seconds", "Default rollout"),
         ("rollout", "seconds", "Rollout at the best setting"),
         ("one", "compile", "Compiling forward dynamics"),
         ("start", "seconds", "Process start to first trajectory"),
@@ -135,26 +142,12 @@ def _costs(ours: dict):
 def _quantities(ours: dict):
     if sweep := ours.get("workspace/pcs2"):
         yield [f"Workspace of {WORKSPACE:,} equilibria", duration(sweep["seconds"])]
-    if solve := ours.get("parallel/platform"):
-        yield [
-            "Stewart–Gough platform, a static solve from the last pose",
-            duration(solve["seconds"]),
-        ]
     if mesh := ours.get("mesh_field/torus"):
         text = f"{duration(mesh['seconds'])}, {mesh['bytes'] / 1e9:.2f} GB"
         yield ["Building the field of a torus with a million faces", text]
-    for case, title in (
-        ("memory_batch/pcs2", f"Peak memory, {MEMORY_BATCH:,} rollouts of 3 s"),
-        ("memory_gradient/pcs2", "Peak memory, gradient of a 10 s rollout"),
-    ):
-        if case in ours:
-            yield [title, f"{ours[case]['bytes'] / 1e9:.2f} GB"]
-    for case, span in (
-        ("loop_memory/pcs2", f"{loops.LONG_RUN // 100:,} and {loops.LONG_RUN:,} steps of a task"),
-        ("loop_control/pcs2", f"{loops.CALLS // 10:,} and {loops.CALLS:,} updates and replans"),
-    ):
-        if sizes := ours.get(case, {}).get("memory"):
-            yield [f"Memory after {span}", " and ".join(f"{x / 1e6:.1f} MB" for x in sizes)]
+    if sizes := ours.get("loop_memory/pcs2", {}).get("memory"):
+        span = f"{loops.LONG_RUN // 100:,} and {loops.LONG_RUN:,} steps of a task"
+        yield [f"Memory after {span}", " and ".join(f"{x / 1e6:.1f} MB" for x in sizes)]
 
 
 def _calls(ours: dict):

@@ -4,8 +4,9 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -23,12 +24,25 @@ DURATION = 3.0
 SAVE_DT = 0.01
 STRAIGHT = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
 
-TENSIONS = np.array([8.0, 2.0, 0.0])
 _ANGLES = 2 * np.pi * np.arange(3) / 3
-TENDON_OFFSETS = 0.02 * np.stack([0 * _ANGLES, np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
-PLANAR_TENDON_OFFSETS = np.array([[0.0, 0.02, 0.0], [0.0, -0.02, 0.0]])
+_TENDON_DIRECTIONS = np.stack([0 * _ANGLES, np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
+_PLANAR_TENDON_DIRECTIONS = np.array([[0.0, 1.0, 0.0], [0.0, -1.0, 0.0]])
 
-UPSTREAM = not any(distributions(name="faster-soromox"))
+# Both libraries are imported as `soromox`, and only ours has this package.
+UPSTREAM = not Path(find_spec("soromox").origin).with_name("native").is_dir()
+
+
+class Rod(NamedTuple):
+    """A uniform rod with straight tendons, in SI units."""
+
+    length: float = LENGTH
+    radius: float = RADIUS
+    young_modulus: float = YOUNG_MODULUS
+    density: float = DENSITY
+    damping: float = DAMPING
+    tendon_offset: float = 0.02
+    tensions: tuple[float, ...] = (8.0, 2.0, 0.0)
+    orders: tuple[int, ...] = (1, 2, 2, 1)  # of a GVS link's twist, two bendings and stretch
 
 
 @dataclass(frozen=True)
@@ -39,13 +53,14 @@ class Robot:
     family: str
     segments: int
     tendon_stiffness: float | None = None  # N/m; with one, the tendons are wound on winches
+    rod: Rod = Rod()
 
     @property
     def u(self) -> np.ndarray:
         """The constant input: tendon tensions [N], or the UMArm's pressures [Pa]."""
         if self.family == "McKibbenActuatedUMArm":
             return np.tile([6e4, 4e4, 1e4, 2e4], 6)
-        return TENSIONS[:2] if self.family == "PlanarPCS" else TENSIONS
+        return np.array(self.rod.tensions[: 2 if self.family == "PlanarPCS" else 3])
 
     @cached_property
     def model(self):
@@ -96,6 +111,16 @@ ROBOTS = _by_name(
     Robot("gvs2", "GVS", 2),
     Robot("umarm", "McKibbenActuatedUMArm", 3),
 )
+# Robots that the library was not tuned on, which only the workloads with targets use.
+HELD_OUT = _by_name(
+    Robot("soft_pcs2", "PCS", 2, rod=Rod(0.35, 0.018, 5e5, 1120.0, 2.5e3, 0.013, (0.4, 2.5, 1.0))),
+    Robot(
+        "long_gvs2",
+        "GVS",
+        2,
+        rod=Rod(0.8, 0.035, 3e6, 1200.0, 2e4, 0.025, (5.0, 18.0, 0.0), orders=(1, 3, 3, 0)),
+    ),
+)
 # Other cuts of the same rod, which only some workloads use.
 REFINEMENTS = _by_name(
     Robot("gvs1", "GVS", 1),
@@ -111,13 +136,13 @@ def _rod(description: Robot):
     systems = import_module("soromox.systems")  # untyped, as the two sides' signatures differ
     family, count = getattr(systems, description.family), description.segments
     planar = description.family == "PlanarPCS"
-    length = LENGTH / count
+    rod = description.rod
+    length, shear_modulus = rod.length / count, rod.young_modulus / (2 * (1 + POISSON_RATIO))
     strain = np.array(STRAIGHT[2:5] if planar else STRAIGHT)
     # Upstream stores a quaternion's scalar last.
     base_pose = np.zeros(3) if planar else np.eye(7)[3 if UPSTREAM else 0]
-    routing = ThreadlikeRouting.linear(
-        intercept=PLANAR_TENDON_OFFSETS if planar else TENDON_OFFSETS, end_segment_index=count - 1
-    )
+    offsets = rod.tendon_offset * (_PLANAR_TENDON_DIRECTIONS if planar else _TENDON_DIRECTIONS)
+    routing = ThreadlikeRouting.linear(intercept=offsets, end_segment_index=count - 1)
     if (stiffness := description.tendon_stiffness) is None:
         tendons = ThreadlikeActuator.tendons(routing)
     else:
@@ -125,31 +150,36 @@ def _rod(description: Robot):
     if UPSTREAM:
         link = systems.LinkSpec.circular(
             length=length,
-            radius=RADIUS,
-            density=DENSITY,
-            young_modulus=YOUNG_MODULUS,
-            shear_modulus=SHEAR_MODULUS,
-            material_damping_coefficient=DAMPING,
+            radius=rod.radius,
+            density=rod.density,
+            young_modulus=rod.young_modulus,
+            shear_modulus=shear_modulus,
+            material_damping_coefficient=rod.damping,
             reference_strain=strain,
         )
     else:
         link = systems.LinkSpec.circular(
-            E=YOUNG_MODULUS, nu=POISSON_RATIO, rho=DENSITY, eta=DAMPING, L=length, r=RADIUS
+            E=rod.young_modulus,
+            nu=POISSON_RATIO,
+            rho=rod.density,
+            eta=rod.damping,
+            L=length,
+            r=rod.radius,
         )
 
     if description.family == "GVS":
-        basis = systems.StrainBasisSpec("legendre", [1, 1, 1, 1, 0, 0], [1, 2, 2, 1, 0, 0])
+        basis = systems.StrainBasisSpec("legendre", [1, 1, 1, 1, 0, 0], [*rod.orders, 0, 0])
         segment = systems.GVSSegment(link, systems.JointSpec("fixed"), basis, num_gauss_points=5)
         return family.from_segments([segment] * count, base_pose=base_pose, actuators=tendons)
     if UPSTREAM:
         return family.from_links([link] * count, base_pose=base_pose, actuators=tendons)
     params = getattr(systems, f"{description.family}Params")(
         length=np.full(count, length),
-        radius=np.full(count, RADIUS),
-        density=np.full(count, DENSITY),
-        young_modulus=np.full(count, YOUNG_MODULUS),
-        shear_modulus=np.full(count, SHEAR_MODULUS),
-        material_damping_coefficient=DAMPING,
+        radius=np.full(count, rod.radius),
+        density=np.full(count, rod.density),
+        young_modulus=np.full(count, rod.young_modulus),
+        shear_modulus=np.full(count, shear_modulus),
+        material_damping_coefficient=rod.damping,
         reference_strain=np.tile(strain, count),
         base_pose=base_pose,
     )

@@ -4,25 +4,31 @@ import json
 import platform
 import sys
 import time
+import tomllib
 import traceback
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from .robots import REFINEMENTS, ROBOTS, UPSTREAM
+from .interpreters import ROOT
+from .robots import HELD_OUT, REFINEMENTS, ROBOTS, UPSTREAM
 from .workloads import WORKLOADS
 
 
 def versions() -> str:
-    own = ("soromox", "mujoco", "pyelastica", "pin") if UPSTREAM else ("faster-soromox", "llvmlite")
+    own = ("soromox", "mujoco", "pyelastica", "pin") if UPSTREAM else ("llvmlite",)
     packages = [f"{name} {version(name)}" for name in (*own, "jax", "diffrax")]
+    if not UPSTREAM:  # Our sources may be on the path without being installed.
+        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+        packages.insert(0, f"{project['name']} {project['version']}")
     return ", ".join([*packages, f"Python {platform.python_version()}"])
 
 
 def main(output: str, robot_name: str, *names: str) -> None:
-    robot = (ROBOTS | REFINEMENTS).get(robot_name, robot_name)  # the others build their own
-    if robot_name in ROBOTS | REFINEMENTS:
+    described = ROBOTS | HELD_OUT | REFINEMENTS
+    robot = described.get(robot_name, robot_name)  # the others build their own
+    if robot_name in described:
         _ = robot.model  # built here, since it cannot be under tracing
     measurements = {}
     for name in names:

@@ -15,6 +15,7 @@ import numpy as np
 from . import (
     assemblies,
     closed_loop,
+    compilations,
     costs,
     loops,
     peers,
@@ -24,7 +25,7 @@ from . import (
 )
 from .evaluations import bent_state, mean_rate, time_one
 from .registry import OURS, PEERS, WORKLOADS, workload
-from .robots import DURATION, ROBOTS, SAVE_DT, UPSTREAM
+from .robots import DURATION, HELD_OUT, ROBOTS, SAVE_DT, UPSTREAM
 from .rollouts import TIP_ERROR, UPSTREAM_BEST, OurSetting, from_rest, rms_distance, trial
 from .timing import best_time, measure
 
@@ -32,6 +33,7 @@ __all__ = ["MEMORY_BATCH", "WORKLOADS"]
 
 BATCH = 256
 MEMORY_BATCH = 4096
+_EVERY_ROBOT = (*ROBOTS, *HELD_OUT)
 
 
 # Rollouts
@@ -41,24 +43,48 @@ _PATHS_AGREE = {"deviation": rms_distance, "bound": 2 * TIP_ERROR}
 
 @workload("Process start to first trajectory, empty cache", **_PATHS_AGREE)
 def start(robot):
-    run = start_up.measure(robot).first
-    return {"seconds": run.to_trajectory, "result": robot.tip_path(run.y)}
+    run = start_up.first_run(robot, "rollout")
+    return {"seconds": run.to_result, "result": robot.tip_path(run.result)}
 
 
-@workload("The same, second run", **_PATHS_AGREE)
+@workload("Process start to first trajectory, second run", **_PATHS_AGREE)
 def restart(robot):
     """Upstream has JAX's persistent cache, and we have our own."""
-    run = min(start_up.measure(robot).later, key=lambda run: run.to_trajectory)
-    return {"seconds": run.to_trajectory, "result": robot.tip_path(run.y)}
+    runs = [start_up.later_run(robot, "rollout") for _ in range(1 if UPSTREAM else 3)]
+    return {"seconds": min(x.to_result for x in runs), "result": robot.tip_path(runs[0].result)}
 
 
-@workload(cost="A second run, against a bare JAX program; both to their exit", sides=OURS)
-def restart_against_jax(robot):
-    runs = start_up.measure(robot)
-    return {"seconds": min(run.to_exit for run in runs.later), "reference": min(runs.bare)}
+@workload(cost="A second run of a rollout, against a bare JAX program", sides=OURS)
+def second_rollout(robot):
+    return start_up.against_bare_jax(robot, "rollout")
 
 
-@workload("3 s rollout to 0.1 mm, best settings", deviation=rms_distance, bound=TIP_ERROR)
+@workload(cost="A second run of a gradient, likewise", robots=("pcs2",), sides=OURS)
+def second_gradient(robot):
+    return start_up.against_bare_jax(robot, "gradient")
+
+
+@workload(cost="A second run of a batch, likewise", robots=("pcs2",), sides=OURS)
+def second_batch(robot):
+    return start_up.against_bare_jax(robot, "batch")
+
+
+@workload(robots=("pcs2",), sides=OURS, alone=True)
+def new_duration(robot):
+    return compilations.new_duration(robot)
+
+
+@workload(robots=("pcs2",), sides=OURS, alone=True)
+def new_number(robot):
+    return compilations.new_number(robot)
+
+
+@workload(
+    "3 s rollout to 0.1 mm, best settings",
+    robots=_EVERY_ROBOT,
+    deviation=rms_distance,
+    bound=TIP_ERROR,
+)
 def rollout(robot):
     """Our result is the converged path, so that agreement also checks upstream's accuracy."""
     if UPSTREAM:
@@ -68,7 +94,13 @@ def rollout(robot):
     return best | {"result": converged, "error": rms_distance(best["result"], converged)}
 
 
-@workload("3 s rollout, our default arguments", sides=OURS, baseline="rollout", **_PATHS_AGREE)
+@workload(
+    "3 s rollout, our default arguments",
+    robots=_EVERY_ROBOT,
+    sides=OURS,
+    baseline="rollout",
+    **_PATHS_AGREE,
+)
 def default(robot):
     measured = rollouts.time_default(robot)
     path = robot.tip_path(measured["result"])
@@ -79,14 +111,17 @@ def default(robot):
 _GRADIENTS_AGREE = {"robots": tuple(name for name in ROBOTS if name != "pcs20"), "bound": 0.02}
 
 
-@workload("Reverse gradient of that rollout, best settings", **_GRADIENTS_AGREE)
+@workload("Reverse gradient of a rollout, best settings", **_GRADIENTS_AGREE)
 def rollout_gradient(robot):
     best = UPSTREAM_BEST[robot.name][0] if UPSTREAM else rollouts.our_best(robot)
     return rollouts.time_gradient(robot, best)
 
 
 @workload(
-    "The same, our default arguments", sides=OURS, baseline="rollout_gradient", **_GRADIENTS_AGREE
+    "Reverse gradient of a rollout, our default arguments",
+    sides=OURS,
+    baseline="rollout_gradient",
+    **_GRADIENTS_AGREE,
 )
 def default_gradient(robot):
     return rollouts.time_gradient(robot, None)
@@ -108,7 +143,7 @@ def control(robot):
 # Forward dynamics
 
 
-@workload("One robot, per evaluation")
+@workload("One robot, per evaluation", robots=_EVERY_ROBOT)
 def one(robot):
     if UPSTREAM:
         return time_one(robot)
@@ -122,7 +157,7 @@ def one(robot):
     return measured | {"operations": sum(report.operations for report in reports)}
 
 
-@workload(f"{BATCH} robots, per evaluation")
+@workload(f"{BATCH} robots, per evaluation", robots=_EVERY_ROBOT)
 def batch(robot):
     steps = 40 // robot.segments
     scan = jax.vmap(lambda y, u: mean_rate(robot.model, y, u, steps))
@@ -141,7 +176,7 @@ def batch_params(robot):
     return measure(scan, arrays, bent_state(robot, BATCH), inputs, evaluations=BATCH * steps)
 
 
-@workload("Reverse gradient, per step")
+@workload("Reverse gradient through a scan, per evaluation")
 def gradient(robot):
     """With respect to the initial state and the input."""
     steps = 400 // robot.segments
@@ -160,7 +195,9 @@ def chain(robot):
     return measured | {"result": robot.model.forward_dynamics(0.0, y)[robot.dofs :]}
 
 
-@workload("Rigid tree from URDF, against the same", robots=tuple(assemblies.URDF_FILES), bound=1e-9)
+@workload(
+    "Rigid tree from URDF, against Pinocchio", robots=tuple(assemblies.URDF_FILES), bound=1e-9
+)
 def tree(name):
     return assemblies.pinocchio_tree(name) if UPSTREAM else assemblies.our_tree(name)
 
@@ -293,6 +330,15 @@ def gradient_cost(robot):
     return costs.compare(rollouts.time_gradient(robot, None), rollouts.time_default(robot))
 
 
+@workload(
+    cost=f"The same with a network as a load, in a batch of {costs.NETWORK_BATCH}",
+    robots=("pcs2",),
+    sides=OURS,
+)
+def network_gradient(robot):
+    return costs.network_gradient(robot)
+
+
 @workload(cost="`model.linearize`, against `model.step`", robots=("pcs2",), sides=OURS)
 def linearize(robot):
     return costs.linearize(robot)
@@ -321,6 +367,16 @@ def fingers(_):
     return assemblies.hands()
 
 
+@workload(cost="Static solve with 30 loops, against 3", robots=("plate",), sides=OURS)
+def loops_statics(_):
+    return assemblies.loops_statics()
+
+
+@workload(cost="Default rollout with 30 loops, against 3", robots=("plate",), sides=OURS)
+def loops_rollout(_):
+    return assemblies.loops_rollout()
+
+
 @workload(robots=("platform",), sides=OURS)
 def parallel(_):
     return assemblies.platform()
@@ -329,7 +385,7 @@ def parallel(_):
 # The model inside a loop
 
 
-@workload(robots=("pcs2",), sides=OURS)
+@workload(robots=("pcs2",), sides=OURS, alone=True)
 def loop_control(robot):
     return loops.control(robot)
 
@@ -388,7 +444,7 @@ def peak(_):
 # Runs only under `--search`
 
 
-@workload(sides=())
+@workload(robots=_EVERY_ROBOT, sides=())
 def search(robot):
     settings = [rollouts.search_upstream(robot)]
     if robot.name in closed_loop.UPSTREAM_BEST:

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from ..interpreters import OUTPUT, ROOT, peer_environment, peer_python, suite_python
+from ..targets import listing
 from . import report
 from .cases import CASES, ENVIRONMENTS, MEMBERS
 from .rows import ROWS
@@ -92,7 +93,7 @@ def main() -> int:
     if not rows:
         sys.exit(f"-k {arguments.k.pattern} matches no row; --list prints their names.")
     if arguments.list:
-        print("\n".join(f"{name:28}{' '.join(row.cases)}" for name, row in rows.items()))
+        print(listing(rows))
         return 0
 
     @cache

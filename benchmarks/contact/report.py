@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from ..formats import duration, machine, number, table
+from .. import targets
+from ..formats import duration, machine, table
+from ..targets import NoFigure, Row, state
 from . import environments, ours, ropes
 from .cases import CASES, ROPE_PEERS, SCENES
 from .mujoco_side import LEVELS
-from .rows import NoFigure, Row, millimetres, our_trials, quickest, rope_verdict, state
+from .rows import millimetres, our_trials, quickest, rope_verdict
 
 
 def write(rows: dict[str, Row], results: dict[str, dict], with_trials: bool) -> str:
@@ -20,38 +22,12 @@ def write(rows: dict[str, Row], results: dict[str, dict], with_trials: bool) -> 
         f"`{case}` {state(r)}" for case, r in results.items() if {"stopped", "failure"} & set(r)
     ]
     sections = [
-        table(
-            "Row | Figure | Time | Against | Measured | Target | Verdict | Remarks",
-            ([f"`{name}`", row.title, *_cells(row, results)] for name, row in rows.items()),
-        ),
+        targets.write(rows, results),
         table("Peer | On | Result", _peers(results)),
         table("Case | Setting | Time | Error", _trials(results) if with_trials else ()),
         "\n".join(f"- {note}." for note in notes),
     ]
     return "\n\n".join(filter(None, sections))
-
-
-def _cells(row: Row, results: dict[str, dict]) -> list[str]:
-
-    target = f"{'≤' if row.at_most else '≥'} {row.target:g}{row.unit}"
-    if absent := [case for case in row.cases if case not in results]:
-        return ["", "", "", target, "not measured", f"needs {', '.join(absent)}"]
-    try:
-        times = row.times(*(results[case] for case in row.cases))
-    except NoFigure as reason:
-        return ["", "", "", target, "**no figure**", str(reason)]
-    figure = times.time / (times.against or 1)
-    is_met = figure <= row.target if row.at_most else figure >= row.target
-    verdict = "met" if is_met else "**undecided**" if times.is_lower_bound else "**missed**"
-    over = "over " if times.is_lower_bound else ""
-    return [
-        over + duration(times.time),
-        duration(times.against) if times.against else "",
-        f"{over}{number(figure)}{row.unit}",
-        target,
-        verdict if times.is_right else "**wrong result**",
-        times.remark,
-    ]
 
 
 def _peers(results: dict[str, dict]) -> Iterator[list[str]]:

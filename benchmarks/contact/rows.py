@@ -1,41 +1,16 @@
 """The rows of the table: which cases each needs, how its figure follows, and its target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ..distances import rms_distance
 from ..formats import CORES, duration, number
+from ..targets import NoFigure, Row, Times, state
 from . import catheter, environments, ours, ropes
 from .cases import ROPE_PEERS, SCENES
 from .mujoco_side import LEVELS
-
-
-class NoFigure(Exception):
-    """The message says why."""
-
-
-class Times(NamedTuple):
-    """A row's figure is `time / against`, or just `time` [s] if there is nothing to compare."""
-
-    time: float
-    against: float | None
-    remark: str = ""
-    is_right: bool = True  # Whether our result is good enough for its time to count.
-    is_lower_bound: bool = False
-
-
-class Row(NamedTuple):
-    """`times` gets the results of the `cases`, in their order."""
-
-    title: str
-    cases: list[str]
-    times: Callable[..., Times]
-    target: float
-    at_most: bool = False
-    unit: str = "×"
 
 
 def finished(result: dict) -> dict:
@@ -43,12 +18,6 @@ def finished(result: dict) -> dict:
     if "seconds" not in result and "trials" not in result:
         raise NoFigure(f"`{result['case']}` {state(result)}")
     return result
-
-
-def state(result: dict) -> str:
-    if "stopped" in result:
-        return f"was stopped after {result['stopped']} s"
-    return f"failed with {result['failure']}" if "failure" in result else "gave no result"
 
 
 def millimetres(error: float) -> str:
@@ -105,7 +74,7 @@ def _ratio(key: str, one: dict, other: dict) -> Times:
 
 
 def _compile_time(result: dict) -> Times:
-    return Times(finished(result)["compile"], None)
+    return Times(finished(result)["compile"])
 
 
 def _steps(mujoco: dict, our: dict) -> Times:
