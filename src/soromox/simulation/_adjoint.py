@@ -71,9 +71,9 @@ class _Backward(NamedTuple):
 def pull_back(rebuild: Rebuild, xs: list, saved: Recording, cotangents: tuple) -> list:
     """The cotangents of `xs`, from those of the final state, the last stages and the rows."""
     y_bar, stages_bar, rows_bar = cotangents
-    control, equations, start, ts, end = Arguments(*rebuild(xs))
-    accuracy = Accuracy(control.for_derivatives(), equations, saved.scale)
-    rows = RowCotangents.of(Rows(accuracy.control, equations, ts, end), saved, rows_bar)
+    control, equations, start, ts, end = Arguments(*rebuild(xs)).for_derivatives()
+    accuracy = Accuracy(control, equations, saved.scale)
+    rows = RowCotangents.of(Rows(control, equations, ts, end), saved, rows_bar)
 
     def varying(xs: list) -> tuple:
         arguments = Arguments(*rebuild(xs))

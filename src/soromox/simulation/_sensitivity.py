@@ -6,6 +6,7 @@ of its own, and shortens the steps that fail it. With constant steps, it is the 
 those steps.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,6 +50,13 @@ class Arguments(NamedTuple):
     solver: SolverState
     ts: Float[Array, " times"]
     end: Scalar
+
+    def for_derivatives(self) -> "Arguments":
+        """With the finer step control of a derivative, and with methods that the adjoint suits."""
+        control = dataclasses.replace(self.control, is_differentiated=True)
+        if (method := self.solver.method) is not None:
+            method = dataclasses.replace(method, is_trapezoidal=False)
+        return self._replace(control=control, solver=self.solver._replace(method=method))
 
 
 Rebuild = Callable[[list], Arguments]  # makes them from the arrays that are varied

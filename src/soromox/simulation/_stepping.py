@@ -4,8 +4,6 @@ The loop is our own, not Diffrax's, so that a whole rollout is one kernel, a bat
 SIMD lanes, and the derivatives can choose their own steps.
 """
 
-import dataclasses
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -108,9 +106,6 @@ class StepControl(eqx.Module):
     posts_time: bool = eqx.field(static=True, default=False)  # for a progress bar to read
     has_even_rows: bool = eqx.field(static=True, default=False)  # which are `spacing` apart
 
-    def for_derivatives(self) -> "StepControl":
-        return dataclasses.replace(self, is_differentiated=True)
-
     def takes_free_steps(self, equations: Equations) -> bool:
         """Whether only their errors limit the steps.
 
@@ -157,8 +152,9 @@ class StepControl(eqx.Module):
         method, plan = None, Plan(kind, calm=zero, stopped=zero)
         if equations.has_low_orders:
             restart = zero + Kind.RESTART, zero + 1
-            is_trapezoidal = self.adaptive and not self.is_differentiated
-            method = Method(*restart, *restart, not self.adaptive, is_trapezoidal)
+            method = Method(
+                *restart, *restart, is_multistep=not self.adaptive, is_trapezoidal=self.adaptive
+            )
         return SolverState(
             zero, zero, y, *no_last_step, proposal, scale, none, none, none, method, plan
         )._replace(support=equations.no_support())

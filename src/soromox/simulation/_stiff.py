@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import equinox.internal as eqxi
@@ -20,6 +20,7 @@ from soromox.simulation._adjoint import pull_back
 from soromox.simulation._checkpoints import Recorder, Recording, record_step
 from soromox.simulation._equations import Equations, Input, System
 from soromox.simulation._rows import Rows
+from soromox.simulation._sensitivity import Arguments
 from soromox.simulation._solver_state import Interval, SolverState
 from soromox.simulation._stepping import StepControl
 from soromox.simulation._tangent import push_forward
@@ -79,11 +80,10 @@ def rollout(
     return _result(last.solver, ys)
 
 
-def _record(
-    control: StepControl, equations: Equations, solver: SolverState, ts: Array, end: Scalar
-) -> tuple[tuple, Recording]:
+def _record(*arguments: Any) -> tuple[tuple, Recording]:
     """The same, and what the derivatives need to know."""
-    rows = Rows(control := control.for_derivatives(), equations, ts, end)
+    control, equations, solver, ts, end = Arguments(*arguments).for_derivatives()
+    rows = Rows(control, equations, ts, end)
     attempt = lambda solver, own, interval: (control.attempt(equations, solver, interval), own)
     value = lambda progress, interval: _state_at(control, equations, progress.solver, interval)
     recorder, settle = Recorder.empty(rows, solver), functools.partial(record_step, rows)
@@ -138,8 +138,6 @@ _RULES = Derivatives(
     record=_record,
     push_forward=push_forward,
     pull_back=pull_back,
-    reverse=lambda control, *others: _row_by_row(
-        control.for_derivatives(), *others, checkpointed=True
-    ),
-    forward=lambda control, *others: _row_by_row(control.for_derivatives(), *others),
+    reverse=lambda *xs: _row_by_row(*Arguments(*xs).for_derivatives(), checkpointed=True),
+    forward=lambda *xs: _row_by_row(*Arguments(*xs).for_derivatives()),
 )

@@ -40,8 +40,8 @@ class _Tangent(NamedTuple):
 
 def push_forward(rebuild: Rebuild, xs: list, saved: Recording, dxs: list) -> tuple:
     """The tangents of the final state, of the last step's stages, and of the saved rows."""
-    control, equations, start, ts, end = Arguments(*rebuild(xs))
-    control, scale = control.for_derivatives(), saved.scale
+    control, equations, start, ts, end = Arguments(*rebuild(xs)).for_derivatives()
+    scale = saved.scale
     accuracy, n = Accuracy(control, equations, scale), equations.n
 
     def varying(xs: list) -> tuple:
