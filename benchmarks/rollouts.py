@@ -47,14 +47,15 @@ Setting = UpstreamSetting | OurSetting
 UPSTREAM_BEST = {
     name: (UpstreamSetting(*fastest), UpstreamSetting(*soonest))
     for name, fastest, soonest in [
-        ("pcs2", ("Kvaerno5", 1.0, 1e4, 0.07), ("Heun", 0.03, 1.0, 3.0)),
+        ("pcs2", ("Kvaerno5", 1.0, 1e4, 0.07), ("Heun", 0.1, 1.0, 3.0)),
         ("pcs8", ("Kvaerno5", 1.0, 1e4, 0.05), ("Kvaerno5", 1.0, 1e4, 0.05)),
         ("pcs20", ("Kvaerno5", 1.0, 1e4, 0.05), ("Kvaerno5", 1.0, 1e4, 0.05)),
         ("planar4", ("Kvaerno5", 1.0, 1e4, 0.07), ("Heun", 0.1, 1.0, 3.0)),
         ("gvs2", ("Kvaerno5", 1.0, 1e4, 0.07), ("Heun", 0.1, 1.0, 3.0)),
-        ("soft_pcs2", ("Kvaerno5", 1.0, 1e4, 0.05), ("Heun", 0.03, 1.0, 3.0)),
-        ("long_gvs2", ("Kvaerno5", 1.0, 1e4, 0.05), ("Heun", 0.1, 1.0, 3.0)),
         ("umarm", ("Bosh3", 0.01, 1.0, 3.0), ("Tsit5", 0.03, 1.0, 3.0)),
+        # These are not timed from process start, so only their shortest run was searched for.
+        ("soft_pcs2", ("Kvaerno5", 1.0, 1e4, 0.05), ("Kvaerno5", 1.0, 1e4, 0.05)),
+        ("long_gvs2", ("Kvaerno5", 1.0, 1e4, 0.07), ("Kvaerno5", 1.0, 1e4, 0.07)),
     ]
 }
 
