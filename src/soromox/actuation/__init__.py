@@ -2,33 +2,36 @@
 
 from typing import TYPE_CHECKING
 
+from soromox import _collector
 from soromox._lazy import on_first_use
-from soromox.actuation.core import (
-    Actuator,
-    ActuatorKind,
-    ActuatorMetadata,
-    DirectEffort,
-    EffortModel,
-    IdentityActuator,
-    IdentityActuatorParams,
-    IdentityTransmission,
-    PassiveElement,
-    Transmission,
-)
-from soromox.actuation.effort import EffortChain, FirstOrderLag, Saturation, StatefulEffortModel
-from soromox.actuation.threadlike import (
-    BaseThreadlikeRoutingParams,
-    LinearThreadlikeRoutingParams,
-    ThreadlikeActuator,
-    ThreadlikeActuatorParams,
-    ThreadlikeImpedance,
-    ThreadlikeImpedanceParams,
-    ThreadlikeRouting,
-    ThreadlikeTransmission,
-    ThreadlikeTransmissionParams,
-    linear_threadlike_routing,
-    linear_threadlike_routing_derivative,
-)
+
+with _collector.importing():
+    from soromox.actuation.core import (
+        Actuator,
+        ActuatorKind,
+        ActuatorMetadata,
+        DirectEffort,
+        EffortModel,
+        IdentityActuator,
+        IdentityActuatorParams,
+        IdentityTransmission,
+        PassiveElement,
+        Transmission,
+    )
+    from soromox.actuation.effort import EffortChain, FirstOrderLag, Saturation, StatefulEffortModel
+    from soromox.actuation.threadlike import (
+        BaseThreadlikeRoutingParams,
+        LinearThreadlikeRoutingParams,
+        ThreadlikeActuator,
+        ThreadlikeActuatorParams,
+        ThreadlikeImpedance,
+        ThreadlikeImpedanceParams,
+        ThreadlikeRouting,
+        ThreadlikeTransmission,
+        ThreadlikeTransmissionParams,
+        linear_threadlike_routing,
+        linear_threadlike_routing_derivative,
+    )
 
 if TYPE_CHECKING:
     from soromox.actuation.cable import Cable, CableParams

@@ -5,11 +5,12 @@ A first call is traced, built into a kernel and compiled by LLVM. Each of those 
 """
 
 import contextlib
-import gc
 import sys
 import threading
 import time
 from collections.abc import Iterator
+
+from soromox import _collector
 
 __all__ = ["compiling"]
 
@@ -65,31 +66,7 @@ class _Notice:
             sys.stderr.flush()
 
 
-class _CollectorPause:
-    """Keeps Python's garbage collector off while any thread compiles.
-
-    Compiling makes millions of objects that stay alive, and the collector would search them again
-    and again. That takes 7 % of the time.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.open_stages, self.was_enabled = threading.Lock(), 0, False
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.open_stages == 0:
-                self.was_enabled = gc.isenabled()
-                gc.disable()
-            self.open_stages += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.open_stages -= 1
-            if self.open_stages == 0 and self.was_enabled:
-                gc.enable()
-
-
-_notice, _collector_pause = _Notice(), _CollectorPause()
+_notice = _Notice()
 
 
 @contextlib.contextmanager
@@ -97,7 +74,7 @@ def compiling() -> Iterator[None]:
     """Mark a block, or as a decorator a function, as a stage of compilation."""
     _notice.begin()
     try:
-        with _collector_pause:
+        with _collector.paused:
             yield
     finally:
         _notice.end()

@@ -2,48 +2,50 @@
 
 from typing import TYPE_CHECKING
 
-from soromox import _compat
+from soromox import _collector, _compat
 from soromox._lazy import on_first_use
-from soromox.mechanics._site import Site
-from soromox.simulation import EnvironmentState, SystemState
-from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._discrete import DiscreteModel
-from soromox.systems._dynamical_system import DynamicalSystem
-from soromox.systems._point_mass import PointMass
-from soromox.systems._robot import SoftRobot
-from soromox.systems.gvs import (
-    GVS,
-    GVSJointStructure,
-    GVSLinkParams,
-    GVSLinkStructure,
-    GVSParams,
-    GVSSegment,
-    GVSSegmentStructure,
-    GVSStrainBasisStructure,
-    GVSStructure,
-    JointSpec,
-    LinkSpec,
-    StrainBasisSpec,
-)
-from soromox.systems.params import (
-    DEFAULT_GRAVITY_MAGNITUDE,
-    BaseArticulatedSoftRobotParams,
-    BaseContinuumSoftRobotParams,
-    BaseSoftRobotParams,
-    BaseSystemParams,
-)
-from soromox.systems.pcs import (
-    PCS,
-    ISupport,
-    ISupportParams,
-    ISupportStructure,
-    PCSParams,
-    PCSStructure,
-    PlanarPCS,
-    PlanarPCSParams,
-    PlanarPCSStructure,
-)
-from soromox.systems.pendulum import Pendulum, PendulumParams
+
+with _collector.importing():
+    from soromox.mechanics._site import Site
+    from soromox.simulation import EnvironmentState, SystemState
+    from soromox.systems._cross_sections import CrossSectionGeometry
+    from soromox.systems._discrete import DiscreteModel
+    from soromox.systems._dynamical_system import DynamicalSystem
+    from soromox.systems._point_mass import PointMass
+    from soromox.systems._robot import SoftRobot
+    from soromox.systems.gvs import (
+        GVS,
+        GVSJointStructure,
+        GVSLinkParams,
+        GVSLinkStructure,
+        GVSParams,
+        GVSSegment,
+        GVSSegmentStructure,
+        GVSStrainBasisStructure,
+        GVSStructure,
+        JointSpec,
+        LinkSpec,
+        StrainBasisSpec,
+    )
+    from soromox.systems.params import (
+        DEFAULT_GRAVITY_MAGNITUDE,
+        BaseArticulatedSoftRobotParams,
+        BaseContinuumSoftRobotParams,
+        BaseSoftRobotParams,
+        BaseSystemParams,
+    )
+    from soromox.systems.pcs import (
+        PCS,
+        ISupport,
+        ISupportParams,
+        ISupportStructure,
+        PCSParams,
+        PCSStructure,
+        PlanarPCS,
+        PlanarPCSParams,
+        PlanarPCSStructure,
+    )
+    from soromox.systems.pendulum import Pendulum, PendulumParams
 
 if TYPE_CHECKING:
     from soromox.systems.articulated import (
