@@ -1,10 +1,10 @@
 """What a rollout tells its user when it fails."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,8 @@ from soromox.mechanics._breakdown import EXPLANATIONS, Breakdown
 from soromox.mechanics._host import Host
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
-from soromox.native._callbacks import check_in_python
+from soromox.native._callbacks import check_in_python, guarded
+from soromox.native._sharding import gathered
 from soromox.simulation._solver_state import Status
 
 __all__ = [
@@ -85,16 +86,14 @@ def raise_on_failure(y: Array, ending: Ending, setting: Setting | None) -> Array
     arrays, structure = jax.tree.flatten(jax.lax.stop_gradient(traced))
     is_double = jax.enable_x64.value
 
-    def check(_: ArrayLike, status: ArrayLike, *arrays: ArrayLike) -> None:
+    def check(status: ArrayLike, *arrays: ArrayLike) -> None:
         for member in np.argwhere(np.asarray(status) != Status.RUNNING)[:1]:
             own = jax.tree.unflatten(structure, [np.asarray(x)[(*member, ...)] for x in arrays])
             which = f"Rollout {member.tolist()} of the batch" if len(member) else "The rollout"
             with jax.enable_x64(is_double):  # XLA calls this from a thread of its own.
                 _raise(which, *eqx.combine(own, known))
 
-    nothing, status = np.zeros((), ending.t.dtype), ending.status
-    fail = lambda: check_in_python(check, nothing, status, *arrays)
-    return y + jax.lax.cond(eqxi.unvmap_any(status != Status.RUNNING), fail, lambda: nothing)
+    return guarded(y, check, ending.status, *arrays)  # `Status.RUNNING` is zero.
 
 
 def raise_on_breakdown(status: Array, t: Array) -> None:
@@ -138,10 +137,9 @@ def _with_contact(cure: str, ending: Ending, setting: Setting) -> str:
 def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> list[Array]:
     """Gives the derivatives `found` back. NaN is an error, unless it came in with those `given`."""
 
-    def has_nan(arrays: Sequence[Array]) -> Array:
-        return jnp.any(jnp.array([jnp.any(jnp.isnan(x)) for x in arrays]))
-
-    def fail(_: Array) -> None:
+    def fail(_: Array, *given: Array) -> None:
+        if any(np.isnan(x).any() for x in given):
+            return
         raise RuntimeError(
             "The derivative of a rollout failed: the rollout itself did, or the linear equations "
             "of a step did not converge, or a function in it has no finite slope, "
@@ -151,6 +149,7 @@ def raise_on_lost_derivative(given: Sequence[Array], found: Sequence[Array]) -> 
         )
 
     nothing = np.zeros((), found[0].dtype)
-    check = lambda: check_in_python(fail, nothing)
-    zero = jax.lax.cond(has_nan(found) & ~has_nan(given), check, lambda: nothing)
+    check = lambda: check_in_python(fail, nothing, *map(gathered, given))
+    has_nan = functools.reduce(jnp.logical_or, [jnp.any(jnp.isnan(x)) for x in found])
+    zero = jax.lax.cond(has_nan, check, lambda: nothing)
     return [x + zero.astype(x.dtype) for x in found]
