@@ -127,9 +127,9 @@ class _WithRules(Program):
         results: list | None = None,
     ) -> Program:
         """Given the types of its `results`, it is traced only when its operations are needed."""
-        name, avals = f"{kind}({self.name})", (self.jaxpr.in_avals, self.saved_avals, seeds)
+        name, avals = f"{kind}({self.name})", (list(self.in_avals), list(self.saved_avals), seeds)
         traced = lambda: jaxpr_of(by_hand, *avals)
-        jaxpr = traced() if results is None else Deferred(traced, results)
+        jaxpr = traced() if results is None else Deferred(traced, sum(avals, []), results)
         program = self._derived(name, jaxpr, len(seeds))
         program.differentiable = functools.cache(lambda: Program(name, jaxpr_of(by_jax, *avals)))
         return program

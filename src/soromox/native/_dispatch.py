@@ -35,7 +35,7 @@ _MOST_TRACES = 4  # of one call, each of which may find new ways in which it cal
 class Compiled:
     """A function of a list of arrays under `jax.jit`. JAX frees its code once this is gone.
 
-    `describe` gives all that decides what the function computes, or None if that is not known.
+    `describe` gives all that decides what the function computes.
     """
 
     def __init__(self, function: Callable[[list], Any], describe: Callable[[], Any]) -> None:
@@ -74,16 +74,20 @@ class Dispatcher:
 
     def call(self, args: tuple, kwargs: dict) -> Any:
         static, arrays = split((args, kwargs))
+        return self.find(args, kwargs, static, arrays)(arrays)
+
+    def find(self, args: tuple, kwargs: dict, static: tuple, arrays: list) -> Callable[[list], Any]:
+        """The call as a function of its arrays, with the users' functions as they are now."""
         try:
             if compiled := self.plain.get(static):
-                return compiled.run(arrays)
+                return compiled.run
             found = self.searches.get(static)
         except TypeError:  # A callable object may have no hash.
             found = None
         if found is None:
             search = Search((args, kwargs))
             if not search.functions:
-                return self._without_functions(_hashable(static), search.owners).run(arrays)
+                return self._without_functions(_hashable(static), search.owners).run
             found = _Found(search.functions, _hashable(split(search.tree)[0]))
             # Other callables may be equal without being the same, and a class may get new methods.
             if all(
@@ -91,8 +95,9 @@ class Dispatcher:
             ):
                 self.searches.put(static, found)
         if jax.config.jax_disable_jit or _sharding.has_strict_types([]):  # type: ignore[attr-defined]
-            return self._compile(static).jitted(arrays)
-        return restored(self._call_with_functions(found, arrays), found.functions)
+            return self._compile(static).jitted
+        compiled, numbers = self._with_functions(found, arrays)
+        return lambda arrays: restored(compiled.run([arrays, numbers]), found.functions)
 
     def known_signatures(self, kind: tuple) -> list[Signature]:
         """How earlier runs of the program saw users' functions called, for that kind of call."""
@@ -120,7 +125,8 @@ class Dispatcher:
         traced.__name__ = name_of(f)
         return self.compiled_class(traced, lambda: (f, static))
 
-    def _call_with_functions(self, found: _Found, arrays: list) -> Any:
+    def _with_functions(self, found: _Found, arrays: list) -> tuple[Compiled, list[tuple]]:
+        """The code for the structures of these functions, and their numbers."""
         functions, static = found
         types = tuple([(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in arrays])
         forms = tuple([x[1:] for x in functions])
@@ -137,7 +143,7 @@ class Dispatcher:
             self.specializations.put((caller, _structures(traces)), owner)
             if len(traces) > len(known):
                 self.note_signatures(kind, owner.signatures)
-        return owner.compiled[None].run([arrays, _numbers(traces)])
+        return owner.compiled[None], _numbers(traces)
 
     def _explore(
         self, static: tuple, arrays: list, caller: Caller, traces: Traces, functions: Functions
@@ -163,18 +169,14 @@ class Dispatcher:
         self, static: tuple, caller: Caller, traces: Traces, functions: Functions
     ) -> Specialization:
         f, widens, owner = self.f, self.widens, Specialization(caller, traces, functions)
-        structures = [trace and trace.structure for _, trace in traces]
 
         def traced(operands: list) -> Any:
             arrays, numbers = operands
             args, kwargs = owner.adopt(join(static, arrays), numbers)
             return owner.release(call_inside_jit(f, widens, args, kwargs, arrays))
 
-        def describe() -> Any:
-            return (f, static, owner.signatures, structures) if owner.is_reusable else None
-
         traced.__name__ = name_of(f)
-        owner.compiled[None] = self.compiled_class(traced, describe)
+        owner.compiled[None] = self.compiled_class(traced, lambda: (f, static, owner))
         return owner
 
 

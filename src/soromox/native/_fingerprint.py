@@ -16,6 +16,7 @@ import jax
 from jax.extend.core import Primitive
 
 from soromox.native._functions._origin import library_name
+from soromox.native._functions._specialization import Specialization
 
 __all__ = ["Uncertain", "fingerprint"]
 
@@ -53,6 +54,10 @@ class _Pickler(pickle.Pickler):
             return name
         if kind is jax.tree_util.PyTreeDef:
             return "tree", thing.node_data(), thing.children()
+        if kind is Specialization:
+            if not thing.is_reusable:
+                raise Uncertain("a user's function has run with numbers that are no arguments")
+            return "functions", thing.signatures, thing.structures
         if isinstance(thing, enum.Enum):
             return "member", kind, thing.name
         if kind is type and thing in _PLAIN_TYPES:

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
 import equinox as eqx
@@ -19,12 +19,13 @@ from soromox import _import_time
 from soromox.native._backend import default_device
 from soromox.native._fingerprint import Uncertain
 
-__all__ = ["check_unedited", "describe_installation"]
+__all__ = ["check_unedited", "describe_installation", "settings"]
 
 _PACKAGES = ("jax", "jaxlib", "equinox", "diffrax", "optimistix", "lineax", "numpy", "scipy")
 # Our modules hold functions of these too, but none that takes part in a trace.
 _UNTRACED_PACKAGES = ("click", "gymnasium", "jaxtyping", "llvmlite", "matplotlib")
 _VARIABLES = ("JAX_", "XLA_", "EQX_")
+_NUMBERS, _DATA = (int, float), {str, tuple, list, dict, NoneType, ModuleType}
 _ROOT = Path(__file__).parents[1]
 
 
@@ -35,13 +36,13 @@ def describe_installation() -> str:
     flags = sorted(jax.config.values.items())
     device = default_device(), jax.device_count()
     python = sys.version, sys.flags.optimize
-    return repr([_files(), releases, variables, flags, device, python, sorted(_settings())])
+    return repr([_files(), releases, variables, flags, device, python, sorted(settings())])
 
 
 def check_unedited() -> None:
     """Raise `Uncertain` if the files may no longer hold the code that this process is running."""
     for path in (*_our_files(), *_library_files()):
-        status = path.stat()
+        status = os.stat(path)
         if max(status.st_mtime, status.st_ctime) > _import_time.IMPORTED_AT:
             raise Uncertain(f"{path} has changed since soromox was imported")
 
@@ -51,28 +52,34 @@ def _files() -> str:
     """A digest of our files' contents, and of when each library was installed."""
     digest = hashlib.sha256()
     for path in _our_files():
-        digest.update(path.name.encode() + path.read_bytes())
+        with open(path, "rb", buffering=0) as file:
+            digest.update(os.path.basename(path).encode() + file.read())
     for path in _library_files():
-        digest.update(f"{path} {path.stat().st_mtime_ns}".encode())
+        digest.update(f"{path} {os.stat(path).st_mtime_ns}".encode())
     check_unedited()
     return digest.hexdigest()
 
 
-def _our_files() -> list[Path]:
-    found = (os.path.join(folder, name) for folder, _, names in os.walk(_ROOT) for name in names)
-    return [Path(path) for path in sorted(found) if path.endswith((".py", ".ll"))]
+def _our_files() -> list[str]:
+    """As strings, since making a `Path` takes longer than reading its file."""
+    found = []
+    for folder, subfolders, names in os.walk(_ROOT):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        found += [folder + os.sep + name for name in names if name.endswith((".py", ".ll"))]
+    return sorted(found)
 
 
-def _library_files() -> list[Path]:
+def _library_files() -> list[str]:
     specs = map(importlib.util.find_spec, _PACKAGES)
-    return [Path(spec.origin) for spec in specs if spec and spec.origin]
+    return [spec.origin for spec in specs if spec and spec.origin]
 
 
-def _settings() -> Iterator[tuple[str, str, str]]:
+def settings() -> Iterator[tuple[str, str, str]]:
     """The numbers in our modules and classes, which a program may have set to other values.
 
     Raises `Uncertain` if it has put a function of its own there.
     """
+    checked: set[int] = set()  # Most functions and classes are imported by many modules.
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] != "soromox":
             continue
@@ -82,10 +89,13 @@ def _settings() -> Iterator[tuple[str, str, str]]:
         owners: list[Any] = [module, *(x for x in classes if x.__module__ == module_name)]
         for owner in owners:
             for name, value in vars(owner).items():
-                if isinstance(value, int | float) and is_physics:
-                    yield owner.__name__, name, repr(value)
-                elif _is_users_function(value):
-                    raise Uncertain(f"`{owner.__name__}.{name}` has been replaced")
+                if isinstance(value, _NUMBERS):
+                    if is_physics:
+                        yield owner.__name__, name, repr(value)
+                elif type(value) not in _DATA and id(value) not in checked:
+                    checked.add(id(value))
+                    if _is_users_function(value):
+                        raise Uncertain(f"`{owner.__name__}.{name}` has been replaced")
 
 
 def _is_users_function(value: Any) -> bool:

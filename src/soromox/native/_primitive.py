@@ -55,7 +55,7 @@ def _lower(ctx: Any, *args: Any, program: Program, batched: Mask, platform: str 
     call = functools.partial(fused_p.bind, program=program, batched=batched)
     if spread := _sharding.on_each_device(call, ctx.avals_in, batched):
         return mlir.lower_fun(spread)(ctx, *args)
-    is_plain = _sharding.are_plain(program.jaxpr.in_avals)
+    is_plain = _sharding.are_plain(program.in_avals)
     if is_plain and not program.effects:  # The tokens of effects belong to this context.
         avals_in, avals_out = ([*map(_sharding.plain, x)] for x in (ctx.avals_in, ctx.avals_out))
         ctx = ctx.replace(avals_in=avals_in, avals_out=avals_out)
@@ -141,8 +141,10 @@ def _is_nonzero(tangent: Any) -> bool:
 
 def _jvp(primals: list, tangents: list, *, program: Program, batched: Mask) -> tuple[list, list]:
     """Two calls: one gives the results and saves values, and a linear one gives the tangents."""
+    perturbed = tuple(map(_is_nonzero, tangents))
+    program = program.linearized(perturbed)
     outputs = fused_p.bind(*primals, program=program.recording, batched=batched)
-    results, perturbed = outputs[: len(program.out_avals)], tuple(map(_is_nonzero, tangents))
+    results = outputs[: len(program.out_avals)]
     zeros = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
     linear = program.differentiable().tangent(perturbed)
     assert linear.origin is not None

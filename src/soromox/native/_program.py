@@ -73,9 +73,10 @@ class Origin(NamedTuple):
 
 
 class Deferred(NamedTuple):
-    """A jaxpr without effects, of which only the types of the results are known so far."""
+    """A jaxpr without effects, of which only the types are known so far."""
 
     trace: Callable[[], ClosedJaxpr]
+    in_avals: list
     out_avals: list
     effects: frozenset = frozenset()
 
@@ -91,7 +92,7 @@ class Program:
         self, name: str, jaxpr: ClosedJaxpr | Deferred, reverse: Callable | None = None
     ) -> None:
         self.name, self._jaxpr, self.reverse = name, jaxpr, reverse
-        self.out_avals, self.effects = jaxpr.out_avals, jaxpr.effects
+        self.in_avals, self.out_avals, self.effects = jaxpr.in_avals, jaxpr.out_avals, jaxpr.effects
         self.origin: Origin | None = None  # Only a tangent program has one.
         self.wants_kernel = True  # if not, only the fused calls inside it get theirs
         self.is_rollout = False  # whether its user is warned if it gets no kernel
@@ -116,6 +117,10 @@ class Program:
     def run(self, *args: Any) -> list:
         return jaxpr_as_fun(self.jaxpr)(*args)
 
+    def linearized(self, perturbed: Mask) -> "Program":
+        """The form of the program that is differentiated if these arguments have tangents."""
+        return self
+
     @property
     def recording(self) -> "Program":
         """The program with further results, which its derivatives take as saved values."""
@@ -137,14 +142,13 @@ class Program:
 
     def target_on_cpu(self, is_batch: bool) -> tuple[str, Mask] | None:
         """The name under which XLA calls the CPU's kernel, and the arguments that it reads."""
+        return self.built(("cpu", is_batch), lambda: self._load(is_batch), report_failure)
 
-        def load() -> tuple[str, Mask]:
-            from soromox.native._runtime import register
+    def _load(self, is_batch: bool) -> tuple[str, Mask]:
+        from soromox.native._runtime import register
 
-            kernel = self.kernel(is_batch)
-            return register(kernel.module, kernel.functions), kernel.reads
-
-        return self.built(("cpu", is_batch), load, report_failure)
+        kernel = self.kernel(is_batch)
+        return register(kernel.module, kernel.functions), kernel.reads
 
     def built(self, variant: Hashable, build: Callable[[], Built], report: Report) -> Built | None:
         """What `build` gives, or None if it fails. It runs once for each variant of the kernel."""
@@ -197,7 +201,10 @@ class Program:
 
     def _derived(self, name: str, jaxpr: ClosedJaxpr | Deferred, num_seeds: int) -> "Program":
         """A derivative, whose last arguments are its tangents or cotangents."""
-        program, check = Program(name, jaxpr), self.check_derivatives
+        return self._as_derivative(Program(name, jaxpr), num_seeds)
+
+    def _as_derivative(self, program: "Program", num_seeds: int) -> "Program":
+        check = self.check_derivatives
         program.wants_kernel, program.is_rollout = self.wants_kernel, self.is_rollout
         if check is not None:
             program.check = lambda args, results: check(args[len(args) - num_seeds :], results)

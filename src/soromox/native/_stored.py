@@ -25,7 +25,7 @@ from soromox.native._functions._specialization import Signature
 from soromox.native._fuse import Function
 from soromox.native._installation import check_unedited, describe_installation
 
-__all__ = ["stored_jit"]
+__all__ = ["key_of", "stored_jit", "stored_partial"]
 
 
 @jax.tree_util.register_static
@@ -41,6 +41,28 @@ def stored_jit(f: Function) -> Function:
     """
     call = _StoringDispatcher(f).call
     return functools.wraps(f)(lambda *args, **kwargs: call(args, kwargs))  # type: ignore[return-value]
+
+
+def stored_partial(f: Callable) -> Callable[..., Callable]:
+    """Like `stored_jit`, for a function that runs several times with other first arguments.
+
+    The result takes the arguments of the first run. It gives a function of the first few of them,
+    whose leaves must be arrays and keep their types.
+    All its runs see users' functions in one state.
+    """
+    dispatcher = _StoringDispatcher(f)
+
+    def bind(*args: Any) -> Callable:
+        static, arrays = split((args, {}))
+        run = dispatcher.find(args, {}, static, arrays)
+
+        def again(*first: Any) -> Any:
+            leaves = jax.tree.leaves(first)
+            return run([*leaves, *arrays[len(leaves) :]])
+
+        return again
+
+    return bind
 
 
 class _Stored(Compiled):
@@ -70,9 +92,7 @@ class _Stored(Compiled):
         return slot
 
     def _key(self, arrays: list) -> str | None:
-        if (description := self.describe()) is None:
-            return None
-        return _key_of(*description, [repr(jax.typeof(x)) for x in jax.tree.leaves(arrays)])
+        return key_of(*self.describe(), [repr(jax.typeof(x)) for x in jax.tree.leaves(arrays)])
 
     def _compile(self, arrays: list) -> Callable[[list], Any]:
         fallbacks = len(_backend.fallbacks)
@@ -93,7 +113,7 @@ class _StoringDispatcher(Dispatcher):
 
     def known_signatures(self, kind: tuple) -> list[Signature]:
         with contextlib.suppress(Exception):  # Tracing will find them.
-            if (key := _key_of(self.f, kind)) and (entry := _cache.read(key)):
+            if (key := key_of(self.f, kind)) and (entry := _cache.read(key)):
                 return _unpickled(entry)
         return []
 
@@ -102,7 +122,7 @@ class _StoringDispatcher(Dispatcher):
             # Equinox's modules survive pickling, but the structures that JAX makes of them do not.
             examples = [x._replace(static=join(x.static, [0.0] * len(x.types))) for x in signatures]
             entry = pickle.dumps(examples)
-            if (key := _key_of(self.f, kind)) and _unpickled(entry) == signatures:
+            if (key := key_of(self.f, kind)) and _unpickled(entry) == signatures:
                 _cache.write(key, entry)
 
 
@@ -110,7 +130,7 @@ def _unpickled(entry: bytes) -> list[Signature]:
     return [x._replace(static=split(x.static)[0]) for x in pickle.loads(entry)]
 
 
-def _key_of(f: Callable, *details: Any) -> str | None:
+def key_of(f: Callable, *details: Any) -> str | None:
     """The name on disk of something about one of our functions, unless none would be safe."""
     if not _backend.runs_cpu_kernels():
         return None

@@ -364,6 +364,14 @@ class Equations(eqx.Module):
             return y
         return jax.lax.scan(lambda y, _: (closed(y), None), y, None, 2)[0]
 
+    @property
+    def has_loops(self) -> bool:
+        return self._closed is not None
+
+    def closed_state(self, y: StateVector) -> StateVector:
+        """The state without the drift of its loops."""
+        return y if self._closed is None else self._closed(y)
+
     def closed(self, ys: Float[Array, "rows state"]) -> Float[Array, "rows state"]:
         """These states without the drift of their loops."""
         return ys if self._closed is None else map_over(self._closed, ys)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._custom import Derivatives, call_with_derivatives
+from soromox.native._fuse import call_fused
 from soromox.native._program import Check
 from soromox.native._trees import frozen
 from soromox.simulation._adjoint import pull_back
@@ -66,6 +67,17 @@ class StiffStepper(eqx.Module):
         arguments = self.control, equations, solver, ts, end
         (y, stages, rows), solver = call_with_derivatives(rollout, _RULES, arguments, check)
         return solver._replace(y=y, stages=stages), equations.closed(rows)
+
+    def resume(
+        self, equations: Equations, solver: SolverState, ts: Float[Array, " times"], end: Scalar
+    ) -> tuple[SolverState, Float[Array, "times state"]]:
+        """Like `advance`, for a rollout that is not differentiated. Its loops are not yet closed.
+
+        The steps may pass the last of `ts`, so they do not depend on how the rows are divided.
+        """
+        arguments = self.control, equations, solver, ts, end
+        (y, stages, rows), solver = call_fused(rollout, arguments, {}, is_rollout=True)
+        return solver._replace(y=y, stages=stages), rows
 
 
 def rollout(

@@ -38,6 +38,15 @@ class Wiring(eqx.Module):
     schedule: Callable | None = None
     controller: Callable | None = None
 
+    @property
+    def size(self) -> int:
+        """The numbers in one row of a trajectory."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.initial))
+
+    @property
+    def input_varies(self) -> bool:
+        return self.schedule is not None or self.controller is not None
+
     def pack(self) -> StateVector:
         return ravel_pytree(self._parts())[0]
 

@@ -22,7 +22,7 @@ from soromox.native._backend import runs_cpu_kernels
 from soromox.native._eager import on_the_cpu
 from soromox.native._functions._stand_ins import as_function
 from soromox.native._interrupts import listen_for_interrupts
-from soromox.simulation import _rollouts
+from soromox.simulation import _pages, _rollouts
 from soromox.simulation._options import (
     choose_stepper,
     finite,
@@ -191,7 +191,7 @@ class DynamicalSystem(eqx.Module):
         and the advanced state. `save_dt` must divide `control_dt`, and that `duration`.
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads)
-        periods, rows = sampling(duration, control_dt, save_dt, _row_size(wiring))
+        periods, rows = sampling(duration, control_dt, save_dt, wiring.size)
         if solver_dt is not None and all(
             x is None for x in (solver, stepsize_controller, tolerance)
         ):
@@ -205,7 +205,7 @@ class DynamicalSystem(eqx.Module):
             controller.check_period(control_dt)
             control_state = controller.first_memory(initial_state)
         run: Callable = functools.partial(
-            _rollouts.sampled,
+            _pages.sampled,
             _without_control_state(wiring),
             stepper,
             as_function(_function("controller", controller)),
@@ -282,10 +282,10 @@ def _continuous(
     throw: bool,
 ) -> SystemState:
     t0, switches = wiring.initial.t, _switches(progress, throw)
-    ts = save_times(t0, t1, save_dt, save_ts, _row_size(wiring))
+    ts = save_times(t0, t1, save_dt, save_ts, wiring.size)
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
     stepper = choose_stepper(duration, save_dt, *stepping, has_even_rows=save_ts is None)
-    run: Callable = functools.partial(_rollouts.continuous, wiring, stepper, ts, switches)
+    run: Callable = functools.partial(_pages.continuous, wiring, stepper, ts, switches)
     if progress is None and duration is not None:
         run = _watched(run, t0, duration)
     return _finish(run(), setting, switches.throw)
@@ -322,10 +322,6 @@ def _without_control_state(wiring: Wiring) -> Wiring:
     return dataclasses.replace(
         wiring, initial=dataclasses.replace(wiring.initial, control_state=None)
     )
-
-
-def _row_size(wiring: Wiring) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(wiring.initial))
 
 
 def _finite_tree(name: str, tree: PyTree) -> PyTree:

@@ -112,6 +112,7 @@ class Specialization:
     def __init__(self, caller: Caller, traces: Traces, functions: list[UsersFunction]) -> None:
         self.caller, self.functions = caller, functions
         self.signatures = [signature for signature, _ in traces]
+        self.structures = [trace and trace.structure for _, trace in traces]
         self.templates = [trace and trace.template for _, trace in traces]
         self.found: Traces = []  # the further ways in which its stand-ins have been called
         self.is_exploring = False  # whether a trace ends once it has called every function
