@@ -1,6 +1,7 @@
 """LLVM, through llvmlite: from text to object code, and from that to addresses in this process."""
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import sys
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 __all__ = [
     "Library",
@@ -24,7 +26,7 @@ __all__ = [
 
 Library: TypeAlias = llvm.ResourceTracker  # It gives the address of an export by its name.
 
-_lock = threading.Lock()  # LLVM is not thread-safe.
+_lock = threading.Lock()  # for the linker and the list of targets, which all threads share
 # Threads may still run this code when Python exits, so only `unload` ever frees a library.
 _libraries: set[Library] = set()
 
@@ -60,12 +62,17 @@ def key_of(text: str) -> str:
 
 
 def compile_object(module: str, processor: Processor, optimize: bool = False) -> bytes:
-    """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do."""
+    """Kernels gain nothing from LLVM's passes, but the runtime's copying loops do.
+
+    Several threads can compile at once.
+    """
     with _parsed(module, processor) as (parsed, machine):
         if optimize:
-            passes = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(1))
+            options = llvm.PipelineTuningOptions(1)
+            options.loop_vectorization = options.loop_interleaving = False
+            passes = llvm.create_pass_builder(machine, options)
             passes.getModulePassManager().run(parsed, passes)
-        return machine.emit_object(parsed)
+        return _emit_object(parsed, machine)
 
 
 def compile_assembly(module: str, processor: Processor) -> str:
@@ -102,16 +109,36 @@ def unload(library: Library) -> None:
 
 @contextlib.contextmanager
 def _parsed(module: str, processor: Processor) -> Iterator[tuple[Any, llvm.TargetMachine]]:
-    """The verified module, and what compiles it. No other thread may use LLVM meanwhile."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(module, context) as parsed:
-        machine = _machine(processor)
+    """The verified module, and what compiles it. Neither shares anything with another thread."""
+    with (
+        _machine(processor) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(module, context) as parsed,
+    ):
         # The layout also says how symbols are spelled, which differs on macOS.
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
         yield parsed, machine
 
 
-@functools.cache
+def _emit_object(parsed: Any, machine: llvm.TargetMachine) -> bytes:
+    """`machine.emit_object(parsed)`, without the one lock under which llvmlite makes all calls.
+
+    LLVM needs none for modules with their own contexts and machines.
+    """
+    unlocked = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if unlocked is None:  # Another release of llvmlite may keep it elsewhere.
+        return machine.emit_object(parsed)
+    with ffi.OutputString() as error:
+        if not (buffer := unlocked(machine, parsed, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        size = ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
 def _machine(processor: Processor) -> llvm.TargetMachine:
     # The linker that we have on Windows may put code and data any distance apart. For such a
     # linker llvmlite's "jitdefault" writes full addresses, in the ELF format.

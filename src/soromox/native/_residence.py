@@ -57,8 +57,9 @@ define i64 @shut(ptr %state) nounwind {
   ret i64 %count
 }
 """
+# A gate is too short to gain from optimization, which takes most of the time of compiling it.
 _GATE = """
-define ptr @gate{k}(ptr %frame) nounwind {{
+define ptr @gate{k}(ptr %frame) nounwind noinline optnone {{
   %state = getelementptr %State, ptr @states, i64 {k}
   %error = call ptr @pass(ptr %frame, ptr %state)
   ret ptr %error

@@ -5,6 +5,7 @@ import functools
 import marshal
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ __all__ = [
 
 PREFIX = "soromox_"  # of the name of every target
 _MOST_FUNCTIONS = 256  # whose object code stays in memory; each takes some tens of kilobytes
+_MOST_THREADS = 8  # that compile at once; a kernel has few more long functions than that
 _EXPORTS = ("run", "interrupt", "next_handler", "cores", "locks", "gauge")
 # Python's locks put a thread to sleep on every system, and need no interpreter.
 _LOCK_FUNCTIONS = ("allocate_lock", "acquire_lock", "release_lock", "free_lock")
@@ -84,12 +86,7 @@ def register(module: str, functions: Sequence[str] = ()) -> str:
     `functions` are the modules of all that it calls. Their names are hashes of their texts, so the
     module alone identifies the whole.
     """
-
-    def build() -> bytes:
-        return marshal.dumps(
-            [_llvm.compile_object(module, _llvm.host()), *map(_function, functions)]
-        )
-
+    build = lambda: marshal.dumps(_compile_kernel(module, functions))
     name = PREFIX + (key := _llvm.key_of(module))
     with _lock:
         if name not in _targets:
@@ -114,7 +111,9 @@ def address_of(symbol: str) -> int:
 def source() -> str:
     """The runtime's LLVM IR."""
     doubles = _llvm.host().vector_bytes // 8
-    return with_offsets(Path(__file__).with_name("runtime.ll"), DOUBLES=doubles)
+    return with_offsets(
+        Path(__file__).with_name("runtime.ll"), DOUBLES=doubles, SINGLES=2 * doubles
+    )
 
 
 @functools.cache
@@ -135,10 +134,23 @@ def register_handler(name: str, address: int, platform: str) -> None:
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)
 
 
-def _function(module: str) -> bytes:
-    """Kernels have many functions in common, as a rollout has with its derivatives."""
-    key = _llvm.key_of(module)
-    return _functions.get(key) or _functions.put(key, _llvm.compile_object(module, _llvm.host()))
+def _compile_kernel(module: str, functions: Sequence[str]) -> list[bytes]:
+    """The object code of the module and of its functions, compiled on several cores.
+
+    Kernels have many functions in common, as a rollout has with its derivatives.
+    """
+    keys = {function: _llvm.key_of(function) for function in functions}
+    codes = {text: code for text, key in keys.items() if (code := _functions.get(key))}
+    # The longest come first, so that no core is left with one of them at the end.
+    missing = sorted([module, *(keys.keys() - codes.keys())], key=len, reverse=True)
+    arguments = _llvm.compile_object, missing, [_llvm.host()] * len(missing)
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
+        try:
+            compiled = (threads.map if len(missing) > 1 else map)(*arguments)
+        except RuntimeError:  # Python starts no threads once its main thread has ended.
+            compiled = map(*arguments)
+        codes.update(zip(missing, compiled, strict=True))
+    return [codes[module], *(_functions.put(keys[text], codes[text]) for text in functions)]
 
 
 def _link(name: str, code: bytes) -> None:

@@ -89,13 +89,17 @@ body:
   call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %size, i1 0)
   %next_lane = add i64 %lane, 1
   %more_lanes = icmp ult i64 %next_lane, %lanes
-  br i1 %more_lanes, label %body, label %step
+  br i1 %more_lanes, label %body, label %step, !llvm.loop !0
 step:
   %next_item = add i64 %item, 1
-  br label %head
+  br label %head, !llvm.loop !1
 end:
   ret void
 }
+; Only loops of a constant length are unrolled. The others would take long to compile.
+!0 = distinct !{!0, !2}
+!1 = distinct !{!1, !2}
+!2 = !{!"llvm.loop.unroll.runtime.disable"}
 
 ; Between XLA's buffers and the lanes of one chunk.
 ; An argument without a batch axis is the same for all chunks, so only a thread's first one reads it.
@@ -131,7 +135,7 @@ body:
   %needed = or i1 %batched, %first
   br i1 %needed, label %by_lanes, label %step
 by_lanes: ; the usual cases get constants, with which their loops unroll
-  switch i64 %lanes, label %by_size [i64 1, label %whole  i64 $DOUBLES, label %wide]
+  switch i64 %lanes, label %by_size [i64 1, label %whole  i64 $DOUBLES, label %wide  i64 $SINGLES, label %wider]
 whole:
   %to = select i1 %inward, ptr %columns, ptr %members
   %from = select i1 %inward, ptr %members, ptr %columns
@@ -139,10 +143,15 @@ whole:
   br label %step
 wide:
   switch i64 %size, label %by_size [i64 8, label %doubles]
+wider:
+  switch i64 %size, label %any [i64 4, label %all_singles]
 by_size:
   switch i64 %size, label %any [i64 4, label %singles]
 doubles:
   call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 8, i64 $DOUBLES, i1 %inward)
+  br label %step
+all_singles:
+  call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 4, i64 $SINGLES, i1 %inward)
   br label %step
 singles:
   call void @transpose(ptr %columns, ptr %members, i64 %row_bytes, i64 %last, i64 %count, i64 4, i64 %lanes, i1 %inward)
