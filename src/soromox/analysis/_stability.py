@@ -1,5 +1,6 @@
 """Small motions about a configuration: their equations, and whether they grow."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox.internal as eqxi
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox.mechanics._spatial import Coordinates
-from soromox.native._fuse import fuse
+from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems import SoftRobot
 from soromox.systems._statics._balance import (
     Balance,
@@ -19,6 +20,8 @@ from soromox.systems._statics._balance import (
     as_vector,
     diagonal,
     precision,
+    scales,
+    tangent,
 )
 
 __all__ = ["linearize"]
@@ -61,17 +64,26 @@ def dissipation(balance: Balance, q: Coordinates) -> Dissipation:
     return Dissipation(damping, coupling, jax.jacfwd(balance.steady)(q), (by_q, by_qd, by_z))
 
 
+@filtered_jit
 def is_stable(
-    balance: Balance, units: Scales, q: Coordinates, local: Tangent, converged: Bool[Array, ""]
+    balance: Balance, q: Coordinates, converged: Bool[Array, ""], is_known_to_be: Bool[Array, ""]
 ) -> Bool[Array, ""]:
     """Whether q is an equilibrium about which no small motion grows."""
-    parts = dissipation(balance, q)
-    decided, stable = _by_energy(units, local.stiffness, parts.damping)
-    decided = ~converged | (decided & (balance.num_states == 0))
-    spectrum = lambda: _by_spectrum(units, balance.mass(q), local, parts)
-    # A batch skips the eigenvalues too, unless one of its members needs them.
-    otherwise = jax.lax.cond(eqxi.unvmap_all(decided), lambda: stable, spectrum)
-    return converged & jnp.where(decided, stable, otherwise)
+
+    def unless(is_decided: Array, verdict: Array, decide: Callable[[], Array]) -> Array:
+        """A batch skips the work too, unless one of its members needs it."""
+        otherwise = jax.lax.cond(eqxi.unvmap_all(is_decided), lambda: verdict, decide)
+        return jnp.where(is_decided, verdict, otherwise)
+
+    def by_whole_matrices() -> Array:
+        units = scales(balance.robot)
+        local, parts = tangent(balance, units, q), dissipation(balance, q)
+        decided, stable = _by_energy(units, local.stiffness, parts.damping)
+        decided = is_settled | (decided & (balance.num_states == 0))
+        return unless(decided, stable, lambda: _by_spectrum(units, balance.mass(q), local, parts))
+
+    is_settled = ~converged | is_known_to_be
+    return converged & unless(is_settled, is_known_to_be, by_whole_matrices)
 
 
 def is_symmetric(matrix: Matrix) -> Bool[Array, ""]:

@@ -18,7 +18,8 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
-from soromox.systems._statics._balance import Balance, as_vector, imbalance, scales, tangent
+from soromox.systems._statics._balance import Balance, as_vector, scales, tangent
+from soromox.systems._statics._search import search
 from soromox.systems._statics._settling import breakdown_in, settle
 
 __all__ = ["Equilibrium", "compliance", "static_equilibrium"]
@@ -67,7 +68,7 @@ def static_equilibrium(
     balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
     q0 = body_of(robot).initial_guess() if q0 is None else as_vector(robot, "q0", q0, "q")
     result = _equilibrium(balance, q0, ramped)
-    return required(balance, result, _FAILURE) if throw else result
+    return _decided(balance, required(balance, result, _FAILURE) if throw else result)
 
 
 def required(balance: Balance, result: Equilibrium, failure: str) -> Equilibrium:
@@ -106,14 +107,26 @@ def place_on(robot: SoftRobot, s: Any) -> Scalar | Site:
 
 @filtered_jit
 def _equilibrium(balance: Balance, q0: Coordinates, ramped: Any) -> Equilibrium:
-    return with_stability(balance, *settle(balance, q0, ramped))
+    return _judged(balance, *settle(balance, q0, ramped, will_be_judged=True))
 
 
 def with_stability(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
-    balance, at = frozen((balance, q))
-    units = scales(balance.robot)
-    stable = is_stable(balance, units, at, tangent(balance, units, at), converged)
-    return Equilibrium(q, converged, jnp.linalg.norm(imbalance(balance, units, at)), stable)
+    return _decided(balance, _judged(balance, q, converged))
+
+
+def _judged(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
+    """It is `stable` only if its energy shows that clearly."""
+    outcome = search(*frozen((balance, q)), jnp.array(False), jnp.array(True))
+    return Equilibrium(q, converged, outcome.residual, converged & outcome.is_clearly_stable)
+
+
+def _decided(balance: Balance, judged: Equilibrium) -> Equilibrium:
+    """With `stable` decided in every case. An eager call compiles that only if it needs it."""
+    converged, stable = judged.converged, judged.stable
+    if not is_traced(converged, stable) and (stable or not converged):
+        return judged
+    stable = is_stable(*frozen((balance, judged.q)), converged, stable)
+    return Equilibrium(judged.q, converged, judged.residual, stable)
 
 
 @filtered_jit

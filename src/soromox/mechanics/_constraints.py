@@ -29,6 +29,14 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant, Unknowns, placed
+from soromox.mechanics._limb_rows import (
+    LEAST_POWER,
+    USUAL_POWER,
+    LimbMobility,
+    LimbRows,
+    regularization,
+)
+from soromox.mechanics._limbs import Limbs
 from soromox.mechanics._matrix import Matrix
 from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
 from soromox.mechanics._sweep import Sweep
@@ -39,10 +47,6 @@ __all__ = ["Constraint", "ConstraintSet", "Gaps", "HeldConstraints", "Mobility"]
 
 Rows = Float[Array, " rows"]
 
-# `Mobility` raises its diagonal by a fraction of itself, which is a power of machine epsilon. The
-# usual one covers the rows that are redundant only while their loop is shut. The least one covers
-# rounding errors alone, and lets go of a linkage only within a microradian of a singular pose.
-_USUAL_POWER, _LEAST_POWER = 7 / 16, 3 / 4
 _LARGEST_DRIFT = 3e-3  # of the chain's size; a loop with a wider gap must have started open
 
 
@@ -63,9 +67,23 @@ class Constraint(eqx.Module):
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps: ...
 
     @property
+    @abc.abstractmethod
+    def num_rows(self) -> int: ...
+
+    @property
     def is_linkage(self) -> bool:
         """Whether it closes a loop of rigid links."""
         return False
+
+    @property
+    def limbs(self) -> Limbs | None:
+        """A split of the chain under all its constraints, if this one knows of any."""
+        return None
+
+    @property
+    def limbs_of_forces(self) -> Limbs | None:
+        """The same, but only if the stiffness and the damping of all forces split likewise."""
+        return None
 
     @property
     def coupled_coordinates(self) -> list[int]:
@@ -92,14 +110,8 @@ class Mobility(NamedTuple):
     def of(
         G: Float[Array, "rows rows"], typical: Scalar, raised_by: ArrayLike | None = None
     ) -> "Mobility":
-        """Factorise G, with its diagonal raised by that fraction of itself.
-
-        `typical` is the size of a usual entry on the diagonal. It sets a floor under the rows that
-        hold nothing but rounding errors.
-        """
-        eps, diagonal = float(jnp.finfo(G.dtype).eps), np.diag_indices(len(G))
-        raised_by = eps**_USUAL_POWER if raised_by is None else raised_by
-        added = frozen(raised_by * jnp.abs(G[diagonal]) + 50 * eps * typical)
+        """Factorise G. The last two arguments are those of `regularization`."""
+        added = regularization(G[np.diag_indices(len(G))], typical, raised_by)
         lu, _, order = jax.lax.linalg.lu(jnp.where(np.eye(len(G), dtype=bool), G + added, G))
         return Mobility(G, lu, order)
 
@@ -121,6 +133,7 @@ class ConstraintSet(NamedTuple):
     frequency: Float[np.ndarray, " rows"]
     is_loop: np.ndarray
     has_linkage: bool
+    limbs: Limbs | None
 
     @staticmethod
     def of(constraints: Sequence[Constraint], sweep: Sweep, now: Instant) -> "ConstraintSet":
@@ -137,7 +150,8 @@ class ConstraintSet(NamedTuple):
         is_loop = np.repeat([constraint.is_loop for constraint in constraints], sizes)
         gaps = Gaps(value, rate, acceleration, force)
         has_linkage = any(constraint.is_linkage for constraint in constraints)
-        return ConstraintSet(sweep.chain, gaps, frequency, is_loop, has_linkage)
+        limbs = next((constraint.limbs for constraint in constraints if constraint.limbs), None)
+        return ConstraintSet(sweep.chain, gaps, frequency, is_loop, has_linkage, limbs)
 
     def jacobian(self) -> Float[Array, "rows dof"]:
         return map_over(self.gaps.force, jnp.eye(len(self.frequency)))
@@ -156,9 +170,8 @@ class ConstraintSet(NamedTuple):
 
         The gaps must come from a sweep with the q̈ that the chain would have without constraints.
         """
-        J = self.jacobian()
-        responses = map_over(lambda row: mass.solve(self.chain, row), J)
-        multipliers = self._mobility(responses, J).solve(self.baumgarte_residual())
+        responses, mobility = self._responses(mass)
+        multipliers = mobility.solve(self.baumgarte_residual())
         return multipliers, -multipliers @ responses
 
     def with_reactions(
@@ -181,42 +194,68 @@ class ConstraintSet(NamedTuple):
         More exactly, the J that acts on δx is that of the pose q + `lead` q̇. Where J is about to
         lose rank, Newton's method diverges without it. `ahead` are the constraints in that pose.
         """
-        held = self.held(len(residual), gamma_h, ahead)
-        return held.with_reactions(residual, lambda r: matrix.solve(self.chain, r), self.gaps.force)
+        solve = lambda r: matrix.solve(self.chain, r)
+        if (limbs := self._limbs_under(matrix)) is None:
+            held = self.held(len(residual), gamma_h, ahead)
+            return held.with_reactions(residual, solve, self.gaps.force)
+        J = frozen(LimbRows.jacobian(limbs, self.gaps.force))
+        J_ahead = J if ahead is None else frozen(LimbRows.jacobian(limbs, ahead.gaps.force))
+        responses = frozen(J_ahead.responses(solve))
+        mobility = frozen(LimbMobility.of(responses, J, *self._regularization()))
+        force, rates = jnp.split(residual, [self.chain.num_dofs])
+        force = self.balanced(force, self._target(gamma_h), J, responses, mobility)
+        return jnp.concatenate([force, rates])
 
     def held(self, size: int, gamma_h: Scalar, ahead: "ConstraintSet | None") -> "HeldConstraints":
         """As a stage with that many unknowns sees them."""
         J = placed(self.jacobian(), 0, size)
         J_ahead = frozen(J if ahead is None else placed(ahead.jacobian(), 0, size))
-        target = self.baumgarte_residual() / (1 + self.frequency * gamma_h) ** 2
-        return HeldConstraints(J, J_ahead, target, *frozen(self._regularization()))
+        return HeldConstraints(J, J_ahead, self._target(gamma_h), *frozen(self._regularization()))
 
     def balanced(
-        self, residual: Unknowns, target: Rows, J: Array, responses: Array, mobility: Mobility
+        self,
+        residual: Unknowns,
+        target: Rows,
+        J: Array | LimbRows,
+        responses: Array | LimbRows,
+        mobility: Mobility | LimbMobility,
     ) -> Unknowns:
         """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `target`. `responses` is J A⁻¹."""
         return _balanced(self.gaps.force, residual, target, J, responses, mobility)
 
     def closed(self, q: Coordinates, qd: Coordinates, metric: Matrix) -> tuple[Array, Array]:
         """The nearest state in which the loops are shut, by one step of Newton's method."""
-        J = frozen(self.jacobian())
-        responses = frozen(map_over(lambda row: metric.solve(self.chain, row), J))
-        mobility = frozen(self._mobility(responses, J))
+        responses, mobility = frozen(self._responses(metric))
         gaps = jnp.where(self.is_loop, jnp.stack([self.gaps.value, self.gaps.rate]), 0.0)
         is_drift = jnp.abs(gaps[0]).max() < _LARGEST_DRIFT * self.chain.extent
         changes = jax.lax.map(lambda gap: mobility.solve(gap, passes=2) @ responses, gaps)
         changes = jnp.where(is_drift, changes, 0.0)
         return q - changes[0], qd - changes[1]
 
-    def _mobility(self, responses: Array, J: Array) -> Mobility:
-        return Mobility.of(map_over(lambda row: J @ row, responses), *self._regularization())
+    def _target(self, gamma_h: Scalar) -> Rows:
+        return self.baumgarte_residual() / (1 + self.frequency * gamma_h) ** 2
+
+    def _limbs_under(self, matrix: Matrix) -> Limbs | None:
+        """The limbs, unless the matrix may couple them to each other or to first-order states."""
+        return None if matrix.corrections or matrix.local_states else self.limbs
+
+    def _responses(self, matrix: Matrix) -> tuple[Array | LimbRows, Mobility | LimbMobility]:
+        """J A⁻¹ for a symmetric matrix A, and J A⁻¹ Jᵀ."""
+        solve = lambda r: matrix.solve(self.chain, r)
+        if (limbs := self._limbs_under(matrix)) is not None:
+            rows = LimbRows.jacobian(limbs, self.gaps.force)
+            by_limbs = rows.responses(solve)
+            return by_limbs, LimbMobility.of(by_limbs, rows, *self._regularization())
+        responses = map_over(solve, J := self.jacobian())
+        G = map_over(lambda row: J @ row, responses)
+        return responses, Mobility.of(G, *self._regularization())
 
     def _regularization(self) -> tuple[Scalar, Scalar | None]:
         """The last two arguments of `Mobility.of`."""
         eps, raised_by = float(jnp.finfo(self.gaps.value.dtype).eps), None
         if self.has_linkage:  # The better it is shut, the nearer to a singular pose it is held.
             drift = jnp.abs(self.is_loop * self.gaps.value).max() / self.chain.extent
-            raised_by = jnp.clip(drift, eps**_LEAST_POWER, eps**_USUAL_POWER)
+            raised_by = jnp.clip(drift, eps**LEAST_POWER, eps**USUAL_POWER)
         return 1 / self.chain.total_mass(), raised_by
 
 
@@ -262,9 +301,9 @@ def _balanced(
     force: Callable,
     residual: Unknowns,
     target: Rows,
-    J: Array,
-    responses: Array,
-    mobility: Mobility,
+    J: Array | LimbRows,
+    responses: Array | LimbRows,
+    mobility: Mobility | LimbMobility,
 ) -> Unknowns:
     """r + Jᵀλ, such that J A⁻¹ (r + Jᵀλ) is `target`. `force` gives Jᵀλ, and `responses` is J A⁻¹.
 

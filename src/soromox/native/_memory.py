@@ -23,6 +23,7 @@ __all__ = [
     "constant_values",
     "constants",
     "elements",
+    "evenly_stored",
     "innermost",
     "row_at",
     "spacing_of",
@@ -84,6 +85,21 @@ def as_buffer(g: Graph, ids: Ids) -> int:
             buffer = Buffer("constant", ids.size, values)
         g.memo[key] = allocate(g, buffer, g.dtype(first), innermost(g, [flat]))
     return g.memo[key]
+
+
+def evenly_stored(g: Graph, ids: Ids, adjacent: int | None) -> Ids:
+    """The array within one buffer, with a stride for each axis, and that of `adjacent` one."""
+    if len(ids.shape) < 2 or not ids.size:
+        return ids
+    steps = [np.diff(ids, axis=axis).ravel() for axis in range(ids.ndim)]
+    is_even = all((step == step[:1]).all() for step in steps)
+    is_adjacent = adjacent is None or (steps[adjacent] == 1).all()
+    if is_even and is_adjacent and _in_one_buffer(ids.min(), ids.max()):
+        return ids
+    axis = 0 if adjacent is None else adjacent
+    moved = np.moveaxis(ids, axis, -1)
+    buffer = as_buffer(g, moved.reshape(-1, ids.shape[axis]))
+    return np.moveaxis(elements(g, buffer).reshape(moved.shape), -1, axis)
 
 
 def _holds_just(g: Graph, buffer: int, ids: Ids) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from soromox.native import _indexing
 from soromox.native._gauge import post_rule
 from soromox.native._graph import Graph, Ids
-from soromox.native._memory import constants
+from soromox.native._memory import constants, evenly_stored
 from soromox.native._moves import MOVES
 from soromox.native._reductions import REDUCTIONS
 from soromox.native._regions import elementwise
@@ -53,6 +53,7 @@ RULES: dict[str, Callable] = {
     "dynamic_update_slice": _indexing.dynamic_update_slice,
     "gather": _indexing.gather,
     "table_lookup": lookup_rule,
+    "in_memory": lambda g, dtype, x, adjacent: evenly_stored(g, x, adjacent),
     "post": post_rule,
     "pausable": lambda g, dtype, condition: [condition],
     "scatter": functools.partial(_indexing.scatter, lambda g, old, new: new),

@@ -8,26 +8,25 @@ import jax
 import jax.numpy as jnp
 import lineax as lx
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from soromox._checks import check_finite, check_type
 from soromox.environment._loads import as_loads
-from soromox.mechanics import _dynamics, _springs
-from soromox.mechanics._chain import Run
 from soromox.mechanics._constraints import ConstraintSet, Mobility
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._host import body_of
+from soromox.mechanics._limbs import Limbs
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
+from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
-from soromox.native._fuse import call_when, fuse
+from soromox.native._fuse import fuse
 from soromox.native._loops import map_over
-from soromox.native._trees import choose, frozen
+from soromox.native._trees import frozen
 from soromox.systems._methods import checked
 from soromox.systems._models import model_of
 from soromox.systems._robot import SoftRobot
+from soromox.systems._statics._units import Units, diagonal, precision
 
 __all__: list[str] = []
 
@@ -35,15 +34,6 @@ Matrix = Float[Array, "dof dof"]
 Channels = Float[Array, " channels"]
 
 _SMALL = 64  # Up to this size, LAPACK spends longer on waking its threads than on solving.
-
-
-def precision(power: float) -> float:
-    """A power of the rounding error, so that one tolerance serves 32 and 64 bits."""
-    return float(jnp.finfo(jnp.result_type(float)).eps) ** power
-
-
-def diagonal(matrix: Matrix) -> Coordinates:
-    return matrix[np.diag_indices(len(matrix))]
 
 
 def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) -> Array:
@@ -104,9 +94,7 @@ class Balance(NamedTuple):
     @fuse
     def steady(self, q: Coordinates) -> Float[Array, " auxiliary"]:
         """The states beyond q and q̇, once they have settled."""
-        if self.memory is not None:
-            return self.model.states_after(self.memory.q, q, self.instant(self.memory.z))
-        return self.model.steady_states(q, self.instant(jnp.zeros(self.num_states)))
+        return steady_states(self, self.model, q)
 
     @fuse
     def mass(self, q: Coordinates) -> Matrix:
@@ -116,6 +104,13 @@ class Balance(NamedTuple):
         """τ_el + D q̇ − τ_u − τ_ext, and ż."""
         force, rate = self.model.applied(State(q, qd, jnp.zeros_like(q)), self.instant(z))
         return -force, rate
+
+
+def steady_states(balance: Balance, model: Model, q: Coordinates) -> Float[Array, " auxiliary"]:
+    """`balance.steady`, where its model has been built already."""
+    if balance.memory is not None:
+        return model.states_after(balance.memory.q, q, balance.instant(balance.memory.z))
+    return model.steady_states(q, balance.instant(jnp.zeros(balance.num_states)))
 
 
 @fuse
@@ -150,53 +145,23 @@ def _constraint_jacobians(
 
 
 class Tangent(NamedTuple):
-    """The imbalance near one configuration, in the coordinates x of `Scales`."""
+    """The derivative of the imbalance as a whole matrix, in the coordinates x of `Scales`."""
 
-    force: Coordinates
     stiffness: Matrix  # ∂r/∂x, which is not symmetric under follower loads or friction
-    longest_step: Scalar  # the longest step that the loads allow, in lengths of the robot
     # Projects on the directions that constraints block. On those, `stiffness` is the identity.
     blocked: Matrix | None
-    coupling: Matrix | None  # what opening the gaps does to the forces in the other directions
-
-    def with_imbalance(self, units: "Scales", r: Coordinates) -> "Tangent":
-        """The force allows for the step that shuts the gaps, so that `stiffness` need not."""
-        force = r @ units.basis
-        if self.blocked is not None and self.coupling is not None:
-            force -= force @ self.coupling / jnp.maximum(1.0, 2 * units.size(self.blocked @ force))
-        return self._replace(force=force)
-
-
-def tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Any = True) -> Tangent:
-    """One kernel for every analysis. Members of a batch that are not `needed` cost nothing."""
-    return _tangent(balance, units, q, jnp.asarray(needed, bool))
 
 
 @fuse
-def updated_tangent(
-    balance: Balance, units: "Scales", q: Coordinates, near: Tangent, keeps: Array, needed: Array
-) -> Tangent:
-    """The tangent at q. If it `keeps` the matrices of a very `near` one, that is far quicker."""
-    kept = lambda q: near.with_imbalance(units, imbalance(balance, units, q))
-    return choose(keeps, call_when(keeps, kept, q), tangent(balance, units, q, needed & ~keeps))
+def tangent(balance: Balance, units: "Scales", q: Coordinates) -> Tangent:
+    def column(direction: Coordinates) -> Coordinates:
+        return jax.jvp(lambda q: imbalance(balance, units, q), (q,), (direction,))[1] @ units.basis
 
-
-@fuse
-def _tangent(balance: Balance, units: "Scales", q: Coordinates, needed: Array) -> Tangent:
-    def evaluate(q: Coordinates) -> Tangent:
-        def column(direction: Coordinates) -> Coordinates:
-            return jax.jvp(lambda q: imbalance(balance, units, q), (q,), (direction,))[1] @ B
-
-        B, longest_step = units.basis, _longest_step(*frozen((balance, q)))
-        r, columns = imbalance(balance, units, q), map_over(column, B.T)
-        blocked = coupling = None
-        if balance.model.constraints:
-            blocked = _blocked_projector(balance, units, q)
-            coupling = map_over(lambda row: row @ columns - row, blocked)
-            columns -= coupling
-        return Tangent(r, columns.T, longest_step, blocked, coupling).with_imbalance(units, r)
-
-    return call_when(needed, evaluate, q)
+    columns = map_over(column, units.basis.T)
+    if not balance.model.constraints:
+        return Tangent(columns.T, None)
+    blocked = _blocked_projector(balance, units, q)
+    return Tangent((columns - map_over(lambda row: row @ columns - row, blocked)).T, blocked)
 
 
 def _blocked_projector(balance: Balance, units: "Scales", q: Coordinates) -> Matrix:
@@ -211,14 +176,8 @@ def _blocked_projector(balance: Balance, units: "Scales", q: Coordinates) -> Mat
     return map_over(column, A.T)
 
 
-def _longest_step(balance: Balance, q: Coordinates) -> Scalar:
-    now = balance.instant(jnp.zeros(balance.num_states))
-    distance = balance.model.clearance(State.at_rest(q), now)
-    return jnp.asarray(distance) / body_of(balance.robot).size
-
-
 class Scales(NamedTuple):
-    """Coordinates x, with q = B x, in which the body's own stiffness is the identity."""
+    """The `Units` of a robot as whole matrices."""
 
     basis: Matrix  # B, upper triangular
     motion: Matrix  # xᵀ motion x is the mean square of rotation and of displacement / length
@@ -265,28 +224,5 @@ def scales(robot: SoftRobot) -> Scales:
 
 @fuse
 def _scales(robot: SoftRobot) -> Scales:
-    chain, L, eye = model_of(robot).chain, body_of(robot).size, np.eye(robot.num_dofs)
-    inertias = [run.inertia for run in chain.runs if run.inertia is not None]
-    count = sum(inertia.mass.size for inertia in inertias)
-
-    def even(run: Run) -> Run:
-        """With like balls for masses, so that the mass matrix measures geometry alone."""
-        if run.inertia is None:
-            return run
-        ball = jnp.concatenate([jnp.ones(3), jnp.ones(3) / L**2]) / count
-        balls = Inertia.of_sections(jnp.broadcast_to(ball, (*run.inertia.mass.shape, 6)))
-        return dataclasses.replace(run, inertia=balls, armature=None)
-
-    bare = dataclasses.replace(chain, runs=tuple(map(even, chain.runs)), masses=None)
-    rest = State.at_rest(jnp.zeros(robot.num_dofs))
-    motion = _dynamics.mass_matrix(sweep(bare, rest))
-
-    # Where the body has no stiffness of its own, a share of its weight stands in.
-    weight = sum(inertia.mass.sum() for inertia in inertias) * (1 + jnp.abs(chain.gravity).sum())
-    K, stand_in = _springs.stiffness_matrix(chain), 0.1 * weight * L * diagonal(motion)
-    own = diagonal(K)
-    root = jnp.linalg.cholesky(K + jnp.where(own > 0, 0.0, stand_in) * eye)
-    definite = jnp.all(diagonal(root) ** 2 > 10 * precision(1) * own)
-    root = jnp.where(definite, root, jnp.sqrt(jnp.abs(own) + stand_in) * eye)
-    basis = solve_triangular(root, eye, lower=True).T
-    return Scales(basis, basis.T @ motion @ basis)
+    units = Units.of(model_of(robot).chain, body_of(robot).size, Limbs.whole(robot.num_dofs))
+    return Scales(units.basis[0], units.motion[0])

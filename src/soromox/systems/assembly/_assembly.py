@@ -36,6 +36,7 @@ from soromox.systems.assembly._body import BranchedBody
 from soromox.systems.assembly._description import describe
 from soromox.systems.assembly._joints import Limits, Servos
 from soromox.systems.assembly._layout import Layout
+from soromox.systems.assembly._limbs import with_limbs
 from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Members, part_offsets
 from soromox.systems.assembly._part import LoopJoint, Part
@@ -281,14 +282,16 @@ class Assembly(SoftRobot):
 
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         model, layout = super()._model(loads, outside, extra_states), Layout(self)
+        servos = Servos.of(layout.members)
         constraints: list = []
         # A loop joint that is free holds nothing.
         if any(loop.joint.type != "free" for loop in layout.members.loops):
             sites = [site for loop in layout.members.loops for site in (loop.a, loop.b)]
             joints = tuple(loop.joint._structure() for loop in layout.members.loops)
             is_rigid = any(map(layout.is_rigid_loop, layout.members.loops))
-            constraints.append(Loops(layout.places(model.chain, sites), joints, is_rigid))
-        if (servos := Servos.of(layout.members)).followers:
+            loops = Loops(layout.places(model.chain, sites), joints, is_rigid)
+            constraints.append(with_limbs(loops, servos, layout.members, model.forces))
+        if servos.followers:
             constraints.append(servos)
         is_stopped = lambda part: part.limits is not None and part.drive in (None, "force")
         limited = [member for member in layout.members if is_stopped(member.part)]

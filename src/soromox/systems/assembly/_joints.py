@@ -81,6 +81,10 @@ class Servos(Constraint):
         return [i for member in self.followers for i in member.joint_coordinates]
 
     @property
+    def num_rows(self) -> int:
+        return len(self.coordinates)
+
+    @property
     def coupled_coordinates(self) -> list[int]:
         return self.coordinates + [i for x in self.leaders if x for i in x.joint_coordinates]
 

@@ -19,6 +19,7 @@ from soromox.mechanics._backbone import Located
 from soromox.mechanics._constraints import Constraint, Gaps
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant
+from soromox.mechanics._limbs import Limbs
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench, bracket
 from soromox.mechanics._sweep import Sweep
@@ -58,13 +59,27 @@ class Loops(Constraint):
     places: Places  # a and then b, of each loop in turn
     joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
     has_rigid_loop: bool = eqx.field(static=True)
+    split: Limbs | None = eqx.field(static=True, default=None)
+    splits_forces: bool = eqx.field(static=True, default=False)
 
     frequency: ClassVar[float] = 20.0
     is_loop: ClassVar[bool] = True
 
     @property
+    def num_rows(self) -> int:
+        return len(self.loop_of_row())
+
+    @property
     def is_linkage(self) -> bool:
         return self.has_rigid_loop
+
+    @property
+    def limbs(self) -> Limbs | None:
+        return self.split
+
+    @property
+    def limbs_of_forces(self) -> Limbs | None:
+        return self.split if self.splits_forces else None
 
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
         located, groups = self._evaluate(sweep)
