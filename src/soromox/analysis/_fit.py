@@ -142,7 +142,7 @@ def _by_name(
         numbers = value(unknowns.leaves[leaf], change, theta)
         by_theta = np.where(change.logarithmic, np.abs(numbers), 1.0)
         # An entry that does not change has no error, and neither has a zero under a factor.
-        errors = np.where(by_theta > 0, np.append(errors_of_theta, 0.0)[change.source], 0)
+        errors = np.where(by_theta > 0, np.append(errors_of_theta, [0.0])[change.source], 0)
         values[name] = np.asarray(np.take(numbers, places))
         standard_errors[name] = np.asarray(np.take(errors * by_theta, places))
     return values, standard_errors

@@ -148,7 +148,7 @@ def _turned_with_gravity(robot: SoftRobot, turn: Any) -> SoftRobot:
 
 
 def value(start: Any, change: Change, theta: Any, xp: Any = np) -> Any:
-    start, step = xp.asarray(start), xp.append(theta, 0.0)[change.source]
+    start, step = xp.asarray(start), xp.append(theta, xp.zeros(1))[change.source]
     exponent = xp.where(change.logarithmic, step, 0.0)
     return start * xp.exp(exponent) + (step - exponent)
 

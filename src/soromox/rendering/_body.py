@@ -181,7 +181,7 @@ class Body:
             frames, colors = g[self.spans[rod.segment], :3], paint.stations[self.spans[rod.segment]]
             if paint.shows_actuators and paint.channels is not None and rod.channel is not None:
                 colors = paint.channels[rod.channel]
-            centers = frames @ np.append(rod.offset, 1)
+            centers = frames @ np.append(rod.offset, [1.0])
             rings = centers[:, None] + rod.radius * shapes.circle(sides) @ frames[..., across].mT
             yield shapes.loft(rings, colors, caps=(False, False))
             before, after = np.array(rod.cap_lengths)[:, None] * frames[[0, -1], :, along]
