@@ -44,13 +44,14 @@ class Block(NamedTuple):
 
 
 class Pivot(NamedTuple):
-    """The factors that eliminate one element's coordinates, where D⁻¹ = `second` @ `first`.
+    """The factors that eliminate one element's coordinates, with D⁻¹ = `second` `scale` `first`.
 
-    A symmetric D = L Lᵀ has `first` = L⁻¹ and `second` = L⁻ᵀ. Otherwise `first` is the whole of
-    D⁻¹.
+    A symmetric D = L diag(d) Lᵀ has `first` = L⁻¹, `scale` = 1 / d and `second` = L⁻ᵀ. Otherwise
+    `first` is the whole of D⁻¹.
     """
 
     first: Square
+    scale: Float[Array, " k"]  # a diagonal matrix
     second: Square
     coupling: Float[Array, "k 6"]  # `first` V
     reaction: Float[Array, "6 k"]  # U `second`
@@ -100,13 +101,13 @@ def factorize(sweep: Sweep, blocks: Sequence[Block] | None = None) -> Factors:
         # A slot that this element does not use gets a row of the identity, to keep D regular.
         D = jnp.where(is_used[:, None] & is_used, D, np.eye(len(is_used)))
         if is_symmetric:
-            first = _inverse_cholesky(symmetric(D)) * is_used
-            second, coupling = first.T, first @ V
+            first, scale = _inverse_factors(symmetric(D))
+            scale, second, coupling = scale * is_used, first.T, first @ V
             reaction = coupling.T
         else:
             first, second = _inverse(D) * is_used, jnp.eye(len(is_used))
-            coupling, reaction = first @ V, U
-        return I - reaction @ coupling, Pivot(first, second, coupling, reaction)
+            scale, coupling, reaction = jnp.ones(len(is_used)), first @ V, U
+        return I - (reaction * scale) @ coupling, Pivot(first, scale, second, coupling, reaction)
 
     inputs = [element.sums for element in sweep.elements], blocks, chain.present()
     links = sweep.links
@@ -127,10 +128,11 @@ def solve(chain: Chain, factors: Factors, force: Coordinates) -> Coordinates:
     def reduce(children: tuple[Wrench, Array], pivot: Pivot, force: Array) -> tuple[Wrench, Array]:
         bias_wrench, bias_force = children
         reduced = pivot.first @ (force - bias_force)
-        return bias_wrench + pivot.reaction @ reduced, reduced
+        return bias_wrench + pivot.reaction @ (pivot.scale * reduced), reduced
 
     def substitute(acceleration: Twist, pivot: Pivot, reduced: Array) -> Array:
-        return pivot.second @ (reduced - pivot.coupling @ (chain.mask * acceleration))
+        left = reduced - pivot.coupling @ (chain.mask * acceleration)
+        return pivot.second @ (pivot.scale * left)
 
     def to_child(acceleration: Twist, x: Array, link: Link) -> Twist:
         return link.pose.twist_to_child(chain.mask * acceleration + link.jacobian @ x)
@@ -140,14 +142,26 @@ def solve(chain: Chain, factors: Factors, force: Coordinates) -> Coordinates:
     return chain.join([x for _, x in by_run])
 
 
-def _inverse_cholesky(A: Square) -> Square:
-    """L⁻¹, where A = L Lᵀ."""
-    if len(A) <= 1:
-        return 1 / jnp.sqrt(A)
-    L = jax.lax.linalg.cholesky(A, symmetrize_input=False)
-    return jax.lax.linalg.triangular_solve(
-        L, jnp.eye(len(A), dtype=A.dtype), left_side=True, lower=True
-    )
+def _inverse_factors(A: Square) -> tuple[Square, Float[Array, " k"]]:
+    """L⁻¹ and 1 / d, where A = L diag(d) Lᵀ and L has ones on its diagonal.
+
+    The steps of Gauss's elimination turn the identity into L⁻¹. Unlike Cholesky's, they take no
+    square roots, for which the processor would wait longer than for all the rest. As with
+    Cholesky's, a matrix that is not positive definite gives NaN.
+    """
+    index = np.arange(len(A), dtype=np.int32)
+
+    def clear_column(both: tuple[Square, Square], j: ArrayLike) -> tuple[tuple, Array]:
+        A, steps = both
+        reciprocal = 1 / A[j, j]
+        multiples = jnp.where(index > j, A[j] * reciprocal, 0.0)
+        return (A - jnp.outer(multiples, A[j]), steps - jnp.outer(multiples, steps[j])), reciprocal
+
+    if not len(A):
+        return A, jnp.zeros(0)
+    first = A, jnp.asarray(np.eye(len(A)), A.dtype)
+    (_, steps), reciprocals = jax.lax.scan(clear_column, first, index, unroll=len(A) <= 16)
+    return steps, jnp.where(reciprocals > 0, reciprocals, np.nan)
 
 
 def _inverse(A: Square) -> Square:

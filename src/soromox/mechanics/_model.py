@@ -1,5 +1,6 @@
 """A chain, its forces and its constraints: all that rollouts and statics know of a robot."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -43,6 +44,7 @@ Costly = tuple
 # [s]. `closed` measures a change of q by M + γh D + (γh)² K with this γh. The springs then count
 # for so much that a loop is shut by bending, and not by stretching.
 _CLOSING_LEAD = 0.01
+_FEW = 4  # elements that have coordinates
 
 
 class Linearization(NamedTuple):
@@ -92,6 +94,15 @@ class Model(eqx.Module):
     def in_statics(self) -> "Model":
         """With each force as statics takes it."""
         return Model(self.chain, tuple(f.in_statics() for f in self.forces), self.constraints)
+
+    def for_speed(self) -> "Model":
+        """With the loops over its elements written out, if it is small and has no contact.
+
+        A rollout of two segments is then a third quicker, and compiles for a fifth longer.
+        """
+        if self.has_contact or sum(x.any(axis=1).sum() for x in self.chain.present()) > _FEW:
+            return self
+        return dataclasses.replace(self, chain=dataclasses.replace(self.chain, unrolls=True))
 
     def split(self, y: StateVector) -> tuple[Coordinates, Coordinates, States]:
         n = self.chain.num_dofs

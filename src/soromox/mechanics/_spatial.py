@@ -37,8 +37,11 @@ def norm(x: Array) -> Scalar:
 
 
 def symmetric(A: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The upper triangle, mirrored. A kernel then never computes the lower one."""
-    return jnp.where(np.tri(len(A), dtype=bool), A.T, A)
+    """The lower triangle, mirrored. A kernel then never computes the upper one.
+
+    In Jᵀ A J the lower one is cheaper, since the last columns of a rod's J have no angular part.
+    """
+    return jnp.where(np.tri(len(A), dtype=bool), A, A.T)
 
 
 def bracket(a: Twist, b: Columns) -> Columns:

@@ -49,10 +49,12 @@ def _loop_that_computes(g: Graph, terms: list[int]) -> tuple[Region | None, int]
 
 def _sum_across_lanes(g: Graph, loop: Region, vector: int, reverse: bool) -> int:
     """Add the vector to itself, shifted by 1, 2, 4, … lanes (Hillis and Steele 1986)."""
+    # Spare lanes may get anything, and a plain shift is quicker than one that clears them.
+    last = loop.length if reverse else loop.lanes
     for distance in 2 ** np.arange((loop.length - 1).bit_length()):
         sources = np.arange(loop.lanes) + (distance if reverse else -distance)
         # A pick beyond the last lane gives zero.
-        picks = np.where((sources >= 0) & (sources < loop.length), sources, loop.lanes)
+        picks = np.where((sources >= 0) & (sources < last), sources, loop.lanes)
         shifted = g.shared("shuffle", (vector, tuple(picks.tolist())), g.dtypes[vector], loop)
         vector = g.add(vector, shifted)
     return vector

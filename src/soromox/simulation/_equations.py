@@ -116,10 +116,10 @@ class Equations(eqx.Module):
             model, state, now = at(t, y, u)
             n = model.chain.num_dofs
             state = state._replace(qdd=x[:n])
-            return model.linearize(state, now, x[n:], gamma_h, costly, memory)
+            return model.for_speed().linearize(state, now, x[n:], gamma_h, costly, memory)
 
         def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
-            return matrix.solve(at(t, y, u)[0].chain, r)
+            return matrix.solve(at(t, y, u)[0].for_speed().chain, r)
 
         def body(y: StateVector) -> BodySizes:
             model, state, _ = at(t, y, u)

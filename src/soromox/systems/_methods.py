@@ -11,13 +11,14 @@ import equinox as eqx
 import numpy as np
 from jax.core import Tracer
 
-from soromox._checks import as_argument, check_finite, check_shape
+from soromox._checks import as_argument, check_finite, check_shape, is_traced
 from soromox._params import assemble
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites
 from soromox.native._fuse import fuse_ours
+from soromox.native._packing import Packed
 
-__all__ = ["bind_methods", "checked", "numerical"]
+__all__ = ["bind_methods", "checked", "numerical", "packing_constants"]
 
 Method = TypeVar("Method", bound=Callable)
 
@@ -94,6 +95,27 @@ def _checked_places(robot: Any, name: str, value: Any, places: tuple) -> Any:
     for place in places:
         body_of(robot).check_place(name, place, within=False)
     return value if is_one else places
+
+
+def packing_constants(method: Method) -> Method:
+    """If a user's traced loop closes over the robot, pass its many arrays to the kernel as one.
+
+    XLA would otherwise write each of them anew, and hand it over, in every iteration.
+    """
+
+    def of_packed(packed: Packed, *args: Any) -> Any:
+        return method(packed.unpacked(), *args)
+
+    of_packed.__name__ = method.__name__
+    compiled = fuse_ours(of_packed, widens=method.__name__ in _SOLVING)
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any) -> Any:
+        if is_traced(args) and not is_traced(self):
+            return compiled(Packed.of(self), *args)
+        return method(self, *args)
+
+    return call  # type: ignore[return-value]
 
 
 def numerical(method: Method) -> Method:

@@ -41,7 +41,7 @@ from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._dynamical_system import DynamicalSystem
-from soromox.systems._methods import numerical
+from soromox.systems._methods import numerical, packing_constants
 from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass, check_payload
 from soromox.systems._robot_text import robot_text
@@ -498,6 +498,7 @@ class SoftRobot(DynamicalSystem):
             )
         return self._rates(y, *actuation_args)
 
+    @packing_constants
     @numerical
     def _rates(
         self, y: ArrayLike, u: Channels | None = None, tau_ext: Coordinates | None = None

@@ -23,8 +23,6 @@ from soromox.mechanics._forces import Instant, StateForce
 from soromox.mechanics._host import Place
 from soromox.mechanics._model import Model
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import fuse
-from soromox.native._packing import Packed
 from soromox.simulation import SystemState
 from soromox.systems._fields import check_num_dofs
 from soromox.systems._methods import numerical
@@ -257,15 +255,6 @@ class Assembly(SoftRobot):
     def _fixed_sizes(self, params: AssemblyParams) -> dict[str, int]:
         return {}
 
-    def _rates(self, y: ArrayLike, u: Any = None, tau_ext: Any = None) -> Array:
-        """If a user's traced loop closes over the assembly, pack its many arrays into one.
-
-        A kernel is quicker to call with one array than with hundreds.
-        """
-        if _checks.is_traced(self) or not _checks.is_traced(y):
-            return super()._rates(y, u, tau_ext)
-        return _packed_rates(Packed.of(self), y, u, tau_ext)
-
     def _describe(self) -> Chain:
         return describe(Layout(self))
 
@@ -313,8 +302,3 @@ class Assembly(SoftRobot):
         loops, multipliers = model.constraints[0], model.multipliers(t, y, u)
         assert isinstance(loops, Loops)
         return loops.wrenches(self._body().sweep(q), multipliers[: len(loops.loop_of_row())])
-
-
-@fuse
-def _packed_rates(packed: Packed, *arguments: Any) -> Array:
-    return packed.unpacked()._rates(*arguments)
