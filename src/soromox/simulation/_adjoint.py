@@ -42,6 +42,9 @@ __all__ = ["pull_back"]
 
 _PIECES = 32  # into which a checkpoint is cut, at most
 _CAPACITY = 8 * _PIECES  # enough for 32⁶ steps between two rows, and for shortening some
+# The cotangents of so many numbers come with each iteration of a stage's solve. For more, such as a
+# neural network's weights, it is quicker to go back through the residual once more at the end.
+_FEW_NUMBERS = 128
 
 
 class _Cotangent(NamedTuple):
@@ -228,6 +231,8 @@ def _transpose(
     per_coordinate = body.mass * body.whole_motion_per_unit * accuracy.scale.displacement / gamma_h
     weights = jnp.concatenate([per_coordinate, accuracy.scale.state_sizes()])
 
+    has_few_xs = sum(x.size for x in xs) <= _FEW_NUMBERS
+
     def back_through_stage(carry: tuple, stage: Stage, x: Unknowns, error_weight: Scalar) -> tuple:
         cotangent, momenta, _, converged = carry
         state, back_through_state = jax.vjp(lambda y, X: stage.state(y, h, X), y, checkpoint.stages)
@@ -238,14 +243,18 @@ def _transpose(
         x_bar = jax.lax.dynamic_index_in_dim(cotangent.stages, stage.index, keepdims=False)
 
         def evaluate(multiplier: Unknowns, share: Scalar) -> tuple:
-            xs_bar, state_bar, momentum = byproduct = back(multiplier)
+            xs_bar, state_bar, momentum = back(multiplier)
             product = momentum + back_through_shift(state_bar)[0]
+            byproduct = xs_bar if has_few_xs else None, state_bar, momentum
             return back_through_solve(share * x_bar - product)[0], byproduct
 
         (plain,) = back_through_solve(x_bar)
-        limits = accuracy.solve_tolerance, accuracy.max_iterations(converged)
-        found, converged = _krylov.solve(evaluate, plain, (xs, state, x), weights, *limits)
+        limits = accuracy.solve_tolerance(h, checkpoint.scale), accuracy.max_iterations(converged)
+        like = xs if has_few_xs else None, state, x
+        found, converged = _krylov.solve(evaluate, plain, like, weights, *limits)
         xs_bar, state_bar, momentum = found.byproduct
+        if not has_few_xs:
+            xs_bar = back(found.x)[0]
         y_bar, stages_bar = back_through_state(state_bar)
         change = _Cotangent(0 * y, y_bar, stages_bar, xs_bar, -found.x, 0 * after.size)
         cotangent = jax.tree.map(jnp.subtract, cotangent, change)

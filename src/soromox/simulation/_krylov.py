@@ -15,7 +15,6 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from soromox.mechanics._forces import Unknowns
 from soromox.mechanics._spatial import Scalar
-from soromox.native._trees import choose
 from soromox.simulation._scale import norm
 
 __all__ = ["Solution", "solve"]
@@ -66,8 +65,10 @@ def solve(
         usable = ~first & (effect > 0)
         direction = jax.tree.map(lambda a: a * jnp.where(usable, 1 / effect, 0.0), direction)
         gain = inner(old.best, direction)
-        plain, minimal = old.best.plus(length, tried), old.best.plus(-gain, direction)
-        best = choose(first, tried, choose(jnp.abs(gain) < _STALLED * length, plain, minimal))
+        is_plain = first | (jnp.abs(gain) < _STALLED * length)
+        best = old.best._replace(residual=jnp.where(first, 0.0, old.best.residual))
+        best = best.plus(jnp.where(is_plain, length, 0.0), tried)
+        best = best.plus(jnp.where(is_plain, 0.0, -gain), direction)
         converged = norm(weights * best.residual) <= tolerance * norm(weights * best.x)
         return _Search(best, (direction, *old.directions[:-1]), old.count + 1, converged)
 

@@ -124,7 +124,7 @@ def _stages(
             state = share * base + shift(dx, gamma_h, equations.n)
             return -equations.solve(matrix, slope([share * d for d in dxs], state, dx)), None
 
-        limits = accuracy.solve_tolerance, accuracy.max_iterations(converged)
+        limits = accuracy.solve_tolerance(h, trial.scale), accuracy.max_iterations(converged)
         found, converged = _krylov.solve(
             evaluate, stage.guess(guess, changes), None, accuracy.stage_weights(gamma_h), *limits
         )
