@@ -38,7 +38,7 @@ __all__ = [
 # On the tolerance, as the estimates are of an order below the steps: without damping, and with.
 _ERROR_FACTORS = 1.5, 10.0
 _FREE_STEPS = 30  # whose errors may pile up before that factor falls
-_SOLVE_SHARE = 0.5  # of the tolerance, that a linear solve may leave if forces have kinks
+_SOLVE_SHARE = 0.5  # of the tolerance, that a linear solve may leave with contact
 _LOOSEST_SOLVE = 1e-3  # At 2e-3, the gradients of a swinging rod were twice as far off.
 _EXACT_SHARE = 1e-4  # the same with constant steps
 
@@ -111,9 +111,9 @@ class Accuracy(NamedTuple):
     def solve_tolerance(self, h: Scalar, now: Scale) -> Scalar:
         """The relative error that the linear solve of a stage may leave.
 
-        Under smooth forces it is alike in all stages, so their large weights do not magnify it.
+        Without contact it is alike in all stages, so their large weights do not magnify it.
         """
-        if self.control.adaptive and self.equations.is_smooth:
+        if self.control.adaptive and not self.equations.has_contact:
             return jnp.clip(self.tolerance(h, now), 1e-11, _LOOSEST_SOLVE)
         share = _SOLVE_SHARE if self.control.adaptive else _EXACT_SHARE
         tolerance = self.control.tolerance
