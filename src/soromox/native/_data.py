@@ -101,6 +101,12 @@ class Data:
         if op == "shuffle":
             vector, picks = g.args[x]
             return self.ir.shuffle(self.value(vector, lanes), dtype, picks, "zeroinitializer")
+        if op == "merge":
+            *vectors, picks = g.args[x]
+            first, second = (self.value(vector, lanes) for vector in vectors)
+            merged = self.ir.shuffle(first, dtype, [max(pick, 0) for pick in picks], second)
+            kept = [lane if pick >= 0 else lanes + lane for lane, pick in enumerate(picks)]
+            return self.ir.shuffle(merged, dtype, kept, "zeroinitializer")
         source = g.dtypes[g.args[x][0]]
         operands = g.args[x]
         # The order of the operands' ids would depend on the code around the function.

@@ -18,6 +18,7 @@ have their operands as arguments. The others are these:
     pin         a node, a branch                    that node, under a name inside the branch
     pack        a counter, scalars                  a vector with one of the scalars in each lane
     shuffle     a vector, picks                     the picked lanes of the vector
+    merge       two vectors, picks                  the picked lanes of both; zero for a pick of −1
     stack                                           none; it stands for the rows of a `Stack`
     push        size, memory, index, row            the size, once the row is stored at the index
     post        a condition, a number               that condition, once the number is in the gauge

@@ -53,6 +53,8 @@ def _reduction(op: str, neutral: float) -> Callable:
                 row = _partial_results(g, combine, row)
             return functools.reduce(combine, row) if row else g.constant(neutral, dtype)
 
+        if op == "add" and axes == (0,) and 1 < len(x) <= g.width:
+            _sums.sum_side_by_side(g, x.reshape(len(x), x[0].size).T.tolist())
         return _along_rows(g, reduce, x, axes)
 
     return rule

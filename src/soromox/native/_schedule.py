@@ -128,6 +128,8 @@ def schedule(g: Graph, outputs: Iterable[int], values: Iterable[int] = ()) -> Sc
             pending.extend((args[0], args[1].node))
         elif op in ("pin", "shuffle"):
             pending.append(args[0])
+        elif op == "merge":
+            pending.extend(args[:2])
         elif op == "push":
             pending.extend(args)
             read_all(args[-1])

@@ -5,6 +5,7 @@ directions that turn as the rod bends, so one from another stage can make the it
 With contact, each iteration solves a `ContactProblem` in the place of a linear system.
 """
 
+import math
 from typing import NamedTuple
 
 import equinox as eqx
@@ -259,6 +260,12 @@ def _relaxation(old: _Iterate, correction: Unknowns, scale: Scale) -> Scalar:
     return jnp.fmax(jnp.fmin(fraction, 1.0), _LEAST_RELAXATION)
 
 
+def _power(x: Scalar, count: Int[Array, ""]) -> Scalar:
+    """xⁿ for n < 64, by squaring. The C library would take a tenth of a batch's time for it."""
+    factors = [jnp.where(count & (1 << bit), x ** (1 << bit), 1.0) for bit in range(6)]
+    return math.prod(factors[1:], start=factors[0])
+
+
 @eqx.filter_custom_jvp
 def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterate]:
     """Solve one stage. Gives its unknowns, and its last iterate as a report.
@@ -293,9 +300,8 @@ def solve_newton(problem: StageProblem, hints: Hints) -> tuple[Unknowns, _Iterat
         solved = size * jnp.maximum(contraction, least_contraction) <= 1
         moved = accuracy.scale.distance(change[: equations.n])
         is_noise = (moved < accuracy.noise(attempt.is_stiff)) & (size <= 1)
-        solved &= (
-            (contraction ** (old.count + 1) <= reduction) | (size <= goal.negligible) | is_noise
-        )
+        is_reduced = _power(contraction, old.count + 1) <= reduction
+        solved &= is_reduced | (size <= goal.negligible) | is_noise
         solved &= (attempt.is_trusted | is_noise) & attempt.is_possible
         if equations.has_contact:
             cycles = (old.count >= _FREE_ITERATIONS) & (ratio > 0.5) & attempt.events.touches
