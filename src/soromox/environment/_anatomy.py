@@ -1,14 +1,16 @@
 """The parts of a robot as contact sees them: their shapes, and which of them may meet."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from soromox.environment.solids._obstacles import Obstacle
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Scalar
+
+if TYPE_CHECKING:
+    from soromox.environment.solids._obstacles import Obstacle
 
 __all__ = ["Anatomy", "Body", "Junction", "belongs_to"]
 
@@ -17,7 +19,7 @@ class Body(NamedTuple):
     """A rigid part that has shapes."""
 
     part: int
-    shapes: Sequence[Obstacle]  # in its frame
+    shapes: Sequence["Obstacle"]  # in its frame
     mass: Scalar
 
 

@@ -33,6 +33,7 @@ __all__ = [
     "as_loads",
     "as_number",
     "check_on_backbone",
+    "is_contact",
 ]
 
 Signal = ArrayLike | Sequence[float] | Callable[[Scalar], Any]
@@ -52,6 +53,8 @@ class Load(eqx.Module):
     be differentiated, batched and changed without a recompilation.
     """
 
+    _is_contact: ClassVar[bool] = False
+
     # `robot` has no type here, so that a user's subclass may name the family that it is for.
     @abc.abstractmethod
     def __call__(self, robot: Any, t: Scalar, q: Coordinates, qd: Coordinates) -> Coordinates: ...
@@ -61,6 +64,11 @@ class Load(eqx.Module):
 
     def _as_force(self, robot: Host) -> Force:
         return FunctionForce(robot, self)
+
+
+def is_contact(load: Any) -> bool:
+    """Whether it is a `Contact`. Asking by its class would import all of contact."""
+    return isinstance(load, Load) and load._is_contact
 
 
 class PlacedLoad(Load):

@@ -29,8 +29,11 @@ __all__ = ["key_of", "stored_jit", "stored_partial"]
 
 
 @jax.tree_util.register_static
-class _Slot:
-    """The name of one executable. JAX's own cache of traces tells which calls share a slot."""
+class _Context:
+    """The name of a state of JAX's flags. Its own cache of traces tells which calls share one."""
+
+
+_Slot = tuple[_Context, tuple]  # the name of one executable: a context, and the arrays' types
 
 
 def stored_jit(f: Function) -> Function:
@@ -68,7 +71,7 @@ def stored_partial(f: Callable) -> Callable[..., Callable]:
 class _Stored(Compiled):
     def __init__(self, function: Callable[[list], Any], describe: Callable[[], Any]) -> None:
         super().__init__(function, describe)
-        self.slots = jax.jit(lambda arrays: _Slot())
+        self.contexts = jax.jit(lambda: _Context())
         self.executables: dict[_Slot, Callable[[list], Any]] = {}
 
     def prepare(self, arrays: list) -> None:
@@ -84,9 +87,9 @@ class _Stored(Compiled):
 
     def _slot(self, arrays: list) -> _Slot | None:
         """That of a plain call. Its executable is loaded if the disk has one."""
-        if not is_plain(jax.tree.leaves(arrays)):
+        if not is_plain(leaves := jax.tree.leaves(arrays)):
             return None
-        slot = self.slots.eval_shape(arrays)
+        slot = self.contexts.eval_shape(), tuple(map(jax.typeof, leaves))
         if slot not in self.executables and (key := self._key(arrays)) and (loaded := _load(key)):
             self.executables[slot] = loaded
         return slot

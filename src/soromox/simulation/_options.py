@@ -171,7 +171,8 @@ def _allowed_steps(planned: Any, spare_steps: int = _SPARE_STEPS) -> Any:
 
 
 def _positive(name: str, value: Any) -> Array:
-    array = _checks.as_shaped(name, value, ())
+    array = _checks.as_argument(name, value)
+    _checks.check_shape(name, array, ())
     _checks.check_positive(name, array)
     return array
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import equinox as eqx
 import jax
@@ -11,8 +11,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
 from soromox._checks import is_traced
-from soromox.environment.contact._contact import Contact
-from soromox.environment.contact._diagnosis import diagnose
 from soromox.mechanics._breakdown import EXPLANATIONS, Breakdown
 from soromox.mechanics._host import Host
 from soromox.mechanics._model import StateVector
@@ -20,6 +18,9 @@ from soromox.mechanics._spatial import Scalar
 from soromox.native._callbacks import check_in_python, guarded
 from soromox.native._sharding import gathered
 from soromox.simulation._solver_state import Status
+
+if TYPE_CHECKING:
+    from soromox.environment.contact._contact import Contact
 
 __all__ = [
     "Ending",
@@ -72,7 +73,7 @@ class Setting(NamedTuple):
     """What it takes to tell which parts touch at the end of a rollout."""
 
     robot: Host
-    contacts: tuple[Contact, ...]
+    contacts: tuple["Contact", ...]
     start: Scalar  # the time
 
 
@@ -122,6 +123,8 @@ def _raise(which: str, ending: Ending, setting: Setting | None) -> NoReturn:
 
 def _with_contact(cure: str, ending: Ending, setting: Setting) -> str:
     """What touched in the last state, and the cure that suits that."""
+    from soromox.environment.contact._diagnosis import diagnose  # Most robots need no contact.
+
     status, lead = int(ending.status), _LEAD * (float(ending.t) - float(setting.start))
     try:
         found = diagnose(setting.robot, setting.contacts, ending.t, ending.y, lead)

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Int
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import check_on_backbone
-from soromox.environment.solids._shapes import Shape
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._host import Place
@@ -27,6 +26,7 @@ from soromox.systems._cross_sections import skin_of
 from soromox.systems._point_mass import anatomy_with_payloads, stack_masses
 
 if TYPE_CHECKING:
+    from soromox.environment.solids._shapes import Shape
     from soromox.systems._robot import SoftRobot
 
 __all__ = ["SerialBody", "chain_of"]
@@ -68,7 +68,7 @@ class SerialBody:
     def anatomy(self) -> Anatomy:
         return anatomy_with_payloads(self.chain(), self.robot.masses)
 
-    def shapes(self) -> list[Shape]:
+    def shapes(self) -> list["Shape"]:
         return [shape for payload in self.robot.masses for shape in payload.shape]
 
     def initial_guess(self) -> Coordinates:

@@ -11,8 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._loads import as_loads
-from soromox.environment.contact._contact import Contact
+from soromox.environment._loads import as_loads, is_contact
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.simulation import _rollouts
@@ -77,7 +76,7 @@ class DiscreteModel(eqx.Module):
             self.substeps = robot._needed_substeps(self.dt, self.loads)
         else:
             self.substeps = _checks.as_positive_count("substeps", substeps)
-        has_contact = any(isinstance(load, Contact) for load in self.loads)
+        has_contact = any(map(is_contact, self.loads))
         self._is_watched = substeps is None and (self.substeps is None or has_contact)
 
     def __hash__(self) -> int:

@@ -13,8 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from soromox import _checks
-from soromox.environment._loads import as_loads
-from soromox.environment.contact._contact import Contact
+from soromox.environment._loads import as_loads, is_contact
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Host
 from soromox.mechanics._model import Model
@@ -234,7 +233,7 @@ class DynamicalSystem(eqx.Module):
     def _setting(self, wiring: Wiring, loads: Any) -> Setting | None:
         """It is None without contact."""
         given = loads if isinstance(loads, Sequence) else (loads,)
-        contacts = tuple(load for load in given if isinstance(load, Contact))
+        contacts = tuple(filter(is_contact, given))
         return Setting(cast(Host, self), contacts, wiring.initial.t) if contacts else None
 
     def _wire(

@@ -1,7 +1,7 @@
 """Payloads."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -12,13 +12,15 @@ from jaxtyping import Array, ArrayLike, Float
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._anatomy import Anatomy, Body, Junction
-from soromox.environment.solids._shapes import Shape, as_shapes
 from soromox.mechanics._chain import Chain, Masses
 from soromox.mechanics._host import Host, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Inertia, Pose, Scalar
 from soromox.systems._fields import with_array_module
+
+if TYPE_CHECKING:
+    from soromox.environment.solids._shapes import Shape
 
 __all__ = ["PointMass", "anatomy_with_payloads", "kept_on_backbone", "shaped_payloads"]
 
@@ -44,7 +46,7 @@ class PointMass(eqx.Module):
     mass: Float[Array, "*place"]
     offset: Float[Array, "*place axes"] | None
     inertia: Float[Array, "..."] | None
-    shape: tuple[Shape, ...]
+    shape: tuple["Shape", ...]
 
     def __init__(
         self,
@@ -52,8 +54,10 @@ class PointMass(eqx.Module):
         mass: ArrayLike | Sequence[ArrayLike],
         offset: ArrayLike | None = None,
         inertia: ArrayLike | None = None,
-        shape: Shape | Sequence[Shape] | None = None,
+        shape: "Shape | Sequence[Shape] | None" = None,
     ) -> None:
+        from soromox.environment.solids._shapes import as_shapes  # Most robots need no solids.
+
         self.shape = as_shapes(shape)
         self.s = s if isinstance(s, Site) else _as_arc_lengths(s)
         self.mass = _checks.as_float("mass", mass)
@@ -154,7 +158,7 @@ class ShapedPayload(NamedTuple):
 
     name: str
     s: Scalar
-    shapes: tuple[Shape, ...]
+    shapes: tuple["Shape", ...]
     mass: Scalar
 
 

@@ -19,7 +19,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox._checks import is_traced
-from soromox.environment.contact._contact import Contact
+from soromox.environment._loads import is_contact
 from soromox.mechanics._dynamics import fastest_element
 from soromox.mechanics._rewrap import rewrapped
 from soromox.mechanics._shapes import State
@@ -52,7 +52,7 @@ _LARGEST_MOTION = 0.5
 
 def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[Array, ""]:
     """It is an array if it depends on traced values."""
-    given = robot, dt, tuple(load for load in loads if not isinstance(load, Contact))
+    given = robot, dt, tuple(load for load in loads if not is_contact(load))
     has_contact = len(given[2]) < len(loads)
 
     def search() -> Int[Array, ""]:

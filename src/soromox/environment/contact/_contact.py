@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, final
+from typing import Any, ClassVar, Literal, final
 
 import equinox as eqx
 import jax
@@ -51,6 +51,8 @@ class Contact(PlacedLoad):
         ends: Of the rods. A `"round"` one has a cap that reaches a radius past the last section.
             A `"flat"` one stops there.
     """
+
+    _is_contact: ClassVar[bool] = True
 
     obstacles: tuple[Obstacle, ...]
     friction: Scalar
