@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from soromox.native import _cache, _kernel, _runtime
 from soromox.native._stored import stored_jit
 from soromox.native._stored_programs import call_stored
-from soromox.simulation import _rollouts
+from soromox.simulation import _rollouts, run_batch
 from soromox.systems import Pendulum, PendulumParams, SystemState
 
 X = np.array([0.5, 2.0])
@@ -40,6 +40,7 @@ plain = lambda g: lambda x: (g(x) * x).sum()
 FIRST_ORDER = {
     "jit": jax.jit,
     "vmap": lambda f: lambda x: jax.vmap(f)(np.outer([1.0, 2.0, 3.0], x)),
+    "run_batch": lambda f: lambda x: run_batch(f, np.outer([1.0, 2.0, 3.0], x), progress=False),
     "grad": jax.grad,
     "jit of grad": lambda f: jax.jit(jax.grad(f)),
     "jacfwd": jax.jacfwd,
@@ -69,6 +70,11 @@ def test_other_code_shapes_and_derivatives_are_told_apart(builds):
         (lambda x: jax.lax.stop_gradient(jnp.sin(x)), jax.grad, X),
     ]:
         assert_allclose(transform(fresh(g, []))(x), transform(plain(g))(x), rtol=1e-12)
+
+
+def test_a_batch_tells_apart_the_programs_that_it_does_not_trace(builds):
+    for g in (lambda x: jnp.sin(x), lambda x: jnp.cos(x), lambda x: jnp.sin(x)):
+        assert_allclose(run_batch(fresh(g, []), X[None], progress=False), plain(g)(X))
 
 
 def test_a_kernel_that_has_left_the_cache_is_built_again(builds, monkeypatch):

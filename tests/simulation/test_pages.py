@@ -1,5 +1,6 @@
 """An eager rollout of another length compiles nothing, and its pages join without a seam."""
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,6 +59,15 @@ def test_the_steps_do_not_depend_on_the_pages(is_double):
     assert_array_equal(paged.t, whole.t)
     assert_allclose(paged.u, whole.u, atol=1e-12)
     assert_allclose(paged.y, whole.y, atol=1e-10 if is_double else 2e-7)
+
+
+def test_another_end_compiles_nothing_for_diffrax(compilations):
+    roll = lambda t1: SPRING.rollout_to(START, t1=t1, solver=diffrax.Tsit5(), solver_dt=0.01)
+    roll(1.0)
+    compilations.clear()
+    t, y = map(np.asarray, jax.tree.leaves(roll(7.005))[:2])
+    assert not compilations and len(t) == 702
+    assert_allclose(y[:, 0], np.cos(2 * t), atol=1e-8)
 
 
 def test_a_function_is_seen_once_for_all_pages():

@@ -94,6 +94,7 @@ class Program:
         self.name, self._jaxpr, self.reverse = name, jaxpr, reverse
         self.in_avals, self.out_avals, self.effects = jaxpr.in_avals, jaxpr.out_avals, jaxpr.effects
         self.origin: Origin | None = None  # Only a tangent program has one.
+        self.digest: str | None = None  # of all that it computes, if that is known without tracing
         self.wants_kernel = True  # if not, only the fused calls inside it get theirs
         self.is_rollout = False  # whether its user is warned if it gets no kernel
         self.shows_nan = False  # whether NaN in an argument shows though a zero multiplies it

@@ -24,7 +24,7 @@ from soromox.native._installation import check_unedited, settings
 from soromox.native._masks import Mask, merge, pick
 from soromox.native._primitive import run
 from soromox.native._program import Check, Deferred, Origin, Program, jaxpr_of, trace
-from soromox.native._sharding import are_plain
+from soromox.native._sharding import has_strict_types, plain, without_mesh
 from soromox.native._stored import key_of
 
 __all__ = ["call_stored"]
@@ -37,15 +37,26 @@ def call_stored(f: Callable, args: tuple, check: Check | None = None) -> Any:
     be safe, `f` is called as it is, so its costly parts must be fused calls themselves.
     """
     call, arrays = Call.split(args, {})
-    avals = list(map(jax.typeof, arrays))
+    if _backend.default_platform() == "cpu" and not has_strict_types(arrays):
+        with without_mesh():  # so that `jax.shard_map` shares the program of one device
+            found = _find(f, call, [plain(jax.typeof(x)) for x in arrays], check)
+        if found is not None:
+            program, tree = found
+            return tree.unflatten(run(program, arrays))
+    return f(*args)
+
+
+def _find(f: Callable, call: Call, avals: list, check: Check | None) -> tuple[Program, Any] | None:
+    """The program and the tree of its result, unless no key would be safe."""
     find_key = lambda: key_of(f, call, list(map(repr, avals)))
-    if not (_backend.default_platform() == "cpu" and are_plain(avals) and (key := find_key())):
-        return f(*args)
+    if (key := find_key()) is None:
+        return None
     shelf, traced = _Shelf(key), lambda: trace(call.of(f), *avals, hoists=jax.core.Tracer)
 
     def traced_later() -> ClosedJaxpr:
         shelf.verify()
-        return traced()[0]
+        with without_mesh():
+            return traced()[0]
 
     tree: Any
     if entry := shelf.read("types"):
@@ -56,11 +67,11 @@ def call_stored(f: Callable, args: tuple, check: Check | None = None) -> Any:
         jaxpr, closed_over, tree = traced()
         # Only the trace shows whether all that a user's function reads is among the arguments.
         if closed_over or jaxpr.effects or find_key() is None:
-            return tree.unflatten(jax.extend.core.jaxpr_as_fun(jaxpr)(*closed_over, *arrays))
+            return None
         shelf.write("types", (_types(jaxpr), tree.unflatten([0] * tree.num_leaves)))
     program = _Whole(f.__name__, jaxpr, shelf, tree.children()[0].num_leaves)
     program.check_derivatives = check
-    return tree.unflatten(run(program, arrays))
+    return program, tree
 
 
 class _Shelf:
@@ -127,7 +138,7 @@ class _Whole(_StoredProgram):
         self, name: str, jaxpr: ClosedJaxpr | Deferred, shelf: _Shelf, num_varying: int
     ) -> None:
         super().__init__(name, jaxpr, shelf)
-        self.num_varying = num_varying
+        self.num_varying, self.digest = num_varying, shelf.key
         self._linearized: dict[Mask, Program] = {}
 
     def linearized(self, perturbed: Mask) -> Program:

@@ -32,6 +32,7 @@ __all__ = [
 Stepper: TypeAlias = "StiffStepper | DiffraxStepper"
 
 _SPARE_STEPS = 1_000_000  # allowed by default, beyond a few for each that the arguments ask for
+_MOST_STEPS = 2_000_000_000  # by default, so that their count fits into 32 bits
 FEW_SPARE_STEPS = 2000  # the same for a step that must not hold up a loop of many
 
 
@@ -133,6 +134,9 @@ def choose_stepper(
         if duration is not None and spacing is not None and not _checks.is_traced(spacing):
             planned = math.ceil(duration / float(spacing))
         max_steps = _allowed_steps(planned)
+        if solver is not None or stepsize_controller is not None:
+            # Diffrax compiles this number in, so similar durations get the same.
+            max_steps = min(2 ** math.ceil(math.log2(max_steps)), _MOST_STEPS)
     elif not isinstance(max_steps, numbers.Integral) or not 0 < max_steps < 2**31 - 1:
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
@@ -167,7 +171,7 @@ def constant_steps(
 
 def _allowed_steps(planned: Any, spare_steps: int = _SPARE_STEPS) -> Any:
     xp: Any = jnp if _checks.is_traced(planned) else np
-    return xp.minimum(spare_steps + 4.0 * planned, 2e9).astype(np.int32)
+    return xp.minimum(spare_steps + 4.0 * planned, _MOST_STEPS).astype(np.int32)
 
 
 def _positive(name: str, value: Any) -> Array:

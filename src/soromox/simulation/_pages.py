@@ -34,6 +34,8 @@ __all__ = ["continuous", "sampled"]
 # The rows of a page. A short rollout pays for those that it leaves empty, and a long one for each
 # call. At this size, either costs about 0.1 ms for a small robot.
 _PAGE = 512
+# Diffrax's steps depend on where a call ends, so it gets one page of the least size that will do.
+_DIFFRAX_ROWS = 1024, 4096
 
 
 def continuous(
@@ -43,6 +45,8 @@ def continuous(
     if _can_be_paged(stepper, switches, wiring, ts):
         with contextlib.suppress(NoRoom):
             return _continuous_by_pages(wiring, stepper, np.asarray(ts))
+    elif len(ts) <= max(_DIFFRAX_ROWS) and _is_eager(switches, wiring, stepper, ts):
+        return _padded(wiring, stepper, np.asarray(ts), switches)
     return _rollouts.continuous(wiring, stepper, ts, switches)
 
 
@@ -66,9 +70,12 @@ def sampled(
 
 
 def _can_be_paged(stepper: Stepper, switches: Switches, *others: PyTree) -> bool:
-    """The steps of Diffrax depend on where a call ends, and a bar counts the rows of one call."""
-    is_eager = is_plain(jax.tree.leaves((stepper, others)))
-    return is_eager and isinstance(stepper, StiffStepper) and not switches.progress
+    return isinstance(stepper, StiffStepper) and _is_eager(switches, stepper, others)
+
+
+def _is_eager(switches: Switches, *arguments: PyTree) -> bool:
+    """And without `progress=True`, whose bar counts the rows of one call."""
+    return not switches.progress and is_plain(jax.tree.leaves(arguments))
 
 
 def _is_of_numbers(leaf: Any) -> bool:
@@ -97,9 +104,17 @@ class _Book:
         return self.structure.unflatten(jax.device_put(self.leaves))
 
 
+def _padded(wiring: Wiring, stepper: Stepper, ts: np.ndarray, switches: Switches) -> Outcome:
+    book, rows = _Book(len(ts)), min(rows for rows in _DIFFRAX_ROWS if rows >= len(ts))
+    times = np.pad(ts, (0, rows - len(ts)), "edge")
+    page, ending = _rollouts.continuous(wiring, stepper, times, switches)
+    book.append(page, 0, len(ts))
+    return Outcome(book.trajectory(), ending)
+
+
 def _continuous_by_pages(wiring: Wiring, stepper: Stepper, ts: np.ndarray) -> Outcome:
     book, bits = _Book(len(ts)), _bookmarks.blank(wiring.size)
-    times = np.append(ts, np.full(-len(ts) % _PAGE, ts[-1])).reshape(-1, _PAGE)
+    times = np.pad(ts, (0, -len(ts) % _PAGE), "edge").reshape(-1, _PAGE)
     counts = _counts(len(ts), _PAGE)
     run = _continuous_page(bits, times[0], counts[0], ts[-1], wiring, stepper)
     for page_times, count in zip(times, counts, strict=True):

@@ -176,6 +176,8 @@ class _Reader:
             self.words.append((len(thing),))
             for item in thing.items() if isinstance(thing, dict) else thing:
                 self.read(item)
+        elif isinstance(thing, Program) and thing.digest is not None:
+            self.words.append(thing.digest)
         elif isinstance(thing, Jaxpr | ClosedJaxpr | Program):
             self._include(self._whole(thing))
         elif isinstance(thing, np.ndarray | np.generic | jax.Array):
