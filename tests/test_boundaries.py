@@ -14,8 +14,9 @@ PACKAGES = {
     for x in ROOT.iterdir()
     if x.suffix == ".py" or (x / "__init__.py").exists()
 }
-# What other libraries spell with an underscore: the methods of named tuples, and a part of Viser.
-FOREIGN = {"_asdict", "_fields", "_make", "_replace", "_websock_server"}
+# What other libraries spell with an underscore: the methods of named tuples, a part of Viser, and
+# the C function behind a wrapper of llvmlite.
+FOREIGN = {"_asdict", "_cfn", "_fields", "_make", "_replace", "_websock_server"}
 
 
 def is_private(name: str) -> bool:
