@@ -106,7 +106,7 @@ class _Book:
 
 def _padded(wiring: Wiring, stepper: Stepper, ts: np.ndarray, switches: Switches) -> Outcome:
     book, rows = _Book(len(ts)), min(rows for rows in _DIFFRAX_ROWS if rows >= len(ts))
-    times = np.pad(ts, (0, rows - len(ts)), "edge")
+    times: Any = np.pad(ts, (0, rows - len(ts)), "edge")
     page, ending = _rollouts.continuous(wiring, stepper, times, switches)
     book.append(page, 0, len(ts))
     return Outcome(book.trajectory(), ending)
