@@ -25,11 +25,13 @@ __all__ = [
     "elements",
     "evenly_stored",
     "innermost",
+    "is_few_runs",
     "row_at",
     "spacing_of",
 ]
 
 _SHORTEST_RUN = 8  # that is copied by a loop
+_FEW_RUNS = 4  # Copying so many takes less code than a loop over the rows of a matrix does.
 
 
 def constants(g: Graph, values: Any, dtype: np.dtype) -> Ids:
@@ -100,6 +102,12 @@ def evenly_stored(g: Graph, ids: Ids, adjacent: int | None) -> Ids:
     moved = np.moveaxis(ids, axis, -1)
     buffer = as_buffer(g, moved.reshape(-1, ids.shape[axis]))
     return np.moveaxis(elements(g, buffer).reshape(moved.shape), -1, axis)
+
+
+def is_few_runs(ids: Ids) -> bool:
+    """Whether a line of ids repeats one, or consists of a few blocks of neighbours in memory."""
+    steps = np.diff(ids)
+    return not steps.any() or bool(is_element(ids).all() and np.sum(steps != 1) < _FEW_RUNS)
 
 
 def _holds_just(g: Graph, buffer: int, ids: Ids) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from soromox.native._graph import BOOL, INDEX, Buffer, Graph, Ids, Region, buffer_of, first_element
-from soromox.native._memory import allocate, as_buffer, elements, innermost, row_at
+from soromox.native._memory import allocate, as_buffer, elements, innermost, is_few_runs, row_at
 
 __all__ = [
     "MOST_IN_REGISTERS",
@@ -25,6 +25,7 @@ __all__ = [
 
 Arrays = list[Ids]
 MOST_IN_REGISTERS = 96  # entries; a larger array stays in memory, and is worked on by loops
+_LEAST_FLATTENED = 256  # entries of arrays in memory, which one loop then goes through in order
 
 
 def is_large(work: int, length: int) -> bool:
@@ -46,6 +47,12 @@ def elementwise(g: Graph, f: Callable, *arrays: Ids) -> Ids:
     if any(array.shape != arrays[0].shape for array in arrays):
         arrays = tuple(np.broadcast_arrays(*arrays))
     shape, size = arrays[0].shape, arrays[0].size
+    if (
+        len(shape) > 1
+        and size >= _LEAST_FLATTENED
+        and all(is_few_runs(array.ravel()) for array in arrays)
+    ):
+        return elementwise(g, f, *(array.ravel() for array in arrays)).reshape(shape)
     if size <= MOST_IN_REGISTERS or not is_large(size, max(shape)):
         return unrolled(f, *arrays)
     if all(int(array.flat[0]) in g.values for array in arrays):
