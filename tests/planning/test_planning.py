@@ -15,6 +15,7 @@ from soromox import native
 from soromox.environment import Contact, Plane
 from soromox.planning import MPC, lqr, optimize_trajectory
 from soromox.systems import DynamicalSystem, SystemState
+from soromox.systems._discrete import linearized
 
 STEPS = 12
 Q, R = np.array([[3.0, 0.5], [0.5, 1.0]]), np.diag([0.1, 0.3])
@@ -134,6 +135,44 @@ def test_mpc_is_the_regulator_and_one_kernel():
     )
     assert_allclose(doubled.act(START, mpc.init())[1].cost, 2 * final(riccati()[0], START), 1e-6)
     assert [report.native for report in native.explain(mpc.act, state, memory)] == [True]
+
+
+def test_mpc_answers_a_disturbance_at_once():
+    """Its last plan lies on a bound, where it has no feedback. The new one must leave that."""
+    mpc, K = mpc_for(bounds=(0.1, 100.0)), riccati()[1]
+    pressed = SystemState(0.0, np.linalg.solve(K, [5.0, 5.0]))
+    u, memory = mpc.act(pressed, mpc.init())
+    assert (u == 0.1).all()
+    pushed = SystemState(0.1, -pressed.y)
+    u, memory = mpc.act(pushed, memory)
+    assert u.max() > 1
+    ys = MODEL.rollout(pushed, memory.us).y
+    running = sum(COST(SystemState(0.0, y), u) for y, u in zip(ys, memory.us, strict=False))
+    assert_allclose(memory.cost, running + ys[-1] @ riccati()[0] @ ys[-1], 1e-6)
+
+
+@pytest.mark.thorough
+def test_mpc_plans_anew_where_its_last_path_has_no_finite_cost():
+    def cost(state, u):
+        return COST(state, u) * jnp.where((state.t == 0.5) & (state.y[0] < 5), np.nan, 1.0)
+
+    memory = mpc_for().act(START, mpc_for().init())[1]
+    far = SystemState(0.5, np.array([10.0, 0.0]))
+    u, memory = mpc_for().replace(cost=cost).act(far, memory)
+    assert not memory.failed
+    assert_allclose(u, -riccati()[1] @ far.y, 1e-6)
+
+
+@pytest.mark.thorough
+def test_rough_derivatives_approach_the_exact_ones_with_the_step():
+    state, u, errors = ROD.rest_state(), np.array([3.0, 0.0]), []
+    state = ROD.discretize(0.05, substeps=8).step(state, u)
+    for substeps in (4, 16):
+        model = ROD.discretize(0.02, substeps=substeps)
+        rough = linearized(model, state.t, state.y, u, jnp.array(True))[1:]
+        pairs = zip(rough, model.linearize(state, u), strict=True)
+        errors.append([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
+    assert np.max(errors) < 0.01 and (np.array(errors[0]) > 4 * np.array(errors[1])).all()
 
 
 @pytest.mark.parametrize("method", ["ilqr", "mppi"])

@@ -6,6 +6,12 @@ are tried side by side on the SIMD lanes, and the cheapest path is kept.
 
 A user's cost need not be convex. Levenberg–Marquardt damping, which penalises the change of the
 inputs, is raised until the recursion finds a minimum at every step.
+
+An MPC knows the path of its last plan, which starts near the present state. Its first iteration
+expands about that *stale* path, and follows the plan from the present state through the linearised
+model. That saves one of two simulations, and is the real-time iteration of Diehl, Bock and Schlöder
+(2005). Rough derivatives are enough for it. If its full change then proves a poor one, a regular
+iteration follows.
 """
 
 from collections.abc import Callable
@@ -21,15 +27,19 @@ from soromox.analysis._descent import least_in_box
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._loops import map_over
+from soromox.native._matrices import in_memory, map_entries, product, times
 from soromox.native._trees import choose, row
 from soromox.planning._problem import Inputs, Path, Policy, Problem
-from soromox.simulation import SystemState
+from soromox.systems._discrete import linearized
 from soromox.systems._input_ranges import Bounds
 from soromox.systems._statics._balance import diagonal, precision
 
 __all__ = ["Search", "improve"]
 
 _LEAST_DAMPING, _MOST_DAMPING, _DAMPING_FACTOR = 1e-4, 1e10, 4.0
+# The full change of a stale path is poor if it gains less than it promised, by this fraction of the
+# cost. Then a soft arm that whips about is controlled as well as without stale paths.
+_STALE_SLACK = 0.01
 _PATIENCE = 12  # iterations in a row that gain nothing, after which the search gives up
 
 
@@ -41,6 +51,7 @@ class _Quadratic(NamedTuple):
 class _Expansion(NamedTuple):
     """Of one step, by z = [y, u]."""
 
+    following: StateVector  # the state at its end
     dynamics: Float[Array, "z state"]  # [A, B] transposed
     cost: _Quadratic
     curvature: Float[Array, " channels"]  # the size of the cost's second derivative by each input
@@ -60,6 +71,7 @@ class Search(NamedTuple):
     iterations: Int[Array, ""]
     fruitless: Int[Array, ""]  # how many of the latest iterations have gained nothing
     converged: Bool[Array, ""]
+    is_stale: Bool[Array, ""]  # whether the path has not been simulated from the present state
 
     @property
     def failed(self) -> Bool[Array, ""]:
@@ -76,10 +88,12 @@ def improve(
     damping: Scalar,
     iterations: ArrayLike,
     tolerance: ArrayLike,
+    is_stale: Bool[Array, ""] | None = None,
 ) -> Search:
     """Iterate from the guess, or from the `alternative` inputs if those are cheaper.
 
-    The search has converged when the least damping promises less than `tolerance` of the cost.
+    The search has converged when the least damping promises less than `tolerance` of the cost. If
+    the guess `is_stale`, its states are those that its inputs led to from a nearby start.
     """
 
     def negligible(search: Search) -> Scalar:
@@ -88,34 +102,51 @@ def improve(
         return tolerance * size + precision(1) * (search.first_cost - search.path.cost)
 
     def propose(search: Search) -> Search:
-        proposal = _propose(problem, t, search.path, search.proposal.damping, negligible(search))
-        is_still = jnp.abs(proposal.changes) <= precision(1 / 2) * jnp.abs(search.path.us).max(0)
+        path, old = search.path, search.proposal
+        steps, final = _expand_along(
+            problem, t, path, None if is_stale is None else search.is_stale
+        )
+        if is_stale is not None:
+            expansion = path, steps.cost.gradient, final.gradient
+            refresh = lambda: _refreshed(problem, y, path, old.gains, steps, final)
+            path, gradients, gradient = jax.lax.cond(search.is_stale, refresh, lambda: expansion)
+            steps = steps._replace(cost=steps.cost._replace(gradient=gradients))
+            final = final._replace(gradient=gradient)
+        proposal = _propose(problem, path, steps, final, old.damping, negligible(search))
+        is_still = jnp.abs(proposal.changes) <= precision(1 / 2) * jnp.abs(path.us).max(0)
         is_still = is_still.all() & (proposal.damping == 0) & jnp.isfinite(proposal.promised)
         converged = (proposal.promised <= negligible(search)) | is_still
-        return search._replace(proposal=proposal, converged=converged)
+        return search._replace(path=path, proposal=proposal, converged=converged & ~search.is_stale)
 
     def try_out(search: Search) -> Search:
         # The first round only simulates the guess: with all, half and none of its feedback.
         is_first, old, proposal = search.iterations < 0, search.path, search.proposal
         shares = jnp.where(is_first, np.array([0, 0, 0, 1.0]), np.array([1, 0.5, 0.2, 0.05]))
+        shares = jnp.where(search.is_stale, np.array([1, 0.5, 0.2, 0]), shares)
         feedback = jnp.where(is_first, np.array([1, 0.5, 0, 0]), 1.0)
 
         def follow(option: tuple[Scalar, Scalar]) -> Path:
             share, feedback = option
-            gains = jax.lax.map(lambda gain: feedback * gain, proposal.gains)
-            return problem.follow(t, y, Policy(old.us + share * proposal.changes, old.ys, gains))
+            policy = Policy(old.us + share * proposal.changes, old.ys, proposal.gains)
+            return problem.follow(t, y, policy, feedback)
 
         paths = map_over(follow, (shares, feedback))
         best = jnp.argmin(paths.cost).astype(np.int32)
-        path = choose(is_first | (paths.cost.min() < old.cost), row(paths, best), old)
-        is_fruitful = is_first | (old.cost - path.cost > negligible(search))
+        is_new = is_first | search.is_stale
+        path = choose(is_new | (paths.cost.min() < old.cost), _picked(paths, best), old)
+        shortfall = proposal.promised - (paths.cost[-1] - paths.cost[0])
+        is_poor = search.is_stale & ~(shortfall <= _STALE_SLACK * jnp.abs(path.cost))
+        is_fruitful = is_new | (old.cost - path.cost > negligible(search))
         damping = jnp.where(best == 0, _lowered(proposal.damping), proposal.damping)
         damping = jnp.where(is_fruitful & (best < 3), damping, _raised(proposal.damping))
         return search._replace(
             path=path,
-            proposal=proposal._replace(damping=jnp.where(is_first, proposal.damping, damping)),
-            first_cost=jnp.where(is_first, path.cost, search.first_cost),
-            iterations=search.iterations + 1,
+            proposal=proposal._replace(
+                damping=jnp.where(is_first | is_poor, proposal.damping, damping)
+            ),
+            first_cost=jnp.where(is_new, path.cost, search.first_cost),
+            iterations=search.iterations + ~is_poor,
+            is_stale=jnp.array(False),
             fruitless=jnp.where(is_fruitful, 0, search.fruitless + 1),
         )
 
@@ -123,16 +154,30 @@ def improve(
         return (search.iterations < iterations) & (search.fruitless < _PATIENCE) & ~search.failed
 
     def iterate(search: Search) -> Search:
-        search = try_out(search)
-        return jax.lax.cond(may_go_on(search), propose, lambda search: search, search)
+        was_stale = search.is_stale
+        if is_stale is None:
+            search = try_out(search)
+        else:  # A stale path has no proposal yet to try out.
+            start = lambda search: search._replace(iterations=none)
+            search = jax.lax.cond(was_stale & (search.iterations < 0), start, try_out, search)
+        search = jax.lax.cond(may_go_on(search), propose, lambda search: search, search)
+        return search if is_stale is None else choose(was_stale & search.failed, first, search)
 
     zero, none = jnp.zeros_like(t), jnp.zeros((), np.int32)
     us, ys, gains = guess
     if ys is None or gains is None:
         ys, gains = jnp.zeros((len(us), len(y))), jnp.zeros((*us.shape, len(y)))
     path, proposal = Path(us, ys, y, zero), _Proposal(alternative - us, gains, zero, damping)
-    first = Search(path, proposal, zero, none - 1, none, jnp.array(False))
-    return jax.lax.while_loop(lambda search: may_go_on(search) & ~search.converged, iterate, first)
+    first = Search(path, proposal, zero, none - 1, none, jnp.array(False), jnp.array(False))
+    start = first if is_stale is None else first._replace(is_stale=is_stale)
+    return jax.lax.while_loop(lambda search: may_go_on(search) & ~search.converged, iterate, start)
+
+
+def _picked(paths: Path, index: Int[Array, ""]) -> Path:
+    """`row(paths, index)`, as a loop over the steps."""
+    by_step = paths.us.swapaxes(0, 1), paths.ys.swapaxes(0, 1)
+    us, ys = jax.lax.map(lambda options: row(options, index), by_step)
+    return Path(us, ys, *row((paths.end, paths.cost), index))
 
 
 def _raised(damping: Scalar) -> Scalar:
@@ -143,15 +188,53 @@ def _lowered(damping: Scalar) -> Scalar:
     return jnp.where(damping > _LEAST_DAMPING, damping / _DAMPING_FACTOR, 0.0)
 
 
+def _expand_along(
+    problem: Problem, t: Scalar, path: Path, is_stale: Bool[Array, ""] | None
+) -> tuple[_Expansion, _Quadratic]:
+    """The steps, side by side on the lanes, and the final cost."""
+    ts, n = problem.times(t, len(path.us)), problem.model.robot.num_dofs
+    expand = lambda t, y, u: _expand(problem, t, y, u, is_stale)
+    steps = map_over(lambda at: expand(*at), (ts[:-1], path.ys, path.us))
+    end = path.end if is_stale is None else jnp.where(is_stale, steps.following[-1], path.end)
+    return steps, _second_order(lambda y: problem.final(ts[-1], y), end, n)
+
+
+def _refreshed(
+    problem: Problem,
+    y: StateVector,
+    stale: Path,
+    gains: Array,
+    steps: _Expansion,
+    final: _Quadratic,
+) -> tuple[Path, Float[Array, "steps z"], StateVector]:
+    """The path from y under the gains, and the costs' gradients on it, all by the expansion."""
+
+    def step(y: StateVector, row: tuple[Array, StateVector, Array, _Expansion]) -> tuple:
+        planned_u, planned_y, gain, (following, F, cost, _) = row
+        u = problem.bounds.clip(planned_u - gain @ (y - planned_y))
+        change = jnp.concatenate([y - planned_y, u - planned_u])
+        return following + times(F.T, change), (u, y, cost.gradient + times(cost.hessian, change))
+
+    rows: tuple[Inputs, Array, Array]
+    end, rows = jax.lax.scan(step, y, (stale.us, stale.ys, gains, steps))
+    us, ys, gradients = rows
+    at_end = final.gradient + times(final.hessian, end - steps.following[-1])
+    return Path(us, ys, end, stale.cost), gradients, at_end
+
+
 def _propose(
-    problem: Problem, t: Scalar, path: Path, damping: Scalar, negligible: Scalar
+    problem: Problem,
+    path: Path,
+    steps: _Expansion,
+    final: _Quadratic,
+    damping: Scalar,
+    negligible: Scalar,
 ) -> _Proposal:
     """With the least damping, from this one on, under which the expansion has a minimum."""
-    ts, n = problem.times(t, len(path.us)), problem.model.robot.num_dofs
-    final = _second_order(lambda y: problem.final(ts[-1], y), path.end, n)
-    steps = jax.lax.map(lambda at: _expand(problem, *at), (ts[:-1], path.ys, path.us))
     last_B = steps.dynamics[-1, len(path.end) :]
-    curvature = steps.curvature.max(axis=0) + jnp.abs(jnp.sum(last_B @ final.hessian * last_B, 1))
+    curvature = steps.curvature.max(axis=0) + jnp.abs(
+        jnp.sum(product(final.hessian, last_B.T) * last_B.T, 0)
+    )
     weights = jnp.where(curvature > 0, curvature, 1.0)
 
     def attempt(carry: tuple) -> tuple:
@@ -170,13 +253,15 @@ def _propose(
     return jax.lax.while_loop(lambda carry: carry[-1], attempt, first)[0]
 
 
-def _expand(problem: Problem, t: Scalar, y: StateVector, u: Array) -> _Expansion:
-    A, B = problem.model.linearize(SystemState(t, y), u)
+def _expand(
+    problem: Problem, t: Scalar, y: StateVector, u: Array, is_rough: Bool[Array, ""] | None
+) -> _Expansion:
+    following, A, B = linearized(problem.model, t, y, u, is_rough)
     of_both = lambda z: problem.running(t, z[: len(y)], z[len(y) :])
     cost = _second_order(of_both, jnp.concatenate([y, u]), problem.model.robot.num_dofs)
-    through_state = jnp.sum(B * (cost.hessian[: len(y), : len(y)] @ B), axis=0)
+    through_state = jnp.sum(B * product(cost.hessian[: len(y), : len(y)], B), axis=0)
     curvature = jnp.abs(diagonal(cost.hessian)[len(y) :]) + jnp.abs(through_state)
-    return _Expansion(jnp.vstack([A.T, B.T]), cost, curvature)
+    return _Expansion(following, jnp.vstack([A.T, B.T]), cost, curvature)
 
 
 def _second_order(f: Callable, z: Array, num_dofs: int) -> _Quadratic:
@@ -206,20 +291,28 @@ def _riccati(
     n = len(final.gradient)
 
     def step_back(V: _Quadratic, item: tuple[_Expansion, Array]) -> tuple:
-        (F, cost, _), u = item
-        gradient = cost.gradient + F @ V.gradient
-        hessian = cost.hessian + map_over(lambda column: F @ (V.hessian @ column), F)
+        (_, F, cost, _), u = item
+        F = in_memory(F, 0)
+        gradient = cost.gradient + times(F, V.gradient)
+        hessian = map_entries(jnp.add, cost.hessian, product(product(F, V.hessian), F.T))
         Q_u, Q_uy, Q_uu = gradient[n:], hessian[n:, :n], hessian[n:, n:] + jnp.diag(damping)
         change, K = _best_change(Q_u, Q_uy, Q_uu, bounds.lower - u, bounds.upper - u)
         V_y = gradient[:n] + change @ Q_uy - (Q_u + Q_uu @ change) @ K
-        V_yy = hessian[:n, :n] - map_over(lambda column: column @ K, Q_uy.T)
+        Q_yy = hessian[:n, :n]
+        # The mean with its transpose keeps rounding errors from growing.
+        of_row = lambda q, q_T, by_u, gain: (q + q_T - by_u @ K - gain @ Q_uy) / 2
+        V_yy = map_over(lambda rows: of_row(*rows), (Q_yy, Q_yy.T, Q_uy.T, K.T)).T
         fall = -change @ (Q_u + Q_uu @ change / 2)
-        return _Quadratic(V_y, (V_yy + V_yy.T) / 2), (change, K, fall)
+        return _Quadratic(V_y, V_yy), (change, K, fall)
 
     rows: tuple[Inputs, Array, Array]
     V, rows = jax.lax.scan(step_back, final, (steps, us), reverse=True)
     changes, gains, falls = rows
-    return changes, gains, jnp.where(jnp.isfinite(V.gradient).all(), falls.sum(), np.nan)
+    return (
+        changes,
+        in_memory(gains, 2),
+        jnp.where(jnp.isfinite(V.gradient).all(), falls.sum(), np.nan),
+    )
 
 
 def _best_change(

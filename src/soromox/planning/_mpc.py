@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.analysis._result_text import fields_text
+from soromox.environment.contact._contact import Contact
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import filtered_jit, fuse
@@ -250,7 +251,12 @@ def _by_ilqr(mpc: MPC, t: Scalar, y: StateVector, old: MPCMemory) -> tuple[MPCMe
     # If the old plan can no longer be simulated, the search starts from no input at all.
     idle = jnp.broadcast_to(problem.bounds.idle, old.us.shape)
     assert old._damping is not None
-    search = _ilqr.improve(problem, t, y, guess, idle, old._damping, mpc.iterations, _TOLERANCE)
+    # A linearised model knows nothing of a contact that the last plan did not meet.
+    is_stale = None
+    if old._ys is not None and not any(isinstance(x, Contact) for x in problem.model.loads):
+        is_stale = (old.calls > 1) & (old.failures == 1)  # `old` counts this call as a failure.
+    limits = mpc.iterations, _TOLERANCE
+    search = _ilqr.improve(problem, t, y, guess, idle, old._damping, *limits, is_stale)
     (us, ys, _, cost), proposal = search.path, search.proposal
     new = copy_with(old, us=us, cost=cost, _damping=jnp.minimum(proposal.damping, _MOST_DAMPING))
     if old._gains is not None:

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox.mechanics._model import StateVector
@@ -69,12 +69,12 @@ class Problem(eqx.Module):
     def times(self, t: Scalar, steps: int) -> Float[Array, " steps+1"]:
         return t + self.model.dt * np.arange(steps + 1)
 
-    def follow(self, t: Scalar, y: StateVector, policy: Policy) -> Path:
-        """What the policy does from this state."""
+    def follow(self, t: Scalar, y: StateVector, policy: Policy, feedback: ArrayLike = 1.0) -> Path:
+        """What the policy does from this state, with its gains times `feedback`."""
 
         def step(carry: tuple, row: tuple[Scalar, Policy]) -> tuple:
             (y, total), (t, (u, planned, gain)) = carry, row
-            u = self.bounds.clip(u if gain is None else u - gain @ (y - planned))
+            u = self.bounds.clip(u if gain is None else u - feedback * (gain @ (y - planned)))
             following = self.model.step(SystemState(t, y), u).y
             return (following, total + self.running(t, y, u)), (u, y)
 

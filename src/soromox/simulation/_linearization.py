@@ -1,7 +1,10 @@
-"""The exact derivatives of a few constant steps by the state and the input, as whole matrices.
+"""The derivatives of a few constant steps by the state and the input, as whole matrices.
 
 Each stage's equations are differentiated once and factorised once. All columns then pass through
 them side by side, on the SIMD lanes.
+
+Rough derivatives take those of the stage in the middle of a step for all of its stages. That is
+the exact step of the equations as linearised there, so its error is of second order in the step.
 """
 
 from collections.abc import Callable
@@ -11,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._forces import Instant, Unknowns, placed
 from soromox.mechanics._model import StateVector
@@ -19,33 +22,48 @@ from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import call_when
 from soromox.native._loops import map_over
-from soromox.native._trees import choose
+from soromox.native._trees import choose, row
 from soromox.simulation._equations import Equations, Input, System
 from soromox.simulation._sdirk import Stage, Stages, inherited
 from soromox.simulation._sensitivity import unless_skipped
 from soromox.simulation._solver_state import SolverState
 from soromox.simulation._stepping import StepControl
+from soromox.simulation._tableau import STAGES
 
 __all__ = ["linearize_steps"]
 
 Columns = Float[Array, "columns state"]  # row i is the derivative of a state by entry i of [y, u]
 
 
+_MIDDLE = 3  # the stage of the method of order 4 that lies half way through the step
+
+
 class _Slopes(NamedTuple):
-    """The derivatives of a stage's residual, with a row for each entry that is varied."""
+    """The derivatives of a stage's unknowns, with a row for each entry that is varied."""
 
     by_state: Float[Array, "state unknowns"]
     by_input: Float[Array, "channels unknowns"]
-    lu: Float[Array, "unknowns unknowns"]  # the factors of the derivative by the unknowns
-    order: Array
 
 
 def linearize_steps(
-    control: StepControl, system: System, t: Scalar, y: StateVector, u: Input, duration: Scalar
+    control: StepControl,
+    system: System,
+    t: Scalar,
+    y: StateVector,
+    u: Input,
+    duration: Scalar,
+    is_rough: Bool[Array, ""] | None = None,
 ) -> tuple[StateVector, Float[Array, "state state"], Float[Array, "state channels"]]:
-    """The state after `duration`, and its derivatives. All are NaN if the steps fail."""
+    """The state after `duration`, and its derivatives. All are NaN if the steps fail.
+
+    `is_rough` has no effect where a force has kinks, or there are constraints.
+    """
     equations = Equations.of(system, t, y, u, has_constant_steps=True)
-    start = control.start(equations, y)
+    start, model = control.start(equations, y), system(t, u)[0]
+    used = None  # the first and the last stage whose derivatives are found, unless all are
+    if is_rough is not None and equations.is_smooth and not model.constraints:
+        used = jnp.where(is_rough, np.int32(_MIDDLE), np.array([0, STAGES - 1], np.int32))
+    source = lambda stage: stage.index if used is None else jnp.clip(stage.index, *used)
     interval, seeds = (
         control.interval(equations, start, duration, duration),
         np.eye(len(y) + len(u)),
@@ -62,6 +80,8 @@ def linearize_steps(
             find = lambda x: _slopes(
                 system, t + stage.t, stage.state(y, h, stages), u, x, step.gamma_h
             )
+            if used is not None:
+                return call_when(source(stage) == stage.index, find, x)
             return find(x) if method is None else call_when(stage.is_stage, find, x)
 
         rows = Stage.all(equations, solver.t, h, method)
@@ -74,11 +94,9 @@ def linearize_steps(
             dy, last_changes, du = column
             dy = jax.jvp(equations.rewrap, (solver.y,), (dy,))[1]
 
-            def through_stage(changes: Stages, stage: Stage, slopes: _Slopes) -> Stages:
-                by_state, by_input, lu, order = slopes
-                b = stage.state(dy, h, changes) @ by_state + du @ by_input
-                lower = solve_triangular(lu, b[order], lower=True, unit_diagonal=True)
-                return stage.put(-solve_triangular(lu, lower), changes)
+            def through_stage(changes: Stages, stage: Stage, own: _Slopes) -> Stages:
+                by_state, by_input = own if used is None else row(slopes, source(stage))
+                return stage.put(stage.state(dy, h, changes) @ by_state + du @ by_input, changes)
 
             def through_row(changes: Stages, row: tuple[Stage, _Slopes]) -> tuple[Stages, None]:
                 return unless_skipped(row[0], step, lambda x: through_stage(x, *row), changes), None
@@ -99,11 +117,11 @@ def linearize_steps(
         lambda carry: interval.is_ahead_of(carry[0]), attempt, first
     )
     end = solver.y
-    if system(t, u)[0].has_loops:
+    if model.has_loops:
         end, through_closing = jax.linearize(lambda y: equations.closed(y[None])[0], end)
         columns = map_over(through_closing, columns)
-    end, matrix = (jnp.where(solver.elapsed < interval.goal, np.nan, x) for x in (end, columns.T))
-    return end, matrix[:, : len(y)], matrix[:, len(y) :]
+    end, columns = (jnp.where(solver.elapsed < interval.goal, np.nan, x) for x in (end, columns))
+    return end, columns[: len(y)].T, columns[len(y) :].T
 
 
 def _slopes(
@@ -130,4 +148,9 @@ def _slopes(
     if n:
         direct = jnp.vstack([placed(model.mass_matrix(q), 0, len(x)) + gamma_h**2 * by_q, direct])
     lu, _, order = jax.lax.linalg.lu((direct + gamma_h * by_rest).T)
-    return _Slopes(jnp.vstack([by_q, by_rest]), by_input, lu, order)
+
+    def response(b: Unknowns) -> Unknowns:
+        lower = solve_triangular(lu, b[order], lower=True, unit_diagonal=True)
+        return -solve_triangular(lu, lower)
+
+    return _Slopes(*jnp.split(map_over(response, jnp.vstack([by_q, by_rest, by_input])), [len(y)]))

@@ -34,6 +34,7 @@ __all__ = [
     "as_input",
     "check_model",
     "impatient",
+    "linearized",
     "linearized_step",
     "loosened",
     "time_and_state",
@@ -109,7 +110,7 @@ class DiscreteModel(eqx.Module):
         self, state: SystemState, u: ArrayLike | None = None
     ) -> tuple[Float[Array, "state state"], Float[Array, "state channels"]]:
         """(A, B): the exact derivatives of `step(state, u).y` by `state.y` and by `u`."""
-        return _linearize(self, *self._arguments(state, u))
+        return linearized(self, *self._arguments(state, u))[1:]
 
     def _arguments(self, state: SystemState, u: Any) -> tuple[Array, Array, Array]:
         t, y = time_and_state(self, state)
@@ -186,8 +187,11 @@ def _rollout(model: DiscreteModel, t: Scalar, y: Array, us: Array, u: Array) -> 
 
 
 @fuse
-def _linearize(model: DiscreteModel, t: Scalar, y: Array, u: Array) -> tuple[Array, Array]:
-    return linearized_step(model, model._system(), t, y, u)[1:]
+def linearized(
+    model: DiscreteModel, t: Scalar, y: Array, u: Array, is_rough: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """The next y, A and B. Rough derivatives cost a fraction of the exact ones."""
+    return linearize_steps(model._stepper(1).control, model._system(), t, y, u, model.dt, is_rough)
 
 
 def linearized_step(
