@@ -86,8 +86,8 @@ def _sum_across_lanes(g: Graph, loop: Region, vector: int, reverse: bool) -> int
 def _sums_of_vectors(g: Graph, loop: Region, vectors: list[int]) -> int:
     """A vector whose lane k is the sum over the lanes of vector k, without the spare ones.
 
-    Each round packs two vectors into one, by adding neighbours. The first takes single lanes and the
-    others take pairs, since processors have instructions for just those two patterns.
+    Each round packs two vectors into one, by adding neighbours. The first takes single lanes and
+    the others take pairs, since processors have instructions for just those two patterns.
     """
 
     def packed(first: int, second: int, left: np.ndarray, right: np.ndarray) -> int:

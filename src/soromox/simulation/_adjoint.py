@@ -122,7 +122,8 @@ def _back_one_step(
     cotangent, pending, converged, error = _transpose(rebuild, xs, accuracy, rows, backward)
     # Even a rejected step tells how large the adjoint is about to become.
     size = jnp.where(converged, cotangent.size, backward.cotangent.size)
-    allowed = accuracy.tolerance(checkpoint.h, checkpoint.scale) * size
+    growth = rows.expected_growth(pending)
+    allowed = accuracy.tolerance(checkpoint.h, checkpoint.scale, growth) * size
     error_ratio = jnp.where(control.adaptive & (size > 0), error / allowed, 0.0)
     accepted = converged & (error_ratio <= 1)
     factor = jnp.where(converged, step_factor(error_ratio), 0.3)
@@ -143,7 +144,10 @@ def _back_one_step(
         checkpoint=choose(accepted, earlier, checkpoint.shortened(longest)),
         stack=stack._replace(size=jnp.maximum(stack.size - accepted, 0)),
         recorded=backward.recorded - (accepted & ~is_on_stack),
-        pending=pending._replace(count=jnp.where(accepted, pending.count, backward.pending.count)),
+        pending=pending._replace(
+            count=jnp.where(accepted, pending.count, backward.pending.count),
+            weight_met=jnp.where(accepted, pending.weight_met, backward.pending.weight_met),
+        ),
         longest=longest,
         attempts=backward.attempts + 1,
         failed=backward.failed | gives_up,

@@ -19,6 +19,7 @@ from soromox.native._result_table import ResultTable
 from soromox.native._trees import add, row
 from soromox.simulation._checkpoints import Recording
 from soromox.simulation._rows import Index, Rows
+from soromox.simulation._scale import norm
 from soromox.simulation._sdirk import Stages
 from soromox.simulation._solver_state import SolverState
 
@@ -28,6 +29,7 @@ __all__ = ["PendingRows", "RowCotangents"]
 class PendingRows(NamedTuple):
     count: Index  # type: ignore[assignment]  # of the rows that the backward pass has yet to meet
     times_bar: ResultTable  # the cotangents of the times of the others
+    weight_met: Scalar  # the sum of the norms of the others' own cotangents
 
 
 class RowCotangents(NamedTuple):
@@ -36,16 +38,18 @@ class RowCotangents(NamedTuple):
     cotangents: Float[Array, "times state"]
     last_used: Index  # the last row whose cotangent is not zero, or −1
     needs_landing: Bool[Array, ""]
+    weight: Scalar  # the sum of the norms of the cotangents
 
     @staticmethod
     def of(rows: Rows, saved: Recording, cotangents: Array) -> "RowCotangents":
         def look(found: tuple, item: tuple[Index, StateVector]) -> tuple[tuple, None]:
-            (last_used, has_states), (index, cotangent) = found, item
+            (last_used, has_states, weight), (index, cotangent) = found, item
             is_inner = index < len(cotangents) - 1  # The steps land on the last row anyway.
             has_states |= is_inner & jnp.any(cotangent[2 * rows.equations.n :] != 0)
-            return (jnp.where(jnp.any(cotangent != 0), index, last_used), has_states), None
+            last_used = jnp.where(jnp.any(cotangent != 0), index, last_used)
+            return (last_used, has_states, weight + norm(cotangent)), None
 
-        nothing: tuple = jnp.array(-1, np.int32), jnp.array(False)
+        nothing: tuple = jnp.array(-1, np.int32), jnp.array(False), jnp.zeros((), rows.ts.dtype)
         indices = jnp.arange(len(cotangents), dtype=np.int32)
         found, _ = jax.lax.scan(look, nothing, (indices, cotangents))
         return RowCotangents(rows, saved, cotangents, *found)
@@ -55,8 +59,12 @@ class RowCotangents(NamedTuple):
         return self.last_used >= self.saved.reached
 
     def all_pending(self) -> PendingRows:
-        times = self.rows.ts
-        return PendingRows(self.saved.reached, ResultTable.empty(len(times), times[:1]))
+        times_bar = ResultTable.empty(len(self.rows.ts), self.rows.ts[:1])
+        return PendingRows(self.saved.reached, times_bar, jnp.zeros_like(self.weight))
+
+    def expected_growth(self, pending: PendingRows) -> Scalar:
+        """The factor by which the rows that are pending will probably enlarge the derivative."""
+        return jnp.where(pending.weight_met > 0, self.weight / pending.weight_met, 1.0)
 
     def next_stop(self, origin: Scalar, start: Scalar, end: Scalar) -> Scalar:
         """The first time between two others on which a step has to land, or else infinity.
@@ -108,10 +116,11 @@ class RowCotangents(NamedTuple):
 
             y, back, rate = jax.vjp(at_row, solver.y, solver.stages, has_aux=True)
             y_bar = row(self.cotangents, index)
+            weight_met = carry[0].weight_met + norm(y_bar)
             if control.adaptive:
                 (y_bar,) = jax.vjp(lambda y: self.saved.aligned(equations, y, index), y)[1](y_bar)
             times_bar = carry[0].times_bar.write(index, (rate @ y_bar)[None])
-            return PendingRows(index, times_bar), add(carry[1], back(y_bar))
+            return PendingRows(index, times_bar, weight_met), add(carry[1], back(y_bar))
 
         zeros = jnp.zeros_like(solver.y), jnp.zeros_like(solver.stages)
         return jax.lax.while_loop(has_another, take_one, (pending, zeros))

@@ -97,16 +97,22 @@ class Accuracy(NamedTuple):
         per_metre = self.scale.body.motion_per_unit / self.scale.displacement
         return jnp.concatenate([per_metre, 1 / self.scale.state_sizes()])
 
-    def tolerance(self, h: Scalar, now: Scale) -> Scalar:
+    def tolerance(self, h: Scalar, now: Scale, growth: Scalar | float = 1.0) -> Scalar:
         """The allowed error of a step of h, relative to the size of the derivative.
 
         A vibration that the step only just resolves lasts for about h / retardation steps. An
         impact can amplify any error. `now` is the scale at that step, which tells of its contact.
+
+        If the derivative is about to grow by the factor `growth`, its errors so far count for less.
+        That is only a guess, so it never allows more than a well-damped motion may always have.
         """
         tolerance = self.control.tolerance_at(self.equations, self.scale, touches_calmly(now))
         retardation = jnp.nan_to_num(self.scale.body.retardation, posinf=0.0)  # without springs
         factor = _ERROR_FACTORS[1] * _FREE_STEPS * retardation / h * self.equations.is_smooth
-        return jnp.clip(factor, *_ERROR_FACTORS) * tolerance + 20 * rounding(tolerance)
+        factor = jnp.maximum(factor, _ERROR_FACTORS[0])
+        if not self.equations.has_contact:
+            factor *= growth
+        return jnp.minimum(factor, _ERROR_FACTORS[1]) * tolerance + 20 * rounding(tolerance)
 
     def solve_tolerance(self, h: Scalar, now: Scale) -> Scalar:
         """The relative error that the linear solve of a stage may leave.
