@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox import _checks
+from soromox.native._eager import is_plain
 from soromox.native._machine import usable_memory
 from soromox.native._precision import should_widen
 from soromox.simulation._stepping import DEFAULT_TOLERANCE, StepControl
@@ -37,9 +38,15 @@ FEW_SPARE_STEPS = 2000  # the same for a step that must not hold up a loop of ma
 
 
 def finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
-    array = _checks.as_shaped(name, value, shape, meaning)
+    array = _as_float(name, value)
+    _checks.check_shape(name, array, shape, meaning)
     _checks.check_finite(name, array)
     return array
+
+
+def _as_float(name: str, value: Any) -> Array:
+    """An eager call takes NumPy's arrays more quickly. A traced one would compile them in."""
+    return (_checks.as_argument if is_plain([]) else _checks.as_float)(name, value)
 
 
 def save_times(
@@ -79,9 +86,7 @@ def save_times(
         )
     count = max((end - start - slack) / spacing, 0)
     _check_rows(count + 1, row_size)
-    return _checks.as_float(
-        "save_ts", np.append(start + spacing * np.arange(math.ceil(count)), end)
-    )
+    return _as_float("save_ts", np.append(start + spacing * np.arange(math.ceil(count)), end))
 
 
 def sampling(duration: Any, control_dt: Any, save_dt: Any, row_size: int) -> tuple[int, int]:
@@ -175,7 +180,7 @@ def _allowed_steps(planned: Any, spare_steps: int = _SPARE_STEPS) -> Any:
 
 
 def _positive(name: str, value: Any) -> Array:
-    array = _checks.as_argument(name, value)
+    array = _as_float(name, value)
     _checks.check_shape(name, array, ())
     _checks.check_positive(name, array)
     return array

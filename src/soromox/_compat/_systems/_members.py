@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxtyping import Array, ArrayLike, Float
 
+from soromox import _checks
 from soromox.mechanics._spatial import Coordinates
 from soromox.simulation._options import save_times
 from soromox.systems import GVS, PCSParams, PlanarPCSParams, SoftRobot
@@ -60,7 +61,7 @@ def compute_save_times(
     save_ts: ArrayLike | None = None,
 ) -> Float[Array, " times"]:
     """The times that a rollout saves. They do not depend on `solver_dt`."""
-    return save_times(t0, t1, save_dt, save_ts, row_size=1)
+    return _checks.as_float("save_ts", save_times(t0, t1, save_dt, save_ts, row_size=1))
 
 
 def num_padded_dofs(self: GVS) -> int:
