@@ -18,8 +18,9 @@ from soromox.native._trees import choose
 __all__ = ["Bits", "Bookmark", "NoRoom", "blank", "marked", "resumed", "with_bookmark"]
 
 Bookmark = Float[Array, " room"]
-# The same outside of compiled code, where JAX would round doubles while `jax_enable_x64` is off.
-Bits = UInt32[Array, "room 2"]
+# The same outside of compiled code. JAX would round doubles there while `jax_enable_x64` is off, so
+# each is then a pair of integers.
+Bits = Bookmark | UInt32[Array, "room 2"]
 
 # The solver keeps about ten numbers for each entry of y, and with contact 36 for each element.
 _ROOM, _ROOM_PER_ENTRY = 1024, 32
@@ -31,11 +32,14 @@ class NoRoom(Exception):
 
 def blank(state_size: int) -> np.ndarray:
     """The bits of a bookmark without a state."""
-    return np.zeros((_ROOM + _ROOM_PER_ENTRY * state_size, 2), np.uint32)
+    room = _ROOM + _ROOM_PER_ENTRY * state_size
+    return np.zeros(room) if jax.enable_x64.value else np.zeros((room, 2), np.uint32)
 
 
 def with_bookmark(f: Callable[[Bookmark], tuple[Bookmark, Any]], bits: Bits) -> tuple[Bits, Any]:
     """`f` takes a bookmark, and gives the next one with its result."""
+    if bits.dtype == np.float64:
+        return f(bits)
     bookmark, result = f(jax.lax.bitcast_convert_type(bits, np.float64))
     return jax.lax.bitcast_convert_type(bookmark, np.uint32), result
 
