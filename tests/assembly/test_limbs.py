@@ -128,3 +128,17 @@ def test_rigid_limbs_rest_and_move_as_with_whole_matrices():
             by_limbs = plate
     assert_allclose(by_limbs[0], plate[0], atol=1e-10)
     assert_allclose(by_limbs, plate, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_derivatives_through_limbs_are_those_of_finite_differences():
+    robot = table(carriage=True)
+    start, n = SystemState(0.0, np.zeros(robot.state_size)), robot.num_dofs
+
+    def sway(force):
+        y = robot.rollout_to(start, force[None], t1=0.1, solver_dt=0.005).y[-1]
+        return y[3] + 0.01 * robot.forward_dynamics(0.0, y, (force[None],))[n + 3]
+
+    force, step = jnp.array(2.0), 0.01
+    expected = (sway(force + step) - sway(force - step)) / (2 * step)
+    assert_allclose(jax.grad(sway)(force), expected, rtol=1e-3)
