@@ -134,7 +134,7 @@ def quickest(one: dict, other: dict) -> dict:
     if "trials" in one:
         return one | {"trials": list(map(quickest, one["trials"], other["trials"]))}
     # These are measured apart from each other, so each has a least value of its own.
-    apart = ["compile", "update", *(["seconds", "reference"] if "reference" in one else [])]
+    apart = ["compile", *(["seconds", "reference"] if "reference" in one else [])]
     best = min(one, other, key=lambda m: (m.get("seconds", 0), -m.get("rate", 0)))
     return best | {key: min(one[key], other[key]) for key in apart if key in best}
 

@@ -21,22 +21,22 @@ _XLA_COMPILES = "/jax/core/compile/backend_compile_duration"
 @contextlib.contextmanager
 def _counting() -> Iterator[list[str]]:
     """A list that gets an entry whenever XLA or our use of LLVM compiles something."""
-    from llvmlite.binding import TargetMachine
+    import llvmlite.binding as llvm
 
     found: list[str] = []
-    emit_object = TargetMachine.emit_object
+    parse_assembly = llvm.parse_assembly
 
     def listen(event, duration, **_):
         if event == _XLA_COMPILES:
             found.append("XLA")
 
-    def emit(machine, module):
+    def parse(*args, **options):
         found.append("LLVM")
-        return emit_object(machine, module)
+        return parse_assembly(*args, **options)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        with mock.patch.object(TargetMachine, "emit_object", emit):
+        with mock.patch.object(llvm, "parse_assembly", parse):
             yield found
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
@@ -46,8 +46,8 @@ def _count(first: Callable, others: list[Callable]) -> dict:
     """The compilations of the `others`, and the slowest of them beside its own repetition."""
     with _counting() as found:
         np.asarray(first())
-        if not found:
-            raise RuntimeError("The first call's compilation was not seen, so a count is useless.")
+        if set(found) != {"XLA", "LLVM"}:
+            raise RuntimeError("A compiler went unseen in the first call, so a count is useless.")
         found.clear()
         times = {}
         for call in others:

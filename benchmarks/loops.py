@@ -72,9 +72,9 @@ def control(robot: Robot) -> dict:
         raise RuntimeError("The tip has lost its reference.")
     return {
         "seconds": replans.summary()["seconds"],
-        "update": updates.summary()["seconds"],
         "compile": building + sum(replans.times[:2]),
-        "calls": [replans.summary(), updates.summary()],
+        "replan": replans.summary(),
+        "update": updates.summary(),
         "memory": resident,
     }
 

@@ -151,16 +151,9 @@ def _quantities(ours: dict):
 
 
 def _calls(ours: dict):
-    titles = {
-        "loop_control/pcs2": ("`MPC.act`, iLQR over 20 steps of 20 ms", "`KalmanFilter.update`"),
-        "loop_vector/pcs2": (
-            "A step of 256 members of `Reach-v0`",
-            "The bare batched `model.step`",
-        ),
-    }
-    for case, own in titles.items():
-        for title, call in zip(own, ours.get(case, {}).get("calls", ()), strict=False):
-            yield [title, *(duration(call[key]) for key in ("seconds", "worst", "processor"))]
+    titles = f"A step of {loops.MEMBERS} members of `Reach-v0`", "The bare batched `model.step`"
+    for title, call in zip(titles, ours.get("loop_vector/pcs2", {}).get("calls", ()), strict=False):
+        yield [title, *(duration(call[key]) for key in ("seconds", "worst", "processor"))]
 
 
 def _efficiency(ours: dict):

@@ -8,6 +8,7 @@ from functools import partial
 
 from . import loops
 from .assemblies import URDF_FILES
+from .formats import duration
 from .robots import HELD_OUT
 from .rollouts import TIP_ERROR
 from .targets import NoFigure, Row, Times, state
@@ -50,9 +51,14 @@ def _compile_time(result: dict) -> Times:
     return Times(_finished(result)["compile"])
 
 
-def _milliseconds(key: str, result: dict) -> Times:
-    seconds = _finished(result)[key]
-    return Times(seconds, figure=1e3 * seconds)
+def _milliseconds(result: dict) -> Times:
+    return Times(_finished(result)["seconds"], figure=1e3 * result["seconds"])
+
+
+def _call(name: str, result: dict) -> Times:
+    """The median over the calls of that name in a loop."""
+    calls = _finished(result)[name]
+    return _milliseconds(calls)._replace(remark=f"the worst call took {duration(calls['worst'])}")
 
 
 def _compilations(result: dict) -> Times:
@@ -108,13 +114,12 @@ def _against_ourselves() -> Rows:
     yield "compile_statics/platform", _limit(title, "parallel/platform", _compile_time, 10, " s")
     title = "Compiling an MPC"
     yield "compile_mpc/pcs2", _limit(title, "loop_control/pcs2", _compile_time, 10, " s")
-    seconds = partial(_milliseconds, "seconds")
     title = "A static solve of that platform, from the last pose"
-    yield "parallel/platform", _limit(title, "parallel/platform", seconds, 1, " ms")
+    yield "parallel/platform", _limit(title, "parallel/platform", _milliseconds, 1, " ms")
     yield from _costs("loops_statics", LINEAR, ("plate",))
     yield from _costs("loops_rollout", LINEAR, ("plate",))
-    title = f"`MPC.act`, iLQR over {loops.HORIZON} steps"
-    yield "replan/pcs2", _limit(title, "loop_control/pcs2", seconds, 4, " ms")
+    title, replan = f"`MPC.act`, iLQR over {loops.HORIZON} steps", partial(_call, "replan")
+    yield "replan/pcs2", _limit(title, "loop_control/pcs2", replan, 4, " ms")
 
 
 def _to_keep() -> Rows:
@@ -123,7 +128,7 @@ def _to_keep() -> Rows:
     for name, what in ("one", "Forward dynamics"), ("default", "Default rollout"):
         title, cases = f"{what}, against 2 segments", [f"ours/{name}/pcs20", f"ours/{name}/pcs2"]
         yield f"linear_{name}/pcs20", Row(title, cases, _ratio, LINEAR, at_most=True)
-    update = partial(_milliseconds, "update")
+    update = partial(_call, "update")
     yield "filter/pcs2", _limit("`KalmanFilter.update`", "loop_control/pcs2", update, 1, " ms")
     yield from _against_peer("tree", 1, tuple(URDF_FILES))
     for case, title in (
