@@ -41,6 +41,19 @@ def test_a_rod_that_slaps_down_on_a_floor_has_the_right_derivatives():
 
 
 @pytest.mark.thorough
+def test_a_rod_that_vibrates_as_it_rubs_on_itself_has_the_right_path():
+    """It takes 2,000 steps, in each of which the law of contact is solved only roughly."""
+    scene = "planar_self_contact"
+    draw = trial.SCENES[scene](np.random.default_rng([21001, *scene.encode()]))
+    draw = draw._replace(qd=0 * draw.q)
+    path = lambda tolerance: trial.tip_path(np.zeros(2 + len(draw.u)), draw, np.array(tolerance))
+    true = path(1e-7)
+    for tolerance in 0.8e-4, 1e-4, 1.2e-4:
+        error = trial.largest(path(tolerance) - true)
+        assert error < trial.TRAJECTORY_BOUND / 2 * trial.largest(true - true[0])
+
+
+@pytest.mark.thorough
 def test_a_cylinder_that_wobbles_as_it_is_pushed_has_the_right_reverse_derivative():
     """It passes thousands of kinks of the force, in steps too short to show their errors."""
     scene = "rod_pushes_a_cylinder"

@@ -34,6 +34,9 @@ _FORCE_ERRORS = 1000, 100  # and so much of the forces of contact
 # Under error control, a greater tolerance than this loosens the iteration no further. What that
 # leaves would pass for errors of the steps: at 0.01, a catheter took five times as many.
 _LOOSEST = 2e-4
+# The `inner_fraction` with constant steps, and under error control. What the inner solve leaves is
+# unseen by the steps, and piles up in a slender rod: at 0.3, one that rubs on itself was 2 % off.
+_INNER_FRACTIONS = 0.3, 0.03
 _JUMP_ERROR = 0.5  # of the tolerance, which it may leave where a force jumps
 # It must reduce the error of a guess by this multiple of the tolerance, which is 0.03 by default.
 _LOW_ORDER_REDUCTION, _ENOUGH_REDUCTION = 300, 0.03
@@ -87,6 +90,7 @@ def goal_with_contact(
         reduction=_LOW_ORDER_REDUCTION * tolerance,
         enough_reduction=_ENOUGH_REDUCTION,
         negligible=_NEGLIGIBLE,
+        inner_fraction=_INNER_FRACTIONS[is_adaptive],
     )
     return choose(method.kind == Kind.FOURTH_ORDER, goal, of_low_order)
 

@@ -43,8 +43,8 @@ _NEGLIGIBLE = 1e-4  # of the error that a stage may have
 _SPEED_SHARE = 0.002  # of the speed over which a force is linear, that may be left as an error
 _SLOW = 0.01  # of the mean speed so far. The errors of a slower body are relative to that.
 _SPEEDS_PER_DISTANCE = 4  # is 1/γ, so that the two tests of a stage agree in a step of usual length
+_INNER_MARGIN = 0.3  # of the factor by which an iteration must reduce errors, for its inner solve
 _LEAST_INNER_REDUCTION = 1e-3  # Further iterations of the robot gain more than a finer one would.
-_INNER_SHARE = 0.3  # of what an iteration may leave, that its `ContactProblem` may leave
 # A correction that is a ripple counts as this multiple of its true motion. At 1 the iteration
 # was hardly quicker, and a rope that vibrates on a floor was ten times as far off.
 _RIPPLE_SAFETY = 3
@@ -64,6 +64,8 @@ class NewtonGoal(NamedTuple):
     damping_share: Scalar | float = 0.01
     negligible: Scalar | float = _NEGLIGIBLE  # of the tolerance; such an error needs no reduction
     contact_error: Scalar | float = 1e-6  # the relative error that the forces of contact may have
+    # Of a negligible error, the fraction that the solution of a `ContactProblem` may have.
+    inner_fraction: Scalar | float = 0.3
     # The error in speeds that may be left while things touch, as a fraction of their creep speed.
     creep_error: Scalar | float = np.inf
     # Across a crease, a force of contact jumps, and the iteration may go to and fro for ever. It is
@@ -224,9 +226,8 @@ def _contact_attempt(
     creep_error = goal.creep_error * jnp.min(jnp.stack([x.law.creep_speed for x in posed.contacts]))
     negligible = goal.negligible * jnp.minimum(accuracy.distance(y, False) / gamma_h, speed_error)
     allowed = jnp.minimum(negligible, creep_error) / gamma_h
-    settled = posed.settled(
-        _INNER_SHARE * allowed, _INNER_SHARE * jnp.maximum(reduction, _LEAST_INNER_REDUCTION)
-    )
+    inner_reduction = _INNER_MARGIN * jnp.maximum(reduction, _LEAST_INNER_REDUCTION)
+    settled = posed.settled(goal.inner_fraction * allowed, inner_reduction)
     # A relative error of the forces is the damping c times one of the speeds.
     speed_error = jnp.minimum(speed_error, goal.contact_error / settled.damping)
     speed_error = jnp.where(settled.touches, jnp.minimum(speed_error, creep_error), np.inf)
