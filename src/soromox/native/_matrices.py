@@ -54,9 +54,9 @@ def product(left: Float[Array, "m n"], right: Float[Array, "n p"]) -> Float[Arra
 
 def sum_of(matrices: Float[Array, "count m n"]) -> Float[Array, "m n"]:
     """`matrices.sum(axis=0)`."""
-    return jax.lax.scan(lambda total, x: (total + x, None), jnp.zeros_like(matrices[0]), matrices)[
-        0
-    ]
+    add = lambda total, matrix: (total + matrix, None)
+    total, _ = jax.lax.scan(add, jnp.zeros_like(matrices[0]), matrices)
+    return total
 
 
 def map_entries(f: Callable, *matrices: Float[Array, "m n"]) -> Any:

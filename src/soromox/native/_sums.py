@@ -33,8 +33,9 @@ def sum_side_by_side(g: Graph, rows: list[list[int]]) -> None:
     """
     by_loop: dict[Region, dict[int, None]] = collections.defaultdict(dict)
     for loop, term in (_loop_that_computes(g, row) for row in rows):
-        fits = loop is not None and loop.is_spread and _FEWEST_TERMS <= loop.length <= loop.lanes
-        if loop is not None and fits and ("total", term) not in g.memo:
+        if loop is None or ("total", term) in g.memo:
+            continue
+        if loop.is_spread and _FEWEST_TERMS <= loop.length <= loop.lanes:
             by_loop[loop][term] = None
     for loop, terms in by_loop.items():
         for start in range(0, len(terms) - loop.lanes // 2, loop.lanes):
@@ -72,12 +73,10 @@ def _loop_that_computes(g: Graph, terms: list[int]) -> tuple[Region | None, int]
 
 def _sum_across_lanes(g: Graph, loop: Region, vector: int, reverse: bool) -> int:
     """Add the vector to itself, shifted by 1, 2, 4, … lanes (Hillis and Steele 1986)."""
-    # Spare lanes may get anything, and a plain shift is quicker than one that clears them.
-    last = loop.length if reverse else loop.lanes
     for distance in 2 ** np.arange((loop.length - 1).bit_length()):
         sources = np.arange(loop.lanes) + (distance if reverse else -distance)
         # A pick beyond the last lane gives zero.
-        picks = np.where((sources >= 0) & (sources < last), sources, loop.lanes)
+        picks = np.where((sources >= 0) & (sources < loop.length), sources, loop.lanes)
         shifted = g.shared("shuffle", (vector, tuple(picks.tolist())), g.dtypes[vector], loop)
         vector = g.add(vector, shifted)
     return vector
