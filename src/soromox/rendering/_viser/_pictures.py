@@ -13,6 +13,7 @@ from soromox.rendering._config import Color, VideoEncodingConfig
 from soromox.rendering._matplotlib import MatplotlibRenderer
 from soromox.rendering._stage import Stage, evenly_spaced
 from soromox.rendering._video import Video
+from soromox.rendering._viser._cameras import Cameras
 from soromox.rendering._viser._scene import Nodes, to_bytes
 
 __all__ = ["Photographer", "record_without_browser", "wait_for_client"]
@@ -39,15 +40,17 @@ class Photographer(NamedTuple):
     client: Any
     width: int
     height: int
-    fov: float  # [rad]
+    cameras: Cameras
     background: Color
 
     def picture(self) -> Image:
         # A request can overtake the scene's updates. After one round trip they have arrived.
         # A slow browser scales its canvas down, and would round a single pixel to none.
         self.client.get_render(16, 16, timeout=_CAPTURE_TIMEOUT)
+        # Until now, a late report from the page could have brought back its earlier field of view.
+        fov = self.cameras.fov_of_pictures(self.client)
         image = self.client.get_render(
-            self.height, self.width, fov=self.fov, transport_format="png", timeout=_CAPTURE_TIMEOUT
+            self.height, self.width, fov=fov, transport_format="png", timeout=_CAPTURE_TIMEOUT
         )
         opacity = image[..., 3:] / 255
         blend = opacity * image[..., :3] + (1 - opacity) * to_bytes(self.background)

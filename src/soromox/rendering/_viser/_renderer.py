@@ -393,8 +393,7 @@ class ViserRenderer(BaseSoftRobotRenderer):
 
     def _photographer(self, index: int, timeout: float) -> Photographer:
         client = wait_for_client(self._server, index, timeout, self.url)
-        fov = self._cameras.fov_of_pictures(client)
-        return Photographer(client, self.width, self.height, fov, self.background_color)
+        return Photographer(client, self.width, self.height, self._cameras, self.background_color)
 
 
 def _check_switches(**switches: Any) -> None:
