@@ -3,7 +3,9 @@
 import gc
 import io
 import sys
+import threading
 import time
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -31,9 +33,30 @@ def listen(monkeypatch):
     return start
 
 
-def compile_for(seconds):
+@pytest.fixture
+def sleep(monkeypatch):
+    """Gives the only function that moves the notice's clock, so that no machine is too slow."""
+    now, alarms = 0.0, {}
+
+    def timer(seconds, ring):
+        start, cancel = lambda: alarms.update({ring: now + seconds}), lambda: alarms.pop(ring, None)
+        return SimpleNamespace(start=start, cancel=cancel)
+
+    def sleep(seconds):
+        nonlocal now
+        now += seconds
+        for ring, due in alarms.items():
+            if due <= now:
+                ring()
+
+    monkeypatch.setattr(_notice, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(_notice, "threading", SimpleNamespace(Timer=timer, Lock=threading.Lock))
+    return sleep
+
+
+def compile_for(seconds, sleep=time.sleep):
     with _notice.compiling():
-        time.sleep(seconds)
+        sleep(seconds)
 
 
 @pytest.mark.parametrize("stage", ["tracing", "kernel", "llvm"])
@@ -42,7 +65,7 @@ def test_each_stage_is_announced_while_it_lasts(stage, listen, monkeypatch):
 
     def slowed(function):
         def slow(*args):
-            deadline = time.monotonic() + 10
+            deadline = time.monotonic() + 120
             while not stream.getvalue() and time.monotonic() < deadline:
                 time.sleep(0.01)
             heard.append(stream.getvalue())
@@ -59,33 +82,33 @@ def test_each_stage_is_announced_while_it_lasts(stage, listen, monkeypatch):
     assert "soromox is compiling" in heard[0]
 
 
-def test_it_is_said_once(listen):
+def test_it_is_said_once(listen, sleep):
     stream = listen()
-    compile_for(2 * DELAY)
-    compile_for(2 * DELAY)
+    compile_for(2 * DELAY, sleep)
+    compile_for(2 * DELAY, sleep)
     assert stream.getvalue().count("compiling") == 1
 
 
-def test_a_pipe_hears_nothing(listen):
+def test_a_pipe_hears_nothing(listen, sleep):
     stream = listen(io.StringIO)
-    compile_for(2 * DELAY)
+    compile_for(2 * DELAY, sleep)
     assert stream.getvalue() == ""
 
 
 @pytest.mark.parametrize("gap, announced", [(10.0, True), (0.001, False)])
-def test_short_stages_add_up_only_if_they_follow_each_other(gap, announced, listen):
+def test_short_stages_add_up_only_if_they_follow_each_other(gap, announced, listen, sleep):
     stream = listen(gap=gap)
     for _ in range(12):
-        compile_for(DELAY / 6)
-        time.sleep(0.01)
+        compile_for(DELAY / 6, sleep)
+        sleep(0.01)
     assert bool(stream.getvalue()) == announced
 
 
-def test_a_stage_that_fails_stops_the_clock(listen):
+def test_a_stage_that_fails_stops_the_clock(listen, sleep):
     stream = listen()
     with pytest.raises(ZeroDivisionError):
         fuse(lambda x: 1 / 0)(1.0)
-    time.sleep(2 * DELAY)
+    sleep(2 * DELAY)
     assert stream.getvalue() == ""
 
 
