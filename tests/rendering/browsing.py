@@ -8,7 +8,7 @@ import robots
 from soromox.geometry.rotations import quaternion_to_matrix
 from soromox.rendering import BackboneColorConfig, RendererColorConfig, ViserRenderer
 
-PATIENCE = 120  # [s]
+PATIENCE = 300  # [s]. A wait may include compiling, on a slow and busy machine.
 GREEN = RendererColorConfig(BackboneColorConfig(segment_palette=["#00ff00"]))
 LOOK = dict(color_config=GREEN, cylinder_sections=8, cast_shadows=False)
 
@@ -48,6 +48,18 @@ def camera_of(viewer):
 
 def picture_of(viewer):
     return viewer._photographer(0, PATIENCE).picture()
+
+
+def wait_for_rest(viewer):
+    """Until the page draws the frames of a picture without reporting that its camera has moved."""
+    camera = camera_of(viewer)
+
+    def is_at_rest():
+        before = camera.position
+        picture_of(viewer)
+        return np.array_equal(camera.position, before)
+
+    wait_for(is_at_rest)
 
 
 def scene_box(page):

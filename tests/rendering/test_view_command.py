@@ -1,5 +1,7 @@
 """`soromox view` in Chromium, while its file is being edited."""
 
+import itertools
+import os
 from importlib import resources
 from types import SimpleNamespace
 
@@ -32,9 +34,11 @@ def served(browser, tmp_path_factory):
     watcher = Watcher(str(path))
     viewer = new_viewer(watcher.read().robot)
     page = open_page(browser, viewer.url)
+    seconds = itertools.count()
 
     def save(text):
         path.write_text(text)
+        os.utime(path, (0, next(seconds)))  # The disk's own clock may be too coarse for this pace.
         watcher.reload_into(viewer)
         return viewer._activity
 
@@ -46,6 +50,7 @@ def served(browser, tmp_path_factory):
 @pytest.fixture
 def view(served):
     """The arm of `soromox new`, just started."""
+    wait_for(lambda: len(served.viewer.server.get_clients()) == 1)  # A test may have reloaded it.
     served.viewer._clear()
     served.page.get_by_role("slider").first.wait_for(state="detached")
     served.live = served.save(ARM)
@@ -64,7 +69,7 @@ def test_errors_and_warnings_stand_in_the_page_until_the_file_is_mended(view):
     for _ in range(2):
         view.save(suspect)
         alerts.filter(has_text="Was it meant in g/cm³?").wait_for()
-        assert [text.split(":")[0] for text in alerts.all_inner_texts()] == ["Warning"] * 2
+        wait_for(lambda: [x.split(":")[0] for x in alerts.all_inner_texts()] == ["Warning"] * 2)
         view.save(ARM)
         alerts.first.wait_for(state="detached")
 
@@ -94,15 +99,15 @@ def test_the_camera_the_inputs_and_the_pause_outlast_a_change_and_the_grid_has_a
     wait_for(lambda: view.live._controls.u[1] == 2.5)
     page.get_by_role("button", name="Pause").click()
     wait_for(lambda: view.live.is_paused)
-    first = camera.position
+    center, (x, y, z) = camera.look_at, camera.position - camera.look_at
     page.mouse.move(100, 600)
     page.mouse.down()
     page.mouse.move(300, 600)
     page.mouse.up()
     # A drag over the height of the window is a full turn, so this one is a quarter.
-    across = lambda position: (position - camera.look_at)[:2]
-    wait_for(lambda: abs(across(camera.position) @ across(first)) < 1e-6)
-    orbited = camera.position
+    # The page glides there, and does not report the last 1e-5 rad. A pixel is 8e-3 rad.
+    orbited, tenth_of_a_pixel = center + [y, -x, z], 8e-4 * np.hypot(x, y)
+    wait_for(lambda: np.allclose(camera.position, orbited, rtol=0, atol=tenth_of_a_pixel))
     page.get_by_text("A square of the grid is 100 mm.").wait_for()
 
     # This arm is so much softer that its sliders would end below the input.
@@ -113,7 +118,7 @@ def test_the_camera_the_inputs_and_the_pause_outlast_a_change_and_the_grid_has_a
     wait_for(lambda: [box.input_value() for box in boxes(page).all()] == ["0", "2.5", "0"])
     assert live is not view.live and live.is_paused and live.state.t == 0
     picture_of(viewer)
-    assert_allclose(camera.position, orbited, atol=1e-5)
+    assert_allclose(camera.position, orbited, rtol=0, atol=tenth_of_a_pixel)
 
     assert view.save(ARM.replace('# limits = [0, "10 N"]', "limits = [0, 2]"))._controls.u[1] == 2
     view.save(ARM.replace('"100 mm"', '"1 m"').replace('"10 mm"', '"100 mm"'))
@@ -134,7 +139,9 @@ def test_the_arm_bends_toward_a_target_that_is_out_of_reach(view):
     tip = lambda: np.asarray(tip_position(robot, live.state.y[: robot.num_dofs]))
     wait_for(lambda: tip() @ sideways > 0.05)
     # The first tendon runs on the side of the mouse, and the last on the far side.
-    assert live._controls.u[2] == 0 and live._controls.u[0] == live._controls.ranges[0, 1]
+    # The arm may have got here on the inputs for an earlier point of the drag.
+    controls = live._controls
+    wait_for(lambda: controls.u[2] == 0 and controls.u[0] == controls.ranges[0, 1])
 
 
 def test_the_range_option_sets_the_sliders_and_a_files_loads_reach_the_live_view(view, tmp_path):

@@ -281,7 +281,7 @@ def test_in_a_browser_the_umarm_and_all_its_controls_are_in_view(serve, visit):
     live = viewer.start_live_simulation(blocking=False)
     live.pause()
     page = visit(viewer)
-    page.get_by_role("slider").last.press("End")
+    page.get_by_role("slider").nth(23).press("End")
     every = boxes(page).all()
     wait_for(lambda: len(every) == 24 and every[-1].input_value() == "150000")
     for control in (page.get_by_role("button", name="Reset"), *every):
@@ -306,7 +306,8 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests_also_at_its_least_inputs(ser
     ball = live._grip._ball.vertices
     assert_allclose((ball.min(axis=0) + ball.max(axis=0)) / 2, [*live._tip, 0], atol=1e-6)
 
-    for k, box in enumerate(boxes(page).all()):
+    for k in range(2):
+        box = boxes(page).nth(k)
         box.fill("0")
         box.blur()
         wait_for(lambda box=box, k=k: box.input_value() == "0.24" and live._controls.u[k] == 0.24)
@@ -320,9 +321,9 @@ def test_in_a_browser_the_epu_robot_hangs_and_rests_also_at_its_least_inputs(ser
 def test_in_a_browser_the_drone_hovers_and_a_notch_of_its_slider_holds_it(serve, visit):
     viewer = serve(robot := presets.flying_arm())
     live = viewer.start_live_simulation(blocking=False)
-    page, weight = visit(viewer), 9.81 * (1.2 + 1000 * np.pi * 0.015**2 * 0.3)
     wait_for(lambda: live.state.t > 2)
     assert np.abs(live.state.y[robot.coordinates("drone")]).max() < 1e-3
+    page, weight = visit(viewer), 9.81 * (1.2 + 1000 * np.pi * 0.015**2 * 0.3)
     thrust = page.get_by_role("slider").nth(5)
     thrust.press("End")
     wait_for(lambda: live._controls.u[5] > 2 * weight)

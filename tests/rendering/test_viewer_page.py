@@ -19,6 +19,7 @@ from rendering.browsing import (
     rod,
     scene_box,
     wait_for,
+    wait_for_rest,
 )
 
 from soromox.environment import Contact, Plane
@@ -66,8 +67,13 @@ def test_a_typed_time_shows_the_nearest_sample_and_then_the_time_of_that(viewer,
         ("7", "Enter", 20, "1"),
     ]:
         type_over(clock, typed)
+        time = min(float(typed), ts[-1])
+        wait_for(lambda time=time: playback.t == pytest.approx(time))
         wait_for(lambda sample=sample: playback.shown == sample)
         clock.press(key)
+        # The end of the typing arrives late, and would otherwise overwrite the next text.
+        wait_for(lambda: not playback._is_typed)
+        picture_of(viewer)
         wait_for(lambda shown=shown: clock.input_value() == shown)
         assert playback.shown == sample
 
@@ -137,6 +143,7 @@ def test_arrow_keys_move_a_slider_or_the_camera_but_not_both(viewer, page):
     page.keyboard.down("ArrowRight")
     wait_for(lambda: np.linalg.norm(camera.position - first) > 0.01)
     page.keyboard.up("ArrowRight")
+    wait_for_rest(viewer)
     assert live._controls.u[0] == 0.01
 
 
