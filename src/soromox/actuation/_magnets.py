@@ -5,7 +5,7 @@ A magnetic moment m in the field B has the energy −m · B. So it feels the mom
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -69,6 +69,8 @@ class Magnets(NamedTuple):
 class MagneticForce(BodyForce):
     magnetization: Any
     field: Callable[[Vector, Instant], Vector]
+
+    acts_on_material: ClassVar[bool] = True
 
     @property
     def reads_arc_length(self) -> bool:

@@ -27,6 +27,7 @@ from soromox.mechanics._shapes import Motion, Rod, Shape, State, gauss_legendre
 from soromox.mechanics._skin import SegmentOutline, Skin, Slice
 from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, Wrench, velocity_in_world
 from soromox.mechanics._sweep import Sweep, base_poses
+from soromox.mechanics.sliding._pieces import ExposedSegment, covered_lengths
 from soromox.native._fuse import Closure, call_when
 from soromox.native._loops import map_over
 from soromox.native._trees import add, frozen, take
@@ -65,7 +66,7 @@ class _Sample(NamedTuple):
 class _Element(NamedTuple):
     """All that the samples along one element's backbone depend on."""
 
-    shape: Shape
+    shape: Shape | ExposedSegment
     state: State
     base_rates: tuple[Twist, Twist]
     nodes: Motion | None
@@ -83,11 +84,13 @@ class BodyForce(Force):
     """
 
     skin: Skin
-    acts_on: tuple[bool, ...] = eqx.field(static=True)  # for each segment
+    acts_on: tuple[bool, ...] = eqx.field(static=True)  # for each segment, or each sliding rod
     frames: Places
     of_frames: PyTree  # stacked: what `on_frame` needs to know of each
 
     reads_elements: ClassVar[bool] = True
+    # Of sliding rods it then reaches the covered ones too, and counts arc lengths along each.
+    acts_on_material: ClassVar[bool] = False
 
     @property
     def reads_arc_length(self) -> bool:
@@ -208,6 +211,11 @@ class BodyForce(Force):
             terms = map_over(of_node, _gauss_nodes(element.shape, element.state, element.nodes))
             return None, terms.sum(axis=0) if summed else terms
 
+        if chain.sliding is not None:
+            if acts_on.any():
+                terms = self._on_sliding_rods(sweep, lambda element: of_element(None, element)[1])
+                yield 0, terms.sum(axis=0, keepdims=True) if summed else terms
+            return
         by_run = zip(chain.runs, sweep.elements, base_poses(sweep), strict=True)
         for index, (run, swept, bases) in enumerate(by_run):
             segments = list(run.segments)
@@ -227,6 +235,34 @@ class BodyForce(Force):
             )
             yield index, jax.lax.scan(of_element, None, elements)[1]
 
+    def _on_sliding_rods(self, sweep: Sweep, f: Callable[[_Element], Array]) -> Array:
+        """`f` of the exposed part of each segment on which it acts, stacked."""
+        shape, (swept, port) = sweep.chain.sliding, take((sweep.elements[0], base_poses(sweep)[0]), 0)
+        assert shape is not None
+        exposed = shape.bundle.modes.split(sweep.state.q).exposed
+        firsts = jnp.zeros_like(exposed) if self.acts_on_material else covered_lengths(exposed)
+
+        def of_segment(rod: int, segment: Array) -> Array:
+            own = ExposedSegment.of(shape, swept.nodes, rod, segment, firsts[rod], exposed[rod])
+            element = _Element(
+                shape=own,
+                state=sweep.state,
+                base_rates=swept.rates,
+                nodes=None,
+                base=port,
+                outline=own.outline(self.acts_on_material, exposed.max()),
+                length=own.length,
+                is_acted_on=np.asarray(True),
+                counts_from=jnp.zeros(()),
+            )
+            return call_when(own.length > 0, lambda: f(element))
+
+        def of_rod(rod: int) -> Array:
+            segments = np.arange(shape.bundle.tubes[rod].num_segments, dtype=np.int32)
+            return jax.lax.map(functools.partial(of_segment, rod), segments)
+
+        return jnp.concatenate([of_rod(rod) for rod, acts in enumerate(self.acts_on) if acts])
+
     def _at_frames(self, sweep: Sweep, now: Instant, f: Callable) -> Iterator[tuple[int, Array]]:
         """The index of each group of `frames` that moves, and `f(sample)` of its members."""
 
@@ -240,12 +276,16 @@ class BodyForce(Force):
             yield index, map_over(of_frame, (*carried, frame_data))
 
 
+def _num_nodes(shape: Shape | ExposedSegment) -> int:
+    return shape.num_nodes if isinstance(shape, Rod | ExposedSegment) else _LINK_NODES
+
+
 def _gauss_nodes(
-    shape: Shape, state: State, known: Motion | None
+    shape: Shape | ExposedSegment, state: State, known: Motion | None
 ) -> tuple[np.ndarray, np.ndarray, Motion]:
     """The fractions X, the weights and the motions of an element's Gauss nodes."""
     if not isinstance(shape, Rod):
-        X, weights = gauss_legendre(_LINK_NODES)
+        X, weights = gauss_legendre(_num_nodes(shape))
         return X, weights, map_over(lambda X: shape.motion_at(state, X), X)
     motions = shape.motions(state) if known is None else known
     return *gauss_legendre(shape.num_nodes), take(motions, range(shape.num_nodes))
@@ -254,7 +294,7 @@ def _gauss_nodes(
 def _by_piece(of_node: Callable, law: Closure, element: _Element, summed: bool) -> Array:
     """`of_node` at the Gauss nodes of each piece between the law's edges, or the sum of that."""
     shape = element.shape
-    nodes, weights = gauss_legendre(shape.num_nodes if isinstance(shape, Rod) else _LINK_NODES)
+    nodes, weights = gauss_legendre(_num_nodes(shape))
     borders = jnp.append(0.0, piece_ends(law, element.outline.start, element.length))
     borders = jnp.where(borders < element.counts_from, element.counts_from, borders)
 

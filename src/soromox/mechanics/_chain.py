@@ -18,6 +18,8 @@ from soromox.mechanics._continuum import Continuum
 from soromox.mechanics._places import Anchor, Places
 from soromox.mechanics._shapes import Shape
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar, Vector
+from soromox.mechanics.sliding._shape import Sliding
+from soromox.native._trees import take
 
 __all__ = ["ABSENT", "FOLLOWS", "Chain", "Masses", "Run"]
 
@@ -108,6 +110,18 @@ class Chain(eqx.Module):
     @property
     def is_planar(self) -> bool:
         return self.base_angle is not None
+
+    @property
+    def sliding(self) -> Sliding | None:
+        """The shape of its only element, if that consists of sliding rods."""
+        is_sliding = self.runs and isinstance(self.runs[0].shape, Sliding)
+        return take(self.runs[0].shape, 0) if is_sliding else None  # type: ignore[return-value]
+
+    def usual(self, q: Coordinates | None = None) -> Coordinates:
+        """Where to take scales: at q, or at rest. Sliding rods may have no length there."""
+        if (shape := self.sliding) is not None:
+            return shape.bundle.half_exposed()
+        return jnp.zeros(self.num_dofs) if q is None else q
 
     @property
     def mask(self) -> np.ndarray:
@@ -204,6 +218,8 @@ class Chain(eqx.Module):
 
     def place(self, s: Scalar) -> tuple[Int[Array, ""], Scalar]:
         """The segment that holds arc length s, and the fraction X of it that lies before s."""
+        if (shape := self.sliding) is not None:
+            return jnp.zeros((), np.int32), shape.fraction(s)
         lengths = self.segment_length
         ends = jnp.cumsum(lengths)
         if self.clamps:

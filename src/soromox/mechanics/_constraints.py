@@ -43,10 +43,11 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import frozen, joined
 
-__all__ = ["Constraint", "ConstraintSet", "Gaps", "HeldConstraints", "Mobility"]
+__all__ = ["SERVO_FREQUENCY", "Constraint", "ConstraintSet", "Gaps", "HeldConstraints", "Mobility"]
 
 Rows = Float[Array, " rows"]
 
+SERVO_FREQUENCY = 500.0  # ω [1/s] of a servo, which so lags 4 ms behind a steady motion
 _LARGEST_DRIFT = 3e-3  # of the chain's size; a loop with a wider gap must have started open
 
 

@@ -1,18 +1,24 @@
 """The strain along the soft parts of a chain."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Vector
+from soromox.mechanics.sliding._pieces import PointFunction, pieces_of
 from soromox.native._loops import map_over
+from soromox.native._trees import joined
 
-__all__ = ["RodNode", "RodSegment", "along_rod", "along_segments", "strain_at"]
+__all__ = ["RodNode", "RodSegment", "along_pieces", "along_rod", "along_segments", "count_pieces", "strain_at"]
+
+_PIECE_NODES = 2  # as many as the Magnus step over a piece has
 
 
 class RodNode(NamedTuple):
@@ -29,6 +35,7 @@ class RodSegment(NamedTuple):
     """A segment of a rod, in one configuration."""
 
     index: Int[Array, ""]  # type: ignore[assignment]
+    number: Int[Array, ""]  # its place in the walk, which is its index unless the rod slides
     start: Scalar  # from the robot's base
     length: Scalar
     num_nodes: int
@@ -43,6 +50,14 @@ def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tu
     `step(carry, node)` gives the next carry and a wrench on that section: (6,), (6, m) or None. The
     result is the last carry and the generalized force Σ Φᵀ wrench.
     """
+    if chain.sliding is not None:
+
+        def through_piece(carry: PyTree, piece: RodSegment) -> tuple:
+            nodes = jax.vmap(piece.at)((gauss := gauss_legendre(piece.num_nodes))[0])
+            nodes = nodes._replace(weight=piece.length * gauss[1])
+            return jax.lax.scan(step, carry, nodes, unroll=True)
+
+        return along_segments(chain, q, through_piece, carry)
 
     def visit(carry: PyTree, element: Run, q: Array, segment: Array, start: Scalar) -> tuple:
         rod = element.shape
@@ -70,6 +85,9 @@ def along_segments(
     chain: Chain, q: Coordinates, step: Callable, carry: PyTree
 ) -> tuple[PyTree, PyTree]:
     """Like `along_rod`, with a `step(carry, segment)` that gives the wrenches at all its nodes."""
+    if chain.sliding is not None:
+        carry, forces = along_pieces(chain, q, step, carry)
+        return carry, None if forces is None else forces.sum(axis=0)
     welded = None if all(isinstance(run.shape, Rod) for run in chain.runs) else jnp.eye(3)
 
     def visit(carries: tuple, element: Run, q: Array, index: Array, start: Scalar) -> tuple:
@@ -77,12 +95,65 @@ def along_segments(
         if not isinstance(rod, Rod):
             return (carry, turn @ last(rod.motions(State.at_rest(q))).pose.rotation), None
         at = lambda X: _node(rod, index, start, X, 0.0, rod.basis(X) @ q)
-        carry, wrenches = step(carry, RodSegment(index, start, rod.length, rod.num_nodes, at, turn))
+        carry, wrenches = step(carry, RodSegment(index, index, start, rod.length, rod.num_nodes, at, turn))
         bases = jax.vmap(rod.basis)(gauss_legendre(rod.num_nodes)[0])
         return (carry, welded), jnp.tensordot(bases, wrenches, ((0, 1), (0, 1)))
 
     (carry, _), force = _walk(chain, q, visit, (carry, welded))
     return carry, force
+
+
+def along_pieces(
+    chain: Chain, q: Coordinates, step: Callable, carry: PyTree
+) -> tuple[PyTree, PyTree]:
+    """`along_segments` for the sliding rod that is in focus, with a force for each piece of it.
+
+    A piece lies within one segment, and may have no length.
+    """
+    assert chain.sliding is not None
+    unchanged, nodes = jnp.zeros_like(q), gauss_legendre(_PIECE_NODES)[0]
+
+    def visit(point_at: PointFunction, carry: PyTree, numbered: tuple) -> tuple:
+        number, piece = numbered
+
+        def at(X: Scalar) -> RodNode:
+            segment, start, length, strain, rest = point_at(piece, X, unchanged)
+            whole, deformation = jnp.append(strain, np.eye(3)[0]), jnp.pad(strain - rest, (0, 3))
+            return RodNode(segment, start + X * length, jnp.zeros(()), whole, deformation)
+
+        def turn_at(change: Coordinates, X: Scalar) -> Vector:
+            """The strain times the length, both of which change with the feeds."""
+            point = point_at(piece, X, change)
+            return point.length * point.strain
+
+        segment, start, length, *_ = point_at(piece, jnp.zeros(()), unchanged)
+        own = RodSegment(segment, number, start, length, _PIECE_NODES, at, None)
+        carry, wrenches = step(carry, own)
+        if wrenches is None:
+            return carry, None
+        bases = jax.vmap(jax.jacfwd(turn_at), (None, 0))(unchanged, nodes)
+        moments = wrenches[:, :3] * (1 / jnp.where(length > 0, length, np.inf))
+        return carry, jnp.tensordot(bases, moments, ((0, 1), (0, 1)))
+
+    forces, first = [], 0
+    for point_at, pieces in pieces_of(chain.sliding, q):
+        count, of_piece = len(jax.tree.leaves(pieces)[0]), functools.partial(visit, point_at)
+        numbered = first + np.arange(count, dtype=np.int32), pieces
+        if jax.tree.leaves(carry):
+            carry, force = jax.lax.scan(of_piece, carry, numbered)
+        else:
+            force = map_over(lambda x, f=of_piece, carry=carry: f(carry, x)[1], numbered)
+        forces, first = [*forces, force], first + count
+    return carry, joined(forces)
+
+
+def count_pieces(chain: Chain, q: Coordinates) -> tuple[int, int]:
+    """How many times `along_segments` takes its step, and the most nodes in one of those."""
+    if chain.sliding is None:
+        rods = [run.shape for run in chain.runs if isinstance(run.shape, Rod)]
+        return len(chain.segment_length), max(rod.num_nodes for rod in rods)
+    stacks = [pieces for _, pieces in pieces_of(chain.sliding, q)]
+    return sum(len(jax.tree.leaves(pieces)[0]) for pieces in stacks), _PIECE_NODES
 
 
 def _node(

@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox.geometry._screw import Screw
 from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector, bracket
@@ -28,8 +28,10 @@ __all__ = [
     "State",
     "VariableStrain",
     "between_samples",
+    "chained",
     "gauss_legendre",
     "last",
+    "screw_motion",
 ]
 
 Basis = Float[Array, "6 k"]
@@ -62,6 +64,11 @@ class Motion(NamedTuple):
             acceleration=acceleration + self.acceleration + bracket(twist, self.twist),
         )
 
+    def followed_by(self, step: "Motion") -> "Motion":
+        """The motion at the end of a `screw_motion` that starts from this one's pose."""
+        moving = step.carried(self.twist, self.acceleration)
+        return moving._replace(jacobian=self.jacobian + step.jacobian)
+
 
 def last(motions: Motion) -> Motion:
     """The motion of an element's end, from what `Shape.motions` gives."""
@@ -69,7 +76,7 @@ def last(motions: Motion) -> Motion:
 
 
 @jax.jit
-def _screw_motion(
+def screw_motion(
     xi: Twist, Z: Basis, xid: Twist, xidd: Twist, h: ArrayLike, start: Pose | None = None
 ) -> Motion:
     """The motion of g = exp(h ξ̂), or of `start` g for a fixed `start`. Z is ∂ξ/∂q.
@@ -85,11 +92,28 @@ def _screw_motion(
     return Motion(pose, T @ Z, T @ xid, T @ xidd + drift)
 
 
+def chained(step: Callable[[PyTree, Pose | None], Motion], cells: PyTree) -> Motion:
+    """The motions at the ends of consecutive cells. `step(cell, start)` is a `screw_motion`."""
+    steps = map_over(lambda cell: step(cell, None).pose, cells)
+    _, (before, after) = jax.lax.scan(
+        lambda g, step: (g @ step, (g, g @ step)), Pose.identity(), steps
+    )
+    # With the poses known, the cells are independent again, and their motions add up.
+    own = map_over(lambda cell: step(*cell), (cells, before))
+    twists = jnp.cumsum(own.twist, axis=0)
+    accelerations = map_over(
+        lambda x: x[0] + bracket(*x[1:]), (own.acceleration, twists, own.twist)
+    )
+    return Motion(
+        after, jnp.cumsum(own.jacobian, axis=0), twists, jnp.cumsum(accelerations, axis=0)
+    )
+
+
 def _floating_motion(state: State) -> Motion:
     """The motion of a free joint: the translation q[3:], and then the rotation vector q[:3]."""
     turning, sliding = np.diag([1.0, 1, 1, 0, 0, 0]), np.diag([0.0, 0, 0, 1, 1, 1])
     xi, xid, xidd = (turning @ x for x in state)
-    turn = _screw_motion(xi, jnp.asarray(turning), xid, xidd, 1.0, Pose.shift(state.q[3:]))
+    turn = screw_motion(xi, jnp.asarray(turning), xid, xidd, 1.0, Pose.shift(state.q[3:]))
     motion = turn.carried(sliding @ state.qd, sliding @ state.qdd)
     return motion._replace(jacobian=turn.jacobian + sliding)
 
@@ -165,7 +189,7 @@ class Joint(Shape):
         S = self.screws
         xi, xid, xidd = (S @ x for x in state)
         if S.shape[1] > 1:
-            return _screw_motion(xi, S, xid, xidd, 1.0)
+            return screw_motion(xi, S, xid, xidd, 1.0)
         screw = Screw.along(xi)  # a single axis does not move itself
         return Motion(Pose(screw.rotation(), screw.position()), S, xid, xidd)
 
@@ -244,7 +268,7 @@ class ConstantStrain(Rod):
 
     def motion_at(self, state: State, X: Scalar) -> Motion:
         B, (q, qd, qdd) = self.matrix, state
-        return _screw_motion(self.strain(q, X), B, B @ qd, B @ qdd, X * self.length)
+        return screw_motion(self.strain(q, X), B, B @ qd, B @ qdd, X * self.length)
 
     def turn(self, q: Float[Array, " k"], X: Scalar) -> Scalar:
         return X * self.length * self.strain(q, X)[2]
@@ -308,19 +332,7 @@ class VariableStrain(Rod):
         values = jax.vmap(jax.vmap(self._basis_and_variation))(
             starts[:, None] + widths[:, None] * gauss_legendre(2)[0]
         )
-        steps = map_over(lambda cell: self._magnus_step(state, *cell).pose, (widths, values))
-        _, (before, after) = jax.lax.scan(
-            lambda g, step: (g @ step, (g, g @ step)), Pose.identity(), steps
-        )
-        # With the poses known, the cells are independent again, and their motions add up.
-        own = map_over(lambda cell: self._magnus_step(state, *cell), (widths, values, before))
-        twists = jnp.cumsum(own.twist, axis=0)
-        accelerations = map_over(
-            lambda x: x[0] + bracket(*x[1:]), (own.acceleration, twists, own.twist)
-        )
-        return Motion(
-            after, jnp.cumsum(own.jacobian, axis=0), twists, jnp.cumsum(accelerations, axis=0)
-        )
+        return chained(lambda cell, start: self._magnus_step(state, *cell, start), (widths, values))
 
     def _basis_and_variation(self, X: Scalar) -> tuple[Basis, Twist | None]:
         """The unscaled basis at X, and what the reference strain has more there."""
@@ -344,4 +356,4 @@ class VariableStrain(Rod):
         xi = (xi1 + xi2) / 2 + c * bracket(xi1, xi2)
         Z = (B1 + B2) / 2 + bracket(c * xi1, B2) - bracket(c * xi2, B1)  # ∂ξ/∂q
         xid, xidd = Z @ qd, Z @ qdd + 2 * c * bracket(B1 @ qd, B2 @ qd)
-        return _screw_motion(xi, Z, xid, xidd, h, start)
+        return screw_motion(xi, Z, xid, xidd, h, start)

@@ -2,6 +2,7 @@
 
 from typing import final
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -12,6 +13,7 @@ from soromox.mechanics._continuum import Continuum, RodElement, scattered
 from soromox.mechanics._forces import Blocks, Dense, Force, Instant, Linearized, Loading, Slope
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
+from soromox.mechanics.sliding import _elasticity
 from soromox.native._trees import add, frozen, take
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "diagonals",
     "elastic_energy",
     "elastic_force",
+    "springs_of",
     "stiffness_matrix",
 ]
 
@@ -54,6 +57,10 @@ class Springs(Force):
         return (Dense(jnp.pad(between.T, (0, len(now.z))), jnp.any(between != 0)),)
 
 
+def springs_of(chain: Chain) -> Force:
+    return Springs() if chain.sliding is None else _elasticity.SlidingSprings(chain.sliding.bundle)
+
+
 def _coupled_slope(chain: Chain, gamma_h: Scalar) -> Float[Array, "dof dof"] | None:
     """γh D + (γh)² K, for the parts of D and K that the chain holds as whole matrices."""
     K, D = chain.coupled_stiffness, chain.coupled_damping
@@ -68,7 +75,9 @@ def stiffness_matrix(chain: Chain) -> Float[Array, "dof dof"]:
     return K if chain.coupled_stiffness is None else K + chain.coupled_stiffness
 
 
-def damping_matrix(chain: Chain) -> Float[Array, "dof dof"]:
+def damping_matrix(chain: Chain, q: Coordinates) -> Float[Array, "dof dof"]:
+    if chain.sliding is not None:
+        return _elasticity.damping_matrix(chain.sliding.bundle, q)
     D = chain.block_diagonal([run.damping for run in chain.runs])
     return D if chain.coupled_damping is None else D + chain.coupled_damping
 
@@ -112,11 +121,15 @@ def _nonlinear(chain: Chain) -> list[Continuum]:
 
 def elastic_force(chain: Chain, q: Coordinates) -> Coordinates:
     """τ_el, the gradient of `elastic_energy`."""
+    if chain.sliding is not None:
+        return jax.grad(lambda q: elastic_energy(chain, q))(q)
     return _plus_material_excess(chain, q, _linear_force(chain, q, jnp.zeros_like(q)))
 
 
 def elastic_energy(chain: Chain, q: Coordinates) -> Scalar:
     """½ eᵀ K e + preloadᵀ e + rest_energy with e = q − rest, plus the materials' excess."""
+    if chain.sliding is not None:
+        return _elasticity.elastic_energy(chain.sliding.bundle, q)
     force = _linear_force(chain, q, jnp.zeros_like(q))
     energy = _deflection(chain, q) @ (force + (0.0 if chain.preload is None else chain.preload)) / 2
     for continuum in _nonlinear(chain):

@@ -23,9 +23,11 @@ from soromox.mechanics._places import WORLD, PlaceGroup
 from soromox.mechanics._shapes import Joint, Motion, State, VariableStrain, last
 from soromox.mechanics._spatial import Inertia, Pose, Twist, Vector, Wrench, symmetric
 from soromox.mechanics._walks import Link, Links, Restarts, outward, restarted, restarts
+from soromox.mechanics.sliding._masses import armature, exposed_masses, hidden_masses
+from soromox.mechanics.sliding._shape import Sliding
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over, sum_over
-from soromox.native._trees import add
+from soromox.native._trees import add, summed, take
 
 __all__ = ["MassSums", "Sweep", "SweptElement", "base_poses", "carried_frames", "sweep"]
 
@@ -107,7 +109,7 @@ def sweep(chain: Chain, state: State, gravity: bool = True) -> Sweep:
         base, end_rates = rates
         sums = _sum_masses(element, state, segment, motions, base, payloads)
         end = last(motions)
-        nodes = motions if isinstance(element.shape, VariableStrain) else None
+        nodes = motions if isinstance(element.shape, VariableStrain | Sliding) else None
         return SweptElement(state, base, end_rates, end.pose, child, end.jacobian, nodes, sums)
 
     def visit(carry: Rates, row: tuple) -> tuple[Rates, SweptElement]:
@@ -160,14 +162,22 @@ def _sum_masses(
         terms = lambda: _terms_of_mass(element.shape.motion_at(state, X).carried(*base), inertia)
         return jax.lax.cond(carrier == segment, terms, lambda: MassSums.massless(k))
 
-    if element.inertia is not None:
+    added = element.armature
+    if isinstance(element.shape, Sliding):
+        bundle = element.shape.bundle
+        by_rod = exposed_masses(bundle, state, motions), hidden_masses(bundle, state)
+        exposed, hidden = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), by_rod)
+        sums = sum_over(of_node, exposed)
+        added = armature(bundle, state.q, sums.inertia.mass)
+        sums = summed([sums, *(of_node(take(hidden, i)) for i in range(len(hidden[1].mass)))])
+    elif element.inertia is not None:
         count = len(element.inertia.mass)
         sums = sum_over(of_node, (jax.tree.map(lambda x: x[:count], motions), element.inertia))
     if payloads is not None and element.spans_segment and payloads.carriers & {*element.segments}:
         sums = add(sums, sum_over(of_payload, (payloads.segment, payloads.X, payloads.inertia)))
-    if element.armature is not None:
-        mass = sums.mass + element.armature * np.eye(k)
-        sums = sums._replace(force=sums.force + element.armature * state.qdd, mass=mass)
+    if added is not None:
+        mass = sums.mass + added * np.eye(k)
+        sums = sums._replace(force=sums.force + added * state.qdd, mass=mass)
     return sums
 
 
@@ -179,6 +189,10 @@ def carried_frames(group: PlaceGroup, run: Run, swept: SweptElement) -> Motion:
         shape, carrier, offset, along = place
         if along is None:
             motion = Motion(shape.tip_pose(carrier.end), carrier.jacobian, *carrier.end_rates)
+        elif isinstance(shape, Sliding):  # It is the only element, and its nodes are known.
+            own, nodes = take((run.shape, swept.nodes), 0)
+            state, rates = take((swept.state, swept.rates), 0)
+            motion = own.motion_of(state, nodes, own.station(state.q, along.X)).carried(*rates)
         else:
             motion = shape.motion_at(carrier.state, along.X).carried(*carrier.rates)
         return motion._replace(pose=motion.pose @ offset)

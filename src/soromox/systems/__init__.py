@@ -62,6 +62,7 @@ if TYPE_CHECKING:
         Part,
         RigidBody,
     )
+    from soromox.systems.concentric import Concentric, ConcentricParams
     from soromox.systems.hsa import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
 
 __all__ = [
@@ -76,6 +77,8 @@ __all__ = [
     "BaseContinuumSoftRobotParams",
     "BaseSoftRobotParams",
     "BaseSystemParams",
+    "Concentric",
+    "ConcentricParams",
     "CrossSectionGeometry",
     "DiscreteModel",
     "DynamicalSystem",
@@ -116,5 +119,5 @@ __all__ = [
     "SystemState",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa", "assembly")
+__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa", "assembly", "concentric")
 _compat.extend(__name__)

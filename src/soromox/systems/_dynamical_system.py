@@ -222,6 +222,9 @@ class DynamicalSystem(eqx.Module):
         """The least and the greatest input, for all channels or for each."""
         return -np.inf, np.inf
 
+    def _check_input(self, name: str, u: ArrayLike) -> None:
+        """Refuse an input that it cannot follow. `u` may have leading axes, or be traced."""
+
     def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array | None:
         """Those of its discrete model. None leaves them to error control."""
         return None
@@ -256,6 +259,7 @@ class DynamicalSystem(eqx.Module):
             _finite_tree("initial_state.control_state", state.control_state),
             _finite_tree("initial_state.environment_state", state.environment_state),
         )
+        self._check_input("u", initial.u)  # type: ignore[arg-type]
         outside: tuple[StateForce, ...] = ()
         if tau_ext is not None:
             meaning = "one entry per coordinate"

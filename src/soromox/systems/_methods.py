@@ -84,6 +84,8 @@ def checked(robot: Any, name: str, value: Any) -> Any:
     # Summing a few Python floats takes a fraction of the time of NumPy's test.
     if not (isinstance(array, Tracer) or math.isfinite(sum(np.asarray(array).ravel().tolist()))):
         check_finite(name, array)
+    if name == "u":
+        robot._check_input(name, array)
     return array
 
 

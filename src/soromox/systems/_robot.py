@@ -35,7 +35,6 @@ from soromox.mechanics._model import Model
 from soromox.mechanics._relaxation import Relaxation
 from soromox.mechanics._site import as_place, at_each
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
-from soromox.mechanics._springs import Springs
 from soromox.simulation import SystemState
 from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
@@ -407,7 +406,7 @@ class SoftRobot(DynamicalSystem):
     @numerical
     def damping_matrix(self, q: Coordinates) -> Matrix:
         """D, of the body and the passive elements."""
-        return _springs.damping_matrix(self._body().chain()) + self.passive_damping_matrix(q)
+        return _springs.damping_matrix(self._body().chain(), q) + self.passive_damping_matrix(q)
 
     @numerical
     def elastic_force(self, q: Coordinates) -> Coordinates:
@@ -541,7 +540,8 @@ class SoftRobot(DynamicalSystem):
     def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
         chain = self._body().chain()
         relaxations = (Relaxation(x) for x in chain.continua if x.laws[1] is not None)
-        own = Springs(), *relaxations, *self._own_forces(), *self._actuation().outside_forces()
+        actuators = *self._own_forces(), *self._actuation().outside_forces()
+        own = _springs.springs_of(chain), *relaxations, *actuators
         return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
 
     def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array:

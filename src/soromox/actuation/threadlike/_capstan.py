@@ -18,8 +18,8 @@ from soromox.actuation.threadlike import _paths
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
 from soromox.mechanics._forces import placed
 from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import RodSegment, along_segments
-from soromox.mechanics._shapes import Rod, gauss_legendre
+from soromox.mechanics._rod import RodSegment, along_pieces, along_segments, count_pieces
+from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import fuse
 from soromox.native._loops import map_over
@@ -65,7 +65,7 @@ def pieces(
     """
     chain, count = body_of(robot).chain(), routing.num_paths
     presence = _paths.presence(routing, robot).astype(q.dtype)
-    width = max(run.shape.num_nodes for run in chain.runs if isinstance(run.shape, Rod))
+    num_pieces, width = count_pieces(chain, q)
 
     def step(carry: tuple[Array, Channels, Directions], segment: RodSegment) -> tuple:
         (angles, since_node, arriving), present = carry, _paths.row(presence, segment.index)
@@ -75,7 +75,7 @@ def pieces(
         turns = jnp.diff(to_nodes, axis=0)
         turns = placed((present * jnp.where(turns < 0, 0.0, turns)).T, 0, width)
         angles = jax.lax.dynamic_update_index_in_dim(
-            angles, turns, segment.index, 0, allow_negative_indices=False
+            angles, turns, segment.number, 0, allow_negative_indices=False
         )
         since_node = present * (passage.to_end - passage.to_nodes[-1])
         wrenches = (passage.wrenches * passage.weights[..., None]).mT
@@ -83,12 +83,15 @@ def pieces(
         return (angles, since_node, passage.leaving), wrenches[..., None] * own_column
 
     zeros = lambda *shape: jnp.zeros(shape, q.dtype)
-    start = zeros(len(presence), count, width), zeros(count), zeros(count, 3)
-    # A coordinate changes only the pieces of its own segment, so one column a node holds them all.
-    (angles, _, _), by_node = along_segments(chain, q, step, start)
-    segment_of = np.concatenate(chain.segment_indices())[chain.element_of_coordinate()]
-    is_own = segment_of == np.arange(len(presence))[:, None, None]
-    jacobian = jnp.where(is_own, by_node.transpose(1, 2, 0)[:, None], 0.0)
+    start = zeros(num_pieces, count, width), zeros(count), zeros(count, 3)
+    if chain.sliding is not None:
+        (angles, _, _), by_piece = along_pieces(chain, q, step, start)
+        jacobian = by_piece.transpose(2, 0, 3, 1)
+    else:  # A coordinate changes only its own segment, so one column a node holds all its pieces.
+        (angles, _, _), by_node = along_segments(chain, q, step, start)
+        segment_of = np.concatenate(chain.segment_indices())[chain.element_of_coordinate()]
+        is_own = segment_of == np.arange(len(presence))[:, None, None]
+        jacobian = jnp.where(is_own, by_node.transpose(1, 2, 0)[:, None], 0.0)
     return jacobian.reshape(count, -1, len(q)), angles.swapaxes(0, 1).reshape(count, -1)
 
 
@@ -126,7 +129,8 @@ class _Passage(NamedTuple):
             return rate, _paths.wrenches(d, t, inverse)
 
         # A law that is given piece by piece has each piece evaluated on its own side of a border.
-        inset = 4 * jnp.finfo(arriving.dtype).eps * (1 + segment.start / segment.length)
+        gap = 4 * jnp.finfo(arriving.dtype).eps * (segment.start + segment.length)
+        inset = jnp.where(segment.length > 2 * gap, gap / segment.length, 0.5)
         first, last = map_over(direction, jax.lax.stop_gradient(jnp.stack([inset, 1 - inset])))
         if segment.turn is not None:
             arriving = arriving @ segment.turn

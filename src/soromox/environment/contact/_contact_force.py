@@ -187,7 +187,7 @@ class ContactForce(Force):
         scene = Scene(self.robot, swept.chain, self.obstacles, self.options)
         if not scene.candidates:
             return None
-        at_rest = sweep(scene.chain, State.at_rest(jnp.zeros(scene.chain.num_dofs)))
+        at_rest = sweep(scene.chain, State.at_rest(scene.chain.usual()))
         targets, bodies = Targets(scene, t), Bodies.of(scene, swept)
         broad = BroadPhase(
             scene, targets, frozen(bodies), frozen(hulls_of(scene, swept, bodies, t))

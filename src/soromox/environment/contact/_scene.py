@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from soromox.environment._anatomy import Anatomy
+from soromox.environment.contact._sliding_surface import SlidingSurface
 from soromox.environment.contact._surface import Surface
 from soromox.environment.solids._obstacles import Obstacle
 from soromox.mechanics._chain import Chain
@@ -74,7 +75,8 @@ class Scene:
         self.surface: Surface | None = None
         if any(run.spans_segment and run.has_backbone for run in chain.runs):
             skin = body_of(robot).skin()
-            self.surface = Surface(skin, chain, options.resolution, options.has_flat_ends)
+            kind = Surface if chain.sliding is None else SlidingSurface
+            self.surface = kind(skin, chain, options.resolution, options.has_flat_ends)
         self.segments = self.surface.segments if self.surface else []
         self.has_bore = np.array(
             [self.surface.skin.has_bore[x] for x in self.segments] if self.surface else [], bool

@@ -79,7 +79,7 @@ class Surface:
     ) -> None:
         self.skin, self.chain, self.has_flat_ends = skin, chain, has_flat_ends
         self.runs = [i for i, x in enumerate(chain.runs) if x.spans_segment and x.has_backbone]
-        self.segments = [segment for i in self.runs for segment in chain.runs[i].segments]
+        self.segments = self._segments()
         self.is_round = set(skin.kinds) == {"circle"} and not has_flat_ends
         share = math.ceil(_CELLS / len(self.segments))
         self.resolution = resolution or min(max(share, 4), _CELLS // 2)
@@ -94,6 +94,9 @@ class Surface:
         first_nodes = self.nodes_per_segment * self.hull_of_cell[:, None]
         self.nodes = first_nodes + np.vstack(own).astype(np.int32)
         self.segment_of_cell = np.array(self.segments, np.int32)[self.hull_of_cell]
+
+    def _segments(self) -> list[int]:
+        return [segment for i in self.runs for segment in self.chain.runs[i].segments]
 
     @property
     def num_nodes(self) -> int:
@@ -167,7 +170,7 @@ class Surface:
 
         position, velocity, *rotations = take(self._at_nodes(sample, sweep), self.nodes)
         section = None if self.is_round else self._sections(*rotations)
-        radius, arc, length, exposed_from, thickness = self._constant_fields()
+        radius, arc, length, exposed_from, thickness = self._outline_fields(sweep)
         return Cell(
             position=position,
             velocity=velocity,
@@ -223,8 +226,8 @@ class Surface:
         is_rectangle = np.array(self.skin.kinds)[segments] == "rectangle"
         return map_over(section, (segments, fractions, rotations, is_rectangle, self.cap_sides))
 
-    def _constant_fields(self) -> tuple[Array, ...]:
-        """The fields of the cells from `radius` to `thickness`, which no state changes."""
+    def _outline_fields(self, sweep: Sweep) -> tuple[Array, ...]:
+        """The fields of the cells from `radius` to `thickness`."""
         radii, starts, hidden = self.skin.radii, self.skin.starts, self.skin.hidden
         lengths = self.chain.segment_length
 

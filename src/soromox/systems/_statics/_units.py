@@ -43,13 +43,7 @@ class Units(eqx.Module):
 
     @staticmethod
     def of(chain: Chain, length: Scalar, limbs: Limbs) -> "Units":
-        even = sweep(_with_even_masses(chain, length), State.at_rest(jnp.zeros(chain.num_dofs)))
-        linear = dataclasses.replace(chain, continua=(), rest=None, preload=None)
-        both = lambda x: (
-            _dynamics.generalized_momentum(even, x),
-            _springs.elastic_force(linear, x),
-        )
-        motion, K = (limbs.matrices(x.T) for x in map_over(both, jnp.asarray(limbs.directions())))
+        motion, K = _motion_and_stiffness(chain, length, limbs)
 
         # Where the body has no stiffness of its own, a fraction of its weight stands in.
         mass = sum(run.inertia.mass.sum() for run in chain.runs if run.inertia is not None)
@@ -92,6 +86,19 @@ class Units(eqx.Module):
     def _transformed(self, matrices: Array, vector: Coordinates) -> Coordinates:
         by_limb = matrices, self.limbs.local(vector)
         return self.limbs.merged(map_over(lambda limb: times(*limb), by_limb))
+
+
+def _motion_and_stiffness(
+    chain: Chain, length: Scalar, limbs: Limbs
+) -> tuple[LocalMatrices, LocalMatrices]:
+    """The matrices of `Units.motion` and of the body's springs, both by q."""
+    if (shape := chain.sliding) is not None:
+        return jnp.diag(shape.bundle.angle_per_unit() ** 2)[None], chain.runs[0].stiffness
+    even = sweep(_with_even_masses(chain, length), State.at_rest(jnp.zeros(chain.num_dofs)))
+    linear = dataclasses.replace(chain, continua=(), rest=None, preload=None)
+    both = lambda x: (_dynamics.generalized_momentum(even, x), _springs.elastic_force(linear, x))
+    motion, K = map_over(both, jnp.asarray(limbs.directions()))
+    return limbs.matrices(motion.T), limbs.matrices(K.T)
 
 
 def _with_even_masses(chain: Chain, length: Scalar) -> Chain:

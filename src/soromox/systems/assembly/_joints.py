@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._constraints import SERVO_FREQUENCY, Constraint, Gaps
 from soromox.mechanics._continuum import scattered
 from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
 from soromox.mechanics._shapes import State
@@ -67,7 +67,7 @@ class Servos(Constraint):
     followers: tuple[Member, ...]
     leaders: tuple[Member | None, ...]  # for each follower, the member that it mimics, or None
 
-    frequency: ClassVar[float] = 500.0
+    frequency: ClassVar[float] = SERVO_FREQUENCY
 
     @staticmethod
     def of(members: Members) -> "Servos":

@@ -274,6 +274,12 @@ class GVS(SoftRobot):
         nodes = self.structure.segments[run.segments[0]]._num_nodes
         return self._diagonals(run.segments, gauss_legendre(nodes)[0])[1]
 
+    def _sampled_sections(self) -> tuple[Array, Array, Array, Array]:
+        """Of round links: the radius, and the three `_diagonals`, at five even fractions."""
+        links, X = np.arange(self.num_segments), np.linspace(0, 1, 5)
+        (radii,) = self._dimensions(CrossSectionGeometry.CIRCULAR, links[:, None], X)
+        return radii, *self._diagonals(links.tolist(), X)
+
     def _hollow_segments(self) -> tuple[bool, ...]:
         return tuple(segment.link.hollow for segment in self.structure.segments)
 

@@ -141,6 +141,16 @@ class ConstantStrainRod(SoftRobot):
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         return jnp.tile(self._section().area[:, None], 3)
 
+    def _sampled_sections(self) -> tuple[Array, Array, Array, Array]:
+        """The radius, and the inertia, stiffness and damping per length: (segment, 1, ...)."""
+        p, section = self._segments, self._section()
+        if p.damping_matrix is None:
+            damping = section.damping(p.material_damping_coefficient)
+        else:
+            damping = jnp.diag(p.damping_matrix).reshape(-1, 6) / p.length[:, None]
+        tables = p.radius, section.inertia(p.density), self._stiffness(), damping
+        return tuple(table[:, None] for table in tables)  # type: ignore[return-value]
+
     def _hollow_segments(self) -> tuple[bool, ...]:
         return (self._segments.wall_thickness is not None,) * len(self.segment_length)
 

@@ -1,0 +1,110 @@
+"""The masses of sliding rods, and how each of them moves.
+
+Each rod has a mass at every node of the backbone, with the weights of Simpson's rule over the
+cells. Such a mass has the motion of the rod's material, which slides and spins through the node.
+What lies behind the port is two more masses, at the Gauss points of its twist.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from soromox.mechanics._shapes import Motion, State, gauss_legendre
+from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar
+from soromox.mechanics.sliding._bundle import Bundle
+from soromox.mechanics.sliding._mesh import FeedSlopes, Mesh, Span
+from soromox.mechanics.sliding._shape import Jet, Nearby, moving_mesh
+from soromox.mechanics.sliding._strains import Strains
+from soromox.native._loops import map_over
+from soromox.native._trees import joined, take
+
+__all__ = ["armature", "exposed_masses", "hidden_masses"]
+
+_SIMPSON = (1 / 6, 4 / 6, 1 / 6)
+# A step mode can be nearly a sum of polynomials, and then moves no mass of its own. This fraction
+# of the exposed part's moment of inertia keeps M regular. The highest polynomial has about 1e-7.
+_ARMATURE = 1e-10
+
+
+def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion, Inertia]:
+    """With the leading axes (node, rod). The first node is the port."""
+    exposed = bundle.modes.split(state.q).exposed
+    extents, spans = moving_mesh(bundle, exposed)
+    # Each node takes the span that ends there. For the port, that is the first one without length.
+    at_port = spans.map(lambda x: take(x._replace(end=x.start), [0]))
+    still = jax.tree.map(lambda x: jnp.zeros_like(x[:1]), nodes)
+    nodes = joined([still._replace(pose=Pose.shift(np.zeros((1, 3)))), nodes])
+
+    def of_node(node: tuple[Motion, FeedSlopes]) -> Motion:
+        motion, span = node
+        near = lambda change: Nearby.of(bundle, state.q, extents, span, change)
+        s = span.value.end
+        strain = near(jnp.zeros_like(state.q)).strains(s).of_backbone()
+        axes = motion.pose.twist_to_parent(jnp.column_stack([strain, np.eye(6)[0]]))
+
+        def of_rod(index: int) -> Motion:
+            def slide_and_angle(change: Coordinates) -> Float[Array, "2"]:
+                moved = near(change)
+                material = s + moved.feeds[index]
+                return jnp.stack([material - moved.span.end, moved.strains(material).angles[index]])
+
+            _, *rates = Jet.of(slide_and_angle, state)
+            return motion.followed_by(Motion(motion.pose, *(axes @ x for x in rates)))
+
+        return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, range(len(exposed))))
+
+    motions = map_over(of_node, (nodes, joined([at_port, spans])))
+    return motions, _round(*_lumped(bundle, state.q, Mesh(extents.value, spans.value)))
+
+
+def _lumped(bundle: Bundle, q: Coordinates, halves: Mesh) -> Float[Array, "2 node rod"]:
+    """The mass at each node, and its moment of inertia about a diameter."""
+    parts, spans = bundle.modes.split(q), halves.cells
+
+    def of_cell(cell: Span) -> Float[Array, "3 2 rod"]:
+        def at(X: float, weight: float) -> Array:
+            s = cell.start + X * (cell.end - cell.start)
+            strains = Strains.at(bundle, parts, halves.extents, cell.segments, s)
+            densities = jnp.stack([strains.sections.mass, strains.sections.rotary_inertia])
+            return jnp.where(strains.is_there, weight * (cell.end - cell.start) * densities, 0.0)
+
+        return jnp.stack(list(map(at, (0.0, 0.5, 1.0), _SIMPSON)))
+
+    terms = map_over(of_cell, Span(spans.start[::2], spans.end[1::2], spans.segments[::2]))
+    firsts = jnp.pad(jax.lax.collapse(terms[:, :2], 0, 2), ((0, 1), (0, 0), (0, 0)))
+    lasts = jax.lax.pad(terms[:, 2], jnp.zeros((), q.dtype), ((2, 0, 1), (0, 0, 0), (0, 0, 0)))
+    return (firsts + lasts).swapaxes(0, 1)
+
+
+def hidden_masses(bundle: Bundle, state: State) -> tuple[Motion, Inertia]:
+    """With the leading axes (2, rod)."""
+    exposed, fractions = bundle.modes.split(state.q).exposed, gauss_legendre(2)[0]
+    slots = bundle.modes.split(np.arange(len(state.q)))  # type: ignore[arg-type]
+    unit = np.eye(len(state.q))
+
+    def of_rod(index: int) -> tuple[Motion, Inertia]:
+        mass, moment, polar = bundle.tubes[index].mass_beyond(exposed[index]) / 2
+        J = np.zeros((2, 6, len(state.q)))
+        J[:, 0] = unit[slots.turns[index]] + np.outer(fractions, unit[slots.twists[index, 0]])
+        J[:, 3] = unit[slots.exposed[index]]
+        # They neither swing nor tilt, so only the inertia about x counts.
+        inertia = Inertia(mass, -moment * np.eye(3)[0], polar * np.diag([1.0, 0, 0]))
+        twice = jax.tree.map(lambda x: jnp.stack([x, x]), inertia)
+        return Motion(Pose.shift(np.zeros((2, 3))), jnp.asarray(J), J @ state.qd, J @ state.qdd), twice
+
+    return jax.tree.map(lambda *x: jnp.stack(x, axis=1), *map(of_rod, range(len(exposed))))
+
+
+def armature(bundle: Bundle, q: Coordinates, exposed_mass: Scalar) -> Coordinates:
+    """What is added to the diagonal of M."""
+    parts, modes = bundle.modes.split(jnp.zeros_like(q)), bundle.modes
+    length = moving_mesh(bundle, modes.split(q).exposed)[0].value.length
+    radius = bundle.tubes[0].sections.radius[-1, -1]
+    is_step = np.arange(len(parts.bends))[:, None] >= modes.moments
+    added = _ARMATURE * exposed_mass * (length**2 + radius**2) * is_step
+    return parts._replace(bends=parts.bends + added).joined()
+
+
+def _round(mass: Array, rotary: Array) -> Inertia:
+    return Inertia.of_sections(jnp.stack([2 * rotary, rotary, rotary, mass, mass, mass], axis=-1))
