@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Vector
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist
 from soromox.mechanics.sliding._pieces import PointFunction, pieces_of
 from soromox.native._loops import map_over
 from soromox.native._trees import joined
@@ -111,27 +111,22 @@ def along_pieces(
     A piece lies within one segment, and may have no length.
     """
     assert chain.sliding is not None
-    unchanged, nodes = jnp.zeros_like(q), gauss_legendre(_PIECE_NODES)[0]
+    nodes = gauss_legendre(_PIECE_NODES)[0]
 
     def visit(point_at: PointFunction, carry: PyTree, numbered: tuple) -> tuple:
         number, piece = numbered
 
         def at(X: Scalar) -> RodNode:
-            segment, start, length, strain, rest = point_at(piece, X, unchanged)
+            segment, start, length, strain, rest, _ = point_at(piece, X)
             whole, deformation = jnp.append(strain, np.eye(3)[0]), jnp.pad(strain - rest, (0, 3))
             return RodNode(segment, start + X * length, jnp.zeros(()), whole, deformation)
 
-        def turn_at(change: Coordinates, X: Scalar) -> Vector:
-            """The strain times the length, both of which change with the feeds."""
-            point = point_at(piece, X, change)
-            return point.length * point.strain
-
-        segment, start, length, *_ = point_at(piece, jnp.zeros(()), unchanged)
+        segment, start, length, *_ = point_at(piece, jnp.zeros(()))
         own = RodSegment(segment, number, start, length, _PIECE_NODES, at, None)
         carry, wrenches = step(carry, own)
         if wrenches is None:
             return carry, None
-        bases = jax.vmap(jax.jacfwd(turn_at), (None, 0))(unchanged, nodes)
+        bases = jax.vmap(lambda X: point_at(piece, X).basis)(nodes)
         moments = wrenches[:, :3] * (1 / jnp.where(length > 0, length, np.inf))
         return carry, jnp.tensordot(bases, moments, ((0, 1), (0, 1)))
 

@@ -28,7 +28,7 @@ ByRod = Float[Array, " rod"]
 
 
 class Parts(NamedTuple):
-    """The coordinates by their kind."""
+    """The coordinates by their kind. For the rows of a Jacobian, all have a leading axis."""
 
     turns: ByRod
     exposed: ByRod
@@ -36,8 +36,9 @@ class Parts(NamedTuple):
     bends: Float[Array, "moments+steps 2"]
 
     def joined(self) -> Coordinates:
-        servos = jnp.stack([self.turns, self.exposed], axis=1)
-        return jnp.concatenate([servos.ravel(), self.twists.ravel(), self.bends.ravel()])
+        servos = jnp.stack([self.turns, self.exposed], axis=-1)
+        tables = servos, self.twists, self.bends
+        return jnp.concatenate([x.reshape(*x.shape[:-2], -1) for x in tables], axis=-1)
 
 
 class Modes(NamedTuple):
@@ -61,9 +62,10 @@ class Modes(NamedTuple):
         return self.twist_slots.stop + 2 * (self.moments + len(self.steps))
 
     def split(self, q: Coordinates) -> Parts:
-        servos = q[self.servo_slots]
-        twists = q[self.twist_slots].reshape(self.rods, -1)
-        return Parts(servos[::2], servos[1::2], twists, q[self.twist_slots.stop :].reshape(-1, 2))
+        servos, rows = q[..., self.servo_slots], q.shape[:-1]
+        twists = q[..., self.twist_slots].reshape(*rows, self.rods, -1)
+        bends = q[..., self.twist_slots.stop :].reshape(*rows, -1, 2)
+        return Parts(servos[..., ::2], servos[..., 1::2], twists, bends)
 
 
 class Bundle(eqx.Module):

@@ -14,8 +14,8 @@ from soromox.mechanics._shapes import Motion, State, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import FeedSlopes, Mesh, Span
-from soromox.mechanics.sliding._shape import Jet, Nearby, moving_mesh
-from soromox.mechanics.sliding._strains import Strains
+from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
+from soromox.mechanics.sliding._strains import Strains, backbone_strain
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, take
 
@@ -30,7 +30,7 @@ _ARMATURE = 1e-10
 def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion, Inertia]:
     """With the leading axes (node, rod). The first node is the port."""
     exposed = bundle.modes.split(state.q).exposed
-    extents, spans = moving_mesh(bundle, exposed)
+    (extents, spans), rods = moving_mesh(bundle, exposed), np.arange(len(exposed))
     # Each node takes the span that ends there. For the port, that is the first one without length.
     at_port = spans.map(lambda x: take(x._replace(end=x.start), [0]))
     still = jax.tree.map(lambda x: jnp.zeros_like(x[:1]), nodes)
@@ -38,21 +38,25 @@ def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion,
 
     def of_node(node: tuple[Motion, FeedSlopes]) -> Motion:
         motion, span = node
-        near = lambda change: Nearby.of(bundle, state.q, extents, span, change)
-        s = span.value.end
-        strain = near(jnp.zeros_like(state.q)).strains(s).of_backbone()
+        moving, s = MovingSpan(bundle, extents, span), span.value.end
+        strain = backbone_strain(moving.near(state.q).strains(s).curvature)
         axes = motion.pose.twist_to_parent(jnp.column_stack([strain, np.eye(6)[0]]))
 
+        def slides_and_angles(near: Nearby) -> Local:
+            """Of the material of each rod, against the node."""
+            materials = s + near.feeds
+            strains = near.strains(materials)
+            by_angles = strains.through_angles(jnp.asarray(np.eye(len(rods)))).joined()
+            value = jnp.concatenate([materials - near.span.end, strains.angles])
+            return Local(value, jnp.vstack([jnp.zeros_like(by_angles), by_angles]))
+
+        _, *rates = moving.jet(slides_and_angles, state)
+
         def of_rod(index: int) -> Motion:
-            def slide_and_angle(change: Coordinates) -> Float[Array, "2"]:
-                moved = near(change)
-                material = s + moved.feeds[index]
-                return jnp.stack([material - moved.span.end, moved.strains(material).angles[index]])
+            own = (axes @ x[index :: len(rods)] for x in rates)
+            return motion.followed_by(Motion(motion.pose, *own))
 
-            _, *rates = Jet.of(slide_and_angle, state)
-            return motion.followed_by(Motion(motion.pose, *(axes @ x for x in rates)))
-
-        return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, range(len(exposed))))
+        return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, rods))
 
     motions = map_over(of_node, (nodes, joined([at_port, spans])))
     return motions, _round(*_lumped(bundle, state.q, Mesh(extents.value, spans.value)))

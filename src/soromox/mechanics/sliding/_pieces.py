@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.mechanics._shapes import Motion, State
 from soromox.mechanics._skin import SegmentOutline
 from soromox.mechanics._spatial import Coordinates, Scalar, Vector
 from soromox.mechanics.sliding._bundle import ByRod
 from soromox.mechanics.sliding._mesh import FeedSlopes
-from soromox.mechanics.sliding._shape import Nearby, Sliding, Station, moving_mesh
-from soromox.native._trees import row
+from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
+from soromox.mechanics.sliding._shape import Sliding, Station
+from soromox.native._trees import row, take
 
-__all__ = ["ExposedSegment", "PiecePoint", "covered_lengths", "pieces_of"]
+__all__ = ["ExposedSegment", "PointFunction", "covered_lengths", "pieces_of"]
 
 
 class PiecePoint(NamedTuple):
@@ -26,10 +27,11 @@ class PiecePoint(NamedTuple):
     length: Scalar  # of the piece, which may be zero
     strain: Vector
     rest_strain: Vector
+    # The derivatives of the strain times the length. Both of those change with the feeds.
+    basis: Float[Array, "3 dof"]
 
 
-# It takes a piece, a fraction of its length and a change of the coordinates.
-PointFunction = Callable[[PyTree, Scalar, Coordinates], PiecePoint]
+PointFunction = Callable[[PyTree, Scalar], PiecePoint]  # of a piece, and a fraction of its length
 
 
 def pieces_of(shape: Sliding, q: Coordinates) -> list[tuple[PointFunction, PyTree]]:
@@ -39,31 +41,48 @@ def pieces_of(shape: Sliding, q: Coordinates) -> list[tuple[PointFunction, PyTre
     tube = bundle.tubes[index]
     extents, spans = moving_mesh(bundle, bundle.modes.split(q).exposed)
 
-    def behind_port(own: Int[Array, ""], X: Scalar, change: Coordinates) -> PiecePoint:
-        parts, moved = bundle.modes.split(q + change), extents.moved(bundle.modes.split(change)[1])
-        exposed, at_port = moved.exposed[index], spans.value.segments[0, index]
-        # A segment that is wholly exposed leaves a piece without length at the port.
-        segment = jnp.minimum(own, at_port)
-        end, length = row((tube.ends(), tube.lengths), segment)
-        far = jnp.where(own > at_port, exposed, end + length)
-        length = far - jnp.where(own < at_port, end, exposed)
-        torque = parts.twists[index, 0] / moved.hidden_compliance[index]
-        rest = tube.rest_strain(segment, far - X * length)
-        rate = rest[0] + torque / tube.section(segment, far - X * length).twist_stiffness
-        return PiecePoint(segment, tube.length - far, length, rate * np.eye(3)[0], rest)
+    def with_feeds(point: Callable[[Nearby], PiecePoint], span: FeedSlopes) -> PiecePoint:
+        def turn(near: Nearby) -> Local:
+            found = point(near)
+            return Local(found.length * found.strain, found.basis)
 
-    def beyond_port(span: FeedSlopes, X: Scalar, change: Coordinates) -> PiecePoint:
-        near = Nearby.of(bundle, q, extents, span, change)
-        start, end, segments = near.span
-        strains = near.strains(start + X * (end - start))
-        is_there = strains.is_there[index]
-        return PiecePoint(
-            segment=segments[index] - ~is_there,
-            start=tube.length - jnp.where(is_there, near.extents.exposed[index] - start, 0.0),
-            length=jnp.where(is_there, end - start, 0.0),
-            strain=strains.of_rod(index),
-            rest_strain=strains.rest_strains[index],
-        )
+        moving = MovingSpan(bundle, extents, span)
+        return point(moving.near(q))._replace(basis=moving.jacobian(turn, q).jacobian)
+
+    def behind_port(own: Int[Array, ""], X: Scalar) -> PiecePoint:
+        def point(near: Nearby) -> PiecePoint:
+            exposed, at_port = near.extents.exposed[index], near.span.segments[index]
+            # A segment that is wholly exposed leaves a piece without length at the port.
+            segment = jnp.minimum(own, at_port)
+            end, length = row((tube.ends(), tube.lengths), segment)
+            far = jnp.where(own > at_port, exposed, end + length)
+            length = far - jnp.where(own < at_port, end, exposed)
+            rest = tube.rest_strain(segment, far - X * length)
+            stiffness = tube.section(segment, far - X * length).twist_stiffness
+            per_twist = 1 / (near.extents.hidden_compliance[index] * stiffness)
+            strain = (rest[0] + per_twist * near.parts.twists[index, 0]) * np.eye(3)[0]
+            slot = bundle.modes.split(np.arange(len(q))).twists[index, 0]  # type: ignore[arg-type]
+            basis = length * per_twist * np.outer(np.eye(3)[0], np.eye(len(q))[slot])
+            return PiecePoint(segment, tube.length - far, length, strain, rest, basis)
+
+        return with_feeds(point, take(spans, 0))
+
+    def beyond_port(span: FeedSlopes, X: Scalar) -> PiecePoint:
+        def point(near: Nearby) -> PiecePoint:
+            start, end, segments = near.span
+            strains = near.strains(start + X * (end - start))
+            is_there = strains.is_there[index]
+            length = jnp.where(is_there, end - start, 0.0)
+            return PiecePoint(
+                segment=segments[index] - ~is_there,
+                start=tube.length - jnp.where(is_there, near.extents.exposed[index] - start, 0.0),
+                length=length,
+                strain=strains.of_rod(index),
+                rest_strain=strains.rest_strains[index],
+                basis=length * strains.of_rod_jacobian(index),
+            )
+
+        return with_feeds(point, span)
 
     return [(behind_port, np.arange(tube.num_segments, dtype=np.int32)), (beyond_port, spans)]
 

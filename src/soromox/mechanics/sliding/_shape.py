@@ -16,64 +16,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from soromox.mechanics._shapes import Motion, Shape, State, chained, gauss_legendre, screw_motion
 from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Vector, bracket
 from soromox.mechanics.sliding._bundle import Bundle, ByRod, Parts
-from soromox.mechanics.sliding._mesh import Extents, FeedSlopes, Mesh, Span, with_feed_slopes
-from soromox.mechanics.sliding._strains import Strains
+from soromox.mechanics.sliding._mesh import FeedSlopes
+from soromox.mechanics.sliding._nearby import Jet, Local, MovingSpan, Nearby, moving_mesh
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.native._trees import choose, frozen, row
 
-__all__ = ["Jet", "Nearby", "Sliding", "Station", "moving_mesh"]
+__all__ = ["Sliding", "Station"]
 
 _ALONG_X = np.eye(6, dtype=int)[3]
 _ABOUT_X = np.eye(6, dtype=int)[0]
 _ROD_STRIDE = 4  # see `Sliding`
-
-
-class Jet(NamedTuple):
-    """A function of the coordinates: its value, its Jacobian, and its two rates in time."""
-
-    value: Array
-    jacobian: Array
-    rate: Array
-    acceleration: Array
-
-    @staticmethod
-    def of(f: Callable[[Coordinates], Array], state: State) -> "Jet":
-        """`f` takes a change of the coordinates from `state.q`."""
-        none, f = jnp.zeros_like(state.q), jax.jit(f)
-        with_rate = lambda change, rate: jax.jvp(f, (change,), (rate,))
-        (value, rate), (_, acceleration) = jax.jvp(with_rate, (none, state.qd), state[1:])
-        return Jet(value, jax.jacfwd(f)(none), rate, acceleration)
-
-    def part(self, index: int | slice) -> "Jet":
-        return Jet(*(x[index] for x in self))
-
-
-class Nearby(NamedTuple):
-    """One span of the mesh, in a configuration near that for which the mesh was found."""
-
-    bundle: Bundle
-    parts: Parts
-    extents: Extents
-    span: Span
-    feeds: ByRod  # by which the exposed lengths have changed
-
-    @staticmethod
-    def of(
-        bundle: Bundle, q: Coordinates, extents: FeedSlopes, span: FeedSlopes, change: Coordinates
-    ) -> "Nearby":
-        feeds, parts = bundle.modes.split(change).exposed, bundle.modes.split(q + change)
-        return Nearby(bundle, parts, extents.moved(feeds), span.moved(feeds), feeds)
-
-    def strains(self, s: Scalar) -> Strains:
-        return Strains.at(self.bundle, self.parts, self.extents, self.span.segments, s)
-
-    def step(self, end: Scalar) -> Twist:
-        """The logarithm of the backbone's pose at `end`, seen from the start of the span."""
-        h = end - self.span.start
-        strain_at = lambda X: self.strains(self.span.start + h * X).of_backbone()
-        first, second = jax.vmap(strain_at)(gauss_legendre(2)[0])
-        return h * ((first + second) / 2 + np.sqrt(3) / 12 * h * bracket(first, second))
 
 
 class Station(NamedTuple):
@@ -82,13 +35,6 @@ class Station(NamedTuple):
     rod: Int[Array, ""]
     s: Scalar  # from the port, and negative behind it
     is_material: Bool[Array, ""]  # whether it moves with the rod's feed, or stays at its s
-
-
-@filtered_jit  # so that a kernel traces and evaluates it once, however often it asks
-def moving_mesh(bundle: Bundle, exposed: ByRod) -> tuple[FeedSlopes, FeedSlopes]:
-    """The extents, and the halves of the cells."""
-    mesh = with_feed_slopes(lambda exposed: Mesh.of(bundle, exposed).halves(), exposed)
-    return mesh.map(lambda x: x.extents), mesh.map(lambda x: x.cells)
 
 
 @final
@@ -137,11 +83,8 @@ class Sliding(Shape):
         extents, spans = moving_mesh(self.bundle, self.bundle.modes.split(state.q).exposed)
 
         def logarithm(span: FeedSlopes) -> Jet:
-            def of_change(change: Coordinates) -> Twist:
-                near = Nearby.of(self.bundle, state.q, extents, span, change)
-                return near.step(near.span.end)
-
-            return Jet.of(of_change, state)
+            moving = MovingSpan(self.bundle, extents, span)
+            return moving.jet(lambda near: near.step(near.span.end), state)
 
         step = lambda jet, start: screw_motion(*jet, 1.0, start)
         return chained(step, map_over(logarithm, spans))
@@ -169,20 +112,22 @@ class Sliding(Shape):
         counts = np.array([tube.num_segments for tube in bundle.tubes], np.int32)
         has_rod = row((spans.value.segments < counts).T, rod)
         index = jnp.sum(has_rod & (spans.value.start <= jnp.maximum(s, 0.0)), dtype=np.int32) - 1
-        span = spans.row(index)
 
-        def of_change(change: Coordinates) -> Float[Array, "7"]:
-            near = Nearby.of(bundle, state.q, extents, span, change)
+        def step_and_angle(near: Nearby) -> Local:
             end = s + jnp.where(is_material, row(near.feeds, rod), 0.0)
             outside = jnp.where(s < 0, near.span.start, end)
-            angle = row(near.strains(outside).angles, rod)
-            # Behind the port the rod is straight, and its angle is taken to grow evenly.
+            step, strains = near.step(outside), near.strains(outside)
+            # Behind the port the rod is straight, and its twist is taken to grow evenly.
             turn, hidden = row((near.parts.turns, bundle.lengths - near.parts.exposed), rod)
-            behind = jnp.where(s < 0, end / jnp.where(s < 0, hidden, 1.0), 0.0)
-            step = near.step(outside) + jnp.where(s < 0, end, 0.0) * _ALONG_X
-            return jnp.append(step, angle + behind * (angle - turn))
+            weight = 1 + jnp.where(s < 0, end / jnp.where(s < 0, hidden, 1.0), 0.0)
+            angle = turn + weight * (row(strains.angles, rod) - turn)
+            is_own = (np.arange(len(counts)) == rod)[None].astype(s.dtype)
+            by_angle = strains.through_angles(is_own)
+            by_angle = by_angle._replace(twists=weight * by_angle.twists).joined()
+            shift = jnp.where(s < 0, end, 0.0) * _ALONG_X
+            return Local(jnp.append(step.value + shift, angle), jnp.vstack([step.jacobian, by_angle]))
 
-        return index, Jet.of(of_change, state)
+        return index, MovingSpan(bundle, extents, spans.row(index)).jet(step_and_angle, state)
 
     def turn(self, q: Coordinates, X: Scalar) -> Scalar:
         return jnp.zeros(())
