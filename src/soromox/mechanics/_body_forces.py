@@ -237,17 +237,18 @@ class BodyForce(Force):
 
     def _on_sliding_rods(self, sweep: Sweep, f: Callable[[_Element], Array]) -> Array:
         """`f` of the exposed part of each segment on which it acts, stacked."""
-        shape, (swept, port) = sweep.chain.sliding, take((sweep.elements[0], base_poses(sweep)[0]), 0)
+        shape, nodes = sweep.chain.sliding, sweep.elements[0].sliding_nodes()[1]
+        rates, port = take((sweep.elements[0].rates, base_poses(sweep)[0]), 0)
         assert shape is not None
         exposed = shape.bundle.modes.split(sweep.state.q).exposed
         firsts = jnp.zeros_like(exposed) if self.acts_on_material else covered_lengths(exposed)
 
         def of_segment(rod: int, segment: Array) -> Array:
-            own = ExposedSegment.of(shape, swept.nodes, rod, segment, firsts[rod], exposed[rod])
+            own = ExposedSegment.of(shape, nodes, rod, segment, firsts[rod], exposed[rod])
             element = _Element(
                 shape=own,
                 state=sweep.state,
-                base_rates=swept.rates,
+                base_rates=rates,
                 nodes=None,
                 base=port,
                 outline=own.outline(self.acts_on_material, exposed.max()),

@@ -16,7 +16,15 @@ from soromox.mechanics.sliding._pieces import PointFunction, pieces_of
 from soromox.native._loops import map_over
 from soromox.native._trees import joined
 
-__all__ = ["RodNode", "RodSegment", "along_pieces", "along_rod", "along_segments", "count_pieces", "strain_at"]
+__all__ = [
+    "RodNode",
+    "RodSegment",
+    "along_pieces",
+    "along_rod",
+    "along_segments",
+    "count_pieces",
+    "strain_at",
+]
 
 _PIECE_NODES = 2  # as many as the Magnus step over a piece has
 
@@ -53,8 +61,8 @@ def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tu
     if chain.sliding is not None:
 
         def through_piece(carry: PyTree, piece: RodSegment) -> tuple:
-            nodes = jax.vmap(piece.at)((gauss := gauss_legendre(piece.num_nodes))[0])
-            nodes = nodes._replace(weight=piece.length * gauss[1])
+            X, weights = gauss_legendre(piece.num_nodes)
+            nodes = jax.vmap(piece.at)(jnp.asarray(X))._replace(weight=piece.length * weights)
             return jax.lax.scan(step, carry, nodes, unroll=True)
 
         return along_segments(chain, q, through_piece, carry)
@@ -95,7 +103,9 @@ def along_segments(
         if not isinstance(rod, Rod):
             return (carry, turn @ last(rod.motions(State.at_rest(q))).pose.rotation), None
         at = lambda X: _node(rod, index, start, X, 0.0, rod.basis(X) @ q)
-        carry, wrenches = step(carry, RodSegment(index, index, start, rod.length, rod.num_nodes, at, turn))
+        carry, wrenches = step(
+            carry, RodSegment(index, index, start, rod.length, rod.num_nodes, at, turn)
+        )
         bases = jax.vmap(rod.basis)(gauss_legendre(rod.num_nodes)[0])
         return (carry, welded), jnp.tensordot(bases, wrenches, ((0, 1), (0, 1)))
 
@@ -130,7 +140,9 @@ def along_pieces(
         moments = wrenches[:, :3] * (1 / jnp.where(length > 0, length, np.inf))
         return carry, jnp.tensordot(bases, moments, ((0, 1), (0, 1)))
 
-    forces, first = [], 0
+    forces: list[Array | None] = []
+    force: Array | None
+    first = 0
     for point_at, pieces in pieces_of(chain.sliding, q):
         count, of_piece = len(jax.tree.leaves(pieces)[0]), functools.partial(visit, point_at)
         numbered = first + np.arange(count, dtype=np.int32), pieces

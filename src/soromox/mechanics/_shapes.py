@@ -332,7 +332,8 @@ class VariableStrain(Rod):
         values = jax.vmap(jax.vmap(self._basis_and_variation))(
             starts[:, None] + widths[:, None] * gauss_legendre(2)[0]
         )
-        return chained(lambda cell, start: self._magnus_step(state, *cell, start), (widths, values))
+        step = lambda cell, start: self._magnus_step(state, cell[0], cell[1], start)
+        return chained(step, (widths, values))
 
     def _basis_and_variation(self, X: Scalar) -> tuple[Basis, Twist | None]:
         """The unscaled basis at X, and what the reference strain has more there."""

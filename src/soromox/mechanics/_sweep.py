@@ -62,6 +62,11 @@ class SweptElement(NamedTuple):
     nodes: Motion | None
     sums: MassSums
 
+    def sliding_nodes(self) -> tuple[State, Motion]:
+        """Of the run of a chain of sliding rods: its only element's state, and its nodes."""
+        assert self.nodes is not None
+        return take((self.state, self.nodes), 0)
+
 
 class Sweep(NamedTuple):
     """A chain in one state. `elements` has an entry for each run, stacked over its elements."""
@@ -189,10 +194,10 @@ def carried_frames(group: PlaceGroup, run: Run, swept: SweptElement) -> Motion:
         shape, carrier, offset, along = place
         if along is None:
             motion = Motion(shape.tip_pose(carrier.end), carrier.jacobian, *carrier.end_rates)
-        elif isinstance(shape, Sliding):  # It is the only element, and its nodes are known.
-            own, nodes = take((run.shape, swept.nodes), 0)
-            state, rates = take((swept.state, swept.rates), 0)
-            motion = own.motion_of(state, nodes, own.station(state.q, along.X)).carried(*rates)
+        elif isinstance(run.shape, Sliding):  # It is the only element, and its nodes are known.
+            own, (state, nodes) = take(run.shape, 0), swept.sliding_nodes()
+            station = own.station(state.q, along.X)
+            motion = own.motion_of(state, nodes, station).carried(*take(swept.rates, 0))
         else:
             motion = shape.motion_at(carrier.state, along.X).carried(*carrier.rates)
         return motion._replace(pose=motion.pose @ offset)

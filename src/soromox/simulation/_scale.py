@@ -69,7 +69,9 @@ def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
     sizes = jnp.stack([chain.extent, chain.total_mass()])
     length, mass = jnp.where(sizes > 0, sizes, 1.0)
     inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(chain.usual(q))))
-    if (shape := chain.sliding) is not None:  # Their turning swings a bent tip, but not the end frame.
+    if (
+        shape := chain.sliding
+    ) is not None:  # Their turning swings a bent tip, but not the end frame.
         swung = jnp.maximum(swung, mass * (length * shape.bundle.angle_per_unit()) ** 2 / 30)
     stiffness, damping = diagonals(chain)
     resistance = jnp.sqrt(jnp.abs(stiffness) * inertia) + jnp.abs(damping)

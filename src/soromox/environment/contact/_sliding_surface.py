@@ -65,7 +65,7 @@ class SlidingSurface(Surface):
 
     def _at_nodes(self, f: Callable, sweep: Sweep, is_wanted: Array | None = None) -> PyTree:
         shape, port = self._shape, take(base_poses(sweep)[0], 0)
-        nodes, count = take(sweep.elements[0].nodes, 0), len(self.segments)
+        nodes, count = sweep.elements[0].sliding_nodes()[1], len(self.segments)
 
         def at(rod: Int[Array, ""], s: Scalar) -> PyTree:
             motion = shape.motion_of(sweep.state, nodes, Station(rod, s, jnp.array(True)))

@@ -80,13 +80,15 @@ def damping_matrix(bundle: Bundle, q: Coordinates) -> Square:
     stiffness, damping = _gram(bundle, parts, mesh)
     damping += jnp.diag(_step_stiffness(bundle, mesh) * (damping[0, 0] / stiffness[0, 0]))
     times = jnp.stack([tube.twist_retardation() for tube in bundle.tubes])
-    return _whole(bundle, jnp.diag((times[:, None] * twist_stiffness(bundle, mesh)).ravel()), damping)
+    return _whole(
+        bundle, jnp.diag((times[:, None] * twist_stiffness(bundle, mesh)).ravel()), damping
+    )
 
 
 def twist_stiffness(bundle: Bundle, mesh: Mesh) -> Float[Array, "rod 1+torques"]:
     """Of each twist coordinate, from torsion alone."""
     norms = 2 * np.arange(bundle.modes.torques) + 1
-    exposed = jnp.outer(1 / mesh.extents.exposed_compliance, 1 / norms)
+    exposed = 1 / (mesh.extents.exposed_compliance[:, None] * norms)
     return jnp.column_stack([1 / mesh.extents.hidden_compliance, exposed])
 
 

@@ -56,7 +56,7 @@ def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion,
             own = (axes @ x[index :: len(rods)] for x in rates)
             return motion.followed_by(Motion(motion.pose, *own))
 
-        return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, rods))
+        return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, rods.tolist()))
 
     motions = map_over(of_node, (nodes, joined([at_port, spans])))
     return motions, _round(*_lumped(bundle, state.q, Mesh(extents.value, spans.value)))
@@ -95,7 +95,8 @@ def hidden_masses(bundle: Bundle, state: State) -> tuple[Motion, Inertia]:
         # They neither swing nor tilt, so only the inertia about x counts.
         inertia = Inertia(mass, -moment * np.eye(3)[0], polar * np.diag([1.0, 0, 0]))
         twice = jax.tree.map(lambda x: jnp.stack([x, x]), inertia)
-        return Motion(Pose.shift(np.zeros((2, 3))), jnp.asarray(J), J @ state.qd, J @ state.qdd), twice
+        rates = (jnp.matmul(J, x) for x in (state.qd, state.qdd))
+        return Motion(Pose.shift(np.zeros((2, 3))), jnp.asarray(J), *rates), twice
 
     return jax.tree.map(lambda *x: jnp.stack(x, axis=1), *map(of_rod, range(len(exposed))))
 

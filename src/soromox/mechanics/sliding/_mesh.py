@@ -61,7 +61,7 @@ class Mesh(NamedTuple):
         cells = _cells(bundle, exposed, length)
 
         def bending_compliance(cell: Span) -> Scalar:
-            middle, stiffness = (cell.start + cell.end) / 2, 0.0
+            middle, stiffness = (cell.start + cell.end) / 2, jnp.zeros(())
             for tube, segment, tip in zip(tubes, cell.segments, exposed, strict=True):
                 is_there = segment < tube.num_segments
                 section = tube.section(segment - ~is_there, jnp.where(is_there, tip - middle, 0))

@@ -129,7 +129,9 @@ class ExposedSegment(NamedTuple):
         tube = self.shape.bundle.tubes[self.rod]
         # Without a length, it may lie outside its segment, where a taper means nothing.
         near_end = row(tube.ends(), self.segment)
-        distance = lambda X: jnp.where(self.length > 0, self.tip - self.start - X * self.length, near_end)
+        distance = lambda X: jnp.where(
+            self.length > 0, self.tip - self.start - X * self.length, near_end
+        )
         sections = [tube.section(self.segment, distance(X)) for X in (0.0, 0.5, 1.0)]
         radii = jnp.stack([sections[0].radius, sections[2].radius])
         return SegmentOutline(

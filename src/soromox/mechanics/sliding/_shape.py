@@ -4,21 +4,18 @@ The backbone is advanced by one Magnus step over each half of a cell. The ends o
 its *nodes*. They move with the mesh, and the material of each rod flows and spins through them.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
-from soromox.mechanics._shapes import Motion, Shape, State, chained, gauss_legendre, screw_motion
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Vector, bracket
-from soromox.mechanics.sliding._bundle import Bundle, ByRod, Parts
+from soromox.mechanics._shapes import Motion, Shape, State, chained, screw_motion
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Vector
+from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import FeedSlopes
 from soromox.mechanics.sliding._nearby import Jet, Local, MovingSpan, Nearby, moving_mesh
-from soromox.native._fuse import filtered_jit
 from soromox.native._loops import map_over
 from soromox.native._trees import choose, frozen, row
 
@@ -122,10 +119,12 @@ class Sliding(Shape):
             weight = 1 + jnp.where(s < 0, end / jnp.where(s < 0, hidden, 1.0), 0.0)
             angle = turn + weight * (row(strains.angles, rod) - turn)
             is_own = (np.arange(len(counts)) == rod)[None].astype(s.dtype)
-            by_angle = strains.through_angles(is_own)
-            by_angle = by_angle._replace(twists=weight * by_angle.twists).joined()
+            rows = strains.through_angles(is_own)
+            by_angle = rows._replace(twists=weight * rows.twists).joined()
             shift = jnp.where(s < 0, end, 0.0) * _ALONG_X
-            return Local(jnp.append(step.value + shift, angle), jnp.vstack([step.jacobian, by_angle]))
+            return Local(
+                jnp.append(step.value + shift, angle), jnp.vstack([step.jacobian, by_angle])
+            )
 
         return index, MovingSpan(bundle, extents, spans.row(index)).jet(step_and_angle, state)
 

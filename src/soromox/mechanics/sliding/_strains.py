@@ -99,7 +99,7 @@ class Strains(NamedTuple):
     def of_rod_jacobian(self, index: int) -> Float[Array, "3 dof"]:
         """Its derivatives by the coordinates, without the feeds."""
         (_, y, z), is_own = self.of_rod(index), np.eye(len(self.angles))[index]
-        axes = jax.vmap(turned, (0, None))(np.eye(2), self.angles[index])
+        axes = jax.vmap(turned, (0, None))(jnp.asarray(np.eye(2)), self.angles[index])
         of_bending = self.through_curvature(jnp.vstack([np.zeros(2), axes]))
         of_turning = self.through_angles(jnp.outer(jnp.stack([jnp.zeros_like(y), z, -y]), is_own))
         of_twisting = np.outer(np.eye(3)[0], is_own)[:, :, None] * self.rate_modes
@@ -110,7 +110,7 @@ class Strains(NamedTuple):
 def _rod(
     bundle: Bundle, index: int, parts: Parts, extents: Extents, segment: Int[Array, ""], s: Scalar
 ) -> _Rod:
-    """Its torque is a polynomial in ζ, the fraction of its exposed compliance that lies before s."""
+    """Its torque is a polynomial in ζ, the fraction of its exposed compliance before s."""
     tube, count = bundle.tubes[index], bundle.modes.torques
     is_there = segment < tube.num_segments
     segment, distance = segment - ~is_there, jnp.where(is_there, extents.exposed[index] - s, 0.0)
@@ -123,6 +123,8 @@ def _rod(
     integrals = [(P[j + 1] - P[j - 1]) * (1 / (4 * j + 2)) for j in range(1, count)]
     modes = jnp.stack([jnp.ones_like(zeta), zeta, *integrals])
     angle = parts.turns[index] + tube.whole()[1] - rest_angle + modes @ parts.twists[index]
-    rate_modes = jnp.stack([jnp.zeros_like(zeta), *P[:count]]) * (stiffness / section.twist_stiffness)
+    rate_modes = jnp.stack([jnp.zeros_like(zeta), *P[:count]]) * (
+        stiffness / section.twist_stiffness
+    )
     rate = rest_strain[0] + rate_modes @ parts.twists[index]
     return _Rod(is_there, section, angle, modes, rate, rate_modes, rest_strain)

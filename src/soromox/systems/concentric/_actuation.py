@@ -32,7 +32,9 @@ class SlidingActuation(Actuation):
     def __init__(self, robot: "Concentric") -> None:
         super().__init__(robot, (), ())
         self.of_rods: list[Actuation] = []
-        states = itertools.accumulate((count_states(rod.actuators) for rod in robot.rods), initial=0)
+        states = itertools.accumulate(
+            (count_states(rod.actuators) for rod in robot.rods), initial=0
+        )
         for index, (rod, first_state) in enumerate(zip(robot.rods, states, strict=False)):
             first_channel = robot._servo_inputs[2 * index] + 2
             components = rod.actuators, rod.passive_elements

@@ -7,18 +7,15 @@ from typing import TYPE_CHECKING, NoReturn, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.environment._loads import check_on_backbone
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._host import Place
 from soromox.mechanics._kinematics import Frame, frame_in
 from soromox.mechanics._places import Anchor, Places
-from soromox.mechanics._shapes import State
 from soromox.mechanics._site import Site, offsets_of
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
@@ -115,7 +112,9 @@ def _chain(robot: "Concentric") -> Chain:
             payloads.append(stack_masses(chain, [payload]))
             continue
         own, offset = stack_masses(chain, [copy_with(payload, s=jnp.zeros(()))]), offsets_of([site])
-        X, inertia = _fraction(robot, chain.sliding, site), jax.vmap(Inertia.to_parent)(own.inertia, offset)  # type: ignore[arg-type]
+        assert chain.sliding is not None
+        X = _fraction(robot, chain.sliding, site)
+        inertia = jax.vmap(Inertia.to_parent)(own.inertia, offset)
         payloads.append(dataclasses.replace(own, X=X[None], inertia=inertia))
     return dataclasses.replace(chain, masses=joined(payloads)) if payloads else chain
 

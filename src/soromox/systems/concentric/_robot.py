@@ -17,7 +17,7 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Place
 from soromox.mechanics._model import Model
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics.sliding._bundle import Modes
 from soromox.mechanics.sliding._servos import Drives
 from soromox.systems._cross_sections import CrossSectionGeometry
@@ -136,14 +136,16 @@ class Concentric(SoftRobot):
 
     def with_masses(self, *masses: PointMass) -> Self:
         if any(getattr(payload, "shape", None) for payload in masses):
-            raise ValueError("A payload on a Concentric cannot have a `shape`. Only its rods touch.")
+            raise ValueError(
+                "A payload on a Concentric cannot have a `shape`. Only its rods touch."
+            )
         return super().with_masses(*masses)
 
     def _gravity_of_rods(self) -> Array:
         gravities = [rod.params.gravity for rod in self.rods]
         if not _checks.is_traced(gravities) and np.ptp(gravities, axis=0).any():
             raise ValueError(
-                f"The rods disagree on gravity, with {np.array(gravities).tolist()}. Pass `gravity`."
+                f"The rods disagree on gravity: {np.array(gravities).tolist()}. Pass `gravity`."
             )
         return gravities[0]
 
