@@ -24,6 +24,20 @@ def test_a_spatial_preset_points_as_described(build, dofs, inputs, tip):
     assert_allclose(np.asarray(g)[:3, 3], tip, atol=1e-14)
 
 
+def test_the_concentric_tubes_reach_their_known_tip():
+    robot = presets.concentric_tubes()
+    q = np.zeros(robot.num_dofs)
+    q[:6] = [0, 0.165, 0, 0.13, 0, 0.1]  # Aligned tubes are in equilibrium without any twist.
+    tip = robot.forward_kinematics(q, robot.length)[:3, 3]
+    assert_allclose(tip, [0.157161, 0.034318, 0], atol=1e-6)
+
+
+def test_the_catheter_is_turned_fed_and_pulled():
+    robot = presets.steerable_catheter()
+    assert [unit for x in robot.actuator_input_metadata for unit in x.units] == ["rad", "m", "N"]
+    assert_allclose(robot.length, 1.26)
+
+
 def test_the_umarms_muscles_balance_when_it_is_straight():
     arm, q = presets.umarm(), np.zeros(12)
     lengths = arm.actuators[0].effective_lengths(q)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from soromox import materials, systems
+from soromox._checks import check_type
 from soromox._params import copy_with
 from soromox._saved_forms import Fields, SavedForm, public_classes
 from soromox.systems import SoftRobot
@@ -25,11 +26,12 @@ _ROBOT_FIELDS = (
 
 def _robot(
     construct: Callable[[Any, Fields], SoftRobot] = lambda cls, fields: cls(**fields),
+    names: tuple[str, ...] = _ROBOT_FIELDS,
 ) -> SavedForm:
     """The form of a family. `construct` makes the robot without its payloads and its material."""
 
     def fields_of(robot: SoftRobot) -> Fields:
-        return {name: getattr(robot, name) for name in _ROBOT_FIELDS if hasattr(robot, name)}
+        return {name: getattr(robot, name) for name in names if hasattr(robot, name)}
 
     def build(cls: type, fields: Fields) -> SoftRobot:
         masses, material = fields.pop("masses", ()), fields.pop("material", None)
@@ -58,6 +60,14 @@ def _upgrade_segment(fields: Fields) -> Fields:
 def _construct_assembly(cls: type, fields: Fields) -> SoftRobot:
     assembly = cls(fields["parts"], loops=fields["loops"], actuators=fields["actuators"])
     return assembly.with_params(fields["params"])
+
+
+def _construct_concentric(cls: type, fields: Fields) -> SoftRobot:
+    params = fields.pop("params", None)
+    if params is None:
+        return cls(**fields)
+    check_type("params", params, systems.ConcentricParams)
+    return cls(**fields, base_pose=params.base_pose, gravity=params.gravity)
 
 
 def _construct_umarm(cls: type, fields: Fields) -> SoftRobot:
@@ -93,6 +103,7 @@ CLASSES = [*public_classes(systems), systems.JointSpec, RelaxationParams, materi
 FORMS: dict[type, SavedForm] = {
     SoftRobot: _robot(),
     systems.Assembly: _robot(_construct_assembly),
+    systems.Concentric: _robot(_construct_concentric, ("resolution", "params", "rods", "masses")),
     systems.ISupport: _robot(_construct_isupport),
     systems.McKibbenActuatedUMArm: _robot(_construct_umarm),
     systems.PlanarHSA: _robot(_construct_hsa),
