@@ -8,19 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox._checks import as_switch, is_traced, require
+from soromox._checks import as_switch, is_traced
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._stability import is_stable
 from soromox.mechanics._breakdown import EXPLANATIONS
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_place
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import filtered_jit
+from soromox.native._fuse import call_when, filtered_jit
 from soromox.native._trees import frozen
 from soromox.systems import SoftRobot
 from soromox.systems._statics._balance import Balance, as_vector, scales, tangent
 from soromox.systems._statics._search import search
 from soromox.systems._statics._settling import breakdown_in, settle
+from soromox.systems._statics._tubes import untwist
 
 __all__ = ["Equilibrium", "compliance", "static_equilibrium"]
 
@@ -77,10 +78,13 @@ def required(balance: Balance, result: Equilibrium, failure: str) -> Equilibrium
     if not is_traced(converged) and converged:
         return result
     qs, found = jnp.atleast_2d(frozen(result.q)), jnp.atleast_1d(result.converged)
-    breakdown = breakdown_in(frozen(balance), qs[jnp.argmin(found)])
-    for kind, explanation in EXPLANATIONS.items():
-        result = require(result, breakdown != kind, f"No equilibrium was found. {explanation}")
-    return require(result, converged, failure)
+    breakdown = call_when(
+        ~converged, lambda: breakdown_in(*frozen((balance, qs[jnp.argmin(found)])))
+    )
+    messages = [failure, *(f"No equilibrium was found. {x}" for x in EXPLANATIONS.values())]
+    if not is_traced(converged, breakdown):
+        raise RuntimeError(messages[breakdown])
+    return eqx.branched_error_if(result, ~converged, breakdown, messages)
 
 
 def compliance(
@@ -116,14 +120,15 @@ def with_stability(balance: Balance, q: Coordinates, converged: Bool[Array, ""])
 
 def _judged(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
     """It is `stable` only if its energy shows that clearly."""
-    outcome = search(*frozen((balance, q)), jnp.array(False), jnp.array(True))
-    return Equilibrium(q, converged, outcome.residual, converged & outcome.is_clearly_stable)
+    judge = untwist if balance.only_twists else search
+    *_, residual, is_stable = judge(*frozen((balance, q)), jnp.array(False), jnp.array(True))
+    return Equilibrium(q, converged, residual, converged & is_stable)
 
 
 def _decided(balance: Balance, judged: Equilibrium) -> Equilibrium:
     """With `stable` decided in every case. An eager call compiles that only if it needs it."""
     converged, stable = judged.converged, judged.stable
-    if not is_traced(converged, stable) and (stable or not converged):
+    if balance.only_twists or (not is_traced(converged, stable) and (stable or not converged)):
         return judged
     stable = is_stable(*frozen((balance, judged.q)), converged, stable)
     return Equilibrium(judged.q, converged, judged.residual, stable)

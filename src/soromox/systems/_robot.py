@@ -526,6 +526,15 @@ class SoftRobot(DynamicalSystem):
 
     _is_one_rod: ClassVar[bool] = False  # whether a tendon can run through it from base to tip
 
+    @property
+    def _is_unloaded_bundle(self) -> bool:
+        """Whether it is known to be sliding rods without weight, actuators or springs."""
+        return False
+
+    def _for_statics(self) -> Self:
+        """With what can be known of it before its numbers are traced."""
+        return self
+
     def _body(self) -> RobotBody:
         return SerialBody(self)
 

@@ -17,15 +17,15 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loading
-from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Scalar, symmetric
 from soromox.mechanics._sweep import Sweep
 from soromox.mechanics.sliding._bundle import Bundle, Parts
-from soromox.mechanics.sliding._mesh import Mesh, Span
+from soromox.mechanics.sliding._mesh import Mesh
 from soromox.mechanics.sliding._strains import Strains
+from soromox.mechanics.sliding._twisting import Twisting, twist_stiffness
 from soromox.native._fuse import filtered_jit
 from soromox.native._loops import sum_over
-from soromox.native._trees import add, frozen
+from soromox.native._trees import frozen
 
 __all__ = ["SlidingSprings", "damping_matrix", "elastic_energy", "stiffness_matrix"]
 
@@ -60,7 +60,7 @@ def elastic_energy(bundle: Bundle, q: Coordinates) -> Scalar:
     def of_bending(strains: Strains) -> Scalar:
         return strains.stiffness @ jnp.sum((strains.curvature - strains.rest_curvatures) ** 2, 1)
 
-    doubled = integral(of_bending, bundle, parts, mesh)
+    doubled = _integral(of_bending, bundle, parts, mesh)
     doubled += jnp.sum(twist_stiffness(bundle, mesh) * parts.twists**2)
     return (doubled + _step_stiffness(bundle, mesh) @ jnp.sum(parts.bends**2, axis=1)) / 2
 
@@ -70,7 +70,8 @@ def stiffness_matrix(bundle: Bundle, q: Coordinates) -> Square:
     parts = bundle.modes.split(q)
     mesh = Mesh.of(bundle, parts.exposed)
     bending = _gram(bundle, parts, mesh)[0] + jnp.diag(_step_stiffness(bundle, mesh))
-    return _whole(bundle, twist_hessian(bundle, parts, mesh), bending)
+    of_twists = Twisting.of(bundle, q[bundle.modes.servo_slots]).hessian(parts.twists)
+    return _whole(bundle, of_twists, bending)
 
 
 def damping_matrix(bundle: Bundle, q: Coordinates) -> Square:
@@ -85,39 +86,15 @@ def damping_matrix(bundle: Bundle, q: Coordinates) -> Square:
     )
 
 
-def twist_stiffness(bundle: Bundle, mesh: Mesh) -> Float[Array, "rod 1+torques"]:
-    """Of each twist coordinate, from torsion alone."""
-    norms = 2 * np.arange(bundle.modes.torques) + 1
-    exposed = 1 / (mesh.extents.exposed_compliance[:, None] * norms)
-    return jnp.column_stack([1 / mesh.extents.hidden_compliance, exposed])
+def _integral(f: Callable[[Strains], PyTree], bundle: Bundle, parts: Parts, mesh: Mesh) -> PyTree:
+    """Of `f` along the exposed backbone."""
 
+    def at(point: tuple[Scalar, Scalar, Array]) -> PyTree:
+        s, weight, segments = point
+        value = f(Strains.at(bundle, parts, mesh.extents, segments, s))
+        return jax.tree.map(lambda x: weight * x, value)
 
-def twist_hessian(bundle: Bundle, parts: Parts, mesh: Mesh) -> Square:
-    """By the twist coordinates. Curved rods that press on each other add to their torsion.
-
-    With aᵢ = kᵢ R(θᵢ) uᵢ, the energy per length has ∂²/∂θᵢ∂θⱼ = (δᵢⱼ aᵢ · Σ a − aᵢ · aⱼ) / Σ k.
-    """
-    count, own = parts.twists.size, jnp.diag(twist_stiffness(bundle, mesh).ravel())
-
-    def of_pressing(strains: Strains) -> Square:
-        moments = strains.stiffness[:, None] * strains.rest_curvatures
-        products = moments @ moments.T * (1 / strains.stiffness.sum()) * (1 - np.eye(len(moments)))
-        by_angles, modes = jnp.diag(products.sum(axis=1)) - products, strains.angle_modes
-        blocks = (by_angles[:, None] * modes[:, :, None])[..., None] * modes
-        return symmetric(blocks.reshape(count, count))
-
-    return own if len(bundle.tubes) == 1 else own + integral(of_pressing, bundle, parts, mesh)
-
-
-def integral(f: Callable[[Strains], PyTree], bundle: Bundle, parts: Parts, mesh: Mesh) -> PyTree:
-    """Of `f` along the exposed backbone, at the points at which its Magnus steps look."""
-
-    def of_span(span: Span) -> PyTree:
-        h = span.end - span.start
-        at = lambda X: f(Strains.at(bundle, parts, mesh.extents, span.segments, span.start + h * X))
-        return jax.tree.map(lambda x: h / 2 * x, add(*map(at, gauss_legendre(2)[0])))
-
-    return sum_over(of_span, mesh.halves().cells)
+    return sum_over(at, mesh.gauss_points())
 
 
 @filtered_jit  # so that a kernel evaluates it once, however often it asks
@@ -130,7 +107,7 @@ def _gram(bundle: Bundle, parts: Parts, mesh: Mesh) -> tuple[Square, Square]:
         weighted = lambda weight: symmetric(jnp.outer(weight * modes, modes))
         return weighted(strains.stiffness.sum()), weighted(damping)
 
-    return integral(of_section, bundle, parts, mesh)
+    return _integral(of_section, bundle, parts, mesh)
 
 
 def _step_stiffness(bundle: Bundle, mesh: Mesh) -> Float[Array, " moments+steps"]:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import Scalar
 from soromox.mechanics.sliding._bundle import Bundle, ByRod
 from soromox.native._loops import map_over, sum_over
@@ -84,6 +85,12 @@ class Mesh(NamedTuple):
         in_turn = lambda first, second: jnp.stack([first, second], axis=1).ravel()
         halves = Span(in_turn(start, middle), in_turn(middle, end), jnp.repeat(segments, 2, axis=0))
         return Mesh(self.extents, halves)
+
+    def gauss_points(self) -> tuple[Float[Array, " point"], Float[Array, " point"], Array]:
+        """The arc lengths, weights and segments at which the Magnus steps take the strain."""
+        start, end, segments = self.halves().cells
+        arcs = start[:, None] + (end - start)[:, None] * gauss_legendre(2)[0]
+        return arcs.ravel(), jnp.repeat((end - start) / 2, 2), jnp.repeat(segments, 2, axis=0)
 
 
 def _cells(bundle: Bundle, exposed: ByRod, length: Scalar) -> Span:

@@ -70,11 +70,16 @@ class Balance(NamedTuple):
         check_type("robot", robot, SoftRobot)
         if not robot.num_dofs:
             raise ValueError("`robot` must have at least one coordinate to be analysed; got none.")
-        return Balance(robot, as_vector(robot, "u", u), as_loads(loads, robot))
+        return Balance(robot._for_statics(), as_vector(robot, "u", u), as_loads(loads, robot))
 
     @property
     def model(self) -> Model:
         return self.build(self.robot, self.loads).in_statics()
+
+    @property
+    def only_twists(self) -> bool:
+        """Whether the robot is made of sliding rods on which nothing acts but their servos."""
+        return self.robot._is_unloaded_bundle and not self.loads and self.build is model_of
 
     @property
     def num_states(self) -> int:

@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from soromox.mechanics._breakdown import breakdown_at
+from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._trees import frozen
 from soromox.systems._statics._balance import Balance, imbalance, scales
 from soromox.systems._statics._search import search
+from soromox.systems._statics._tubes import by_implicit_function, untwist, with_servos_set
 
 __all__ = ["breakdown_in", "settle"]
 
@@ -23,8 +25,13 @@ def settle(
 
     If its stability `will_be_judged`, the search uses the kernel that can do that as well.
     """
-    judges = jnp.array(False) if will_be_judged else None
-    q, converged, *_ = search(*frozen((balance, q0)), jnp.asarray(ramped, bool), judges)
+    fixed, q0, ramped = *frozen((balance, q0)), jnp.asarray(ramped, bool)
+    if balance.only_twists:
+        q, converged, *_ = untwist(fixed, q0, ramped, jnp.array(False))
+    else:
+        if body_of(balance.robot).chain().sliding is not None:
+            q0 = jnp.where(ramped, with_servos_set(fixed, q0), q0)
+        q, converged, *_ = search(fixed, q0, ramped, jnp.array(False) if will_be_judged else None)
     return _as_equilibrium(balance, q), converged
 
 
@@ -37,6 +44,9 @@ def _as_equilibrium(balance: Balance, q: Coordinates) -> Coordinates:
 @_as_equilibrium.def_jvp
 def _as_equilibrium_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
     balance, q = primals[0], _as_equilibrium(*primals)
+    if balance.only_twists:
+        change = eqx.filter_jvp(lambda x: by_implicit_function(x, q), (balance,), tangents[:1])[1]
+        return q, jnp.zeros_like(q) if change is None else change
     units = scales(balance.robot)
     _, force = eqx.filter_jvp(lambda x: imbalance(x, units, q), (balance,), tangents[:1])
     if force is None:

@@ -82,4 +82,5 @@ def describe(robot: "Concentric") -> Chain:
         segments=(0,),
     )
     port = Pose.from_matrix(poses.quaternion_pose_to_transform(robot.base_pose))
-    return Chain((run,), port, robot.params.gravity, bundle.length[None], clamps=True)
+    gravity = jnp.zeros(3) if robot.params.gravity is None else robot.params.gravity
+    return Chain((run,), port, gravity, bundle.length[None], clamps=True)

@@ -163,6 +163,17 @@ class Concentric(SoftRobot):
     def _num_auxiliary(self) -> int:
         return sum(count_states(rod.actuators) for rod in self.rods)
 
+    @property
+    def _is_unloaded_bundle(self) -> bool:
+        is_bare = not any(rod.actuators or rod.passive_elements for rod in self.rods)
+        return is_bare and self.params.gravity is None
+
+    def _for_statics(self) -> Self:
+        """A gravity that is known to be zero becomes None, which a trace can still tell."""
+        if _checks.is_traced(gravity := self.params.gravity) or np.any(np.asarray(gravity)):
+            return self
+        return copy_with(self, params=copy_with(self.params, gravity=None))
+
     def _check_input(self, name: str, u: ArrayLike) -> None:
         if not _checks.is_traced(u):
             check_exposed(name, self.rods, np.asarray(u)[..., list(self._servo_inputs[1::2])])

@@ -1,0 +1,138 @@
+"""The equilibrium of sliding rods on which nothing acts but their servos.
+
+Such rods carry no bending moment, so only their twists are unknown. Those minimise the elastic
+energy, whose Hessian is at hand. That is hundreds of times quicker than the general search.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.sliding._bundle import Bundle
+from soromox.mechanics.sliding._servos import Drives
+from soromox.mechanics.sliding._twisting import Twisting, Twists
+from soromox.native._fuse import fuse
+from soromox.systems._statics._balance import Balance
+from soromox.systems._statics._units import diagonal, precision
+
+__all__ = ["Untwisted", "by_implicit_function", "untwist", "with_servos_set"]
+
+_MOST_ITERATIONS = 200
+_LONGEST_STEP = 0.5  # [rad]. Newton's method converges on a sine from within 1.1 rad of its zero.
+_LONGEST_TURN = 1.0  # [rad] by which a servo turns between two equilibria, to stay on one branch
+_LEAST_SHIFT = 0.02  # of the stiffness from torsion alone. A smaller one counts as none.
+
+
+class Untwisted(NamedTuple):
+    """The fields are those of the general search's `Outcome`."""
+
+    q: Coordinates
+    converged: Bool[Array, ""]
+    residual: Scalar
+    is_stable: Bool[Array, ""]
+
+
+class _Iterate(NamedTuple):
+    twists: Twists
+    shift: Scalar
+    count: Int[Array, ""]
+    residual: Scalar
+    converged: Bool[Array, ""]
+    is_stable: Bool[Array, ""]
+
+
+def _bundle_and_targets(balance: Balance) -> tuple[Bundle, Float[Array, " servo"]]:
+    model = balance.model
+    (drives,), shape = model.constraints, model.chain.sliding
+    assert shape is not None and isinstance(drives, Drives)
+    return shape.bundle, drives.targets(balance.u)
+
+
+@fuse
+def with_servos_set(balance: Balance, q: Coordinates) -> Coordinates:
+    """q with the servos at their targets. Where the rods may touch something, only the turns."""
+    _, targets = _bundle_and_targets(balance)
+    is_set = np.arange(len(targets)) % (2 if balance.model.has_contact else 1) == 0
+    return q.at[: len(targets)].set(jnp.where(is_set, targets, q[: len(targets)]))
+
+
+@fuse
+def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Array) -> Untwisted:
+    """Move the servos from q0 to their targets, and let the twists settle along the way.
+
+    If it `is_cold`, the servos are there from the start. If it `only_judges`, no twist changes.
+    """
+    bundle, targets = _bundle_and_targets(balance)
+    modes, servos = bundle.modes, q0[: len(targets)]
+    turns = jnp.abs(targets - servos)[::2]
+    num_moves = jnp.where(is_cold, 1.0, jnp.maximum(jnp.ceil(turns.max() / _LONGEST_TURN), 1.0))
+
+    def move(before: tuple[Scalar, _Iterate]) -> tuple[Scalar, _Iterate]:
+        left = before[0] - 1
+        now = targets - left / num_moves * (targets - servos)
+        return left, _settled(Twisting.of(bundle, now), before[1].twists, only_judges)
+
+    first = num_moves, _start(modes.split(q0).twists)
+    _, last = jax.lax.while_loop(lambda state: state[0] > 0, move, first)
+    return Untwisted(
+        _coordinates(bundle, targets, last.twists), last.converged, last.residual, last.is_stable
+    )
+
+
+def _start(twists: Twists) -> _Iterate:
+    zero, no = jnp.zeros((), twists.dtype), jnp.array(False)
+    return _Iterate(twists, zero, jnp.zeros((), np.int32), zero, no, no)
+
+
+def _settled(twisting: Twisting, twists: Twists, only_judges: Array) -> _Iterate:
+    """Newton's method. Where the Hessian is not definite, it is shifted (Levenberg 1944).
+
+    That leads downhill, unless symmetry leaves no force at all. Rods that are bent exactly against
+    each other therefore stay so, even if they are not stable.
+    """
+    stiffness = twisting.stiffness.ravel()
+
+    def iterate(old: _Iterate) -> _Iterate:
+        gradient, hessian = twisting.gradient(old.twists).ravel(), twisting.hessian(old.twists)
+        root = jax.lax.linalg.cholesky(
+            hessian + old.shift * jnp.diag(stiffness), symmetrize_input=False
+        )
+        is_definite, is_newton = jnp.all(diagonal(root) > 0), old.shift == 0
+        step = -cho_solve((root, True), gradient).reshape(twists.shape)
+        size = twisting.angle(step)
+        moved = old.twists + step * jnp.minimum(1.0, _LONGEST_STEP / size)
+        is_balanced = twisting.angle(
+            gradient.reshape(twists.shape) / twisting.stiffness
+        ) < precision(3 / 4)
+        lowered = jnp.where(old.shift > _LEAST_SHIFT, old.shift / 3, 0.0)
+        return _Iterate(
+            twists=jnp.where(is_definite & ~only_judges, moved, old.twists),
+            shift=jnp.where(is_definite, lowered, jnp.maximum(2 * old.shift, _LEAST_SHIFT)),
+            count=old.count + 1,
+            residual=jnp.linalg.norm(gradient),
+            # The error that a step of Newton's method leaves is the square of its size.
+            converged=is_newton & (is_balanced | (is_definite & (size < precision(3 / 8)))),
+            is_stable=is_newton & is_definite,
+        )
+
+    most = jnp.where(only_judges, 1, _MOST_ITERATIONS)
+    return jax.lax.while_loop(lambda x: ~x.converged & (x.count < most), iterate, _start(twists))
+
+
+def _coordinates(bundle: Bundle, servos: Float[Array, " servo"], twists: Twists) -> Coordinates:
+    known = jnp.append(servos, twists.ravel())
+    return jnp.pad(known, (0, bundle.modes.num_dofs - len(known)))
+
+
+@fuse
+def by_implicit_function(balance: Balance, q: Coordinates) -> Coordinates:
+    """One step of Newton's method from the equilibrium q. It has that one's first derivatives."""
+    bundle, targets = _bundle_and_targets(balance)
+    twisting, twists = Twisting.of(bundle, targets), bundle.modes.split(q).twists
+    step = jnp.linalg.solve(twisting.hessian(twists), twisting.gradient(twists).ravel())
+    return _coordinates(bundle, targets, twists - step.reshape(twists.shape))
