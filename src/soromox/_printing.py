@@ -1,5 +1,6 @@
 """Numbers as a person reads them. Nothing here compiles, or fails on a tracer or a batch."""
 
+import difflib
 import textwrap
 from collections.abc import Iterable
 from typing import Any
@@ -7,11 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-__all__ = ["concrete", "counted", "show", "table", "with_unit"]
+__all__ = ["concrete", "counted", "nearest", "show", "table", "with_unit"]
 
 # An array with more entries than this is summarised.
 _MOST_IN_A_VECTOR, _MOST_IN_A_MATRIX = 36, 12
 _LINE_WIDTH = 100
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the most similar of the known words, or else all of them."""
+    by_case = {x.lower(): x for x in known}
+    if close := difflib.get_close_matches(word[:100].lower(), by_case, 1, 0.5):
+        return f"Did you mean {by_case[close[0]]!r}?"
+    return f"There are: {', '.join(by_case.values())}."
 
 
 def table(title: str, rows: Iterable[tuple[str, str]]) -> str:

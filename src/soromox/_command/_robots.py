@@ -9,7 +9,7 @@ import numpy as np
 
 from soromox import presets
 from soromox._files._reader import Reader
-from soromox._files._table import nearest
+from soromox._printing import nearest
 from soromox._units import is_quantity, quantity
 from soromox.analysis.recordings._sheet import Sheet
 from soromox.systems import SoftRobot

@@ -14,7 +14,7 @@ from soromox._command import USERS_ERRORS, one_line, say
 from soromox._command._info import suspect_units
 from soromox._command._robots import open_robot
 from soromox._files._reader import Reader
-from soromox._files._table import nearest
+from soromox._printing import nearest
 from soromox._units import quantity
 from soromox.rendering import ViserRenderer
 from soromox.systems import SoftRobot

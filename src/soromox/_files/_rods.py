@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from soromox import systems
-from soromox._files._table import Table, keywords_of, nearest
+from soromox._files._table import Table, keywords_of
+from soromox._printing import nearest
 from soromox._warning import warn_user
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import NeoHookean

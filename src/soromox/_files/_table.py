@@ -1,14 +1,14 @@
 """One table of a TOML file, whose values come out in SI and whose errors say where they are."""
 
 import contextlib
-import difflib
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from soromox._printing import nearest
 from soromox._units import is_quantity, quantity
 from soromox.systems._robot_text import unit_of
 
@@ -17,7 +17,6 @@ __all__ = [
     "FileError",
     "Table",
     "keywords_of",
-    "nearest",
     "takes_text",
     "unit_of_field",
 ]
@@ -59,14 +58,6 @@ def unit_of_field(class_name: str, key: str) -> str | None:
     if class_name == "Mimic":
         return None
     return LOAD_UNITS.get(class_name, {}).get(key, _unit_of_key(key))
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the most similar of the known words, or else all of them."""
-    by_case = {x.lower(): x for x in known}
-    if close := difflib.get_close_matches(word[:100].lower(), by_case, 1, 0.5):
-        return f"Did you mean {by_case[close[0]]!r}?"
-    return f"There are: {', '.join(by_case.values())}."
 
 
 def keywords_of(function: Callable) -> dict[str, inspect.Parameter]:
