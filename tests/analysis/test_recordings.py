@@ -1,5 +1,6 @@
 """Files of motion capture, as the systems write them and as people save them."""
 
+import itertools
 import struct
 
 import ezc3d
@@ -358,6 +359,33 @@ def test_c3d_has_its_markers_and_analog_channels(read, tmp_path):
     for size in (100, 700, len(content) - 500):
         with pytest.raises(ValueError, match="truncated"):
             read(content[:size])
+
+
+@pytest.mark.parametrize("name", ["vicon segments", "qualisys 6D"])
+def test_a_pose_with_a_column_moved_is_read_right_or_refused(read, name):
+    """Only the first column of a pose has its name. The others are known by their place."""
+    lines = FILES[name].splitlines()
+    rows = [line.split(",") for line in lines[2:]]
+    width, refused = max(map(len, rows)), 0
+    for source, goal in itertools.permutations(range(width), 2):
+        moved = [row + [""] * (width - len(row)) for row in rows]
+        for row in moved:
+            row.insert(goal, row.pop(source))
+        text = "\n".join([*lines[:2], *map(",".join, moved)])
+        try:
+            assert_is_the_take(read(text))
+        except ValueError as error:
+            assert "take.csv" in str(error)
+            refused += "Keep the columns in their first order" in str(error)
+    assert refused > 50
+
+
+@pytest.mark.parametrize("title", ["Trial 3", "# A note; or two, at most\n" * 20])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", "   "])
+def test_a_title_neither_gives_the_delimiter_nor_names_the_markers(read, title, delimiter):
+    rows = "t,x,y,x,y,note\n0,1,2,3,4,".replace(",", delimiter) + '"a; b, c"'
+    take = read(f"{title}\n{rows}", unit="m")
+    assert take.names == ("marker", "marker_1") and take.positions[0, :, 0].tolist() == [1, 3]
 
 
 def test_a_quaternion_under_a_name_is_no_marker(read):

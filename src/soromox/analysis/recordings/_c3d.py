@@ -51,5 +51,5 @@ def read_c3d(path: str) -> Sheet:
     for label, channel in zip(texts("ANALOG", "LABELS"), analog, strict=False):
         columns.append(Column(label, label, next(units, "") or None))
         series.append(channel[:: max(len(channel) // max(frames, 1), 1)])
-    read = lambda ks: (np.column_stack([series[k] for k in ks]), np.zeros(frames, int))
+    read = lambda ks: np.column_stack([np.zeros(frames), *(series[k] for k in ks)])
     return Sheet(path, columns, read, float(file["header"]["points"]["frame_rate"]))

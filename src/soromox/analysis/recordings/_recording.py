@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from jaxtyping import ArrayLike, Float
 from soromox import _checks
 from soromox._printing import counted
 from soromox._units import is_surely_unit, may_be_unit
+from soromox._warning import warn_user
 from soromox.analysis.recordings._c3d import read_c3d
 from soromox.analysis.recordings._sheet import AXES, TIME_NAMES, Column, ColumnKey, Sheet
 from soromox.analysis.recordings._text import read_text
@@ -109,12 +109,12 @@ def recording_of(
     sheet = sheet.in_units("time_unit", dict.fromkeys(time_columns, time_unit))
     marker_columns = _chosen_markers(sheet, markers, time_columns, input_columns)
     coordinates = [k for columns in marker_columns.values() for k in columns]
-    sheet = _in_given_unit(sheet, coordinates, unit)
+    factors = [_length_factor(sheet, sheet.columns[k], unit) for k in coordinates]
     t, u, values = read_series(sheet, time_columns, input_columns, coordinates)
 
     positions = np.zeros((len(values), len(marker_columns), 3))
     is_given = np.arange(3) < [[len(columns)] for columns in marker_columns.values()]
-    positions[:, is_given] = values * [sheet.factor(sheet.columns[k], "m") for k in coordinates]
+    positions[:, is_given] = values * factors
     positions[~np.isfinite(positions).all(axis=-1) | ~positions.any(axis=-1)] = np.nan
     if t is None:
         t = _given_times(1 / sheet.rate if time is None and sheet.rate else time, len(values))
@@ -127,7 +127,8 @@ def read_series(
     """These columns, of which `time` has one or none. Only the coordinates keep their unit."""
     factors = [_input_factor(sheet, sheet.columns[k]) for k in inputs]
     filled = [*time, *inputs]
-    values, lines = sheet.read([*filled, *coordinates])
+    numbers = sheet.read([*filled, *coordinates])
+    lines, values = numbers[:, 0], numbers[:, 1:]
     values[values < _LOST] = np.nan
     t, u, xyz = np.split(values, [len(time), len(filled)], axis=1)
     # In a sparse sheet the messages of the markers are the samples, or else those of the inputs.
@@ -166,13 +167,12 @@ def _seconds(sheet: Sheet, column: Column, t: np.ndarray, lines: np.ndarray) -> 
 
 def _input_factor(sheet: Sheet, column: Column) -> float:
     """From the column's unit to SI. That of `pressure_in` or of `p_min` is most likely none."""
-    if column.suffix and not is_surely_unit(column.suffix):
-        if may_be_unit(column.suffix):
-            message = f"In '{sheet.path}', {column.heading!r} is taken to be in SI units."
-            cure = f"If {column.suffix!r} is its unit, put that in brackets."
-            warnings.warn(f"{message} {cure}", UserWarning, stacklevel=6)
-        return 1.0
-    return sheet.factor(column, column.expected)
+    if not column.suffix or is_surely_unit(column.suffix):
+        return sheet.factor(column, column.expected)
+    if may_be_unit(column.suffix):
+        cure = f"If {column.suffix!r} is its unit, put that in brackets."
+        warn_user(f"In '{sheet.path}', {column.heading!r} is taken to be in SI units. {cure}")
+    return 1.0
 
 
 def _chosen_markers(
@@ -241,7 +241,7 @@ def _time_column(sheet: Sheet, time: Time, num_inputs: int) -> list[int]:
     # Without headings, the markers take the columns in threes. One column that is left over is the
     # time, and two are a frame number and the time. Frame numbers are all whole, and times are not.
     leading = 0 if sheet.has_headings else (len(sheet.columns) - num_inputs) % 3
-    columns = list(sheet.read(range(leading))[0].T) if leading else []
+    columns = list(sheet.read(range(leading)).T[1:]) if leading else []
     if [np.array_equal(x, np.round(x)) for x in columns] not in ([False], [True, False]):
         raise sheet.error(
             "which column has the time is not clear, since none is called 't' or 'time'. Give "
@@ -260,16 +260,12 @@ def _given_times(time: Time, count: int) -> np.ndarray:
     return t
 
 
-def _in_given_unit(sheet: Sheet, coordinates: list[int], unit: Unit) -> Sheet:
-    """`unit` holds over what the file states for these columns."""
-    stated = {sheet.columns[k].unit: sheet.columns[k] for k in coordinates}
-    if not unit and not all(stated):
+def _length_factor(sheet: Sheet, column: Column, unit: Unit) -> float:
+    """From a coordinate's unit to metres. `unit` holds over what the file states."""
+    if not (unit or column.unit):
         raise sheet.error("it does not state the unit of its positions. Give `unit`, as 'mm'.")
-    sheet = sheet.in_units("unit", dict.fromkeys(coordinates, unit or None))
-    for own in filter(None, stated if unit else ()):
-        with contextlib.suppress(ValueError):
-            if sheet.factor(stated[own], "m") == sheet.factor(stated[own].in_unit(unit), "m"):
-                continue
-        message = f"'{sheet.path}' states the unit {own!r}, but is read in `unit`, {unit!r}."
-        warnings.warn(message, UserWarning, stacklevel=4)
-    return sheet
+    factor = sheet.factor(column.in_unit(unit or None), "m")
+    with contextlib.suppress(ValueError):  # An unknown unit contradicts none.
+        if column.unit and sheet.factor(column, "m") != factor:
+            warn_user(f"'{sheet.path}' states the unit {column.unit!r}, but is read in {unit!r}.")
+    return factor

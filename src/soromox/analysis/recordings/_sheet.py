@@ -1,12 +1,12 @@
 """The columns of a recording, and what their headings say: a marker's axis, a time, a unit."""
 
-import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from soromox._printing import nearest
 from soromox._units import heading_factor, is_surely_unit
 
 __all__ = ["AXES", "TIME_NAMES", "Column", "ColumnKey", "Sheet"]
@@ -60,12 +60,12 @@ class Column(NamedTuple):
 class Sheet(NamedTuple):
     """A table of numbers, of which only the columns in use are converted.
 
-    `read` takes their indices. It gives their values, with NaN for a blank, and each row's line.
+    `read` takes their indices. It gives each row's line and then its values, with NaN for a blank.
     """
 
     path: str
     columns: list[Column]
-    read: Callable[[Sequence[int]], tuple[np.ndarray, np.ndarray]]
+    read: Callable[[Sequence[int]], np.ndarray]
     rate: float | None = None  # [Hz], if the file states it
     is_sparse: bool = False  # whether a row fills only the columns of one message
     no_marker: str | None = None  # a pattern for the names of vectors that are no positions
@@ -118,11 +118,9 @@ class Sheet(NamedTuple):
         except ValueError as error:
             raise self.error(f"in the column {column.heading!r}, the unit {error}") from None
 
-    def error(self, message: str, line: int = 0) -> ValueError:
-        return ValueError(f"In '{self.path}'{f', line {line}' if line else ''}: {message}")
+    def error(self, message: str, line: float = 0) -> ValueError:
+        return ValueError(f"In '{self.path}'{f', line {line:.0f}' if line else ''}: {message}")
 
     def lacks(self, kind: str, name: str, known: Sequence[str]) -> ValueError:
-        hint = f"There are: {', '.join(map(repr, known[:30]))}." if known else "None has a name."
-        if close := difflib.get_close_matches(name, known, 1):
-            hint = f"Did you mean {close[0]!r}?"
+        hint = nearest(name, known) if known else "None has a name."
         return self.error(f"there is no {kind} {name!r}. {hint}")
