@@ -279,4 +279,6 @@ def test_an_assembly_includes_other_files(read):
 def test_the_files_in_the_manual_load(read):
     page = (Path(__file__).parents[1] / "docs" / "robot-files.md").read_text(encoding="utf-8")
     blocks = re.findall(r"(?s)```toml\n# (\S+)\n(.*?)```", page)
-    assert [read(text, name).num_dofs for name, text in blocks] == [12, 7, 2, 25, 43]
+    loaded = [read(text, name) for name, text in blocks]
+    assert loaded.pop(3).num_actuators == 5  # Sliding rods choose their own coordinates.
+    assert [robot.num_dofs for robot in loaded] == [12, 7, 2, 25, 43]

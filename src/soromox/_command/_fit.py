@@ -22,8 +22,9 @@ from soromox.analysis.recordings._recording import read_sheet, recording_of
 from soromox.environment import Contact, Fluid, Load
 from soromox.geometry.poses import planar_pose_to_transform
 from soromox.systems import Site, SoftRobot
+from soromox.systems._appearance import appearance_of
 from soromox.systems._names import full_name
-from soromox.systems._readouts import tip_path, tip_place
+from soromox.systems._readouts import starting_state, tip_path, tip_place
 
 __all__ = ["run"]
 
@@ -169,7 +170,7 @@ def _measurements(
     starts: dict[str, dict] = {
         "settled": dict(u0=np.asarray(robot.rest_input()), loads0=loads),
         "held": dict(u0=recording.u[0], loads0=loads),
-        "undeformed": dict(y0=robot.rest_state().y),
+        "undeformed": dict(y0=starting_state(robot, recording.u[0]).y),
     }
     if start is None:
         start = _likeliest_start(robot, loads, markers, recording.positions[0], recording.u[0])
@@ -186,7 +187,7 @@ def _likeliest_start(
     inputs = np.stack([robot.rest_input(), u0])
     at_rest = MeasuredPoses(inputs, np.stack([first, first]), loads=loads)
     settled, held = at_rest.predict(robot, markers)
-    undeformed = markers.positions(robot, robot.rest_state().y[: robot.num_dofs])
+    undeformed = markers.positions(robot, starting_state(robot, u0).y[: robot.num_dofs])
     seen = ~np.isnan(first).any(axis=-1)
     miss = lambda x: np.nan_to_num(np.linalg.norm((np.asarray(x) - first)[seen]), nan=np.inf)
     misses = {"settled": miss(settled), "held": miss(held)}
@@ -195,9 +196,15 @@ def _likeliest_start(
 
 
 def _field(robot: SoftRobot, name: str) -> str:
-    """The name, with `damping` replaced by the field that this robot has for it."""
-    fields = {full_name(keys) for keys, _ in jax.tree.leaves_with_path(robot.params)}
-    field, bracket, index = name.partition("[")
+    """The name, with `damping` replaced by the field that this robot or its rod has for it."""
+    path, bracket, index = name.partition("[")
+    owner, dot, field = path.rpartition(".")
     if field == "damping":
+        sliding = appearance_of(robot).sliding
+        rods = () if sliding is None else zip(sliding.names, sliding.rods, strict=True)
+        bodies: list = [rod for own, rod in rods if owner in ("", own)] or [robot]
+        fields = {
+            full_name(keys) for x in bodies for keys, _ in jax.tree.leaves_with_path(x.params)
+        }
         field = next(filter(fields.__contains__, _DAMPINGS), field)
-    return field + bracket + index
+    return owner + dot + field + bracket + index

@@ -9,8 +9,15 @@ from soromox._printing import counted, with_unit
 from soromox.analysis import static_equilibrium, vibration_modes
 from soromox.environment import Contact, Load
 from soromox.systems import SoftRobot
+from soromox.systems._appearance import appearance_of
 from soromox.systems._names import full_name
-from soromox.systems._readouts import channel_names, tip_path, total_mass
+from soromox.systems._readouts import (
+    channel_names,
+    starting_input,
+    starting_state,
+    tip_path,
+    total_mass,
+)
 
 __all__ = ["report", "suspect_units"]
 
@@ -40,13 +47,19 @@ def report(robot: SoftRobot, loads: tuple) -> Iterator[str]:
     for k, load in enumerate(loads):
         yield row("" if k else "Surroundings", _summary(load))
 
-    u, start = robot.rest_input(), robot.rest_state().y[: robot.num_dofs]
+    u = starting_input(robot)
+    start = np.asarray(starting_state(robot, u).y)[: robot.num_dofs]
+    if (sliding := appearance_of(robot).sliding) is not None:
+        # At rest nothing is exposed. Rods that are fed straight out might pass through a wall.
+        loads = tuple(load for load in loads if not isinstance(load, Contact))
+        lengths = ", ".join(_shown(x, "m") for x in sliding.exposed(start))
+        yield row("Exposed", f"{lengths} for the rows below, and touching nothing")
     rest = static_equilibrium(robot, u, loads=loads, throw=False)
     if not rest.converged:
         yield row("Sag", "no equilibrium: nothing holds it against gravity, or it is far too soft")
         return
     before, after = np.asarray(tip_path(robot, np.stack([start, rest.q])))
-    remark = " and its resting input" if np.any(u) else ""
+    remark = " and its resting input" if np.any(robot.rest_input()) else ""
     remark += ", in its surroundings" if loads else ""
     remark += "" if rest.stable else "; it is unstable"
     sag = _shown(float(np.linalg.norm(after - before)), "m")

@@ -16,7 +16,7 @@ from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._readouts import tip_path
+from soromox.systems._readouts import check_input, starting_input, starting_state, tip_path
 
 __all__ = ["run"]
 
@@ -36,7 +36,9 @@ def run(
     model = open_robot(robot, reader := Reader())
     if video is not None:
         Video(video, VideoEncodingConfig())  # This refuses a wrong name before the work is done.
-    u: Any = model.rest_input() if inputs is None else constant_input(model, inputs)
+    u: Any = (
+        starting_input(model, reader.loads) if inputs is None else constant_input(model, inputs)
+    )
     tables = [inputs] if inputs is not None and u is None else []
     check_outputs({"--out": out, "--video": video}, [*reader.paths, *tables])
     duration = _DURATION
@@ -45,7 +47,7 @@ def run(
         over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
         u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration
-    start, loads = model.rest_state(), reader.loads
+    start, loads = starting_state(model, u(0.0) if callable(u) else u), reader.loads
     motion = model.rollout_to(start, u, t1=time or duration, save_dt=every, loads=loads)
     if out is not None:
         with replacing(out) as file:
@@ -76,6 +78,7 @@ def _input_table(
     assert t is not None
     if not np.diff(t)[-1:].all():
         raise sheet.error("its times must rise. Only a jump before the end may repeat a time.")
+    check_input(robot, "--input", u)
     return t, u
 
 

@@ -15,11 +15,12 @@ from soromox.systems._mounting import MOUNTINGS, mounting_pose
 if TYPE_CHECKING:
     from soromox._files._reader import Reader
 
-__all__ = ["BODY_SHAPES", "place_of", "robot_of", "shape_of"]
+__all__ = ["BODY_SHAPES", "place_keys", "place_of", "robot_of", "shape_of"]
 
 _KEYS = {
     **dict.fromkeys(("pcs", "planar_pcs", "gvs"), (*ROD_KEYS, "passive_elements")),
     **dict.fromkeys(("pendulum", "articulated"), ("links", "passive_elements")),
+    "concentric": ("rods", "resolution"),
     "assembly": ("parts", "loops", "cables"),
 }
 _COMMON_KEYS = (
@@ -47,6 +48,8 @@ def robot_of(table: Table, reader: "Reader") -> SoftRobot:
     with table.naming_errors():
         if family == "assembly":
             robot: SoftRobot = _assembly(table, reader, actuators)
+        elif family == "concentric":
+            robot = _concentric(table, reader)
         else:
             build = rod if "segments" in _KEYS[family] else rigid_chain
             robot = build(table, family, actuators, passive_elements)
@@ -62,7 +65,7 @@ def _mounted(table: Table, robot: SoftRobot) -> SoftRobot:
     if "base_pose" in table and ("mounting" in table or "base_position" in table):
         raise table.error("give 'base_pose', or 'mounting' and 'base_position'; got both kinds.")
     if "mounting" in table or "base_position" in table:
-        default = "horizontal" if isinstance(robot, systems.Assembly) else "upright"
+        default = "horizontal" if _has_sites(robot) else "upright"
         mounting = table.choice("mounting", MOUNTINGS, default)
         position = table.numbers("base_position", None)
         updates["base_pose"] = mounting_pose(robot.is_planar, mounting, position)
@@ -72,18 +75,54 @@ def _mounted(table: Table, robot: SoftRobot) -> SoftRobot:
 def _payload(table: Table, robot: SoftRobot, reader: "Reader") -> PointMass:
     if "class" in table:
         return reader.long_form.instance(table)
-    is_assembly = isinstance(robot, systems.Assembly)
-    table.allow("mass", "on" if is_assembly else "s", "offset", "inertia", "shapes")
+    table.allow("mass", *place_keys(robot), "offset", "inertia", "shapes")
     shapes = [shape_of(shape, reader) for shape in table.tables("shapes")]
     options = table.options("offset", "inertia")
     return PointMass(place_of(table, robot), table.numbers("mass"), shape=shapes, **options)
 
 
-def place_of(table: Table, robot: SoftRobot) -> Any:
-    """The site `on` of an assembly; or else the arc length `s`, by default that of the tip."""
+def place_keys(robot: SoftRobot) -> tuple[str, ...]:
+    """Those by which a table may name a place on this robot: a site, or an arc length."""
     if isinstance(robot, systems.Assembly):
+        return ("on",)
+    return ("on", "s") if _has_sites(robot) else ("s",)
+
+
+def place_of(table: Table, robot: SoftRobot) -> Any:
+    """The site `on`; or else the arc length `s`, by default that of the tip."""
+    if "on" in table and "s" in table:
+        raise table.error("give 'on' or 's'; got both. A site takes its own, as `on.s`.")
+    if "on" in table or "s" not in place_keys(robot):
         return _site(table.table("on", "part"))
     return table.numbers("s", robot.length)
+
+
+def _has_sites(robot: SoftRobot) -> bool:
+    return isinstance(robot, systems.Assembly | systems.Concentric)
+
+
+def _concentric(table: Table, reader: "Reader") -> SoftRobot:
+    if "actuators" in table:
+        raise table.error("each belongs to one of the rods, as `[[rods.actuators]]`.", "actuators")
+    rods = [_sliding_rod(own, reader) for own in table.tables("rods")]
+    if not rods:
+        raise table.error("it needs at least one [[rods]], innermost first.")
+    options = table.options("gravity")
+    if "resolution" in table:
+        options["resolution"] = table.integer("resolution", 0, least=4)
+    return systems.Concentric(rods, **options)
+
+
+def _sliding_rod(table: Table, reader: "Reader") -> Any:
+    """A rod that is described in place, without a mounting; or any model that a part may have."""
+    if "class" in table:
+        return reader.model(table)
+    if any(key in table for key in ("file", "preset")):
+        table.allow("file", "preset")
+        return _model(table, reader)
+    table.allow("family", *_KEYS["pcs"], "masses", "actuators", "file", "preset", "class")
+    family = {"family": table.choice("family", ("pcs", "gvs"), "pcs")}
+    return robot_of(Table(table.entries | family, table.path, table.where, table.version), reader)
 
 
 def _assembly(table: Table, reader: "Reader", actuators: list) -> SoftRobot:

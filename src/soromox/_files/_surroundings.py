@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from soromox import environment
-from soromox._files._short_form import BODY_SHAPES, place_of, shape_of
+from soromox._files._short_form import BODY_SHAPES, place_keys, place_of, shape_of
 from soromox._files._table import LOAD_UNITS, Table, keywords_of
 from soromox.environment import Load
 from soromox.environment._loads import as_loads
-from soromox.systems import Assembly, SoftRobot
+from soromox.systems import SoftRobot
 
 if TYPE_CHECKING:
     from soromox._files._reader import Reader
@@ -44,8 +44,8 @@ def _load(table: Table, robot: SoftRobot, reader: "Reader") -> Load:
         field, magnetization = (table.numbers(key, unit=x) for key, x in units.items())
         with table.naming_errors():
             return environment.Magnetic(field, magnetization, parts=table.raw("parts", None))
-    where = "parts" if kind == "distributed" else "on" if isinstance(robot, Assembly) else "s"
-    table.allow("type", where, "force", "moment", "frame")
+    where = ("parts",) if kind == "distributed" else place_keys(robot)
+    table.allow("type", *where, "force", "moment", "frame")
     frame: Any = table.choice("frame", ("world", "body"), "world")
     with table.naming_errors():
         if kind == "point":

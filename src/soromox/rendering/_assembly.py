@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from soromox.mechanics._host import body_of
 from soromox.rendering import _shapes as shapes
@@ -14,8 +14,10 @@ from soromox.rendering._colors import Colors
 from soromox.rendering._drawable import METAL, Detail, Drawable, Paint, Strands
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Shape, Surface
+from soromox.rendering._sliding import SlidingBody
 from soromox.rendering._strands import path_shapes
 from soromox.systems import Assembly, Site, SoftRobot
+from soromox.systems._appearance import appearance_of
 from soromox.systems.assembly._appearance import RigidPart, cable_paths, rigid_parts, site_poses
 from soromox.systems.assembly._members import Member, Members
 
@@ -26,7 +28,10 @@ _OBJECT = np.array([0.9, 0.55, 0.25, 1.0])  # a body on a free joint
 _POINTS_PER_SPAN = 12  # of a cable between two sites, so that it sorts well among other shapes
 
 
-def drawable_of(robot: SoftRobot, detail: Detail) -> Drawable:
+def drawable_of(robot: SoftRobot, detail: Detail, q: Float[np.ndarray, "*stack n"]) -> Drawable:
+    """`q` has the configurations to be drawn, on which the size of sliding rods depends."""
+    if (sliding := appearance_of(robot).sliding) is not None:
+        return SlidingBody(robot, sliding, detail, q)
     return AssemblyBody(robot, detail) if isinstance(robot, Assembly) else Body(robot, detail)
 
 
@@ -62,7 +67,7 @@ class AssemblyBody:
             num_segments += len(body.robot.segment_length)
             num_stations += len(body.s)
         bodies = [limb.body for limb in self.limbs]
-        self.segment = np.concatenate(segments)
+        self.segment, self.num_segments = np.concatenate(segments), len(robot.segment_length)
         self.nearest_point = np.concatenate([np.zeros(0, int), *(x.nearest_point for x in bodies)])
         self.radii = np.concatenate([body.radii for body in bodies] or [np.array([self.size / 40])])
         self.outer_radius = max([self.radii.max(), *(body.outer_radius for body in bodies)])

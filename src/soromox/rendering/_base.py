@@ -93,5 +93,5 @@ class BaseSoftRobotRenderer(abc.ABC):
         check_keywords(options, accepted)
         own = {"base_offsets": self.base_offsets, "color_config": self.color_config}
         given = {name: value for name, value in options.items() if value is not None}
-        body = drawable_of(self.robot, self._detail())
+        body = drawable_of(self.robot, self._detail(), q)
         return Stage(body, ts, q, self.grid_spacing, own | given)

@@ -16,10 +16,10 @@ from soromox.rendering._colors import Colors
 from soromox.rendering._drawable import METAL, Detail, Paint, Strands
 from soromox.rendering._obstacles import solid_shape
 from soromox.rendering._shapes import Point, Points, Poses, Rings, Shape, Surface
-from soromox.systems import CrossSectionGeometry, SoftRobot
+from soromox.systems import CrossSectionGeometry, Site, SoftRobot
 from soromox.systems._appearance import appearance_of
 
-__all__ = ["Body"]
+__all__ = ["Body", "payload_rows", "payload_shapes"]
 
 _PAYLOAD = np.array([0.85, 0.68, 0.25, 1.0])
 _PAYLOAD_DENSITY = 7800.0  # A payload without a shape is as large as a steel ball of its mass.
@@ -41,6 +41,7 @@ class Body:
         stations = _stations(lengths, np.union1d(points, list(self.discs)), points[1] / 100)
         self.s = np.concatenate(list(stations.values()))
         self.segment = np.repeat(list(stations), [len(s) for s in stations.values()])
+        self.num_segments = len(lengths)
         self.nearest_point = np.abs(self.s[:, None] - points).argmin(axis=1)
         self.spans = {i: np.flatnonzero(self.segment == i) for i in stations}  # segments' stations
 
@@ -231,26 +232,36 @@ class Body:
                 yield _strands.disc(g, radius, self.detail.sides)
 
     def _payloads(self, poses: Poses) -> Iterator[Surface]:
-        """Each as its own shapes, or else as a ball on an arm."""
-        sides = self.detail.ball_sides
-        for g, (mass, offset, solids) in zip(poses, self._masses(), strict=True):
-            for solid in jax.device_get(solids):
-                yield shapes.transformed(solid_shape(solid, _PAYLOAD), g)
-            radius = np.cbrt(3 * float(mass) / (4 * np.pi * _PAYLOAD_DENSITY))
-            center = g[:3, 3] + g[:3, :3] @ shapes.in_space(offset)
-            if radius > 0 and not solids:
-                yield shapes.ball(center, radius, _PAYLOAD, sides)._replace(lift=1.2 * self.lift)
-                yield from shapes.bar(g[:3, 3], center, radius / 5, METAL, sides)
-
-    def _masses(self) -> Iterator[tuple[float, np.ndarray, tuple]]:
-        """The mass, the offset and the shapes at each payload's places and at an end effector."""
-        for payload in self.robot.masses:
-            offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
-            offsets = np.broadcast_to(offset, (payload.s.size, offset.shape[-1]))
-            for mass, row in zip(np.broadcast_to(payload.mass, len(offsets)), offsets, strict=True):
-                yield mass, row, payload.shape
+        """With an end effector, which comes last."""
+        payloads = [row[1:] for row in payload_rows(self.robot)]
         if (end_effector := self.appearance.end_effector) is not None:
-            yield end_effector.mass, end_effector.center_of_mass, ()
+            payloads.append((end_effector.mass, end_effector.center_of_mass, ()))
+        for g, payload in zip(poses, payloads, strict=True):
+            yield from payload_shapes(g, *payload, self.detail.ball_sides, self.lift)
+
+
+def payload_rows(robot: SoftRobot) -> Iterator[tuple[Any, float, np.ndarray, tuple]]:
+    """The place, the mass, the offset and the shapes at each of the places of each payload."""
+    for payload in robot.masses:
+        places = [payload.s] if isinstance(payload.s, Site) else np.ravel(payload.s).tolist()
+        offset = np.zeros(3) if payload.offset is None else np.asarray(payload.offset)
+        offsets = np.broadcast_to(offset, (len(places), offset.shape[-1]))
+        masses = np.broadcast_to(payload.mass, len(places))
+        for place, mass, row in zip(places, masses, offsets, strict=True):
+            yield place, mass, row, payload.shape
+
+
+def payload_shapes(
+    g: Poses, mass: float, offset: np.ndarray, solids: tuple, sides: int, lift: float
+) -> Iterator[Surface]:
+    """Its own shapes on the section whose pose is g, or else a ball on an arm."""
+    for solid in jax.device_get(solids):
+        yield shapes.transformed(solid_shape(solid, _PAYLOAD), g)
+    radius = np.cbrt(3 * float(mass) / (4 * np.pi * _PAYLOAD_DENSITY))
+    center = g[:3, 3] + g[:3, :3] @ shapes.in_space(offset)
+    if radius > 0 and not solids:
+        yield shapes.ball(center, radius, _PAYLOAD, sides)._replace(lift=1.2 * lift)
+        yield from shapes.bar(g[:3, 3], center, radius / 5, METAL, sides)
 
 
 def _stations(lengths: np.ndarray, wanted: np.ndarray, least_gap: float) -> dict[int, list[float]]:

@@ -11,6 +11,7 @@ from soromox.mechanics._host import body_of
 from soromox.mechanics._shapes import Joint, Rod
 from soromox.native._fuse import filtered_jit
 from soromox.systems import Assembly, SoftRobot
+from soromox.systems._appearance import appearance_of
 from soromox.systems.assembly._members import Members
 
 __all__ = ["coordinate_axes", "grouped"]
@@ -27,6 +28,9 @@ _PLACES = np.array([0.13, 0.41, 0.87])  # along a rod; no function of a basis va
 
 def coordinate_axes(robot: SoftRobot) -> list[str]:
     """For each coordinate, the title of an axis with its unit."""
+    if (sliding := appearance_of(robot).sliding) is not None:
+        servos = ["turn [rad]", "exposed length [m]"] * len(sliding.rods)
+        return servos + ["twist or bend [rad]"] * (robot.num_dofs - len(servos))
     turns, is_per_length = np.array(_kinds(robot)).T
     for rod, own in _rods(robot):
         if getattr(getattr(rod, "structure", None), "scale_rotational_basis_by_length", False):

@@ -55,7 +55,7 @@ class Drawable(Protocol):
         radii: [m], of the circle round the section at each station.
         outer_radius: [m], the largest of those and of its spacer discs.
         lift: [m], by which a shape inside the body must be lifted to show. See `Surface`.
-        segment: The segment of each station.
+        segment: The segment of each station, of `num_segments`. Each has a colour of its own.
         nearest_point: For each station, the nearest of the `detail.num_points` points.
     """
 
@@ -65,6 +65,7 @@ class Drawable(Protocol):
     outer_radius: float
     lift: float
     segment: Int[np.ndarray, " station"]
+    num_segments: int
     nearest_point: Int[np.ndarray, " station"]
     strands: list[Strands]
 

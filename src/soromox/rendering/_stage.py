@@ -112,7 +112,7 @@ class Stage:
         )
         # A base stands on its plate, behind which its cap would stick out.
         shows = actuators, self.surroundings.has_contact, (False, self.surroundings.has_round_ends)
-        sizes = len(self.q), max(len(body.robot.segment_length), 1), body.detail.num_points
+        sizes = len(self.q), max(body.num_segments, 1), body.detail.num_points
         stations = backbone_colors(config.backbone, sizes, body.segment, body.nearest_point)
         return [Paint(own, base, path, kinds, None, *shows) for own in stations]
 

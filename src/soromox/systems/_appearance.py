@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
+    from soromox.systems.concentric._appearance import SlidingRods
 
 __all__ = ["Appearance", "EndEffector", "Platform", "SideRod", "appearance_of"]
 
@@ -55,6 +56,7 @@ class Appearance(NamedTuple):
         chambered_segments: Those that consist of chambers alone.
         actuator_label: For a plot of its actuators' coordinates, if their units do not tell.
         input_ranges: The ends of its sliders, if it has no actuators whose bounds give them.
+        sliding: Its rods, if they are fed through a port. They are drawn in place of the sections.
     """
 
     has_rigid_links: bool = False
@@ -67,6 +69,7 @@ class Appearance(NamedTuple):
     chambered_segments: tuple[int, ...] = ()
     actuator_label: str | None = None
     input_ranges: Float[np.ndarray, "channels 2"] | None = None
+    sliding: "SlidingRods | None" = None
 
 
 def appearance_of(robot: "SoftRobot") -> Appearance:

@@ -1,22 +1,38 @@
-"""What pictures, exports and the command show of any robot: its tip, mass and inputs."""
+"""What pictures, exports and the command show of any robot: its tip, size and start."""
 
 from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
+from soromox.environment import Contact
+from soromox.environment._loads import as_loads
 from soromox.mechanics._dynamics import whole_inertia
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
+from soromox.simulation import SystemState
+from soromox.systems._appearance import appearance_of
 from soromox.systems._robot import SoftRobot
 
 if TYPE_CHECKING:
     from soromox.systems.assembly import Assembly
 
-__all__ = ["channel_names", "has_arc_length", "tip_path", "tip_place", "tip_position", "total_mass"]
+__all__ = [
+    "channel_names",
+    "check_input",
+    "has_arc_length",
+    "size_at",
+    "starting_input",
+    "starting_state",
+    "tip_path",
+    "tip_place",
+    "tip_position",
+    "total_mass",
+]
 
 
 def tip_position(robot: SoftRobot, q: Coordinates) -> Float[Array, " world"]:
@@ -50,6 +66,33 @@ def has_arc_length(robot: SoftRobot) -> bool:
     from soromox.systems.assembly._members import Members
 
     return len(Members(cast("Assembly", robot)).backbones) == 1
+
+
+def check_input(robot: SoftRobot, name: str, us: Float[ArrayLike, "*stack channel"]) -> None:
+    """Refuse rows of inputs of which the robot would refuse one as a constant input."""
+    robot._check_input(name, us)
+
+
+def size_at(robot: SoftRobot, q: ArrayLike) -> float:
+    """[m], for scaling what is shown. Of sliding rods, only what is exposed counts."""
+    if (sliding := appearance_of(robot).sliding) is not None:
+        return sliding.size(q)
+    return float(body_of(robot).size) or 1.0
+
+
+def starting_input(robot: SoftRobot, loads: Any = ()) -> Float[np.ndarray, " channel"]:
+    """Its resting input. Sliding rods are fed into sight, unless obstacles might be in the way."""
+    has_obstacles = any(isinstance(x, Contact) and x.obstacles for x in as_loads(loads, robot))
+    if (sliding := appearance_of(robot).sliding) is not None and not has_obstacles:
+        return sliding.showing_input()
+    return np.asarray(robot.rest_input())
+
+
+def starting_state(robot: SoftRobot, u: ArrayLike) -> SystemState:
+    """Undeformed and still. Sliding rods are already fed and turned as the input says."""
+    if (sliding := appearance_of(robot).sliding) is not None:
+        return SystemState(0.0, sliding.fed_and_turned(u))
+    return robot.rest_state()
 
 
 @fuse

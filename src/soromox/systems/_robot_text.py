@@ -15,7 +15,7 @@ from soromox.systems._point_mass import PointMass
 if TYPE_CHECKING:
     from soromox.systems._robot import SoftRobot
 
-__all__ = ["component_rows", "robot_text", "unit_of"]
+__all__ = ["body_rows", "component_rows", "robot_text", "unit_of"]
 
 # Units by how a field's name ends. The first ending that fits counts.
 _UNITS = {
@@ -36,7 +36,7 @@ _UNITS = {
 
 def robot_text(robot: "SoftRobot") -> str:
     sizes = f"{counted(robot.num_dofs, 'coordinate')}, {counted(robot.num_actuators, 'input')}"
-    return table(f"{type(robot).__name__}: {sizes}", [*_body_rows(robot), *component_rows(robot)])
+    return table(f"{type(robot).__name__}: {sizes}", [*body_rows(robot), *component_rows(robot)])
 
 
 def component_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
@@ -45,7 +45,7 @@ def component_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
     yield from ((f"masses[{i}]", _payload(mass)) for i, mass in enumerate(robot.masses))
 
 
-def _body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
+def body_rows(robot: "SoftRobot") -> Iterator[tuple[str, str]]:
     for keys, leaf in jax.tree.leaves_with_path(robot.params):
         name, values = full_name(keys), concrete(leaf)
         # A GVS robot stores zeros for the dimensions of the shapes that it does not have.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from soromox.rendering._config import CameraConfig
-from soromox.rendering._shapes import Points, axes_about, unit
+from soromox.rendering._shapes import Point, Points, axes_about, unit
 from soromox.rendering._stage import Stage, View
 from soromox.rendering._viser._page import NARROWEST_VIEW, watch
 
@@ -52,6 +52,13 @@ class Cameras:
             camera.position, camera.look_at, camera.up_direction = position, view.look_at, view.up
             camera.fov, camera.near = view.fov, size / 100
             self._fit_width(client)
+
+    def back_off(self, center: Point, factor: float) -> None:
+        """Show a scene that is larger by this factor about the centre, from the same directions."""
+        clients = self._server.get_clients().values()
+        for camera in (self._server.initial_camera, *(client.camera for client in clients)):
+            places = np.array([camera.position, camera.look_at])
+            camera.position, camera.look_at = center + factor * (places - center)
 
     def fov_of_pictures(self, client: Any) -> float:
         """[rad]. A picture has a shape of its own, so it does not depend on that of the page."""

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from soromox.rendering._stage import Stage
 from soromox.rendering._viser._activities import Activity
+from soromox.rendering._viser._cameras import Cameras
 from soromox.rendering._viser._dragging import Grip, Spring, slack_spring, tip_of
 from soromox.rendering._viser._live_controls import LiveControls, Settings
 from soromox.rendering._viser._page import Page
@@ -17,8 +18,12 @@ from soromox.rendering._viser._scene import Nodes
 from soromox.rendering._viser._start import spring_stiffness
 from soromox.rendering._viser._tick import LONGEST_TICK, Ramp, simulate
 from soromox.systems import SystemState
+from soromox.systems._appearance import appearance_of
 
 __all__ = ["LiveSimulation"]
+
+_OVERHANG = 1.15  # The tip may reach this much further than the first scene, and is still seen.
+_LEAST_ZOOM = 1.3  # by which the cameras back off at a time, so that they seldom move
 
 
 class LiveSimulation(Activity):
@@ -33,12 +38,15 @@ class LiveSimulation(Activity):
         ranges: Float[np.ndarray, "m 2"],
         dt: float,
         kept: Settings | None,
+        cameras: Cameras,
     ) -> None:
         super().__init__(dt)
         self._stage, self._nodes, self._page = stage, nodes, page
+        self._cameras, self._in_view = cameras, stage.hull_points
         self._initial = self.state = state
         self._ramp = Ramp.at_rest(state.u)
         self._robot = robot = stage.body.robot
+        self._can_grow = appearance_of(robot).sliding is not None
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the simulating thread
         self._spring_stiffness = spring_stiffness(robot, state, stage.surroundings.loads)
 
@@ -127,3 +135,16 @@ class LiveSimulation(Activity):
         with self._nodes.server.atomic():
             self._nodes.show(shapes)
             self._grip.show(tip)
+        if self._can_grow:
+            self._keep_in_view(tip)
+
+    def _keep_in_view(self, tip: Float[np.ndarray, "3"]) -> None:
+        """Rods that are fed can grow to many times the size for which the cameras were placed."""
+        port = np.asarray(self._robot.base_transform)[:3, 3] + self._stage.offsets[0]
+        room = _OVERHANG * np.linalg.norm(self._in_view - port, axis=1).max()
+        factor = np.linalg.norm(tip + self._stage.offsets[0] - port) / room
+        if factor > 1:
+            factor = max(factor, _LEAST_ZOOM)
+            self._in_view = port + factor * (self._in_view - port)
+            self._cameras.back_off(port, factor)
+            self._page.label_grid(self._nodes.lay_grid(self._in_view))

@@ -80,6 +80,6 @@ def record_without_browser(
     size = viewer.width, viewer.height, viewer.num_points
     renderer = MatplotlibRenderer(viewer.robot, *size, viewer.background_color)
     coarse = copy.copy(stage)
-    coarse.body = drawable_of(viewer.robot, renderer._detail())
+    coarse.body = drawable_of(viewer.robot, renderer._detail(), stage.q)
     samples, step = evenly_spaced(stage.ts, every)
     renderer._record(coarse, path, config, 1000 * step / speed, samples)

@@ -26,6 +26,7 @@ GivenRanges = ArrayLike | Mapping[int | str, ArrayLike] | None
 # An input is strong if it moves the end of a segment by either of these.
 _STRONG_TURN = 1.5  # [rad]
 _STRONG_SHIFT = 0.4  # of the robot's size
+_FULL_TURN = 6.3  # [rad], rounded up to a notch of the slider
 _FRACTIONS_OF_REST = (0.0, 0.05, 0.1, 0.2, 0.5)  # of the resting input, at which a slider may end
 
 
@@ -68,6 +69,8 @@ def _checked(given: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _default_ranges(robot: SoftRobot, q: Float[np.ndarray, " dof"]) -> Ranges:
     """Each channel's bounds. An infinite one gives way to an input that bends the robot well."""
+    if (sliding := appearance_of(robot).sliding) is not None:
+        return np.concatenate(list(map(_sliding_ranges, sliding.rods)))
     if (own := appearance_of(robot).input_ranges) is not None:
         return _where_it_rests(robot, np.array(own, float))
     low, high = np.array(as_bounds("bounds", None, robot), float)
@@ -77,6 +80,13 @@ def _default_ranges(robot: SoftRobot, q: Float[np.ndarray, " dof"]) -> Ranges:
     high = np.where(np.isfinite(high), high, np.maximum(low, center) + strong)
     low = np.where(np.isfinite(low), low, np.minimum(high, center) - strong)
     return np.column_stack([low, np.where(high > low, high, low + strong)])
+
+
+def _sliding_ranges(rod: SoftRobot) -> Ranges:
+    """A full turn either way, its whole length, and the ranges that it has on its own."""
+    servos = [[-_FULL_TURN, _FULL_TURN], [0.0, np.asarray(rod.segment_length).sum()]]
+    own = _default_ranges(rod, np.zeros(rod.num_dofs)) if rod.num_actuators else np.zeros((0, 2))
+    return np.vstack([servos, own])
 
 
 def _where_it_rests(robot: SoftRobot, ranges: Ranges) -> Ranges:

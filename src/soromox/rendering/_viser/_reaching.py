@@ -12,10 +12,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox.analysis import static_equilibrium
-from soromox.mechanics._host import body_of
 from soromox.native._fuse import filtered_jit
 from soromox.systems import SoftRobot
-from soromox.systems._readouts import tip_position
+from soromox.systems._readouts import size_at, tip_position
 
 __all__ = ["inputs_that_reach"]
 
@@ -43,7 +42,7 @@ def inputs_that_reach(
     """
     from scipy.optimize import least_squares
 
-    size, span = float(body_of(robot).size) or 1.0, np.ptp(ranges, axis=1)
+    size, span = size_at(robot, q), np.ptp(ranges, axis=1)
     # The unknowns x run from 1 to 2 along each slider, since SciPy's first step is at most ‖x‖.
     to_x = lambda u: np.clip(1 + (u - ranges[:, 0]) / span, 1, 2)
     to_u = lambda x: ranges[:, 0] + (np.asarray(x) - 1) * span

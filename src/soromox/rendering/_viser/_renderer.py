@@ -303,12 +303,17 @@ class ViserRenderer(BaseSoftRobotRenderer):
             state, ranges = first_state(
                 self.robot, initial_state, input_ranges, options.get("loads")
             )
-            q_ts = preview(drawable_of(self.robot, self._detail()), state, options.get("loads"))
+            body = drawable_of(
+                self.robot, self._detail(), np.asarray(state.y)[: self.robot.num_dofs]
+            )
+            q_ts = preview(body, state, options.get("loads"))
             stage = self._stage(np.full(len(q_ts), state.t), q_ts[None], options, Options)
             kept = earlier._controls.settings() if isinstance(earlier, LiveSimulation) else None
             nodes = self._present(stage, leeway=True, keep_cameras=kept is not None)
             with self._folder(None):
-                simulation = LiveSimulation(stage, nodes, self._page, state, ranges, dt, kept)
+                simulation = LiveSimulation(
+                    stage, nodes, self._page, state, ranges, dt, kept, self._cameras
+                )
         self._run(simulation, blocking)
         return simulation
 

@@ -8,14 +8,13 @@ from jaxtyping import Float
 from soromox import _checks
 from soromox.analysis import static_equilibrium
 from soromox.environment._loads import as_loads
-from soromox.mechanics._host import body_of
 from soromox.rendering._arguments import finite
 from soromox.rendering._drawable import Drawable
 from soromox.rendering._viser._dragging import Spring, slack_spring, tip_of
 from soromox.rendering._viser._ranges import GivenRanges, holding_input, slider_ranges
 from soromox.rendering._viser._tick import LONGEST_TICK, Ramp, simulate
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._readouts import total_mass
+from soromox.systems._readouts import size_at, starting_input, starting_state, total_mass
 
 __all__ = ["first_state", "preview", "spring_stiffness"]
 
@@ -38,9 +37,10 @@ def first_state(
 
 def _resting_state(robot: SoftRobot, loads: Any) -> SystemState:
     """A robot that needs an input to rest starts in its equilibrium under that input."""
-    state, u = robot.rest_state(), np.asarray(robot.rest_input())
+    u = starting_input(robot, loads)
+    state = starting_state(robot, u)
     y = np.asarray(state.y)
-    if u.any():
+    if np.any(robot.rest_input()):
         rest = static_equilibrium(robot, u, loads=loads or (), throw=False)
         settled = np.asarray(robot.pack_state(rest.q, np.zeros(robot.num_dofs)))
         y = settled if rest.converged else y
@@ -74,7 +74,8 @@ def spring_stiffness(robot: SoftRobot, state: SystemState, loads: tuple) -> floa
     It tries ever stiffer springs until one moves the tip. Unlike a formula in the stiffness matrix,
     that also works for robots that loops, servos or contact hold.
     """
-    size, n = float(body_of(robot).size) or 1.0, robot.num_dofs
+    n = robot.num_dofs
+    size = size_at(robot, np.asarray(state.y)[:n])
 
     def tip_after(spring: Spring) -> np.ndarray:
         y = simulate(robot, state.t, state.y, Ramp.at_rest(state.u), LONGEST_TICK, (*loads, spring))

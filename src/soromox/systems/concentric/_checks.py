@@ -13,7 +13,7 @@ from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs import GVS
 from soromox.systems.pcs import PCS, ISupport
 
-__all__ = ["as_rods", "check_exposed", "check_values"]
+__all__ = ["as_rods", "check_exposed", "check_values", "radii_of"]
 
 _ROUNDING = 1e-6  # relative, so that sizes which are meant to be equal pass in single precision
 
@@ -74,7 +74,7 @@ def check_values(rods: Sequence[PCS | GVS]) -> None:
                     f"`rods[{index}]` is stretched or sheared at rest, which the rods of a "
                     "Concentric never are. Each `reference_strain` must end in [1, 0, 0]."
                 )
-    sizes = [_radii(rod) for rod in rods]
+    sizes = [radii_of(rod) for rod in rods]
     for index, (inner, outer) in enumerate(zip(sizes, sizes[1:], strict=False)):
         if inner is not None and outer is not None and inner[0] > outer[1] + _ROUNDING * inner[0]:
             room = f"has a bore of {2 * outer[1]:g} m" if outer[1] > 0 else "is solid"
@@ -85,7 +85,7 @@ def check_values(rods: Sequence[PCS | GVS]) -> None:
             )
 
 
-def _radii(rod: PCS | GVS) -> tuple[float, float] | None:
+def radii_of(rod: PCS | GVS) -> tuple[float, float] | None:
     """Its greatest outer radius and its least inner one. None if they are traced."""
     if isinstance(rod, PCS):
         radii, wall = [rod.params.radius], rod.params.wall_thickness

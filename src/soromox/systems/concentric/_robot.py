@@ -20,15 +20,18 @@ from soromox.mechanics._model import Model
 from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics.sliding._bundle import Modes
 from soromox.mechanics.sliding._servos import Drives
+from soromox.systems._appearance import Appearance
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import as_integer
 from soromox.systems._methods import numerical
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot import SoftRobot
 from soromox.systems.concentric._actuation import SlidingActuation
+from soromox.systems.concentric._appearance import SlidingRods
 from soromox.systems.concentric._body import SlidingBody
 from soromox.systems.concentric._checks import as_rods, check_exposed, check_values
 from soromox.systems.concentric._description import describe, modes_for
+from soromox.systems.concentric._text import concentric_text
 from soromox.systems.gvs import GVS
 from soromox.systems.params import BaseSoftRobotParams
 from soromox.systems.pcs import PCS
@@ -134,6 +137,9 @@ class Concentric(SoftRobot):
         radii = jnp.stack([tube.section(tube.segment_at(x), x).radius for tube, x in both])
         return jnp.asarray(CrossSectionGeometry.CIRCULAR.value, np.int32), radii[rod][None]
 
+    def __repr__(self) -> str:
+        return concentric_text(self)
+
     def with_masses(self, *masses: PointMass) -> Self:
         if any(getattr(payload, "shape", None) for payload in masses):
             raise ValueError(
@@ -186,6 +192,9 @@ class Concentric(SoftRobot):
 
     def _actuation(self) -> SlidingActuation:
         return SlidingActuation(self)
+
+    def _appearance(self) -> Appearance:
+        return Appearance(sliding=SlidingRods(self))
 
     def _fixed_sizes(self, params: ConcentricParams) -> dict[str, int]:
         return {}
