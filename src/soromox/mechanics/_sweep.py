@@ -26,7 +26,7 @@ from soromox.mechanics._walks import Link, Links, Restarts, outward, restarted, 
 from soromox.mechanics.sliding._masses import armature, exposed_masses, hidden_masses
 from soromox.mechanics.sliding._shape import Sliding
 from soromox.native._fuse import filtered_jit
-from soromox.native._loops import map_over, sum_over
+from soromox.native._loops import map_over, sum_over, sum_over_many
 from soromox.native._trees import add, summed, take
 
 __all__ = ["MassSums", "Sweep", "SweptElement", "base_poses", "carried_frames", "sweep"]
@@ -172,7 +172,8 @@ def _sum_masses(
         bundle = element.shape.bundle
         by_rod = exposed_masses(bundle, state, motions), hidden_masses(bundle, state)
         exposed, hidden = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), by_rod)
-        sums = sum_over(of_node, exposed)
+        sums = sum_over_many(of_node, exposed)
+        sums = sums._replace(mass=symmetric(sums.mass))
         added = armature(bundle, state.q, sums.inertia.mass)
         sums = summed([sums, *(of_node(take(hidden, i)) for i in range(len(hidden[1].mass)))])
     elif element.inertia is not None:

@@ -18,6 +18,7 @@ __all__ = ["cholesky", "lu", "permutation", "triangular_solve"]
 
 Matrix = Float[Array, "n n"]
 _UNROLLED = 16  # up to this size the columns are unrolled, so that zeros fold
+_UNROLLED_TRIANGLE = 24  # the same where only a triangle is then computed
 _PANEL = 8  # the columns that `lu` eliminates in one pass over a larger matrix
 
 # A − Fᵀ U, as one pass that can use the SIMD lanes. Only a kernel's graph ever sees this primitive.
@@ -26,7 +27,7 @@ _subtract_product_p.def_abstract_eval(lambda A, F, U: A)
 
 
 def _by_columns(
-    step: Callable, carry: PyTree, n: int, unrolled_up_to: int = _UNROLLED, reverse: bool = False
+    step: Callable, carry: PyTree, n: int, unrolled_up_to: int, reverse: bool = False
 ) -> tuple:
     return jax.lax.scan(
         step, carry, jnp.arange(n, dtype="int32"), reverse=reverse, unroll=n <= unrolled_up_to
@@ -36,7 +37,10 @@ def _by_columns(
 def _subtract_outer(A: Matrix, column: Array, row: Array) -> Matrix:
     """In one pass over the rows."""
     return jax.lax.scan(
-        lambda _, x: (None, x[0] - x[1] * row), None, (A, column), unroll=len(A) <= _UNROLLED
+        lambda _, x: (None, x[0] - x[1] * row),
+        None,
+        (A, column),
+        unroll=len(A) <= _UNROLLED_TRIANGLE,
     )[1]
 
 
@@ -48,7 +52,7 @@ def cholesky(A: Matrix) -> Matrix:
         return _subtract_outer(A, column, column), column
 
     index = jnp.arange(len(A), dtype="int32")
-    return _by_columns(step, A, len(A))[1].T
+    return _by_columns(step, A, len(A), _UNROLLED_TRIANGLE)[1].T
 
 
 def lu(A: Matrix) -> tuple[Matrix, Array, Array]:
@@ -149,7 +153,9 @@ def triangular_solve(
         # Rows that are done may take anything: they are not read again.
         return _subtract_outer(B, column, x), x
 
-    X = _by_columns(step, B if left_side else B.T, len(A), reverse=not lower)[1]
+    B = B if left_side else B.T
+    most = _UNROLLED_TRIANGLE if B.shape[1] == 1 else _UNROLLED
+    X = _by_columns(step, B, len(A), most, reverse=not lower)[1]
     return X if left_side else X.T
 
 

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from soromox.native._fuse import call_fused
+from soromox.native._fuse import Closure, call_fused
 from soromox.native._trees import alike, joined, row, take
 
-__all__ = ["map_alike", "map_over", "map_stacked", "sum_by", "sum_over"]
+__all__ = ["map_alike", "map_over", "map_stacked", "sum_by", "sum_over", "sum_over_many"]
+
+_LANES = 8  # of the widest processors, in double precision
+_PIECE = 64  # entries, which are few enough to be summed in registers
 
 
 def map_over(f: Callable, xs: PyTree) -> PyTree:
@@ -22,6 +25,32 @@ def map_over(f: Callable, xs: PyTree) -> PyTree:
 def sum_over(f: Callable, xs: PyTree) -> PyTree:
     """The sum of `f` over the rows of `xs`."""
     return jax.tree.map(lambda terms: terms.sum(axis=0), map_over(f, xs))
+
+
+def sum_over_many(f: Callable, xs: PyTree) -> PyTree:
+    """`sum_over` for more rows than there are lanes, and for large terms.
+
+    Each lane keeps a running sum of its own rows, so no term is stored.
+    """
+    count = len(jax.tree.leaves(xs)[0])
+    rows = np.arange(-(-count // _LANES) * _LANES).reshape(-1, _LANES).T
+    term = Closure(f, take(xs, 0))
+    shapes, structure = jax.tree.flatten(term.shapes())
+
+    def in_pieces(tree: PyTree) -> list[list[Array]]:
+        flat = map(jnp.ravel, jax.tree.leaves(tree))
+        return [jnp.split(x, [*range(_PIECE, len(x), _PIECE)]) for x in flat]
+
+    def add_row(total: list, item: tuple[PyTree, Array]) -> tuple[list, None]:
+        x, counts = item
+        plus = lambda a, b: a + (b if rows.size == count else jnp.where(counts, b, 0))
+        return jax.tree.map(plus, total, in_pieces(term(x))), None
+
+    zeros = lambda: in_pieces([jnp.zeros(x.shape, x.dtype) for x in shapes])
+    by_lane = take(xs, np.minimum(rows, count - 1)), rows < count
+    sums = sum_over(lambda own: jax.lax.scan(add_row, zeros(), own)[0], by_lane)
+    whole = (jnp.concatenate(x).reshape(like.shape) for x, like in zip(sums, shapes, strict=True))
+    return structure.unflatten(whole)
 
 
 def sum_by(

@@ -24,7 +24,7 @@ from soromox.mechanics.sliding._mesh import Mesh
 from soromox.mechanics.sliding._strains import Strains
 from soromox.mechanics.sliding._twisting import Twisting, twist_stiffness
 from soromox.native._fuse import filtered_jit
-from soromox.native._loops import sum_over
+from soromox.native._loops import sum_over_many
 from soromox.native._trees import frozen
 
 __all__ = ["SlidingSprings", "damping_matrix", "elastic_energy", "stiffness_matrix"]
@@ -65,11 +65,13 @@ def elastic_energy(bundle: Bundle, q: Coordinates) -> Scalar:
     return (doubled + _step_stiffness(bundle, mesh) @ jnp.sum(parts.bends**2, axis=1)) / 2
 
 
-def stiffness_matrix(bundle: Bundle, q: Coordinates) -> Square:
+def stiffness_matrix(bundle: Bundle, q: Coordinates, as_if_straight: bool = False) -> Square:
     """The Hessian of U by the twists and the bends. It has zeros for the servos."""
     parts = bundle.modes.split(q)
     mesh = Mesh.of(bundle, parts.exposed)
     bending = _gram(bundle, parts, mesh)[0] + jnp.diag(_step_stiffness(bundle, mesh))
+    if as_if_straight or len(bundle.tubes) == 1:
+        return _whole(bundle, jnp.diag(twist_stiffness(bundle, mesh).ravel()), bending)
     of_twists = Twisting.of(bundle, q[bundle.modes.servo_slots]).hessian(parts.twists)
     return _whole(bundle, of_twists, bending)
 
@@ -94,7 +96,7 @@ def _integral(f: Callable[[Strains], PyTree], bundle: Bundle, parts: Parts, mesh
         value = f(Strains.at(bundle, parts, mesh.extents, segments, s))
         return jax.tree.map(lambda x: weight * x, value)
 
-    return sum_over(at, mesh.gauss_points())
+    return sum_over_many(at, mesh.gauss_points())
 
 
 @filtered_jit  # so that a kernel evaluates it once, however often it asks
@@ -104,10 +106,10 @@ def _gram(bundle: Bundle, parts: Parts, mesh: Mesh) -> tuple[Square, Square]:
     def of_section(strains: Strains) -> tuple[Square, Square]:
         modes = strains.curvature_modes
         damping = jnp.where(strains.is_there, strains.sections.bending_damping, 0.0).sum()
-        weighted = lambda weight: symmetric(jnp.outer(weight * modes, modes))
-        return weighted(strains.stiffness.sum()), weighted(damping)
+        return jnp.outer(strains.stiffness.sum() * modes, modes), jnp.outer(damping * modes, modes)
 
-    return _integral(of_section, bundle, parts, mesh)
+    stiffness, damping = _integral(of_section, bundle, parts, mesh)
+    return symmetric(stiffness), symmetric(damping)
 
 
 def _step_stiffness(bundle: Bundle, mesh: Mesh) -> Float[Array, " moments+steps"]:

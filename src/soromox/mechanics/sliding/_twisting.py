@@ -18,7 +18,7 @@ from soromox.mechanics._spatial import Scalar, symmetric
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import Mesh
 from soromox.mechanics.sliding._strains import Strains, turned
-from soromox.native._loops import map_over, sum_over
+from soromox.native._loops import map_over, sum_over_many
 
 __all__ = ["Twisting", "Twists", "twist_stiffness"]
 
@@ -71,7 +71,7 @@ class Twisting(NamedTuple):
             y, z = point.weight * moments.sum(axis=0)
             return (y * moments[:, 1] - z * moments[:, 0])[:, None] * point.modes
 
-        return self.stiffness * twists + sum_over(of_point, self.points)
+        return self.stiffness * twists + sum_over_many(of_point, self.points)
 
     def hessian(self, twists: Twists) -> Float[Array, "n n"]:
         """The second term has ∂²/∂θᵢ∂θⱼ = (δᵢⱼ aᵢ · Σ a − aᵢ · aⱼ) / Σ k."""
@@ -81,6 +81,6 @@ class Twisting(NamedTuple):
             products = symmetric(point.weight * moments @ moments.T) * (1 - np.eye(len(moments)))
             by_angles = jnp.diag(products.sum(axis=1)) - products
             blocks = (by_angles[:, None] * modes[:, :, None])[..., None] * modes
-            return symmetric(blocks.reshape(twists.size, twists.size))
+            return blocks.reshape(twists.size, twists.size)
 
-        return jnp.diag(self.stiffness.ravel()) + sum_over(of_point, self.points)
+        return jnp.diag(self.stiffness.ravel()) + symmetric(sum_over_many(of_point, self.points))

@@ -12,7 +12,7 @@ from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._trees import frozen
 from soromox.systems._statics._balance import Balance, imbalance, scales
 from soromox.systems._statics._search import search
-from soromox.systems._statics._tubes import by_implicit_function, untwist, with_servos_set
+from soromox.systems._statics._tubes import change_of_twists, untwist, with_servos_set
 
 __all__ = ["breakdown_in", "settle"]
 
@@ -45,8 +45,7 @@ def _as_equilibrium(balance: Balance, q: Coordinates) -> Coordinates:
 def _as_equilibrium_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
     balance, q = primals[0], _as_equilibrium(*primals)
     if balance.only_twists:
-        change = eqx.filter_jvp(lambda x: by_implicit_function(x, q), (balance,), tangents[:1])[1]
-        return q, jnp.zeros_like(q) if change is None else change
+        return q, change_of_twists(balance, q, tangents[0])
     units = scales(balance.robot)
     _, force = eqx.filter_jvp(lambda x: imbalance(x, units, q), (balance,), tangents[:1])
     if force is None:

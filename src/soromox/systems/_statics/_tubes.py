@@ -6,12 +6,14 @@ energy, whose Hessian is at hand. That is hundreds of times quicker than the gen
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from soromox.mechanics._forces import placed
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._servos import Drives
@@ -20,7 +22,7 @@ from soromox.native._fuse import fuse
 from soromox.systems._statics._balance import Balance
 from soromox.systems._statics._units import diagonal, precision
 
-__all__ = ["Untwisted", "by_implicit_function", "untwist", "with_servos_set"]
+__all__ = ["Untwisted", "change_of_twists", "untwist", "with_servos_set"]
 
 _MOST_ITERATIONS = 200
 _LONGEST_STEP = 0.5  # [rad]. Newton's method converges on a sine from within 1.1 rad of its zero.
@@ -40,7 +42,7 @@ class Untwisted(NamedTuple):
 class _Iterate(NamedTuple):
     twists: Twists
     shift: Scalar
-    count: Int[Array, ""]
+    iterations: Int[Array, ""]
     residual: Scalar
     converged: Bool[Array, ""]
     is_stable: Bool[Array, ""]
@@ -80,7 +82,10 @@ def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Arra
     first = num_moves, _start(modes.split(q0).twists)
     _, last = jax.lax.while_loop(lambda state: state[0] > 0, move, first)
     return Untwisted(
-        _coordinates(bundle, targets, last.twists), last.converged, last.residual, last.is_stable
+        placed(jnp.append(targets, last.twists), 0, len(q0)),
+        last.converged,
+        last.residual,
+        last.is_stable,
     )
 
 
@@ -113,7 +118,7 @@ def _settled(twisting: Twisting, twists: Twists, only_judges: Array) -> _Iterate
         return _Iterate(
             twists=jnp.where(is_definite & ~only_judges, moved, old.twists),
             shift=jnp.where(is_definite, lowered, jnp.maximum(2 * old.shift, _LEAST_SHIFT)),
-            count=old.count + 1,
+            iterations=old.iterations + 1,
             residual=jnp.linalg.norm(gradient),
             # The error that a step of Newton's method leaves is the square of its size.
             converged=is_newton & (is_balanced | (is_definite & (size < precision(3 / 8)))),
@@ -121,18 +126,34 @@ def _settled(twisting: Twisting, twists: Twists, only_judges: Array) -> _Iterate
         )
 
     most = jnp.where(only_judges, 1, _MOST_ITERATIONS)
-    return jax.lax.while_loop(lambda x: ~x.converged & (x.count < most), iterate, _start(twists))
+    return jax.lax.while_loop(
+        lambda x: ~x.converged & (x.iterations < most), iterate, _start(twists)
+    )
 
 
-def _coordinates(bundle: Bundle, servos: Float[Array, " servo"], twists: Twists) -> Coordinates:
-    known = jnp.append(servos, twists.ravel())
-    return jnp.pad(known, (0, bundle.modes.num_dofs - len(known)))
+def change_of_twists(balance: Balance, q: Coordinates, change: Balance) -> Coordinates:
+    """How the equilibrium q follows a change of the robot or the input, to first order."""
+    _, (servos, force) = eqx.filter_jvp(lambda x: _targets_and_force(x, q), (balance,), (change,))
+    if force is None:
+        return jnp.zeros_like(q)
+    servos = jnp.zeros(2 * len(force)) if servos is None else servos
+    return _response(_hessian(balance, q), force, servos, len(q))
 
 
 @fuse
-def by_implicit_function(balance: Balance, q: Coordinates) -> Coordinates:
-    """One step of Newton's method from the equilibrium q. It has that one's first derivatives."""
+def _targets_and_force(balance: Balance, q: Coordinates) -> tuple[Array, Twists]:
     bundle, targets = _bundle_and_targets(balance)
-    twisting, twists = Twisting.of(bundle, targets), bundle.modes.split(q).twists
-    step = jnp.linalg.solve(twisting.hessian(twists), twisting.gradient(twists).ravel())
-    return _coordinates(bundle, targets, twists - step.reshape(twists.shape))
+    return targets, Twisting.of(bundle, targets).gradient(bundle.modes.split(q).twists)
+
+
+@fuse
+def _hessian(balance: Balance, q: Coordinates) -> Float[Array, "n n"]:
+    bundle, targets = _bundle_and_targets(balance)
+    return Twisting.of(bundle, targets).hessian(bundle.modes.split(q).twists)
+
+
+@fuse
+def _response(hessian: Array, force: Twists, servos: Array, num_dofs: int) -> Coordinates:
+    """The Hessian need not be definite."""
+    twists = -jnp.linalg.solve(hessian, force.ravel())
+    return placed(jnp.append(servos, twists), 0, num_dofs)

@@ -70,13 +70,11 @@ def describe(robot: "Concentric") -> Chain:
     bundle = bundle_of(robot)
     q = bundle.half_exposed()
     masses = jnp.stack([tube.mass_beyond(jnp.zeros(()))[0] for tube in bundle.tubes])
-    straight = jax.tree.map(jnp.zeros_like, [tube.rest_strains for tube in bundle.tubes])
-    tubes = (Tube(x.lengths, x.sections, y) for x, y in zip(bundle.tubes, straight, strict=True))
     run = Run(
         shape=jax.tree.map(lambda x: x[None], Sliding(bundle)),
         exit=Pose.shift(np.zeros((1, 3))),
         inertia=Inertia.of_sections(masses[None, :, None] * np.repeat([0.0, 1.0], 3)),
-        stiffness=_elasticity.stiffness_matrix(Bundle(tuple(tubes), bundle.modes), q)[None],
+        stiffness=_elasticity.stiffness_matrix(bundle, q, as_if_straight=True)[None],
         damping=_elasticity.damping_matrix(bundle, q)[None],
         coordinates=(tuple(range(robot.num_dofs)),),
         segments=(0,),
