@@ -50,7 +50,7 @@ def sum_over_many(f: Callable, xs: PyTree) -> PyTree:
     by_lane = take(xs, np.minimum(rows, count - 1)), rows < count
     sums = sum_over(lambda own: jax.lax.scan(add_row, zeros(), own)[0], by_lane)
     whole = (jnp.concatenate(x).reshape(like.shape) for x, like in zip(sums, shapes, strict=True))
-    return structure.unflatten(whole)
+    return jax.tree.unflatten(structure, whole)
 
 
 def sum_by(
