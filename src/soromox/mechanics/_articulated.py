@@ -24,13 +24,17 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._dynamics import wrench_on_carrier
-from soromox.mechanics._spatial import Coordinates, Twist, Wrench, symmetric
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Wrench, symmetric
 from soromox.mechanics._sweep import MassSums, Sweep
 from soromox.mechanics._walks import Link, Links, inward, outward
+from soromox.native._loops import map_over
+from soromox.native._trees import row
 
 __all__ = ["Block", "Factors", "factorize", "solve"]
 
 Square = Float[Array, "k k"]
+
+_UNROLLED = 16  # Up to this size, a symmetric elimination is straight code, which keeps its zeros.
 
 
 class Block(NamedTuple):
@@ -149,6 +153,10 @@ def _inverse_factors(A: Square) -> tuple[Square, Float[Array, " k"]]:
     square roots, for which the processor would wait longer than for all the rest. As with
     Cholesky's, a matrix that is not positive definite gives NaN.
     """
+    if len(A) > _UNROLLED:
+        steps, reciprocals = _eliminated(A, only_below=True)
+        steps = jnp.where(np.tri(len(A), k=-1, dtype=bool), steps, np.eye(len(A)))
+        return steps, jnp.where(reciprocals > 0, reciprocals, np.nan)
     index = np.arange(len(A), dtype=np.int32)
 
     def clear_column(both: tuple[Square, Square], j: ArrayLike) -> tuple[tuple, Array]:
@@ -160,18 +168,37 @@ def _inverse_factors(A: Square) -> tuple[Square, Float[Array, " k"]]:
     if not len(A):
         return A, jnp.zeros(0)
     first = A, jnp.asarray(np.eye(len(A)), A.dtype)
-    (_, steps), reciprocals = jax.lax.scan(clear_column, first, index, unroll=len(A) <= 16)
+    (_, steps), reciprocals = jax.lax.scan(clear_column, first, index, unroll=True)
     return steps, jnp.where(reciprocals > 0, reciprocals, np.nan)
 
 
 def _inverse(A: Square) -> Square:
     """A⁻¹ by Gauss–Jordan elimination. With inertia on the diagonal, no rows need swapping."""
-    index = np.arange(len(A), dtype=np.int32)
+    return _eliminated(A, only_below=False)[0] if len(A) else A
 
-    def clear_column(A: Square, j: ArrayLike) -> tuple[Square, None]:
-        here = index == j
-        row = jnp.where(here, 1.0, A[j]) * (1 / A[j, j])
-        others = jnp.where(here, 0.0, A) - jnp.outer(A[:, j], row)
-        return jnp.where(here[:, None], row, others), None
 
-    return jax.lax.scan(clear_column, A, index, unroll=len(A) <= 12)[0] if len(A) else A
+def _eliminated(A: Square, only_below: bool) -> tuple[Square, Float[Array, " k"]]:
+    """Clear each column in turn, and keep in its place what the same steps make of the identity.
+
+    It also gives the reciprocals of the pivots. In a large matrix, the rows take the SIMD lanes.
+    """
+    index, is_small = np.arange(len(A), dtype=np.int32), len(A) <= 12
+
+    def clear_column(columns: Square, j: Array) -> tuple[Square, Scalar]:
+        here, column = index == j, row(columns, j)
+        reciprocal = 1 / row(column, j)
+        pivot_row = jnp.where(here, 1.0, row(columns.T, j)) * reciprocal
+
+        def of_row(old: Array, factor: Scalar, is_pivot: Array) -> Array:
+            return jnp.where(is_pivot, pivot_row, jnp.where(here, 0.0, old) - factor * pivot_row)
+
+        rows = (
+            columns.T,
+            jnp.where(index > j, column, 0.0) if only_below else column,
+            here & (not only_below),
+        )
+        updated = jax.vmap(of_row)(*rows) if is_small else map_over(lambda x: of_row(*x), rows)
+        return updated.T, reciprocal
+
+    columns, reciprocals = jax.lax.scan(clear_column, A.T, index, unroll=is_small)
+    return columns.T, reciprocals

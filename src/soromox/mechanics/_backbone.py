@@ -49,7 +49,7 @@ class Located(NamedTuple):
 
         def frames(group: PlaceGroup) -> Motion:
             run, swept = sweep.chain.runs[group.run], sweep.elements[group.run]
-            if with_rates or group.along is None or sweep.chain.sliding is not None:
+            if with_rates or group.along is None or sweep.chain.slides:
                 return carried_frames(group, run, swept)
 
             def frame(element: Array, X: Scalar, offset: Pose) -> Motion:

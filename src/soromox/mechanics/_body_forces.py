@@ -211,7 +211,7 @@ class BodyForce(Force):
             terms = map_over(of_node, _gauss_nodes(element.shape, element.state, element.nodes))
             return None, terms.sum(axis=0) if summed else terms
 
-        if chain.sliding is not None:
+        if chain.slides:
             if acts_on.any():
                 terms = self._on_sliding_rods(sweep, lambda element: of_element(None, element)[1])
                 yield 0, terms.sum(axis=0, keepdims=True) if summed else terms

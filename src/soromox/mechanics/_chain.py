@@ -112,10 +112,14 @@ class Chain(eqx.Module):
         return self.base_angle is not None
 
     @property
+    def slides(self) -> bool:
+        """Whether it is one element that consists of sliding rods."""
+        return any(isinstance(run.shape, Sliding) for run in self.runs)
+
+    @property
     def sliding(self) -> Sliding | None:
-        """The shape of its only element, if that consists of sliding rods."""
-        is_sliding = self.runs and isinstance(self.runs[0].shape, Sliding)
-        return take(self.runs[0].shape, 0) if is_sliding else None  # type: ignore[return-value]
+        """The shape of that element."""
+        return take(self.runs[0].shape, 0) if self.slides else None  # type: ignore[return-value]
 
     def usual(self, q: Coordinates | None = None) -> Coordinates:
         """Where to take scales: at q, or at rest. Sliding rods may have no length there."""

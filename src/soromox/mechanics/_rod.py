@@ -58,7 +58,7 @@ def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tu
     `step(carry, node)` gives the next carry and a wrench on that section: (6,), (6, m) or None. The
     result is the last carry and the generalized force Σ Φᵀ wrench.
     """
-    if chain.sliding is not None:
+    if chain.slides:
 
         def through_piece(carry: PyTree, piece: RodSegment) -> tuple:
             X, weights = gauss_legendre(piece.num_nodes)
@@ -93,7 +93,7 @@ def along_segments(
     chain: Chain, q: Coordinates, step: Callable, carry: PyTree
 ) -> tuple[PyTree, PyTree]:
     """Like `along_rod`, with a `step(carry, segment)` that gives the wrenches at all its nodes."""
-    if chain.sliding is not None:
+    if chain.slides:
         carry, forces = along_pieces(chain, q, step, carry)
         return carry, None if forces is None else forces.sum(axis=0)
     welded = None if all(isinstance(run.shape, Rod) for run in chain.runs) else jnp.eye(3)

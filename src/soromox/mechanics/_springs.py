@@ -82,8 +82,11 @@ def damping_matrix(chain: Chain, q: Coordinates) -> Float[Array, "dof dof"]:
     return D if chain.coupled_damping is None else D + chain.coupled_damping
 
 
-def diagonals(chain: Chain) -> tuple[Coordinates, Coordinates]:
-    """The diagonals of K and of D, without forming either."""
+def diagonals(chain: Chain, q: Coordinates | None = None) -> tuple[Coordinates, Coordinates]:
+    """The diagonals of K and of D, without forming either. Those of sliding rods depend on q."""
+    if (shape := chain.sliding) is not None and q is not None:
+        K = _elasticity.stiffness_matrix(shape.bundle, q, as_if_straight=True)
+        return jnp.diagonal(K), jnp.diagonal(_elasticity.damping_matrix(shape.bundle, q))
 
     def of(blocks: list[Array], coupled: Array | None) -> Coordinates:
         own = chain.join([jnp.diagonal(block, axis1=1, axis2=2) for block in blocks])

@@ -68,6 +68,7 @@ class Equations(eqx.Module):
     _relinearize: Closure | None  # None if no force has a memory
     _solve: Closure | None  # None with contact, whose matrix brings its own chain
     _body: Closure
+    _momentary_body: Closure | None  # None unless rods slide
     _excursion: Closure | None  # None unless it `may_ripple`
     _rewrap: Closure
     _turning_rate: Closure
@@ -121,13 +122,14 @@ class Equations(eqx.Module):
         def solve(matrix: Matrix, r: Unknowns) -> Unknowns:
             return matrix.solve(at(t, y, u)[0].for_speed().chain, r)
 
-        def body(y: StateVector) -> BodySizes:
+        def body(y: StateVector, is_momentary: bool = False) -> BodySizes:
             model, state, _ = at(t, y, u)
-            sizes = sizes_of(model.chain, state.q)
+            sizes = sizes_of(model.chain, state.q, is_momentary)
+            follows_loosely = has_low_orders or model.chain.slides
             for constraint in (
-                model.constraints if has_low_orders and not has_constant_steps else ()
+                model.constraints if follows_loosely and not has_constant_steps else ()
             ):
-                # A servo soon undoes the errors that a low order makes in following its target.
+                # A servo soon undoes the errors that a step makes in following its target.
                 is_held = np.isin(np.arange(n), constraint.coupled_coordinates)
                 lifetime = jnp.where(is_held, 1 / constraint.frequency, np.inf)
                 sizes = sizes._replace(error_lifetime=jnp.minimum(sizes.error_lifetime, lifetime))
@@ -215,6 +217,7 @@ class Equations(eqx.Module):
             _relinearize=Closure(linearize, *arguments, memory) if has_memory else None,
             _solve=None if has_contact else Closure(solve, linearized.shapes().matrix, x),
             _body=Closure(body, y),
+            _momentary_body=Closure(lambda y: body(y, True), y) if model.chain.slides else None,
             _excursion=measure,
             _rewrap=Closure(rewrap, y, y),
             _turning_rate=Closure(turning, y),
@@ -272,6 +275,12 @@ class Equations(eqx.Module):
     def scale_at(self, y: StateVector) -> Scale:
         """The scale of errors at the start of a motion."""
         return Scale.at(frozen(self._body)(frozen(y)), frozen(y))
+
+    def for_step_from(self, y: StateVector, scale: Scale) -> Scale:
+        """The scale with the sizes that sliding rods have in this state."""
+        if self._momentary_body is None:
+            return scale
+        return scale._replace(body=frozen(self._momentary_body)(y))
 
     @property
     def may_ripple(self) -> bool:

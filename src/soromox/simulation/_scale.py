@@ -62,18 +62,20 @@ class BodySizes(NamedTuple):
         return jnp.sqrt(jnp.maximum(self.gravity, _EARTH_GRAVITY) * self.length)
 
 
-def sizes_of(chain: Chain, q: Coordinates) -> BodySizes:
+def sizes_of(chain: Chain, q: Coordinates, is_momentary: bool = False) -> BodySizes:
+    """For a motion that starts at q; or just for that moment, which differs if rods slide."""
     if not chain.runs:
         zero, one = jnp.zeros(()), jnp.ones(())
         return BodySizes(q, q, q, zero + np.inf, zero, one, one, zero)
     sizes = jnp.stack([chain.extent, chain.total_mass()])
     length, mass = jnp.where(sizes > 0, sizes, 1.0)
-    inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(chain.usual(q))))
-    if (
-        shape := chain.sliding
-    ) is not None:  # Their turning swings a bent tip, but not the end frame.
-        swung = jnp.maximum(swung, mass * (length * shape.bundle.angle_per_unit()) ** 2 / 30)
-    stiffness, damping = diagonals(chain)
+    q = q if is_momentary else chain.usual(q)
+    inertia, swung = _dynamics.mass_diagonal(sweep(chain, State.at_rest(q)))
+    stiffness, damping = diagonals(chain, q if is_momentary else None)
+    if (shape := chain.sliding) is not None:
+        # The twist of a rod that is about to be bent counts as if it were.
+        reach = shape.bundle.modes.split(q).exposed.max() * shape.bundle.angle_per_unit()
+        swung = jnp.maximum(swung, mass * reach**2 / 10)
     resistance = jnp.sqrt(jnp.abs(stiffness) * inertia) + jnp.abs(damping)
     error_lifetime = jnp.where(resistance > 0, inertia / resistance, LONGEST_LIFETIME)
     vibrates = (stiffness > 0) & (inertia > 0)

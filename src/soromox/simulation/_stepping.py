@@ -176,6 +176,7 @@ class StepControl(eqx.Module):
 
     def try_step(self, equations: Equations, solver: SolverState, interval: Interval) -> Trial:
         control, old = frozen(self), frozen(solver)
+        old = old._replace(scale=equations.for_step_from(old.y, old.scale))
         stop, is_jump = control._next_stop(frozen(equations), old, interval)
         if equations.has_pieces:
             span = jnp.minimum(stop - old.elapsed, _JUMP_HORIZON * old.proposal)
@@ -304,10 +305,11 @@ class StepControl(eqx.Module):
         status = jnp.where(exhausted, Status.OUT_OF_STEPS, Status.RUNNING)
         status = jnp.where(~accepted & ~(proposal > shortest), Status.DIVERGED, status)
         status = jnp.where(breaks_down, Status.BROKEN_DOWN + trial.breakdown, status)
+        scale = choose(accepted, trial.scale.after_step(step.h, is_disturbed), anticipated)
         return choose(accepted, moved, solver)._replace(
             proposal=frozen(proposal),
             plan=trial.plan,
-            scale=choose(accepted, trial.scale.after_step(step.h, is_disturbed), anticipated),
+            scale=scale._replace(body=solver.scale.body),
             attempts=solver.attempts + 1,
             status=status.astype(np.int32),
         ), accepted

@@ -84,7 +84,7 @@ def pieces(
 
     zeros = lambda *shape: jnp.zeros(shape, q.dtype)
     start = zeros(num_pieces, count, width), zeros(count), zeros(count, 3)
-    if chain.sliding is not None:
+    if chain.slides:
         (angles, _, _), by_piece = along_pieces(chain, q, step, start)
         jacobian = by_piece.transpose(2, 0, 3, 1)
     else:  # A coordinate changes only its own segment, so one column a node holds all its pieces.

@@ -75,7 +75,7 @@ class Scene:
         self.surface: Surface | None = None
         if any(run.spans_segment and run.has_backbone for run in chain.runs):
             skin = body_of(robot).skin()
-            kind = Surface if chain.sliding is None else SlidingSurface
+            kind = SlidingSurface if chain.slides else Surface
             self.surface = kind(skin, chain, options.resolution, options.has_flat_ends)
         self.segments = self.surface.segments if self.surface else []
         self.has_bore = np.array(

@@ -15,8 +15,9 @@ from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
+from soromox.mechanics.sliding._elasticity import stiffness_matrix
 from soromox.native._loops import map_over
-from soromox.native._matrices import in_memory, map_entries
+from soromox.native._matrices import in_memory, map_entries, product
 from soromox.systems._statics._balance import Balance, steady_states
 from soromox.systems._statics._linear_model import Reactions, Stiffness
 from soromox.systems._statics._units import Units, diagonal, precision
@@ -50,6 +51,10 @@ class Resting(NamedTuple):
         limbs = limbs or Limbs.whole(model.chain.num_dofs, num_rows)
         return Resting(balance, model, Units.of(model.chain, body_of(balance.robot).size, limbs))
 
+    @property
+    def may_be_light(self) -> bool:
+        return self.model.chain.slides and not self.model.has_contact
+
     def forces(self, q: Coordinates) -> tuple[Coordinates, ConstraintSet | None]:
         """r = G + τ_el − τ_u − τ_ext, and the constraints."""
         model, state = self.model, State.at_rest(q)
@@ -67,8 +72,12 @@ class Resting(NamedTuple):
         held: ConstraintSet | None,
         near: Probed,
         keeps: Bool[Array, ""],
+        is_light: Bool[Array, ""],
     ) -> Tangent:
-        """At q, from its `forces`. If it `keeps` the stiffness of a `near` point, it is quicker."""
+        """At q, from its `forces`. If it `keeps` the stiffness of a `near` point, it is quicker.
+
+        While the load on sliding rods `is_light`, their own stiffness stands in for the whole.
+        """
         units, reactions = self.units, None
         if held is not None:
             reactions = Reactions.of(units, held.gaps, units.force(r))
@@ -80,7 +89,17 @@ class Resting(NamedTuple):
             imbalance = lambda q: with_reactions(*self.forces(q))
             return units.probed(lambda change: jax.jvp(imbalance, (q,), (change,))[1])
 
-        probed = jax.lax.cond(keeps, lambda: near, probe)
+        def own_stiffness() -> Probed:
+            assert self.model.chain.sliding is not None
+            K = stiffness_matrix(self.model.chain.sliding.bundle, q)
+            return product(units.basis[0].T, product(K, units.basis[0]))
+
+        if self.may_be_light:
+            probed = jax.lax.cond(
+                keeps, lambda: near, lambda: jax.lax.cond(is_light, own_stiffness, probe)
+            )
+        else:
+            probed = jax.lax.cond(keeps, lambda: near, probe)
         R = with_reactions(r, held)
         now = self.balance.instant(jnp.zeros(self.balance.num_states))
         return Tangent(
@@ -103,10 +122,10 @@ class Resting(NamedTuple):
         limbs, zero, now = self.units.limbs, jnp.zeros_like(q), self.balance.instant(q[:0])
         force = lambda qd: -self.model.applied(State(q, qd, zero), now)[0]
         D = limbs.matrices(self.units.probed(lambda qd: jax.jvp(force, (zero,), (qd,))[1]))
-        (skew_of_D, size_of_D), (skew_of_H, size_of_H) = map(_squares, (D, local.stiffness))
+        stiffness = Stiffness.of(local.stiffness, local.reactions)
+        (skew_of_D, size_of_D), (skew_of_H, size_of_H) = map(_squares, (D, stiffness.matrices))
         floor = jnp.where(size_of_D == 0, 1.0, precision(3 / 4) * diagonal(D).sum())
         of_damping = Stiffness(D, None).solve(limbs, floor, zero).pivots
-        stiffness = Stiffness.of(local.stiffness, local.reactions)
         of_stiffness = stiffness.solve(limbs, -precision(1 / 5), zero).pivots
         is_definite = jnp.all(of_damping > 0) & jnp.all(of_stiffness > 0)
         rounding = precision(3 / 2)

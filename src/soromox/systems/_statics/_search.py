@@ -37,6 +37,9 @@ _NUDGE = 0.01  # by `Units.size`
 _LONGEST_STEP = 0.5  # by `Units.size`
 _LONGEST_SHARE = 0.1  # of the way so far, where that is more: a coil may have any number of turns
 _TIP_OVER_MEAN = 2.0  # a bound, in practice, on the largest displacement per unit of that size
+# A load is light while each step is under this fraction of the one before. The first few steps are
+# exempt, since the trust region may cut them short.
+_LIGHT, _FIRST_STEPS = 0.3, 3
 _OPEN_GAP = 1e-3  # of the robot's length; a loop with a wider gap counts as open
 
 
@@ -69,6 +72,7 @@ class _Iterate(NamedTuple):
     gap: Scalar  # the widest that the last step left; that of a loop in lengths of the robot
     residual: Scalar
     is_clearly_stable: Bool[Array, ""]
+    is_light: Bool[Array, ""]  # as in `Resting.tangent`
 
 
 @fuse
@@ -84,7 +88,7 @@ def search(
 
     def iterate(old: _Iterate) -> _Iterate:
         path, (r, held) = old.path, resting.forces(old.path.q)
-        local = resting.tangent(path.q, r, held, old.probed, path.is_close)
+        local = resting.tangent(path.q, r, held, old.probed, path.is_close, old.is_light)
         new = old._replace(probed=local.probed, steps=old.steps + 1)
         advance = lambda: _advance(units, local, path)
         if held is not None and local.reactions is not None:
@@ -95,9 +99,15 @@ def search(
                 is_open = (old.steps == 0) & is_wide.any()
                 nudge = lambda: _off_symmetry(units, held, path)
                 advance = functools.partial(jax.lax.cond, is_open, nudge, advance)
+        if judges is not None:
+            stop = lambda: path._replace(stuck=jnp.array(True))
+            advance = functools.partial(jax.lax.cond, judges, stop, advance)
+        path = advance()
+        if resting.may_be_light:
+            is_slow = (old.steps >= _FIRST_STEPS) & ~(path.last < _LIGHT * old.path.last)
+            new = new._replace(is_light=old.is_light & ~is_slow)
         if judges is None:
-            return new._replace(path=advance())
-        path = jax.lax.cond(judges, lambda: path._replace(stuck=jnp.array(True)), advance)
+            return new._replace(path=path)
         is_stable = call_when(judges, resting.is_clearly_stable, old.path.q, local)
         return new._replace(path=path, residual=local.residual, is_clearly_stable=is_stable)
 
@@ -118,7 +128,8 @@ def search(
         is_close=no,
     )
     none = jnp.zeros(limbs.directions().T.shape, q0.dtype)
-    first = _Iterate(start, none, jnp.zeros((), np.int32), number(0.0), number(0.0), no)
+    is_light = ~no if judges is None else ~judges
+    first = _Iterate(start, none, jnp.zeros((), np.int32), number(0.0), number(0.0), no, is_light)
     last = jax.lax.while_loop(goes_on, iterate, first)
     q = last.path.q
     converged = last.path.converged & (breakdown_at(resting.model.chain, q) == Breakdown.NONE)

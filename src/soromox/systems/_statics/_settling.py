@@ -29,7 +29,7 @@ def settle(
     if balance.only_twists:
         q, converged, *_ = untwist(fixed, q0, ramped, jnp.array(False))
     else:
-        if body_of(balance.robot).chain().sliding is not None:
+        if body_of(balance.robot).chain().slides:
             q0 = jnp.where(ramped, with_servos_set(fixed, q0), q0)
         q, converged, *_ = search(fixed, q0, ramped, jnp.array(False) if will_be_judged else None)
     return _as_equilibrium(balance, q), converged
