@@ -200,5 +200,5 @@ def _eliminated(A: Square, only_below: bool) -> tuple[Square, Float[Array, " k"]
         updated = jax.vmap(of_row)(*rows) if is_small else map_over(lambda x: of_row(*x), rows)
         return updated.T, reciprocal
 
-    columns, reciprocals = jax.lax.scan(clear_column, A.T, index, unroll=is_small)
+    columns, reciprocals = jax.lax.scan(clear_column, A.T, jnp.asarray(index), unroll=is_small)
     return columns.T, reciprocals

@@ -15,6 +15,7 @@ from soromox.actuation._actuation import Actuation, count_states
 from soromox.actuation._host import Channels, MomentMatrix
 from soromox.mechanics._forces import StateForce, States
 from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.sliding._geometric_stiffness import GeometricStiffness
 from soromox.systems.concentric._body import RodInside
 
 if TYPE_CHECKING:
@@ -88,6 +89,14 @@ class SlidingActuation(Actuation):
 
     def passive_sum(self, method: str, q: Coordinates, shape: tuple[int, ...]) -> Array:
         return sum((own.passive_sum(method, q, shape) for own in self.of_rods), jnp.zeros(shape))
+
+    def driving_forces(self) -> tuple[StateForce, ...]:
+        stiffnesses = (
+            GeometricStiffness(forces, self.robot._modes, index)
+            for index, own in enumerate(self.of_rods)
+            if (forces := (*own.driving_forces(), *own.passive_forces()))
+        )
+        return *super().driving_forces(), *stiffnesses
 
     def passive_forces(self) -> tuple[StateForce, ...]:
         return tuple(force for own in self.of_rods for force in own.passive_forces())
