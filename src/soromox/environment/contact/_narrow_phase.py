@@ -125,7 +125,11 @@ def find_patches(
         gap, has_gap = _gap_in(probe, span)
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
-        is_listed = jnp.where(span.overlaps, ~has_gap, span.is_near & (rises.all() | (pieces == 1)))
+        # A cell that hovers along a drum is cut at many gaps, which must not fill the list.
+        stands_for_cell = (pieces == 1) & (at.limit == 1)
+        is_listed = jnp.where(
+            span.overlaps, ~has_gap, span.is_near & (rises.all() | stands_for_cell)
+        )
         # If pairs have been lost, there has to be a patch whose force can be NaN.
         is_listed |= (near.size > most_pairs) & (at.listed == 0)
         patch = Patch(

@@ -142,7 +142,7 @@ class Scene:
         pairs = patches = pieces = always_near = 0
         for hull, solid, other in self.candidates:
             targets = cells[other] if solid == NONE else 1
-            pairs, patches = pairs + cells[hull] * targets, patches + 2 * strands[hull] * targets
+            pairs, patches = pairs + cells[hull] * targets, patches + 3 * strands[hull] * targets
             if solid != NONE and self.solids[solid].shape._detail() is not None:
                 pieces += self.pieces_per_strand * strands[hull]
             if solid != NONE and not self.solids[solid].shape._is_exact:
