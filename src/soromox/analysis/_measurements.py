@@ -147,8 +147,8 @@ class MeasuredPoses(Measurements):
 
     def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
         if self.sequence:
-            q, found, _ = follow(Balance.of(robot, None, self.loads), self.u)
-            return jnp.where(found[:, None], q, np.nan)
+            path = follow(Balance.of(robot, None, self.loads), self.u)
+            return jnp.where(path.converged[:, None], path.q, np.nan)
         return jax.vmap(lambda u: _at_rest(Balance.of(robot, u, self.loads)))(self.u)
 
 

@@ -121,7 +121,7 @@ class ContactProblem(NamedTuple):
             return self.residual, matrix
         return self.held.with_reactions(self.residual, matrix.solve), matrix
 
-    def settled(self, allowed: Scalar, reduction: Scalar) -> Settled:
+    def settled(self, allowed: Scalar, reduction: Scalar | float) -> Settled:
         """Solve it until the error is under `reduction` times the correction, or under `allowed`.
 
         Those are sizes of accelerations, by the `Norms`.

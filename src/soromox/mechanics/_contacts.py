@@ -16,6 +16,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from soromox.mechanics._spatial import Scalar, Vector
+from soromox.native._lists import Put, for_each
+from soromox.native._trees import frozen, row
 
 __all__ = ["NO_ELEMENT", "POINTS_PER_PATCH", "ContactLaw", "ContactPoint", "Contacts"]
 
@@ -65,6 +67,13 @@ class ContactPoint(NamedTuple):
         pressing = self.length * jnp.maximum(self.depth, 0.0)
         N = self._hunt_crossley(law, pressing, self.depth, self.normal @ self.velocity)
         return N * self.direction(law, np.zeros(3))
+
+    def held_force(self, law: ContactLaw) -> Vector:
+        """The `force`, with only the derivative that comes from the turning of its normal."""
+        fixed, law, n = frozen(self), frozen(law), self.normal
+        N = fixed.normal_force(law, jnp.zeros(()), jnp.zeros(()))
+        w = fixed.friction_ratio(law, np.zeros(3))
+        return N * (n - law.friction * (w - (w @ (n - fixed.normal)) * n))
 
     def normal_force(self, law: ContactLaw, gamma_h: Scalar, parting: Scalar) -> Scalar:
         """The normal force N, if the speed at which the sides part grows by `parting`."""
@@ -139,6 +148,23 @@ class Contacts(NamedTuple):
     jacobians: tuple[Float[Array, "patch point 3 width"], ...]  # of each side: J for each point
     margin: Scalar  # [m]. Every narrower gap is in the list.
     longest_step: Scalar  # [s] that cannot have jumped over a contact on its way to this state
+
+    def touching(self) -> Int[Array, ""]:
+        """The number of patches, without the gaps."""
+        plus = lambda i, total: (total + (row(self.points.length, i)[1] > 0), None)
+        return for_each(self.count, plus, np.int32(0))[0]
+
+    def sped_up(self, factor: Scalar) -> "Contacts":
+        """With all speeds times the factor. Without damping, the forces stay as they are."""
+
+        def of_patch(i: Array, _: None) -> tuple:
+            return None, Put(factor * row(self.points.velocity, i), i, len(self.points.depth))
+
+        return self._replace(
+            law=self.law._replace(creep_speed=factor * self.law.creep_speed),
+            points=self.points._replace(velocity=for_each(self.count, of_patch)[1]),
+            longest_step=self.longest_step / factor,
+        )
 
 
 def _positive(x: Scalar) -> Scalar:

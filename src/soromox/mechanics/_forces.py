@@ -192,6 +192,18 @@ class Force(eqx.Module):
         """The force as statics takes it. A tendon's friction is then that of pulling in."""
         return self
 
+    def can_touch(self, chain: Chain) -> bool:
+        """Whether it gives a list of `Contacts`."""
+        return False
+
+    def in_increment(self, duration: Scalar, holds_pressures: bool) -> "Force":
+        """A contact as a slow move takes it, whose change of q is q̇ times the `duration`.
+
+        If it `holds_pressures`, its derivatives leave out the slopes of the law, which its list of
+        `Contacts` gives. They are then those of the geometry alone.
+        """
+        raise NotImplementedError
+
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         """Where its own states settle while the chain rests at q.
 

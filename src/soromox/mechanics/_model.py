@@ -91,6 +91,10 @@ class Model(eqx.Module):
         servoed = [i for constraint in self.constraints for i in constraint.coupled_coordinates]
         return free_roots(self.chain, () if self.has_loops else servoed)
 
+    def can_touch(self) -> bool:
+        """Whether some contact has two things that could ever meet."""
+        return any(force.can_touch(self.chain) for force in self.forces)
+
     def in_statics(self) -> "Model":
         """With each force as statics takes it."""
         return Model(self.chain, tuple(f.in_statics() for f in self.forces), self.constraints)

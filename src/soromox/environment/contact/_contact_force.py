@@ -1,5 +1,6 @@
 """Contact as a force of a model: the search, and the sums over the list that it gives."""
 
+import dataclasses
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -18,7 +19,8 @@ from soromox.environment.contact._placement import Bodies, Placed, hulls_of
 from soromox.environment.contact._scene import NONE, Scene, SceneOptions
 from soromox.environment.contact._targets import Targets
 from soromox.environment.solids._obstacles import Obstacle
-from soromox.mechanics._contacts import ContactLaw, Contacts
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._contacts import ContactLaw, ContactPoint, Contacts
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._element_motions import as_blocks, as_loading, first_elements
 from soromox.mechanics._forces import Force, Instant, Linearized, Loading
@@ -48,7 +50,8 @@ class _Search(NamedTuple):
 
     def forces(self, touches: Touch) -> Float[Array, "point 3"]:
         """On the first side of a patch. They are NaN if the list has had no room for all."""
-        forces = jax.vmap(lambda point: point.force(self.law))(touches.point)
+        force = ContactPoint.held_force if self.patches.holds_pressures else ContactPoint.force
+        forces = jax.vmap(lambda point: force(point, self.law))(touches.point)
         return forces * jnp.where(self.patches.found.overflows, np.nan, 1.0)
 
     def turning_stiffness(
@@ -73,6 +76,8 @@ class ContactForce(Force):
     obstacles: tuple[Obstacle, ...]
     law: GivenLaw
     options: SceneOptions = eqx.field(static=True)
+    duration: Scalar | None = None  # these two are the arguments of `in_increment`
+    holds_pressures: bool = eqx.field(static=True, default=False)
 
     reads_elements: ClassVar[bool] = True
     is_contact: ClassVar[bool] = True
@@ -81,6 +86,12 @@ class ContactForce(Force):
     def is_smooth(self) -> bool:
         return False
 
+    def can_touch(self, chain: Chain) -> bool:
+        return bool(Scene(self.robot, chain, self.obstacles, self.options).candidates)
+
+    def in_increment(self, duration: Scalar, holds_pressures: bool) -> "ContactForce":
+        return dataclasses.replace(self, duration=duration, holds_pressures=holds_pressures)
+
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         return self.linearize(sweep, now, jnp.zeros(())).loading
 
@@ -88,7 +99,7 @@ class ContactForce(Force):
         if (search := self._search(sweep, now.t, _HORIZON * gamma_h)) is None:
             return Linearized(Loading())
         patches, found = search.patches, search.patches.found
-        turns = patches.targets.have_hollows
+        turns = patches.targets.have_hollows and self.duration is None
 
         def term(i: Array, touches: Touch) -> tuple:
             forces = search.forces(touches)
@@ -198,10 +209,12 @@ class ContactForce(Force):
         )
         near = broad.near_pairs(near_hulls, frozen(placed.cells), _hidden(scene, frozen(at_rest)))
         found = find_patches(scene, targets, *frozen((bodies, placed)), near)
-        patches = PatchList(scene, swept, targets, bodies, placed, found)
-        return _Search(
-            self.law.completed(scene, at_rest), patches, near, MARGIN * broad.hulls.thickness.min()
-        )
+        patches = PatchList(scene, swept, targets, bodies, placed, found, self.holds_pressures)
+        if self.duration is None:
+            law = self.law.completed(scene, at_rest)
+        else:
+            law = self.law.in_increment(scene, at_rest, self.duration)
+        return _Search(law, patches, near, MARGIN * broad.hulls.thickness.min())
 
 
 def _hidden(scene: Scene, at_rest: Sweep) -> Bool[Array, "cell part"] | None:

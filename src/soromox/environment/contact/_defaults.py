@@ -33,6 +33,8 @@ _MOST_DELAY = 0.01
 _CREEP_SPEED = 1e-3
 _STICKING = 1e-4  # of the default creep speed. It stands for a creep speed of 0.
 _DAMPING_RATIO = 2.0  # of the quickest rocking
+# Of the scene's size. What sticks slips by about so much in each increment of a slow sequence.
+_MICROSLIP = 1e-9
 
 
 class GivenLaw(NamedTuple):
@@ -60,6 +62,11 @@ class GivenLaw(NamedTuple):
             delay = _MOST_DELAY * jnp.sqrt(size * _GRAVITY / (_SIZE * gravity))
             shallow = extra, delay / jnp.maximum(extra, damping)
         return ContactLaw(stiffness, damping, self.friction, creep_speed, shallow)
+
+    def in_increment(self, scene: Scene, at_rest: Sweep, duration: Scalar) -> ContactLaw:
+        """The law of a slow move that takes the `duration`. No rate has a part in it."""
+        law = self._replace(damping=jnp.zeros(())).completed(scene, at_rest)
+        return law._replace(creep_speed=_MICROSLIP * _size(scene) / duration)
 
 
 def _size(scene: Scene) -> Scalar:

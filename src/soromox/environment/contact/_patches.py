@@ -115,6 +115,7 @@ class PatchList:
 
     Attributes:
         sides: That of the cells which probe; and that of the targets, if the robot carries any.
+        holds_pressures: Whether derivatives keep each point where it is on its cell.
     """
 
     def __init__(
@@ -125,7 +126,9 @@ class PatchList:
         bodies: Bodies,
         placed: Placed,
         found: Patches,
+        holds_pressures: bool = False,
     ) -> None:
+        self.holds_pressures = holds_pressures
         self.scene, self.sweep, self.targets = scene, sweep, targets
         self.bodies, self.placed, self.found = bodies, placed, found
         self.jacobians, nodes, elements = node_tables(scene, sweep, bodies, found.is_touched)
@@ -263,6 +266,7 @@ class PatchList:
                 Peak(*(x[count:] for x in peaks)),
             )
         moving = self._moving_ends(beside, strand, target, at_ends)
+        moving = frozen(moving) if self.holds_pressures else moving
         (start, end), end_depths = merging_ends(*moving, beside.may_merge)
 
         def at_point(point: tuple[Scalar, Peak | None]) -> _Ball:
@@ -281,6 +285,8 @@ class PatchList:
         gradients = refined_gradients(
             pressure_at, balls.depth(), balls.near.gradient, end_depths, may_refine
         )
+        if self.holds_pressures:
+            gradients = balls.near.gradient + frozen(gradients - balls.near.gradient)
         return balls._replace(near=balls.near._replace(gradient=gradients)), end - start
 
     def _gradient(self, target: Target) -> Gradient:

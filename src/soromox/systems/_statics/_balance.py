@@ -34,6 +34,7 @@ Matrix = Float[Array, "dof dof"]
 Channels = Float[Array, " channels"]
 
 _SMALL = 64  # Up to this size, LAPACK spends longer on waking its threads than on solving.
+_NUDGE = 1e-4  # by `Units.size`, for each coordinate. The search takes far less for rounding.
 
 
 def as_vector(robot: SoftRobot, name: str, value: Any, like: str | None = None) -> Array:
@@ -57,13 +58,14 @@ class Memory(NamedTuple):
 
 
 class Balance(NamedTuple):
-    """A robot under a constant input, with its loads as they are at t = 0."""
+    """A robot under a constant input, with its loads as they are at one time."""
 
     robot: Any
     u: Channels
     loads: tuple
     build: Callable[[Any, tuple], Model] = model_of
     memory: Memory | None = None  # without one, all tendons are being pulled in
+    t: Scalar | None = None  # that time; zero by default
 
     @staticmethod
     def of(robot: SoftRobot, u: Any, loads: Any) -> "Balance":
@@ -87,7 +89,7 @@ class Balance(NamedTuple):
         return self.robot.state_size - 2 * self.robot.num_dofs
 
     def instant(self, z: Float[Array, " auxiliary"]) -> Instant:
-        return Instant(jnp.zeros(()), self.u, z)
+        return Instant(jnp.zeros(()) if self.t is None else self.t, self.u, z)
 
     def held(self, q: Coordinates) -> ConstraintSet:
         """Its constraints, of which it must have some."""
@@ -229,5 +231,16 @@ def scales(robot: SoftRobot) -> Scales:
 
 @fuse
 def _scales(robot: SoftRobot) -> Scales:
-    units = Units.of(model_of(robot).chain, body_of(robot).size, Limbs.whole(robot.num_dofs))
+    units = _whole_units(robot)
     return Scales(units.basis[0], units.motion[0])
+
+
+@fuse
+def nudged(robot: SoftRobot, q: Coordinates) -> Coordinates:
+    """q, moved a little off any symmetry."""
+    units = _whole_units(robot)
+    return q + _NUDGE * units.change(units.askew())
+
+
+def _whole_units(robot: SoftRobot) -> Units:
+    return Units.of(model_of(robot).chain, body_of(robot).size, Limbs.whole(robot.num_dofs))

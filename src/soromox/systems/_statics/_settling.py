@@ -14,7 +14,7 @@ from soromox.systems._statics._balance import Balance, imbalance, scales
 from soromox.systems._statics._search import search
 from soromox.systems._statics._tubes import change_of_twists, untwist, with_servos_set
 
-__all__ = ["breakdown_in", "settle"]
+__all__ = ["as_equilibrium", "breakdown_in", "settle"]
 
 
 @filtered_jit
@@ -32,18 +32,18 @@ def settle(
         if body_of(balance.robot).chain().slides:
             q0 = jnp.where(ramped, with_servos_set(fixed, q0), q0)
         q, converged, *_ = search(fixed, q0, ramped, jnp.array(False) if will_be_judged else None)
-    return _as_equilibrium(balance, q), converged
+    return as_equilibrium(balance, q), converged
 
 
 @eqx.filter_custom_jvp
-def _as_equilibrium(balance: Balance, q: Coordinates) -> Coordinates:
+def as_equilibrium(balance: Balance, q: Coordinates) -> Coordinates:
     """q, with the derivatives of the equilibrium that it is."""
     return q
 
 
-@_as_equilibrium.def_jvp
+@as_equilibrium.def_jvp
 def _as_equilibrium_jvp(primals: tuple, tangents: tuple) -> tuple[Coordinates, Coordinates]:
-    balance, q = primals[0], _as_equilibrium(*primals)
+    balance, q = primals[0], as_equilibrium(*primals)
     if balance.only_twists:
         return q, change_of_twists(balance, q, tangents[0])
     units = scales(balance.robot)

@@ -65,6 +65,12 @@ class Units(eqx.Module):
         """How far x moves the body: about 1 for a turn by a radian."""
         return jnp.sqrt(jnp.abs(self.inner(x, x)))
 
+    def askew(self) -> Coordinates:
+        """A fixed x without any symmetry, each of whose entries has a size of up to one."""
+        of_each = self.motion_diagonal
+        random = np.random.default_rng(0).uniform(-1, 1, len(of_each))
+        return jnp.where(of_each > 0, random * jax.lax.rsqrt(of_each), 0.0)
+
     def inner(self, x: Coordinates, y: Coordinates) -> Scalar:
         of_limb = lambda motion, x, y: x @ times(motion, y)
         by_limb = self.motion, self.limbs.local(x), self.limbs.local(y)

@@ -1,0 +1,146 @@
+"""Newton's method for one increment.
+
+Its equations are those of a time step, with other matrices. So each iteration searches for the
+patches once, and solves a `ContactProblem`. No inertia dominates here, so that problem also gets
+the whole stiffness of the geometry, as it was in the pose before.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from soromox.analysis._friction._increment import Forces, Increment
+from soromox.mechanics import _dynamics
+from soromox.mechanics._articulated import Block
+from soromox.mechanics._constraints import HeldConstraints
+from soromox.mechanics._contact_problem import ContactProblem
+from soromox.mechanics._forces import Blocks, Dense
+from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.native._matrices import map_entries
+from soromox.native._trees import summed
+from soromox.systems._statics._balance import Matrix
+
+__all__ = ["Solution", "solve"]
+
+_NEWTON_SHARE = 1e-3  # of the error that an increment may make
+_INNER_REDUCTION = 1e-3  # of the error, by one `ContactProblem`
+_MOST_ITERATIONS = 12
+_FREE_ITERATIONS = 5  # that need not improve, since patches come and go
+_WILD = 0.2  # the size of a correction, beyond which the iteration has diverged
+_CLOSED_CYCLE = 0.1  # of a correction. An iteration that returns so near goes to and fro.
+_WIDEST_JUMP = 10  # tolerances. A touch of 2 µm that is lost moved a catheter by three.
+_LONGEST_SECANT = 4.0  # corrections, by which the secant may reach ahead
+_STAND_IN = 1.0  # [m/s²]. The W of a free body is about its mass times this, over its size.
+
+
+class Solution(NamedTuple):
+    change: Coordinates  # Δ
+    is_solved: Bool[Array, ""]
+    doubt: Scalar  # the size by which a jump of the forces leaves it open
+    # The fraction of the increment that cannot have jumped over a contact. It may be above one.
+    safe_fraction: Scalar
+    iterations: Int[Array, ""]
+
+
+class _Iterate(NamedTuple):
+    solution: Solution
+    start: Coordinates  # the Δ from which the last correction was found
+    correction: Coordinates
+    sizes: Float[Array, "2"]  # of the last two
+    touches: Int[Array, ""]  # the number of patches that touched at that start
+    is_running: Bool[Array, ""]
+
+
+def solve(
+    increment: Increment, guess: Coordinates, stiffness: Matrix, tolerance: Scalar, is_needed: Array
+) -> Solution:
+    """By Newton's method. `stiffness` is as in `Rest`, and `tolerance` is the increment's error."""
+    metric, allowed = increment.metric, _NEWTON_SHARE * tolerance
+
+    def iterate(old: _Iterate) -> _Iterate:
+        change, count = old.solution.change, old.solution.iterations + 1
+        forces = increment.forces(change)
+        problem = _problem(increment, forces, change, stiffness, change - old.start)
+        scale = problem.gamma_h**2
+        settled = problem.settled(0.1 * allowed * metric.units.length / scale, _INNER_REDUCTION)
+        correction, touches = (
+            -scale * settled.correction,
+            summed([x.touching() for x in forces.contacts]),
+        )
+        end, old_end, turn = (
+            change + correction,
+            old.start + old.correction,
+            correction - old.correction,
+        )
+        vectors = jnp.stack([correction, turn, end - old.start, end - guess, change - guess])
+        size, of_turn, of_return, of_end, of_start = jax.lax.map(metric.size, vectors)
+
+        # Where the search loses a faint touch, the force jumps, and each of two poses leads to the
+        # other. One is the solution with that touch, and one is that without it.
+        widest = jnp.where(touches != old.touches, _WIDEST_JUMP, 1.0) * tolerance
+        cycles = (count > 2) & (of_return < _CLOSED_CYCLE * size) & (size < widest)
+        # The secant through two corrections makes up for the age of the stiffness (Anderson 1965).
+        secant = (size**2 + of_turn**2 - old.sizes[1] ** 2) / (2 * of_turn**2)
+        is_steady = (count > 2) & (size < 0.9 * old.sizes[1]) & (size > allowed)
+        following = end + jnp.where(is_steady, jnp.maximum(secant, -_LONGEST_SECANT), 0.0) * (
+            old_end - end
+        )
+        following = jnp.where(cycles & (of_start < of_end), change, following)
+
+        is_solved = settled.is_solved & ((size <= allowed) | cycles)
+        improves = (size < _WILD) & ((count <= _FREE_ITERATIONS) | (size < 0.9 * old.sizes.max()))
+        longest = jnp.stack([x.longest_step for x in forces.contacts]).min()
+        return _Iterate(
+            solution=Solution(
+                following,
+                is_solved,
+                jnp.where(cycles, size, 0.0),
+                longest / increment.duration,
+                count,
+            ),
+            start=change,
+            correction=correction,
+            sizes=jnp.stack([old.sizes[1], size]),
+            touches=touches,
+            is_running=~is_solved & improves & (count < _MOST_ITERATIONS),
+        )
+
+    zero, none = jnp.zeros(()), jnp.zeros((), np.int32)
+    unsolved = Solution(guess, jnp.array(False), zero, zero, none)
+    first = _Iterate(unsolved, guess, 0 * guess, jnp.zeros(2), none, is_needed)
+    return jax.lax.while_loop(lambda x: x.is_running, iterate, first).solution
+
+
+def _problem(
+    increment: Increment, forces: Forces, change: Coordinates, stiffness: Matrix, last: Coordinates
+) -> ContactProblem:
+    """The equations as a stage would have them, with the unknowns Δ / (γh)².
+
+    Any γh would do. With this one, the stage's mass is about the W of a free body, which suits the
+    norms of the problem. The `last` correction tells which slips are too new to be trusted.
+    """
+    metric, swept, chain = increment.metric, forces.sweep, forces.sweep.chain
+    gamma_h = jnp.sqrt(metric.units.length / _STAND_IN)
+    scale, W = gamma_h**2, metric.stiffness
+    blocks = chain.diagonal_blocks(scale * W)
+    # The problem's matrix starts from the mass and these blocks, so the dense part takes them out.
+    beyond = lambda K, W, blocks, M: scale * (K + increment.drag * W) - blocks - M
+    parts = stiffness, W, chain.block_diagonal(blocks), _dynamics.mass_matrix(swept)
+    slopes = Blocks([Block(own) for own in blocks]), Dense(map_entries(beyond, *parts).T)
+    held = None
+    if forces.held is not None:
+        J, typical = forces.held.jacobian(), 1 / chain.total_mass()
+        held = HeldConstraints(J, J, forces.held.gaps.value / scale, typical, None)
+    return ContactProblem(
+        residual=forces.imbalance + increment.resistance(change),
+        held=held,
+        sweep=swept._replace(state=swept.state._replace(qdd=last / scale)),
+        gamma_h=gamma_h,
+        slopes=slopes,
+        contacts=tuple(x.sped_up(increment.duration / gamma_h) for x in forces.contacts),
+        linear_speed=jnp.full((), np.inf),
+        memory=(),
+    )
