@@ -8,6 +8,7 @@ Rollouts and statics fail there, and do not go on to a result that only looks li
 - A linear rod resists a compression to no length with the finite force EA, and then turns inside
   out.
 - Exponential coordinates are singular at a full turn, and a spring on them changes its sign there.
+- The backbone of sliding rods has a fixed number of modes, and so can hold only so many bends.
 """
 
 import enum
@@ -20,6 +21,7 @@ from jaxtyping import Array, Bool, Float, Int
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import ConstantStrain, Joint, Rod, gauss_legendre
 from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.sliding._resolution import is_unresolved
 
 __all__ = ["EXPLANATIONS", "Breakdown", "breakdown_at", "collapse_strain"]
 
@@ -36,6 +38,7 @@ class Breakdown(enum.IntEnum):
     OVERSTRETCHED = 1
     CRUSHED = 2
     FULL_TURN = 3
+    UNRESOLVED = 4
 
 
 _RUBBER = "Use `robot.with_material(soromox.materials.NeoHookean())`."
@@ -51,6 +54,10 @@ EXPLANATIONS = {
         "A spherical, planar or free joint comes within half a radian of a full turn, where its "
         "coordinates are singular. It can go on only without springs, limits or a target, and "
         "under the default solver. To count whole turns, use a revolute joint."
+    ),
+    Breakdown.UNRESOLVED: (
+        "The backbone bends more often or more sharply than the modes of this Concentric can "
+        "follow. Build it with twice the `resolution`."
     ),
 }
 
@@ -69,6 +76,8 @@ def breakdown_at(chain: Chain, q: Coordinates, rewraps: bool = True) -> Int[Arra
     def note(kind: Breakdown, happens: Bool[Array, " count"]) -> Int[Array, ""]:
         return jnp.where(jnp.any(happens), np.int32(kind), found)
 
+    if (shape := chain.sliding) is not None:
+        return note(Breakdown.UNRESOLVED, is_unresolved(shape.bundle, q))
     for run, own in zip(chain.runs, chain.split(q), strict=True):
         if isinstance(run.shape, Joint) and own.shape[1] >= 3:
             is_rewrapped = (rewraps and run.shape.tumbles) & jnp.all(run.stiffness == 0, (1, 2))

@@ -20,7 +20,7 @@ from soromox.mechanics.sliding._bundle import Bundle, ByRod
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import frozen, row
 
-__all__ = ["Extents", "FeedSlopes", "Mesh", "Span", "with_feed_slopes"]
+__all__ = ["Extents", "FeedSlopes", "Mesh", "Span", "bending_stiffness", "with_feed_slopes"]
 
 # The least exposed length, over the rod's radius at its tip. With it, a rod that is drawn in all
 # the way still has a mass and a finite stiffness. No pose is taken beyond the true tip.
@@ -60,22 +60,14 @@ class Mesh(NamedTuple):
         for other in exposed[1:]:  # At a tie, the derivative is that of the outer rod.
             length = jnp.where(other >= length, other, length)
         cells = _cells(bundle, exposed, length)
-
-        def bending_compliance(cell: Span) -> Scalar:
-            middle, stiffness = (cell.start + cell.end) / 2, jnp.zeros(())
-            for tube, segment, tip in zip(tubes, cell.segments, exposed, strict=True):
-                is_there = segment < tube.num_segments
-                section = tube.section(segment - ~is_there, jnp.where(is_there, tip - middle, 0))
-                stiffness += jnp.where(is_there, section.bending_stiffness, 0.0)
-            return (cell.end - cell.start) / stiffness
-
         beyond = jnp.stack(
             [x.to_tip(x.segment_at(e), e)[0] for x, e in zip(tubes, exposed, strict=True)]
         )
         whole = jnp.stack([tube.whole()[0] for tube in tubes])
         hidden = whole - beyond
         hidden += frozen(jnp.maximum(_LEAST_COMPLIANCE * whole - hidden, 0.0))
-        compliance = sum_over(bending_compliance, cells)
+        of_cell = lambda cell: (cell.end - cell.start) / bending_stiffness(bundle, exposed, cell)
+        compliance = sum_over(of_cell, cells)
         return Mesh(Extents(exposed, length, compliance, beyond, hidden), cells)
 
     def halves(self) -> "Mesh":
@@ -91,6 +83,16 @@ class Mesh(NamedTuple):
         start, end, segments = self.halves().cells
         arcs = start[:, None] + (end - start)[:, None] * gauss_legendre(2)[0]
         return arcs.ravel(), jnp.repeat((end - start) / 2, 2), jnp.repeat(segments, 2, axis=0)
+
+
+def bending_stiffness(bundle: Bundle, exposed: ByRod, cell: Span) -> Scalar:
+    """Of all the rods together, in the middle of a cell."""
+    middle, stiffness = (cell.start + cell.end) / 2, jnp.zeros(())
+    for tube, segment, tip in zip(bundle.tubes, cell.segments, exposed, strict=True):
+        is_there = segment < tube.num_segments
+        section = tube.section(segment - ~is_there, jnp.where(is_there, tip - middle, 0))
+        stiffness += jnp.where(is_there, section.bending_stiffness, 0.0)
+    return stiffness
 
 
 def _cells(bundle: Bundle, exposed: ByRod, length: Scalar) -> Span:
