@@ -16,7 +16,8 @@ from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._readouts import check_input, starting_input, starting_state, tip_path
+from soromox.systems._models import check_input
+from soromox.systems._readouts import starting_input, starting_state, tip_path
 
 __all__ = ["run"]
 

@@ -52,6 +52,10 @@ class Actuation:
     def coordinates(self, q: Coordinates) -> Channels:
         return _joined([x.actuator.coordinates(self.robot, q) for x in self.installed])
 
+    def shortenings(self, q: Coordinates) -> Channels:
+        """For each tendon on a winch, how much shorter its path is than at rest [m]."""
+        return _joined([x.actuator._law_coordinates(self.robot, q) for x in self.installed])
+
     def velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
         return _joined([x.actuator.velocities(self.robot, q, qd) for x in self.installed])
 

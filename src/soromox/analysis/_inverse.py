@@ -20,6 +20,7 @@ from soromox._checks import as_switch, is_traced
 from soromox._params import copy_with
 from soromox.actuation import Actuator, ThreadlikeActuator
 from soromox.analysis._descent import BoundedDescent, Quadratic, solve_free
+from soromox.analysis._feeding import fed_toward, with_scattered_servos, with_servo_efforts
 from soromox.analysis._result_text import fields_text
 from soromox.analysis._slack import (
     TautDescent,
@@ -37,6 +38,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen, joined, row, take
 from soromox.systems import SoftRobot
+from soromox.systems._models import actuation_of
 from soromox.systems._statics._balance import (
     Balance,
     Channels,
@@ -103,14 +105,20 @@ def inverse_statics(
         along_path: Whether the targets have a leading axis over a path. Each row then starts from
             the answer to the one before, and so stays on one branch of equilibria.
         u0: Where a local search starts. Without it, the search starts from rest. If that misses or
-            ends in an unstable shape, it is repeated from many bent shapes at once.
+            ends in an unstable shape, it is repeated from many bent shapes at once. A
+            `Concentric` starts fed out toward the target. The effort of its servos is how far they
+            move from the start.
     """
     balance, along_path = Balance.of(robot, None, loads), as_switch("along_path", along_path)
     if not robot.num_actuators:
         raise ValueError("`robot` must have an actuator to reach with; it has none.")
     places, targets = as_targets(robot, s, target, direction, orientation, along_path)
     goal = _Goal(balance, take(targets, 0) if along_path else targets, places)
-    first = _first_search(frozen(goal), None if u0 is None else as_vector(robot, "u0", u0, "u"))
+    guess = None if u0 is None else as_vector(robot, "u0", u0, "u")
+    if body_of(robot).has_sliding_rods:
+        start = fed_toward(robot, goal.targets) if guess is None else frozen(guess)
+        goal = goal._replace(servo_start=start)
+    first = _first_search(frozen(goal), guess)
     return _along_path(goal, targets, first) if along_path else _reach(goal, first)
 
 
@@ -118,6 +126,7 @@ class _Goal(NamedTuple):
     balance: Balance
     targets: Targets
     places: Any
+    servo_start: Channels | None = None  # the input at which the search starts, for sliding rods
 
     def outcome(self, u: Channels, q0: Coordinates, ramped: Any = False) -> tuple:
         """(The `Misses`, the efforts, q), and whether q was found."""
@@ -140,6 +149,8 @@ class _Goal(NamedTuple):
     def _measured(self, u: Channels, q: Coordinates) -> tuple:
         robot = self.balance.robot
         efforts = robot.actuator_efforts(q, u) if robot.actuator_input_metadata else u
+        if self.servo_start is not None:
+            efforts = with_servo_efforts(robot, efforts, u - self.servo_start)
         return self.targets.misses(robot, q, self.places), efforts, q
 
     def bounds(self) -> tuple[Channels, Channels]:
@@ -193,8 +204,9 @@ def _first_search(goal: _Goal, u0: Channels | None) -> _Found:
     robot = goal.balance.robot
     if u0 is None and wound_tendons(robot):
         u0 = _taut_start(goal)
-    start = robot.rest_input() if u0 is None else frozen(u0)
-    penalty: Any = np.array(_FIRST_PENALTIES["rest" if u0 is None else "guess"])
+    start = goal.servo_start if u0 is None else frozen(u0)
+    penalty: Any = np.array(_FIRST_PENALTIES["rest" if start is None else "guess"])
+    start = robot.rest_input() if start is None else start
     found = _from_unloaded(goal, start, penalty)
     # Outside a traced function, a search that has succeeded need not compile the batch.
     if u0 is not None or (not is_traced(found) and found.is_good):
@@ -216,20 +228,21 @@ def _from_unloaded(goal: _Goal, u: Channels, penalty: Scalar) -> _Found:
 def _from_many_starts(goal: _Goal, rest: Channels, first: _Found) -> _Found:
     """The best of all: a stable shape before an unstable one, then the nearer, then the gentler."""
 
-    def search(turns: Channels) -> _Found:
-        motion_per_input = first.point.motion_per_input
-        u = rest + jnp.where(
-            motion_per_input > _tolerance() * motion_per_input.max(), turns / motion_per_input, 0
-        )
-        point = _Evaluation.at(
-            body_of(goal.balance.robot).initial_guess(), True, first.point.unit, u
-        )
+    robot = goal.balance.robot
+
+    def search(u: Channels) -> _Found:
+        point = _Evaluation.at(body_of(robot).initial_guess(), True, first.point.unit, u)
         return _search(goal, u, point, jnp.array(_FIRST_PENALTIES["guess"]))
 
     def best_of_batch() -> _Found:
         drawn = np.random.default_rng(0).uniform(-1, 1, (_STARTS // 2, len(rest)))
         drawn *= np.resize([1, 1, 2, 3], len(drawn))[:, None]  # [rad], about
-        batch = jax.vmap(search)(jnp.vstack([drawn, -drawn]))
+        motion = first.point.motion_per_input
+        has_effect = motion > _tolerance() * motion.max()
+        starts = rest + jnp.where(has_effect, jnp.vstack([drawn, -drawn]) / motion, 0)
+        if goal.servo_start is not None:
+            starts = with_scattered_servos(robot, starts, rest)
+        batch = jax.vmap(search)(starts)
         every = joined([jax.tree.map(lambda x: x[None], first), batch])
         distance = jnp.maximum(jnp.nan_to_num(every.point.distance, nan=np.inf), _tolerance())
         distance = jnp.where(every.stable | ~every.stable.any(), distance, np.inf)
@@ -380,7 +393,7 @@ def _taut_start(goal: _Goal) -> Channels:
 def _wound_in(robot: SoftRobot, pulled: _Found) -> Channels:
     """The input under which the wound tendons have the tensions that were found."""
     u, q = pulled.u, pulled.point.q
-    shortening = robot.actuator_coordinates(q) - robot.actuator_coordinates(0 * q)
+    shortening = actuation_of(robot).shortenings(q)
     for actuator, own in wound_tendons(robot):
         pretension = getattr(actuator.params, "pretension", None)
         tension = u[own] if pretension is None else u[own] - pretension

@@ -19,6 +19,7 @@ from soromox.mechanics._site import Site, as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems import SoftRobot, SystemState
+from soromox.systems._models import check_input
 from soromox.systems._statics._balance import Balance, as_vector
 from soromox.systems._statics._settling import settle
 
@@ -144,6 +145,7 @@ class MeasuredPoses(Measurements):
     def _check_inputs(self, robot: SoftRobot) -> None:
         shape = len(self.u), robot.num_actuators
         _checks.check_shape("u", self.u, shape, "poses by actuator channels")
+        check_input(robot, "u", self.u)
 
     def _configurations(self, robot: SoftRobot) -> Float[Array, "sample dof"]:
         if self.sequence:
@@ -213,6 +215,7 @@ class MeasuredMotion(Measurements):
         if self.u is not None and not callable(self.u):
             shape = (len(self.t), robot.num_actuators)[-max(self.u.ndim, 1) :]
             _checks.check_shape("u", self.u, shape, "one entry per actuator channel")
+            check_input(robot, "u", self.u)
         if self.y0 is not None:
             _checks.check_shape("y0", self.y0, (robot.state_size,), "the robot's whole state")
         as_vector(robot, "u0", self.u0, "u")

@@ -30,7 +30,7 @@ class VibrationModes(eqx.Module):
     Attributes:
         frequencies: ω / 2π [Hz], ascending. A mode that buckles (ω² < 0) has minus |ω| / 2π, and
             two that flutter (ω² complex) share the real part. Each direction that the loops and
-            servos of an assembly block has an infinite frequency, and no shape or damping.
+            servos of a robot block has an infinite frequency, and no shape or damping.
         damping_ratios: Each mode's own damping over its critical damping; −1 if it buckles.
         shapes: In columns, with φᵀ M φ = 1. Two modes that flutter hold the real and the imaginary
             part of their shape.
@@ -85,6 +85,11 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
             if body_of(part.model).has_parts or isinstance(part.model, GVS | PCS):
                 robot = robot.update_part(part.name, _with_material_damping(part.model, value))  # type: ignore[attr-defined]
         return robot
+    if body_of(robot).has_sliding_rods:
+        raise TypeError(
+            "`robot` is a Concentric, which has no mode while nothing is exposed. Find the damping "
+            "of each of its rods alone, at the length that will be exposed."
+        )
     if isinstance(robot, GVS):
         return robot.update_link_params(damping_coefficient=np.full(robot.num_segments, value))
     if isinstance(robot, PCS | PlanarPCS):

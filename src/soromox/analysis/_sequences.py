@@ -16,6 +16,7 @@ from soromox.mechanics._spatial import Coordinates
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import choose, frozen
 from soromox.systems import SoftRobot
+from soromox.systems._models import check_input
 from soromox.systems._statics._balance import Balance, Memory, nudged
 from soromox.systems._statics._settling import as_equilibrium, settle
 
@@ -55,6 +56,7 @@ def quasi_static(
     """
     balance, throw = Balance.of(robot, None, loads), as_switch("throw", throw)
     us = as_finite("us", us, ("rows", robot.num_actuators), "rows by actuator channels")
+    check_input(robot, "us", us)
     if ts is not None:
         ts = as_finite("ts", ts, (len(us),), "one time for each row of `us`")
         if not is_traced(ts):

@@ -69,7 +69,7 @@ def effective_bounds(robot: SoftRobot) -> tuple[Channels, Channels]:
 def taken_up(robot: SoftRobot, u: Channels, q: Coordinates) -> Channels:
     """The input that makes the slack tendons just taut in the shape q, as far as bounds allow."""
     u, margins, (lower, upper) = jnp.asarray(u), _margins(robot), effective_bounds(robot)
-    shortening = robot.actuator_coordinates(q) - robot.actuator_coordinates(jnp.zeros_like(q))
+    shortening = actuation_of(robot).shortenings(q)
     for actuator, own in wound_tendons(robot):
         box = lower[own], upper[own]
         u = u.at[own].set(_just_taut(actuator, u[own], shortening[own], margins[own], box))

@@ -5,7 +5,7 @@ from typing import Any
 from soromox._checks import check_type
 from soromox._warning import warn_user
 from soromox.actuation import DirectEffort
-from soromox.coordinate_transformations._common import check_lossless
+from soromox.coordinate_transformations._common import check_has_no_sliding_rods, check_lossless
 from soromox.coordinate_transformations._reference import ReferenceTrajectory
 from soromox.mechanics._host import body_of
 from soromox.systems import SoftRobot
@@ -24,6 +24,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
     """Require τ = A(q) u, without losses."""
     check_type("robot", robot, SoftRobot)
     check_type("reference_trajectory", reference, ReferenceTrajectory)
+    check_has_no_sliding_rods(controller, robot)
     check_lossless(controller, robot)
     for where, actuator, _ in actuation_of(robot).every_actuator():
         if not isinstance(actuator.effort_model, DirectEffort):

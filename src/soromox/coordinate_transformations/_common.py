@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox._checks import as_pytree, check_finite, is_traced
 from soromox.actuation._transmission import is_lossless
+from soromox.mechanics._host import body_of
 from soromox.systems import SoftRobot
 from soromox.systems._models import actuation_of
 
@@ -70,6 +71,15 @@ def check_lossless(user: object, robot: SoftRobot) -> None:
                 f"`{where}` has friction. Build it on a model of the robot "
                 "without friction."
             )
+
+
+def check_has_no_sliding_rods(user: object, robot: SoftRobot) -> None:
+    if body_of(robot).has_sliding_rods:
+        raise ValueError(
+            f"{type(user).__name__} assumes that each input is an effort, but servos turn and feed "
+            "the rods of a Concentric. Steer it with `inverse_statics`, with a planner, or with a "
+            "function of your own in `rollout_closed_loop_to`."
+        )
 
 
 def solve_spd(M: Float[Array, "n n"], b: Float[Array, "n ..."]) -> Float[Array, "n ..."]:

@@ -20,7 +20,8 @@ __all__ = ["constraint_jacobian", "has_constraints", "multipliers", "without_rea
 
 
 def has_constraints(robot: SoftRobot) -> bool:
-    return body_of(robot).has_parts and bool(model_of(robot).constraints)
+    body = body_of(robot)
+    return (body.has_parts or body.has_sliding_rods) and bool(model_of(robot).constraints)
 
 
 @fuse

@@ -8,7 +8,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox._checks import as_float, as_shaped, check_finite, check_type, is_traced
-from soromox.coordinate_transformations._common import actuation_at_rest, check_lossless, rank_of
+from soromox.coordinate_transformations._common import (
+    actuation_at_rest,
+    check_has_no_sliding_rods,
+    check_lossless,
+    rank_of,
+)
 from soromox.coordinate_transformations._reference import ReferenceTrajectory, as_time
 from soromox.coordinate_transformations._transformed import (
     Inverse,
@@ -35,6 +40,7 @@ class ActuationSpaceDynamics(TransformedDynamics):
 
     def __init__(self, robot: SoftRobot, H_unactuated: ArrayLike | None = None) -> None:
         check_type("robot", robot, SoftRobot)
+        check_has_no_sliding_rods(self, robot)
         check_lossless(self, robot)
         n, m = robot.num_dofs, robot.num_actuators
         if m > n:

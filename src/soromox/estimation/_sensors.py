@@ -14,6 +14,7 @@ from soromox.analysis import Markers
 from soromox.analysis._statics import place_on
 from soromox.environment._loads import as_loads, as_place
 from soromox.geometry import rotations
+from soromox.mechanics._host import body_of
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._site import Site, as_rotation
 from soromox.mechanics._spatial import Coordinates, Scalar
@@ -167,6 +168,8 @@ def _on_rod(robot: SoftRobot, q: Coordinates, place: Any) -> tuple[SoftRobot, Co
 
 @fuse
 def _strain(robot: SoftRobot, q: Coordinates, s: Scalar) -> Float[Array, "6"]:
+    if body_of(robot).has_sliding_rods:
+        return robot.strain(q, s)  # type: ignore[attr-defined]
     return strain_at(model_of(robot).chain, q, s)
 
 

@@ -16,6 +16,7 @@ from soromox.estimation._sensors import as_places
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
 from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._springs import stiffness_matrix
 from soromox.native._fuse import fuse
 from soromox.systems import DiscreteModel, SoftRobot
 from soromox.systems._names import Setup
@@ -88,7 +89,7 @@ class Forces(eqx.Module):
         _needs_a_body("unknown_loads", robot)
         for place in places:
             body_of(robot).check_place("unknown_loads", place)
-        size = _usual_forces(robot, robot.rest_state().y, places)
+        size = _usual_forces(robot, places)
         if not _checks.is_traced(size) and not np.isfinite(size).all():
             raise ValueError(
                 "`unknown_loads` must name places that can move; "
@@ -102,15 +103,18 @@ class Forces(eqx.Module):
 
 
 @fuse
-def _usual_forces(robot: SoftRobot, y: Array, places: tuple) -> Float[Array, " places"]:
+def _usual_forces(robot: SoftRobot, places: tuple) -> Float[Array, " places"]:
     """From one implicit Euler step of the robot's linear dynamics."""
-    q, T = y[: robot.num_dofs], _PUSH_TIME
+    chain, T = body_of(robot).chain(), _PUSH_TIME
+    q = chain.usual(robot.rest_state().y[: robot.num_dofs])
     resistance = robot.inertia_matrix(q) / T**2 + robot.damping_matrix(q) / T
-    resistance += robot.stiffness_matrix()
+    resistance += stiffness_matrix(chain)
+    # No load deflects the servos of sliding rods.
+    first = 0 if chain.sliding is None else chain.sliding.bundle.modes.servo_slots.stop
 
     def compliance(place: Any) -> Scalar:
-        J = robot.jacobian(q, place)[1 if robot.is_planar else 3 :]
-        return jnp.sum(J.T * jnp.linalg.solve(resistance, J.T), axis=0).max()
+        J = robot.jacobian(q, place)[1 if robot.is_planar else 3 :, first:]
+        return jnp.sum(J.T * jnp.linalg.solve(resistance[first:, first:], J.T), axis=0).max()
 
     return _PUSH_SHARE * robot.length / jnp.stack(list(map(compliance, places)))
 

@@ -35,6 +35,10 @@ class RobotBody(Protocol):
         """Whether the robot is an assembly."""
 
     @property
+    def has_sliding_rods(self) -> bool:
+        """Whether the robot is a `Concentric`, or one of the rods in that."""
+
+    @property
     def is_one_rod(self) -> bool:
         """Whether a tendon can run through it from the base to the tip."""
 
@@ -57,6 +61,9 @@ class RobotBody(Protocol):
 
     def shapes(self) -> "list[Shape]":
         """The shapes of all its rigid bodies."""
+
+    def alone(self) -> "Host":
+        """The robot in which q = 0 is its shape at rest. A sliding rod leaves its `Concentric`."""
 
     def initial_guess(self) -> Coordinates:
         """Where a search for an equilibrium starts."""

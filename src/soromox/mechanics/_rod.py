@@ -1,6 +1,5 @@
 """The strain along the soft parts of a chain."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
 from soromox.mechanics._spatial import Coordinates, Scalar, Twist
-from soromox.mechanics.sliding._pieces import PointFunction, pieces_of
+from soromox.mechanics.sliding._pieces import Piece, pieces_of
 from soromox.native._loops import map_over
 from soromox.native._trees import joined
 
@@ -120,36 +119,36 @@ def along_pieces(
 
     A piece lies within one segment, and may have no length.
     """
-    assert chain.sliding is not None
-    nodes = gauss_legendre(_PIECE_NODES)[0]
+    shape, nodes = chain.sliding, gauss_legendre(_PIECE_NODES)[0]
+    assert shape is not None
 
-    def visit(point_at: PointFunction, carry: PyTree, numbered: tuple) -> tuple:
+    def visit(carry: PyTree, numbered: tuple[ArrayLike, Piece]) -> tuple:
         number, piece = numbered
 
         def at(X: Scalar) -> RodNode:
-            segment, start, length, strain, rest, _ = point_at(piece, X)
+            segment, start, length, strain, rest = piece.point(shape, q, X)
             whole, deformation = jnp.append(strain, np.eye(3)[0]), jnp.pad(strain - rest, (0, 3))
             return RodNode(segment, start + X * length, jnp.zeros(()), whole, deformation)
 
-        segment, start, length, *_ = point_at(piece, jnp.zeros(()))
-        own = RodSegment(segment, number, start, length, _PIECE_NODES, at, None)
+        segment, start, length, *_ = piece.point(shape, q, jnp.zeros(()))
+        own = RodSegment(segment, jnp.asarray(number), start, length, _PIECE_NODES, at, None)
         carry, wrenches = step(carry, own)
         if wrenches is None:
             return carry, None
-        bases = jax.vmap(lambda X: point_at(piece, X).basis)(nodes)
+        bases = jax.vmap(lambda X: piece.basis(shape, q, X))(nodes)
         moments = wrenches[:, :3] * (1 / jnp.where(length > 0, length, np.inf))
         return carry, jnp.tensordot(bases, moments, ((0, 1), (0, 1)))
 
     forces: list[Array | None] = []
     force: Array | None
     first = 0
-    for point_at, pieces in pieces_of(chain.sliding, q):
-        count, of_piece = len(jax.tree.leaves(pieces)[0]), functools.partial(visit, point_at)
+    for pieces in pieces_of(shape, q):
+        count = len(pieces.span.value.start)
         numbered = first + np.arange(count, dtype=np.int32), pieces
         if jax.tree.leaves(carry):
-            carry, force = jax.lax.scan(of_piece, carry, numbered)
+            carry, force = jax.lax.scan(visit, carry, numbered)
         else:
-            force = map_over(lambda x, f=of_piece, carry=carry: f(carry, x)[1], numbered)
+            force = map_over(lambda x, carry=carry: visit(carry, x)[1], numbered)
         forces, first = [*forces, force], first + count
     return carry, joined(forces)
 
@@ -159,8 +158,7 @@ def count_pieces(chain: Chain, q: Coordinates) -> tuple[int, int]:
     if chain.sliding is None:
         rods = [run.shape for run in chain.runs if isinstance(run.shape, Rod)]
         return len(chain.segment_length), max(rod.num_nodes for rod in rods)
-    stacks = [pieces for _, pieces in pieces_of(chain.sliding, q)]
-    return sum(len(jax.tree.leaves(pieces)[0]) for pieces in stacks), _PIECE_NODES
+    return sum(len(pieces.span.value.start) for pieces in pieces_of(chain.sliding, q)), _PIECE_NODES
 
 
 def _node(

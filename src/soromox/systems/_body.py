@@ -43,6 +43,7 @@ def chain_of(robot: "SoftRobot") -> Chain:
 
 class SerialBody:
     has_parts = False
+    has_sliding_rods = False
 
     def __init__(self, robot: "SoftRobot") -> None:
         self.robot = robot
@@ -70,6 +71,9 @@ class SerialBody:
 
     def shapes(self) -> list["Shape"]:
         return [shape for payload in self.robot.masses for shape in payload.shape]
+
+    def alone(self) -> "SoftRobot":
+        return self.robot
 
     def initial_guess(self) -> Coordinates:
         return np.zeros(self.robot.num_dofs, jnp.result_type(float))  # type: ignore[return-value]

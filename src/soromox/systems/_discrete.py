@@ -100,6 +100,7 @@ class DiscreteModel(eqx.Module):
         """
         t, y, u = self._arguments(state, None)
         us = _finite("us", us, ("steps", len(u)), "one input per step")
+        self.robot._check_input("us", us)
         trajectory, failure = _rollout(self, t, y, us, u)
         raise_on_breakdown(*failure)
         kept = state.control_state, state.environment_state
@@ -155,7 +156,9 @@ def time_and_state(
 def as_input(model: DiscreteModel, u: Any) -> Array:
     """A user's input, checked. None is zero."""
     channels = model.robot.num_actuators
-    return _finite("u", np.zeros(channels) if u is None else u, (channels,), "one per channel")
+    u = _finite("u", np.zeros(channels) if u is None else u, (channels,), "one per channel")
+    model.robot._check_input("u", u)
+    return u
 
 
 def _shaped(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:

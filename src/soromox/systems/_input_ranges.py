@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox import _checks
 from soromox.native._fuse import filtered_jit, fuse
+from soromox.simulation import SystemState
 from soromox.simulation._options import FEW_SPARE_STEPS, constant_steps
 from soromox.simulation._rollouts import held
 from soromox.simulation._scale import BodySizes, sizes_of
@@ -74,13 +75,15 @@ def usual_range(robot: "SoftRobot", bounds: Bounds) -> Bounds:
     """
     if np.isfinite(bounds).all():
         return bounds
-    return usual_range_from(robot, robot.rest_state().y, bounds, ())
+    return usual_range_from(robot, robot._usual_state(bounds), bounds, ())
 
 
 @filtered_jit
-def usual_range_from(robot: "SoftRobot", y: Array, bounds: Bounds, loads: tuple) -> Bounds:
-    """`usual_range`, from the state y and under some loads."""
-    (lower, upper), idle, count = bounds, bounds.idle, robot.num_actuators
+def usual_range_from(
+    robot: "SoftRobot", start: SystemState, bounds: Bounds, loads: tuple
+) -> Bounds:
+    """`usual_range`, from a state with its input, and under some loads."""
+    (lower, upper), y, idle, count = bounds, start.y, start.u, robot.num_actuators
     if not count:
         return bounds
     body, direction = body_at(robot, y), jnp.where(upper == np.inf, 1.0, -1.0)

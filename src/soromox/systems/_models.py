@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, final
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from soromox._checks import as_shaped
 from soromox.actuation._actuation import Actuation
@@ -19,12 +19,24 @@ if TYPE_CHECKING:
     from soromox.systems._dynamical_system import DynamicalSystem
     from soromox.systems._robot import SoftRobot
 
-__all__ = ["ConstantForce", "OwnActuation", "actuation_of", "bodiless_model", "model_of"]
+__all__ = [
+    "ConstantForce",
+    "OwnActuation",
+    "actuation_of",
+    "bodiless_model",
+    "check_input",
+    "model_of",
+]
 
 
 def actuation_of(robot: "SoftRobot") -> Actuation:
     """Its actuators and passive elements, with those of any parts."""
     return robot._actuation()
+
+
+def check_input(system: "DynamicalSystem", name: str, u: ArrayLike) -> None:
+    """Refuse an input that the system cannot follow. `u` may have leading axes, or be traced."""
+    system._check_input(name, u)
 
 
 def model_of(system: "DynamicalSystem", loads: tuple = ()) -> Model:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "channel_names",
-    "check_input",
     "has_arc_length",
     "size_at",
     "starting_input",
@@ -66,11 +65,6 @@ def has_arc_length(robot: SoftRobot) -> bool:
     from soromox.systems.assembly._members import Members
 
     return len(Members(cast("Assembly", robot)).backbones) == 1
-
-
-def check_input(robot: SoftRobot, name: str, us: Float[ArrayLike, "*stack channel"]) -> None:
-    """Refuse rows of inputs of which the robot would refuse one as a constant input."""
-    robot._check_input(name, us)
 
 
 def size_at(robot: SoftRobot, q: ArrayLike) -> float:

@@ -40,6 +40,7 @@ from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._dynamical_system import DynamicalSystem
+from soromox.systems._input_ranges import Bounds
 from soromox.systems._methods import numerical, packing_constants
 from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass, check_payload
@@ -555,6 +556,10 @@ class SoftRobot(DynamicalSystem):
 
     def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array:
         return needed_substeps(self, dt, loads)
+
+    def _usual_state(self, bounds: Bounds) -> SystemState:
+        """The state from which trials find its scales, with an input within the bounds."""
+        return SystemState(0.0, self.rest_state().y, bounds.idle)
 
     def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
         if not (metadata := self.actuator_input_metadata):

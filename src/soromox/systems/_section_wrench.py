@@ -34,6 +34,7 @@ def section_wrench(
 
     By default t is zero, and the auxiliary states z are steady. Without `qd` it is statics.
     """
+    place = body_of(robot).cut_at(s)
     model, t, n = robot._model(loads, (), 0), jnp.zeros(()) if t is None else t, len(q)
     if qd is None:
         model, qd = model.in_statics(), jnp.zeros_like(q)
@@ -41,7 +42,7 @@ def section_wrench(
         z = model.steady_states(q, Instant(t, u, jnp.zeros(robot._num_auxiliary)))
     y, now = jnp.concatenate([q, qd, z]), Instant(t, u, z)
     swept = sweep(model.chain, State(q, qd, model.vector_field(t, y, u)[n : 2 * n]))
-    cut = Cut(swept, *body_of(robot).cut_at(s))
+    cut = Cut(swept, *place)
 
     wrench = sum((force.beyond(cut, now) for force in model.forces), -cut.inertial())
     if model.has_loops:

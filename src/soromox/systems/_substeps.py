@@ -29,6 +29,7 @@ from soromox.native._fuse import fuse
 from soromox.native._program import trace
 from soromox.native._stored import stored_jit
 from soromox.native._trees import frozen
+from soromox.simulation import SystemState
 from soromox.simulation._scale import BodySizes
 from soromox.systems._input_ranges import as_bounds, body_at, trial_steps, usual_range_from
 from soromox.systems._models import model_of
@@ -43,6 +44,8 @@ _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 # promised 2 % for the errors of the finer run, and for other inputs than those that are tried.
 _TOLERANCE = 0.01
 _INPUTS = 2  # that are tried side by side
+# Sliding rods try this fraction of an input. A servo would cross a feed's range in milliseconds.
+_SLIDING_STRENGTH = 0.1
 _PUSH = 0.1  # the speed that a push gives, in sizes of the robot per second
 _STEPS = 150  # of the model, which is 3 s at 50 Hz
 _FINE_STEPS, _FINE_COUNT = 3, 64  # the first steps of the finer run, and their least substeps
@@ -57,7 +60,7 @@ def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[A
 
     def search() -> Int[Array, ""]:
         robot, dt, loads = frozen(given)
-        return _search(robot, robot.rest_state().y, dt, loads, has_contact)
+        return _search(robot, dt, loads, has_contact)
 
     count = search()
     if is_traced(count):  # The caller is being traced. It need not repeat the trial in each call.
@@ -70,12 +73,12 @@ def needed_substeps(robot: "SoftRobot", dt: Scalar, loads: tuple) -> int | Int[A
 
 
 @stored_jit
-def _search(
-    robot: "SoftRobot", y: Array, dt: Scalar, loads: tuple, has_contact: bool
-) -> Int[Array, ""]:
+def _search(robot: "SoftRobot", dt: Scalar, loads: tuple, has_contact: bool) -> Int[Array, ""]:
+    start = robot._usual_state(as_bounds("bounds", None, robot))
+    y = jnp.asarray(start.y)
     body, counts, n = body_at(robot, y), jnp.array(_COUNTS, np.int32), robot.num_dofs
     # Each trial has a coarser and a finer run.
-    starts, us = (jnp.repeat(x, 2, axis=0) for x in _trials(robot, body, y, loads))
+    starts, us = (jnp.repeat(x, 2, axis=0) for x in _trials(robot, body, start, loads))
 
     def is_too_coarse(count: Int[Array, ""]) -> Bool[Array, ""]:
         def step(ys: Array, k: Int[Array, ""]) -> tuple[Array, Array]:
@@ -100,20 +103,22 @@ def _search(
 
 
 def _trials(
-    robot: "SoftRobot", body: BodySizes, y: Array, loads: tuple
+    robot: "SoftRobot", body: BodySizes, start: SystemState, loads: tuple
 ) -> tuple[Float[Array, "trials state"], Float[Array, "trials channels"]]:
     """The first states and the inputs: some fixed random inputs, and a push without any input."""
     rng, n, channels = np.random.default_rng(0), robot.num_dofs, robot.num_actuators
-    bounds = as_bounds("bounds", None, robot)
-    lower, upper = usual_range_from(robot, y, bounds, loads)
+    y, idle = jnp.asarray(start.y), start.u
+    lower, upper = usual_range_from(robot, start, as_bounds("bounds", None, robot), loads)
     inputs = lower + rng.uniform(size=(_INPUTS, channels)) * (upper - lower)
     # However many the channels, an input is about as strong as three of them.
-    inputs = bounds.idle + min(1.0, np.sqrt(3 / max(channels, 1))) * (inputs - bounds.idle)
+    strength = min(1.0, np.sqrt(3 / max(channels, 1)))
+    strength *= _SLIDING_STRENGTH if robot._body().has_sliding_rods else 1.0
+    inputs = idle + strength * (inputs - idle)
     # A stiff coordinate gets less of the push, as it would of a steady load.
     softness = body.error_lifetime / jnp.max(body.error_lifetime, initial=0.0)
     rates = _PUSH * body.length * rng.uniform(-1, 1, n) * softness / body.motion_per_unit
     pushed = y.at[n : 2 * n].add(jnp.where(jnp.isfinite(rates), rates, 0.0))
-    return jnp.stack([y] * _INPUTS + [pushed]), jnp.vstack([inputs, bounds.idle])
+    return jnp.stack([y] * _INPUTS + [pushed]), jnp.vstack([inputs, idle])
 
 
 @fuse

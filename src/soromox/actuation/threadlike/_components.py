@@ -43,6 +43,7 @@ from soromox.actuation.threadlike._transmission import (
     check_same_option,
     transmission_params,
 )
+from soromox.mechanics._host import body_of
 
 __all__: list[str] = []
 
@@ -277,7 +278,8 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         """
         if self.params.wall_compliance is None:
             return effort
-        stretch = self.path_lengths(robot, q) / self.path_lengths(robot, jnp.zeros_like(q))
+        alone = body_of(robot).alone()
+        stretch = self.path_lengths(robot, q) / self.path_lengths(alone, jnp.zeros(alone.num_dofs))
         margin = 1 - self.params.wall_compliance * effort * stretch
         return effort / margin * jnp.where(margin > 0, 1.0, np.nan)
 

@@ -140,7 +140,8 @@ def lengths(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels
 
 
 def elongations(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Channels:
-    return lengths(routing, robot, q) - lengths(routing, robot, jnp.zeros_like(q))
+    alone = body_of(robot).alone()
+    return lengths(routing, robot, q) - lengths(routing, alone, jnp.zeros(alone.num_dofs, q.dtype))
 
 
 def lengths_and_gradient(

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
 from soromox.mechanics._shapes import Motion, State
 from soromox.mechanics._skin import SegmentOutline
-from soromox.mechanics._spatial import Coordinates, Scalar, Vector
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Vector
 from soromox.mechanics.sliding._bundle import ByRod
 from soromox.mechanics.sliding._mesh import FeedSlopes
 from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
 from soromox.mechanics.sliding._shape import Sliding, Station
-from soromox.native._trees import row, take
+from soromox.native._fuse import filtered_jit
+from soromox.native._trees import row
 
-__all__ = ["ExposedSegment", "PointFunction", "covered_lengths", "pieces_of"]
+__all__ = ["ExposedSegment", "Piece", "covered_lengths", "pieces_of", "strain_of"]
 
 
 class PiecePoint(NamedTuple):
@@ -27,64 +29,100 @@ class PiecePoint(NamedTuple):
     length: Scalar  # of the piece, which may be zero
     strain: Vector
     rest_strain: Vector
-    # The derivatives of the strain times the length. Both of those change with the feeds.
-    basis: Float[Array, "3 dof"]
 
 
-PointFunction = Callable[[PyTree, Scalar], PiecePoint]  # of a piece, and a fraction of its length
+class Piece(NamedTuple):
+    """A stretch of one rod, within one of its segments. X is a fraction of its length."""
+
+    span: FeedSlopes  # that it fills; or the first one, for a piece behind the port
+    hidden_segment: Int[Array, ""] | None  # None beyond the port
+
+    def point(self, shape: Sliding, q: Coordinates, X: Scalar) -> PiecePoint:
+        return _point(self, shape, q, X)
+
+    def basis(self, shape: Sliding, q: Coordinates, X: Scalar) -> Float[Array, "3 dof"]:
+        """The derivatives of the strain times the length. Both of those change with the feeds."""
+        return _basis(self, shape, q, X)
 
 
-def pieces_of(shape: Sliding, q: Coordinates) -> list[tuple[PointFunction, PyTree]]:
+def pieces_of(shape: Sliding, q: Coordinates) -> list[Piece]:
     """Of the rod in `focus`: the stack of its pieces behind the port, and that of the others."""
-    bundle, index = shape.bundle, shape.focus
-    assert index is not None
-    tube = bundle.tubes[index]
-    extents, spans = moving_mesh(bundle, bundle.modes.split(q).exposed)
+    assert shape.focus is not None
+    spans = moving_mesh(shape.bundle, shape.bundle.modes.split(q).exposed)[1]
+    segments = np.arange(shape.bundle.tubes[shape.focus].num_segments, dtype=np.int32)
+    first = jax.tree.map(lambda x: jnp.broadcast_to(x[0], (len(segments), *x.shape[1:])), spans)
+    return [Piece(first, jnp.asarray(segments)), Piece(spans, None)]
 
-    def with_feeds(point: Callable[[Nearby], PiecePoint], span: FeedSlopes) -> PiecePoint:
-        def turn(near: Nearby) -> Local:
-            found = point(near)
-            return Local(found.length * found.strain, found.basis)
 
-        moving = MovingSpan(bundle, extents, span)
-        return point(moving.near(q))._replace(basis=moving.jacobian(turn, q).jacobian)
+@filtered_jit  # so that all the paths of a robot share one trace
+def _point(piece: Piece, shape: Sliding, q: Coordinates, X: Scalar) -> PiecePoint:
+    return _local_point(piece, shape, _moving(piece, shape, q).near(q), X)[0]
 
-    def behind_port(own: Int[Array, ""], X: Scalar) -> PiecePoint:
-        def point(near: Nearby) -> PiecePoint:
-            exposed, at_port = near.extents.exposed[index], near.span.segments[index]
-            # A segment that is wholly exposed leaves a piece without length at the port.
-            segment = jnp.minimum(own, at_port)
-            end, length = row((tube.ends(), tube.lengths), segment)
-            far = jnp.where(own > at_port, exposed, end + length)
-            length = far - jnp.where(own < at_port, end, exposed)
-            rest = tube.rest_strain(segment, far - X * length)
-            stiffness = tube.section(segment, far - X * length).twist_stiffness
-            per_twist = 1 / (near.extents.hidden_compliance[index] * stiffness)
-            strain = (rest[0] + per_twist * near.parts.twists[index, 0]) * np.eye(3)[0]
-            slot = bundle.modes.split(np.arange(len(q))).twists[index, 0]  # type: ignore[arg-type]
-            basis = length * per_twist * np.outer(np.eye(3)[0], np.eye(len(q))[slot])
-            return PiecePoint(segment, tube.length - far, length, strain, rest, basis)
 
-        return with_feeds(point, take(spans, 0))
+@filtered_jit
+def _basis(piece: Piece, shape: Sliding, q: Coordinates, X: Scalar) -> Float[Array, "3 dof"]:
+    def turn(near: Nearby) -> Local:
+        point, strain_jacobian = _local_point(piece, shape, near, X)
+        return Local(point.length * point.strain, point.length * strain_jacobian())
 
-    def beyond_port(span: FeedSlopes, X: Scalar) -> PiecePoint:
-        def point(near: Nearby) -> PiecePoint:
-            start, end, segments = near.span
-            strains = near.strains(start + X * (end - start))
-            is_there = strains.is_there[index]
-            length = jnp.where(is_there, end - start, 0.0)
-            return PiecePoint(
-                segment=segments[index] - ~is_there,
-                start=tube.length - jnp.where(is_there, near.extents.exposed[index] - start, 0.0),
-                length=length,
-                strain=strains.of_rod(index),
-                rest_strain=strains.rest_strains[index],
-                basis=length * strains.of_rod_jacobian(index),
-            )
+    return _moving(piece, shape, q).jacobian(turn, q).jacobian
 
-        return with_feeds(point, span)
 
-    return [(behind_port, np.arange(tube.num_segments, dtype=np.int32)), (beyond_port, spans)]
+def _moving(piece: Piece, shape: Sliding, q: Coordinates) -> MovingSpan:
+    extents = moving_mesh(shape.bundle, shape.bundle.modes.split(q).exposed)[0]
+    return MovingSpan(shape.bundle, extents, piece.span)
+
+
+def _local_point(
+    piece: Piece, shape: Sliding, near: Nearby, X: Scalar
+) -> tuple[PiecePoint, Callable[[], Float[Array, "3 dof"]]]:
+    """With a function for the derivatives of its strain by all coordinates but the feeds."""
+    assert shape.focus is not None
+    if piece.hidden_segment is None:
+        return _beyond_port(near, shape.focus, X)
+    return _behind_port(near, shape.focus, piece.hidden_segment, X)
+
+
+def _behind_port(near: Nearby, rod: int, own: Int[Array, ""], X: Scalar) -> tuple:
+    tube, modes = near.bundle.tubes[rod], near.bundle.modes
+    exposed, at_port = near.extents.exposed[rod], near.span.segments[rod]
+    # A segment that is wholly exposed leaves a piece without length at the port.
+    segment = jnp.minimum(own, at_port)
+    end, length = row((tube.ends(), tube.lengths), segment)
+    far = jnp.where(own > at_port, exposed, end + length)
+    length = far - jnp.where(own < at_port, end, exposed)
+    rest = tube.rest_strain(segment, far - X * length)
+    stiffness = tube.section(segment, far - X * length).twist_stiffness
+    per_twist = 1 / (near.extents.hidden_compliance[rod] * stiffness)
+    strain = (rest[0] + per_twist * near.parts.twists[rod, 0]) * np.eye(3)[0]
+    is_its_twist = modes.split(np.eye(modes.num_dofs)).twists[:, rod, 0]  # type: ignore[arg-type]
+    point = PiecePoint(segment, tube.length - far, length, strain, rest)
+    return point, lambda: per_twist * np.outer(np.eye(3)[0], is_its_twist)
+
+
+def _beyond_port(near: Nearby, rod: int, X: Scalar) -> tuple:
+    start, end, segments = near.span
+    strains = near.strains(start + X * (end - start))
+    is_there = strains.is_there[rod]
+    to_tip = jnp.where(is_there, near.extents.exposed[rod] - start, 0.0)
+    point = PiecePoint(
+        segment=segments[rod] - ~is_there,
+        start=near.bundle.tubes[rod].length - to_tip,
+        length=jnp.where(is_there, end - start, 0.0),
+        strain=strains.of_rod(rod),
+        rest_strain=strains.rest_strains[rod],
+    )
+    return point, lambda: strains.of_rod_jacobian(rod)
+
+
+def strain_of(shape: Sliding, q: Coordinates, rod: Int[Array, ""], s: Scalar) -> Twist:
+    """The strain g⁻¹ ∂g/∂s of one rod, at an arc length from the port."""
+    state = State.at_rest(q)
+    nodes = shape.motions(state)
+    pose_at = lambda s: shape.motion_of(state, nodes, Station(rod, s, jnp.array(False))).pose
+    pose, change = jax.jvp(pose_at, (s,), (jnp.ones_like(s),))
+    turning = pose.rotation.T @ change.rotation
+    return jnp.stack([turning[2, 1], turning[0, 2], turning[1, 0], *np.eye(3, dtype=q.dtype)[0]])
 
 
 def covered_lengths(exposed: ByRod) -> ByRod:

@@ -88,6 +88,10 @@ class AssembledActuation(Actuation):
             of_outside=lambda x: x.actuator.coordinates(self.robot, q),
         )
 
+    def shortenings(self, q: Coordinates) -> Channels:
+        of_robot = lambda own: own.robot._actuation().shortenings(q[own.q])
+        return self._rows(lambda joint: q[joint.q], of_robot, super().shortenings(q))
+
     def velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
         return self._rows(
             of_joint=lambda joint: qd[joint.q],

@@ -107,6 +107,11 @@ class Part(eqx.Module):
                 f"`model` of part {self.name!r} must be a robot, a RigidBody or an Assembly; "
                 f"got {type(self.model).__name__}."
             )
+        if isinstance(self.model, SoftRobot) and self.model._body().has_sliding_rods:
+            raise TypeError(
+                f"Part {self.name!r} is a Concentric, whose port is fixed in the world. It can "
+                "neither be a part of an assembly nor float. Place its port with `base_pose`."
+            )
         if isinstance(self.model, SoftRobot) and self.model.is_planar:
             raise ValueError(
                 f"Part {self.name!r} is a planar robot, a {type(self.model).__name__}, and an "

@@ -66,6 +66,9 @@ class SlidingActuation(Actuation):
     def coordinates(self, q: Coordinates) -> Channels:
         return self._rows(q, lambda own: own.coordinates(q))
 
+    def shortenings(self, q: Coordinates) -> Channels:
+        return self._rows(q, lambda own: own.shortenings(q))
+
     def velocities(self, q: Coordinates, qd: Coordinates) -> Channels:
         return self._rows(qd, lambda own: own.velocities(q, qd))
 

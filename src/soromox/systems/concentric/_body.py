@@ -27,6 +27,7 @@ from soromox.systems._body import SerialBody
 from soromox.systems._point_mass import stack_masses
 
 if TYPE_CHECKING:
+    from soromox.systems._robot import SoftRobot
     from soromox.systems.concentric._robot import Concentric
 
 __all__ = ["RodInside", "SlidingBody"]
@@ -34,6 +35,7 @@ __all__ = ["RodInside", "SlidingBody"]
 
 class SlidingBody(SerialBody):
     robot: "Concentric"
+    has_sliding_rods = True
 
     def chain(self) -> Chain:
         return _chain(self.robot)
@@ -171,6 +173,9 @@ class _RodBody(SlidingBody):
 
     def chain(self) -> Chain:
         return _focused(super().chain(), self.index)
+
+    def alone(self) -> "SoftRobot":
+        return self.robot.rods[self.index]
 
     def segments_of(self, parts: Sequence[str] | None) -> tuple[bool, ...]:
         return super().segments_of([self.robot._names[self.index]])

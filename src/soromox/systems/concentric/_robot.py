@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import equinox as eqx
 import jax
@@ -17,12 +17,15 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Place
 from soromox.mechanics._model import Model
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics._spatial import Coordinates, Twist
 from soromox.mechanics.sliding._bundle import Modes
+from soromox.mechanics.sliding._pieces import strain_of
 from soromox.mechanics.sliding._servos import Drives
+from soromox.simulation import SystemState
 from soromox.systems._appearance import Appearance
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import as_integer
+from soromox.systems._input_ranges import Bounds
 from soromox.systems._methods import numerical
 from soromox.systems._point_mass import PointMass
 from soromox.systems._robot import SoftRobot
@@ -130,6 +133,13 @@ class Concentric(SoftRobot):
         return jnp.stack([shape.angle(q, station) for station in stations])
 
     @numerical
+    def strain(self, q: Coordinates, s: Place) -> Twist:
+        """`[κx, κy, κz, 1, 0, 0]` at `s`, in the frame of the rod that `s` means."""
+        shape = self._body().shape()
+        station = shape.station(q, self._body().fraction(s))
+        return strain_of(shape, q, station.rod, station.s)
+
+    @numerical
     def cross_section_geometry(self, q: Coordinates, s: Place) -> tuple[Int[Array, ""], Array]:
         shape = self._body().shape()
         rod, s, _ = shape.station(q, self._body().fraction(s))
@@ -139,6 +149,12 @@ class Concentric(SoftRobot):
 
     def __repr__(self) -> str:
         return concentric_text(self)
+
+    def stiffness_matrix(self) -> NoReturn:  # type: ignore[override]
+        raise TypeError(
+            "A Concentric has no constant stiffness matrix, since that changes with the feeds and "
+            "the turns. Use `compliance`, or `jax.jacfwd(robot.elastic_force)(q)`."
+        )
 
     def with_masses(self, *masses: PointMass) -> Self:
         if any(getattr(payload, "shape", None) for payload in masses):
@@ -186,6 +202,13 @@ class Concentric(SoftRobot):
 
     def _check_values(self) -> None:
         check_values(self.rods)
+
+    def _usual_state(self, bounds: Bounds) -> SystemState:
+        """With each rod half exposed, since at rest there is nothing that could move."""
+        servos = np.array(self._servo_inputs)
+        q = self._body().chain().usual()
+        u = bounds.clip(jnp.zeros(self.num_actuators).at[servos].set(q[: len(servos)]))
+        return SystemState(0.0, jnp.zeros(self.state_size).at[: len(servos)].set(u[servos]), u)
 
     def _body(self) -> SlidingBody:
         return SlidingBody(self)
