@@ -75,8 +75,13 @@ def backbone_colors(
     sizes: tuple[int, int, int],
     segment: Int[np.ndarray, " station"],
     point: Int[np.ndarray, " station"],
+    are_rods: bool = False,
 ) -> Float[np.ndarray, "robot station 4"]:
-    """The colour of each station, given its segment and its nearest point."""
+    """The colour of each station, given its segment and its nearest point.
+
+    If the segments `are_rods` of their own, they differ as robots do. The default gradient would
+    leave the middle one of three thin rods white.
+    """
     N, S, P = sizes
     robot = np.arange(N)[:, None]
     listed: dict[str, Any] = {
@@ -99,6 +104,8 @@ def backbone_colors(
         colors = gradient("point_palette", config.point_palette, point / (P - 1))
     elif segments is None or (is_default and N > 1):
         colors = distinct("robot_palette", config.robot_palette, N)[robot]
+    elif is_default and are_rods:
+        colors = distinct("robot_palette", config.robot_palette, S)[segment]
     else:
         colors = distinct("segment_palette", segments, S)[segment]
     return np.broadcast_to(colors, (N, len(segment), 4))

@@ -16,6 +16,7 @@ from soromox.rendering._config import CameraConfig, RendererColorConfig
 from soromox.rendering._drawable import Drawable, Paint
 from soromox.rendering._shapes import Point, Points, Shape, Surface
 from soromox.rendering._surroundings import Surroundings
+from soromox.systems._appearance import appearance_of
 from soromox.systems._readouts import channel_names, tip_path
 
 __all__ = ["Stage", "View", "evenly_spaced"]
@@ -113,7 +114,10 @@ class Stage:
         # A base stands on its plate, behind which its cap would stick out.
         shows = actuators, self.surroundings.has_contact, (False, self.surroundings.has_round_ends)
         sizes = len(self.q), max(body.num_segments, 1), body.detail.num_points
-        stations = backbone_colors(config.backbone, sizes, body.segment, body.nearest_point)
+        are_rods = appearance_of(body.robot).sliding is not None
+        stations = backbone_colors(
+            config.backbone, sizes, body.segment, body.nearest_point, are_rods
+        )
         return [Paint(own, base, path, kinds, None, *shows) for own in stations]
 
     def _layers(self, q: np.ndarray) -> Float[np.ndarray, " N"]:

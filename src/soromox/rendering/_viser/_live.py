@@ -22,7 +22,7 @@ from soromox.systems._appearance import appearance_of
 
 __all__ = ["LiveSimulation"]
 
-_OVERHANG = 1.15  # The tip may reach this much further than the first scene, and is still seen.
+_SAFE_REACH = 0.9  # of the furthest point in view. The tip is taken to be seen within that.
 _LEAST_ZOOM = 1.3  # by which the cameras back off at a time, so that they seldom move
 
 
@@ -42,7 +42,7 @@ class LiveSimulation(Activity):
     ) -> None:
         super().__init__(dt)
         self._stage, self._nodes, self._page = stage, nodes, page
-        self._cameras, self._in_view = cameras, stage.hull_points
+        self._cameras = cameras
         self._initial = self.state = state
         self._ramp = Ramp.at_rest(state.u)
         self._robot = robot = stage.body.robot
@@ -141,10 +141,10 @@ class LiveSimulation(Activity):
     def _keep_in_view(self, tip: Float[np.ndarray, "3"]) -> None:
         """Rods that are fed can grow to many times the size for which the cameras were placed."""
         port = np.asarray(self._robot.base_transform)[:3, 3] + self._stage.offsets[0]
-        room = _OVERHANG * np.linalg.norm(self._in_view - port, axis=1).max()
+        in_view = self._nodes.above_grid - port
+        room = _SAFE_REACH * np.linalg.norm(in_view, axis=1).max()
         factor = np.linalg.norm(tip + self._stage.offsets[0] - port) / room
         if factor > 1:
             factor = max(factor, _LEAST_ZOOM)
-            self._in_view = port + factor * (self._in_view - port)
             self._cameras.back_off(port, factor)
-            self._page.label_grid(self._nodes.lay_grid(self._in_view))
+            self._page.label_grid(self._nodes.lay_grid(port + factor * in_view))

@@ -25,6 +25,7 @@ class Nodes:
     def __init__(self, server: Any, look: dict[str, Any], lights: dict[str, float]) -> None:
         self.server, self.look, self.lock = server, look, threading.RLock()
         self.handles: dict[str, Any] = {}
+        self.above_grid: Points = np.zeros((0, 3))  # the points that the grid was laid under
         self._latest: list[Shape] = []
         self._holder = threading.Lock()  # locked while other shapes than the latest are shown
         scene = server.scene
@@ -79,6 +80,7 @@ class Nodes:
     def lay_grid(self, points: Points) -> float:
         """Under the points. The result is the side of a square [m]."""
         scene, size = self.server.scene, np.ptp(points, axis=0).max()
+        self.above_grid = points
         cell = 10 ** np.round(np.log10(size / 6))
         center = np.round(points.mean(axis=0)[:2] / cell) * cell
         span = 2 * cell * np.ceil(1.5 * size / cell)
