@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox.environment import Capsule, Contact, Mesh
-from soromox.rendering import CameraConfig, MatplotlibRenderer
+from soromox.rendering import MatplotlibRenderer
 from soromox.systems import PCS, Concentric, PCSParams
 
 jax.config.update("jax_enable_x64", True)
@@ -64,12 +64,6 @@ q, _, _ = robot.split_state(path.y)
 wire_tip, catheter_tip = 1e3 * robot.forward_kinematics_tips(q[-1])[1::-1, :3, 3]
 print(f"The wire ends at {np.round(wire_tip)} mm, and the catheter at {np.round(catheter_tip)} mm.")
 
-front = CameraConfig(position_offset=(0, -1, 0))
 MatplotlibRenderer(robot, 400, 520).render_sequence(
-    path.t,
-    q,
-    interval=100,
-    record_path="output/guidewire_catheter.gif",
-    loads=vessel,
-    camera_config=front,
+    path.t, q, interval=100, record_path="output/guidewire_catheter.gif", loads=vessel
 )

@@ -55,10 +55,15 @@ class Cameras:
 
     def back_off(self, center: Point, factor: float) -> None:
         """Show a scene that is larger by this factor about the centre, from the same directions."""
-        clients = self._server.get_clients().values()
-        for camera in (self._server.initial_camera, *(client.camera for client in clients)):
-            places = np.array([camera.position, camera.look_at])
-            camera.position, camera.look_at = center + factor * (places - center)
+        first = self._server.initial_camera
+        position, look_at = center + factor * (np.array([first.position, first.look_at]) - center)
+        first.position, first.look_at = position, look_at
+        # A page reports its camera late, so only the direction is taken from there.
+        distance = np.linalg.norm(position - look_at)
+        for client in self._server.get_clients().values():
+            camera = client.camera
+            direction = unit(camera.position - camera.look_at)
+            camera.position, camera.look_at = look_at + distance * direction, look_at
 
     def fov_of_pictures(self, client: Any) -> float:
         """[rad]. A picture has a shape of its own, so it does not depend on that of the page."""
