@@ -25,6 +25,9 @@ _SIMPSON = (1 / 6, 4 / 6, 1 / 6)
 # A step mode can be nearly a sum of polynomials, and then moves no mass of its own. This fraction
 # of the exposed part's moment of inertia keeps M regular. The highest polynomial has about 1e-7.
 _ARMATURE = 1e-10
+# A rod that is barely exposed has fewer nodes than modes of twist, and one that is all exposed has
+# no mass behind the port. So each twist coordinate gets this fraction of its usual inertia.
+_TWIST_ARMATURE = 1e-4
 
 
 def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion, Inertia]:
@@ -104,11 +107,14 @@ def hidden_masses(bundle: Bundle, state: State) -> tuple[Motion, Inertia]:
 def armature(bundle: Bundle, q: Coordinates, exposed_mass: Scalar) -> Coordinates:
     """What is added to the diagonal of M."""
     parts, modes = bundle.modes.split(jnp.zeros_like(q)), bundle.modes
-    length = moving_mesh(bundle, modes.split(q).exposed)[0].value.length
+    extents = moving_mesh(bundle, modes.split(q).exposed)[0].value
     radius = bundle.tubes[0].sections.radius[-1, -1]
     is_step = np.arange(len(parts.bends))[:, None] >= modes.moments
-    added = _ARMATURE * exposed_mass * (length**2 + radius**2) * is_step
-    return parts._replace(bends=parts.bends + added).joined()
+    added = _ARMATURE * exposed_mass * (extents.length**2 + radius**2) * is_step
+    rotary = jnp.stack([tube.sections.rotary_inertia[-1, -1] for tube in bundle.tubes])
+    angles = modes.split(bundle.angle_per_unit()).twists
+    of_twists = _TWIST_ARMATURE * (2 * rotary * extents.exposed)[:, None] * angles**2
+    return parts._replace(twists=of_twists, bends=parts.bends + added).joined()
 
 
 def _round(mass: Array, rotary: Array) -> Inertia:
