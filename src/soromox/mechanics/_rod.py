@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
 from soromox.mechanics._spatial import Coordinates, Scalar, Twist
-from soromox.mechanics.sliding._pieces import Piece, pieces_of
+from soromox.mechanics.sliding._pieces import Flow, Piece, force_of_flow, pieces_of
 from soromox.native._loops import map_over
 from soromox.native._trees import joined
 
@@ -135,22 +135,26 @@ def along_pieces(
         carry, wrenches = step(carry, own)
         if wrenches is None:
             return carry, None
-        bases = jax.vmap(lambda X: piece.basis(shape, q, X))(nodes)
+        slopes = jax.vmap(lambda X: piece.slopes(shape, q, X))(nodes)
         moments = wrenches[:, :3] * (1 / jnp.where(length > 0, length, np.inf))
-        return carry, jnp.tensordot(bases, moments, ((0, 1), (0, 1)))
+        force = jnp.tensordot(slopes.basis, moments, ((0, 1), (0, 1)))
+        return carry, (force, Flow.of(slopes, length), 2 * moments)
 
-    forces: list[Array | None] = []
-    force: Array | None
+    stacks: list[PyTree] = []
+    stack: PyTree
     first = 0
     for pieces in pieces_of(shape, q):
         count = len(pieces.span.value.start)
         numbered = first + np.arange(count, dtype=np.int32), pieces
         if jax.tree.leaves(carry):
-            carry, force = jax.lax.scan(visit, carry, numbered)
+            carry, stack = jax.lax.scan(visit, carry, numbered)
         else:
-            force = map_over(lambda x, carry=carry: visit(carry, x)[1], numbered)
-        forces, first = [*forces, force], first + count
-    return carry, joined(forces)
+            stack = map_over(lambda x, carry=carry: visit(carry, x)[1], numbered)
+        stacks, first = [*stacks, stack], first + count
+    if stacks[0] is None:
+        return carry, None
+    forces, flows, moments = joined(stacks)
+    return carry, forces + force_of_flow(shape, flows, moments)
 
 
 def count_pieces(chain: Chain, q: Coordinates) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._shapes import Motion, State
 from soromox.mechanics._skin import SegmentOutline
@@ -18,7 +18,15 @@ from soromox.mechanics.sliding._shape import Sliding, Station
 from soromox.native._fuse import filtered_jit
 from soromox.native._trees import row
 
-__all__ = ["ExposedSegment", "Piece", "covered_lengths", "pieces_of", "strain_of"]
+__all__ = [
+    "ExposedSegment",
+    "Flow",
+    "Piece",
+    "covered_lengths",
+    "force_of_flow",
+    "pieces_of",
+    "strain_of",
+]
 
 
 class PiecePoint(NamedTuple):
@@ -31,6 +39,14 @@ class PiecePoint(NamedTuple):
     rest_strain: Vector
 
 
+class PieceSlopes(NamedTuple):
+    """How a section of a piece changes with the coordinates."""
+
+    basis: Float[Array, "3 dof"]  # the derivatives of the strain times the piece's length
+    strain: Vector
+    drift: ByRod  # w: how far the section moves along the rod's material, for a unit of each feed
+
+
 class Piece(NamedTuple):
     """A stretch of one rod, within one of its segments. X is a fraction of its length."""
 
@@ -40,9 +56,8 @@ class Piece(NamedTuple):
     def point(self, shape: Sliding, q: Coordinates, X: Scalar) -> PiecePoint:
         return _point(self, shape, q, X)
 
-    def basis(self, shape: Sliding, q: Coordinates, X: Scalar) -> Float[Array, "3 dof"]:
-        """The derivatives of the strain times the length. Both of those change with the feeds."""
-        return _basis(self, shape, q, X)
+    def slopes(self, shape: Sliding, q: Coordinates, X: Scalar) -> PieceSlopes:
+        return _slopes(self, shape, q, X)
 
 
 def pieces_of(shape: Sliding, q: Coordinates) -> list[Piece]:
@@ -60,12 +75,46 @@ def _point(piece: Piece, shape: Sliding, q: Coordinates, X: Scalar) -> PiecePoin
 
 
 @filtered_jit
-def _basis(piece: Piece, shape: Sliding, q: Coordinates, X: Scalar) -> Float[Array, "3 dof"]:
-    def turn(near: Nearby) -> Local:
+def _slopes(piece: Piece, shape: Sliding, q: Coordinates, X: Scalar) -> PieceSlopes:
+    def turn_and_place(near: Nearby) -> Local:
         point, strain_jacobian = _local_point(piece, shape, near, X)
-        return Local(point.length * point.strain, point.length * strain_jacobian())
+        value = jnp.append(point.length * point.strain, point.start + X * point.length)
+        return Local(value, jnp.pad(point.length * strain_jacobian(), ((0, 1), (0, 0))))
 
-    return _moving(piece, shape, q).jacobian(turn, q).jacobian
+    jacobian = _moving(piece, shape, q).jacobian(turn_and_place, q).jacobian
+    drift = shape.bundle.modes.split(jacobian[3]).exposed
+    return PieceSlopes(jacobian[:3], piece.point(shape, q, X).strain, drift)
+
+
+class Flow(NamedTuple):
+    """The strain times the drift, κ w, in the middle of a piece and at its end."""
+
+    middle: Float[Array, "3 rod"]
+    end: Float[Array, "3 rod"]
+    has_length: Bool[Array, ""]
+
+    @staticmethod
+    def of(at_nodes: PieceSlopes, length: Scalar) -> "Flow":
+        """From the slopes at the piece's two Gauss nodes."""
+        at = lambda X, x: (x[0] + x[1]) / 2 + np.sqrt(3) * (X - 0.5) * (x[1] - x[0])
+        middle, end = (jnp.outer(at(X, at_nodes.strain), at(X, at_nodes.drift)) for X in (0.5, 1))
+        return Flow(middle, end, length > 0)
+
+
+def force_of_flow(
+    shape: Sliding, flows: Flow, moments: Float[Array, "piece 2 3 *columns"]
+) -> Float[Array, "piece dof *columns"]:
+    """What the feeds' rows lack, for moments that act on the material of each half of a piece.
+
+    The pieces drift along the rod. So the turn ∫ κ ds of the material in one changes by as much as
+    that of the piece, less the difference of κ w between its ends (Reynolds' transport theorem).
+    """
+    pass_on = lambda start, flow: (jnp.where(flow.has_length, flow.end, start), start)
+    starts = jax.lax.scan(pass_on, jnp.zeros_like(flows.end[0]), flows)[1]
+    gains = jnp.stack([starts - flows.middle, flows.middle - flows.end], axis=1)
+    by_feeds = jnp.einsum("pnar,pna...->pr...", gains, moments)
+    is_feed = shape.bundle.modes.split(np.eye(shape.bundle.modes.num_dofs)).exposed  # type: ignore[arg-type]
+    return jnp.einsum("dr,pr...->pd...", is_feed, by_feeds)
 
 
 def _moving(piece: Piece, shape: Sliding, q: Coordinates) -> MovingSpan:
