@@ -26,6 +26,7 @@ from soromox.systems import (
     ArticulatedSoftRobot,
     ArticulatedSoftRobotParams,
     Assembly,
+    Concentric,
     GVSSegment,
     ISupport,
     ISupportParams,
@@ -246,6 +247,30 @@ def tree():
     sites = Site("body", position=[0.02, 0, 0]), Site("left", 0.05), Site("right")
     assembly = Assembly(parts, actuators=Cable(sites))
     return assembly.with_masses(PointMass(Site("right"), 0.02, offset=[0, 0.01, 0]))
+
+
+@cache
+def concentric():
+    """A rod with a tendon and a payload, in a tube. The last segment of each is curved."""
+
+    def rod(length, radius, moduli, curvature, actuators=(), **wall):
+        params = PCSParams(
+            length=length,
+            radius=[radius] * 2,
+            density=[1100.0] * 2,
+            young_modulus=moduli,
+            shear_modulus=np.divide(moduli, 2.8),
+            material_damping_coefficient=np.multiply(moduli, 1e-3),
+            reference_strain=[*STRAIGHT, 0, *curvature, 1, 0, 0],
+            **wall,
+        )
+        return PCS(params, actuators=actuators)
+
+    path = dict(intercept=[0, 0, 0.0015], start_segment_index=1, end_segment_index=1)
+    tendon = ThreadlikeActuator.tendons(ThreadlikeRouting.linear(**path))
+    inner = rod([0.2, 0.06], 0.002, [2e8, 5e7], (3, 8), tendon).with_masses(PointMass(0.25, 2e-4))
+    outer = rod([0.1, 0.05], 0.003, [5e7, 4e7], (0, 6), wall_thickness=8e-4)
+    return Concentric([inner, outer], base_pose=TILTED, gravity=[0, 0, -9.81])
 
 
 def _hinge(axis):
