@@ -12,7 +12,16 @@ from scipy.special import ellipk
 from soromox import presets
 from soromox.analysis import quasi_static
 from soromox.environment import Box, Capsule, Contact, Plane, PointLoad, Sphere
-from soromox.systems import Assembly, JointSpec, LoopJoint, Part, PCSStructure, RigidBody, Site
+from soromox.systems import (
+    Assembly,
+    Concentric,
+    JointSpec,
+    LoopJoint,
+    Part,
+    PCSStructure,
+    RigidBody,
+    Site,
+)
 
 L, R, E, G, MASS = 0.2, 0.01, 1e6, 9.81, 0.1
 EI = E * np.pi * R**4 / 4
@@ -231,8 +240,8 @@ def test_a_hand_lifts_a_ball():
     assert heights[2] > 0.04 and abs(heights[3]) < 1e-3
 
 
-@pytest.mark.thorough
-def test_a_loop_stays_shut_while_it_is_dragged():
+def tied_rods():
+    """Two rods on a cart, whose tips are pinned together."""
     rod = passive(2, strains=(0, 1, 2))
     cart = RigidBody(Sphere([0, 0, 0], 0.005), mass=0.1)
     beside = lambda y: Site("cart", position=[0, y, 0])
@@ -242,7 +251,12 @@ def test_a_loop_stays_shut_while_it_is_dragged():
         Part("right", rod, on=beside(-0.03)),
     ]
     pin = LoopJoint(Site("left"), Site("right", position=[0, 0.03, 0]), JointSpec.spherical())
-    robot = Assembly(parts, loops=[pin], gravity=[0, 0, -G])
+    return Assembly(parts, loops=[pin], gravity=[0, 0, -G])
+
+
+@pytest.mark.thorough
+def test_a_loop_stays_shut_while_it_is_dragged():
+    robot = tied_rods()
     contact = Contact(Plane([0, 0, -0.03], [0, 0, 1]), friction=0.5, creep_speed=0)
     us = [[0.0], [0.05], [0.0]]
     found = places(robot, quasi_static(robot, us, loads=contact).q, Site("left"))
@@ -278,3 +292,42 @@ def test_times_must_rise_and_match_the_rows():
         quasi_static(block(), np.zeros((3, 0)), ts=[0, 1])
     with pytest.raises(ValueError, match="rising"):
         quasi_static(block(), np.zeros((2, 0)), ts=[1, 0])
+
+
+@pytest.mark.thorough
+def test_a_servo_and_a_loop_pass_on_derivatives():
+    robot = tied_rods()
+
+    def tip(x):
+        contact = Contact(Plane([0, 0, -0.03], [0, 0, 1]), friction=x[0])
+        q = quasi_static(robot, x[1] * np.array([[0.0], [1.0], [0.2]]), loads=contact).q
+        return robot.forward_kinematics(q[-1], Site("left"))[:2, 3]
+
+    tip, x = jax.jit(tip), np.array([0.5, 0.05])
+    differences = [(tip(x + 1e-7 * dx) - tip(x - 1e-7 * dx)) / 2e-7 for dx in np.eye(2)]
+    assert_allclose(jax.jacrev(tip)(x), np.transpose(differences), 0.01, 1e-5)
+
+
+@pytest.mark.thorough
+def test_tendons_remember_in_increments_as_they_do_without():
+    guides = ThreadlikeRouting.linear(intercept=[0, 0.008, 0]).with_guides(np.linspace(0, L, 5))
+    tendon = ThreadlikeActuator.tendons(guides, friction=0.5, hysteresis_length=5e-4)
+    rod = rod_a(structure=PCSStructure(strain_selector=np.arange(6) == 2), actuators=tendon)
+    far = Contact(Plane([0, 0, -1], [0, 0, 1]), friction=0.5)
+    us = [[0.0], [4.0], [8.0], [4.0]]
+    found = quasi_static(rod, us, loads=far).q
+    assert_allclose(found, quasi_static(rod, us).q, atol=1e-3)
+    assert found[3, 0] > 1.2 * found[1, 0]
+
+
+@pytest.mark.thorough
+def test_tubes_that_are_pushed_out_against_each_other_snap():
+    """Symmetry alone would keep them in their plane."""
+    curved = dict(strains=(0, 1, 2), reference_strain=[0, 0, 12, 1, 0, 0], wall_thickness=1e-4)
+    robot = Concentric([passive(1, radius=[r], **curved) for r in (8e-4, 1e-3)])
+    found = quasi_static(robot, [[0, L, 0, L], [np.pi, L, 0, L]])
+    cold = quasi_static(robot, [[np.pi, L, 0, L]])
+    assert found.stable.all() and cold.stable.all()
+    between = [np.diff(robot.twist(q, L))[0] for q in (found.q[1], cold.q[0])]
+    assert_allclose(np.cos(between[0]), np.cos(between[1]), atol=1e-6)
+    assert np.cos(between[0]) > 0

@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from soromox.analysis._friction._increment import Increment, Metric
-from soromox.analysis._friction._newton import Solution, solve
+from soromox.analysis._friction._newton import Goal, Solution, solve
 from soromox.analysis._friction._stiffness import Rest, examine
 from soromox.mechanics._breakdown import Breakdown, breakdown_at
 from soromox.mechanics._host import body_of
@@ -33,7 +33,11 @@ __all__ = ["Leg", "Pace", "Step", "follow_leg", "increment_of"]
 _TOLERANCE = 3e-4
 _REACHES = 1e-3, 1.0
 _LONGEST = 0.1  # the size of an increment
-_SHRINKING, _GROWTH = 1 / 16, 4.0  # the limits of the ratio between two attempts
+# What Newton's method may leave of the tolerance: on the way, and in the pose that the user gets.
+_NEWTON_SHARES = 1e-2, 1e-3
+# The limits of the ratio between two attempts. At a growth of 4, a catheter failed far more of them.
+_SHRINKING, _GROWTH = 1 / 16, 2.0
+_RETREAT = 0.36  # that ratio after an attempt that was not solved, or not stable
 _SAFETY = 0.8  # on the length at which an increment would just be accurate
 # Increments below the first of these fractions have drag, and the second is η. The drag then sets
 # in with a thousandth of the body's stiffness, so that it does not disturb the path.
@@ -69,24 +73,37 @@ class Pace(NamedTuple):
 
     h: Scalar  # the fraction of a leg to try next
     rate: Coordinates  # the last Δ, over its fraction
+    span: Scalar  # that fraction
+    bend: Coordinates  # the derivative of the rate. It only improves the start of the iteration.
     reach: Scalar  # the size of the farthest move from the start
     rest: Rest
     is_lost: Bool[Array, ""]  # whether a leg has failed
 
     @staticmethod
     def first(metric: Metric) -> "Pace":
-        zero, rows = jnp.zeros(()), len(metric.units.limbs.rows[0])
-        rest = Rest(metric.stiffness, jnp.zeros(rows), zero, jnp.array(True), jnp.array(True))
-        return Pace(zero + _DRAG_BELOW, 0 * metric.stiffness[0], zero, rest, jnp.array(False))
+        zero, yes, still = jnp.zeros(()), jnp.array(True), jnp.zeros(len(metric.stiffness))
+        multipliers = jnp.zeros(len(metric.units.limbs.rows[0]))
+        return Pace(
+            h=zero + _DRAG_BELOW,
+            rate=still,
+            span=zero,
+            bend=still,
+            reach=zero,
+            rest=Rest(metric.stiffness, multipliers, zero, is_stable=yes, is_regular=yes),
+            is_lost=~yes,
+        )
 
     def turned(self, before: Array, change: Array) -> "Pace":
         """For a leg in which the inputs make this `change`, after one with the change `before`."""
         old, new = before @ before, change @ change
         per_old = jnp.where(old > 0, 1 / old, 0.0)
+        ratio = jnp.maximum(before @ change, 0.0) * per_old
         h = jnp.where(old > 0, self.h * jnp.sqrt(old / new), self.h)
         return self._replace(
             h=_rounded(jnp.where(new > 0, jnp.maximum(h, _DRAG_BELOW), 1.0)),
-            rate=jnp.maximum(before @ change, 0.0) * per_old * self.rate,
+            rate=ratio * self.rate,
+            span=jnp.where(ratio > 0, self.span / ratio, 0.0),
+            bend=ratio**2 * self.bend,
         )
 
 
@@ -138,20 +155,23 @@ def follow_leg(
         pace, (step, span) = old.pace, _next_step(leg, old)
         increment, guess = increment_of(leg, metric, old.memory, step), span * pace.rate
         tolerance = _TOLERANCE * jnp.clip(pace.reach, *_REACHES)
-        found = solve(increment, guess, pace.rest.stiffness, tolerance, old.is_running)
+        goal = Goal(tolerance, tolerance * jnp.where(step.end < 1, *_NEWTON_SHARES))
+        start = guess + span * (span + pace.span) / 2 * pace.bend
+        found = solve(increment, start, pace.rest.stiffness, goal, old.is_running)
         is_accurate, factor = _judged(metric, found, guess, tolerance)
         rest = call_when(is_accurate, lambda: examine(increment, found.change))
         holds = rest.is_stable & (rest.is_regular | (old.forks > _MOST_FORKS))
         accepts, is_unstable = is_accurate & holds, is_accurate & ~holds
-        factor = jnp.where(is_unstable, 1 / _GROWTH, factor)
+        factor = jnp.where(is_unstable, _RETREAT, factor)
         factor = jnp.clip(factor, _SHRINKING, jnp.where(old.has_failed, 1.0, _GROWTH))
         h = _rounded(factor * jnp.where(accepts, pace.h, span))
 
         memory = increment.memory_after(found.change)
         distance = metric.size(memory.q - body_of(leg.balance.robot).initial_guess())
-        onward = pace._replace(
-            rate=found.change / span, reach=jnp.maximum(pace.reach, distance), rest=rest
-        )
+        rate, is_rough = found.change / span, old.has_failed | (step.drag > _LEAST_DRAG)
+        bend = jnp.where(is_rough, 0.0, 2 * (rate - pace.rate) / (span + pace.span))
+        reach = jnp.maximum(pace.reach, distance)
+        onward = pace._replace(rate=rate, span=span, bend=bend, reach=reach, rest=rest)
         memory, pace, done = choose(accepts, (memory, onward, step.end), old[:3])
         notes = old.notes
         if note is not None:
@@ -218,7 +238,7 @@ def _judged(
     room = jnp.minimum(_LONGEST * jax.lax.rsqrt(jnp.abs(of_change)), found.safe_fraction)
     # The error grows with the square of the length. A far greater one shows a kink, and does not.
     fitting = jnp.where(error > 4, 2 / error, jax.lax.rsqrt(error))
-    factor = jnp.where(found.is_solved, _SAFETY * jnp.minimum(fitting, room), 1 / _GROWTH)
+    factor = jnp.where(found.is_solved, _SAFETY * jnp.minimum(fitting, room), _RETREAT)
     return found.is_solved & (error <= 1) & (room >= 1), factor
 
 

@@ -23,15 +23,17 @@ from soromox.native._matrices import map_entries
 from soromox.native._trees import summed
 from soromox.systems._statics._balance import Matrix
 
-__all__ = ["Solution", "solve"]
+__all__ = ["Goal", "Solution", "solve"]
 
-_NEWTON_SHARE = 1e-3  # of the error that an increment may make
-_INNER_REDUCTION = 1e-3  # of the error, by one `ContactProblem`
+_INNER_REDUCTION = 0.01  # of the error, by one `ContactProblem`. A finer one saves no iterations.
 _MOST_ITERATIONS = 12
 _FREE_ITERATIONS = 5  # that need not improve, since patches come and go
-_WILD = 0.2  # the size of a correction, beyond which the iteration has diverged
+_PROGRESS = 0.9  # the greatest ratio of two corrections that counts as an improvement
+# A correction is cut to so many tolerances, plus that fraction of the guess. A solution that lies
+# much farther from the guess would be refused for its error.
+_LONGEST_CORRECTION, _OF_GUESS = 10, 0.2
 _CLOSED_CYCLE = 0.1  # of a correction. An iteration that returns so near goes to and fro.
-_WIDEST_JUMP = 10  # tolerances. A touch of 2 µm that is lost moved a catheter by three.
+_WIDEST_JUMP = 10  # tolerances. A touch of 2 µm that was lost moved a catheter by three.
 _LONGEST_SECANT = 4.0  # corrections, by which the secant may reach ahead
 _STAND_IN = 1.0  # [m/s²]. The W of a free body is about its mass times this, over its size.
 
@@ -54,58 +56,61 @@ class _Iterate(NamedTuple):
     is_running: Bool[Array, ""]
 
 
+class Goal(NamedTuple):
+    """Sizes by the `Metric`."""
+
+    tolerance: Scalar  # the error that the increment may make
+    allowed: Scalar  # the part of that which the iteration may leave
+
+
 def solve(
-    increment: Increment, guess: Coordinates, stiffness: Matrix, tolerance: Scalar, is_needed: Array
+    increment: Increment, guess: Coordinates, stiffness: Matrix, goal: Goal, is_needed: Array
 ) -> Solution:
-    """By Newton's method. `stiffness` is as in `Rest`, and `tolerance` is the increment's error."""
-    metric, allowed = increment.metric, _NEWTON_SHARE * tolerance
+    """`stiffness` is as in `Rest`."""
+    metric, (tolerance, allowed) = increment.metric, goal
+    # A guess may lie off the walls that held the body, which would then fly far through them.
+    farthest = _LONGEST_CORRECTION * tolerance + _OF_GUESS * metric.size(guess)
 
     def iterate(old: _Iterate) -> _Iterate:
-        change, count = old.solution.change, old.solution.iterations + 1
-        forces = increment.forces(change)
-        problem = _problem(increment, forces, change, stiffness, change - old.start)
-        scale = problem.gamma_h**2
+        start, count = old.solution.change, old.solution.iterations + 1
+        forces = increment.forces(start)
+        problem = _problem(increment, forces, start, stiffness, start - old.start)
+        scale, touches = problem.gamma_h**2, summed([x.touching() for x in forces.contacts])
         settled = problem.settled(0.1 * allowed * metric.units.length / scale, _INNER_REDUCTION)
-        correction, touches = (
-            -scale * settled.correction,
-            summed([x.touching() for x in forces.contacts]),
-        )
-        end, old_end, turn = (
-            change + correction,
-            old.start + old.correction,
-            correction - old.correction,
-        )
-        vectors = jnp.stack([correction, turn, end - old.start, end - guess, change - guess])
-        size, of_turn, of_return, of_end, of_start = jax.lax.map(metric.size, vectors)
+        whole = metric.size(scale * settled.correction)
+        correction = -scale * jnp.minimum(1.0, farthest / whole) * settled.correction
+        size, old_size = jnp.minimum(whole, farthest), old.sizes[1]
+        end, old_end = start + correction, old.start + old.correction
+        differences = [correction - old.correction, end - old.start, end - guess, start - guess]
+        turn, miss, of_end, of_start = jax.lax.map(metric.size, jnp.stack(differences))
 
         # Where the search loses a faint touch, the force jumps, and each of two poses leads to the
-        # other. One is the solution with that touch, and one is that without it.
+        # other. One is the solution with that touch, and one is that without it. The nearer counts.
         widest = jnp.where(touches != old.touches, _WIDEST_JUMP, 1.0) * tolerance
-        cycles = (count > 2) & (of_return < _CLOSED_CYCLE * size) & (size < widest)
+        returns = jnp.maximum(miss, jnp.abs(size - old_size)) < _CLOSED_CYCLE * size
+        cycles = (count > 2) & returns & (size < jnp.minimum(widest, farthest))
         # The secant through two corrections makes up for the age of the stiffness (Anderson 1965).
-        secant = (size**2 + of_turn**2 - old.sizes[1] ** 2) / (2 * of_turn**2)
-        is_steady = (count > 2) & (size < 0.9 * old.sizes[1]) & (size > allowed)
-        following = end + jnp.where(is_steady, jnp.maximum(secant, -_LONGEST_SECANT), 0.0) * (
-            old_end - end
-        )
-        following = jnp.where(cycles & (of_start < of_end), change, following)
+        secant = jnp.maximum((size**2 + turn**2 - old_size**2) / (2 * turn**2), -_LONGEST_SECANT)
+        is_steady = (count > 2) & (size < _PROGRESS * old_size) & (size > allowed) & ~cycles
+        following = end + jnp.where(is_steady, secant, 0.0) * (old_end - end)
 
         is_solved = settled.is_solved & ((size <= allowed) | cycles)
-        improves = (size < _WILD) & ((count <= _FREE_ITERATIONS) | (size < 0.9 * old.sizes.max()))
+        improves = (count <= _FREE_ITERATIONS) | (size < _PROGRESS * old.sizes.max())
         longest = jnp.stack([x.longest_step for x in forces.contacts]).min()
+        solution = Solution(
+            change=jnp.where(cycles & (of_start < of_end), start, following),
+            is_solved=is_solved,
+            doubt=jnp.where(cycles, size, 0.0),
+            safe_fraction=longest / increment.duration,
+            iterations=count,
+        )
         return _Iterate(
-            solution=Solution(
-                following,
-                is_solved,
-                jnp.where(cycles, size, 0.0),
-                longest / increment.duration,
-                count,
-            ),
-            start=change,
+            solution=solution,
+            start=start,
             correction=correction,
-            sizes=jnp.stack([old.sizes[1], size]),
+            sizes=jnp.stack([old_size, size]),
             touches=touches,
-            is_running=~is_solved & improves & (count < _MOST_ITERATIONS),
+            is_running=~is_solved & jnp.isfinite(whole) & improves & (count < _MOST_ITERATIONS),
         )
 
     zero, none = jnp.zeros(()), jnp.zeros((), np.int32)

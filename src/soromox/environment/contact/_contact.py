@@ -36,7 +36,7 @@ class Contact(PlacedLoad):
 
     Where the body is δ deep in something, it feels `stiffness` · δ · max(1 + `damping` · δ̇, 0) per
     length. Friction is `friction` times that, times v / √(v² + `creep_speed`²) at the sliding speed
-    v. It vanishes at rest, so statics is frictionless.
+    v. It vanishes at rest, so `static_equilibrium` is frictionless. `quasi_static` is not.
 
     Args:
         obstacles: One or a sequence of `Obstacle`s and signed-distance functions.
