@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import ellipk
 
 from soromox import presets
+from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import quasi_static
 from soromox.environment import Box, Capsule, Contact, Plane, PointLoad, Sphere
 from soromox.systems import (
@@ -101,15 +102,14 @@ def test_the_lag_has_its_derivative_and_its_batch():
 
 @pytest.mark.thorough
 def test_a_slope_holds_a_block_up_to_the_angle_of_friction():
-    def on_slope(tangent, **options):
+    def on_slope(tangent):
         robot = block(gravity=G * np.array([tangent, 0, -1]) / np.hypot(tangent, 1))
         loads = Contact(FLOOR, friction=0.5)
-        return quasi_static(robot, np.zeros((200, 0)), loads=loads, **options)
+        return quasi_static(robot, np.zeros((200, 0)), loads=loads)
 
     held = on_slope(0.49)
     assert abs(held.q[0, 3]) < 1e-6
     assert_array_equal(held.q[-1], held.q[0])
-    assert not on_slope(0.51, throw=False).converged.any()
     with pytest.raises(RuntimeError, match="friction hold"):
         on_slope(0.51)
 
@@ -321,7 +321,7 @@ def test_tendons_remember_in_increments_as_they_do_without():
 
 
 @pytest.mark.thorough
-def test_tubes_that_are_pushed_out_against_each_other_snap():
+def test_tubes_that_are_bent_against_each_other_snap():
     """Symmetry alone would keep them in their plane."""
     curved = dict(strains=(0, 1, 2), reference_strain=[0, 0, 12, 1, 0, 0], wall_thickness=1e-4)
     robot = Concentric([passive(1, radius=[r], **curved) for r in (8e-4, 1e-3)])

@@ -13,6 +13,7 @@ is negligible, except while the robot jumps. W is the body's own stiffness, as i
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
@@ -34,7 +35,7 @@ from soromox.systems._statics._balance import Balance, Matrix, Memory, steady_st
 from soromox.systems._statics._resting import Resting
 from soromox.systems._statics._units import Units
 
-__all__ = ["Forces", "Increment", "Metric", "Rows"]
+__all__ = ["Forces", "Increment", "Metric", "Rows", "has_kinks"]
 
 Rows = Float[Array, " rows"]
 
@@ -68,6 +69,11 @@ class Metric(NamedTuple):
         return product(basis.T, product(matrix, basis))
 
 
+def has_kinks(balance: Balance) -> bool:
+    """Whether a force other than contact may change its slope abruptly."""
+    return not all(force.is_smooth or force.is_contact for force in balance.model.forces)
+
+
 class Forces(NamedTuple):
     """The equations at one Δ."""
 
@@ -96,11 +102,7 @@ class Increment(NamedTuple):
     def forces(self, change: Coordinates, holds_pressures: bool = False) -> Forces:
         assert self.balance.memory is not None
         model, q = self.balance.model, self.balance.memory.q + change
-        others = dataclasses.replace(
-            model, forces=tuple(x for x in model.forces if not x.is_contact)
-        )
-        r, held = Resting(self.balance, others, self.metric.units).forces(q)
-        r = self.share * r + (1 - self.share) * _springs.elastic_force(model.chain, q) - self.nudge
+        r, held = self._without_contact(q)
         if held is not None:
             held = held._replace(gaps=held.gaps._replace(value=held.gaps.value - self.opening))
         swept = sweep(model.chain, State(q, change / self.duration, jnp.zeros_like(q)))
@@ -123,3 +125,21 @@ class Increment(NamedTuple):
         model, q = self.balance.model, self.balance.memory.q + change
         states = steady_states(self.balance, model, q)
         return Memory(rewrapped(model.chain, q, change, 0 * q)[0], states)
+
+    def abrupt_stiffness(self, change: Coordinates) -> Matrix | None:
+        """That of all forces but contact, if it may jump, as when a tendon turns round."""
+        assert self.balance.memory is not None
+        if not has_kinks(self.balance):
+            return None
+        q = self.balance.memory.q + change
+        linear = jax.linearize(lambda q: self._without_contact(q)[0], q)[1]
+        return map_over(linear, jnp.eye(len(q))).T
+
+    def _without_contact(self, q: Coordinates) -> tuple[Coordinates, ConstraintSet | None]:
+        model = self.balance.model
+        others = tuple(force for force in model.forces if not force.is_contact)
+        resting = Resting(
+            self.balance, dataclasses.replace(model, forces=others), self.metric.units
+        )
+        (r, held), elastic = resting.forces(q), _springs.elastic_force(model.chain, q)
+        return self.share * r + (1 - self.share) * elastic - self.nudge, held

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
-from soromox.analysis._friction._increment import Increment, Metric
+from soromox.analysis._friction._increment import Increment, Metric, has_kinks
 from soromox.analysis._friction._newton import Goal, Solution, solve
 from soromox.analysis._friction._stiffness import Rest, examine
 from soromox.mechanics._breakdown import Breakdown, breakdown_at
@@ -35,7 +35,7 @@ _REACHES = 1e-3, 1.0
 _LONGEST = 0.1  # the size of an increment
 # What Newton's method may leave of the tolerance: on the way, and in the pose that the user gets.
 _NEWTON_SHARES = 1e-2, 1e-3
-# The limits of the ratio between two attempts. At a growth of 4, a catheter failed far more of them.
+# The limits of the ratio between two attempts. At a growth of 4, a catheter failed far more often.
 _SHRINKING, _GROWTH = 1 / 16, 2.0
 _RETREAT = 0.36  # that ratio after an attempt that was not solved, or not stable
 _SAFETY = 0.8  # on the length at which an increment would just be accurate
@@ -80,16 +80,17 @@ class Pace(NamedTuple):
     is_lost: Bool[Array, ""]  # whether a leg has failed
 
     @staticmethod
-    def first(metric: Metric) -> "Pace":
+    def first(balance: Balance, metric: Metric) -> "Pace":
         zero, yes, still = jnp.zeros(()), jnp.array(True), jnp.zeros(len(metric.stiffness))
         multipliers = jnp.zeros(len(metric.units.limbs.rows[0]))
+        stiffness = metric.stiffness * (not has_kinks(balance))
         return Pace(
             h=zero + _DRAG_BELOW,
             rate=still,
             span=zero,
             bend=still,
             reach=zero,
-            rest=Rest(metric.stiffness, multipliers, zero, is_stable=yes, is_regular=yes),
+            rest=Rest(stiffness, multipliers, zero, is_stable=yes, is_regular=yes),
             is_lost=~yes,
         )
 

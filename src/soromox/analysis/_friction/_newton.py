@@ -2,7 +2,8 @@
 
 Its equations are those of a time step, with other matrices. So each iteration searches for the
 patches once, and solves a `ContactProblem`. No inertia dominates here, so that problem also gets
-the whole stiffness of the geometry, as it was in the pose before.
+the whole stiffness of the geometry, as it was in the pose before. Only forces with kinks give
+theirs anew in each iteration.
 """
 
 from typing import NamedTuple
@@ -33,7 +34,9 @@ _PROGRESS = 0.9  # the greatest ratio of two corrections that counts as an impro
 # much farther from the guess would be refused for its error.
 _LONGEST_CORRECTION, _OF_GUESS = 10, 0.2
 _CLOSED_CYCLE = 0.1  # of a correction. An iteration that returns so near goes to and fro.
-_WIDEST_JUMP = 10  # tolerances. A touch of 2 µm that was lost moved a catheter by three.
+# The tolerances that such a cycle may span: if it loses a touch, and if not. The loss of one that
+# was 2 µm deep moved a catheter by three.
+_WIDEST_JUMPS = 10, 0.1
 _LONGEST_SECANT = 4.0  # corrections, by which the secant may reach ahead
 _STAND_IN = 1.0  # [m/s²]. The W of a free body is about its mass times this, over its size.
 
@@ -86,7 +89,7 @@ def solve(
 
         # Where the search loses a faint touch, the force jumps, and each of two poses leads to the
         # other. One is the solution with that touch, and one is that without it. The nearer counts.
-        widest = jnp.where(touches != old.touches, _WIDEST_JUMP, 1.0) * tolerance
+        widest = jnp.where(touches != old.touches, *_WIDEST_JUMPS) * tolerance
         returns = jnp.maximum(miss, jnp.abs(size - old_size)) < _CLOSED_CYCLE * size
         cycles = (count > 2) & returns & (size < jnp.minimum(widest, farthest))
         # The secant through two corrections makes up for the age of the stiffness (Anderson 1965).
@@ -130,6 +133,8 @@ def _problem(
     metric, swept, chain = increment.metric, forces.sweep, forces.sweep.chain
     gamma_h = jnp.sqrt(metric.units.length / _STAND_IN)
     scale, W = gamma_h**2, metric.stiffness
+    if (abrupt := increment.abrupt_stiffness(change)) is not None:
+        stiffness = map_entries(jnp.add, stiffness, abrupt)
     blocks = chain.diagonal_blocks(scale * W)
     # The problem's matrix starts from the mass and these blocks, so the dense part takes them out.
     beyond = lambda K, W, blocks, M: scale * (K + increment.drag * W) - blocks - M

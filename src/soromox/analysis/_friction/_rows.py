@@ -41,4 +41,4 @@ def follow_with_friction(
         return (new, pace), Equilibrium(new.q, found, pace.rest.residual, found)
 
     rows = us, ts, earlier(us), earlier(ts), changes, earlier(changes), np.arange(len(us)) == 0
-    return jax.lax.scan(to_row, (start, Pace.first(metric)), rows)[1]
+    return jax.lax.scan(to_row, (start, Pace.first(balance, metric)), rows)[1]

@@ -14,7 +14,7 @@ from soromox.mechanics._element_motions import ByElement, as_loading, motions_at
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._lists import Put, for_each
 from soromox.native._loops import map_over
-from soromox.native._matrices import times
+from soromox.native._matrices import map_entries, times
 from soromox.native._trees import frozen, row, summed
 from soromox.systems._statics._balance import Matrix
 from soromox.systems._statics._linear_model import Reactions, Stiffness
@@ -29,7 +29,8 @@ _NEUTRAL = 1e-4
 class Rest(NamedTuple):
     """What is known of a solution that has been accepted."""
 
-    stiffness: Matrix  # the derivative of the imbalance by q, without the slopes of contact's law
+    # The derivative of the imbalance by q, less the slopes of contact and the `abrupt_stiffness`.
+    stiffness: Matrix
     multipliers: Rows
     residual: Scalar
     is_stable: Bool[Array, ""]  # whether it resists every small push, with the drag and all stuck
@@ -75,8 +76,9 @@ def examine(increment: Increment, change: Coordinates) -> Rest:
     # Other forces than conservative ones make pairs of negative pivots that mean nothing.
     is_conservative = Stiffness(in_x[0], None).is_nearly_symmetric(limbs)
     is_finite = jnp.isfinite(r.sum() + times(matrices[0], jnp.ones_like(r)).sum())
+    abrupt = increment.abrupt_stiffness(change)
     return Rest(
-        stiffness=matrices[0],
+        stiffness=matrices[0] if abrupt is None else map_entries(jnp.subtract, matrices[0], abrupt),
         multipliers=increment.opening if reactions is None else reactions.multipliers,
         residual=jnp.linalg.norm(r),
         is_stable=(jnp.where(is_conservative, if_stuck, if_stuck % 2) == 0) & is_finite,
