@@ -6,7 +6,7 @@ DEV := .venv
 BENCH := .venv-benchmark
 
 .PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark benchmark-targets benchmark-contact \
-	newest-jax clean
+	benchmark-tubes newest-jax clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -48,6 +48,9 @@ benchmark-targets: newest-jax
 benchmark-contact: newest-jax
 	$(BENCH)/bin/python -m pip install --quiet --disable-pip-version-check cosseratbench==0.3.0
 	$(BENCH)/bin/python -m benchmarks.contact $(ARGS)
+
+benchmark-tubes: newest-jax
+	$(BENCH)/bin/python -m benchmarks.tubes $(ARGS)
 
 # The benchmarks run on the JAX that a new user gets. An older Python would silently get an old one.
 newest-jax:

@@ -47,6 +47,7 @@ nav:
           - models/index.md
           - models/pcs.md
           - models/gvs.md
+          - models/concentric.md
           - models/isupport.md
           - models/hsa.md
           - models/articulated.md

@@ -46,10 +46,17 @@ def airway() -> tuple[np.ndarray, np.ndarray]:
     return igl.marching_cubes(union, points, len(x), len(y), len(z), 0.0)[:2]
 
 
-def scene(resolution: int | None = None) -> Scene:
-    """The tip is observed. The catheter bends and twists, but does not stretch or shear."""
+def inputs(t):
+    """The turn, the feed and the tendon's tension."""
     import jax.numpy as jnp
 
+    begins, lasts = np.array([10.0, 0, 5]), np.array([6.0, 10, 1])
+    progress = jnp.clip((t - begins) / lasts, 0, 1)
+    return np.array([TURN, FEED, TENSION]) * (3 * progress**2 - 2 * progress**3)
+
+
+def scene(resolution: int | None = None) -> Scene:
+    """The tip is observed. The catheter bends and twists, but does not stretch or shear."""
     from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
     from soromox.environment import Contact, Mesh, Tube
     from soromox.systems import PCS, Assembly, JointSpec, Part, PCSParams, PCSStructure, Site
@@ -75,11 +82,6 @@ def scene(resolution: int | None = None) -> Scene:
     catheter = PCS(params, angular, actuators=tendon)
     robot = Assembly([Part("catheter", catheter, joint=JointSpec.cylindrical("x"), **handle)])
     walls = Mesh(airway(), inside=True), Tube([-1.3, 0, 0], [0, 0, 0], SHEATH_RADIUS)
-
-    def inputs(t):
-        begins, lasts = np.array([10.0, 0, 5]), np.array([6.0, 10, 1])
-        progress = jnp.clip((t - begins) / lasts, 0, 1)
-        return np.array([TURN, FEED, TENSION]) * (3 * progress**2 - 2 * progress**3)
 
     return Scene(
         robot=robot,

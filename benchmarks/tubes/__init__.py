@@ -1,0 +1,1 @@
+"""Rods that slide: `python -m benchmarks.tubes` prints the table."""
