@@ -19,7 +19,9 @@ POISSON = 0.3
 def _integrate(rates_at_port, u, steps):
     """The tip's position, and the twist rate at each tube's tip."""
     turns, exposed = u[::2], u[1::2]
-    cuts = jnp.sort(jnp.concatenate([jnp.zeros(1), exposed, jnp.maximum(exposed - CURVED_LENGTH, 0)]))
+    cuts = jnp.sort(
+        jnp.concatenate([jnp.zeros(1), exposed, jnp.maximum(exposed - CURVED_LENGTH, 0)])
+    )
 
     def through_section(state, ends):
         middle, h = ends.mean(), (ends[1] - ends[0]) / steps
@@ -41,13 +43,17 @@ def _integrate(rates_at_port, u, steps):
             second = slope(moved(h / 2, first))
             third = slope(moved(h / 2, second))
             fourth = slope(moved(h, third))
-            mean = jax.tree.map(lambda a, b, c, d: a + 2 * (b + c) + d, first, second, third, fourth)
+            mean = jax.tree.map(
+                lambda a, b, c, d: a + 2 * (b + c) + d, first, second, third, fourth
+            )
             return moved(h / 6, mean), None
 
         return jax.lax.scan(step, state, length=steps)[0], None
 
     at_port = turns + (LENGTHS - exposed) * rates_at_port, rates_at_port, jnp.eye(3), jnp.zeros(3)
-    _, rates, _, tip = jax.lax.scan(through_section, at_port, jnp.stack([cuts[:-1], cuts[1:]], 1))[0]
+    _, rates, _, tip = jax.lax.scan(through_section, at_port, jnp.stack([cuts[:-1], cuts[1:]], 1))[
+        0
+    ]
     return tip, rates
 
 

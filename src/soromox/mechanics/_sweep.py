@@ -170,12 +170,12 @@ def _sum_masses(
     added = element.armature
     if isinstance(element.shape, Sliding):
         bundle = element.shape.bundle
-        by_rod = exposed_masses(bundle, state, motions), hidden_masses(bundle, state)
-        exposed, hidden = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), by_rod)
-        sums = sum_over_many(of_node, exposed)
-        sums = sums._replace(mass=symmetric(sums.mass))
+        of_rods = lambda masses: jax.tree.map(lambda x: x.sum(0), jax.lax.map(of_node, masses))
+        sums = sum_over_many(of_rods, exposed_masses(bundle, state, motions))
         added = armature(bundle, state.q, sums.inertia.mass)
+        hidden = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), hidden_masses(bundle, state))
         sums = summed([sums, *(of_node(take(hidden, i)) for i in range(len(hidden[1].mass)))])
+        sums = sums._replace(mass=symmetric(sums.mass))
     elif element.inertia is not None:
         count = len(element.inertia.mass)
         sums = sum_over(of_node, (jax.tree.map(lambda x: x[:count], motions), element.inertia))

@@ -17,7 +17,6 @@ from soromox.mechanics.sliding._mesh import FeedSlopes, Mesh, Span
 from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
 from soromox.mechanics.sliding._strains import Strains, backbone_strain
 from soromox.native._loops import map_over
-from soromox.native._trees import joined, take
 
 __all__ = ["armature", "exposed_masses", "hidden_masses"]
 
@@ -31,13 +30,9 @@ _TWIST_ARMATURE = 1e-4
 
 
 def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion, Inertia]:
-    """With the leading axes (node, rod). The first node is the port."""
+    """With the leading axes (node, rod)."""
     exposed = bundle.modes.split(state.q).exposed
     (extents, spans), rods = moving_mesh(bundle, exposed), np.arange(len(exposed))
-    # Each node takes the span that ends there. For the port, that is the first one without length.
-    at_port = spans.map(lambda x: take(x._replace(end=x.start), [0]))
-    still = jax.tree.map(lambda x: jnp.zeros_like(x[:1]), nodes)
-    nodes = joined([still._replace(pose=Pose.shift(np.zeros((1, 3)))), nodes])
 
     def of_node(node: tuple[Motion, FeedSlopes]) -> Motion:
         motion, span = node
@@ -61,7 +56,7 @@ def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion,
 
         return jax.tree.map(lambda *x: jnp.stack(x), *map(of_rod, rods.tolist()))
 
-    motions = map_over(of_node, (nodes, joined([at_port, spans])))
+    motions = map_over(of_node, (nodes, spans))
     return motions, _round(*_lumped(bundle, state.q, Mesh(extents.value, spans.value)))
 
 
@@ -79,9 +74,8 @@ def _lumped(bundle: Bundle, q: Coordinates, halves: Mesh) -> Float[Array, "2 nod
         return jnp.stack(list(map(at, (0.0, 0.5, 1.0), _SIMPSON)))
 
     terms = map_over(of_cell, Span(spans.start[::2], spans.end[1::2], spans.segments[::2]))
-    firsts = jnp.pad(jax.lax.collapse(terms[:, :2], 0, 2), ((0, 1), (0, 0), (0, 0)))
-    lasts = jax.lax.pad(terms[:, 2], jnp.zeros((), q.dtype), ((2, 0, 1), (0, 0, 0), (0, 0, 0)))
-    return (firsts + lasts).swapaxes(0, 1)
+    at_ends = terms[:, 2] + jnp.pad(terms[1:, 0], ((0, 1), (0, 0), (0, 0)))
+    return jax.lax.collapse(jnp.stack([terms[:, 1], at_ends], axis=1), 0, 2).swapaxes(0, 1)
 
 
 def hidden_masses(bundle: Bundle, state: State) -> tuple[Motion, Inertia]:

@@ -27,6 +27,9 @@ __all__ = ["Extents", "FeedSlopes", "Mesh", "Span", "bending_stiffness", "with_f
 _STUB = 1e-3
 # The least compliance behind the port, over that of the rod, for one that is gripped at the port.
 _LEAST_COMPLIANCE = 1e-7
+_CELLS_IN_A_VECTOR = (
+    4  # Their halves fill the SIMD lanes, so up to a multiple of this they are free.
+)
 
 
 class Extents(NamedTuple):
@@ -101,10 +104,12 @@ def _cells(bundle: Bundle, exposed: ByRod, length: Scalar) -> Span:
     A cell's segments follow from the order of the cuts, and not from their positions. So the
     derivatives at a tie are those of one side of it.
     """
-    count = bundle.modes.moments
-    # These fractions crowd towards both ends, as the zeros of the modes do.
-    fractions = (1 - np.cos(np.pi * np.arange(count) / count)) / 2
     borders = [tip - tube.ends() for tube, tip in zip(bundle.tubes, exposed, strict=True)]
+    count = bundle.modes.moments
+    count += -(count + sum(map(len, borders))) % _CELLS_IN_A_VECTOR
+    # These fractions crowd towards both ends, as the zeros of the modes do. The port is cut twice,
+    # so the first cell never has a length, and no mass lies at its start.
+    fractions = np.append(0.0, (1 - np.cos(np.pi * np.arange(count) / count)) / 2)
     cuts = jnp.concatenate([*borders, length * fractions])
     index, fixed = np.arange(len(cuts), dtype=np.int32), frozen(cuts)
 
@@ -115,7 +120,7 @@ def _cells(bundle: Bundle, exposed: ByRod, length: Scalar) -> Span:
 
     ranks = map_over(rank_of, (fixed, index))
     firsts = np.cumsum([0, *map(len, borders)])
-    of_port = ranks[firsts[-1]]
+    of_port = ranks[firsts[-1] + 1]
 
     def cell(rank: Int[Array, ""]) -> Span:
         at = lambda rank: jnp.where(ranks == jnp.maximum(rank, of_port), cuts, 0.0).sum()
