@@ -19,6 +19,7 @@ from soromox.mechanics.sliding._elasticity import stiffness_matrix
 from soromox.native._loops import map_over
 from soromox.native._matrices import in_memory, map_entries, product
 from soromox.systems._statics._balance import Balance, steady_states
+from soromox.systems._statics._feeding import exposed_length
 from soromox.systems._statics._linear_model import Reactions, Stiffness
 from soromox.systems._statics._units import Units, diagonal, precision
 
@@ -32,7 +33,7 @@ class Tangent(NamedTuple):
     stiffness: LocalMatrices  # H, which is not symmetric under follower loads or friction
     probed: Probed  # what H was found from
     residual: Scalar  # the norm of R as a generalized force on q
-    longest_step: Scalar  # the longest step that the loads allow, in lengths of the robot
+    longest_step: Scalar  # the longest step that the loads allow, in lengths of its `reach`
     reactions: Reactions | None  # None without constraints
 
 
@@ -55,6 +56,11 @@ class Resting(NamedTuple):
     def may_be_light(self) -> bool:
         return self.model.chain.slides and not self.model.has_contact
 
+    def reach(self, q: Coordinates) -> Scalar:
+        """The length [m] by which a turn of one radian may move a point."""
+        shape = self.model.chain.sliding
+        return self.units.length if shape is None else exposed_length(shape.bundle, q)
+
     def forces(self, q: Coordinates) -> tuple[Coordinates, ConstraintSet | None]:
         """r = G + τ_el − τ_u − τ_ext, and the constraints."""
         model, state = self.model, State.at_rest(q)
@@ -63,7 +69,10 @@ class Resting(NamedTuple):
         loading = total(force.apply(swept, now) for force in model.forces)
         r = _dynamics.inverse_dynamics(swept, loading.wrenches)
         r -= stacked(loading, state, now)[: len(q)]
-        return r, ConstraintSet.of(model.constraints, swept, now) if model.constraints else None
+        held = ConstraintSet.of(model.constraints, swept, now) if model.constraints else None
+        if held is not None and model.chain.slides:  # `_feeding` closes their gaps.
+            held = held._replace(gaps=held.gaps._replace(value=jnp.zeros_like(held.gaps.value)))
+        return r, held
 
     def tangent(
         self,
@@ -107,7 +116,7 @@ class Resting(NamedTuple):
             stiffness=units.limbs.matrices(probed),
             probed=probed,
             residual=jnp.linalg.norm(R),
-            longest_step=self.model.clearance(State.at_rest(q), now) / units.length,
+            longest_step=self.model.clearance(State.at_rest(q), now) / self.reach(q),
             reactions=reactions,
         )
 

@@ -26,6 +26,7 @@ from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import call_when, fuse
 from soromox.native._trees import choose
 from soromox.systems._statics._balance import Balance
+from soromox.systems._statics._feeding import advanced, started
 from soromox.systems._statics._linear_model import Stiffness
 from soromox.systems._statics._resting import Resting, Tangent
 from soromox.systems._statics._units import Units, diagonal, precision
@@ -33,6 +34,7 @@ from soromox.systems._statics._units import Units, diagonal, precision
 __all__ = ["Outcome", "search"]
 
 _MAX_STEPS = 2000
+_MORE_FOR_FEEDING = 3  # Between walls, a rod advances by half its radius at a time.
 _NUDGE = 0.01  # by `Units.size`
 _LONGEST_STEP = 0.5  # by `Units.size`
 _LONGEST_SHARE = 0.1  # of the way so far, where that is more: a coil may have any number of turns
@@ -84,7 +86,11 @@ def search(
     One kernel does both, since they share nearly all their code. With None, it can only search.
     """
     resting = Resting.of(balance)
-    units, limbs = resting.units, resting.units.limbs
+    units, limbs, slides = resting.units, resting.units.limbs, resting.model.chain.slides
+    if slides:
+        begun = started(resting.model, balance.u, q0, ramped)
+        q0 = begun if judges is None else jnp.where(judges, q0, begun)
+    most_steps = _MAX_STEPS * (_MORE_FOR_FEEDING if slides else 1)
 
     def iterate(old: _Iterate) -> _Iterate:
         path, (r, held) = old.path, resting.forces(old.path.q)
@@ -99,6 +105,8 @@ def search(
                 is_open = (old.steps == 0) & is_wide.any()
                 nudge = lambda: _off_symmetry(units, held, path)
                 advance = functools.partial(jax.lax.cond, is_open, nudge, advance)
+        if slides:
+            advance = lambda: _feed(resting, local, path)
         if judges is not None:
             stop = lambda: path._replace(stuck=jnp.array(True))
             advance = functools.partial(jax.lax.cond, judges, stop, advance)
@@ -112,7 +120,7 @@ def search(
         return new._replace(path=path, residual=local.residual, is_clearly_stable=is_stable)
 
     def goes_on(iterate: _Iterate) -> Bool[Array, ""]:
-        return ~(iterate.path.converged | iterate.path.stuck) & (iterate.steps < _MAX_STEPS)
+        return ~(iterate.path.converged | iterate.path.stuck) & (iterate.steps < most_steps)
 
     number, no = lambda x: jnp.asarray(x, q0.dtype), jnp.array(False)
     start = _Path(
@@ -148,6 +156,20 @@ def _off_symmetry(units: Units, held: ConstraintSet, path: _Path) -> _Path:
     is_in_a_loop = effects > precision(1 / 2) * effects.max()
     nudge = _NUDGE * steps * random(len(steps))
     return path._replace(q=path.q + jnp.where(is_in_a_loop, nudge, 0.0), withheld=0 * path.shift)
+
+
+def _feed(resting: Resting, local: Tangent, before: _Path) -> _Path:
+    """A step of sliding rods. Where it nearly reaches an equilibrium, their servos move on."""
+    path, room = (
+        _advance(resting.units, local, before),
+        local.longest_step * resting.reach(before.q),
+    )
+    q, has_arrived = advanced(resting.model, resting.balance.u, path.q, room / _TIP_OVER_MEAN)
+    radius = jnp.minimum(before.radius, local.longest_step / _TIP_OVER_MEAN)
+    moves = ~has_arrived & (path.last < radius / 2)
+    # After such a move, the next step neither continues this one nor undoes it.
+    moved = path._replace(q=q, step=0 * path.step, radius=before.radius, is_close=jnp.array(False))
+    return choose(moves, moved, path)._replace(converged=path.converged & has_arrived)
 
 
 def _advance(units: Units, local: Tangent, path: _Path) -> _Path:

@@ -6,13 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 from soromox.mechanics._breakdown import breakdown_at
-from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._trees import frozen
 from soromox.systems._statics._balance import Balance, imbalance, scales
 from soromox.systems._statics._search import search
-from soromox.systems._statics._tubes import change_of_twists, untwist, with_servos_set
+from soromox.systems._statics._tubes import change_of_twists, untwist
 
 __all__ = ["as_equilibrium", "breakdown_in", "settle"]
 
@@ -29,8 +28,6 @@ def settle(
     if balance.only_twists:
         q, converged, *_ = untwist(fixed, q0, ramped, jnp.array(False))
     else:
-        if body_of(balance.robot).chain().slides:
-            q0 = jnp.where(ramped, with_servos_set(fixed, q0), q0)
         q, converged, *_ = search(fixed, q0, ramped, jnp.array(False) if will_be_judged else None)
     return as_equilibrium(balance, q), converged
 

@@ -15,18 +15,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from soromox.mechanics._forces import placed
 from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics.sliding._bundle import Bundle
-from soromox.mechanics.sliding._servos import Drives
 from soromox.mechanics.sliding._twisting import Twisting, Twists
 from soromox.native._fuse import fuse
 from soromox.systems._statics._balance import Balance
+from soromox.systems._statics._feeding import LONGEST_TURN, bundle_and_targets
 from soromox.systems._statics._units import diagonal, precision
 
-__all__ = ["Untwisted", "change_of_twists", "untwist", "with_servos_set"]
+__all__ = ["Untwisted", "change_of_twists", "untwist"]
 
 _MOST_ITERATIONS = 200
 _LONGEST_STEP = 0.5  # [rad]. Newton's method converges on a sine from within 1.1 rad of its zero.
-_LONGEST_TURN = 1.0  # [rad] by which a servo turns between two equilibria, to stay on one branch
 _LEAST_SHIFT = 0.02  # of the stiffness from torsion alone. A smaller one counts as none.
 
 
@@ -48,31 +46,16 @@ class _Iterate(NamedTuple):
     is_stable: Bool[Array, ""]
 
 
-def _bundle_and_targets(balance: Balance) -> tuple[Bundle, Float[Array, " servo"]]:
-    model = balance.model
-    (drives,), shape = model.constraints, model.chain.sliding
-    assert shape is not None and isinstance(drives, Drives)
-    return shape.bundle, drives.targets(balance.u)
-
-
-@fuse
-def with_servos_set(balance: Balance, q: Coordinates) -> Coordinates:
-    """q with the servos at their targets. Where the rods may touch something, only the turns."""
-    _, targets = _bundle_and_targets(balance)
-    is_set = np.arange(len(targets)) % (2 if balance.model.has_contact else 1) == 0
-    return q.at[: len(targets)].set(jnp.where(is_set, targets, q[: len(targets)]))
-
-
 @fuse
 def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Array) -> Untwisted:
     """Move the servos from q0 to their targets, and let the twists settle along the way.
 
     If it `is_cold`, the servos are there from the start. If it `only_judges`, no twist changes.
     """
-    bundle, targets = _bundle_and_targets(balance)
+    bundle, targets = bundle_and_targets(balance.model, balance.u)
     modes, servos = bundle.modes, q0[: len(targets)]
     turns = jnp.abs(targets - servos)[::2]
-    num_moves = jnp.where(is_cold, 1.0, jnp.maximum(jnp.ceil(turns.max() / _LONGEST_TURN), 1.0))
+    num_moves = jnp.where(is_cold, 1.0, jnp.maximum(jnp.ceil(turns.max() / LONGEST_TURN), 1.0))
 
     def move(before: tuple[Scalar, _Iterate]) -> tuple[Scalar, _Iterate]:
         left = before[0] - 1
@@ -142,13 +125,13 @@ def change_of_twists(balance: Balance, q: Coordinates, change: Balance) -> Coord
 
 @fuse
 def _targets_and_force(balance: Balance, q: Coordinates) -> tuple[Array, Twists]:
-    bundle, targets = _bundle_and_targets(balance)
+    bundle, targets = bundle_and_targets(balance.model, balance.u)
     return targets, Twisting.of(bundle, targets).gradient(bundle.modes.split(q).twists)
 
 
 @fuse
 def _hessian(balance: Balance, q: Coordinates) -> Float[Array, "n n"]:
-    bundle, targets = _bundle_and_targets(balance)
+    bundle, targets = bundle_and_targets(balance.model, balance.u)
     return Twisting.of(bundle, targets).hessian(bundle.modes.split(q).twists)
 
 
