@@ -304,8 +304,8 @@ def test_a_servo_and_a_loop_pass_on_derivatives():
         return robot.forward_kinematics(q[-1], Site("left"))[:2, 3]
 
     tip, x = jax.jit(tip), np.array([0.5, 0.05])
-    differences = [(tip(x + 1e-7 * dx) - tip(x - 1e-7 * dx)) / 2e-7 for dx in np.eye(2)]
-    assert_allclose(jax.jacrev(tip)(x), np.transpose(differences), 0.01, 1e-5)
+    differences = [(tip(x + 1e-5 * dx) - tip(x - 1e-5 * dx)) / 2e-5 for dx in np.eye(2)]
+    assert_allclose(jax.jacrev(tip)(x), np.transpose(differences), 1e-3, 1e-6)
 
 
 @pytest.mark.thorough
