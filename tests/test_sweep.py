@@ -17,6 +17,13 @@ SCENES = [
     "linkage_through_flat_poses",
     "cable_over_rough_pins",
     "rope_on_a_spherical_joint",
+    pytest.param(
+        "tips_pass_each_other",
+        marks=[
+            pytest.mark.slow,
+            pytest.mark.xfail(strict=True, reason="One draw's forward derivative is 14 % off."),
+        ],
+    ),
 ]
 
 

@@ -42,7 +42,6 @@ def test_it_sags_as_a_cantilever_of_the_exposed_length(exposed):
     assert_allclose(-tip[2, 3], MASS * exposed**4 / (8 * EI), rtol=1e-3)
 
 
-@pytest.mark.slow  # A fixed torque is not conservative, so its stability compiles much more.
 def test_a_torque_twists_its_whole_length():
     robot, torque = straight(), 0.02
     q = static_equilibrium(robot, ALONE, loads=on_tip(moment=[torque, 0, 0])).q
@@ -84,6 +83,7 @@ def test_it_buckles_at_eulers_load_for_the_exposed_length(excess):
     assert modes.stable.all() == (excess < 1)
 
 
+@pytest.mark.slow
 def test_its_tip_gives_as_that_of_a_cantilever():
     q = np.pad([0, EXPOSED], (0, concentric().num_dofs - 2))
     found = np.diag(compliance(straight(), q, Site("rod_0"), ALONE))

@@ -183,6 +183,7 @@ def test_each_routed_path_pulls_alike():
     assert_close(found, P.T @ rod.actuation_matrix(q_alone))
 
 
+@pytest.mark.slow
 def test_friction_and_states_act_alike_in_motion():
     rod, state, z = rod_with_paths(), twin(), np.array([0.5, -0.6])
     found = fed(rod).actuation_force(state.q, FED_U, state.qd, auxiliary_state=z)
@@ -190,6 +191,7 @@ def test_friction_and_states_act_alike_in_motion():
     assert_close(state.changes.T @ found, state.P.T @ expected)
 
 
+@pytest.mark.slow
 def test_its_payloads_and_magnets_act_alike():
     rod, (q, _, q_alone, P, changes) = rod_with_magnets(), twin()
     robot = fed(rod)

@@ -11,7 +11,7 @@ import numpy as np
 from soromox.simulation._stepping import DEFAULT_TOLERANCE
 from soromox.systems import SystemState
 
-from . import contact_scenes, rough_scenes  # noqa: F401
+from . import contact_scenes, rough_scenes, sliding_scenes  # noqa: F401
 from .scenes import SCENES
 
 # Each is relative to the largest motion of the tip, or to the largest derivative of its path.
