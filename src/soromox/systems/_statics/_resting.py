@@ -69,10 +69,7 @@ class Resting(NamedTuple):
         loading = total(force.apply(swept, now) for force in model.forces)
         r = _dynamics.inverse_dynamics(swept, loading.wrenches)
         r -= stacked(loading, state, now)[: len(q)]
-        held = ConstraintSet.of(model.constraints, swept, now) if model.constraints else None
-        if held is not None and model.chain.slides:  # `_feeding` closes their gaps.
-            held = held._replace(gaps=held.gaps._replace(value=jnp.zeros_like(held.gaps.value)))
-        return r, held
+        return r, ConstraintSet.of(model.constraints, swept, now) if model.constraints else None
 
     def tangent(
         self,

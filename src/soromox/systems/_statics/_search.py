@@ -94,6 +94,8 @@ def search(
 
     def iterate(old: _Iterate) -> _Iterate:
         path, (r, held) = old.path, resting.forces(old.path.q)
+        if held is not None and slides:  # `_feed` closes the gaps of their servos.
+            held = held._replace(gaps=held.gaps._replace(value=jnp.zeros_like(held.gaps.value)))
         local = resting.tangent(path.q, r, held, old.probed, path.is_close, old.is_light)
         new = old._replace(probed=local.probed, steps=old.steps + 1)
         advance = lambda: _advance(units, local, path)
