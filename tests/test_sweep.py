@@ -21,7 +21,10 @@ SCENES = [
         "tips_pass_each_other",
         marks=[
             pytest.mark.slow,
-            pytest.mark.xfail(strict=True, reason="One draw's forward derivative is 14 % off."),
+            pytest.mark.xfail(
+                strict=True,
+                reason="A derivative is 14 % off after a border slowly passes a tip.",
+            ),
         ],
     ),
 ]
