@@ -47,10 +47,10 @@ def test_a_bend_that_is_too_sharp_for_the_modes_fails_aloud():
 
 
 def test_the_friction_of_a_floor_is_remembered_when_the_feed_turns_round():
-    """A pushed tip is held back, which bows the rod. A pulled one is dragged, which flattens it."""
+    """The rod arches above its chord. Friction on its tip raises that arch while it is pushed."""
     robot = wire()
     floor = Contact(Plane([0, 0, -0.03], [0, 0, 1]), friction=0.5)
     path = quasi_static(robot, [[0, 0], [0, 0.33], [0, 0.35], [0, 0.33]], loads=floor)
     pushed, pulled = (robot.forward_kinematics(path.q[i], 0.16)[2, 3] for i in (1, 3))
     assert_allclose([tip_of(robot, q)[2] for q in path.q[1:]], RADIUS - 0.03, atol=1e-4)
-    assert pushed < pulled - 1e-5
+    assert pushed > pulled + 1e-5
