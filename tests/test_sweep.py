@@ -17,16 +17,7 @@ SCENES = [
     "linkage_through_flat_poses",
     "cable_over_rough_pins",
     "rope_on_a_spherical_joint",
-    pytest.param(
-        "tips_pass_each_other",
-        marks=[
-            pytest.mark.slow,
-            pytest.mark.xfail(
-                strict=True,
-                reason="A derivative is 14 % off after a border slowly passes a tip.",
-            ),
-        ],
-    ),
+    pytest.param("tips_pass_each_other", marks=pytest.mark.slow),
 ]
 
 

@@ -249,15 +249,20 @@ def test_the_tendon_shortens_at_about_the_rate_of_its_jacobian_while_rods_are_fe
 @pytest.mark.thorough
 def test_the_laws_of_masses_hold_to_the_accuracy_of_the_mesh_while_rods_are_fed(feeding):
     robot, q, qd = feeding
-    mass, C = float(body_of(robot).chain().total_mass()), np.asarray(robot.coriolis_matrix(q, qd))
+    mass = float(body_of(robot).chain().total_mass())
     weight = qd @ robot.gravitational_force(q)
     assert_close(weight, rate(robot.gravitational_energy, q, qd), 1e-4)
     assert_close(robot.momentum(q, qd)[3:], mass * rate(robot.center_of_mass, q, qd), 1e-4)
-    # Where the curvature jumps, so does the material's acceleration, and a node has only one side.
-    # The rotary inertia also leaves out terms in the feeds' speeds. Both make power out of nothing.
-    power = qd @ (rate(robot.inertia_matrix, q, qd) / 2 - C) @ qd
-    transport = robot.kinetic_energy(q, qd) * np.abs(qd[FEEDS]).max() / q[FEEDS].max()
-    assert abs(power) < 0.01 * transport
+
+
+@pytest.mark.thorough
+def test_a_feed_moves_the_mass_of_its_rod_and_adds_no_other_inertial_force(feeding):
+    robot, q, qd = feeding
+    masses = [float(body_of(rod).chain().total_mass()) for rod in robot.rods]
+    expected = np.eye(len(q))[FEEDS] * np.array(masses)[:, None]
+    assert_close(np.asarray(robot.inertia_matrix(q))[FEEDS], expected)
+    standing = np.where(np.isin(np.arange(len(q)), FEEDS), 0, qd)
+    assert_close(robot.coriolis_matrix(q, qd) @ qd, robot.coriolis_matrix(q, standing) @ standing)
 
 
 @pytest.mark.slow

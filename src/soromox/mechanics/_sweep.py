@@ -11,6 +11,8 @@ The inertial forces, the mass matrix and all other forces read this one sweep. W
 does not use is never computed: the compiler drops it.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -158,24 +160,34 @@ def _sum_masses(
     k = len(state.q)
     sums = MassSums.massless(k)
 
+    shape, added, moving = element.shape, element.armature, state
+    terms_of_mass: Callable[[Motion, Inertia], MassSums] = _terms_of_mass
+    if isinstance(shape, Sliding):
+        is_feed = shape.bundle.modes.is_feed()
+        moving = State(state.q, state.qd * ~is_feed, state.qdd * ~is_feed)
+        terms_of_mass = functools.partial(_terms_of_fed_mass, is_feed, base[1])
+
     def of_node(node: tuple[Motion, Inertia]) -> MassSums:
         motion, inertia = node
-        return _terms_of_mass(motion.carried(*base), inertia)
+        return terms_of_mass(motion.carried(*base), inertia)
 
     def of_payload(payload: tuple[Array, Array, Inertia]) -> MassSums:
         carrier, X, inertia = payload
-        terms = lambda: _terms_of_mass(element.shape.motion_at(state, X).carried(*base), inertia)
+        terms = lambda: of_node((shape.motion_at(moving, X), inertia))
         return jax.lax.cond(carrier == segment, terms, lambda: MassSums.massless(k))
 
-    added = element.armature
-    if isinstance(element.shape, Sliding):
-        bundle = element.shape.bundle
+    if isinstance(shape, Sliding):
+        nodes = shape.motions(moving)._replace(pose=motions.pose, jacobian=motions.jacobian)
+        exposed = exposed_masses(shape.bundle, moving, nodes)
         of_rods = lambda masses: jax.tree.map(lambda x: x.sum(0), jax.lax.map(of_node, masses))
-        sums = sum_over_many(of_rods, exposed_masses(bundle, state, motions))
-        added = armature(bundle, state.q, sums.inertia.mass)
-        hidden = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), hidden_masses(bundle, state))
-        sums = summed([sums, *(of_node(take(hidden, i)) for i in range(len(hidden[1].mass)))])
+        behind, inertias = jax.tree.map(
+            lambda x: jax.lax.collapse(x, 0, 2), hidden_masses(shape.bundle, state)
+        )
+        hidden = (take((behind, inertias), i) for i in range(len(inertias.mass)))
+        of_hidden = (_terms_of_mass(motion.carried(*base), inertia) for motion, inertia in hidden)
+        sums = summed([sum_over_many(of_rods, exposed), *of_hidden])
         sums = sums._replace(mass=symmetric(sums.mass))
+        added = armature(shape.bundle, state.q, exposed[1].mass.sum(axis=0))
     elif element.inertia is not None:
         count = len(element.inertia.mass)
         sums = sum_over(of_node, (jax.tree.map(lambda x: x[:count], motions), element.inertia))
@@ -228,3 +240,13 @@ def _terms_of_mass(motion: Motion, inertia: Inertia) -> MassSums:
     inertia, J = inertia.to_parent(motion.pose), motion.jacobian
     wrench, coupling = inertia.wrench(motion.twist, motion.acceleration), inertia @ J
     return MassSums(wrench, J.T @ wrench, inertia, coupling, symmetric(J.T @ coupling))
+
+
+def _terms_of_fed_mass(
+    is_feed: np.ndarray, against_gravity: Twist, motion: Motion, inertia: Inertia
+) -> MassSums:
+    """The same for a mass of sliding rods, of which the feeds feel only the weight."""
+    terms = _terms_of_mass(motion._replace(jacobian=motion.jacobian * ~is_feed), inertia)
+    inertia, J = terms.inertia, motion.jacobian * is_feed
+    force = terms.force + (inertia @ against_gravity) @ J
+    return terms._replace(force=force, coupling=terms.coupling + inertia @ J)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics.sliding._tube import Tube
@@ -60,6 +60,9 @@ class Modes(NamedTuple):
     @property
     def num_dofs(self) -> int:
         return self.twist_slots.stop + 2 * (self.moments + len(self.steps))
+
+    def is_feed(self) -> Bool[np.ndarray, " dof"]:
+        return np.isin(np.arange(self.num_dofs), np.arange(1, 2 * self.rods, 2))
 
     def split(self, q: Coordinates) -> Parts:
         servos, rows = q[..., self.servo_slots], q.shape[:-1]

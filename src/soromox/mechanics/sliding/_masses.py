@@ -1,8 +1,12 @@
 """The masses of sliding rods, and how each of them moves.
 
 Each rod has a mass at every node of the backbone, with the weights of Simpson's rule over the
-cells. Such a mass has the motion of the rod's material, which slides and spins through the node.
-What lies behind the port is two more masses, at the Gauss points of its twist.
+cells. What lies behind the port is two more masses, at the Gauss points of its twist.
+
+The feeding is taken to be slow: the masses have the velocities and the accelerations that they
+would have if the feeds stood still. Only their Jacobians include the feeds, which gravity needs.
+The derivative of the shape by a feed jumps whenever a tip passes a border. Inertial forces with
+that derivative would jump too, and the derivatives of a rollout would miss those jumps.
 """
 
 import jax
@@ -11,8 +15,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.mechanics._shapes import Motion, State, gauss_legendre
-from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar
-from soromox.mechanics.sliding._bundle import Bundle
+from soromox.mechanics._spatial import Coordinates, Inertia, Pose
+from soromox.mechanics.sliding._bundle import Bundle, ByRod
 from soromox.mechanics.sliding._mesh import FeedSlopes, Mesh, Span
 from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
 from soromox.mechanics.sliding._strains import Strains, backbone_strain
@@ -30,7 +34,7 @@ _TWIST_ARMATURE = 1e-4
 
 
 def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion, Inertia]:
-    """With the leading axes (node, rod)."""
+    """With the leading axes (node, rod). The feeds must stand still in `state` and `nodes`."""
     exposed = bundle.modes.split(state.q).exposed
     (extents, spans), rods = moving_mesh(bundle, exposed), np.arange(len(exposed))
 
@@ -48,7 +52,8 @@ def exposed_masses(bundle: Bundle, state: State, nodes: Motion) -> tuple[Motion,
             value = jnp.concatenate([materials - near.span.end, strains.angles])
             return Local(value, jnp.vstack([jnp.zeros_like(by_angles), by_angles]))
 
-        _, *rates = moving.jet(slides_and_angles, state)
+        jacobian = moving.jacobian(slides_and_angles, state.q).jacobian
+        rates = jacobian, jacobian @ state.qd, jacobian @ state.qdd
 
         def of_rod(index: int) -> Motion:
             own = (axes @ x[index :: len(rods)] for x in rates)
@@ -98,17 +103,17 @@ def hidden_masses(bundle: Bundle, state: State) -> tuple[Motion, Inertia]:
     return jax.tree.map(lambda *x: jnp.stack(x, axis=1), *map(of_rod, range(len(exposed))))
 
 
-def armature(bundle: Bundle, q: Coordinates, exposed_mass: Scalar) -> Coordinates:
-    """What is added to the diagonal of M."""
+def armature(bundle: Bundle, q: Coordinates, masses: ByRod) -> Coordinates:
+    """What is added to the diagonal of M. Each feed gets the exposed mass of its rod."""
     parts, modes = bundle.modes.split(jnp.zeros_like(q)), bundle.modes
     extents = moving_mesh(bundle, modes.split(q).exposed)[0].value
     radius = bundle.tubes[0].sections.radius[-1, -1]
     is_step = np.arange(len(parts.bends))[:, None] >= modes.moments
-    added = _ARMATURE * exposed_mass * (extents.length**2 + radius**2) * is_step
+    added = _ARMATURE * masses.sum() * (extents.length**2 + radius**2) * is_step
     rotary = jnp.stack([tube.sections.rotary_inertia[-1, -1] for tube in bundle.tubes])
     angles = modes.split(bundle.angle_per_unit()).twists
     of_twists = _TWIST_ARMATURE * (2 * rotary * extents.exposed)[:, None] * angles**2
-    return parts._replace(twists=of_twists, bends=parts.bends + added).joined()
+    return parts._replace(exposed=masses, twists=of_twists, bends=parts.bends + added).joined()
 
 
 def _round(mass: Array, rotary: Array) -> Inertia:
