@@ -25,7 +25,7 @@ def test_an_infinite_term_stays_in_its_own_sum():
     np.testing.assert_array_equal(fuse(lambda x: sum_over(jnp.square, x))(x), x.sum(axis=0))
 
 
-@pytest.mark.parametrize(("rows", "side"), [(3, 2), (16, 9), (21, 12)])
+@pytest.mark.parametrize(("rows", "side"), [(3, 2), (16, 9), (21, 12), (9, 33)])
 def test_a_sum_of_many_large_terms_has_every_row_once(rows, side):
     x = np.random.default_rng(0).integers(1, 100, (rows, side)).astype(float)
     summed = fuse(lambda x: sum_over_many(lambda row: (row[0], jnp.outer(row, row)), x))

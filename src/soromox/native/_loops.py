@@ -15,6 +15,7 @@ __all__ = ["map_alike", "map_over", "map_stacked", "sum_by", "sum_over", "sum_ov
 
 _LANES = 8  # of the widest processors, in double precision
 _PIECE = 64  # entries, which are few enough to be summed in registers
+_MOST_IN_PIECES = 512  # A larger term stays whole and is added by loops, which is less code.
 
 
 def map_over(f: Callable, xs: PyTree) -> PyTree:
@@ -38,8 +39,8 @@ def sum_over_many(f: Callable, xs: PyTree) -> PyTree:
     shapes, structure = jax.tree.flatten(term.shapes())
 
     def in_pieces(tree: PyTree) -> list[list[Array]]:
-        flat = map(jnp.ravel, jax.tree.leaves(tree))
-        return [jnp.split(x, [*range(_PIECE, len(x), _PIECE)]) for x in flat]
+        cut = lambda x: jnp.split(x.ravel(), [*range(_PIECE, x.size, _PIECE)])
+        return [cut(x) if x.size <= _MOST_IN_PIECES else [x] for x in jax.tree.leaves(tree)]
 
     def add_row(total: list, item: tuple[PyTree, Array]) -> tuple[list, None]:
         x, counts = item

@@ -93,25 +93,26 @@ class MovingSpan(NamedTuple):
 
     def jacobian(self, f: Callable[[Nearby], Local], q: Coordinates) -> Local:
         """`f`, with the derivatives by the feeds filled in."""
-        modes = self.bundle.modes
-
-        def of_feeds(feeds: ByRod) -> tuple[Array, Local]:
-            local = f(self.near(q, feeds))
-            return local.value, local
-
-        by_feeds, local = jax.jacfwd(of_feeds, has_aux=True)(jnp.zeros(modes.rods))
-        columns = modes.split(local.jacobian)._replace(exposed=by_feeds)
-        return Local(local.value, columns.joined())
+        return self._with_feeds(f, _value_of(f), q)
 
     def jet(self, f: Callable[[Nearby], Local], state: State) -> Jet:
-        split = self.bundle.modes.split
+        split, value = self.bundle.modes.split, _value_of(f)
 
         def along_motion(change: Coordinates) -> Array:
             feeds = split(change).exposed
             others = split(change)._replace(exposed=jnp.zeros_like(feeds)).joined()
-            return f(self.near(state.q + others, feeds)).value
+            return value(self.near(state.q + others, feeds))
 
-        f = jax.jit(f)
         with_rate = lambda change, rate: jax.jvp(along_motion, (change,), (rate,))
         rate, acceleration = jax.jvp(with_rate, (jnp.zeros_like(state.q), state.qd), state[1:])[1]
-        return Jet(*self.jacobian(f, state.q), rate, acceleration)
+        return Jet(*self._with_feeds(f, value, state.q), rate, acceleration)
+
+    def _with_feeds(self, f: Callable[[Nearby], Local], value: Callable, q: Coordinates) -> Local:
+        modes, local = self.bundle.modes, f(self.near(q))
+        by_feeds = jax.jacfwd(lambda feeds: value(self.near(q, feeds)))(jnp.zeros(modes.rods))
+        return Local(local.value, modes.split(local.jacobian)._replace(exposed=by_feeds).joined())
+
+
+def _value_of(f: Callable[[Nearby], Local]) -> Callable[[Nearby], Array]:
+    """It is traced once, and no derivative of it builds that of the Jacobian."""
+    return jax.jit(lambda near: f(near).value)
