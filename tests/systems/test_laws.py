@@ -258,7 +258,8 @@ def test_the_laws_of_masses_hold_to_the_accuracy_of_the_mesh_while_rods_are_fed(
 @pytest.mark.thorough
 def test_a_feed_moves_the_mass_of_its_rod_and_adds_no_other_inertial_force(feeding):
     robot, q, qd = feeding
-    masses = [float(body_of(rod).chain().total_mass()) for rod in robot.rods]
+    runs = [body_of(rod).chain().runs for rod in robot.rods]  # They hold no payloads.
+    masses = [sum(float(run.inertia.mass.sum()) for run in own) for own in runs]
     expected = np.eye(len(q))[FEEDS] * np.array(masses)[:, None]
     assert_close(np.asarray(robot.inertia_matrix(q))[FEEDS], expected)
     standing = np.where(np.isin(np.arange(len(q)), FEEDS), 0, qd)
