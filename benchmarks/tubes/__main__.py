@@ -65,7 +65,8 @@ def tubes_row(title, target, ours, theirs, converged, count):
     # Under XLA, all of a workspace would wait for its slowest member, for minutes.
     by_xla = show(timed(theirs(lambda f: f))[2]) if count > 1 else ""
     exact = converged()
-    errors = [1e3 * np.abs(x - exact).reshape(len(x), -1).max(axis=1) for x in (result, shot)]
+    pairs = zip((result, shot), exact if isinstance(exact, tuple) else (exact, exact), strict=True)
+    errors = [1e3 * np.abs(x - right).reshape(len(x), -1).max(axis=1) for x, right in pairs]
     off = " and ".join(f"{np.quantile(x, 0.99):.2g}" for x in errors)
     return title, show(seconds), target, f"{compiling:.1f} s", by_xla, show(native), off
 
@@ -93,7 +94,14 @@ def workspace():
 
     solve, _ = our_solver()
     theirs = lambda transform: over_all(lambda u: transform(shooting.solve)(u, jnp.zeros(3)))
-    converged = over_all(lambda u: fuse(shooting.solve)(u, jnp.zeros(3), 8))
+
+    def on_each_branch(u):
+        """Some poses have several equilibria, so each solver is held against its own."""
+        robot, finely = presets.concentric_tubes(), fuse(shooting.solve)
+        ours = (robot.twist(solve(u, None)[1], 0.0) - u[::2]) / (shooting.LENGTHS - u[1::2])
+        return ((finely(u, ours, 8)[0], finely(u, jnp.zeros(3), 8)[0]),)
+
+    converged = over_all(on_each_branch)
     title = "A workspace of 100,000 poses"
     return tubes_row(title, "2 s", over_all(lambda u: solve(u, None)), theirs, converged, 1)
 

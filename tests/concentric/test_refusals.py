@@ -1,5 +1,6 @@
 """What a `Concentric` refuses, and the names by which its numbers are read and changed."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -99,3 +100,12 @@ def test_the_numbers_of_its_rods_have_names():
 
     steered = Concentric([rod_a(actuators=tendons((0.006, 0)))]).set({"intercept[0, 1]": 0.004})
     assert steered.rods[0].get("intercept[0, 1]") == 0.004
+
+
+def test_it_can_be_built_inside_a_trace_from_known_or_traced_numbers():
+    def length_of(extra):
+        rods = presets.concentric_tubes().rods
+        longer = rods[0].update_params(length=rods[0].params.length + extra)
+        return Concentric([longer, *rods[1:]]).length + presets.steerable_catheter().length
+
+    assert np.isclose(jax.jit(length_of)(0.01), 0.483 + 1.26)

@@ -66,7 +66,7 @@ def check_values(rods: Sequence[PCS | GVS]) -> None:
     for index, rod in enumerate(rods):
         variation = getattr(rod.params, "reference_variation", None)
         if not is_traced(rest := rod.params.reference_strain, variation):
-            rest = np.reshape(rest, (-1, 1, 6)) + (
+            rest = np.asarray(rest).reshape(-1, 1, 6) + (
                 0.0 if variation is None else np.asarray(variation)
             )
             if not np.allclose(rest[..., 3:], [1, 0, 0], rtol=0, atol=_ROUNDING):

@@ -165,7 +165,7 @@ class Concentric(SoftRobot):
 
     def _gravity_of_rods(self) -> Array:
         gravities = [rod.params.gravity for rod in self.rods]
-        if not _checks.is_traced(gravities) and np.ptp(gravities, axis=0).any():
+        if not _checks.is_traced(gravities) and np.ptp(np.array(gravities), axis=0).any():
             raise ValueError(
                 f"The rods disagree on gravity: {np.array(gravities).tolist()}. Pass `gravity`."
             )
