@@ -121,8 +121,8 @@ def with_stability(balance: Balance, q: Coordinates, converged: Bool[Array, ""])
 def _judged(balance: Balance, q: Coordinates, converged: Bool[Array, ""]) -> Equilibrium:
     """It is `stable` only if its energy shows that clearly."""
     judge = untwist if balance.only_twists else search
-    *_, residual, is_stable = judge(*frozen((balance, q)), jnp.array(False), jnp.array(True))
-    return Equilibrium(q, converged, residual, converged & is_stable)
+    outcome = judge(*frozen((balance, q)), jnp.array(False), jnp.array(True))
+    return Equilibrium(q, converged, outcome.residual, converged & outcome.is_clearly_stable)
 
 
 def _decided(balance: Balance, judged: Equilibrium) -> Equilibrium:

@@ -19,22 +19,14 @@ from soromox.mechanics.sliding._twisting import Twisting, Twists
 from soromox.native._fuse import fuse
 from soromox.systems._statics._balance import Balance
 from soromox.systems._statics._feeding import LONGEST_TURN, bundle_and_targets
+from soromox.systems._statics._search import Outcome
 from soromox.systems._statics._units import diagonal, precision
 
-__all__ = ["Untwisted", "change_of_twists", "untwist"]
+__all__ = ["change_of_twists", "untwist"]
 
 _MOST_ITERATIONS = 200
 _LONGEST_STEP = 0.5  # [rad]. Newton's method converges on a sine from within 1.1 rad of its zero.
 _LEAST_SHIFT = 0.02  # of the stiffness from torsion alone. A smaller one counts as none.
-
-
-class Untwisted(NamedTuple):
-    """The fields are those of the general search's `Outcome`."""
-
-    q: Coordinates
-    converged: Bool[Array, ""]
-    residual: Scalar
-    is_stable: Bool[Array, ""]
 
 
 class _Iterate(NamedTuple):
@@ -47,7 +39,7 @@ class _Iterate(NamedTuple):
 
 
 @fuse
-def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Array) -> Untwisted:
+def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Array) -> Outcome:
     """Move the servos from q0 to their targets, and let the twists settle along the way.
 
     If it `is_cold`, the servos are there from the start. If it `only_judges`, no twist changes.
@@ -64,11 +56,11 @@ def untwist(balance: Balance, q0: Coordinates, is_cold: Array, only_judges: Arra
 
     first = num_moves, _start(modes.split(q0).twists)
     _, last = jax.lax.while_loop(lambda state: state[0] > 0, move, first)
-    return Untwisted(
-        placed(jnp.append(targets, last.twists), 0, len(q0)),
-        last.converged,
-        last.residual,
-        last.is_stable,
+    return Outcome(
+        q=placed(jnp.append(targets, last.twists), 0, len(q0)),
+        converged=last.converged,
+        residual=last.residual,
+        is_clearly_stable=last.is_stable,
     )
 
 
@@ -94,9 +86,8 @@ def _settled(twisting: Twisting, twists: Twists, only_judges: Array) -> _Iterate
         step = -cho_solve((root, True), gradient).reshape(twists.shape)
         size = twisting.angle(step)
         moved = old.twists + step * jnp.minimum(1.0, _LONGEST_STEP / size)
-        is_balanced = twisting.angle(
-            gradient.reshape(twists.shape) / twisting.stiffness
-        ) < precision(3 / 4)
+        deflection = gradient.reshape(twists.shape) / twisting.stiffness
+        is_balanced = twisting.angle(deflection) < precision(3 / 4)
         lowered = jnp.where(old.shift > _LEAST_SHIFT, old.shift / 3, 0.0)
         return _Iterate(
             twists=jnp.where(is_definite & ~only_judges, moved, old.twists),
