@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from soromox._lazy import on_first_use
-from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
+from soromox.actuation import BondedFiber, ThreadlikeActuator, ThreadlikeRouting
 from soromox.systems import (
     GVS,
     PCS,
@@ -37,6 +37,7 @@ __all__ = [
     "isupport_arm",
     "nitinol_robot",
     "planar_hsa",
+    "pneumatic_finger",
     "steerable_catheter",
     "stewart_gough_platform",
     "tendon_arm",
@@ -121,6 +122,32 @@ def isupport_arm(num_modules: int = 2) -> ISupport:
         chamber_distance=[0.02] * P,
     )
     return ISupport(ISupportParams.hanging(**fields))
+
+
+def pneumatic_finger() -> GVS:
+    """A hanging silicone finger with a strain-limiting layer. Plausible, not measured.
+
+    It is 0.1 m long, 16 mm thick along y and 20 mm wide, with flat sides. Its chambers share one
+    supply, and so act as one cavity within walls of 3 mm. The input is their pressure [Pa], up to
+    150 kPa. A layer of paper on the +y side does not stretch, so the finger curls toward that side.
+    """
+    height, width, wall = 0.016, 0.02, 0.003
+    link = LinkSpec.rectangular(
+        L=0.1, h=height, w=width, wall_thickness=wall, E=4e5, nu=0.5, rho=1100.0, eta=4e3
+    )
+    basis = StrainBasisSpec("legendre", ["kappa_x", "kappa_y", "kappa_z", "sigma_x"], 2)
+    chambers = ThreadlikeActuator.pressure_chambers(
+        ThreadlikeRouting.linear(intercept=np.zeros(3)),
+        effective_areas=(height - 2 * wall) * (width - 2 * wall),
+    )
+    # Two fibres this far apart have the second moment of a flat layer, and resist bending sideways.
+    offsets = [[0.0, height / 2, side * width / np.sqrt(12)] for side in (-1, 1)]
+    return GVS.from_segments(
+        [GVSSegment(link, JointSpec.fixed(), basis, 5)],
+        base_pose=np.sqrt([0.5, 0, 0.5, 0, 0, 0, 0]),
+        actuators=chambers.update_params(upper_bounds=[150e3]),
+        passive_elements=BondedFiber(ThreadlikeRouting.linear(intercept=offsets), stiffness=2e3),
+    )
 
 
 def concentric_tubes() -> "Concentric":

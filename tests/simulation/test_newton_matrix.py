@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from robots import ROBOTS, rod_a
 
-from soromox.actuation import FirstOrderLag, ThreadlikeActuator, ThreadlikeImpedance
+from soromox import presets
+from soromox.actuation import BondedFiber, FirstOrderLag, ThreadlikeActuator, ThreadlikeImpedance
 from soromox.environment import Contact, Plane
 from soromox.environment._loads import as_loads
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._shapes import State
 from soromox.native import fuse
-from soromox.systems import PCS
+from soromox.systems import PCS, Assembly, Part, Site
 from soromox.systems._models import model_of
 
 ROD, LEAD = ROBOTS["pcs"](), 1e-3
@@ -30,6 +31,18 @@ def wound():
 def sprung():
     springs = ThreadlikeImpedance(routing=ROUTING, stiffness=1e5, damping=1e3, rest_length=0.2)
     return PCS(ROD.params, passive_elements=springs), (), np.zeros(12), []
+
+
+def layered():
+    return PCS(ROD.params, passive_elements=BondedFiber(ROUTING, 1e5)), (), np.full(12, 0.01), []
+
+
+def layered_parts():
+    """Like parts, of which two are nested, behind a part that has no fibres."""
+    finger = presets.pneumatic_finger()
+    pair = Assembly([Part("a", finger), Part("b", finger, on=Site("a"))])
+    robot = Assembly([Part("rod", ROD), Part("pair", pair, on=Site("rod")), Part("c", finger)])
+    return robot, (), np.zeros(robot.num_dofs), []
 
 
 def coupled():
@@ -82,7 +95,9 @@ def leftover(robot, loads, q, z, x):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("case", [wound, sprung, coupled, own_load, on_a_floor, on_itself])
+@pytest.mark.parametrize(
+    "case", [wound, sprung, layered, layered_parts, coupled, own_load, on_a_floor, on_itself]
+)
 def test_an_iteration_leaves_little_of_an_error(case):
     robot, loads, q, z = case()
     x = np.random.default_rng(0).normal(size=robot.num_dofs + len(z))

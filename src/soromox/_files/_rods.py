@@ -1,4 +1,4 @@
-"""Rods in the short form: their segments, joints, tendons and chambers."""
+"""Rods in the short form: their segments, joints, tendons, chambers and fibres."""
 
 from typing import Any
 
@@ -8,14 +8,14 @@ from soromox import systems
 from soromox._files._table import Table, keywords_of
 from soromox._printing import nearest
 from soromox._warning import warn_user
-from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
+from soromox.actuation import BondedFiber, ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import NeoHookean
 from soromox.systems import GVSSegment, JointSpec, LinkSpec, SoftRobot, StrainBasisSpec
 from soromox.systems._fields import MAX_GAUSS_POINTS, ample_gauss_points
 
 __all__ = ["ROD_KEYS", "joint_of", "rod"]
 
-ROD_KEYS = ("segments", "tendons", "chambers", "material", "relaxation")
+ROD_KEYS = ("segments", "tendons", "chambers", "fibers", "material", "relaxation")
 
 _STRAINS: tuple = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
 _STRAIGHT: tuple = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0)
@@ -23,10 +23,8 @@ _SEGMENT_KEYS = (
     *("count", "length", "young_modulus", "poisson_ratio", "shear_modulus", "density", "damping"),
     *("reference_strain", "strains"),
 )
-_PATH_KEYS = (
-    *("count", "offset", "end_offset", "angle", "first_segment", "last_segment"),
-    *("labels", "limits"),
-)
+_ROUTING_KEYS = ("count", "offset", "end_offset", "angle", "first_segment", "last_segment")
+_PATH_KEYS = (*_ROUTING_KEYS, "labels", "limits")
 # For each section of a GVS link: its constructor, and the letter that has for each dimension.
 _SECTIONS: dict[str, tuple[Any, dict[str, str]]] = {
     "radius": (LinkSpec.circular, {"radius": "r"}),
@@ -52,7 +50,9 @@ def rod(table: Table, family: str, actuators: list, passive_elements: list) -> S
             with group.naming_errors():
                 routed.append(read(group, np.asarray(lengths), params.is_planar, channels_before))
             channels_before += routed[-1].num_channels
-    return _with_material(table, cls(params, structure, [*routed, *actuators], passive_elements))
+    fibers = [_fibers(x, np.asarray(lengths), params.is_planar) for x in table.tables("fibers")]
+    robot = cls(params, structure, [*routed, *actuators], [*fibers, *passive_elements])
+    return _with_material(table, robot)
 
 
 def joint_of(table: Table) -> JointSpec:
@@ -216,6 +216,13 @@ def _chambers(table: Table, lengths: np.ndarray, is_planar: bool, first: int) ->
     areas = table.numbers("area")
     chambers = ThreadlikeActuator.pressure_chambers(routing, effective_areas=areas, labels=labels)
     return _limited(table, chambers, "Pa")
+
+
+def _fibers(table: Table, lengths: np.ndarray, is_planar: bool) -> BondedFiber:
+    table.allow(*_ROUTING_KEYS, "stiffness")
+    with table.naming_errors():
+        routing = _routing(table, lengths, is_planar)
+        return BondedFiber(routing, table.numbers("stiffness", unit="N"))
 
 
 def _routing(table: Table, lengths: np.ndarray, is_planar: bool) -> ThreadlikeRouting:

@@ -57,6 +57,8 @@ def unit_of_field(class_name: str, key: str) -> str | None:
     """The same in the long form. The offset of a mimicking joint may be a length or an angle."""
     if class_name == "Mimic":
         return None
+    if (class_name, key) == ("BondedFiber", "stiffness"):
+        return "N"
     return LOAD_UNITS.get(class_name, {}).get(key, _unit_of_key(key))
 
 

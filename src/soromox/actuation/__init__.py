@@ -21,6 +21,7 @@ with _collector.importing():
     from soromox.actuation.effort import EffortChain, FirstOrderLag, Saturation, StatefulEffortModel
     from soromox.actuation.threadlike import (
         BaseThreadlikeRoutingParams,
+        BondedFiber,
         LinearThreadlikeRoutingParams,
         ThreadlikeActuator,
         ThreadlikeActuatorParams,
@@ -70,6 +71,7 @@ __all__ = [
     "ArticulatedTendonImpedance",
     "ArticulatedTendonImpedanceParams",
     "BaseThreadlikeRoutingParams",
+    "BondedFiber",
     "Cable",
     "CableParams",
     "DirectEffort",

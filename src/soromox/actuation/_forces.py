@@ -242,14 +242,15 @@ class ActuatorForce(StateForce):
 
 @final
 class PassiveForce(StateForce):
-    """Built-in springs and dampers have a slope of low rank, and the user's own a dense one."""
+    """A built-in element gives a cheap slope, and the user's own gets a dense one."""
 
     robot: Host
     element: PassiveElement
 
     @property
     def has_dense_slope(self) -> bool:
-        return type(self.element)._impedance is PassiveElement._impedance
+        cls, base = type(self.element), PassiveElement
+        return cls._impedance is base._impedance and cls._stiffness_blocks is base._stiffness_blocks
 
     @property
     def is_smooth(self) -> bool:
@@ -261,7 +262,8 @@ class PassiveForce(StateForce):
     def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
         robot, element, q = frozen((self.robot, self.element, sweep.state.q))
         if (impedance := element._impedance(robot, q)) is None:
-            return Linearized(self.apply(sweep, now))
+            blocks = jax.tree.map(lambda K: gamma_h**2 * K, element._stiffness_blocks(robot, q))
+            return Linearized(self.apply(sweep, now), blocks)
         jacobian, stiffness, damping = impedance
         right = placed(jacobian, 0, len(q) + len(now.z))
         left = (gamma_h**2 * stiffness + gamma_h * damping)[:, None] * right

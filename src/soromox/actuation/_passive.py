@@ -13,6 +13,7 @@ from soromox.actuation._host import (
     as_coordinates,
     as_result,
 )
+from soromox.mechanics._forces import ElementBlocks
 
 __all__ = ["PassiveElement"]
 
@@ -25,9 +26,8 @@ class PassiveElement(Component):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        drop_shortcuts(
-            cls, PassiveElement, {"elastic_force", "damping_matrix"}, "_force", "_impedance"
-        )
+        shortcuts = "_force", "_impedance", "_stiffness_blocks"
+        drop_shortcuts(cls, PassiveElement, {"elastic_force", "damping_matrix"}, *shortcuts)
 
     def elastic_force(self, robot: Host, q: Coordinates) -> Coordinates:
         """The gradient of `elastic_energy`."""
@@ -50,3 +50,7 @@ class PassiveElement(Component):
     def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels] | None:
         """The Jacobian, stiffness and damping of its springs, if it consists of such."""
         return None
+
+    def _stiffness_blocks(self, robot: Host, q: Coordinates) -> tuple[ElementBlocks, ...]:
+        """Its stiffness, if it has no damping and couples no two elements of the robot."""
+        return ()

@@ -11,10 +11,14 @@ from soromox.actuation.threadlike._routing import is_linear
 __all__ = ["CLASSES", "FORMS"]
 
 
-def _component_fields(component: Any) -> Fields:
+def _params_of(component: Any) -> Any:
     if hasattr(component, "routing") and not is_linear(component.routing):
         raise HoldsCode("routing law")
-    return dict(params=component.params, name=component.name)
+    return component.params
+
+
+def _component_fields(component: Any) -> Fields:
+    return dict(params=_params_of(component), name=component.name)
 
 
 def _actuator(arguments: Callable[[Any], Fields]) -> SavedForm:
@@ -53,6 +57,7 @@ FORMS: dict[type, SavedForm] = {
     actuation.MagneticActuator: _actuator(lambda x: dict(vars(x.params), parts=x.parts)),
     actuation.ArticulatedTendonImpedance: SavedForm(_component_fields),
     actuation.ThreadlikeImpedance: SavedForm(_component_fields, _build_threadlike_impedance),
+    actuation.BondedFiber: SavedForm(lambda x: dict(vars(_params_of(x)))),
     actuation.EffortChain: SavedForm(build=lambda cls, fields: cls(*fields["models"])),
     actuation.ThreadlikeActuatorParams: SavedForm(
         optional_fields=("pretension", "wall_compliance")

@@ -24,7 +24,16 @@ from soromox.mechanics._spatial import Scalar, Twist, symmetric
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import row, take
 
-__all__ = ["Continuum", "Prony", "RodElement", "scattered", "state_slots"]
+__all__ = [
+    "Continuum",
+    "Prony",
+    "RodElement",
+    "Table",
+    "moved",
+    "scattered",
+    "sorted_into_runs",
+    "state_slots",
+]
 
 Own = Float[Array, " k"]
 Table = tuple[tuple[int, ...], ...]  # an index for each of the k slots of each element
@@ -107,12 +116,6 @@ class Continuum(eqx.Module):
 
         The arguments say where each robot's q and z start in those of the assembly.
         """
-
-        def moved(table: Table, firsts: Sequence[int]) -> Table:
-            return tuple(
-                tuple(x if x < 0 else first + x for x in own) for first in firsts for own in table
-            )
-
         flat = lambda x: jax.lax.collapse(x, 0, 2) if eqx.is_array(x) else x
         return copy_with(
             jax.tree.map(flat, self),
@@ -147,14 +150,26 @@ class Continuum(eqx.Module):
         return map_over(of_element, (self.elements, np.array(self.robots, np.int32), rows))
 
     def by_run(self, values: Array, runs: Sequence[Table]) -> list[Array | None]:
-        """Sort `values`, which has a row for each of its elements, into the runs of the chain.
+        """Sort `values`, which has a row for each of its elements, into the runs of the chain."""
+        return sorted_into_runs(values, self.coordinates, runs)
 
-        `runs` has the `coordinates` of each run, by which an element is recognised. Other elements
-        get zeros, and a run that has none of its elements gets None.
-        """
-        own = {slots: i for i, slots in enumerate(self.coordinates) if max(slots) >= 0}
-        rows = [[own.get(slots, -1) for slots in run] for run in runs]
-        return [take(values, indices) if max(indices) >= 0 else None for indices in rows]
+
+def sorted_into_runs(
+    values: Array, coordinates: Table, runs: Sequence[Table]
+) -> list[Array | None]:
+    """Sort `values`, with a row for each element that has these `coordinates`, into runs.
+
+    `runs` has the coordinates of each run, by which an element is recognised. Other elements get
+    zeros, and a run that has none of these elements gets None.
+    """
+    own = {slots: i for i, slots in enumerate(coordinates) if max(slots) >= 0}
+    rows = [[own.get(slots, -1) for slots in run] for run in runs]
+    return [take(values, indices) if max(indices) >= 0 else None for indices in rows]
+
+
+def moved(table: Table, firsts: Sequence[int]) -> Table:
+    """A copy of the table for each of `firsts`, with its indices counted from there."""
+    return tuple(tuple(x if x < 0 else first + x for x in own) for first in firsts for own in table)
 
 
 def state_slots(firsts: Table, terms: int) -> Int[np.ndarray, "element k term"]:

@@ -13,7 +13,8 @@ Here h is the step and γ is the diagonal of the solver's tableau; the code call
 
 Slopes only steer iterations whose residuals are checked, so they may leave out whatever is not
 stiff. They come in four forms, `Blocks`, `LocalStates`, `LowRank` and `Dense`, which `_matrix`
-turns into Newton's matrix.
+turns into Newton's matrix. A force that knows only a part of the chain gives `Blocks` as
+`ElementBlocks`.
 """
 
 import abc
@@ -29,6 +30,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 from soromox.mechanics._articulated import Block
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._contacts import Contacts
+from soromox.mechanics._continuum import Table, sorted_into_runs
 from soromox.mechanics._dynamics import Wrenches, transmit
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar, Wrench
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Blocks",
     "Dense",
+    "ElementBlocks",
     "Force",
     "Instant",
     "Linearized",
@@ -101,6 +104,18 @@ class Blocks(NamedTuple):
     runs: Sequence[Block]
 
 
+class ElementBlocks(eqx.Module):
+    """Symmetric `Blocks` on the own coordinates of some like elements, in any runs."""
+
+    blocks: Float[Array, "element k k"]
+    # The places of each element's coordinates in q, by which it is recognised; −1 if unused.
+    coordinates: Table = eqx.field(static=True)
+
+    def on(self, chain: Chain) -> Blocks:
+        runs = [run.coordinates for run in chain.runs]
+        return Blocks(list(map(Block, sorted_into_runs(self.blocks, self.coordinates, runs))))
+
+
 class LowRank(NamedTuple):
     """The slope leftᵀ right. Unless it is `active`, it is zero and costs nothing."""
 
@@ -136,7 +151,7 @@ class LocalStates(eqx.Module):
     states: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
 
-Slope = Blocks | LowRank | Dense | LocalStates
+Slope = Blocks | ElementBlocks | LowRank | Dense | LocalStates
 
 
 class Linearized(NamedTuple):

@@ -19,7 +19,16 @@ from soromox.mechanics import _articulated
 from soromox.mechanics._articulated import Block, Factors
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._continuum import scattered, state_slots
-from soromox.mechanics._forces import Blocks, Dense, LocalStates, LowRank, Slope, States, Unknowns
+from soromox.mechanics._forces import (
+    Blocks,
+    Dense,
+    ElementBlocks,
+    LocalStates,
+    LowRank,
+    Slope,
+    States,
+    Unknowns,
+)
 from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics._sweep import Sweep
 from soromox.native._fuse import call_when
@@ -65,6 +74,7 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of(sweep: Sweep, slopes: Sequence[Slope]) -> "Matrix":
+        slopes = [x.on(sweep.chain) if isinstance(x, ElementBlocks) else x for x in slopes]
         by_run = zip(*(slope.runs for slope in slopes if isinstance(slope, Blocks)), strict=True)
         blocks = [Block(*map(_sum, zip(*parts, strict=True))) for parts in by_run]
         factors = _articulated.factorize(sweep, blocks or None) if sweep.elements else None
@@ -149,7 +159,7 @@ def _merged(slopes: Sequence[Slope]) -> list[LowRank | Dense]:
     """
     low_rank, dense = [], []
     for slope in slopes:
-        if isinstance(slope, Blocks | LocalStates):
+        if isinstance(slope, Blocks | ElementBlocks | LocalStates):
             continue
         if isinstance(slope, Dense):
             dense.append(slope)

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from soromox.mechanics._chain import Chain, Run
+from soromox.mechanics._forces import ElementBlocks
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist, symmetric
 from soromox.mechanics.sliding._pieces import Flow, Piece, force_of_flow, pieces_of
-from soromox.native._loops import map_over
+from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import joined
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "along_rod",
     "along_segments",
     "count_pieces",
+    "stiffness_blocks",
     "strain_at",
 ]
 
@@ -86,6 +88,30 @@ def along_rod(chain: Chain, q: Coordinates, step: Callable, carry: PyTree) -> tu
         return carry, None if forces is None else forces.sum(axis=0)
 
     return _walk(chain, q, visit, carry)
+
+
+def stiffness_blocks(
+    chain: Chain, q: Coordinates, of_section: Callable[[RodNode], Float[Array, "6 6"]]
+) -> tuple[ElementBlocks, ...]:
+    """∫ Φᵀ K Φ ds of each element of each run of rods, where `of_section` gives K at a node."""
+
+    def of_element(element: tuple) -> Float[Array, "k k"]:
+        rod, q, segment, start = element
+
+        def at_node(node: tuple) -> Float[Array, "k k"]:
+            X, weight, basis = node
+            section = _node(rod, segment, start, X, weight, basis @ q)
+            return symmetric(basis.T @ (section.weight * of_section(section)) @ basis)
+
+        X, weights = gauss_legendre(rod.num_nodes)
+        return sum_over(at_node, (X, weights, jax.vmap(rod.basis)(X)))
+
+    starts = jnp.cumsum(chain.segment_length) - chain.segment_length
+    return tuple(
+        ElementBlocks(map_over(of_element, (run.shape, own, i, starts[i])), run.coordinates)
+        for run, own, i in zip(chain.runs, chain.split(q), chain.segment_indices(), strict=True)
+        if isinstance(run.shape, Rod) and run.coordinates[0]
+    )
 
 
 def along_segments(

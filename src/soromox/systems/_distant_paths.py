@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from soromox._checks import is_traced
-from soromox.actuation import ThreadlikeActuator, ThreadlikeImpedance
+from soromox.actuation import BondedFiber, ThreadlikeActuator, ThreadlikeImpedance
 from soromox.actuation.threadlike._routing import is_linear
 from soromox.systems._robot import SoftRobot
 
@@ -41,7 +41,7 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
     segment = np.arange(len(radii))[:, None]
     for field in ("actuators", "passive_elements"):
         for index, component in enumerate(getattr(robot, field)):
-            if not isinstance(component, ThreadlikeActuator | ThreadlikeImpedance):
+            if not isinstance(component, ThreadlikeActuator | ThreadlikeImpedance | BondedFiber):
                 continue
             routing = component.routing
             if not is_linear(routing) or routing.guides is not None or is_traced(routing):

@@ -7,6 +7,7 @@ from soromox.actuation.threadlike._components import (
     ThreadlikeImpedanceParams,
     ThreadlikeKind,
 )
+from soromox.actuation.threadlike._fibers import BondedFiber
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
     LinearThreadlikeRoutingParams,
@@ -21,6 +22,7 @@ from soromox.actuation.threadlike._transmission import (
 
 __all__ = [
     "BaseThreadlikeRoutingParams",
+    "BondedFiber",
     "LinearThreadlikeRoutingParams",
     "ThreadlikeActuator",
     "ThreadlikeActuatorParams",

@@ -44,11 +44,8 @@ def elongations(routing: ThreadlikeRouting, robot: Host, q: Coordinates) -> Chan
     inside = presence(routing, robot).astype(q.dtype)
 
     def step(total: Channels, node: RodNode) -> tuple[Channels, None]:
-        d, t = tangents(routing, routing.params, robot, node)
-        change = node.deformation[3:] + jnp.cross(node.deformation[:3], d)
-        both = norm_and_inverse(t)[0] + norm_and_inverse(t - change)[0]
-        growth = jnp.sum(change * (2 * t - change), axis=-1) / jnp.where(both > 0, both, 1.0)
-        return total + node.weight * row(inside, node.segment) * growth, None
+        elongation, _ = growth(node, *tangents(routing, routing.params, robot, node))
+        return total + node.weight * row(inside, node.segment) * elongation, None
 
     return along_rod(body_of(robot).chain(), q, step, jnp.zeros(routing.num_paths, q.dtype))[0]
 
@@ -170,6 +167,14 @@ def tangents(
     s = jnp.full(routing.num_paths if count is None else count, node.s)
     d, d_prime = routing._offsets(paths, s, robot.is_planar)
     return d, node.strain[3:] + jnp.cross(node.strain[:3], d) + d_prime
+
+
+def growth(node: RodNode, d: Array, t: Array) -> tuple[Channels, Float[Array, "path 3"]]:
+    """‖t‖ − ‖t₀‖ without cancellation; and t₀, which is the tangent while the rod is at rest."""
+    change = node.deformation[3:] + jnp.cross(node.deformation[:3], d)
+    both = norm_and_inverse(t)[0] + norm_and_inverse(t - change)[0]
+    squares = jnp.sum(change * (2 * t - change), axis=-1)
+    return squares / jnp.where(both > 0, both, 1.0), t - change
 
 
 def wrenches(d: Array, t: Array, scale: Channels) -> Float[Array, "path 6"]:

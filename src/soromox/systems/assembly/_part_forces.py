@@ -14,9 +14,10 @@ from jaxtyping import Array, Float, PyTree
 
 from soromox.actuation._forces import CHEAP_RANK
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._continuum import scattered
+from soromox.mechanics._continuum import moved, scattered
 from soromox.mechanics._forces import (
     Dense,
+    ElementBlocks,
     Instant,
     Linearized,
     Loading,
@@ -92,7 +93,8 @@ class PartForces(StateForce):
         self, sweep: Sweep, now: Instant, gamma_h: Scalar, memory: PyTree
     ) -> Linearized:
         whole = self._linearized(sweep.state, now, gamma_h, memory)
-        return whole if _is_renewed(whole) else whole._replace(slopes=())
+        blocks = tuple(slope for slope in whole.slopes if isinstance(slope, ElementBlocks))
+        return whole if _is_renewed(whole) else whole._replace(slopes=blocks)
 
     def costly_slopes(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> tuple[Slope, ...]:
         def of_part(forces: tuple, sweep: Sweep, now: Instant) -> list[Slope]:
@@ -100,7 +102,8 @@ class PartForces(StateForce):
 
         costly = self._slopes(self._each(of_part, sweep.state, now), sweep.state, now)
         others = self._linearized(sweep.state, now, gamma_h, None)
-        return costly if _is_renewed(others) else costly + others.slopes
+        low_rank = tuple(slope for slope in others.slopes if isinstance(slope, LowRank))
+        return costly if _is_renewed(others) else costly + low_rank
 
     def steady_states(self, q: Coordinates, now: Instant) -> States | None:
         return self._states(
@@ -167,7 +170,7 @@ class PartForces(StateForce):
             rate=scattered(rate, z, len(now.z)),
         )
 
-    def _slopes(self, slopes: list, state: State, now: Instant) -> tuple[LowRank, ...]:
+    def _slopes(self, slopes: list, state: State, now: Instant) -> tuple[Slope, ...]:
         """Widen the parts' stacked slopes from their own unknowns to those of the assembly."""
         n = self.robots[0].num_dofs
 
@@ -178,7 +181,10 @@ class PartForces(StateForce):
 
             return jnp.vstack(list(map(of_part, stack, self.starts)))
 
-        def of_slope(slope: LowRank | Dense) -> LowRank:
+        def of_slope(slope: LowRank | Dense | ElementBlocks) -> Slope:
+            if isinstance(slope, ElementBlocks):
+                coordinates = moved(slope.coordinates, [start.q for start in self.starts])
+                return ElementBlocks(jax.lax.collapse(slope.blocks, 0, 2), coordinates)
             if isinstance(slope, LowRank):
                 return LowRank(widened(slope.left), widened(slope.right))
             eye = jnp.broadcast_to(np.eye(slope.columns.shape[1]), slope.columns.shape)
@@ -188,7 +194,7 @@ class PartForces(StateForce):
 
 
 def _is_renewed(whole: Linearized) -> bool:
-    """Whether the slopes are renewed in each of Newton's iterations, and not once a step.
+    """Whether the slopes of low rank are renewed in each iteration, and not once a step.
 
     They are if that is cheap. They must be if a force has a memory, as one that can stick does.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from soromox._checks import is_traced
 from soromox._params import copy_with
-from soromox.actuation import IdentityActuator
+from soromox.actuation import BondedFiber, IdentityActuator
 from soromox.materials import Linear
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs import GVS
@@ -56,6 +56,11 @@ def _check_kind(name: str, rod: Any) -> None:
         raise ValueError(
             f"{name} has a nonlinear material or one that relaxes. The rods of a Concentric must "
             "be linear."
+        )
+    if any(isinstance(element, BondedFiber) for element in rod.passive_elements):
+        raise ValueError(
+            f"{name} has a BondedFiber. The rods of a Concentric do not stretch, so a fibre could "
+            "not move their neutral axis. Give the rod the modulus of its composite section."
         )
     if any(payload.shape for payload in rod.masses):
         raise ValueError(f"{name} carries a payload with a `shape`, which cannot pass the port.")
