@@ -178,7 +178,7 @@ def test_a_file_loads_however_it_was_saved(tmp_path):
         (lambda: hsa().forward_kinematics_platform(np.zeros(6), 2), IndexError, "`segment_idx`"),
         (lambda: hsa().actuation_force(np.zeros(6), np.zeros(6)), ValueError, r"shape \(4,\)"),
         (
-            lambda: PlanarHSA(hsa().params, PlanarHSAStructure(None, [True] * 3)),
+            lambda: PlanarHSA(hsa().params, PlanarHSAStructure(None, [True] * 4)),
             ValueError,
             "6 entries",
         ),

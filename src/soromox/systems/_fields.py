@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soromox._checks import check_shape, is_traced
+from soromox._checks import as_float, check_shape, is_traced
 
 __all__: list[str] = []
 
@@ -78,13 +78,15 @@ def as_selector(name: str, value: Any) -> tuple[bool, ...] | None:
 
 
 def selection(selector: tuple[bool, ...] | None, segments: int, strains: int) -> np.ndarray:
-    """A `strain_selector` as a mask with one row per segment."""
+    """A `strain_selector` as a mask with one row per segment. One row stands for all."""
     if selector is None:
         return np.ones((segments, strains), dtype=bool)
+    if len(selector) == strains:
+        return np.tile(np.array(selector, dtype=bool), (segments, 1))
     if len(selector) != segments * strains:
         raise ValueError(
             f"`strain_selector` must have {segments * strains} entries, {strains} for each of "
-            f"{segments} segments; got {len(selector)}."
+            f"{segments} segments, or just {strains} for all of them; got {len(selector)}."
         )
     return np.array(selector, dtype=bool).reshape(segments, strains)
 
@@ -96,6 +98,25 @@ def count_of(params: Any, name: str, each: str) -> int:
     if len(value) == 0:
         raise ValueError(f"`{name}` must have an entry for at least one {each}; got none.")
     return len(value)
+
+
+def count_in(params: Any, names: str) -> int:
+    """The number of entries in the first of these fields that is not a single number, or else 1."""
+    shapes = (np.shape(getattr(params, name)) for name in names.split())
+    return next((shape[0] for shape in shapes if shape), 1)
+
+
+def repeated(
+    params: Any, names: str, shape: tuple[int, ...], given: tuple[int, ...] = ()
+) -> dict[str, Any]:
+    """Those of these fields that have the `given` shape, each repeated to fill `shape`."""
+    fields = {name: getattr(params, name) for name in names.split()}
+
+    def filled(name: str, value: Any) -> Any:
+        xp, value = with_array_module(value)
+        return as_float(name, xp.resize(value, shape))
+
+    return {k: filled(k, x) for k, x in fields.items() if x is not None and np.shape(x) == given}
 
 
 def check_shapes(params: Any, names: str, shape: tuple[int | str, ...], meaning: str) -> None:

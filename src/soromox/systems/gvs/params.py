@@ -16,7 +16,7 @@ from soromox._checks import (
     check_type,
 )
 from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._fields import check_each, check_shapes, count_of
+from soromox.systems._fields import check_each, check_shapes, count_in, count_of, repeated
 from soromox.systems.gvs.structures import GVSLinkStructure, GVSStructure
 from soromox.systems.params import BaseSoftRobotParams, BaseSystemParams
 
@@ -34,6 +34,8 @@ PerLink = Float[Array, " link"]
 
 class GVSLinkParams(BaseSystemParams):
     """The material and dimensions of all N links, each field (N,) and in SI units.
+
+    In any field, one number stands for all links.
 
     A dimension varies linearly from its `_initial` to its `_final` value, and is ignored by a link
     whose shape does not have it. So is `wall_thickness` by a solid link. `shear_factor`
@@ -80,6 +82,9 @@ class GVSLinkParams(BaseSystemParams):
         for i, segment in enumerate(structure.segments):
             self._check_section(i, segment.link)
 
+    def _normalized(self) -> dict[str, Any]:
+        return repeated(self, self._names(), (count_in(self, self._names()),))
+
     def _names(self) -> str:
         is_unset = lambda field: field.default is None and getattr(self, field.name) is None
         return " ".join(field.name for field in dataclasses.fields(self) if not is_unset(field))
@@ -110,7 +115,7 @@ class GVSParams(BaseSoftRobotParams):
 
     Attributes:
         link: Materials and dimensions.
-        reference_strain: (N, 6), the unloaded strain of each link.
+        reference_strain: (N, 6), the unloaded strain of each link, or (6,) for all.
         reference_variation: (N, samples, 6), which is added to that. The samples are evenly spaced
             from a link's start to its end, and are joined by cubics.
         joint_stiffness: (N, max_dof, max_dof). A joint uses the leading block that fits its
@@ -152,3 +157,7 @@ class GVSParams(BaseSoftRobotParams):
 
     def validate_value_compatibility(self, structure: Any) -> None:
         self.link.validate_value_compatibility(structure)
+
+    def _normalized(self) -> dict[str, Any]:
+        shape = (np.size(getattr(self.link, "length", 0)), 6)  # A wrong `link` is refused later.
+        return super()._normalized() | repeated(self, "reference_strain", shape, given=(6,))

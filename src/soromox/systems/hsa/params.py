@@ -15,7 +15,14 @@ from soromox._checks import (
     check_type,
 )
 from soromox._npz import NpzFile
-from soromox.systems._fields import check_each, check_shapes, count_of, selection
+from soromox.systems._fields import (
+    check_each,
+    check_shapes,
+    count_in,
+    count_of,
+    repeated,
+    selection,
+)
 from soromox.systems.hsa.structures import PlanarHSAStructure
 from soromox.systems.params import BaseSoftRobotParams
 
@@ -48,6 +55,8 @@ _RANKS = {
 
 class PlanarHSAParams(BaseSoftRobotParams):
     """N segments of R parallel rods between rigid platforms, in SI units.
+
+    One number stands for all segments, or for all rods. `rod_offset` says how many rods there are.
 
     Attributes:
         length, proximal_cap_length, distal_cap_length: The soft part and the rigid rod ends.
@@ -159,6 +168,11 @@ class PlanarHSAParams(BaseSoftRobotParams):
     def validate_structure_compatibility(self, structure: Any) -> None:
         check_type("structure", structure, PlanarHSAStructure)
         selection(structure.strain_selector, len(self.length), 3)
+
+    def _normalized(self) -> dict[str, Any]:
+        segments = repeated(self, _PER_SEGMENT, (count_in(self, f"{_PER_SEGMENT} rod_offset"),))
+        rods = repeated(self, _PER_ROD, np.shape(self.rod_offset))
+        return super()._normalized() | segments | rods
 
     @property
     def _num_hysteresis(self) -> int:

@@ -14,11 +14,24 @@ from soromox._checks import (
     check_shape,
     check_type,
 )
-from soromox.systems._fields import check_each, check_shapes, count_of, selection
+from soromox.systems._fields import (
+    check_each,
+    check_shapes,
+    count_in,
+    count_of,
+    repeated,
+    selection,
+)
 from soromox.systems.params import BaseContinuumSoftRobotParams
 from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
 
 __all__ = ["ISupportParams", "PCSParams", "PlanarPCSParams"]
+
+_PER_SEGMENT = "length density radius young_modulus shear_modulus"
+_SCALAR_OR_PER_SEGMENT = "material_damping_coefficient wall_thickness shear_factor"
+_PER_PNEUMATIC = """
+    chamber_inner_radius chamber_outer_radius chamber_distance chamber_effective_pressure_area
+"""
 
 
 class _RodParams(BaseContinuumSoftRobotParams):
@@ -35,10 +48,9 @@ class _RodParams(BaseContinuumSoftRobotParams):
     def validate_structure(self) -> None:
         super().validate_structure()
         N, d = count_of(self, "length", "segment"), self._strains_per_segment
-        names = "density radius young_modulus shear_modulus"
-        check_shapes(self, names, (N,), "one entry per segment of `length`")
+        check_shapes(self, _PER_SEGMENT, (N,), "one entry per segment of `length`")
         if np.shape(self.reference_strain) != (N, d):
-            meaning = f"or ({N}, {d}), {d} strains per segment"
+            meaning = f"or ({N}, {d}), {d} strains per segment, or ({d},) for all of them"
             check_shape("reference_strain", self.reference_strain, (N * d,), meaning)
         viscosity = self.material_damping_coefficient
         if (viscosity is None) == (self.damping_matrix is None):
@@ -49,7 +61,7 @@ class _RodParams(BaseContinuumSoftRobotParams):
             )
         if viscosity is None:
             self._check_damping_shape()
-        for name in ("material_damping_coefficient", "wall_thickness", "shear_factor"):
+        for name in _SCALAR_OR_PER_SEGMENT.split():
             if np.ndim(value := getattr(self, name)):
                 check_shape(name, value, (N,), "or be a scalar")
 
@@ -67,6 +79,12 @@ class _RodParams(BaseContinuumSoftRobotParams):
         check_type("structure", structure, PlanarPCSStructure if self.is_planar else PCSStructure)
         selection(structure.strain_selector, len(self.length), self._strains_per_segment)
 
+    def _normalized(self) -> dict[str, Any]:
+        N = count_in(self, f"{_PER_SEGMENT} {_SCALAR_OR_PER_SEGMENT}")
+        d = self._strains_per_segment
+        strains = repeated(self, "reference_strain", (N * d,), given=(d,))
+        return super()._normalized() | repeated(self, _PER_SEGMENT, (N,)) | strains
+
     @property
     def _strains_per_segment(self) -> int:
         return 3 if self.is_planar else 6
@@ -79,15 +97,18 @@ class _RodParams(BaseContinuumSoftRobotParams):
 class PCSParams(_RodParams):
     """A spatial rod of N circular segments.
 
+    In any field, one number stands for all segments, and so does one row of `reference_strain`.
+    `length` is that of each segment, so `length=[0.05] * 20` makes a rod of 1 m.
+
     Attributes:
         length, radius: (N,) [m].
         density: (N,) [kg/m³].
         reference_strain: (6N,) or (N, 6), the unloaded shape; straight is `[0, 0, 0, 1, 0, 0]`.
         young_modulus, shear_modulus: (N,) [Pa].
-        material_damping_coefficient: A scalar or (N,) [Pa·s].
+        material_damping_coefficient: (N,) [Pa·s].
         damping_matrix: (6N, 6N), over all strains, in place of the coefficient.
-        wall_thickness: A scalar or (N,) [m], which makes the rod a tube.
-        shear_factor: A scalar or (N,), which multiplies GA. By default it is 1.
+        wall_thickness: (N,) [m], which makes the rod a tube.
+        shear_factor: (N,), which multiplies GA. By default it is 1.
     """
 
     is_planar: ClassVar[bool] = False
@@ -101,6 +122,8 @@ class PlanarPCSParams(_RodParams):
 
 class ISupportParams(PCSParams):
     """The fields of `PCSParams` for N physical segments, and the chambers of the P pneumatic ones.
+
+    One number stands for all P, provided that another field of the chambers has P entries.
 
     Attributes:
         chamber_inner_radius, chamber_outer_radius: (P,) [m].
@@ -170,6 +193,10 @@ class ISupportParams(PCSParams):
             segment = np.arange(len(D)) // 6
             uncoupled = (D == 0) | (segment[:, None] == segment)
             check_entries("damping_matrix", D, uncoupled, "block diagonal, 6 × 6 per segment")
+
+    def _normalized(self) -> dict[str, Any]:
+        chambers = repeated(self, _PER_PNEUMATIC, (count_in(self, _PER_PNEUMATIC),))
+        return super()._normalized() | chambers
 
     def _num_pneumatic(self) -> int:
         return count_of(self, "chamber_inner_radius", "pneumatic segment")

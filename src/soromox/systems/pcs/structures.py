@@ -24,8 +24,8 @@ class PCSStructure(_RodStructure):
 
     Attributes:
         num_gauss_points: Quadrature nodes per segment.
-        strain_selector: Which of the 6N strains are coordinates, by default all. The others stay
-            at their reference.
+        strain_selector: Which of the 6N strains are coordinates, by default all. Six flags stand
+            for all segments. The other strains stay at their reference.
         scale_rotational_basis_by_length: Whether rotational coordinates are angles over the
             segment instead of curvatures.
     """
