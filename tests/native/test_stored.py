@@ -36,7 +36,8 @@ def run(monkeypatch, tmp_path):
     loads, load = [], serialize_executable.deserialize_and_load
     spy = lambda *args: loads.append(args) or load(*args)
     monkeypatch.setattr(serialize_executable, "deserialize_and_load", spy)
-    monkeypatch.setattr(_installation, "_files", functools.cache(_installation._files.__wrapped__))
+    afresh = functools.cache(_installation.digest_of_files.__wrapped__)
+    monkeypatch.setattr(_installation, "digest_of_files", afresh)
 
     def run(f, x=X):
         loads.clear()
@@ -89,7 +90,7 @@ def test_a_change_in_our_source_misses(run, monkeypatch, tmp_path):
     monkeypatch.setattr("soromox._import_time.IMPORTED_AT", np.inf)
     for text, is_known in [("x = 1", False), ("x = 2", False), ("x = 1", True)]:
         (tmp_path / "module.py").write_text(text)
-        _installation._files.cache_clear()
+        _installation.digest_of_files.cache_clear()
         assert run(jnp.square) == (9, is_known)
 
 

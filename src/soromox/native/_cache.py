@@ -1,4 +1,4 @@
-"""Compiled objects on disk. A damaged or unwritable cache costs time, never correctness."""
+"""Kernels and fields on disk. A damaged or unwritable cache costs time, never correctness."""
 
 import contextlib
 import hashlib

@@ -19,7 +19,7 @@ from soromox import _import_time
 from soromox.native._backend import default_device
 from soromox.native._fingerprint import Uncertain
 
-__all__ = ["check_unedited", "describe_installation", "settings"]
+__all__ = ["check_unedited", "describe_installation", "digest_of_files", "settings"]
 
 _PACKAGES = ("jax", "jaxlib", "equinox", "diffrax", "optimistix", "lineax", "numpy", "scipy")
 # Our modules hold functions of these too, but none that takes part in a trace.
@@ -36,7 +36,7 @@ def describe_installation() -> str:
     flags = sorted(jax.config.values.items())
     device = default_device(), jax.device_count()
     python = sys.version, sys.flags.optimize
-    return repr([_files(), releases, variables, flags, device, python, sorted(settings())])
+    return repr([digest_of_files(), releases, variables, flags, device, python, sorted(settings())])
 
 
 def check_unedited() -> None:
@@ -48,8 +48,11 @@ def check_unedited() -> None:
 
 
 @functools.cache
-def _files() -> str:
-    """A digest of our files' contents, and of when each library was installed."""
+def digest_of_files() -> str:
+    """A digest of our files' contents, and of when each library was installed.
+
+    Raises `Uncertain`.
+    """
     digest = hashlib.sha256()
     for path in _our_files():
         with open(path, "rb", buffering=0) as file:

@@ -8,22 +8,14 @@ import numpy as np
 from jaxtyping import Array
 
 from soromox import _checks
-from soromox._extras import require
 from soromox.environment._loads import Signal
+from soromox.environment.solids._mesh_cache import build_field
 from soromox.environment.solids._mesh_field import Field
 from soromox.environment.solids._obstacles import Obstacle
 from soromox.environment.solids._outline import Outline
 from soromox.mechanics._spatial import Inertia, Scalar, Vector
 
-__all__ = ["Mesh", "build_field"]
-
-
-def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
-    """What a `Mesh` derives from these of its arguments. Several meshes can share it."""
-    require("mesh", "trimesh", "igl", "scipy", "manifold3d")
-    from soromox.environment.solids._mesh_building import field_of
-
-    return field_of(source, inside, resolution)
+__all__ = ["Mesh"]
 
 
 @final
@@ -32,7 +24,7 @@ class Mesh(Obstacle):
 
     It touches with its triangles, so a wall of any thickness holds. Where a fine mesh is smooth, a
     spline stands in for them, which is quicker. Neither is among the arrays of the mesh, so a batch
-    shares them, and a different mesh compiles anew.
+    shares them, and a different mesh compiles anew. Both are built once, and then cached on disk.
 
     Args:
         source: The path of an STL, OBJ, PLY or GLB file, or `(vertices, faces)`.

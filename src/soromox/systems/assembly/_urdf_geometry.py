@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import trimesh
 
-from soromox.environment.solids._mesh import Mesh, build_field
+from soromox.environment.solids._mesh import Mesh
+from soromox.environment.solids._mesh_cache import build_field
 from soromox.environment.solids._mesh_field import Field, Look
 from soromox.environment.solids._mesh_files import load_mesh
 from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
