@@ -9,6 +9,7 @@ from robots import ROBOTS
 from soromox import presets
 from soromox.actuation import FirstOrderLag
 from soromox.analysis import Equilibrium, Fit, Reach, VibrationModes
+from soromox.environment import Contact, Plane, Sphere
 from soromox.systems import PointMass, SystemState
 
 TIMES = np.linspace(0, 2, 51)
@@ -19,6 +20,11 @@ OBJECTS = {
     "trajectory": lambda: SystemState(TIMES, np.outer(TIMES, [1, -3]), np.ones((51, 1))),
     "equilibrium": lambda: Equilibrium(np.array([0.125, -2]), np.True_, np.array(1e-12), np.False_),
     "reach": lambda: Reach(np.array([4.5, 0]), np.zeros(3), np.array(0.002), np.False_),
+    "contact": lambda: Contact(
+        [Plane([0, 0, -0.5], [0, 0, 1]), Sphere(lambda t: jnp.array([t, 0, 0]), 0.03)],
+        friction=0.4,
+        stiffness=2e5,
+    ),
     "modes": lambda: VibrationModes(
         np.arange(12) - 0.5, np.full(12, 0.03), np.eye(12), np.arange(12) > 0
     ),
@@ -35,6 +41,12 @@ EXPECTED = {
     "trajectory": ["51 samples", "t 0 to 2 s", "y shape (51, 2), -6 to 2", "y[-1] [2, -6]"],
     "equilibrium": ["q [0.125, -2]", "converged True", "residual 1e-12", "stable False"],
     "reach": ["u [4.5, 0]", "error 0.002 m", "reached False"],
+    "contact": [
+        "Contact: 2 obstacles",
+        "Plane(point=[0, 0, -0.5], normal=[0, 0, 1])",
+        "Sphere(center=a function, radius=0.03)",
+        "friction 0.4 stiffness 2e+05 N/m² damping by default",
+    ],
     "modes": ["[Hz]", "0 -0.5 0.03 unstable 1 0.5 0.03 2", "and 2 more, up to 10.5 Hz"],
 }
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
 from soromox import _checks
+from soromox._printing import counted, show, table
 from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment.contact._contact_force import ContactForce
 from soromox.environment.contact._contact_forces import ContactForces
@@ -95,6 +96,16 @@ class Contact(PlacedLoad):
             within = 1 <= resolution <= _MAX_RESOLUTION
             _checks.check_entries("resolution", resolution, within, f"from 1 to {_MAX_RESOLUTION}")
         self.self_contact, self.resolution = self_contact, resolution
+
+    def __repr__(self) -> str:
+        units = dict(friction="", stiffness="N/m²", damping="s/m", creep_speed="m/s", resolution="")
+        rows = [(f"obstacles[{i}]", repr(obstacle)) for i, obstacle in enumerate(self.obstacles)]
+        for name, unit in units.items():
+            value = getattr(self, name)
+            rows.append((name, "by default" if value is None else show(value, unit)))
+        rows += [("self_contact", str(self.self_contact)), ("ends", self.ends)]
+        rows += [("ignore", " and ".join(pair)) for pair in self.ignore]
+        return table(f"Contact: {counted(len(self.obstacles), 'obstacle')}", rows)
 
     def forces(
         self, robot: Host, q: ArrayLike, qd: ArrayLike | None = None, t: ArrayLike = 0.0

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox._printing import show
 from soromox.environment._loads import Signal
 from soromox.environment.solids._corners import blended_distance, distance_to_corner
 from soromox.environment.solids._obstacle_fields import READERS, as_vector
@@ -58,6 +59,14 @@ class Obstacle(eqx.Module):
     def distance(self, point: ArrayLike, t: ArrayLike = 0.0) -> Scalar:
         """From a point to the surface [m]; negative inside the solid."""
         return self.at(t)._distance(as_vector("point", point))
+
+    def __repr__(self) -> str:
+        def text(name: str) -> str:
+            value = getattr(self, name)
+            return f"{name}={'a function' if callable(value) else show(value)}"
+
+        shown = [field.name for field in dataclasses.fields(self) if field.name[0] != "_"]
+        return f"{type(self).__name__}({', '.join(map(text, shown))})"
 
     @abc.abstractmethod
     def _distance(self, x: Vector) -> Scalar: ...
