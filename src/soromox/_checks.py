@@ -4,7 +4,8 @@ Shapes are checked always, values only when they are concrete. Concrete values g
 so a check compiles nothing and also works on an array closed over inside `jax.jit`.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -135,6 +136,23 @@ def as_pytree(function: Callable) -> Callable:
     """A plain function becomes structure, so that it can pass through `jax.jit`."""
     is_leaf = jax.tree_util.all_leaves([function])
     return jax.tree_util.Partial(function) if is_leaf else function
+
+
+@contextlib.contextmanager
+def tracing(what: str, other_cure: str = "") -> Iterator[None]:
+    """Around a call of a user's function. If JAX cannot trace that, the error says what to do."""
+    try:
+        yield
+    except (
+        jax.errors.ConcretizationTypeError,
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+    ) as error:
+        raise TypeError(
+            f"{what} must be traceable by JAX, but it needs the value of an argument. Use "
+            "`jax.numpy` in place of `numpy` and `math`, as in `jnp.sin(t)`, and "
+            f"`jnp.where(t < 1, a, b)` in place of `if`{other_cure}."
+        ) from error
 
 
 def as_signal(name: str, value: Any) -> Any:

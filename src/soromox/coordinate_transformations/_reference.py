@@ -20,6 +20,7 @@ from soromox._checks import (
     check_finite,
     check_shape,
     is_traced,
+    tracing,
 )
 from soromox._params import copy_with
 from soromox.coordinate_transformations._common import HashableModule, unwrap_static, wrap_static
@@ -230,11 +231,5 @@ def _size_of(name: str, function: Any) -> int:
             f"`{name}` must be a function of time; got {type(function).__name__}. Samples go to "
             f"`{name.removesuffix('fn')}ts`."
         )
-    try:
+    with tracing(f"`{name}`", f"; or give samples as `{name.removesuffix('fn')}ts`"):
         return jax.eval_shape(lambda t: as_shaped(f"{name}(t)", function(t), ("dim",)), 0.0).size
-    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise TypeError(
-            f"`{name}` must be traceable by JAX, but it needs the value of t. Use `jax.numpy` in "
-            f"place of `numpy` and `math`, and `jnp.where` in place of `if`; or give samples as "
-            f"`{name.removesuffix('fn')}ts`."
-        ) from error

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable
+import os
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import AbstractMesh
 
+from soromox._checks import tracing
 from soromox.native._arguments import join, split
 from soromox.native._functions._origin import is_ours, library_name
 from soromox.native._functions._stand_ins import StandIn, UsersFunction, map_stand_ins, restored
@@ -89,6 +91,14 @@ def _trace(signature: Signature, functions: list[UsersFunction]) -> Trace | None
     return None
 
 
+def _described(function: Callable) -> str:
+    """A user's function as a message names it. Its line tells one lambda from another."""
+    name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
+    code = getattr(function, "__code__", None)
+    where = f" ({os.path.basename(code.co_filename)}, line {code.co_firstlineno})" if code else ""
+    return f"The function `{name}`{where}"
+
+
 def _on_mesh(mesh: AbstractMesh | None) -> contextlib.AbstractContextManager:
     return without_mesh() if mesh is None else jax.sharding.use_abstract_mesh(mesh)
 
@@ -148,7 +158,9 @@ class Specialization:
         if trace := self._learn(signature):
             return trace.template(trace.numbers, arrays)
         args, kwargs = restored(arguments, self.functions)
-        return self.functions[stand_in.index].function(*args, **kwargs)
+        function, form, _ = self.functions[stand_in.index]
+        with tracing(_described(args[0] if form == "object" else function)):
+            return function(*args, **kwargs)
 
     def _traces_of(self, stand_in: StandIn) -> list[int]:
         return [k for k, x in enumerate(self.signatures) if x.function == stand_in.index]

@@ -141,7 +141,8 @@ class Part(eqx.Module):
                 f"`drive` of part {self.name!r} must be None, 'force', 'position', a function of "
                 f"time or a Mimic; got {drive!r}."
             )
-        jax.eval_shape(lambda t: self._path_at(drive, t), 0.0)
+        with _checks.tracing(f"`drive` of part {self.name!r}"):
+            jax.eval_shape(lambda t: self._path_at(drive, t), 0.0)
         return _checks.as_pytree(drive)
 
     def _path_at(self, path: Callable, t: Scalar) -> Own:
