@@ -26,10 +26,10 @@ _DISTRIBUTIONS = "trimesh", "libigl", "manifold3d"
 
 def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
     """What a `Mesh` derives from these of its arguments. Several meshes can share it."""
+    require("mesh", "trimesh", "igl", "scipy", "manifold3d")
     key = _key(source, inside, resolution)
     if key is not None and (entry := _cache.read(key)) is not None:
         return pickle.loads(entry)
-    require("mesh", "trimesh", "igl", "scipy", "manifold3d")
     from soromox.environment.solids._mesh_building import field_of
 
     field = field_of(source, inside, resolution)
