@@ -9,13 +9,13 @@ import numpy as np
 from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
+from soromox._params import assemble
 from soromox._writing import replacing
-from soromox.analysis._measurements import interpolate
 from soromox.analysis.recordings._recording import read_series, read_sheet
 from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video
-from soromox.systems import SoftRobot, SystemState
+from soromox.systems import Samples, SoftRobot, SystemState
 from soromox.systems._models import check_input
 from soromox.systems._readouts import starting_input, starting_state, tip_path
 
@@ -45,7 +45,8 @@ def run(
     duration = _DURATION
     if tables:
         ts, rows = _input_table(model, tables[0], time_unit)
-        over_time = jax.tree_util.Partial(interpolate, *jax.device_put((ts, rows)))
+        # A table may repeat a time for a jump, which the constructor would refuse.
+        over_time = assemble(Samples, t=jax.device_put(ts), u=jax.device_put(rows), hold=False)
         u = over_time if len(ts) > 1 else rows[0]
         duration = ts[-1] if ts[-1] > 0 else duration
     start, loads = starting_state(model, u(0.0) if callable(u) else u), reader.loads

@@ -18,14 +18,14 @@ from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site, as_sites
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
-from soromox.systems import SoftRobot, SystemState
+from soromox.systems import Samples, SoftRobot, SystemState
 from soromox.systems._models import check_input
 from soromox.systems._statics._balance import Balance, as_vector
 from soromox.systems._statics._settling import settle
 
 __all__ = ["Markers", "MeasuredMotion", "MeasuredPoses"]
 
-Samples = Float[Array, "sample marker world"]
+Positions = Float[Array, "sample marker world"]
 
 
 @final
@@ -77,7 +77,7 @@ def _positions(markers: Any, robot: SoftRobot, q: Coordinates) -> Float[Array, "
 class Measurements(eqx.Module):
     """World positions of markers [m]. One with a NaN coordinate is missing, and is skipped."""
 
-    positions: Samples
+    positions: Positions
     loads: Any
 
     @abc.abstractmethod
@@ -87,7 +87,7 @@ class Measurements(eqx.Module):
     @abc.abstractmethod
     def _check_inputs(self, robot: SoftRobot) -> None: ...
 
-    def predict(self, robot: SoftRobot, markers: Markers) -> Samples:
+    def predict(self, robot: SoftRobot, markers: Markers) -> Positions:
         """The `positions` according to a model; NaN where its solver fails."""
         return predict(self, robot, self._check_for(robot, markers))
 
@@ -121,7 +121,7 @@ def as_data_sets(data: Data) -> tuple[Measurements, ...]:
 
 
 @filtered_jit
-def predict(data: Measurements, robot: SoftRobot, markers: Markers) -> Samples:
+def predict(data: Measurements, robot: SoftRobot, markers: Markers) -> Positions:
     return jax.vmap(lambda q: _positions(markers, robot, q))(data._configurations(robot))
 
 
@@ -228,7 +228,7 @@ class MeasuredMotion(Measurements):
             q = _at_rest(before)
             y0 = robot.pack_state(q, jnp.zeros_like(q), before.steady(q))
         if not callable(u) and np.ndim(u) == 2:
-            u = jax.tree_util.Partial(interpolate, self.t, u)
+            u = Samples(self.t, u)
         ts = jnp.where(self.t - self.delay > self.t[0], self.t - self.delay, self.t[0])
         options: Any = dict(self._stepping, save_ts=ts, loads=self.loads, throw=False)
         return robot.rollout_to(SystemState(self.t[0], y0), u, **options).y[:, : robot.num_dofs]
@@ -237,21 +237,6 @@ class MeasuredMotion(Measurements):
 def _at_rest(balance: Balance) -> Coordinates:
     q, found = settle(balance, body_of(balance.robot).initial_guess(), np.True_)
     return jnp.where(found, q, np.nan)
-
-
-def interpolate(ts: Float[Array, " sample"], rows: Float[Array, "sample n"], t: Scalar) -> Array:
-    """Straight lines between the rows. Outside their times, the nearest row holds."""
-
-    def halve(_: Any, ends: tuple) -> tuple:
-        low, high = ends
-        middle = jnp.floor((low + high) / 2)
-        past = ts[middle.astype(np.int32)] <= t
-        return jnp.where(past, middle, low), jnp.where(past, high, middle)
-
-    ends = jnp.zeros(()), jnp.zeros(()) + len(ts) - 1
-    k = jax.lax.fori_loop(0, len(ts).bit_length(), halve, ends)[0].astype(np.int32)
-    t = jnp.where(t > ts[-1], ts[-1], jnp.where(t < ts[0], ts[0], t))
-    return rows[k] + (t - ts[k]) / (ts[k + 1] - ts[k]) * (rows[k + 1] - rows[k])
 
 
 def _as_optional(name: str, value: Any) -> Array | None:
@@ -270,7 +255,7 @@ def _as_step(name: str, value: Any) -> float | None:
     return float(value)
 
 
-def _as_positions(value: Any) -> Samples:
+def _as_positions(value: Any) -> Positions:
     positions = _checks.as_shaped("positions", value, ("samples", "markers", "axes"))
     if not _checks.is_traced(positions):
         valid = ~np.isinf(np.asarray(positions))

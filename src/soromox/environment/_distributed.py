@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from soromox import _checks
 from soromox.environment._loads import PlacedLoad, as_frame
+from soromox.environment._samples import Samples
 from soromox.mechanics._body_forces import BodyForce, Moving
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._host import Host, body_of
@@ -27,8 +28,9 @@ class DistributedLoad(PlacedLoad):
     anywhere along s, as one on a patch does.
 
     Args:
-        function: Those numbers, or `function(t, s, pose, twist)` that gives them. `pose` is as from
-            `forward_kinematics`. `twist` is the angular velocity and then the velocity.
+        function: Those numbers, their `Samples`, or `function(t, s, pose, twist)` that gives them.
+            `pose` is as from `forward_kinematics`. `twist` is the angular velocity and then the
+            velocity.
         frame: The axes of `twist` and of the result: the `"world"`'s, or the section's (`"body"`).
         parts: Those of an assembly on which it acts; by default all backbones.
     """
@@ -67,16 +69,18 @@ class _DistributedForce(BodyForce):
 
     @property
     def is_smooth(self) -> bool:
-        return not callable(self.load.function)
+        return not self.reads_arc_length
 
     @property
     def reads_arc_length(self) -> bool:
-        return callable(self.load.function)
+        return callable(self.load.function) and not isinstance(self.load.function, Samples)
 
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
         pose, given = moving.pose, self.load.function
         axes = Pose(pose.rotation, jnp.zeros(3)) if self.load.frame == "body" else Pose.identity()
-        if callable(given):
+        if isinstance(given, Samples):
+            given = given(now.t)
+        elif callable(given):
             twist = axes.twist_to_child(moving.twist)
             shown = (_in_plane(pose), twist[PLANAR]) if self.is_planar else (pose.matrix(), twist)
             given = _checks.as_float("function(...)", given(now.t, section.s, *shown))

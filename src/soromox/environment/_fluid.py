@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
 from soromox.environment._loads import PlacedLoad, as_number
+from soromox.environment._samples import as_uniform_field
 from soromox.environment.solids._shapes import filled
 from soromox.geometry._screw import cross
 from soromox.mechanics._body_forces import BodyForce, Moving
@@ -184,7 +185,7 @@ class _FluidForce(BodyForce):
         (R, point), spin, v = moving.pose, moving.twist[:3], moving.twist[3:]
         acceleration, buoyancy, flow = moving.acceleration, -self.gravity, self.fluid.velocity
         if flow is not None:
-            at = lambda point, t: _checks.field_at("velocity", flow, point, t)
+            at = lambda point, t: _checks.field_at("velocity", as_uniform_field(flow), point, t)
             rate_along = lambda path: jax.jvp(at, (point, t), (path, jnp.ones_like(t)))[1]
             acceleration, buoyancy = (
                 acceleration - rate_along(v),

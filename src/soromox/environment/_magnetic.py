@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike
 from soromox import _checks
 from soromox.actuation._magnets import MagneticForce, Magnets, as_dipoles, as_magnetization
 from soromox.environment._loads import PlacedLoad, Signal
+from soromox.environment._samples import as_uniform_field
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._host import Host
 from soromox.mechanics._spatial import Vector
@@ -62,7 +63,7 @@ class Magnetic(PlacedLoad):
 
 
 def _field_now(field: Any, point: Vector, now: Instant) -> Vector:
-    return _checks.field_at("field", field, point, now.t)
+    return _checks.field_at("field", as_uniform_field(field), point, now.t)
 
 
 def dipole_field(position: Signal, moment: Signal) -> Callable[..., Vector]:

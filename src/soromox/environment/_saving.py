@@ -7,6 +7,7 @@ from soromox.environment._distributed import DistributedLoad
 from soromox.environment._fluid import Fluid
 from soromox.environment._loads import PointLoad
 from soromox.environment._magnetic import Magnetic
+from soromox.environment._samples import Samples
 from soromox.environment.contact._contact import Contact
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh import Mesh
@@ -55,7 +56,7 @@ def _from_spline_and_balls(fields: Fields) -> Fields:
 CLASSES: list[type] = [
     *(Box, Capsule, Cylinder, Mesh, Plane, Sphere, Tube),
     *(Facets, Field, Look, Spline),
-    *(Contact, DistributedLoad, Fluid, Magnetic, PointLoad),
+    *(Contact, DistributedLoad, Fluid, Magnetic, PointLoad, Samples),
 ]
 
 FORMS: dict[type, SavedForm] = {

@@ -135,6 +135,7 @@ class DiffraxStepper(eqx.Module):
         dt: Any,
         spacing: Any,
         jumps: Any,
+        sample_times: list[Array],
         tolerance: Any,
         max_steps: int,
     ) -> None:
@@ -149,6 +150,8 @@ class DiffraxStepper(eqx.Module):
         check_type("stepsize_controller", controller, diffrax.AbstractStepSizeController)
         if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
             solver = _with_newtons_method(solver, tolerance)
+        elif sample_times:
+            jumps = jax.lax.stop_gradient(jnp.concatenate([jumps, *sample_times]))
         if len(jumps):
             if not isinstance(controller, diffrax.AbstractAdaptiveStepSizeController):
                 raise ValueError(

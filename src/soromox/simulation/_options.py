@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from soromox import _checks
+from soromox.environment._samples import sample_times
 from soromox.native._eager import is_plain
 from soromox.native._machine import usable_memory
 from soromox.native._precision import should_widen
@@ -123,9 +124,13 @@ def choose_stepper(
     tolerance: Any,
     jump_ts: Any,
     *,
+    forces: PyTree = None,
     has_even_rows: bool = True,
 ) -> Stepper:
-    """`duration` is None if it is not known yet. Even rows are `save_dt` apart."""
+    """`duration` is None if it is not known yet. Even rows are `save_dt` apart.
+
+    Diffrax is told the times of the `Samples` in `forces`. The built-in solver finds them itself.
+    """
     if tolerance is not None and stepsize_controller is not None:
         raise ValueError(
             "`tolerance` would be ignored, as `stepsize_controller` has its own. Pass only one."
@@ -152,7 +157,14 @@ def choose_stepper(
     from soromox.simulation._diffrax import DiffraxStepper  # Diffrax is slow to import
 
     return DiffraxStepper(
-        solver, stepsize_controller, dt, spacing, jumps, tolerance, int(max_steps)
+        solver,
+        stepsize_controller,
+        dt,
+        spacing,
+        jumps,
+        sample_times(forces),
+        tolerance,
+        int(max_steps),
     )
 
 

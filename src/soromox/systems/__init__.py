@@ -7,7 +7,7 @@ from soromox._lazy import on_first_use
 
 with _collector.importing():
     from soromox.mechanics._site import Site
-    from soromox.simulation import EnvironmentState, SystemState
+    from soromox.simulation import EnvironmentState, Samples, SystemState
     from soromox.systems._cross_sections import CrossSectionGeometry
     from soromox.systems._discrete import DiscreteModel
     from soromox.systems._dynamical_system import DynamicalSystem
@@ -113,6 +113,7 @@ __all__ = [
     "PlanarPCSStructure",
     "PointMass",
     "RigidBody",
+    "Samples",
     "Site",
     "SoftRobot",
     "StrainBasisSpec",

@@ -13,7 +13,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from soromox import _checks
+from soromox._params import copy_with
 from soromox.environment._loads import as_loads, is_contact
+from soromox.environment._samples import Samples
 from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Host
 from soromox.mechanics._model import Model
@@ -98,7 +100,8 @@ class DynamicalSystem(eqx.Module):
         """Simulate from `initial_state` to `t1`; give the trajectory.
 
         Args:
-            u: A constant input, or a function of time. By default `initial_state.u`, or zero.
+            u: A constant input, a function of time or `Samples`. By default `initial_state.u`, or
+                zero.
             tau_ext: A constant generalized force.
             environment_model: `state -> (generalized force, rate of environment_state)`.
                 Either may be None.
@@ -195,9 +198,8 @@ class DynamicalSystem(eqx.Module):
             x is None for x in (solver, stepsize_controller, tolerance)
         ):
             tolerance = sampled_tolerance()
-        stepper = choose_stepper(
-            duration, save_dt, solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
-        )
+        stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
+        stepper = choose_stepper(duration, save_dt, *stepping, forces=wiring)
         switches = _switches(progress, throw)
         control_state = wiring.initial.control_state
         if isinstance(controller, SampledController):
@@ -225,6 +227,15 @@ class DynamicalSystem(eqx.Module):
     def _check_input(self, name: str, u: ArrayLike) -> None:
         """Refuse an input that it cannot follow. `u` may have leading axes, or be traced."""
 
+    def _sampled_input(self, samples: Samples) -> Samples:
+        """Checked. For a system with one input, plain numbers will do in the place of rows."""
+        if samples.u.ndim == 1 and self.num_actuators == 1:
+            samples = copy_with(samples, u=samples.u[:, None])
+        shape = len(samples.t), self.num_actuators
+        _checks.check_shape("u.u", samples.u, shape, "samples by actuator channels")
+        self._check_input("u", samples.u)
+        return samples
+
     def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array | None:
         """Those of its discrete model. None leaves them to error control."""
         return None
@@ -244,6 +255,7 @@ class DynamicalSystem(eqx.Module):
     ) -> Wiring:
         _checks.check_type("initial_state", state, SystemState)
         listen_for_interrupts()
+        u = self._sampled_input(u) if isinstance(u, Samples) else u
         schedule = u if callable(u) else None
         if schedule is not None or (u is None and state.u is None):
             u = np.zeros(self.num_actuators)
@@ -287,7 +299,9 @@ def _continuous(
     t0, switches = wiring.initial.t, _switches(progress, throw)
     ts = save_times(t0, t1, save_dt, save_ts, wiring.size)
     duration = None if _checks.is_traced(t0, ts) else float(np.asarray(ts)[-1]) - float(t0)
-    stepper = choose_stepper(duration, save_dt, *stepping, has_even_rows=save_ts is None)
+    stepper = choose_stepper(
+        duration, save_dt, *stepping, forces=wiring, has_even_rows=save_ts is None
+    )
     run: Callable = functools.partial(_pages.continuous, wiring, stepper, ts, switches)
     if progress is None and duration is not None:
         run = _watched(run, t0, duration)

@@ -6,12 +6,14 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from soromox import _checks
+from soromox.environment._samples import Samples, neighbours
+from soromox.geometry import so3
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 
-__all__ = ["READERS", "as_vector"]
+__all__ = ["READERS", "as_vector", "read_field", "value_at"]
 
 
 def _finite(name: str, value: Any, *shapes: tuple) -> tuple[Any, ModuleType]:
@@ -65,3 +67,23 @@ READERS: dict[str, Callable[[str, Any], Array]] = {
     "half_extents": _extents,
     "rotation": _rotation,
 }
+
+
+def read_field(name: str, value: Any) -> Any:
+    """The checked numbers of a field, or its function of time as a pytree."""
+    if not callable(value):
+        return READERS[name](name, value)
+    if isinstance(value, Samples) and not _checks.is_traced(value.u):
+        rows = np.asarray(value.u)
+        # Any finite point will do, so the first row tells whether all are right.
+        for row in rows[:1] if READERS[name] is as_vector else rows:
+            READERS[name](name, row)
+    return _checks.as_pytree(value)
+
+
+def value_at(name: str, function: Callable, t: ArrayLike) -> Array:
+    """Between two sampled rotation matrices, a solid turns evenly about one axis."""
+    if name == "rotation" and isinstance(function, Samples) and function.u.ndim == 3:
+        before, after, fraction = neighbours(function, _checks.as_shaped("t", t, ()))
+        return before if function.hold else before @ so3.exp(fraction * so3.log(before.T @ after))
+    return READERS[name](name, function(t))

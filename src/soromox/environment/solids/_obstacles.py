@@ -18,7 +18,7 @@ from soromox._params import copy_with
 from soromox._printing import show
 from soromox.environment._loads import Signal
 from soromox.environment.solids._corners import blended_distance, distance_to_corner
-from soromox.environment.solids._obstacle_fields import READERS, as_vector
+from soromox.environment.solids._obstacle_fields import READERS, as_vector, read_field, value_at
 from soromox.environment.solids._outline import BALL_PROFILE, EDGE_RADIUS, Outline
 from soromox.mechanics._spatial import Scalar, Vector, norm
 from soromox.native._trees import joined
@@ -53,7 +53,7 @@ class Obstacle(eqx.Module):
     def at(self, t: ArrayLike) -> Self:
         """The obstacle as it stands at that time, with arrays in all its fields."""
         fields = {name: getattr(self, name) for name in self._fields()}
-        moving = {name: READERS[name](name, f(t)) for name, f in fields.items() if callable(f)}
+        moving = {name: value_at(name, f, t) for name, f in fields.items() if callable(f)}
         return copy_with(self, **moving)
 
     def distance(self, point: ArrayLike, t: ArrayLike = 0.0) -> Scalar:
@@ -124,8 +124,7 @@ class Obstacle(eqx.Module):
     def _read(self, *values: Any) -> None:
         """Check and store the values of the fields, in the order in which they are declared."""
         for name, value in zip(self._fields(), values, strict=True):
-            checked = _checks.as_pytree(value) if callable(value) else READERS[name](name, value)
-            setattr(self, name, checked)
+            setattr(self, name, read_field(name, value))
 
 
 @final
