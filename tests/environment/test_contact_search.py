@@ -205,6 +205,27 @@ def test_a_rod_meets_an_obstacle(resolution, kind):
     scene.check(draw, seed=0)
 
 
+def test_the_faintest_touch_of_a_rough_mesh_is_found():
+    """A rod that grazes the triangles has several bumps and valleys within one piece."""
+    scene, target = among_obstacles(1), obstacle("faceted mesh")[1]
+    rng = np.random.default_rng(5)
+
+    def draw():
+        q = np.r_[0.01 * rng.normal(size=2), rng.normal(), 0, 0, 0, bends(rng, 1.0)]
+        cells = scene.cells("probe", q)
+        q[scene.shift] = (
+            [8, 0, RADIUS] - somewhere_on(cells, rng) + 0.01 * rng.normal(size=3) * [1, 1, 0]
+        )
+        cells, wanted = dense.moved(cells, q[scene.shift]), RADIUS * 10 ** rng.uniform(-3.5, -2)
+        shift = dense.shift_to_depth(cells, target, wanted)
+        q[scene.shift] += shift
+        return q, dense.integral(dense.moved(cells, shift), target)[2]
+
+    for _ in range(5):
+        q, depths = map(np.array, zip(*(draw() for _ in range(POSES)), strict=True))
+        assert np.all(scene.on_probe(q)[1] > 0.98 * depths)
+
+
 def test_the_search_skips_along_a_wall_but_never_past_a_spike():
     """A bent cell of the radius 1 grazes the wall z = −1.05. The spike is a point that it hits."""
     position = jnp.array([[0, 0, 0], [20, 2, 0], [40, 0, 0.0]])

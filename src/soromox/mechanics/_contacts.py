@@ -149,11 +149,6 @@ class Contacts(NamedTuple):
     margin: Scalar  # [m]. Every narrower gap is in the list.
     longest_step: Scalar  # [s] that cannot have jumped over a contact on its way to this state
 
-    def touching(self) -> Int[Array, ""]:
-        """The number of patches, without the gaps."""
-        plus = lambda i, total: (total + (row(self.points.length, i)[1] > 0), None)
-        return for_each(self.count, plus, np.int32(0))[0]
-
     def sped_up(self, factor: Scalar) -> "Contacts":
         """With all speeds times the factor. Without damping, the forces stay as they are."""
 

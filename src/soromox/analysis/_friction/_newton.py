@@ -21,7 +21,6 @@ from soromox.mechanics._contact_problem import ContactProblem
 from soromox.mechanics._forces import Blocks, Dense
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._matrices import map_entries
-from soromox.native._trees import summed
 from soromox.systems._statics._balance import Matrix
 
 __all__ = ["Goal", "Solution", "solve"]
@@ -34,9 +33,7 @@ _PROGRESS = 0.9  # the greatest ratio of two corrections that counts as an impro
 # much farther from the guess would be refused for its error.
 _LONGEST_CORRECTION, _OF_GUESS = 10, 0.2
 _CLOSED_CYCLE = 0.1  # of a correction. An iteration that returns so near goes to and fro.
-# The tolerances that such a cycle may span: if it loses a touch, and if not. The loss of one that
-# was 2 µm deep moved a catheter by three.
-_WIDEST_JUMPS = 10, 0.1
+_WIDEST_JUMP = 0.1  # of the tolerance, that such a cycle may span
 _LONGEST_SECANT = 4.0  # corrections, by which the secant may reach ahead
 _STAND_IN = 1.0  # [m/s²]. The W of a free body is about its mass times this, over its size.
 
@@ -55,7 +52,6 @@ class _Iterate(NamedTuple):
     start: Coordinates  # the Δ from which the last correction was found
     correction: Coordinates
     sizes: Float[Array, "2"]  # of the last two
-    touches: Int[Array, ""]  # the number of patches that touched at that start
     is_running: Bool[Array, ""]
 
 
@@ -78,7 +74,7 @@ def solve(
         start, count = old.solution.change, old.solution.iterations + 1
         forces = increment.forces(start)
         problem = _problem(increment, forces, start, stiffness, start - old.start)
-        scale, touches = problem.gamma_h**2, summed([x.touching() for x in forces.contacts])
+        scale = problem.gamma_h**2
         settled = problem.settled(0.1 * allowed * metric.units.length / scale, _INNER_REDUCTION)
         whole = metric.size(scale * settled.correction)
         correction = -scale * jnp.minimum(1.0, farthest / whole) * settled.correction
@@ -87,11 +83,10 @@ def solve(
         differences = [correction - old.correction, end - old.start, end - guess, start - guess]
         turn, miss, of_end, of_start = jax.lax.map(metric.size, jnp.stack(differences))
 
-        # Where the search loses a faint touch, the force jumps, and each of two poses leads to the
-        # other. One is the solution with that touch, and one is that without it. The nearer counts.
-        widest = jnp.where(touches != old.touches, *_WIDEST_JUMPS) * tolerance
+        # Where a force has a small jump, each of two poses may lead to the other. The one that is
+        # nearer to the guess counts.
         returns = jnp.maximum(miss, jnp.abs(size - old_size)) < _CLOSED_CYCLE * size
-        cycles = (count > 2) & returns & (size < jnp.minimum(widest, farthest))
+        cycles = (count > 2) & returns & (size < _WIDEST_JUMP * tolerance)
         # The secant through two corrections makes up for the age of the stiffness (Anderson 1965).
         secant = jnp.maximum((size**2 + turn**2 - old_size**2) / (2 * turn**2), -_LONGEST_SECANT)
         is_steady = (count > 2) & (size < _PROGRESS * old_size) & (size > allowed) & ~cycles
@@ -112,13 +107,12 @@ def solve(
             start=start,
             correction=correction,
             sizes=jnp.stack([old_size, size]),
-            touches=touches,
             is_running=~is_solved & jnp.isfinite(whole) & improves & (count < _MOST_ITERATIONS),
         )
 
     zero, none = jnp.zeros(()), jnp.zeros((), np.int32)
     unsolved = Solution(guess, jnp.array(False), zero, zero, none)
-    first = _Iterate(unsolved, guess, 0 * guess, jnp.zeros(2), none, is_needed)
+    first = _Iterate(unsolved, guess, 0 * guess, jnp.zeros(2), is_needed)
     return jax.lax.while_loop(lambda x: x.is_running, iterate, first).solution
 
 

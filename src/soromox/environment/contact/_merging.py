@@ -9,7 +9,7 @@ the last: its width is the square root of its height, which has no derivative at
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from soromox.environment.contact._narrow_phase import Ends
+from soromox.environment.contact._spans import Ends
 from soromox.mechanics._spatial import Scalar
 
 __all__ = ["Triple", "merging_ends"]

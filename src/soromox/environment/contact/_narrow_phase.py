@@ -2,15 +2,13 @@
 
 Each such interval is a *patch*, however short it is. Two things keep a touch from being missed. The
 search only passes over what a bound shows to be clear. And where a target may have bumps, the cell
-is cut into fixed pieces that are too short for more than one, and each piece is searched. It
-is also cut where it passes the mouth of a tube. No cut jumps, so the force is a continuous function
-of the state.
+is cut into fixed pieces that are too short for more than one, and each piece is searched; the
+triangles of a mesh are then asked for any narrower bump. A cell is also cut where it passes the
+mouth of a tube. No cut jumps, so the force is a continuous function of the state.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -21,18 +19,23 @@ from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._skipping import clear_until
+from soromox.environment.contact._spans import (
+    Ends,
+    Span,
+    depth_parabola,
+    ends_by_depth,
+    gap_in,
+    missed_bump,
+    narrowed,
+)
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets, Traits
 from soromox.mechanics._spatial import Scalar, norm
 from soromox.native._lists import Add, Put, loop
 from soromox.native._trees import row
 
-__all__ = ["Ends", "Patch", "Patches", "find_patches"]
+__all__ = ["Patch", "Patches", "find_patches"]
 
-_MOST_ADVANCES = 20
-_CLOSE = 1e-3  # of the width of a patch. Its ends then move by the square of this in a next round.
-_CAUTION = 0.5  # of the gaps, that is believed round a peak of a surface which is not convex
-_MOST_GAP_PROBES = 3
 # Of a strand's radius. A bump that lies between two probes so far apart is under 1 % of it high.
 _SHORTEST_PIECE = 0.25
 _PIECES_OF_SOLID = 16  # at most, of a solid's cell, whose radius is next to nothing
@@ -40,8 +43,6 @@ _SHORTEST_STRIDE = 1.0  # in pieces, by which it pays to look ahead
 _SHORTEST_INTERVAL = 1e-7  # in u
 
 Index = Int[Array, ""]
-Ends = Float[Array, "2"]  # two values of u
-Probe = Callable[[Scalar], tuple[Scalar, ...]]  # gives the `_depth_parabola` at some u
 
 
 class Patch(NamedTuple):
@@ -64,16 +65,6 @@ class Patches(NamedTuple):
     patches: Patch  # a list
     is_touched: Bool[Array, " cell"]
     overflows: Bool[Array, ""]
-
-
-class _Span(NamedTuple):
-    """The two ends between which all overlap lies, with the depth and its slope by u at each."""
-
-    ends: Ends
-    depths: Float[Array, "2"]
-    slopes: Float[Array, "2"]
-    overlaps: Bool[Array, ""]
-    is_near: Bool[Array, ""]  # whether it may at least come within the margin
 
 
 class _Cursor(NamedTuple):
@@ -118,11 +109,17 @@ def find_patches(
             end = jnp.where(other >= 0, jnp.minimum(end, crossing), end)
             is_owned &= owns | (other < 0) | roams
 
-        probe = lambda u: _depth_parabola(strand, targets, target, u)
+        probe = lambda u: depth_parabola(strand, targets, target, u)
         # Where a section twists, its other discs may come nearer than the tangent plane tells.
         is_convex = traits.is_convex & ~roams
-        span = _narrowed(probe, jnp.stack([start, end]), margin, is_convex, is_owned)
-        gap, has_gap = _gap_in(probe, span)
+        span = narrowed(probe, jnp.stack([start, end]), margin, is_convex, is_owned)
+        gap, has_gap = gap_in(probe, span)
+        if targets.sharp_kinds:
+            # An interval that is cut on a bump has an end in its patch, which cannot be missed.
+            # The two halves then merge, as they do when a gap has closed.
+            of_solid, is_wanted = target._replace(stretch=None), is_owned & ~has_gap
+            bump, is_missed = missed_bump(strand, targets, of_solid, start, end, span, is_wanted)
+            gap, has_gap = jnp.where(has_gap, gap, bump), has_gap | is_missed
         has_gap &= jnp.minimum(gap - start, end - gap) > _SHORTEST_INTERVAL
         rises = span.slopes * np.array([1, -1], start.dtype) > 0
         # A cell that hovers along a drum is cut at many gaps, which must not fill the list.
@@ -137,7 +134,7 @@ def find_patches(
             strand=first_strand + at.strand,
             ends=span.ends,
             is_touching=span.overlaps,
-            ends_by_depth=_ends_by_depth(span, start, end),
+            ends_by_depth=ends_by_depth(span, start, end),
             end_depths=span.depths,
             narrowest=_narrowest(span, rises),
             follows_gap=at.follows_gap & span.overlaps,
@@ -210,150 +207,7 @@ def _count_pieces(scene: Scene, index: Index, cell: Cell, traits: Traits) -> Sca
     return jnp.clip(count, 1, jnp.where(is_of_backbone, most, _PIECES_OF_SOLID))
 
 
-def _depth_parabola(
-    strand: Strand, targets: Targets, target: Target, u: Scalar
-) -> tuple[Scalar, ...]:
-    """The depth at u, its slope by u, and half its curvature against the tangent plane there.
-
-    A backbone that bends toward the cell comes out of that plane, which adds to the curvature.
-    """
-    cell = strand.at(u, lambda x: targets.proximity(target, x).gradient)
-    (x, *path), radius = parabola(cell.position, u), parabola(cell.radius, u)
-    near = targets.proximity(target, x)
-    slope, bend = (r - near.gradient @ p for r, p in zip(radius[1:], path, strict=True))
-    if target.stretch is not None:
-        is_cell = target.number >= targets.num_solids
-        bend += jnp.where(is_cell, target.stretch.bend_toward(near, path[0]), 0.0)
-    return radius[0] - near.distance, slope, bend
-
-
-class _Narrowing(NamedTuple):
-    span: _Span
-    trusted: Ends  # the last place of each end that had certainly not passed any overlap
-    was_rising: Bool[Array, "2"]  # whether the depth rose inward from there
-    advances: Index
-    goes_on: Bool[Array, ""]
-
-
-def _narrowed(
-    probe: Probe, ends: Ends, margin: Scalar, is_convex: Array, is_wanted: Array
-) -> _Span:
-    """The shortest interval that holds all overlap between these ends.
-
-    The two ends move toward each other by conservative advancement. Each goes as far as the cell
-    stays clear of the target's tangent plane, behind which a convex solid lies. Inside a hollow
-    solid, the chord of the depth between the ends limits it instead, with the cell's bulge.
-
-    A surface that is neither may rise faster than both say. There, an end goes back if it finds
-    that it has entered the patch or passed the peak, and a gap is believed only with room to spare.
-    """
-    inward = np.array([1, -1], ends.dtype)
-
-    def advance_ends(old: _Narrowing) -> _Narrowing:
-        ends = old.span.ends
-        depth, slopes, bend = jax.lax.map(probe, ends)
-        width, gap = ends[1] - ends[0], jnp.maximum(-depth, 0)
-        # At the fraction f of the width inward, the depth is −gap + slope f + bend f². That is zero
-        # at f = gap / closing_rate.
-        slope, bend = inward * width * slopes, width**2 * bend
-        closing_rate = (slope + jnp.sqrt(slope**2 + 4 * jnp.maximum(bend, 0) * gap)) / 2
-        along_chord = depth[::-1] - depth + jnp.maximum(-bend, 0)
-        closing_rate = jnp.maximum(closing_rate, jnp.where(is_convex, 0.0, along_chord))
-        advance_over = lambda gap: jnp.where(closing_rate > gap, gap / closing_rate, gap > 0)
-        caution = jnp.where(is_convex | jnp.any(slope <= 0), 1.0, _CAUTION)
-        advance, careful = advance_over(gap), advance_over(gap * caution)
-        advance = width * jnp.where(advance.sum() < 1, advance, careful)
-
-        moved = jnp.abs(ends - old.trusted)
-        overshot = ~is_convex & (moved > 0) & ((depth > 0) | (old.was_rising & (slope < 0)))
-        to_root = jnp.where((depth > 0) & (slope > 0), width * depth / slope, np.inf)
-        retreat = jnp.where(to_root < moved, to_root, moved / 2)
-        has_passed_peak = jnp.any(overshot & (depth <= 0))
-        advance = jnp.where(overshot, -retreat, jnp.where(has_passed_peak, 0.0, advance))
-
-        overlaps = (careful.sum() < 1) | has_passed_peak
-        is_near = advance_over(jnp.maximum(gap - margin, 0)).sum() < 1
-        new_ends = jnp.where(overlaps, ends + inward * advance, ends)
-        return _Narrowing(
-            span=_Span(new_ends, depth, slopes, overlaps, is_near),
-            trusted=jnp.where(overshot, old.trusted, ends),
-            was_rising=jnp.where(overshot, old.was_rising, slope > 0),
-            advances=old.advances + 1,
-            goes_on=overlaps
-            & (jnp.abs(advance).sum() > _CLOSE * width)
-            & (old.advances < _MOST_ADVANCES),
-        )
-
-    none, no = jnp.zeros_like(ends), jnp.array(False)
-    span, count = _Span(ends, none, none, no, no), jnp.zeros((), np.int32)
-    first = _Narrowing(span, ends, jnp.zeros(2, bool), count, is_wanted & (ends[1] > ends[0]))
-    return jax.lax.while_loop(lambda state: state.goes_on, advance_ends, first).span
-
-
-class _GapSearch(NamedTuple):
-    u: Scalar
-    is_clear: Bool[Array, ""]
-    goes_on: Bool[Array, ""]
-    starts: Index  # those that have been given up
-    descents: Index  # from the present one
-    middle_depth: Scalar
-
-
-def _gap_in(probe: Probe, span: _Span) -> tuple[Scalar, Bool[Array, ""]]:
-    """A place within the span that is clear of the target, and whether there is one.
-
-    The search starts in the middle. From there a parabola follows the depth downhill, to the depth
-    at that end of the span. If the parabola dips below zero, its lowest point is tried next.
-
-    The depth of a cell that is wound round its target has two waves. So if the cell bulges by more
-    than its depth, the search starts again in each half of the span.
-    """
-    (start, end), depths = span.ends, jnp.maximum(span.depths, 0.0)
-    middle = (start + end) / 2
-
-    def try_place(old: _GapSearch) -> _GapSearch:
-        u = old.u
-        depth, slope, bulge = probe(u)
-        middle_depth = jnp.where(old.starts + old.descents == 0, depth, old.middle_depth)
-        goal, goal_depth = (jnp.where(slope > 0, x[0], x[1]) for x in (span.ends, depths))
-        passes_middle = (old.starts > 0) & ((goal - middle) * (u - middle) < 0)
-        goal = jnp.where(passes_middle, middle, goal)
-        # At the fraction f of the way to that goal, the parabola is depth − fall f + bend f².
-        fall = slope * (u - goal)
-        bend = jnp.where(passes_middle, middle_depth, goal_depth) - depth + fall
-        dips = (
-            (fall < 2 * bend) & (fall**2 > 4 * bend * depth) & (old.descents + 1 < _MOST_GAP_PROBES)
-        )
-        starts_again = (old.starts < 2) & (bulge * (end - start) ** 2 > middle_depth)
-        next_start = (middle + jnp.where(old.starts == 0, start, end)) / 2
-        following = jnp.where(dips, u + (goal - u) * fall / (2 * bend), next_start)
-        return _GapSearch(
-            u=jnp.where(depth < 0, u, following),
-            is_clear=depth < 0,
-            goes_on=(depth >= 0) & (dips | starts_again),
-            starts=old.starts + ~dips,
-            descents=jnp.where(dips, old.descents + 1, 0),
-            middle_depth=middle_depth,
-        )
-
-    none = jnp.zeros((), np.int32)
-    first = _GapSearch(middle, jnp.array(False), span.overlaps, none, none, jnp.zeros_like(middle))
-    return jax.lax.while_loop(lambda search: search.goes_on, try_place, first)[:2]
-
-
-def _ends_by_depth(span: _Span, start: Scalar, end: Scalar) -> Float[Array, "2"]:
-    """An end at which the depth is zero moves by −δ(depth) / slope.
-
-    The slope is known only to within `_CLOSE`, since it was taken before the last advance. At the
-    bottom of a narrow gap it may be zero but for rounding, which would make the end fly.
-    """
-    at_zero = span.overlaps & (span.ends != jnp.stack([start, end])) & (span.slopes != 0)
-    least = _CLOSE * (jnp.abs(span.slopes).max() + jnp.abs(span.depths).max())
-    slopes = jnp.sign(span.slopes) * jnp.maximum(jnp.abs(span.slopes), least)
-    return jnp.where(at_zero, -1 / jnp.where(at_zero, slopes, 1.0), 0.0)
-
-
-def _narrowest(span: _Span, rises: Bool[Array, "2"]) -> Scalar:
+def _narrowest(span: Span, rises: Bool[Array, "2"]) -> Scalar:
     """Where the slope of the depth passes zero between the ends; or else their middle."""
     before, after = jnp.where(rises.all(), jnp.abs(span.slopes), 1.0)
     return span.ends[0] + before / (before + after) * (span.ends[1] - span.ends[0])

@@ -4,6 +4,7 @@ A target is named by one number. The solids come first, and then the cells of th
 of one kind share their code, and a branch chooses the kind, so that the search exists just once.
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from soromox.environment.contact._backbones import Proximity, Stretch
 from soromox.environment.contact._scene import NONE, Scene
+from soromox.environment.solids._bumps import BallPath
+from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance, Tube
 from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.native._fuse import Closure, call_when
@@ -90,6 +93,28 @@ class Targets:
         if not self.kinds:
             return stretch.proximity(x)
         return jax.lax.cond(number >= self.num_solids, lambda: stretch.proximity(x), of_solid)
+
+    @property
+    def sharp_kinds(self) -> list[int]:
+        """The kinds of mesh whose triangles may form bumps of any width."""
+        shapes = (self.shapes[members[0]] for members in self.kinds)
+        return [k for k, x in enumerate(shapes) if isinstance(x, Mesh) and x._has_sharp_bumps]
+
+    def deepest_bump(self, target: Target, path: BallPath, is_wanted: Bool[Array, ""]) -> Scalar:
+        """The fraction of the path at which it may touch such a mesh, or else NaN."""
+        kind, place = row(self.places, jnp.minimum(target.number, self.num_solids))
+
+        def of_kind(members: list[int]) -> Scalar:
+            is_obstacle = self.scene.solids[members[0]].body == NONE
+            pose, mesh = target.pose, _member(self.shapes, members)(place)
+            in_body = path if is_obstacle else path.seen_from(pose.position, pose.rotation)
+            return mesh._deepest_bump(in_body)
+
+        fraction = jnp.full((), np.nan, path.radius.dtype)
+        for k in self.sharp_kinds:
+            search = lambda _, k=k: of_kind(self.kinds[k])
+            fraction = jax.lax.cond(is_wanted & (kind == k), search, jnp.copy, fraction)
+        return fraction
 
     def rounded(self, target: Target, x: Vector, thickness: Scalar) -> tuple[Proximity, Scalar]:
         """The proximity with its creases rounded, and the factor by which that shortens ∇φ.
@@ -182,10 +207,10 @@ class Targets:
 
         def of_kind(members: list[int]) -> Callable:
             is_obstacle = self.scene.solids[members[0]].body == NONE
-            shapes = _stacked([self.shapes[index] for index in members])
+            member = _member(self.shapes, members)
 
             def proximity() -> tuple[Scalar, Vector]:
-                shape = row(shapes, place) if len(members) > 1 else shapes
+                shape = member(place)
                 in_body = x if is_obstacle else (x - pose.position) @ pose.rotation
                 with_gradient = jax.value_and_grad(self._distance, 1)
                 distance, gradient = with_gradient(shape, in_body, is_obstacle)
@@ -214,8 +239,12 @@ def _moves(shape: Obstacle) -> bool:
     return any(map(callable, vars(shape).values()))
 
 
-def _stacked(shapes: list[Obstacle]) -> PyTree:
-    return shapes[0] if len(shapes) == 1 else jax.tree.map(lambda *x: jnp.stack(x), *shapes)
+def _member(shapes: list[Obstacle], members: list[int]) -> Callable[[Index], PyTree]:
+    """The function that gives the shape at a place among these, which are of one kind."""
+    if len(members) == 1:
+        return lambda _: shapes[members[0]]
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *(shapes[index] for index in members))
+    return functools.partial(row, stacked)
 
 
 def _mouths(shape: Obstacle | None) -> tuple[Float[Array, "2 3"], Float[Array, "2 3"]]:

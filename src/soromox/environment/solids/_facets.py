@@ -35,7 +35,7 @@ from soromox.native._fuse import call_when, fuse
 from soromox.native._tables import Table
 from soromox.native._trees import frozen
 
-__all__ = ["Facets"]
+__all__ = ["Facets", "Triangle"]
 
 # The p above. In a sharp crease the distance is short by ln 2 / 2p, which is 0.3 %.
 _POWER = 128
@@ -44,6 +44,13 @@ _POWER = 128
 _CUTOFF, _REACH = math.exp(-9.5), 10 / _POWER
 _RAY = 1.0, math.sqrt(2), math.pi  # a direction that is unlikely to meet an edge exactly
 _NEAR = 6  # √s₀, in sides of a typical triangle
+
+
+class Triangle(NamedTuple):
+    corners: Float[Array, "3 3"]
+    tangents: Float[Array, "3 3"]  # of the edges, at length 1. Edge k runs from corner k onward.
+    lengths: Float[Array, "3"]
+    normal: Vector
 
 
 class _Offsets(NamedTuple):
@@ -104,9 +111,13 @@ class _Searchable:
         side = np.median(np.sqrt(2 * np.linalg.norm(leaves.areas(), axis=1))) or lengths.mean()
         return _Searchable(tree, Table(rows.ravel()), float(_NEAR * side) ** 2)
 
+    def triangle(self, leaf: Leaf, dtype: np.dtype) -> Triangle:
+        row = row_of(self.rows, leaf, 8, 3).astype(dtype)
+        return Triangle(corners=row[:3], tangents=row[3:6], lengths=row[6], normal=row[7])
+
     def offsets(self, x: Vector, leaf: Leaf) -> _Offsets:
-        row = row_of(self.rows, leaf, 8, 3).astype(x.dtype)
-        of_corners, tangents, lengths, normal = x - row[:3], row[3:6], row[6], row[7]
+        corners, tangents, lengths, normal = self.triangle(leaf, x.dtype)
+        of_corners = x - corners
         along = jnp.sum(of_corners * tangents, axis=1)
         fractions = jnp.where(along <= 0, 0.0, jnp.where(along >= lengths, 1.0, 0.5))
         of_edges = of_corners - _least(jnp.where(along > 0, along, 0), lengths)[:, None] * tangents

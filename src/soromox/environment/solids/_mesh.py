@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from soromox import _checks
 from soromox.environment._loads import Signal
+from soromox.environment.solids._bumps import BallPath
 from soromox.environment.solids._mesh_cache import build_field
 from soromox.environment.solids._mesh_field import Field
 from soromox.environment.solids._obstacles import Obstacle
@@ -84,6 +85,15 @@ class Mesh(Obstacle):
 
     def _distance(self, x: Vector) -> Scalar:
         return self.scale * self._field.distance(self._in_mesh_frame(x))
+
+    @property
+    def _has_sharp_bumps(self) -> bool:
+        return self._field.facets is not None and not self._is_convex
+
+    def _deepest_bump(self, path: BallPath) -> Scalar:
+        """The fraction of the path at which it may touch one of the triangles, or else NaN."""
+        in_mesh = path.seen_from(self.position, self.rotation).scaled(1 / self.scale)
+        return self._field.deepest_bump(in_mesh)
 
     def _follow(self, before: Self, x: Vector) -> Vector:
         return self.position + self.rotation @ (self.scale * before._in_mesh_frame(x))

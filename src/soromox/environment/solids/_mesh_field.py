@@ -1,11 +1,15 @@
 """All that is derived from the triangles of a mesh, in the mesh's own frame and units."""
 
 import dataclasses
+import functools
 import hashlib
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from soromox.environment.solids._bumps import BallPath, deepest_bump
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._outline import Outline
 from soromox.environment.solids._spline import Spline
@@ -62,3 +66,13 @@ class Field:
         doubt = self.spline.doubt(x)
         exact = self.facets.distance(x, is_needed=doubt > 0)
         return smooth + doubt * (exact - smooth)
+
+    def deepest_bump(self, path: BallPath) -> Scalar:
+        """The fraction of the path at which it may touch a triangle, or else NaN."""
+        assert self.facets is not None
+        search = functools.partial(deepest_bump, self.facets)
+        if self.spline is None:
+            return search(path)
+        ends = jnp.stack([path.center[0], path.center.sum(axis=0)])
+        is_in_doubt = jnp.any(jax.lax.map(self.spline.doubt, ends) > 0)
+        return jax.lax.cond(is_in_doubt, search, lambda x: np.nan * x.radius[0], path)

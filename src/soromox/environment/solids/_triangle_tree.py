@@ -93,16 +93,21 @@ class TriangleTree:
         reach: Callable[[Found], Scalar],
         found: Found,
         num_leaves: Int[Array, ""] | None = None,
+        half_chord: Vector | None = None,
     ) -> Found:
         """Call `found = visit(found, leaf)` for the leaves whose boxes are near x.
 
         A box is near if its squared distance is at most `reach(found)`. The search begins at the
         leaf `start` and widens from there: it counts leaves from zero, and takes the exclusive or
         of that count with `start`. It ends after `num_leaves` of them, by default after all.
+
+        With a `half_chord`, the distance is that of the line from x − half_chord to x + half_chord.
         """
 
         def is_near(found: Found, box: Box) -> Bool[Array, ""]:
             beyond = jnp.abs(box[:3] @ x - box[3]) - box[4]
+            if half_chord is not None:
+                beyond -= jnp.abs(box[:3] @ half_chord)
             outside = (beyond + jnp.abs(beyond)) / 2  # This is max(beyond, 0), but quicker.
             return outside @ outside <= reach(found)
 
