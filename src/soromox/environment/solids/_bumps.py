@@ -82,8 +82,8 @@ def _of_triangle(triangle: Triangle, path: BallPath) -> _Bump:
     # In this order: the corners, the edges, and the face. P is `keeps` I + `sign` axis axisᵀ.
     origins = jnp.vstack([corners, corners, corners[:1]])
     axes = jnp.vstack([tangents, tangents, normal])
-    keeps = np.array([1] * 6 + [0], corners.dtype)
-    signs = np.array([0] * 3 + [-1] * 3 + [1], corners.dtype)
+    keeps = jnp.array([1] * 6 + [0], corners.dtype)
+    signs = jnp.array([0] * 3 + [-1] * 3 + [1], corners.dtype)
 
     def peak(origin: Array, axis: Array, keep: Scalar, sign: Scalar) -> tuple:
         project = lambda x: keep * x + sign * (axis @ x) * axis
