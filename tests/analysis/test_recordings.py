@@ -407,3 +407,8 @@ def test_a_marker_that_two_subjects_have_needs_its_subject(read):
     assert read(text, markers=["LEG:tip"]).names == ("leg:tip",)
     with pytest.raises(ValueError, match="no marker 'tip'.*:tip'"):
         read(text, markers=["tip"])
+
+
+def test_blank_rows_do_not_delay_a_take_whose_rows_are_counted(read):
+    with pytest.raises(ValueError, match="more rows than NO_OF_FRAMES, 3"):
+        read(FILES["bare qualisys"].replace("\n7", "\n,,,,,\n7"))

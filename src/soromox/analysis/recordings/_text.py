@@ -39,6 +39,7 @@ class _Table:
         first_lines = list(islice(filter(str.strip, lines), _HEAD_ROWS))
         sample = ([x for x in first_lines if _HAS_NUMBERS.match(x)] or first_lines)[-1]
         self.path, self.lines = path, lines
+        # The manual states this order. `csv.Sniffer` would take a delimiter from a quoted note.
         self.delimiter = next((x for x in "\t;," if x in re.sub('"[^"]*"', "", sample)), " ")
         head = dict(islice(((line, row) for line, row, _ in self.rows(start) if row), _HEAD_ROWS))
         self.head, self._lines_before = list(head.values()), [start, *head]
@@ -123,7 +124,12 @@ def _qualisys(table: _Table) -> Sheet:
         columns = [Column.coordinate(x, a, "mm") for x in keys["marker_names"] for a in AXES]
         if len(table.head[first]) % 3 == 2:
             columns = [Column.of("Frame"), Column.of("Time"), *columns]
-    return table.sheet(columns, first)._replace(rate=_rate(keys["frequency"]))
+    sheet = table.sheet(columns, first)._replace(rate=_rate(keys["frequency"]))
+    stated = "".join(keys.get("no_of_frames", ()))
+    if all(x.axis for x in columns) and stated.isdigit() and len(sheet.read([])) > int(stated):
+        # Its rows are counted to give the times, so a blank one would delay all that follow.
+        raise sheet.error(f"it has more rows than NO_OF_FRAMES, {stated}. Remove the blank ones.")
+    return sheet
 
 
 def _vicon(table: _Table) -> Sheet:
