@@ -90,7 +90,7 @@ class _StiffSolver(diffrax.AbstractAdaptiveSolver):
         arguments = equations, t0, start, guess, unknown, scale, goal, ahead
         step, (_, found, *_) = call_fused(_sdirk.solve_step, arguments, {})
         # On an infinite error an adaptive controller tries again; any other fails.
-        end = call_fused(_sdirk.Step.corrected_end, (step, equations), {})
+        end = call_fused(_sdirk.Step.corrected_end, (step, equations, t0), {})
         error, y1 = jnp.where(found, step.error(), jnp.inf), jnp.where(found, end, jnp.nan)
         dense, state = {"y1": y1, "stages": step.stages}, (frozen(step.stages[-1]), scale)
         return y1, error, dense, state, diffrax.RESULTS.successful

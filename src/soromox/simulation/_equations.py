@@ -153,7 +153,7 @@ class Equations(eqx.Module):
             model, state, _ = at(t, y, u)
             return turning_rate(model.chain, state.qd)
 
-        def closed(y: StateVector) -> StateVector:
+        def closed(t: Scalar, y: StateVector) -> StateVector:
             model, _, now = at(t, y, u)
             return model.closed(t, y, now.u)
 
@@ -223,7 +223,7 @@ class Equations(eqx.Module):
             _turning_rate=Closure(turning, y),
             _input=of_input,
             _piece=piece if piece.shapes().size else None,
-            _closed=Closure(closed, y) if model.has_loops else None,
+            _closed=Closure(closed, t, y) if model.has_loops else None,
             _conserved=Closure(conserved, *step, quadrature) if model.free_roots else None,
             _with_true_spin=spin,
             _breakdown=Closure(breakdown, y),
@@ -367,23 +367,25 @@ class Equations(eqx.Module):
         """That of the fastest joint with exponential coordinates [rad/s]."""
         return frozen(self._turning_rate)(frozen(y))
 
-    def with_linkages_shut(self, y: StateVector) -> StateVector:
+    def with_linkages_shut(self, t: Scalar, y: StateVector) -> StateVector:
         """The first pass shuts them, and the second suits the velocities to the shut pose."""
-        if not self.has_linkage or (closed := self._closed) is None:
+        if not self.has_linkage:
             return y
-        return jax.lax.scan(lambda y, _: (closed(y), None), y, None, 2)[0]
+        return jax.lax.scan(lambda y, _: (self.closed_state(t, y), None), y, None, 2)[0]
 
     @property
     def has_loops(self) -> bool:
         return self._closed is not None
 
-    def closed_state(self, y: StateVector) -> StateVector:
+    def closed_state(self, t: Scalar, y: StateVector) -> StateVector:
         """The state without the drift of its loops."""
-        return y if self._closed is None else self._closed(y)
+        return y if self._closed is None else self._closed(self.start + t, y)
 
-    def closed(self, ys: Float[Array, "rows state"]) -> Float[Array, "rows state"]:
+    def closed(
+        self, ts: Float[Array, " rows"], ys: Float[Array, "rows state"]
+    ) -> Float[Array, "rows state"]:
         """These states without the drift of their loops."""
-        return ys if self._closed is None else map_over(self._closed, ys)
+        return map_over(lambda row: self.closed_state(*row), (ts, ys)) if self.has_loops else ys
 
     def align(self, y: StateVector, like: StateVector) -> StateVector:
         """The same state, in the coordinates of a nearby one, which other steps have led to."""

@@ -87,7 +87,9 @@ def linearize_steps(
         rows = Stage.all(equations, solver.t, h, method)
         slopes = jax.lax.map(slopes_of, (rows, stages[-len(rows.t) :]))
 
-        end_of = lambda y, stages: step._replace(y=y, stages=stages).corrected_end(equations)
+        def end_of(y: StateVector, stages: Stages) -> StateVector:
+            return step._replace(y=y, stages=stages).corrected_end(equations, solver.t)
+
         through_end = jax.linearize(end_of, y, stages)[1]
 
         def through_step(column: tuple[StateVector, Stages | None, Input]) -> list:
@@ -118,7 +120,7 @@ def linearize_steps(
     )
     end = solver.y
     if model.has_loops:
-        end, through_closing = jax.linearize(lambda y: equations.closed(y[None])[0], end)
+        end, through_closing = jax.linearize(lambda y: equations.closed_state(duration, y), end)
         columns = map_over(through_closing, columns)
     end, columns = (jnp.where(solver.elapsed < interval.goal, np.nan, x) for x in (end, columns))
     return end, columns[: len(y)].T, columns[len(y) :].T

@@ -140,7 +140,7 @@ def _continuous_page(
         solver = _bookmarks.resumed(bookmark, stepper.start(equations, wiring.pack()))
         solver, ys = stepper.resume(equations, solver, ts - initial.t, end - initial.t)
         if equations.has_loops:
-            ys = _map_first(count, equations.closed_state, ys)
+            ys = _map_first(count, equations.closed_state, ts - initial.t, ys)
         us = _map_first(count, wiring.total_input, ts, ys) if wiring.input_varies else None
         ending = Ending(solver.status, initial.t + solver.t, solver.y)
         return _bookmarks.marked(bookmark, solver), (ys, us, ending)

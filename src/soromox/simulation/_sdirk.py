@@ -108,17 +108,18 @@ class Step(NamedTuple):
         return self.y + self.h * _mean_rate(self.y, self.h, self.stages, table.b, table.b_q)
 
     def corrected_end(
-        self, equations: Equations, last_corrections: Stages | None = None
+        self, equations: Equations, t: Scalar, last_corrections: Stages | None = None
     ) -> StateVector:
         """Its end, with the spin and the momentum that the forces have given, and linkages shut.
 
-        Unlike its other results, this one is not linear. Newton's last iteration has balanced each
-        stage's accelerations with the forces of the state before its `last_corrections`. In that
-        state, the inner forces cancel to rounding, however loosely the stage was solved.
+        The step starts at t. Unlike its other results, this one is not linear. Newton's last
+        iteration has balanced each stage's accelerations with the forces of the state before its
+        `last_corrections`. In that state, the inner forces cancel to rounding, however loosely the
+        stage was solved.
         """
         end, (y, h, stages, method) = self.end(), self
         if not (equations.floats or equations.corrects_spin):
-            return equations.with_linkages_shut(end)
+            return equations.with_linkages_shut(t + h, end)
         rows = Stage.all(equations, h, h, method)
         table, solved = tableau(method), slice(STAGES - len(rows.t), None)
 
@@ -136,7 +137,7 @@ class Step(NamedTuple):
         if equations.floats:
             quadrature = Quadrature(h, weights, h**2 * table.b_q[solved])
             end = equations.conserved(states(end), stages[solved], quadrature)
-        return equations.with_linkages_shut(end)
+        return equations.with_linkages_shut(t + h, end)
 
     def error(self) -> StateVector:
         """The difference from the embedded method."""

@@ -80,7 +80,7 @@ def unless_skipped(stage: Stage, step: Step, f: Callable, carry: PyTree) -> PyTr
 def step_end(rebuild: Rebuild, xs: list, t: Scalar, step: Step) -> StateVector:
     """The end of the step from t, with all that depends there on the arrays that are varied."""
     equations = Arguments(*rebuild(xs)).equations
-    end = step.corrected_end(equations)
+    end = step.corrected_end(equations, t)
     return end + effect_of_timing(equations, t, step) if equations.has_pieces else end
 
 

@@ -207,7 +207,7 @@ class StepControl(eqx.Module):
         step, newton = solve_step(
             equations, old.t, start, before.x, contraction, old.scale, goal, ahead
         )
-        end = step.corrected_end(equations, newton.last_corrections)
+        end = step.corrected_end(equations, old.t, newton.last_corrections)
         solved, events = newton.solved & jnp.all(jnp.isfinite(end)), newton.events
         scale = old.scale.including(jnp.where(solved, frozen(end), old.y))
         touches = jnp.any(events.touches)

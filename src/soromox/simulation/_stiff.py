@@ -66,7 +66,7 @@ class StiffStepper(eqx.Module):
         end = ts[-1] if self.control.adaptive else end
         arguments = self.control, equations, solver, ts, end
         (y, stages, rows), solver = call_with_derivatives(rollout, _RULES, arguments, check)
-        return solver._replace(y=y, stages=stages), equations.closed(rows)
+        return solver._replace(y=y, stages=stages), equations.closed(ts, rows)
 
     def resume(
         self, equations: Equations, solver: SolverState, ts: Float[Array, " times"], end: Scalar
