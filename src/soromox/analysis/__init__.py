@@ -6,6 +6,7 @@ from soromox.analysis._inverse import Reach, inverse_statics
 from soromox.analysis._measurements import Markers, MeasuredMotion, MeasuredPoses
 from soromox.analysis._modes import VibrationModes, damping_for_ratio, vibration_modes
 from soromox.analysis._sequences import quasi_static
+from soromox.analysis._shape_through import shape_through
 from soromox.analysis._stability import linearize
 from soromox.analysis._statics import Equilibrium, compliance, static_equilibrium
 from soromox.analysis._unknowns import Parameter
@@ -29,6 +30,7 @@ __all__ = [
     "linearize",
     "quasi_static",
     "read_recording",
+    "shape_through",
     "static_equilibrium",
     "vibration_modes",
 ]

@@ -61,11 +61,15 @@ class Gaps(NamedTuple):
 
 
 class Constraint(eqx.Module):
-    frequency: eqx.AbstractClassVar[float]  # ω [1/s]
     is_loop: ClassVar[bool] = False  # whether its gaps are in metres, and meant to be zero always
 
     @abc.abstractmethod
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps: ...
+
+    @property
+    @abc.abstractmethod
+    def frequency(self) -> float:
+        """ω [1/s]."""
 
     @property
     @abc.abstractmethod
@@ -91,7 +95,11 @@ class Constraint(eqx.Module):
         """The coordinates that it holds directly, and not through the places of a loop."""
         return []
 
-    def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
+    def in_statics(self) -> "Constraint":
+        """As statics takes it, where time only says where things are."""
+        return self
+
+    def beyond(self, cut: Cut, t: Scalar, multipliers: Rows) -> Wrench:
         """The wrench of its reactions on all beyond a cut. Its own `multipliers` come first."""
         return jnp.zeros(6)
 

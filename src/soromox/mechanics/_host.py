@@ -83,6 +83,15 @@ class RobotBody(Protocol):
     def at_tips(self, q: Coordinates, view: Callable[[Frame], Array]) -> Array:
         """`view` of the frame at the end of each segment, stacked."""
 
+    def backbone(self, q: Coordinates, num_points: int) -> Array | dict[str, Array]:
+        """The poses that `SoftRobot.backbone` gives."""
+
+    def backbones(self) -> dict[str, tuple["Host", slice]]:
+        """The robot of each backbone and its entries of q, by its part's name, or else by ""."""
+
+    def within_limits(self, q: Coordinates) -> Coordinates:
+        """q, clipped to the limits of the joints."""
+
     def cut_at(self, place: Place) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
         """The segment that holds the place, the fraction of it, and which others lie beyond."""
 

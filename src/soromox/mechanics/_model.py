@@ -96,8 +96,9 @@ class Model(eqx.Module):
         return any(force.can_touch(self.chain) for force in self.forces)
 
     def in_statics(self) -> "Model":
-        """With each force as statics takes it."""
-        return Model(self.chain, tuple(f.in_statics() for f in self.forces), self.constraints)
+        """With each force and each constraint as statics takes it."""
+        forces = tuple(force.in_statics() for force in self.forces)
+        return Model(self.chain, forces, tuple(x.in_statics() for x in self.constraints))
 
     def for_speed(self) -> "Model":
         """With the loops over its elements written out, if it is small and has no contact.

@@ -11,10 +11,10 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox import _checks
 from soromox.geometry._screw import Screw
-from soromox.mechanics._spatial import Pose, Scalar, Vector
+from soromox.mechanics._spatial import Pose, Scalar
 from soromox.native._loops import map_alike, map_over
 
-__all__ = ["Site", "as_place", "as_rotation", "as_sites", "at_each", "offsets_of"]
+__all__ = ["Site", "as_place", "as_rotation", "as_sites", "at_each", "is_moving", "offsets_of"]
 
 
 @final
@@ -25,28 +25,47 @@ class Site(eqx.Module):
         s: The arc length [m] along a robot, by default that of its tip. A rigid body takes none.
         position: [m], from the frame of that section or of the body, and in its axes.
         rotation: From those axes: a rotation vector [rad], or a matrix whose columns are its own.
+
+    In a `LoopJoint`, the `position` and the `rotation` of a site in the world may be functions of
+    time.
     """
 
     part: str = eqx.field(static=True)
     s: Scalar | None
-    position: Vector | None
-    rotation: Float[Array, "3 *column"] | None
+    position: Any  # (3,), a function of time that gives that, or None
+    rotation: Any  # (3,) or (3, 3), a function of time that gives either, or None
 
     def __init__(
         self,
         part: str,
         s: ArrayLike | None = None,
         *,
-        position: ArrayLike | Sequence[float] | None = None,
-        rotation: ArrayLike | Sequence | None = None,
+        position: ArrayLike | Sequence[float] | Callable | None = None,
+        rotation: ArrayLike | Sequence | Callable | None = None,
     ) -> None:
         _checks.check_type("part", part, str)
         self.part = part
         self.s = None if s is None else _checks.as_shaped("s", s, (), "one arc length")
-        self.position = None if position is None else _checks.as_finite("position", position, (3,))
-        self.rotation = None if rotation is None else as_rotation(rotation)
+        self.position = _as_offset(position, lambda x: _checks.as_finite("position", x, (3,)))
+        self.rotation = _as_offset(rotation, as_rotation)
         if self.s is not None:
             _checks.check_nonnegative("s", self.s)
+        if is_moving(self) and part != "world":
+            raise ValueError(
+                "`position` and `rotation` may be functions of time only for a site in the "
+                f"'world'; got one on {part!r}. To move a part, give its joint a `drive`."
+            )
+
+
+def _as_offset(value: Any, as_constant: Callable[[Any], Array]) -> Any:
+    """None stays. A function is checked by the loop joint that takes the site."""
+    if value is None:
+        return None
+    return _checks.as_pytree(value) if callable(value) else as_constant(value)
+
+
+def is_moving(site: Site) -> bool:
+    return callable(site.position) or callable(site.rotation)
 
 
 def as_place(s: Any) -> Scalar | Site:

@@ -12,7 +12,7 @@ from soromox.environment._anatomy import Anatomy
 from soromox.environment._loads import check_on_backbone
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Place
+from soromox.mechanics._host import Host, Place
 from soromox.mechanics._kinematics import Frame, frame_at, frame_in
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
@@ -94,6 +94,19 @@ class SerialBody:
         chain = self.chain()
         segments = np.arange(len(chain.segment_length), dtype=np.int32)
         return map_over(lambda segment: view(frame_in(chain, q, segment, 1.0)), segments)
+
+    def backbone(self, q: Coordinates, num_points: int) -> Array | dict[str, Array]:
+        s = self.visible_length(q) * np.linspace(0, 1, num_points)
+        return self.robot.forward_kinematics_batched(q, s)
+
+    def visible_length(self, q: Coordinates) -> Scalar:
+        return self.robot.length
+
+    def backbones(self) -> dict[str, tuple[Host, slice]]:
+        return {"": (self.robot, slice(None))}
+
+    def within_limits(self, q: Coordinates) -> Coordinates:
+        return q
 
     def cut_at(self, place: Place) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
         chain = self.chain()

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox._checks import as_float, as_shaped, check_shape, check_type
+from soromox._checks import as_count, as_float, as_shaped, check_entries, check_shape, check_type
 from soromox._params import copy_with
 from soromox.actuation import (
     Actuator,
@@ -210,6 +210,19 @@ class SoftRobot(DynamicalSystem):
     def forward_kinematics_tips(self, q: Coordinates) -> Array:
         """The pose at the end of each segment."""
         return self._body().at_tips(q, Frame.public_pose)
+
+    def backbone(self, q: ArrayLike, num_points: int) -> Any:
+        """The poses at `num_points` evenly spaced arc lengths, from the base to the tip.
+
+        An assembly gives a dict of them, with the name of each part that has a backbone.
+        """
+        count = as_count("num_points", num_points)
+        check_entries("num_points", count, count >= 2, "at least 2, for the base and the tip")
+        return self._backbone(q, count)
+
+    @numerical
+    def _backbone(self, q: Any, num_points: int) -> Array | dict[str, Array]:
+        return self._body().backbone(q, num_points)
 
     @numerical
     def jacobian_tips(self, q: Coordinates) -> Jacobians:

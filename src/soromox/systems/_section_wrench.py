@@ -46,6 +46,6 @@ def section_wrench(
 
     wrench = sum((force.beyond(cut, now) for force in model.forces), -cut.inertial())
     if model.has_loops:
-        wrench += model.constraints[0].beyond(cut, model.multipliers(t, y, u))
+        wrench += model.constraints[0].beyond(cut, t, model.multipliers(t, y, u))
     wrench = take(Located.of(swept, body_of(robot).places([s])).poses(), 0).wrench_to_child(wrench)
     return wrench[PLANAR] if robot.is_planar else wrench

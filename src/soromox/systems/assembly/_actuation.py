@@ -222,7 +222,7 @@ class AssembledActuation(Actuation):
 
 
 def _drive_metadata(part: Part) -> ActuatorMetadata:
-    is_angle, is_force = part.joint._structure()._is_angle, part.drive == "force"
+    is_angle, is_force = part.joint._kind()._is_angle, part.drive == "force"
     name = f"{part.name}/joint_{part.drive}"
     labels = [f"{name}_{i}" for i in range(len(is_angle))] if len(is_angle) > 1 else [name]
     of_length, of_angle = ("N", "N·m") if is_force else ("m", "rad")

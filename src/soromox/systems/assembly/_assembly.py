@@ -208,12 +208,13 @@ class Assembly(SoftRobot):
         u: ArrayLike | None = None,
         *,
         loads: Any = (),
+        t: ArrayLike = 0.0,
     ) -> Float[Array, "loop 6"]:
         """[moment, force] that each loop joint applies to its site b, about it and in world axes.
 
-        It is what holds the loop shut in this state, under `u` and the `loads` at t = 0.
+        It is what holds the loop shut in this state, under `u` and the `loads` at the time `t`.
         """
-        return self._loop_wrenches(q, qd, u, as_loads(loads, self))
+        return self._loop_wrenches(q, qd, u, as_loads(loads, self), _checks.as_finite("t", t, ()))
 
     @property
     def segment_length(self) -> Float[Array, " segments"]:
@@ -275,10 +276,7 @@ class Assembly(SoftRobot):
         constraints: list = []
         # A loop joint that is free holds nothing.
         if any(loop.joint.type != "free" for loop in layout.members.loops):
-            sites = [site for loop in layout.members.loops for site in (loop.a, loop.b)]
-            joints = tuple(loop.joint._structure() for loop in layout.members.loops)
-            is_rigid = any(map(layout.is_rigid_loop, layout.members.loops))
-            loops = Loops(layout.places(model.chain, sites), joints, is_rigid)
+            loops = Loops.of(layout, model.chain)
             constraints.append(with_limbs(loops, servos, layout.members, model.forces))
         if servos.followers:
             constraints.append(servos)
@@ -289,9 +287,9 @@ class Assembly(SoftRobot):
 
     @numerical
     def _loop_wrenches(
-        self, q: Any, qd: Any = None, u: Any = None, loads: tuple = ()
+        self, q: Any, qd: Any = None, u: Any = None, loads: tuple = (), t: Any = 0.0
     ) -> Float[Array, "loop 6"]:
-        model, t = self._model(loads, (), 0), jnp.zeros(())
+        model = self._model(loads, (), 0)
         if not model.has_loops:
             return jnp.zeros((len(Members(self).loops), 6))
         u = jnp.zeros(self.num_actuators) if u is None else u
@@ -301,4 +299,4 @@ class Assembly(SoftRobot):
         y = jnp.concatenate([q, qd, z])
         loops, multipliers = model.constraints[0], model.multipliers(t, y, u)
         assert isinstance(loops, Loops)
-        return loops.wrenches(self._body().sweep(q), multipliers[: len(loops.loop_of_row())])
+        return loops.wrenches(self._body().sweep(q), t, multipliers[: len(loops.loop_of_row())])

@@ -13,17 +13,19 @@ from soromox.environment._loads import check_on_backbone
 from soromox.environment.solids._shapes import Shape
 from soromox.mechanics._backbone import Located
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Place, body_of
+from soromox.mechanics._host import Host, Place, body_of
 from soromox.mechanics._kinematics import Frame
 from soromox.mechanics._places import Places
 from soromox.mechanics._shapes import State
 from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar
 from soromox.mechanics._sweep import Sweep, sweep
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._loops import map_over
+from soromox.native._trees import take
 from soromox.systems._body import SerialBody
+from soromox.systems.assembly._joints import all_within_limits
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Members
 from soromox.systems.assembly._rest import start_coordinates
@@ -82,6 +84,22 @@ class BranchedBody(SerialBody):
             return view(Located.of(swept, swept.chain.section(segment, jnp.ones(()))).frame())
 
         return map_over(at_tip, segments)
+
+    def backbone(self, q: Coordinates, num_points: int) -> dict[str, Array]:
+        """Each robot's own poses, moved so that the first lies where it does in the assembly."""
+
+        def of_part(name: str, robot: Host, own: slice) -> Array:
+            poses = Pose.from_matrix(body_of(robot).backbone(q[own], num_points))  # type: ignore[arg-type]
+            move = take(self.locate(q, [Site(name, 0.0)]).poses(), 0) @ take(poses, 0).inverse()
+            return map_over(lambda pose: (move @ pose).matrix(), poses)
+
+        return {name: of_part(name, *backbone) for name, backbone in self.backbones().items()}
+
+    def backbones(self) -> dict[str, tuple[Host, slice]]:
+        return {x.name: (x.part.model, x.model_coordinates) for x in Members(self.robot).backbones}
+
+    def within_limits(self, q: Coordinates) -> Coordinates:
+        return all_within_limits(Members(self.robot), q)
 
     def cut_at(self, place: Place) -> tuple[Int[Array, ""], Scalar, Bool[Array, " segment"]]:
         for where, actuator, _ in self.robot._actuation().every_actuator():

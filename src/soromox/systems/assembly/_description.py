@@ -24,7 +24,8 @@ from soromox.native._trees import alike, joined, take
 from soromox.systems._robot import SoftRobot
 from soromox.systems.assembly._layout import Layout, mounting_of
 from soromox.systems.assembly._members import Member
-from soromox.systems.assembly._part import WORLD_NAME, Part
+from soromox.systems.assembly._part import WORLD_NAME, Part, directions_of
+from soromox.systems.gvs.specs import JointSpec
 
 __all__ = ["describe"]
 
@@ -157,11 +158,10 @@ def _add_joints(found: _ElementList, layout: Layout, inertias: Inertia) -> None:
 
     for (k, tumbles, floats, is_before_robot), members in kinds.items():
         parts, rows = [x.part for x in members], [layout.row[x.name] for x in members]
-        screws = np.stack([part.joint._structure()._screws for part in parts])
         stiffness = [x.joint.stiffness if np.size(x.joint.stiffness) else None for x in parts]
         damping = _stacked([part.damping for part in parts], (k,))
         run = Run(
-            Joint(jnp.asarray(screws), jnp.zeros((len(parts), 3)), tumbles, floats),
+            Joint(_screws([x.joint for x in parts]), jnp.zeros((len(parts), 3)), tumbles, floats),
             Pose.shift(np.zeros((len(parts), 3))),
             None if is_before_robot else take(inertias, np.array(rows)[:, None]),
             _stacked(stiffness, (k, k)),
@@ -178,10 +178,19 @@ def _add_joints(found: _ElementList, layout: Layout, inertias: Inertia) -> None:
             found.add_element(member.name, source, row, coordinates, segment, offset)
 
 
+def _screws(joints: Sequence[JointSpec]) -> Float[Array, "joint 6 k"]:
+    """Of joints with k coordinates each. For one or two, that means that all have an axis."""
+    kinds = [joint._kind() for joint in joints]
+    if not kinds[0]._has_axis:
+        return jnp.asarray(np.stack([kind._screws for kind in kinds]))
+    rates = np.stack([kind._turns_and_slides for kind in kinds])
+    return (rates[:, :, None] * directions_of(joints)[:, None, :, None]).reshape(len(joints), 6, -1)
+
+
 def _may_rewrap(part: Part) -> bool:
     """Whether the solver may take whole turns off the joint. A limit or a servo counts them."""
     is_unheld = part.limits is None and part.drive in (None, "force")
-    return is_unheld and part.joint._structure()._tumbles
+    return is_unheld and part.joint._kind()._tumbles
 
 
 def _add_robots(found: _ElementList, layout: Layout, robots: _LikeRobots, on: Pose) -> None:

@@ -22,7 +22,7 @@ from soromox.native._trees import frozen, joined, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import Mimic, Part
 
-__all__ = ["JointForces", "Limits", "Servos", "within_limits"]
+__all__ = ["JointForces", "Limits", "Servos", "all_within_limits"]
 
 Own = Float[Array, " k"]
 
@@ -40,6 +40,15 @@ def within_limits(part: Part, q: Own) -> Own:
         return q
     lower, upper = part.limits
     return jnp.where(q < lower, lower, jnp.where(q > upper, upper, q))
+
+
+def all_within_limits(members: Members, q: Coordinates) -> Coordinates:
+    """The coordinates of a whole assembly, clipped likewise."""
+    for member in members:
+        if member.part.limits is not None:
+            own = np.array(member.joint_coordinates)
+            q = q.at[own].set(within_limits(member.part, q[own]))
+    return q
 
 
 @final
@@ -141,7 +150,7 @@ class Limits(StateForce):
         lower, upper = joined(limits)
         weight = chain.total_mass() * jnp.maximum(norm(chain.gravity), 9.81)
         coordinates = tuple(i for member in members for i in member.joint_coordinates)
-        is_angle = tuple(x for m in members for x in m.part.joint._structure()._is_angle)
+        is_angle = tuple(x for m in members for x in m.part.joint._kind()._is_angle)
         return Limits(lower, upper, weight, chain.extent, coordinates, is_angle)
 
     @property

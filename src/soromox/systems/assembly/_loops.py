@@ -2,8 +2,12 @@
 
 A loop joint's gap is a function of the pose g = g_a⁻¹ g_b of its site b in its site a. The rates of
 the gap, and the wrenches of its multipliers, come from differentiating that function.
+
+A site that moves with time is a place on the chain, followed by an offset that is differentiated by
+the time. Its rates so enter those of the gap.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, final
 
@@ -16,20 +20,27 @@ from jaxtyping import Array, Float
 from soromox.geometry._screw import cross, skew
 from soromox.geometry.rotations import matrix_to_rotation_vector
 from soromox.mechanics._backbone import Located
-from soromox.mechanics._constraints import Constraint, Gaps
+from soromox.mechanics._chain import Chain
+from soromox.mechanics._constraints import SERVO_FREQUENCY, Constraint, Gaps
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import Instant
 from soromox.mechanics._limbs import Limbs
 from soromox.mechanics._places import Places
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Wrench, bracket
+from soromox.mechanics._site import Site, is_moving
+from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Vector, Wrench, bracket
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
-from soromox.native._trees import take
+from soromox.native._trees import joined, take
+from soromox.systems.assembly._layout import Layout
+from soromox.systems.assembly._moving_sites import carrier_of, motion_at, pose_at
+from soromox.systems.assembly._part import directions_of
 from soromox.systems.gvs.structures import GVSJointStructure
 
 __all__ = ["Loops"]
 
 Rows = Float[Array, " rows"]
+
+_FREQUENCY = 20.0  # ω [1/s] of loops that stand still, which have only the solver's drift to undo
 
 
 class _Side(NamedTuple):
@@ -38,6 +49,13 @@ class _Side(NamedTuple):
     pose: Pose
     twist: Twist
     acceleration: Twist
+
+    def carrying(self, child: "_Side") -> "_Side":
+        """The motion of a frame that moves as `child` does, when it is seen from this one."""
+        relative = self.pose.twist_to_parent(child.twist)
+        turning = bracket(self.twist, relative)
+        acceleration = self.acceleration + turning + self.pose.twist_to_parent(child.acceleration)
+        return _Side(self.pose @ child.pose, self.twist + relative, acceleration)
 
 
 class _JointGaps(NamedTuple):
@@ -57,13 +75,35 @@ class Loops(Constraint):
     """
 
     places: Places  # a and then b, of each loop in turn
+    moving: tuple[Site | None, ...]  # for each place: the site that moves in its frame, if any
+    directions: Float[Array, "loop 3"]  # of the joints' axes, which `joints` leave out
     joints: tuple[GVSJointStructure, ...] = eqx.field(static=True)
     has_rigid_loop: bool = eqx.field(static=True)
     split: Limbs | None = eqx.field(static=True, default=None)
     splits_forces: bool = eqx.field(static=True, default=False)
+    is_in_statics: bool = eqx.field(static=True, default=False)
 
-    frequency: ClassVar[float] = 20.0
     is_loop: ClassVar[bool] = True
+
+    @staticmethod
+    def of(layout: Layout, chain: Chain) -> "Loops":
+        loops = layout.members.loops
+        sites = [site for loop in loops for site in (loop.a, loop.b)]
+        return Loops(
+            places=layout.places(chain, list(map(carrier_of, sites))),
+            moving=tuple(site if is_moving(site) else None for site in sites),
+            directions=directions_of([loop.joint for loop in loops]),
+            joints=tuple(loop.joint._kind() for loop in loops),
+            has_rigid_loop=any(map(layout.is_rigid_loop, loops)),
+        )
+
+    @property
+    def frequency(self) -> float:
+        """A site's speed may jump. The gap that this opens has to shut as fast as a servo's."""
+        return _FREQUENCY if all(site is None for site in self.moving) else SERVO_FREQUENCY
+
+    def in_statics(self) -> "Loops":
+        return dataclasses.replace(self, is_in_statics=True)
 
     @property
     def num_rows(self) -> int:
@@ -82,7 +122,7 @@ class Loops(Constraint):
         return self.split if self.splits_forces else None
 
     def gaps(self, sweep: Sweep, now: Instant) -> Gaps:
-        located, groups = self._evaluate(sweep)
+        located, _, groups = self._evaluate(sweep, now.t)
 
         def force(multipliers: Rows) -> Coordinates:
             on_b = self._wrenches_on_b(groups, multipliers)
@@ -93,16 +133,14 @@ class Loops(Constraint):
         )
         return Gaps(value, rate, acceleration, force)
 
-    def wrenches(self, sweep: Sweep, multipliers: Rows) -> Float[Array, "loop 6"]:
+    def wrenches(self, sweep: Sweep, t: Scalar, multipliers: Rows) -> Float[Array, "loop 6"]:
         """What each joint applies to its site b, about that site and in the world's axes."""
-        located, groups = self._evaluate(sweep)
+        _, poses, groups = self._evaluate(sweep, t)
         about = lambda point, wrench: Pose.shift(point).wrench_to_child(wrench)
-        return jax.vmap(about)(
-            located.poses().position[1::2], -self._wrenches_on_b(groups, multipliers)
-        )
+        return jax.vmap(about)(poses.position[1::2], -self._wrenches_on_b(groups, multipliers))
 
-    def beyond(self, cut: Cut, multipliers: Rows) -> Wrench:
-        on_b = -self._wrenches_on_b(self._evaluate(cut.sweep)[1], multipliers)
+    def beyond(self, cut: Cut, t: Scalar, multipliers: Rows) -> Wrench:
+        on_b = -self._wrenches_on_b(self._evaluate(cut.sweep, t)[2], multipliers)
         return cut.of_places(self.places, jnp.stack([-on_b, on_b], axis=1).reshape(-1, 6))
 
     def loop_of_row(self) -> np.ndarray:
@@ -115,16 +153,31 @@ class Loops(Constraint):
         kinds = dict.fromkeys(self.joints)
         return [(kind, [i for i, x in enumerate(self.joints) if x == kind]) for kind in kinds]
 
-    def _evaluate(self, sweep: Sweep) -> tuple[Located, list[_JointGaps]]:
-        """The sites, and the gaps of the loops, with a stack for each kind of joint."""
+    def _evaluate(self, sweep: Sweep, t: Scalar) -> tuple[Located, Pose, list[_JointGaps]]:
+        """The places, the poses of the sites, and the gaps, with a stack for each kind of joint."""
         located = Located.of(sweep, self.places, with_rates=True)
-        sides, size = _Side(located.poses(), *located.rates()), sweep.chain.extent
+        sides, size = self._sides(located, t), sweep.chain.extent
 
         def of_kind(joint: GVSJointStructure, loops: list[int]) -> _JointGaps:
-            pairs = take(sides, 2 * np.array(loops)), take(sides, 2 * np.array(loops) + 1)
-            return map_over(lambda pair: _joint_gaps(joint, size, *pair), pairs)
+            a, b = take(sides, 2 * np.array(loops)), take(sides, 2 * np.array(loops) + 1)
+            directions = take(self.directions, loops) if joint._has_axis else None
+            return map_over(lambda loop: _joint_gaps(joint, size, *loop), (directions, a, b))
 
-        return located, [of_kind(*kind) for kind in self._loops_by_kind()]
+        return located, sides.pose, [of_kind(*kind) for kind in self._loops_by_kind()]
+
+    def _sides(self, located: Located, t: Scalar) -> _Side:
+        """The motions of all sites, stacked."""
+        sides = _Side(located.poses(), *located.rates())
+        sites = {i: site for i, site in enumerate(self.moving) if site is not None}
+        if not sites:
+            return sides
+        at_rest = lambda site, t: (pose_at(site, t), jnp.zeros(6), jnp.zeros(6))
+        motion = at_rest if self.is_in_statics else motion_at
+        offsets = [_Side(*motion(site, t)) for site in sites.values()]
+        pairs = take(sides, list(sites)), jax.tree.map(lambda *x: jnp.stack(x), *offsets)
+        rows = np.arange(len(self.moving))
+        rows[list(sites)] = len(rows) + np.arange(len(sites))
+        return take(joined([sides, map_over(lambda pair: _Side.carrying(*pair), pairs)]), rows)
 
     def _wrenches_on_b(
         self, groups: Sequence[_JointGaps], multipliers: Rows
@@ -139,13 +192,26 @@ class Loops(Constraint):
         return take(jnp.concatenate(wrenches), np.argsort(order))
 
 
-def _joint_gaps(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _JointGaps:
+def _axes_about(direction: Vector) -> Float[Array, "3 3"]:
+    """Right-handed axes as rows, of which the first is this unit vector (Duff et al. 2017)."""
+    x, y, z = direction
+    sign = jnp.where(x < 0, -1.0, 1.0)
+    across = jnp.stack([-sign * y, 1 - y * y / (1 + sign * x), -y * z / (1 + sign * x)])
+    return jnp.stack([direction, across, cross(direction, across)])
+
+
+def _joint_gaps(
+    joint: GVSJointStructure, size: Scalar, direction: Vector | None, a: _Side, b: _Side
+) -> _JointGaps:
+    """A joint without an axis has no `direction`."""
+    axes = _axes_about(jnp.asarray(joint._direction) if direction is None else direction)
+
     def pose_rate(g: Pose, twist: Twist) -> Pose:
         """ġ, if ġ g⁻¹ is the twist."""
         return Pose(skew(twist[:3]) @ g.rotation, cross(twist[:3], g.position) + twist[3:])
 
     def gap_and_rate(g: Pose, twist: Twist) -> tuple[Rows, Rows]:
-        return jax.jvp(lambda g: _gap(joint, size, g), (g,), (pose_rate(g, twist),))
+        return jax.jvp(lambda g: _gap(joint, axes, size, g), (g,), (pose_rate(g, twist),))
 
     # The motion of b, as seen from a.
     g, difference = a.pose.inverse() @ b.pose, b.twist - a.twist
@@ -160,13 +226,15 @@ def _joint_gaps(joint: GVSJointStructure, size: Scalar, a: _Side, b: _Side) -> _
     return _JointGaps(value, rate, acceleration, a.pose.wrench_to_parent(by_twist.T).T)
 
 
-def _gap(joint: GVSJointStructure, size: Scalar, g: Pose) -> Rows:
-    """The gap of a joint at the pose g, with a row for each freedom that the joint takes away."""
+def _gap(joint: GVSJointStructure, axes: Float[Array, "3 3"], size: Scalar, g: Pose) -> Rows:
+    """The gap of a joint at the pose g, with a row for each freedom that the joint takes away.
+
+    The first of the `axes` is the joint's own, or the normal of its plane.
+    """
     if joint.type == "free":
         return g.position[:0]
     if joint.type == "spherical":
         return g.position
-    axes = joint._axes  # The first is the joint's own.
     tilt, shift = size * axes[1:] @ g.rotation @ axes[0], axes @ g.position
     if joint.type in ("fixed", "prismatic"):
         turn = size * matrix_to_rotation_vector(g.rotation)

@@ -10,8 +10,9 @@ import numpy as np
 from soromox._params import assemble, copy_with
 from soromox.environment._loads import check_on_backbone
 from soromox.mechanics._host import Place, body_of
-from soromox.mechanics._site import Site
+from soromox.mechanics._site import Site, is_moving
 from soromox.systems._point_mass import PointMass
+from soromox.systems.assembly._moving_sites import carrier_of
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint, Mimic, Part
 from soromox.systems.assembly._rigid_body import RigidBody
 from soromox.systems.gvs.specs import JointSpec
@@ -127,6 +128,11 @@ class Members:
         if not isinstance(place, Site):
             backbone = self.only_backbone(name).name
             return assemble(Site, part=backbone, s=place, position=None, rotation=None)
+        if is_moving(place):
+            raise ValueError(
+                f"`{name}` must be a site that stands still: only in a LoopJoint can a site move "
+                "with time. To move a part, give its joint a `drive`."
+            )
         member = None if place.part == WORLD_NAME else self[place.part]
         if place.s is None:
             return place
@@ -155,8 +161,8 @@ class Members:
             if isinstance(member.part.drive, Mimic):
                 self._check_mimic(member, self[member.part.drive.part])
         for loop in self.loops:
-            self.site("a", loop.a)
-            self.site("b", loop.b)
+            self.site("a", carrier_of(loop.a))
+            self.site("b", carrier_of(loop.b))
         # A loop could hold a massless link in place. But the tree is solved without its loops
         # first, and its mass matrix would then be singular.
         carries_mass: set[str] = set()

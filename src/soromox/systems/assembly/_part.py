@@ -1,6 +1,5 @@
 """The parts of an assembly, and the joints that close its loops."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
@@ -11,13 +10,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.mechanics._site import Site
+from soromox.mechanics._site import Site, is_moving
 from soromox.mechanics._spatial import Scalar
 from soromox.systems._robot import SoftRobot
+from soromox.systems.assembly._moving_sites import check_path
 from soromox.systems.assembly._rigid_body import RigidBody
 from soromox.systems.gvs.specs import JointSpec
 
-__all__ = ["WORLD_NAME", "LoopJoint", "Mimic", "Part"]
+__all__ = ["WORLD_NAME", "LoopJoint", "Mimic", "Part", "directions_of"]
 
 WORLD_NAME = "world"
 Own = Float[Array, " k"]
@@ -121,6 +121,7 @@ class Part(eqx.Module):
             )
 
     def _check_values(self) -> None:
+        self.joint._check_values()
         if self.damping is not None:
             _checks.check_nonnegative("damping", self.damping)
         if np.size(self.joint.stiffness):
@@ -166,7 +167,10 @@ class Part(eqx.Module):
 
 @final
 class LoopJoint(eqx.Module):
-    """Holds the sites `a` and `b` together, but for the freedoms of `joint` in the frame of `a`."""
+    """Holds the sites `a` and `b` together, but for the freedoms of `joint` in the frame of `a`.
+
+    A site in the world may move with time. The other site then follows it, as a servo does.
+    """
 
     a: Site
     b: Site
@@ -175,6 +179,8 @@ class LoopJoint(eqx.Module):
     def __init__(self, a: Site, b: Site, joint: JointSpec | None = None) -> None:
         _checks.check_type("a", a, Site)
         _checks.check_type("b", b, Site)
+        for site in filter(is_moving, (a, b)):
+            check_path(site)
         self.a, self.b, self.joint = a, b, _as_joint(joint)
         if np.size(self.joint.stiffness):
             raise ValueError(
@@ -184,18 +190,23 @@ class LoopJoint(eqx.Module):
 
 
 def _as_joint(given: JointSpec | None) -> JointSpec:
-    """A checked copy of the joint, with an array for any stiffness. By default it is fixed."""
+    """A checked copy of the joint, with arrays for its numbers. By default it is fixed."""
     if given is None:
         return JointSpec.fixed()
     _checks.check_type("joint", given, JointSpec)
-    joint, structure = copy.copy(given), given._structure()
-    joint.axis, joint.plane, joint.pitch = structure.axis, structure.plane, structure.pitch
+    joint = given._with_axis_as_leaf()
     stiffness = _checks.as_float("stiffness", given.stiffness)
     joint.stiffness = stiffness if stiffness.size else []
     if stiffness.size:
         shape = (joint._num_dofs,) * 2
         _checks.check_shape("stiffness", stiffness, shape, f"or be empty, for a {joint.type} joint")
     return joint
+
+
+def directions_of(joints: Sequence[JointSpec]) -> Float[Array, "joint 3"]:
+    """The unit vector along each joint's axis, or normal to its plane."""
+    axes = jnp.stack([x.axis if x._axis_is_leaf else x._kind()._direction for x in joints])  # type: ignore[misc]
+    return axes / jnp.linalg.norm(axes, axis=1, keepdims=True)
 
 
 def _as_limits(limits: Any, k: int) -> tuple[Own, Own]:

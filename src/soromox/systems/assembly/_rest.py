@@ -15,7 +15,7 @@ from soromox.mechanics._spatial import Coordinates
 from soromox.mechanics._springs import Springs
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.systems._models import model_of
-from soromox.systems.assembly._joints import Limits, Servos, within_limits
+from soromox.systems.assembly._joints import Limits, Servos, all_within_limits
 from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Members
 
@@ -51,11 +51,8 @@ def start_coordinates(assembly: "Assembly") -> Coordinates:
 
 @fuse
 def _start(assembly: "Assembly") -> Coordinates:
-    members, q = Members(assembly), jnp.zeros(assembly.num_dofs)
-    for member in members:
-        if member.part.limits is not None:
-            own = np.array(member.joint_coordinates)
-            q = q.at[own].set(within_limits(member.part, q[own]))
+    members = Members(assembly)
+    q = all_within_limits(members, jnp.zeros(assembly.num_dofs))
     servos = Servos.of(members)
     now = Instant(jnp.zeros(()), jnp.zeros(assembly.num_actuators), q[:0])
     if servos.followers:
@@ -82,7 +79,7 @@ def _gaps(assembly: "Assembly", q: Coordinates) -> Float[Array, " loop"]:
     """The widest gap [m] of each loop."""
     loops = model_of(assembly).constraints[0]
     assert isinstance(loops, Loops)
-    rows = loops.gaps(body_of(assembly).sweep(q), Instant(q[:0], q[:0], q[:0])).value
+    rows = loops.gaps(body_of(assembly).sweep(q), Instant(jnp.zeros(()), q[:0], q[:0])).value
     owns = loops.loop_of_row() == np.arange(len(loops.joints))[:, None]
     return jnp.where(owns, jnp.abs(rows), 0.0).max(axis=1)
 

@@ -97,7 +97,7 @@ def _links(members: Members, index: dict[str, int]) -> dict[int, list[_Link]]:
         on = _site(member.parent) if member.part.on is None else member.part.on
         join(_site(member.name, jnp.zeros(())), on, member.part.joint.type)
     for loop in members.loops:
-        join(members.site("a", loop.a), members.site("b", loop.b), loop.joint.type)
+        join(loop.a, loop.b, loop.joint.type)
     return links
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from soromox._printing import counted, show, table
+from soromox.mechanics._site import is_moving
 from soromox.systems._robot_text import component_rows
 from soromox.systems.assembly._part import WORLD_NAME, Mimic, Part
 
@@ -15,7 +16,8 @@ __all__ = ["assembly_text"]
 def assembly_text(assembly: "Assembly") -> str:
     rows = [(part.name, _part_text(part)) for part in assembly.parts]
     for index, loop in enumerate(assembly.loops):
-        rows.append((f"loops[{index}]", f"{loop.a.part} to {loop.b.part}, {loop.joint.type}"))
+        a, b = (f"{x.part} (moving)" if is_moving(x) else x.part for x in (loop.a, loop.b))
+        rows.append((f"loops[{index}]", f"{a} to {b}, {loop.joint.type}"))
     rows += [*component_rows(assembly), ("gravity", show(assembly.params.gravity, "m/s²"))]
     sizes = counted(assembly.num_dofs, "coordinate"), counted(assembly.num_actuators, "input")
     return table(f"{type(assembly).__name__}: {', '.join(sizes)}", rows)

@@ -61,6 +61,9 @@ class SlidingBody(SerialBody):
         at_tip = lambda X: view(Located.of(swept, swept.chain.section(jnp.int32(0), X)).frame())
         return map_over(at_tip, fractions)
 
+    def visible_length(self, q: Coordinates) -> Scalar:
+        return self.shape().bundle.modes.split(q).exposed.max()
+
     def cut_at(self, place: Place) -> NoReturn:
         raise TypeError(
             "`section_wrench` does not take a Concentric, whose rods each carry their own wrench."

@@ -1,5 +1,6 @@
 """Descriptions of single segments, from which `GVS.from_segments` builds a robot."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from soromox._checks import as_numbers, check_shape, check_type, is_traced
+from soromox._checks import as_float, as_numbers, check_shape, check_type, is_traced
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import check_num_dofs
 from soromox.systems.gvs._rest_shapes import as_samples, references_of
@@ -143,7 +144,7 @@ def _ends(name: str, both: Size, initial: Size, final: Size) -> dict[str, Any]:
     return {end: both if value is None else value for end, value in ends.items()}
 
 
-Axis = str | Sequence[float]
+Axis = str | Sequence[float] | ArrayLike
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -151,7 +152,8 @@ Axis = str | Sequence[float]
 class JointSpec:
     """The joint before a link or a part, with a `stiffness` that is empty or (dof, dof).
 
-    An `axis` is "x", "y" or "z", or any direction as three numbers.
+    An `axis` is "x", "y" or "z", or any direction as three numbers. On a `Part` or a `LoopJoint` it
+    is a number like any other: it may be traced, and another one compiles nothing anew.
     """
 
     type: str
@@ -160,8 +162,14 @@ class JointSpec:
     pitch: float = 0.0
     stiffness: Any = field(default_factory=list)
 
+    _axis_is_leaf = False
+
     def __post_init__(self) -> None:
-        self.type = self._structure().type
+        if is_traced(self.axis):
+            self.axis, self._axis_is_leaf = as_float("axis", self.axis), True
+            check_shape("axis", self.axis, (3,), "a direction in space")
+        self.type = self._kind().type
+        self._check_values()
         self.stiffness = [] if self.stiffness is None else self.stiffness
 
     @classmethod
@@ -205,16 +213,18 @@ class JointSpec:
         return cls("free", stiffness=stiffness)
 
     def tree_flatten_with_keys(self) -> tuple[list, tuple]:
-        """As a pytree, it has only its stiffness for a leaf."""
-        axis = self.axis if isinstance(self.axis, str) else tuple(self.axis)
-        structure = self.type, axis, self.plane, self.pitch
-        return [(jax.tree_util.GetAttrKey("stiffness"), self.stiffness)], structure
+        """Its leaves are its stiffness, and in an assembly its axis too."""
+        names = ("stiffness", "axis") if self._axis_is_leaf else ("stiffness",)
+        axis = None if self._axis_is_leaf else self._structure().axis
+        children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in names]
+        return children, (self.type, axis, self.plane, self.pitch)
 
     @classmethod
     def tree_unflatten(cls, structure: tuple, children: Sequence) -> Self:
         """Without the checks of the constructor, since JAX may put anything in."""
         joint = object.__new__(cls)
-        joint.type, joint.axis, joint.plane, joint.pitch, joint.stiffness = *structure, *children
+        (joint.type, axis, joint.plane, joint.pitch), joint.stiffness = structure, children[0]
+        joint.axis, joint._axis_is_leaf = (children[1], True) if axis is None else (axis, False)
         return joint
 
     @property
@@ -222,7 +232,26 @@ class JointSpec:
         return _JOINTS[self.type]
 
     def _structure(self) -> GVSJointStructure:
-        return GVSJointStructure(self.type, self.axis, self.plane, self.pitch)
+        return GVSJointStructure(self.type, self.axis, self.plane, self.pitch)  # type: ignore[arg-type]
+
+    def _kind(self) -> GVSJointStructure:
+        """Its structure, whatever its axis."""
+        return GVSJointStructure(self.type, "x", self.plane, self.pitch)
+
+    def _check_values(self) -> None:
+        if not is_traced(self.axis):
+            self._structure()
+
+    def _with_axis_as_leaf(self) -> Self:
+        """A checked copy, which has an array for its axis if its kind has an axis."""
+        joint, kind = copy.copy(self), self._kind()
+        joint.axis, joint.plane, joint.pitch = kind.axis, kind.plane, kind.pitch
+        joint._axis_is_leaf = kind._has_axis
+        if kind._has_axis:
+            self._check_values()
+            named = isinstance(self.axis, str)
+            joint.axis = as_float("axis", self._structure()._direction if named else self.axis)
+        return joint
 
     def _padded_stiffness(self, size: int) -> Any:
         K, dof = as_numbers("stiffness", self.stiffness), self._structure()._num_dofs

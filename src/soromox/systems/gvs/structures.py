@@ -55,7 +55,10 @@ def _as_axis(name: str, value: Any) -> str | tuple[float, ...]:
         return as_choice(_AXES, name, value)
     axis = as_numbers(name, value)
     if not isinstance(axis, np.ndarray):
-        raise TypeError(f"`{name}` is structural and cannot be traced; pass Python numbers.")
+        raise TypeError(
+            f"`{name}` of a joint within a GVS robot is structural and cannot be traced; pass "
+            "Python numbers. The joint of a Part may have a traced one."
+        )
     if axis.shape != (3,) or not 0 < np.linalg.norm(axis) < np.inf:
         raise ValueError(f"`{name}` must be 'x', 'y', 'z' or a direction in space; got {value!r}.")
     return tuple(axis.astype(float).tolist())
@@ -153,27 +156,28 @@ class GVSJointStructure(eqx.Module):
     @property
     def _screws(self) -> np.ndarray:
         """S, (6, dof): the joint's transform is the exponential of the twist S q."""
-        turn, slide = np.pad(self._axes[0], (0, 3)), np.pad(self._axes[0], (3, 0))
-        twists: dict[str, Any] = {
-            "revolute": [turn],
-            "prismatic": [slide],
-            "helical": [turn + self.pitch * slide],
-            "cylindrical": [turn, slide],
-            "planar": np.eye(6)[_PLANES[self.plane]],
-        }
-        return np.transpose(twists.get(self.type, np.eye(6)[: self._num_dofs]))
+        if self._has_axis:
+            return np.kron(self._turns_and_slides, self._direction[:, None])
+        return np.eye(6)[:, _PLANES[self.plane] if self.type == "planar" else range(self._num_dofs)]
 
     @property
-    def _axes(self) -> np.ndarray:
-        """Right-handed, as rows. The first is the joint's axis, or the normal of its plane."""
+    def _has_axis(self) -> bool:
+        return self.type in ("revolute", "prismatic", "helical", "cylindrical")
+
+    @property
+    def _turns_and_slides(self) -> np.ndarray:
+        """(2, dof): how far a unit of each coordinate turns about the axis, and slides along it."""
+        rates = {"revolute": [[1], [0]], "prismatic": [[0], [1]], "helical": [[1], [self.pitch]]}
+        return np.array(rates.get(self.type, np.eye(2)), float)
+
+    @property
+    def _direction(self) -> np.ndarray:
+        """The unit vector along the joint's axis, or normal to its plane."""
         if self.type == "planar":
-            return np.roll(np.eye(3), -_PLANES[self.plane][0], axis=0)
+            return np.eye(3)[_PLANES[self.plane][0]]
         if isinstance(self.axis, str):
-            return np.roll(np.eye(3), -_AXES.index(self.axis), axis=0)
-        axis = np.array(self.axis) / np.linalg.norm(self.axis)
-        across = np.cross(axis, np.eye(3)[np.abs(axis).argmin()])
-        across /= np.linalg.norm(across)
-        return np.stack([axis, across, np.cross(axis, across)])
+            return np.eye(3)[_AXES.index(self.axis)]
+        return np.array(self.axis) / np.linalg.norm(self.axis)
 
     @property
     def _num_dofs(self) -> int:
