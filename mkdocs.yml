@@ -28,6 +28,7 @@ nav:
       - command.md
       - robot-files.md
       - assemblies.md
+      - ropes.md
       - simulation.md
       - loads.md
       - contact.md
