@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.actuation import ArticulatedMcKibbenActuator, ThreadlikeActuator
+from soromox.actuation import ArticulatedMcKibbenActuator, BondedFiber, ThreadlikeActuator
 from soromox.actuation.threadlike._routing import offsets_at
 from soromox.mechanics._spatial import Coordinates
 from soromox.rendering import _shapes as shapes
@@ -21,6 +21,7 @@ __all__ = ["disc", "discs_of", "is_muscle", "levers", "path_shapes", "paths_of",
 
 Paths = Float[np.ndarray, "path point 3"]
 
+_FIBER = np.array([0.95, 0.85, 0.45, 1.0])  # so that a layer is not taken for tendons
 _DISC = np.array([0.85, 0.86, 0.88, 1.0])
 _DISC_OVER_HOLES = 1.25  # its radius, over the distance of its outermost hole
 _DISC_THICKNESS = 0.1  # of its radius
@@ -67,6 +68,7 @@ def path_shapes(
     `color` and `radii` are the robot's own. The user's for that kind of actuator win over them, and
     the colours of the inputs win over all.
     """
+    color = _FIBER if isinstance(strands.component, BondedFiber) else color
     kind_color, kind_radius = paint.kinds[strands.kind]
     colors = [next(x for x in (kind_color, color, paint.path) if x is not None)] * len(paths)
     if paint.channels is not None and strands.channels:
