@@ -197,6 +197,7 @@ def test_simulate_writes_the_rollout_under_constant_or_tabled_inputs(run):
     header, *rows = Path("run.csv").read_text().splitlines()
     assert header.startswith("t,tip_x,tip_y,tip_z,u_0,u_1,q_0") and len(rows) == 11
     robot, recording = soromox.load("rod.toml"), read_recording("run.csv", unit="m")
+    assert header.endswith("total_energy") and recording.positions.shape[1] == 1  # only the tip
     q = robot.rollout_to(robot.rest_state(), np.array([20.0, 2.0]), t1=0.1).y[-1, :3]
     assert_allclose(recording.positions[-1, 0, :2], robot.forward_kinematics(q, 0.2)[1:], atol=1e-9)
 

@@ -11,13 +11,14 @@ from soromox._command._robots import constant_input, input_columns, open_robot, 
 from soromox._files._reader import Reader
 from soromox._params import assemble
 from soromox._writing import replacing
+from soromox.analysis import tabulate
 from soromox.analysis.recordings._recording import read_series, read_sheet
 from soromox.analysis.recordings._sheet import TIME_NAMES
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
 from soromox.rendering._video import Video
-from soromox.systems import Samples, SoftRobot, SystemState
+from soromox.systems import Samples, SoftRobot
 from soromox.systems._models import check_input
-from soromox.systems._readouts import starting_input, starting_state, tip_path
+from soromox.systems._readouts import starting_input, starting_state
 
 __all__ = ["run"]
 
@@ -53,9 +54,9 @@ def run(
     motion = model.rollout_to(start, u, t1=time or duration, save_dt=every, loads=loads)
     if out is not None:
         with replacing(out) as file:
-            _write_table(file, model, motion)
+            _write_table(file, tabulate(model, motion, loads=loads))
     elif video is None:
-        _write_table(sys.stdout.buffer, model, motion)
+        _write_table(sys.stdout.buffer, tabulate(model, motion, loads=loads))
     if video is not None:
         stride = max(1, round(1 / (_FRAME_RATE * every)))
         t, y, us = (np.asarray(x)[::stride] for x in (motion.t, motion.y, motion.u))
@@ -84,12 +85,7 @@ def _input_table(
     return t, u
 
 
-def _write_table(file: BinaryIO, robot: SoftRobot, motion: SystemState) -> None:
+def _write_table(file: BinaryIO, columns: dict[str, np.ndarray]) -> None:
     """The headings are numbered, so no label from a file can reach a spreadsheet as a formula."""
-    q, qd, z = robot.split_state(motion.y)
-    tip = np.pad(tip_path(robot, q), ((0, 0), (0, int(robot.is_planar))))
-    groups: dict[str, Any] = {"u": np.asarray(motion.u), "q": q, "qd": qd, "state": z}
-    numbered = [f"{name}_{k}" for name, values in groups.items() for k in range(values.shape[1])]
-    header = ",".join(["t", "tip_x", "tip_y", "tip_z", *numbered])
-    table = np.column_stack([motion.t, tip, *groups.values()])
-    np.savetxt(file, table, "%.12g", ",", header=header, comments="")
+    table = np.column_stack(list(columns.values()))
+    np.savetxt(file, table, "%.12g", ",", header=",".join(columns), comments="")

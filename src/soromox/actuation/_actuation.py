@@ -14,6 +14,7 @@ from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, S
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation._passive import PassiveElement
 from soromox.mechanics._forces import Force, StateForce
+from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__ = ["Actuation", "count_states", "without_outside_forces"]
 
@@ -51,6 +52,10 @@ class Actuation:
 
     def coordinates(self, q: Coordinates) -> Channels:
         return _joined([x.actuator.coordinates(self.robot, q) for x in self.installed])
+
+    def lengths(self, q: Coordinates) -> Channels:
+        """Of tendons, muscles and chambers [m]. Other channels give their work coordinates."""
+        return _joined([x.actuator._lengths(self.robot, q) for x in self.installed])
 
     def shortenings(self, q: Coordinates) -> Channels:
         """For each tendon on a winch, how much shorter its path is than at rest [m]."""
@@ -101,6 +106,33 @@ class Actuation:
         for element in self.passive_elements:
             total += as_result(element, method, getattr(element, method)(self.robot, q), shape)
         return total
+
+    def carried(
+        self, q: Coordinates, s: Scalar, qd: Coordinates | None, u: Channels
+    ) -> tuple[Wrench, Coordinates]:
+        """What acts within the robot's own body, apart from its material, with steady states.
+
+        It gives the wrench that paths carry across the section at s, and the generalized force of
+        the components that have no path. Without `qd` it is statics.
+        """
+        robot, wrench, force = self.robot, jnp.zeros(6), jnp.zeros_like(q)
+        for x in self.installed:
+            actuator = x.actuator
+            if x.acts_from_outside or actuator._joins_sites:
+                continue
+            effort = actuator.efforts(robot, q, u[x.channels], qd)
+            own = actuator.transmission._carried(robot, q, s, qd, effort)
+            if own is None or actuator._overrides("moment_matrix"):
+                force += x.generalized_force(q, u, qd, None)
+            else:
+                wrench += own
+        rates = jnp.zeros_like(q) if qd is None else qd
+        for element in self.passive_elements:
+            if (own := element._carried(robot, q, s, rates)) is None:
+                force -= element._force(robot, q, rates)
+            else:
+                wrench += own
+        return wrench, force
 
     def driving_forces(self) -> tuple[StateForce, ...]:
         """The actuators, as forces of a model. One that acts from outside only runs its law."""

@@ -113,6 +113,10 @@ class Actuator(Component):
             return y, qd @ A
         return y, self.velocities(robot, q, qd)
 
+    def _lengths(self, robot: Host, q: Coordinates) -> Channels:
+        """The length [m] of each tendon or muscle. Other actuators give their work coordinates."""
+        return self.coordinates(robot, q)
+
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         return self.coordinates(robot, q)
 

@@ -94,7 +94,7 @@ class Sliding(NamedTuple):
         return Sliding(pieces, -pieces.scale * effort, speed)
 
     def tensions(self) -> PerPiece:
-        return self.tension[:, None] * self._ratios()
+        return self.tension[:, None] * self.ratios()
 
     def force(self) -> Coordinates:
         rows = _flat(self.tensions()), _flat(self.pieces.jacobian)
@@ -102,7 +102,7 @@ class Sliding(NamedTuple):
 
     def moment_matrix(self) -> MomentMatrix:
         """The force per unit effort."""
-        thrusts = self.pieces.scale[:, None] * self._ratios()
+        thrusts = self.pieces.scale[:, None] * self.ratios()
         return map_over(lambda tendon: tendon[0] @ tendon[1], (thrusts, self.pieces.jacobian)).T
 
     def estimate(self, before: SlidingEstimate | None) -> SlidingEstimate:
@@ -177,7 +177,7 @@ class Sliding(NamedTuple):
         sign = jnp.where(self.tension < 0, -1.0, 1.0)[:, None]
         return -sign * jnp.cumsum(self.pieces.wrap * direction, axis=1)
 
-    def _ratios(self) -> PerPiece:
+    def ratios(self) -> PerPiece:
         """Tₖ / T."""
         return jnp.exp(self._exponents(self._direction()))
 

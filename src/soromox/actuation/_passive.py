@@ -14,6 +14,7 @@ from soromox.actuation._host import (
     as_result,
 )
 from soromox.mechanics._forces import ElementBlocks
+from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__ = ["PassiveElement"]
 
@@ -26,7 +27,7 @@ class PassiveElement(Component):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        shortcuts = "_force", "_impedance", "_stiffness_blocks"
+        shortcuts = "_force", "_impedance", "_stiffness_blocks", "_carried"
         drop_shortcuts(cls, PassiveElement, {"elastic_force", "damping_matrix"}, *shortcuts)
 
     def elastic_force(self, robot: Host, q: Coordinates) -> Coordinates:
@@ -54,3 +55,7 @@ class PassiveElement(Component):
     def _stiffness_blocks(self, robot: Host, q: Coordinates) -> tuple[ElementBlocks, ...]:
         """Its stiffness, if it has no damping and couples no two elements of the robot."""
         return ()
+
+    def _carried(self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates) -> Wrench | None:
+        """The wrench that it carries across the section at s, or None if it has no path."""
+        return None

@@ -18,6 +18,7 @@ from soromox.actuation._host import (
     as_result,
 )
 from soromox.mechanics._places import Places
+from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__ = ["Transmission", "checked_moment_matrix", "is_lossless"]
 
@@ -40,7 +41,13 @@ class Transmission(eqx.Module):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         drop_shortcuts(
-            cls, Transmission, {"moment_matrix"}, "_force", "_is_stiff", "_has_coulomb_friction"
+            cls,
+            Transmission,
+            {"moment_matrix"},
+            "_force",
+            "_is_stiff",
+            "_has_coulomb_friction",
+            "_carried",
         )
 
     @abc.abstractmethod
@@ -101,6 +108,15 @@ class Transmission(eqx.Module):
     ) -> States:
         """The state after a move to q from `before`, in which no channel turns round."""
         return state
+
+    def _carried(
+        self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates | None, effort: Channels
+    ) -> Wrench | None:
+        """The wrench that it carries across the section at s, or None if it has no path.
+
+        Without `qd` it is pulled in.
+        """
+        return None
 
     def _wrenches_on_sites(
         self, robot: Host, q: Coordinates, effort: Channels, sliding: Sliding | None

@@ -114,6 +114,9 @@ class Cable(Parameterized, AnyLawActuator):
         for site in self.params.sites:
             body_of(robot).check_place("sites", site)
 
+    def _lengths(self, robot: Host, q: Coordinates) -> Channels:
+        return -self.coordinates(robot, q)
+
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         """The shortening since q = 0, if it is wound."""
         y = self.coordinates(robot, q)

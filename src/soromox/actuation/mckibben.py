@@ -307,6 +307,9 @@ class ArticulatedMcKibbenActuator(_Muscles, BuiltinActuator):
             self, params, labels=labels, prefix=prefix, units="Pa", name=name, kind="muscle"
         )
 
+    def _lengths(self, robot: Host, q: Coordinates) -> Channels:
+        return self.effective_lengths(q)
+
     @classmethod
     def from_cached_npz(cls, path: str | os.PathLike[str]) -> Self:
         """The muscles of a parameter file, with pressures from zero to infinity."""

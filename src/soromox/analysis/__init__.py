@@ -9,6 +9,7 @@ from soromox.analysis._sequences import quasi_static
 from soromox.analysis._shape_through import shape_through
 from soromox.analysis._stability import linearize
 from soromox.analysis._statics import Equilibrium, compliance, static_equilibrium
+from soromox.analysis._table import tabulate
 from soromox.analysis._unknowns import Parameter
 from soromox.analysis.recordings._recording import Recording, read_recording
 
@@ -32,5 +33,6 @@ __all__ = [
     "read_recording",
     "shape_through",
     "static_equilibrium",
+    "tabulate",
     "vibration_modes",
 ]

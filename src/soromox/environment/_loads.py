@@ -49,8 +49,9 @@ class _System(Protocol):
 class Load(eqx.Module):
     """A generalized force on the right-hand side of the equation of motion.
 
-    Any function with the signature of `__call__` is a load too. The array fields of a subclass can
-    be differentiated, batched and changed without a recompilation.
+    A subclass writes `__call__(robot, t, q, qd)`, which returns one entry per coordinate. Its array
+    fields, such as the weights of a network, can be differentiated, batched and changed without a
+    recompilation. Any function with that signature is a load too.
     """
 
     _is_contact: ClassVar[bool] = False

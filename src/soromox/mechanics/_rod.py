@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._forces import ElementBlocks
 from soromox.mechanics._shapes import Rod, State, gauss_legendre, last
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist, symmetric
+from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Wrench, symmetric
 from soromox.mechanics.sliding._pieces import Flow, Piece, force_of_flow, pieces_of
 from soromox.native._loops import map_over, sum_over
 from soromox.native._trees import joined
@@ -23,8 +23,10 @@ __all__ = [
     "along_rod",
     "along_segments",
     "count_pieces",
+    "node_at",
     "stiffness_blocks",
     "strain_at",
+    "wrench_of_force",
 ]
 
 _PIECE_NODES = 2  # as many as the Magnus step over a piece has
@@ -224,3 +226,31 @@ def strain_at(chain: Chain, q: Coordinates, s: Scalar) -> Twist:
         return strain, None
 
     return chain.walk(visit, jnp.zeros(6), chain.split(q), chain.segment_indices())[0]
+
+
+def node_at(chain: Chain, q: Coordinates, s: Scalar) -> RodNode:
+    """The section at the arc length s, without a weight."""
+    strain, rest = strain_at(chain, q, s), strain_at(chain, jnp.zeros_like(q), s)
+    return RodNode(chain.place(s)[0], s, jnp.zeros(()), strain, strain - rest)
+
+
+def wrench_of_force(chain: Chain, force: Coordinates, s: Scalar) -> Wrench:
+    """The least wrench w(s) on the sections whose generalized force ∫ Φᵀ w ds is this one.
+
+    It is Φ (∫ ΦᵀΦ ds)⁻¹ times the force. On a segment of constant strain, that is the force over
+    the length.
+    """
+    owner, X = chain.place(s)
+
+    def visit(wrench: Wrench, element: Run, force: Array, segment: Array, used: Array) -> tuple:
+        rod = element.shape
+        if not isinstance(rod, Rod) or not len(force):
+            return wrench, None
+        nodes, weights = gauss_legendre(rod.num_nodes)
+        bases = jax.vmap(rod.basis)(nodes) * used
+        gram = rod.length * jnp.einsum("n,nik,nil->kl", weights, bases, bases)
+        own = rod.basis(X) @ jnp.linalg.solve(gram + jnp.diag(1 - used), force)
+        return jnp.where(segment == owner, own, wrench), None
+
+    used = [present.astype(force.dtype) for present in chain.present()]
+    return chain.walk(visit, jnp.zeros(6), chain.split(force), chain.segment_indices(), used)[0]

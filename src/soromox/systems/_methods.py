@@ -39,7 +39,7 @@ _ARC_LENGTHS = {
 # Arrays whose shapes their methods check.
 _OTHERS = ("actuation_matrix", "chi_tips", "g_tips", "pose", "xi", "xi_rods", "z")
 # The methods that solve equations, which may be too ill-conditioned for single precision.
-_SOLVING = ("_rates", "_loop_wrenches", "_section_wrench", "inverse_kinematics")
+_SOLVING = ("_rates", "_loop_wrenches", "_section_wrench", "_stress", "inverse_kinematics")
 
 
 def bind_methods(module: eqx.Module, name: str) -> Any:

@@ -23,6 +23,7 @@ __all__ = [
     "ConstantForce",
     "OwnActuation",
     "actuation_of",
+    "actuator_lengths",
     "bodiless_model",
     "check_input",
     "model_of",
@@ -32,6 +33,12 @@ __all__ = [
 def actuation_of(robot: "SoftRobot") -> Actuation:
     """Its actuators and passive elements, with those of any parts."""
     return robot._actuation()
+
+
+def actuator_lengths(robot: "SoftRobot", q: Array) -> Array:
+    """`Actuation.lengths`. An HSA has channels without actuators, which give their coordinates."""
+    lengths = robot._actuation().lengths(q)
+    return lengths if len(lengths) else robot.actuator_coordinates(q)
 
 
 def check_input(system: "DynamicalSystem", name: str, u: ArrayLike) -> None:

@@ -46,6 +46,7 @@ from soromox.systems._models import ConstantForce, OwnActuation
 from soromox.systems._point_mass import PointMass, check_payload
 from soromox.systems._robot_text import robot_text
 from soromox.systems._section_wrench import section_wrench
+from soromox.systems._stress import stress
 from soromox.systems._substeps import needed_substeps
 from soromox.systems._updates import (
     as_components,
@@ -499,6 +500,34 @@ class SoftRobot(DynamicalSystem):
         u = jnp.zeros(self.num_actuators) if u is None else u
         return section_wrench(self, q, s, qd, u, loads)
 
+    def stress(
+        self,
+        q: ArrayLike,
+        s: Place,
+        qd: ArrayLike | None = None,
+        u: ArrayLike | None = None,
+        *,
+        loads: Sequence[Callable] | Callable = (),
+    ) -> Float[Array, "2"]:
+        """The sizes of the largest normal and shear stress [Pa] in a rod's material at `s`.
+
+        They follow by the theory of beams from the `section_wrench` of the same arguments, less
+        what tendons, chambers and fibres carry of it. They count per area of the section at rest.
+        """
+        self._body().check_place("s", place := as_place(s))
+        return self._stress(q, place, qd, u, as_loads(loads, self))  # type: ignore[arg-type]
+
+    @numerical
+    def _stress(
+        self,
+        q: Coordinates,
+        s: Place,
+        qd: Coordinates | None = None,
+        u: Channels | None = None,
+        loads: tuple = (),
+    ) -> Float[Array, "2"]:
+        return stress(self, q, s, qd, jnp.zeros(self.num_actuators) if u is None else u, loads)
+
     def forward_dynamics(
         self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
     ) -> Array:
@@ -591,6 +620,10 @@ class SoftRobot(DynamicalSystem):
     def _section_areas(self, radii: Float[Array, "segment 2"]) -> Float[Array, "segment 3"]:
         """Of the material at the start, the middle and the end of each segment [m²]."""
         return np.pi * (radii @ np.array([[1, 0.5, 0], [0, 0.5, 1]])) ** 2
+
+    def _largest_stresses(self, wrench: Float[Array, "6"], s: Scalar) -> Float[Array, "2"]:
+        """If it `_is_one_rod`: in the section at s, when its material carries this wrench."""
+        raise NotImplementedError
 
     def _hollow_segments(self) -> tuple[bool, ...]:
         return (False,) * len(self.segment_length)

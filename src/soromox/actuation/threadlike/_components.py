@@ -30,7 +30,7 @@ from soromox.actuation._host import (
 )
 from soromox.actuation._metadata import check_kind
 from soromox.actuation.core import EffortModel, PassiveElement
-from soromox.actuation.threadlike import _winch
+from soromox.actuation.threadlike import _at_section, _winch
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
     as_routing,
@@ -44,6 +44,7 @@ from soromox.actuation.threadlike._transmission import (
     transmission_params,
 )
 from soromox.mechanics._host import body_of
+from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__: list[str] = []
 
@@ -265,6 +266,9 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
         winds = self.params.stiffness is not None
         return super().with_effort_model(_winch.before_spring(model) if winds else model)
 
+    def _lengths(self, robot: Host, q: Coordinates) -> Channels:
+        return self.path_lengths(robot, q)
+
     def _law_coordinates(self, robot: Host, q: Coordinates) -> Channels:
         if self.params.stiffness is None:
             return self.coordinates(robot, q)
@@ -329,10 +333,17 @@ class ThreadlikeImpedance(Routed, PassiveElement):
 
     def _force(self, robot: Host, q: Coordinates, qd: Coordinates) -> Coordinates:
         length, gradient = self._lengths_and_gradient(robot, q)
-        return gradient @ (self._spring_tension(length) + self.params.damping * (qd @ gradient))
+        return gradient @ self._tension(length, qd @ gradient)
+
+    def _carried(self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates) -> Wrench:
+        length, gradient = self._lengths_and_gradient(robot, q)
+        return _at_section.carried(self.routing, robot, q, s, self._tension(length, qd @ gradient))
 
     def _impedance(self, robot: Host, q: Coordinates) -> tuple[Array, Channels, Channels]:
         return self._lengths_and_gradient(robot, q)[1].T, self.params.stiffness, self.params.damping
+
+    def _tension(self, length: Channels, rate: Channels) -> Channels:
+        return self._spring_tension(length) + self.params.damping * rate
 
     def _spring_tension(self, length: Channels) -> Channels:
         return self.params.stiffness * (length - self.params.rest_length)

@@ -23,7 +23,7 @@ from soromox.actuation.threadlike._routing import (
 from soromox.actuation.threadlike._transmission import Routed
 from soromox.mechanics._forces import ElementBlocks
 from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import RodNode, along_rod, stiffness_blocks
+from soromox.mechanics._rod import RodNode, along_rod, node_at, stiffness_blocks
 from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__: list[str] = []
@@ -132,6 +132,9 @@ class BondedFiber(Routed, PassiveElement):
     def _stiffness_blocks(self, robot: Host, q: Coordinates) -> tuple[ElementBlocks, ...]:
         of_section = lambda node: self._crossing(robot, node).section_stiffness()
         return stiffness_blocks(body_of(robot).chain(), q, of_section)
+
+    def _carried(self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates) -> Wrench:
+        return self._crossing(robot, node_at(body_of(robot).chain(), q, s)).wrench()
 
     def _crossing(self, robot: Host, node: RodNode) -> _Crossing:
         routing = self.routing

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from soromox._params import copy_with
 from soromox.actuation._builtin import norm_and_inverse
@@ -23,7 +23,7 @@ from soromox.mechanics._spatial import Pose, Scalar, Vector
 from soromox.mechanics._sweep import sweep
 from soromox.native._fuse import fuse
 from soromox.native._loops import map_over, sum_over
-from soromox.native._trees import choose, row
+from soromox.native._trees import choose, row, take
 
 __all__: list[str] = []
 
@@ -198,3 +198,20 @@ def positions(
         return base.point(points[0] + passed @ jnp.diff(points, axis=0))
 
     return map_over(of_path, paths)[:, : 2 if robot.is_planar else 3]
+
+
+def chords_at(
+    routing: ThreadlikeRouting, robot: Host, q: Coordinates, s: Scalar
+) -> tuple[Float[Array, "path 3"], Float[Array, "path 3"], Int[Array, " path"]]:
+    """The start, the vector and the index of the chord that passes s, in that section's frame."""
+    paths, located = _located(routing, robot, q)
+    section = Located.of(located.sweep, located.sweep.chain.sections(s[None])).poses()
+    stations, into_section = located.poses(), take(section, 0).inverse()
+
+    def of_path(path: _Path) -> tuple[Vector, Vector, Array]:
+        is_passed = path.is_before | ((path.s[1:-1] < s) & ~path.is_after)
+        chord, points = jnp.sum(is_passed, dtype=np.int32), path.points(stations)
+        start, end = (into_section.point(row(points, k)) for k in (chord, chord + 1))
+        return start, end - start, chord
+
+    return map_over(of_path, paths)

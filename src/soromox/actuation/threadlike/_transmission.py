@@ -24,7 +24,7 @@ from soromox.actuation._builtin import (
     check_channels,
     check_unchanged,
 )
-from soromox.actuation._friction import Pieces
+from soromox.actuation._friction import Pieces, Sliding
 from soromox.actuation._host import (
     Channels,
     Coordinates,
@@ -35,7 +35,7 @@ from soromox.actuation._host import (
     check_host,
 )
 from soromox.actuation.core import Transmission
-from soromox.actuation.threadlike import _capstan, _guides, _paths
+from soromox.actuation.threadlike import _at_section, _capstan, _guides, _paths
 from soromox.actuation.threadlike._routing import (
     BaseThreadlikeRoutingParams,
     Law,
@@ -44,6 +44,7 @@ from soromox.actuation.threadlike._routing import (
     check_routing,
 )
 from soromox.mechanics._host import body_of, has_body
+from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__: list[str] = []
 
@@ -219,6 +220,9 @@ class ThreadlikeTransmission(Routed, Transmission):
         return p.friction is not None and p.hysteresis_length is None and self.num_channels > 0
 
     def _pieces(self, robot: Host, q: Coordinates) -> Pieces:
+        return self._single_pieces(robot, q).grouped()
+
+    def _single_pieces(self, robot: Host, q: Coordinates) -> Pieces:
         pieces = _capstan.pieces if self.params.guides is None else _guides.pieces
         jacobian, angles = pieces(self.routing, robot, q)
         return Pieces(
@@ -226,7 +230,19 @@ class ThreadlikeTransmission(Routed, Transmission):
             wrap=self.params.friction[:, None] * angles,
             length=jnp.full(self.num_channels, robot.segment_length.sum()),
             scale=self.params.coordinate_scale,
-        ).grouped()
+        )
+
+    def _carried(
+        self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates | None, effort: Channels
+    ) -> Wrench:
+        if self._is_lossless:
+            ratios = None
+        elif qd is None or not self._has_coulomb_friction:
+            ratios = jnp.exp(-jnp.cumsum(self._single_pieces(robot, q).wrap, axis=1))
+        else:
+            ratios = Sliding.of(self._single_pieces(robot, q), qd, effort).ratios()
+        tension = -self.params.coordinate_scale * effort
+        return _at_section.carried(self.routing, robot, q, s, tension, ratios)
 
     def _coordinate_jacobian(self, robot: Host, q: Coordinates) -> Float[Array, "channel dof"]:
         return (self.params.coordinate_scale * self._lengths_and_gradient(robot, q)[1]).T

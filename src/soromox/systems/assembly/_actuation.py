@@ -15,6 +15,7 @@ from soromox.actuation._host import Channels, MomentMatrix
 from soromox.mechanics._forces import Force, StateForce, States, placed
 from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates
+from soromox.systems._models import actuator_lengths
 from soromox.systems._robot import SoftRobot
 from soromox.systems.assembly._joints import JointForces
 from soromox.systems.assembly._members import Members, Offsets, part_offsets
@@ -85,6 +86,14 @@ class AssembledActuation(Actuation):
             of_joint=lambda joint: q[joint.q],
             of_robot=lambda own: own.robot.actuator_coordinates(q[own.q]),
             of_own_actuators=super().coordinates(q),
+            of_outside=lambda x: x.actuator.coordinates(self.robot, q),
+        )
+
+    def lengths(self, q: Coordinates) -> Channels:
+        return self._rows(
+            of_joint=lambda joint: q[joint.q],
+            of_robot=lambda own: actuator_lengths(own.robot, q[own.q]),
+            of_own_actuators=super().lengths(q),
             of_outside=lambda x: x.actuator.coordinates(self.robot, q),
         )
 

@@ -229,16 +229,16 @@ class Assembly(SoftRobot):
         return super().length if len(Members(self).backbones) == 1 else self._body().size
 
     def cross_section_geometry(self, q: Coordinates, s: Place) -> tuple[Int[Array, ""], Array]:
-        members = Members(self)
-        site = members.site("s", s)
-        if site.part not in (backbone.name for backbone in members.backbones):
-            raise ValueError(
-                f"`s` must lie on a backbone to have a section; {site.part!r} has none."
-            )
-        member, q = members[site.part], _checks.as_shaped("q", q, (self.num_dofs,))
-        robot = member.part.model
-        s = robot.length if site.s is None else site.s
-        return robot.cross_section_geometry(q[member.model_coordinates], s)
+        (member, along), q = Members(self).section(s), _checks.as_shaped("q", q, (self.num_dofs,))
+        return member.part.model.cross_section_geometry(q[member.model_coordinates], along)
+
+    @numerical
+    def strain(self, q: Coordinates, s: Place) -> Float[Array, "6"]:
+        """`[κx, κy, κz, σx, σy, σz]` of the rod at `s`, in the frame of that section."""
+        member, along = Members(self).section(s)
+        if not hasattr(rod := member.part.model, "strain"):
+            raise ValueError(f"`s` must lie on a rod to have a strain; {member.name!r} is rigid.")
+        return rod.strain(q[member.model_coordinates], along)
 
     @property
     def _num_auxiliary(self) -> int:

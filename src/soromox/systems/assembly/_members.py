@@ -11,6 +11,7 @@ from soromox._params import assemble, copy_with
 from soromox.environment._loads import check_on_backbone
 from soromox.mechanics._host import Place, body_of
 from soromox.mechanics._site import Site, is_moving
+from soromox.mechanics._spatial import Scalar
 from soromox.systems._point_mass import PointMass
 from soromox.systems.assembly._moving_sites import carrier_of
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint, Mimic, Part
@@ -143,6 +144,16 @@ class Members:
             )
         check_on_backbone(f"Site({place.part!r}).s", place.s, member.part.model.segment_length)
         return place
+
+    def section(self, place: Place) -> tuple[Member, Scalar]:
+        """The member whose backbone has a section at this place, and the arc length there."""
+        site = self.site("s", place)
+        if site.part not in (backbone.name for backbone in self.backbones):
+            raise ValueError(
+                f"`s` must lie on a backbone to have a section; {site.part!r} has none."
+            )
+        member = self[site.part]
+        return member, member.part.model.length if site.s is None else site.s
 
     def only_backbone(self, name: str) -> Member:
         if len(backbones := self.backbones) != 1:

@@ -66,6 +66,9 @@ class SlidingActuation(Actuation):
     def coordinates(self, q: Coordinates) -> Channels:
         return self._rows(q, lambda own: own.coordinates(q))
 
+    def lengths(self, q: Coordinates) -> Channels:
+        return self._rows(q, lambda own: own.lengths(q))
+
     def shortenings(self, q: Coordinates) -> Channels:
         return self._rows(q, lambda own: own.shortenings(q))
 

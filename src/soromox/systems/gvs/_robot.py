@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from soromox._checks import is_traced, to_device
 from soromox.materials import Material
-from soromox.mechanics import _sections
+from soromox.mechanics import _sections, _stresses
 from soromox.mechanics._chain import Chain, Run
 from soromox.mechanics._rod import strain_at
 from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
@@ -324,6 +324,29 @@ class GVS(SoftRobot):
             elastic.stiffness(E, E / (2 * (1 + nu)), (factor * along_y, factor * along_z)),
             viscous.damping(p.damping_coefficient[own]),
         )
+
+    def _largest_stresses(self, wrench: Float[Array, "6"], s: Scalar) -> Float[Array, "2"]:
+        link, X = self._body().chain().place(s)
+
+        def of_kind(shape: CrossSectionGeometry, is_hollow: bool, link: Array) -> Float[Array, "2"]:
+            sizes = self._dimensions(shape, link, X)
+            wall = self.params.link.wall_thickness[link] if is_hollow else None
+            if shape == CrossSectionGeometry.CIRCULAR:
+                return _stresses.in_circle(
+                    wrench, sizes[0], 0.0 if wall is None else sizes[0] - wall
+                )
+            if shape == CrossSectionGeometry.RECTANGULAR:
+                return _stresses.in_rectangle(wrench, sizes[0], sizes[1], wall)
+            return _stresses.in_ellipse(wrench, sizes[0], sizes[1])
+
+        kinds = [(x.link.cross_section_geometry, x.link.hollow) for x in self.structure.segments]
+        stresses = jnp.zeros(2)
+        for kind in dict.fromkeys(kinds):
+            is_of_kind = jnp.array([own == kind for own in kinds])[link]
+            # A link of another kind lacks these sizes, which would spoil the derivatives.
+            stand_in = jnp.where(is_of_kind, link, kinds.index(kind))
+            stresses += jnp.where(is_of_kind, of_kind(*kind, stand_in), 0.0)
+        return stresses
 
     def _dimensions(
         self, shape: CrossSectionGeometry, link: ArrayLike, X: ArrayLike

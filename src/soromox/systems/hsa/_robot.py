@@ -105,9 +105,10 @@ class PlanarHSA(SoftRobot):
         return jnp.where(is_stiff, 0.0, self.params.rod_height * self.phi_max / 2).ravel()
 
     @numerical
-    def strain(self, q: Coordinates) -> Float[Array, " strain"]:
-        """The backbone's strains, active or not, from base to tip."""
-        return self._strains(q).ravel()
+    def strain(self, q: Coordinates, s: Scalar | None = None) -> Float[Array, " strain"]:
+        """The backbone's strains at `s`, active or not. Without it, those of all segments."""
+        strains = self._strains(q)
+        return strains.ravel() if s is None else strains[self._body().chain().place(s)[0]]
 
     @numerical
     def ref_strains(self) -> Float[Array, " strain"]:

@@ -13,6 +13,8 @@ from soromox._params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import Material
 from soromox.mechanics._sections import Asymmetry, Section, circle, circular_pattern
+from soromox.mechanics._spatial import Scalar
+from soromox.mechanics._stresses import in_tubes
 from soromox.systems._appearance import Appearance
 from soromox.systems._fields import as_index, with_array_module
 from soromox.systems._updates import check_params
@@ -187,6 +189,14 @@ class ISupport(PCS):
         _, y, z = jnp.moveaxis(jnp.asarray(self._offsets()), -1, 0)
         of_pieces = lambda arm: jnp.where(pneumatic < 0, 0.0, (area * arm.sum(axis=1))[pneumatic])
         return Asymmetry(y=of_pieces(y), z=of_pieces(z), yz=of_pieces(y * z))
+
+    def _largest_stresses(self, wrench: Float[Array, "6"], s: Scalar) -> Float[Array, "2"]:
+        p, piece = self.params, self._body().chain().place(s)[0]
+        module = jnp.asarray(self._pieces[1])[piece]
+        whole, asymmetry = jax.tree.map(lambda x: x[piece], (self._section(), self._asymmetry()))
+        radii = p.chamber_outer_radius[module], p.chamber_inner_radius[module]
+        in_walls = in_tubes(wrench, whole, asymmetry, jnp.asarray(self._offsets())[module], *radii)
+        return jnp.where(module < 0, super()._largest_stresses(wrench, s), in_walls)
 
     def _offsets(self) -> Any:
         xp, p = with_array_module(self.params)

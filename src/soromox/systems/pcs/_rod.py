@@ -15,6 +15,7 @@ from soromox.mechanics._chain import Chain
 from soromox.mechanics._sections import Asymmetry, Section, circle
 from soromox.mechanics._shapes import gauss_legendre
 from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar
+from soromox.mechanics._stresses import in_circle
 from soromox.systems import _materials
 from soromox.systems._chains import (
     constant_strain_run,
@@ -100,9 +101,10 @@ class ConstantStrainRod(SoftRobot):
         return self.num_dofs
 
     @numerical
-    def strain(self, q: Coordinates) -> Float[Array, " strain"]:
-        """All strains, active or not, from base to tip."""
-        return (self._scale() * scatter(q, self._active) + self._reference()).ravel()
+    def strain(self, q: Coordinates, s: Scalar | None = None) -> Float[Array, " strain"]:
+        """The strains at `s`, active or not. Without it, those of all segments from base to tip."""
+        strains = self._scale() * scatter(q, self._active) + self._reference()
+        return strains.ravel() if s is None else strains[self._body().chain().place(s)[0]]
 
     @numerical
     def cross_section_geometry(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
@@ -124,6 +126,11 @@ class ConstantStrainRod(SoftRobot):
     def _section(self) -> Section:
         radius, wall = self._segments.radius, self._segments.wall_thickness
         return circle(radius, 0.0 if wall is None else radius - wall)
+
+    def _largest_stresses(self, wrench: Float[Array, "6"], s: Scalar) -> Float[Array, "2"]:
+        p, segment = self._segments, self._body().chain().place(s)[0]
+        bore = jnp.zeros_like(p.radius) if p.wall_thickness is None else p.radius - p.wall_thickness
+        return in_circle(wrench, p.radius[segment], bore[segment])
 
     def _asymmetry(self) -> Asymmetry | None:
         """None for sections that are centred on the backbone, with y and z as principal axes."""
