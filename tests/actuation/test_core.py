@@ -92,7 +92,7 @@ def test_the_package_exports_every_public_name():
     modules = cable, core, effort, joint, magnetic, mckibben, threadlike
     names = {name for module in modules for name in module.__all__}
     assert set(soromox.actuation.__all__) == names - {"ThreadlikeKind"}
-    assert len(names) == 42
+    assert len(names) == 43
 
 
 def test_metadata_defaults():
