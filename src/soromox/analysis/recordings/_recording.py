@@ -211,10 +211,12 @@ def _all_markers(sheet: Sheet, time: list[int], inputs: list[int]) -> dict[str, 
         later = [k for k in free if k > max(time, default=-1)]
         triples = [] if len(later) % 3 else np.reshape(later, (-1, 3)).tolist()
         return {f"marker_{k}": columns for k, columns in enumerate(triples)}
+    # How `tabulate` starts the headings of its vectors that are no positions.
+    tabulated = {"contact_f", *(f"{x.marker.lower()}_v" for x in free.values() if x.axis)}
     groups: dict[tuple[str, int], dict[str, int]] = {}
     for index, column in free.items():
         is_other = sheet.no_marker and re.search(sheet.no_marker, column.marker.lower())
-        if column.axis and not is_other:
+        if column.axis and not is_other and column.name.lower()[:-1] not in tabulated:
             # A name that comes again is another marker.
             keys = ((column.marker.lower(), copy) for copy in itertools.count())
             key = next(key for key in keys if column.axis not in groups.get(key, ()))
