@@ -12,6 +12,8 @@ from soromox.analysis._statics import Equilibrium, compliance, static_equilibriu
 from soromox.analysis._table import tabulate
 from soromox.analysis._unknowns import Parameter
 from soromox.analysis.recordings._recording import Recording, read_recording
+from soromox.analysis.statics._mesh_error import discretization_error
+from soromox.analysis.statics._refine import refine
 
 __all__ = [
     "Equilibrium",
@@ -26,11 +28,13 @@ __all__ = [
     "align",
     "compliance",
     "damping_for_ratio",
+    "discretization_error",
     "fit",
     "inverse_statics",
     "linearize",
     "quasi_static",
     "read_recording",
+    "refine",
     "shape_through",
     "static_equilibrium",
     "tabulate",

@@ -66,13 +66,18 @@ def static_equilibrium(
     Derivatives of `.q` come from the implicit function theorem.
     """
     throw = as_switch("throw", throw)
-    balance, ramped = Balance.of(robot, u, loads), np.bool_(q0 is None)
-    q0 = body_of(robot).initial_guess() if q0 is None else as_vector(robot, "q0", q0, "q")
-    result = _equilibrium(balance, q0, ramped)
-    return _decided(balance, required(balance, result, _FAILURE) if throw else result)
+    balance = Balance.of(robot, u, loads)
+    result = find_equilibrium(balance, None if q0 is None else as_vector(robot, "q0", q0, "q"))
+    return _decided(balance, required(balance, result) if throw else result)
 
 
-def required(balance: Balance, result: Equilibrium, failure: str) -> Equilibrium:
+def find_equilibrium(balance: Balance, q0: Coordinates | None = None) -> Equilibrium:
+    """It may not have converged, and it is `stable` only if its energy shows that clearly."""
+    start = body_of(balance.robot).initial_guess() if q0 is None else q0
+    return _equilibrium(balance, start, np.bool_(q0 is None))
+
+
+def required(balance: Balance, result: Equilibrium, failure: str = _FAILURE) -> Equilibrium:
     """The result, or an error that says why it has not converged. It may have leading axes."""
     converged = np.all(result.converged) if not is_traced(result) else jnp.all(result.converged)
     if not is_traced(converged) and converged:

@@ -135,6 +135,17 @@ class SoftRobot(DynamicalSystem):
             check_payload(self, mass)
         return copy_with(self, masses=self.masses + masses)
 
+    def refined(self, factor: int = 2) -> Self:
+        """The same physical robot on a finer mesh, with the same inputs.
+
+        Each segment of each rod is cut into `factor` equal ones, and a `Concentric` gets that many
+        times its `resolution`. Rigid links and an HSA have no mesh, and stay as they are.
+        `analysis.refine` finds the mesh that a tolerance needs.
+        """
+        from soromox.systems._refinement import refined
+
+        return refined(self, factor)
+
     def floating(self) -> "Assembly":
         """The assembly of this robot, named `"body"`, on a free joint at its `base_pose`."""
         from soromox.systems import Assembly, JointSpec, Part

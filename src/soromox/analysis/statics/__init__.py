@@ -1,0 +1,3 @@
+"""Analyses of a robot at rest."""
+
+__all__: list[str] = []
