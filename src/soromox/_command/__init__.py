@@ -82,7 +82,7 @@ def new(path: str, preset: str | None) -> None:
 @soromox.command()
 @click.argument("robot")
 def info(robot: str) -> None:
-    """Show size, mass, inputs, sag, frequencies and suspect units."""
+    """Show size, mass, inputs, sag, mesh error, frequencies and suspect units."""
     from soromox._command._info import report
     from soromox._command._robots import open_robot
     from soromox._files._reader import Reader

@@ -13,6 +13,7 @@ import numpy as np
 from soromox import analysis, save
 from soromox._command import printable
 from soromox._command._fit_plot import plot_beside, plot_fit
+from soromox._command._mesh_check import warn_of_coarse_mesh
 from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
@@ -79,10 +80,15 @@ def run(
         click.echo(printable(line))
     save(out, result.robot, loads=loads)
     click.echo(f"Wrote {out}.")
-    if plot is None:
-        return
+    if plot is not None:
+        _plot(plot, measured, [part.predict(guess, on_robot) for part in data], result)
+    inputs = np.vstack([np.asarray(recording.u) for recording in measured])
+    warn_of_coarse_mesh(result.robot, inputs, loads, " The fitted values make up for that.")
+
+
+def _plot(plot: str, measured: list[Recording], guessed: list, result: analysis.Fit) -> None:
     try:
-        plot_fit(plot, measured, [part.predict(guess, on_robot) for part in data], result)
+        plot_fit(plot, measured, guessed, result)
     except ImportError as error:
         warnings.warn(f"There is no plot. {error}", UserWarning, stacklevel=1)
     else:

@@ -1,13 +1,17 @@
 """`soromox info`: what a robot comes to, and which of its numbers look like a wrong unit."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from soromox._command._mesh_check import NOTABLE, percent, remedy
 from soromox._printing import counted, with_unit
-from soromox.analysis import static_equilibrium, vibration_modes
+from soromox.analysis import Equilibrium, static_equilibrium, vibration_modes
+from soromox.analysis.statics._mesh_error import Reference, frequency_errors, shape_error, vibrating
 from soromox.environment import Contact, Load
+from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
 from soromox.systems._appearance import appearance_of
 from soromox.systems._names import full_name
@@ -18,10 +22,13 @@ from soromox.systems._readouts import (
     tip_path,
     total_mass,
 )
+from soromox.systems._refinement import has_mesh
 
 __all__ = ["report", "suspect_units"]
 
 _MODES = 4
+# A frequency this near to that on the finer mesh is within 1 %, even once it is rounded.
+_CONVERGED = 0.005
 _LENGTHS = ("length", "radius", "radius_initial", "radius_final", "thickness", "half_extents")
 # By how a field's name ends: the range of real robots, its unit, and the likely slip on each side.
 _PLAUSIBLE = (
@@ -64,17 +71,64 @@ def report(robot: SoftRobot, loads: tuple) -> Iterator[str]:
     remark += "" if rest.stable else "; it is unstable"
     sag = _shown(float(np.linalg.norm(after - before)), "m")
     yield row("Sag", f"{sag} at the tip, under its own weight{remark}")
-    modes = vibration_modes(robot, rest.q, u, loads=loads)
-    frequencies = np.asarray(modes.frequencies)
-    if free := int(np.sum(frequencies == 0)):
-        yield row("Free", f"{counted(free, 'motion')} without any stiffness")
-    vibrating = np.flatnonzero(np.isfinite(frequencies) & (frequencies != 0))[:_MODES]
-    if not len(vibrating):
-        yield row("Frequencies", "none: every coordinate is free, or held by a loop or a servo")
+    exact = None
+    if has_mesh(robot):
+        exact = _on_finer_mesh(robot, rest, u, loads)
+        yield row("Mesh error", _mesh_error(robot, rest, exact))
+    yield from (row(*texts) for texts in _modes(robot, rest, exact, u, loads))
+
+
+class _Exact(NamedTuple):
+    """The robot on a much finer mesh, at rest."""
+
+    robot: SoftRobot
+    q: Coordinates
+
+
+def _on_finer_mesh(
+    robot: SoftRobot, rest: Equilibrium, u: np.ndarray, loads: tuple
+) -> _Exact | None:
+    try:
+        reference = Reference.of(robot, loads)
+    except ValueError:  # It would have too many coordinates.
+        return None
+    found = reference.equilibrium(rest, u, loads, throw=False)
+    return _Exact(reference.robot, found.q) if found.converged else None
+
+
+def _mesh_error(robot: SoftRobot, rest: Equilibrium, exact: _Exact | None) -> str:
+    if exact is None:
+        return "unknown: a finer mesh has no equilibrium, or is too large"
+    error = float(shape_error(robot, rest.q, *exact)[0])
+    advice = f"; {remedy(robot)}" if error > NOTABLE else ""
+    return f"{percent(error)} of the largest displacement{advice}"
+
+
+def _modes(
+    robot: SoftRobot, rest: Equilibrium, exact: _Exact | None, u: np.ndarray, loads: tuple
+) -> Iterator[tuple[str, str]]:
+    """The labels and the texts of their rows. They end before the first that has not converged."""
+    if has_mesh(robot) and exact is None:
+        yield "Frequencies", "none is known to have converged"
         return
-    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[vibrating])
-    yield row("Frequencies", f"{listed(modes.frequencies)} Hz")
-    yield row("Damping", f"{listed(modes.damping_ratios)} of critical")
+    modes = vibration_modes(robot, rest.q, u, loads=loads)
+    if free := int(np.sum(np.asarray(modes.frequencies) == 0)):
+        yield "Free", f"{counted(free, 'motion')} without any stiffness"
+    shown, remark = vibrating(modes.frequencies, _MODES), ""
+    if not len(shown):
+        yield "Frequencies", "none: every coordinate is free, or held by a loop or a servo"
+        return
+    if exact is not None:
+        finer = vibration_modes(*exact, u, loads=loads).frequencies
+        errors = frequency_errors(modes.frequencies, finer, len(shown))
+        shown = shown[np.logical_and.accumulate(errors <= _CONVERGED)]
+        remark = "; the others need a finer mesh" if len(shown) < len(errors) else ""
+    if not len(shown):
+        yield "Frequencies", "none has converged on this mesh"
+        return
+    listed = lambda values: ", ".join(f"{x:.3g}" for x in np.asarray(values)[shown])
+    yield "Frequencies", f"{listed(modes.frequencies)} Hz{remark}"
+    yield "Damping", f"{listed(modes.damping_ratios)} of critical"
 
 
 def suspect_units(robot: SoftRobot, loads: tuple = ()) -> Iterator[str]:

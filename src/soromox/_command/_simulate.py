@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from soromox._command._mesh_check import warn_of_coarse_mesh
 from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
@@ -62,6 +63,8 @@ def run(
         t, y, us = (np.asarray(x)[::stride] for x in (motion.t, motion.y, motion.u))
         options: Any = dict(record_path=video, interval=1000 * stride * every, actuator_inputs=us)
         MatplotlibRenderer(model).render_sequence(t, y[:, : model.num_dofs], loads=loads, **options)
+    sys.stdout.flush()  # The results need not wait for the check.
+    warn_of_coarse_mesh(model, motion.u, loads)
 
 
 def _input_table(

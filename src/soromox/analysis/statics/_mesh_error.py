@@ -13,25 +13,29 @@ from soromox.environment import Load
 from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import fuse
+from soromox.native._stored import stored_jit
 from soromox.systems import SoftRobot
 from soromox.systems import _refinement as meshing
 from soromox.systems._refinement import Mesh, count_dofs, count_soft, cut
 from soromox.systems._statics._balance import Balance
 
 __all__ = [
+    "AFFORDABLE_DOFS",
     "Reference",
     "discretization_error",
     "frequency_errors",
     "keeps_family",
+    "rest_of",
     "shape_error",
     "vibrating",
 ]
 
 # The reference is the finest of a few meshes that has at most about so many coordinates. Beyond
 # that, its dense matrices take longer to factorise than its kernel takes to compile.
-_AFFORDABLE_DOFS = 600
+AFFORDABLE_DOFS = 600
 # Its rods have at least so many pieces, if their strains can vary and if they cannot.
 _FEWEST_VARYING, _FEWEST_CONSTANT = 4, 32
+_MANY_PIECES = 8  # With so many, linear strains are fine enough. Fewer get parabolas at least.
 _STILL = 1e-9  # of the robot's size. A robot that moves by less is taken not to move.
 
 
@@ -47,10 +51,19 @@ def discretization_error(
     balance = Balance.of(robot, u, loads)
     if not meshing.has_mesh(robot):
         return jnp.zeros(())
-    rest = required(balance, find_equilibrium(balance))
+    rest = required(balance, _find_equilibrium(balance))
     reference = Reference.of(robot, balance.loads)
     exact = reference.equilibrium(rest, balance.u, balance.loads)
     return shape_error(robot, rest.q, reference.robot, exact.q)[0]
+
+
+# The commands check a mesh in every run. Kept on disk, this is traced only in the first.
+_find_equilibrium = stored_jit(find_equilibrium)
+
+
+def rest_of(robot: SoftRobot, u: ArrayLike, loads: tuple) -> Equilibrium:
+    """Its equilibrium, which may not have converged."""
+    return _find_equilibrium(Balance.of(robot, u, loads))
 
 
 class Reference(NamedTuple):
@@ -73,7 +86,7 @@ class Reference(NamedTuple):
         for name, (rod, _) in rods.items():
             varies = meshing.can_vary(rod, for_statics=True) and not keeps_family(rod, loads)
             options = (_varying_meshes if varies else _constant_meshes)(meshing.mesh_of(rod))
-            is_affordable: Callable = lambda x: count_dofs(x) * len(rods) <= _AFFORDABLE_DOFS
+            is_affordable: Callable = lambda x: count_dofs(x) * len(rods) <= AFFORDABLE_DOFS
             meshes[name] = next(filter(is_affordable, options), options[-1])
         to_fine = meshing.transfer(robot, meshes).to_fine if meshing.has_loops(robot) else None
         return Reference(meshing.remeshed(robot, meshes), to_fine)
@@ -84,7 +97,7 @@ class Reference(NamedTuple):
         """The counterpart of the `coarse` robot's equilibrium, if that has one."""
         balance = Balance.of(self.robot, u, loads)
         q0 = None if self.to_fine is None or coarse is None else jnp.matmul(self.to_fine, coarse.q)
-        found = find_equilibrium(balance, q0)
+        found = _find_equilibrium(balance, q0)
         return required(balance, found, _NONE_WHEN_FINER) if throw else found
 
 
@@ -113,11 +126,12 @@ def _varying_meshes(mesh: Mesh) -> list[Mesh]:
     raised = lambda new: tuple(x.with_orders(new) if x.num_dofs else x for x in mesh)
     halves = 2 if orders.max() > 0 else 1
     ample = max(halves, math.ceil(_FEWEST_VARYING / count_soft(mesh)))
-    higher = raised(np.maximum(orders + 1, 2))
+    higher = raised(np.maximum(orders + 1, 2 if count_soft(mesh) < _MANY_PIECES else 1))
     leanest = raised(orders + (2 if orders.max() > 1 else 1))
     return [cut(higher, ample), cut(higher, halves), raised(orders + 2), leanest]
 
 
+@stored_jit
 @fuse
 def shape_error(
     robot: SoftRobot, q: Coordinates, exact: SoftRobot, q_exact: Coordinates

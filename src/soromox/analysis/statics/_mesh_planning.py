@@ -82,7 +82,7 @@ class Planner:
         return np.append(distances / self.solved.units, energies)
 
     def cheapest(self, allowed: Errors) -> Mesh:
-        """About the cheapest mesh that keeps the rod's segments, and causes at most these errors."""
+        """About the cheapest mesh that keeps the rod's segments, and has at most these errors."""
         alike = self._grown(allowed, by_segment=False)
         if not self.can_vary or not 1 < count_soft(self.own) <= _MOST_UNLIKE_SEGMENTS:
             return alike

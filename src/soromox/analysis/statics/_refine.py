@@ -9,11 +9,11 @@ from jaxtyping import ArrayLike, Float
 
 from soromox import _checks
 from soromox.analysis._modes import vibration_modes
-from soromox.analysis._statics import find_equilibrium
 from soromox.analysis.statics._mesh_error import (
     Reference,
     frequency_errors,
     keeps_family,
+    rest_of,
     shape_error,
     vibrating,
 )
@@ -24,7 +24,7 @@ from soromox.native._fuse import fuse
 from soromox.systems import SoftRobot
 from soromox.systems import _refinement as meshing
 from soromox.systems._refinement import Mesh, count_dofs
-from soromox.systems._statics._balance import Balance, as_vector
+from soromox.systems._statics._balance import as_vector
 
 __all__ = ["refine"]
 
@@ -136,7 +136,7 @@ def _tried(robot: SoftRobot, demand: _Demand) -> _Trial:
     reference, loads, count = Reference.of(robot, demand.loads), demand.loads, demand.modes
     fine, rows, shapes = reference.robot, [], [np.zeros((0, reference.robot.num_dofs))]
     for u in demand.us:
-        rest = find_equilibrium(Balance.of(robot, u, loads))
+        rest = rest_of(robot, u, loads)
         exact = reference.equilibrium(rest if rest.converged else None, u, loads)
         error, unit = shape_error(robot, rest.q, fine, exact.q)
         of_modes = np.full(count, np.inf)
@@ -205,7 +205,7 @@ def _with_enough_modes(robot: Any, demand: _Demand) -> SoftRobot:
             break
         current = meshing.with_resolution(robot, resolution) if step else robot
         # Statics refuses a shape that the modes cannot hold, and then only more of them help.
-        rests = (find_equilibrium(Balance.of(current, u, demand.loads)) for u in demand.us)
+        rests = (rest_of(current, u, demand.loads) for u in demand.us)
         error = _tried(current, demand).worst if all(x.converged for x in rests) else np.inf
         if error <= _ACCEPTED * demand.tolerance:
             return current
