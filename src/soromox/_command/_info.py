@@ -9,7 +9,13 @@ import numpy as np
 from soromox._command._mesh_check import NOTABLE, percent, remedy
 from soromox._printing import counted, with_unit
 from soromox.analysis import Equilibrium, static_equilibrium, vibration_modes
-from soromox.analysis.statics._mesh_error import Reference, frequency_errors, shape_error, vibrating
+from soromox.analysis.statics._mesh_error import (
+    Reference,
+    frequency_errors,
+    rest_of,
+    shape_error,
+    vibrating,
+)
 from soromox.environment import Contact, Load
 from soromox.mechanics._spatial import Coordinates
 from soromox.systems import SoftRobot
@@ -61,7 +67,9 @@ def report(robot: SoftRobot, loads: tuple) -> Iterator[str]:
         loads = tuple(load for load in loads if not isinstance(load, Contact))
         lengths = ", ".join(_shown(x, "m") for x in sliding.exposed(start))
         yield row("Exposed", f"{lengths} for the rows below, and touching nothing")
-    rest = static_equilibrium(robot, u, loads=loads, throw=False)
+    rest = rest_of(robot, u, loads)
+    if rest.converged and not rest.stable:  # Its energy has left that open.
+        rest = static_equilibrium(robot, u, loads=loads)
     if not rest.converged:
         yield row("Sag", "no equilibrium: nothing holds it against gravity, or it is far too soft")
         return

@@ -16,6 +16,7 @@ from soromox.analysis._statics import static_equilibrium
 from soromox.mechanics._host import body_of, has_body
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit
+from soromox.native._stored import stored_jit
 from soromox.systems import GVS, PCS, PlanarPCS, SoftRobot
 from soromox.systems._statics._balance import Balance, Matrix, as_vector, precision, scales, tangent
 
@@ -52,7 +53,7 @@ def vibration_modes(
     """The modes about `q`, by default the equilibrium, stiffened by gravity, `u` and `loads`."""
     balance = Balance.of(robot, u, loads)
     q = static_equilibrium(robot, u, loads=balance.loads).q if q is None else q
-    return _modes(balance, as_vector(robot, "q", q))
+    return _decomposed(*_matrices(balance, as_vector(robot, "q", q)))
 
 
 def damping_for_ratio(robot: SoftRobot, ratio: ArrayLike) -> Scalar:
@@ -101,15 +102,19 @@ def _with_material_damping(robot: SoftRobot, value: float) -> SoftRobot:
     )
 
 
-@filtered_jit
-def _modes(balance: Balance, q: Coordinates) -> VibrationModes:
+@stored_jit  # An executable that holds LAPACK's calls too could not be kept on disk.
+def _matrices(
+    balance: Balance, q: Coordinates
+) -> tuple[Matrix, Matrix, Matrix, Matrix, Matrix | None]:
+    """The arguments of `_decomposed`."""
     units, mass = scales(balance.robot), balance.mass(q)
     local = tangent(balance, units, q)
     B, M = units.confined(mass, local.blocked)
     D = B.T @ dissipation(balance, q).damping @ B
-    return _decomposed(units.basis, M, D, local.stiffness, local.blocked)
+    return units.basis, M, D, local.stiffness, local.blocked
 
 
+@filtered_jit
 def _decomposed(
     basis: Matrix, M: Matrix, D: Matrix, K: Matrix, blocked: Matrix | None
 ) -> VibrationModes:

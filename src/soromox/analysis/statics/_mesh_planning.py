@@ -25,7 +25,8 @@ from soromox.systems._refinement import Mesh, Piece, count_dofs, count_soft
 __all__ = ["Planner", "Solved"]
 
 # Both bendings get the same order, and so do both shears. A round rod then stays round.
-_KINDS_OF_STRAIN = ((0,), (1, 2), (3,), (4, 5))
+_BENDING = (1, 2)
+_KINDS_OF_STRAIN = ((0,), _BENDING, (3,), (4, 5))
 _HIGHEST_ORDER = 6  # Beyond it, a link takes long to compile, and two links serve better.
 # Links of unlike orders compile separately. So segments get orders of their own only if there are
 # few of them, and if that brings the coordinates down to this share.
@@ -82,20 +83,31 @@ class Planner:
         return np.append(distances / self.solved.units, energies)
 
     def cheapest(self, allowed: Errors) -> Mesh:
-        """About the cheapest mesh that keeps the rod's segments, and has at most these errors."""
-        alike = self._grown(allowed, by_segment=False)
+        """About the cheapest mesh that keeps the rod's segments, and has at most these errors.
+
+        If the accurate solution is too coarse to show one, it is the mesh that comes nearest.
+        """
+        alike = self._best(allowed, by_segment=False)
         if not self.can_vary or not 1 < count_soft(self.own) <= _MOST_UNLIKE_SEGMENTS:
             return alike
-        unlike = self._grown(allowed, by_segment=True)
-        return unlike if count_dofs(unlike) <= _WORTH_UNLIKE_ORDERS * count_dofs(alike) else alike
+        unlike = self._best(allowed, by_segment=True)
+        is_lean = count_dofs(unlike) <= _WORTH_UNLIKE_ORDERS * count_dofs(alike)
+        return unlike if is_lean and (self.errors(unlike) <= allowed).all() else alike
 
-    def _grown(self, allowed: Errors, by_segment: bool) -> Mesh:
-        """Refine the rod's own mesh greedily, by what gains most for each coordinate that it adds.
+    def _best(self, allowed: Errors, by_segment: bool) -> Mesh:
+        """A greedy search would cut too early, so one starts from each order of the bending."""
+        excess = lambda mesh: max((self.errors(mesh) / allowed).max(), 1.0)
+        best, most_dofs = self.own, self.solved.rod.num_dofs
+        for order in range(_HIGHEST_ORDER if self.can_vary else 0, -1, -1):
+            start = tuple(_raised(piece, _BENDING, order) for piece in self.own)
+            grown = self._grown(start, allowed, by_segment, most_dofs)
+            best = min(best, grown, key=lambda mesh: (excess(mesh), count_dofs(mesh)))
+            most_dofs = count_dofs(best) if excess(best) == 1 else most_dofs
+        return best
 
-        It stops where the accurate solution has nothing more to tell, allowed or not.
-        """
-        mesh = self.own
-        while (is_over := self.errors(mesh) > allowed).any():
+    def _grown(self, mesh: Mesh, allowed: Errors, by_segment: bool, most_dofs: int) -> Mesh:
+        """Refine it step by step, by what gains most for each coordinate that it adds."""
+        while count_dofs(mesh) < most_dofs and (is_over := self.errors(mesh) > allowed).any():
             weights = is_over / allowed
 
             def worth(change: dict[Piece, Mesh], weights: Errors = weights) -> float:
@@ -104,7 +116,7 @@ class Planner:
                 return gain @ weights / (count_dofs(new) - count_dofs(old))
 
             best = max(self._changes(mesh, by_segment), key=worth, default=None)
-            if best is None or worth(best) <= 0 or count_dofs(mesh) >= self.solved.rod.num_dofs:
+            if best is None or worth(best) <= 0:
                 break
             mesh = tuple(new for piece in mesh for new in best.get(piece, (piece,)))
         return mesh
@@ -125,8 +137,7 @@ class Planner:
                 lowest = min(orders, default=_HIGHEST_ORDER)
                 # One more order gains nothing where the strain is symmetric, so two are tried too.
                 for order in range(lowest + 1, min(lowest + 2, _HIGHEST_ORDER) + 1):
-                    least = np.where(np.isin(np.arange(6), strains), order, 0)
-                    yield {x: (x.with_orders(np.maximum(x.orders, least)),) for x in group}
+                    yield {x: (_raised(x, strains, order),) for x in group}
 
     def _cells(self, piece: Piece) -> slice:
         first, count = self.first_cells[piece.segment], self.counts[piece.segment]
@@ -142,6 +153,13 @@ class Planner:
             fit = np.linalg.lstsq(root * basis, root * remainder[..., strain].T, rcond=None)[0]
             remainder[..., strain] -= (basis @ fit).T
         return remainder
+
+
+def _raised(piece: Piece, strains: tuple[int, ...], order: int) -> Piece:
+    """With at least this order in those of these strains that it has."""
+    if all(not 0 <= piece.orders[i] < order for i in strains):
+        return piece
+    return piece.with_orders([max(x, order * (i in strains)) for i, x in enumerate(piece.orders)])
 
 
 def _cell_counts(starts: np.ndarray, lengths: np.ndarray, fine_lengths: np.ndarray) -> np.ndarray:
