@@ -33,6 +33,7 @@ nav:
       - loads.md
       - contact.md
       - analysis.md
+      - refinement.md
       - recordings.md
       - fitting.md
       - control.md

@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose
 from test_saving import assert_same
 
 import soromox
-from soromox import presets
+from soromox import analysis, presets
 from soromox._command import main
 from soromox._command._fit_plot import plot_beside
 from soromox._command._simulate import _input_table
@@ -185,10 +186,32 @@ def test_info_gives_known_answers_and_suspects_units(run):
     assert (rows["Length"], rows["Mass"]) == ("200 mm", "62.83 g") and "Check" not in rows
     bending = 1000 * 9.81 * 0.2**4 / (3 * 1e8 * 0.01**2)
     assert_allclose(float(rows["Sag"].split()[0]), 1e3 * bending, rtol=0.02)
-    assert "Hz" in rows["Frequencies"] and "\x1b" not in text
+    assert "Hz" not in rows["Frequencies"] and "\x1b" not in text
+    assert rows["Mesh error"].startswith("33 %")  # The rod itself sags by ρ g L⁴ / (2 E r²).
     Path("rod.toml").write_text(ROD.replace('"20 cm"', "200").replace("= 1000", "= 1.07"))
     text = run("info rod.toml")
     assert "length = 200 m is very large" in text and "g/cm³" in text
+
+
+@pytest.mark.slow
+def test_the_new_arm_is_accurate_and_info_prints_its_frequencies(run):
+    run("new arm.toml")
+    assert "2.54, 2.54, 13.3, 13.3 Hz\n" in run("info arm.toml")
+    arm = soromox.load("arm.toml")
+    assert all(analysis.discretization_error(arm, u) < 0.005 for u in ([2, 0.5, 0], [10, 10, 0]))
+
+
+def test_simulate_warns_only_of_a_mesh_that_is_coarse(run, capsys):
+    def warning(line):
+        with pytest.raises(SystemExit), warnings.catch_warnings():
+            warnings.simplefilter("always")
+            main(line.split())
+        return capsys.readouterr().err
+
+    assert "off by 33 %" in warning("simulate rod.toml --time 0.1")
+    # A tendon alone bends it evenly, which one segment does exactly.
+    Path("rod.toml").write_text("gravity = [0, 0]\n" + ROD)
+    assert not warning("simulate rod.toml --time 0.1 --input 20,0")
 
 
 @pytest.mark.thorough

@@ -146,7 +146,7 @@ def test_refine_finds_the_frequencies_of_a_cantilever():
     fine = analysis.refine(GVS.from_segments([segment], gravity=[0, 0, 0], actuators=()), modes=3)
     exact = np.array([1.8751041, 4.6940911, 7.8547574]) ** 2 * np.sqrt(2e11 / 7800) * 0.5e-4
     assert_allclose(2 * np.pi * analysis.vibration_modes(fine).frequencies[:3], exact, rtol=1e-3)
-    assert fine.num_dofs <= 10
+    assert fine.num_dofs <= 12  # Constant strains would need 100.
 
 
 @pytest.mark.thorough

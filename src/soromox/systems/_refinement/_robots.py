@@ -40,12 +40,9 @@ class PlacedRod(NamedTuple):
 
 def rods_of(robot: SoftRobot) -> dict[str, PlacedRod]:
     """Its rods that can deform, by the whole names of their parts. A lone rod has the name ""."""
-    placed = {"": (robot, slice(0, robot.num_dofs))}
-    if body_of(robot).has_parts:
-        placed = {x.name: (x.part.model, x.model_coordinates) for x in members_of(robot).backbones}
     return {
         name: PlacedRod(rod, coordinates)
-        for name, (rod, coordinates) in placed.items()
+        for name, (rod, coordinates) in body_of(robot).backbones().items()
         if isinstance(rod, Rod) and any(piece.num_dofs for piece in mesh_of(rod))
     }
 

@@ -1,5 +1,7 @@
 """What a robot's shape is at places that mean the same on every mesh."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,9 +9,8 @@ from jaxtyping import Array, Float
 
 from soromox.mechanics._host import body_of
 from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar
+from soromox.mechanics._spatial import Coordinates, Pose
 from soromox.native._fuse import filtered_jit
-from soromox.native._loops import map_over
 from soromox.systems._refinement._robots import members_of
 from soromox.systems._refinement._rods import Rod, joint_dofs, mesh_of
 from soromox.systems._refinement._transfer import strain_per_coordinate
@@ -25,19 +26,12 @@ _SECTIONS = 17  # of a segment
 
 def poses_along(robot: SoftRobot, q: Coordinates) -> dict[str, Pose]:
     """For each part, the poses at even steps along its backbone, or the one of its rigid body."""
-    body, fractions = body_of(robot), np.linspace(0, 1, _PLACES)
-
-    def along(name: str, length: Scalar) -> Pose:
-        pose_at = lambda s: body.frame(q, Site(name, s) if name else s).pose
-        return map_over(pose_at, length * fractions)
-
-    if body.has_sliding_rods:
-        return {"": along("", robot._modes.split(q).exposed.max())}  # type: ignore[attr-defined]
+    body = body_of(robot)
+    backbone: Any = body.backbone(q, _PLACES)
     if not body.has_parts:
-        return {"": along("", robot.length)}
-    members = members_of(robot)
-    poses = {x.name: along(x.name, x.part.model.length) for x in members.backbones}
-    if names := [x.name for x in members if x.part._is_rigid and x.part.name]:
+        return {"": jax.vmap(Pose.from_planar if robot.is_planar else Pose.from_matrix)(backbone)}
+    poses = {name: jax.vmap(Pose.from_matrix)(matrices) for name, matrices in backbone.items()}
+    if names := [x.name for x in members_of(robot) if x.part._is_rigid and x.part.name]:
         of_bodies = body.locate(q, [Site(name) for name in names]).poses()
         for k, name in enumerate(names):
             poses[name] = jax.tree.map(lambda x, k=k: x[k : k + 1], of_bodies)
