@@ -78,7 +78,7 @@ def wrist_mounted_arm() -> Assembly:
     The arm is read from a URDF file, which needs the `urdf` extra. The inputs are the angles of
     its four joints [rad], and then the tension in the trunk's three tendons [N].
     """
-    with resources.as_file(resources.files("soromox") / "arm.urdf") as path:
+    with resources.as_file(resources.files(__package__) / "arm.urdf") as path:
         arm = Assembly.from_urdf(path, drive="position")
     return arm.with_parts(Part("trunk", _trunk(), on=Site("flange", rotation=_UP)))
 
