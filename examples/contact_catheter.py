@@ -59,11 +59,11 @@ def u(t):
 path = robot.rollout_to(robot.rest_state(), u, t1=4.0, save_dt=0.1, loads=vessel)
 q, qd, _ = robot.split_state(path.y)
 
-_, forces, depths = jax.vmap(lambda q, qd: vessel.forces(robot, q, qd))(q, qd)
-load = np.linalg.norm(forces, axis=-1).sum(axis=-1)
+touch = jax.vmap(lambda q, qd: vessel.forces(robot, q, qd))(q, qd)
+load = np.linalg.norm(touch.forces, axis=-1).sum(axis=-1)
 tip = robot.forward_kinematics(q[-1], Site("tube"))[:3, 3]
 print(f"The tip ends at {np.round(1e3 * tip)} mm.")
-print(f"The wall bears up to {1e3 * load.max():.0f} mN, {1e6 * depths.max():.0f} µm deep.")
+print(f"The wall bears up to {1e3 * load.max():.0f} mN, {1e6 * touch.depths.max():.0f} µm deep.")
 
 MatplotlibRenderer(robot, 400, 520).render_sequence(
     path.t, q, interval=100, record_path="output/contact_catheter.gif", loads=vessel

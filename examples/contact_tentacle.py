@@ -36,9 +36,9 @@ start = SystemState(0.0, np.zeros(robot.state_size))
 path = robot.rollout_to(start, tension, t1=3.0, loads=contact)
 q, qd, _ = robot.split_state(path.y)
 
-_, forces, depths = contact.forces(robot, q[-1], qd[-1])
-print(f"The bar holds the tentacle with {np.round(forces.sum(axis=0), 2)} N.")
-print(f"The deepest contact is {1e3 * depths.max():.2f} mm deep.")
+touch = contact.forces(robot, q[-1], qd[-1])
+print(f"The bar holds the tentacle with {np.round(touch.forces.sum(axis=0), 2)} N.")
+print(f"The deepest contact is {1e3 * touch.depths.max():.2f} mm deep.")
 
 MatplotlibRenderer(robot, 480, 520).render_sequence(
     path.t[::6],

@@ -19,6 +19,11 @@ def total(contact, robot=ROD, q=None, qd=None):
     return np.asarray(contact.forces(robot, q, qd).forces).sum(axis=0)
 
 
+def rows(contact, robot, q):
+    found = jax.device_get(contact.forces(robot, q))
+    return found.points, found.forces, found.depths
+
+
 def point_force(distance, depth=DEPTH):
     """Of something convex whose centre is that far from the backbone when it just touches.
 
@@ -47,7 +52,7 @@ def test_every_family_is_pushed_where_a_ball_dents_it(name):
     side /= np.linalg.norm(side)
     radius = np.asarray(robot.cross_section_geometry(q, s)[1])[0]
     contact = Contact(Sphere(here - 1.49 * radius * side, radius / 2))
-    (points, forces, depths), tau = jax.device_get((contact.forces(robot, q), contact(robot, 0, q)))
+    (points, forces, depths), tau = rows(contact, robot, q), np.asarray(contact(robot, 0, q))
     d, force = points.shape[1], forces.sum(axis=0)
     assert d == (2 if robot.is_planar else 3)
     assert_allclose(depths.max(), 0.01 * radius, rtol=0.1)
@@ -89,7 +94,7 @@ def test_a_cell_that_arches_over_a_face_presses_at_both_its_ends(lift):
     start = np.array([length, 0])
     wall = Plane(start + (DEPTH - RADIUS) * normal, normal)
     contact = Contact(wall, stiffness=K, resolution=1)
-    points, forces, _ = contact.forces(PLANAR_ROD, np.array([0, 0, 0, curvature, 0, 0]))
+    points, forces, _ = rows(contact, PLANAR_ROD, np.array([0, 0, 0, curvature, 0, 0]))
     x = np.linspace(0, length, 100_001)
     backbone = np.array([np.sin(curvature * x), 1 - np.cos(curvature * x)]) / curvature
     expected = K * np.trapezoid(np.maximum(DEPTH - normal @ backbone, 0), x)
@@ -118,7 +123,7 @@ def test_the_force_does_not_jump_where_two_patches_merge():
 
 def test_the_tip_is_round_and_a_mounted_base_may_stand_on_a_wall():
     walls = Plane([0.2 + RADIUS - DEPTH, 0, 0], [-1, 0, 0]), Plane([0, 0, 0], [1, 0, 0])
-    points, forces, depths = map(np.asarray, Contact(walls, stiffness=K).forces(ROD, STRAIGHT))
+    points, forces, depths = rows(Contact(walls, stiffness=K), ROD, STRAIGHT)
     assert_allclose(forces.sum(axis=0), [-tip_force(RADIUS), 0, 0], atol=1e-12)
     assert_allclose(points[depths.argmax()], [0.21, 0, 0], atol=DEPTH)
 
@@ -180,7 +185,7 @@ class TestSelfContact:
         radius = (1 / kappa + DEPTH) / 2
         robot = self.robot.update_params(radius=[radius, radius])
         q, qd = np.eye(12)[8] * kappa, np.random.default_rng(0).normal(size=12) * 1e-3
-        points, forces, depths = map(np.asarray, self.contact.forces(robot, q))
+        points, forces, depths = rows(self.contact, robot, q)
         assert_allclose(depths.max(), DEPTH, rtol=0.02)
         assert_allclose(points[depths.argmax()], [0.1 - 1 / kappa, radius, 0], atol=2 * DEPTH)
         assert_allclose([forces.sum(axis=0), np.cross(points, forces).sum(axis=0)], 0, atol=1e-12)
@@ -199,7 +204,7 @@ class TestSelfContact:
         lengths = [0.15, np.pi * bend, 0.12, np.pi * bend / 2, 0.03, tip]
         robot = rod_a(6, planar=True, length=lengths, radius=[thin] * 5 + [RADIUS])
         q = np.kron([0, 1 / bend, 0, 2 / bend, 0, 0], [1, 0, 0])
-        points, forces, _ = map(np.asarray, self.contact.forces(robot, q))
+        points, forces, _ = rows(self.contact, robot, q)
         for is_on_leg in points[:, 1] < bend, points[:, 1] > bend:
             push = np.abs(forces[is_on_leg, 1]).sum() / 2
             assert_allclose(push, K * DEPTH * tip + point_force(RADIUS) / 2, rtol=0.01)

@@ -96,11 +96,11 @@ def test_a_prop_under_the_tip_carries_three_eighths_of_the_weight():
     )
     contact = Contact(Sphere([length, 0, -radius - 0.01], 0.01), resolution=4)
     rest = static_equilibrium(robot, loads=contact)
-    _, forces, depths = contact.forces(robot, rest.q)
+    found = contact.forces(robot, rest.q)
     weight = 6450 * np.pi * radius**2 * length * G
     assert rest.stable
-    assert_allclose(forces.sum(axis=0)[2], 3 / 8 * weight, rtol=3e-3)
-    assert depths.max() < 0.02 * radius
+    assert_allclose(found.forces.sum(axis=0)[2], 3 / 8 * weight, rtol=3e-3)
+    assert found.depths.max() < 0.02 * radius
 
 
 def final_strains(numbers):
@@ -143,7 +143,8 @@ def test_a_tip_in_a_coil_tighter_than_itself_is_pushed_only_by_the_nearest_place
     start = SystemState(0.0, robot.pack_state(draw.q, 0 * draw.q), draw.u)
     path = robot.rollout_to(start, t1=0.0066, loads=contact, tolerance=1e-7, max_steps=10_000)
     q = path.y[-1, : robot.num_dofs]
-    points, forces, depths = map(np.asarray, contact.forces(robot, q))
+    found = jax.device_get(contact.forces(robot, q))
+    points, forces, depths = found.points, found.forces, found.depths
     s, radius = np.linspace(0, robot.length, 2001), robot.params.radius[0]
     backbone = np.asarray(jax.vmap(robot.forward_kinematics, (None, 0))(q, s))[:, 1:]
     offsets = backbone[-1] - backbone

@@ -199,8 +199,7 @@ def test_a_rod_meets_another_as_it_meets_a_capsule():
     bar = Capsule([0.1, 0.019, 0.1], [0.1, 0.019, -0.1], 0.01)
     expected = Contact(bar, **law).forces(ROD, np.zeros(6)).on("backbone")
     assert_allclose([found.on("a"), -found.on("b")], [expected] * 2, 1e-4, 1e-6)
-    points, forces, depths = found
-    assert len(points) == len(forces) == len(depths) == len(found.parts)
+    assert len(found.points) == len(found.forces) == len(found.depths) == len(found.parts)
 
 
 @pytest.mark.thorough
