@@ -98,7 +98,8 @@ def goal_with_contact(
 def expected_contraction(solver: SolverState, h: Scalar) -> Scalar:
     """The contraction of Newton's method to expect in a step of h.
 
-    It is assumed to grow with each step, until a stage measures it again.
+    It is assumed to grow with each step, until a stage measures it again. The first stage then
+    seldom needs a second iteration only to measure it.
     """
     lengthening = jnp.maximum(h / solver.last, 1.0)
     growth = (
