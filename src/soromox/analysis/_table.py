@@ -47,9 +47,17 @@ def tabulate(
 ) -> dict[str, Column]:
     """The rows of a rollout as a dict of NumPy columns in SI units, as `pandas.DataFrame` takes.
 
-    It has the time `t`, the position and the velocity of each place, the inputs and the state, the
-    actuators' lengths and efforts, and the energies. With `loads` it also has their power, and the
-    whole force of any contact.
+    The columns come in this order:
+
+    - `t`, and the position `tip_x`, `tip_y` and `tip_z` in the world. On a planar robot z is zero.
+    - `u_i`, `q_i`, `qd_i`, and any further states as `state_i`.
+    - The velocity `tip_vx`, `tip_vy` and `tip_vz`.
+    - `length_i` of the tendon, muscle or chamber of input i. Other inputs give their work
+      coordinate, such as a joint's angle.
+    - `effort_i`, such as the tension of a wound tendon. That of a position drive is its input.
+    - `kinetic_energy`, `elastic_energy`, `gravitational_energy` and `total_energy`.
+    - With `loads`, their `load_power`, which leaves out a fluid's added mass.
+    - With a `Contact`, the obstacles' whole force: `contact_fx`, `contact_fy` and `contact_fz`.
 
     Args:
         places: Arc lengths or `Site`s, in place of the tip. A dict names their columns. Otherwise

@@ -56,6 +56,7 @@ class OperationalSpaceDynamics(TransformedDynamics):
 
     A point's velocity is `[ω, v]` in world axes, and its pose `[orientation, position]`.
     `task_selector` picks velocity components with booleans, for all points alike or for each.
+    A point's three rotations go together.
 
     The loops of an assembly stay shut, and its servos hold their joints: M⁻¹ and J̇ count their
     reactions. Nothing is regularised. Where the robot cannot move the task in some direction, Λ

@@ -23,6 +23,10 @@ class Samples(eqx.Module):
 
     It serves as an input, and wherever a load, an obstacle or a drive takes a function of time. A
     rollout lands a step on each of its times. Before the first and after the last, it is constant.
+    Only a Diffrax solver with constant steps passes over those times.
+
+    As a magnetic field, a flow or a distributed load, it is the same everywhere. Between two
+    rotation matrices, an obstacle or a site turns about one axis.
 
     Args:
         u: One value for each time, along the first axis.

@@ -47,6 +47,10 @@ def grasp_task(
     """A ball, the part `"object"`, lies between the fingertips and must be lifted by its diameter.
 
     Every backbone of the assembly is a finger. The default robot is `presets.hand()`.
+
+    The reward is minus the ball's distance from its target, less 0.3 of the fingertips' mean
+    distance from the ball, in radii of the ball. `info` has the first `distance` and the ball's
+    `height` [m]. The keywords are those of `reach_task`.
     """
     if robot is None:
         robot, input_range = presets.hand(), _HAND_RANGE if input_range is None else input_range

@@ -51,7 +51,11 @@ def push_task(
     """A cube, the part `"object"`, lies beside the place `s` and must be pushed to a target.
 
     It lies on the side to which `s`, by default the tip, can move furthest. Only the cube feels the
-    table. The default robot is `presets.tendon_arm()`, hanging.
+    table. The default robot is `presets.tendon_arm()`, hanging. Another must be spatial.
+
+    The reward is minus the cube's distance from the target, less a tenth of its distance from `s`,
+    in tenths of the robot's length. `info` has the first `distance` [m]. The other keywords are
+    those of `reach_task`.
     """
     robot = as_arm(robot)
     arm, tip, inputs = as_assembly(robot), tip_of(robot, s), as_range(robot, input_range)

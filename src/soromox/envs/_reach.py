@@ -37,7 +37,15 @@ def reach_task(
 ) -> Task:
     """The place `s`, by default the tip, must go to a point at which it can rest.
 
-    The default robot is `presets.tendon_arm()`, hanging.
+    The target is one of 2,047 such points. The reward is minus the distance to it, in tenths of the
+    robot's length, and `info` has that `distance` [m]. No episode of a ready task ends early.
+
+    Args:
+        robot: A robot or an assembly; by default `presets.tendon_arm()`, hanging.
+        dt: The length of a step [s].
+        substeps: The solver's steps within one, as in `robot.discretize`.
+        input_range: As in `Task`.
+        randomize: As in `Task`.
     """
     robot = as_arm(robot)
     model, tip, inputs = (

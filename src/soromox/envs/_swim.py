@@ -44,6 +44,9 @@ def swim_task(
 
     An assembly must bring its own free joint. The default robot is an eel of four segments, 0.4 m
     long and as dense as water. Its head points that way, and each input bends one segment.
+
+    The reward is the speed in lengths a second, and `info` has the `travel` [m]. The swimmer does
+    not observe where it is. The other keywords are those of `reach_task`.
     """
     if robot is None:
         robot, input_range = _eel(), _EEL_RANGE if input_range is None else input_range

@@ -82,7 +82,8 @@ class MPC(SampledController):
         samples: The plans that MPPI tries in an iteration; by default 128.
         noise: The standard deviation of its coarsest variations, for all inputs or for each. By
             default it is a quarter of the range within which the input bends the robot well.
-        temperature: The lower it is, the more MPPI favours its best samples; by default 0.1.
+        temperature: The lower it is, the more MPPI favours its best samples; by default 0.1. It
+            is a fraction of the amount by which a typical sample costs more than the best.
         seed: Of its random numbers.
     """
 

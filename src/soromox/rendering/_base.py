@@ -30,6 +30,19 @@ class BaseSoftRobotRenderer(abc.ABC):
 
     `q` is (n,), or (N, n) for N copies of the robot; `q_ts` is (T, n) or (N, T, n). Copies stand on
     a centred grid, or at `base_offsets`.
+
+    Every drawing call takes these keywords:
+
+    - `base_offsets` is (N, 2) or (N, 3). Zeros overlay the copies.
+    - `actuator_inputs` colours the actuators by u, which may have axes for copies and times.
+      `render_actuators=False` hides them.
+    - `loads` shows a rollout's loads and obstacles.
+    - `static_spheres_positions` (K, 3), `static_spheres_radii` and `static_spheres_colors` add
+      markers.
+    - `color_config` and `camera_config` set the colours and the view.
+
+    Sequences also take `trace_tip=True` for the tip's path, and moving markers as
+    `dynamic_spheres_positions` (K, T, 3), `dynamic_spheres_radii` and `dynamic_spheres_colors`.
     """
 
     def __init__(

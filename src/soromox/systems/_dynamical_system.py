@@ -53,7 +53,10 @@ class DynamicalSystem(eqx.Module):
     def forward_dynamics(
         self, t: ArrayLike, y: ArrayLike, actuation_args: tuple | None = None
     ) -> Array:
-        """ẏ, in the shape of `y`. Rollouts pass `actuation_args = (u, tau_ext)`."""
+        """ẏ, in the shape of `y`. Rollouts pass `actuation_args = (u, tau_ext)`.
+
+        For y = [q, q̇], the result is [q̇, q̈].
+        """
 
     def __hash__(self) -> int:
         # Arrays have no hash, and `jax.jit(robot.method)` needs one.
@@ -106,10 +109,11 @@ class DynamicalSystem(eqx.Module):
             environment_model: `state -> (generalized force, rate of environment_state)`.
                 Either may be None.
             solver_dt: Constant steps of this size, or the first under a `stepsize_controller`.
-                By default the steps follow `tolerance` and land on the multiples of `save_dt`.
+                By default the steps follow `tolerance`. Either kind may be longer than `save_dt`.
             save_dt: The time between rows. The last row is at `t1`.
             save_ts: The times of the rows, in place of `save_dt` and `t1`.
-            solver: A Diffrax solver, in place of the built-in stiff one.
+            solver: A Diffrax solver, in place of the built-in stiff one. Of those that need
+                several terms, only `SemiImplicitEuler` is accepted.
             stepsize_controller: A Diffrax controller.
             max_steps: The steps after which to give up; by default a million more than planned.
             loads: Forces from outside, as in `soromox.environment`.
@@ -117,7 +121,7 @@ class DynamicalSystem(eqx.Module):
             jump_ts: Further times on which steps must land. The built-in solver finds the jumps
                 of inputs, loads and drives by itself.
             progress: Whether to show a bar. By default one appears after ten seconds, unless the
-                call is under `jit` or `vmap`.
+                call is under `jit` or `vmap`, has a Diffrax solver, or runs no native CPU kernel.
             throw: Whether a failure raises `RuntimeError`, or fills the remaining rows with NaN.
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads, u)

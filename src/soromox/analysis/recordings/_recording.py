@@ -70,6 +70,10 @@ def read_recording(
 
     A column is given by its heading in any letter case, or by its number from 0.
 
+    Of a C3D file, the angles, forces, moments and powers that a model has computed are left out.
+    Qualisys and NDI give millimetres. In a table of nothing but markers, a row of blank cells is a
+    sample in which none was seen. A blank time or input is an error.
+
     Args:
         unit: Of the positions, such as `"mm"`. It is needed if the file states none.
         markers: Those to keep, in this order, by name or number; by default all. A dict gives a
