@@ -12,7 +12,6 @@ import pkgutil
 from pathlib import Path
 
 import soromox
-from soromox._compat._names import ADDED_MODULES
 
 RECORD = Path(__file__).with_name("public_api.txt")
 
@@ -20,7 +19,7 @@ RECORD = Path(__file__).with_name("public_api.txt")
 def public_modules():
     found = pkgutil.walk_packages(soromox.__path__, "soromox.")
     names = ["soromox", *(module.name for module in found if "._" not in module.name)]
-    return list(map(importlib.import_module, [*names, *ADDED_MODULES]))
+    return list(map(importlib.import_module, names))
 
 
 def signature(function):
@@ -73,10 +72,10 @@ def still_accepts(old, new):
     (old_args, old_keys), (new_args, new_keys) = (
         [part.split() for part in text[1:-1].split(") (")] for text in (old, new)
     )
-    added = {*new_args[len(old_args) :], *new_keys} - set(old_keys)
     stays = lambda old, new: old in (new, new.partition("=")[0])
+    added = [*new_args[len(old_args) :], *(key for key in new_keys if key not in old_keys)]
     kept = len(new_args) >= len(old_args) and all(map(stays, old_args, new_args))
-    kept = kept and set(old_keys) <= set(new_keys)
+    kept = kept and all(any(stays(old, new) for new in new_keys) for old in old_keys)
     return kept and all("=" in parameter or "*" in parameter for parameter in added)
 
 

@@ -3,13 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from soromox import _compat, _import_time  # noqa: F401 (importing it notes the time)
+from soromox import _import_time  # noqa: F401 (importing it notes the time)
 
 if TYPE_CHECKING:
     from soromox._files import load, load_surroundings, save
+    from soromox._version import __version__ as __version__
+    from soromox.simulation import SemiImplicitEuler
 
-__all__ = ["load", "load_surroundings", "save"]
+__all__ = ["SemiImplicitEuler", "load", "load_surroundings", "save"]
 
+# The module that each name comes from.
+_NAMES = {
+    "SemiImplicitEuler": "simulation",
+    "__version__": "_version",
+    "load": "_files",
+    "load_surroundings": "_files",
+    "save": "_files",
+}
 _MODULES = (
     "actuation",
     "analysis",
@@ -27,20 +37,18 @@ _MODULES = (
     "rendering",
     "simulation",
     "systems",
+    "utils",
 )
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `import soromox` does not load JAX."""
-    if name in __all__:
-        return getattr(importlib.import_module("soromox._files"), name)
+    if name in _NAMES:
+        return getattr(importlib.import_module(f"soromox.{_NAMES[name]}"), name)
     if name in _MODULES:
         return importlib.import_module(f"soromox.{name}")
     raise AttributeError(f"module 'soromox' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
-
-_compat.extend(__name__)
+    return sorted({*globals(), *_NAMES})

@@ -228,6 +228,11 @@ def test_semi_implicit_euler_moves_by_the_new_velocity():
     ("build", "error", "message"),
     [
         (lambda: link(L=0.2), TypeError, "`L` cannot be mixed"),
+        (lambda: link(wall_thickness=0.001), TypeError, "`wall_thickness` cannot be mixed"),
+        (lambda: LinkSpec.circular(**SHORT, height=0.1), TypeError, "no keyword `height`"),
+        (lambda: LinkSpec.circular(**SHORT | dict(nu=None), r=0.1), TypeError, "`nu` is missing"),
+        (lambda: StrainBasisSpec("imq", strain_selector=[]), TypeError, "`orders` is missing"),
+        (lambda: soromox.SemiImplicitEuler(link()), TypeError, "`system`.*SoftRobot"),
         (lambda: link(density=None), TypeError, "`density` is missing"),
         (lambda: link(shear_modulus=1e5), ValueError, "one of `shear_modulus`"),
         (lambda: link(poisson_ratio=0.7), ValueError, "`poisson_ratio`"),

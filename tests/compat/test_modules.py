@@ -7,14 +7,17 @@ from importlib import metadata
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from soromox.utils.numerical_jacobian import approx_derivative
 
 import soromox
+from soromox.utils.numerical_jacobian import approx_derivative
 
-# The first import is the one that `pickle` makes for a link, before any public package is loaded.
+# The private import is the one that `pickle` makes for a link, before any public package is loaded.
 SCRIPT = """
 import sys
-import soromox._compat._systems._links
+finders = list(sys.meta_path)
+import soromox
+assert sys.meta_path == finders and "jax" not in sys.modules
+import soromox.systems.gvs._long_links
 from soromox.rendering import Open3DRenderer, UMArmViserRenderer
 from soromox.rendering.planar_hsa.opencv_renderer import OpenCVPlanarHSARenderer
 from soromox.systems import PCS, LinearProfile

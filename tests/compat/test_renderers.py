@@ -71,7 +71,7 @@ def test_a_recording_lasts_as_long_as_the_motion(rod, tmp_path):
 
 
 def test_a_window_shows_the_sample_that_is_due(rod, monkeypatch):
-    monkeypatch.setattr("soromox._compat._pictures.can_show_figures", lambda: True)
+    monkeypatch.setattr("soromox.rendering._paced.can_show_figures", lambda: True)
     monkeypatch.setattr(plt, "show", lambda: None)
     Open3DRenderer(rod, **SMALL).render_sequence(TS, Q_TS, playback_speed=2, window_name="Rod")
     figure, clock = plt.gcf(), iter([0.0, 0.01, 0.11, 0.3])
@@ -79,7 +79,7 @@ def test_a_window_shows_the_sample_that_is_due(rod, monkeypatch):
     title = figure.canvas.manager.get_window_title()
     plt.close(figure)
     assert title == "Rod"
-    monkeypatch.setattr("soromox._compat._pictures.monotonic", lambda: next(clock))
+    monkeypatch.setattr("soromox.rendering._paced.monotonic", lambda: next(clock))
     assert list(figure.player.new_frame_seq()) == [0, 2, 4]
 
 

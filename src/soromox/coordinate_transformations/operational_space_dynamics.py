@@ -39,6 +39,7 @@ from soromox.mechanics._site import Site, as_sites, at_each
 from soromox.mechanics._spatial import Coordinates
 from soromox.native import fuse
 from soromox.systems import SoftRobot
+from soromox.systems._quaternion_order import expects_scalar_last
 
 __all__ = ["OperationalSpaceDynamics"]
 
@@ -82,6 +83,14 @@ class OperationalSpaceDynamics(TransformedDynamics):
             body_of(robot).check_place("s_ps", place, within=False)
         self.rotation_representation = as_representation(rotation_representation)
         self._selector = _as_selector(task_selector, self.n_points, self.n_velocity_dim)
+        has_quaternions = self.rotation_representation is RotationRepresentation.QUATERNION
+        if has_quaternions and expects_scalar_last(robot):
+            raise ValueError(
+                "The quaternions of a task are [qw, qx, qy, qz], but `robot` was built as in "
+                "SoRoMoX 0.5, which puts the scalar last. Put it first wherever your program "
+                "writes out a quaternion or takes one apart, `base_pose` included, and pass "
+                '`quaternion_order="wxyz"` to `from_links` or `from_segments`.'
+            )
 
     @property
     def is_planar(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from soromox import _collector, _compat
+from soromox import _collector
 from soromox._lazy import on_first_use
 
 with _collector.importing():
@@ -27,6 +27,7 @@ with _collector.importing():
         LinkSpec,
         StrainBasisSpec,
     )
+    from soromox.systems.gvs._long_links import LinearProfile
     from soromox.systems.params import (
         DEFAULT_GRAVITY_MAGNITUDE,
         BaseArticulatedSoftRobotParams,
@@ -95,6 +96,7 @@ __all__ = [
     "ISupportParams",
     "ISupportStructure",
     "JointSpec",
+    "LinearProfile",
     "LinkSpec",
     "LoopJoint",
     "McKibbenActuatedUMArm",
@@ -120,5 +122,6 @@ __all__ = [
     "SystemState",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "articulated", "hsa", "assembly", "concentric")
-_compat.extend(__name__)
+__getattr__, __dir__ = on_first_use(
+    globals(), "articulated", "hsa", "assembly", "concentric", "system_state"
+)

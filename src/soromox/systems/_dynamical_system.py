@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox import _checks
 from soromox._params import copy_with
@@ -223,6 +223,17 @@ class DynamicalSystem(eqx.Module):
         if progress is None:
             run = _watched(run, wiring.initial.t, periods * rows * float(save_dt))
         return _finish(run(), self._setting(wiring, loads), switches.throw)
+
+    @staticmethod
+    def _compute_save_times(
+        t0: ArrayLike,
+        t1: ArrayLike,
+        solver_dt: ArrayLike,
+        save_dt: ArrayLike | None,
+        save_ts: ArrayLike | None = None,
+    ) -> Float[Array, " times"]:
+        """The times that a rollout saves, whatever `solver_dt` is. SoRoMoX's examples call it."""
+        return _checks.as_float("save_ts", save_times(t0, t1, save_dt, save_ts, row_size=1))
 
     def _input_bounds(self) -> tuple[ArrayLike, ArrayLike]:
         """The least and the greatest input, for all channels or for each."""

@@ -1,6 +1,13 @@
-"""Base poses whose quaternion may have its scalar first or last."""
+"""Base poses whose quaternion may have its scalar first or last.
 
-from typing import Any
+A program for SoRoMoX 0.5 expects the scalar last, and ours have it first. Nothing in a task tells
+which release it was written for, but the constructor that built its robot does. That constructor
+marks the robot's structure, which is the one object that all updated copies of a robot share.
+"""
+
+import copy
+import weakref
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -8,7 +15,12 @@ from jaxtyping import ArrayLike
 from soromox import _checks
 from soromox.systems._fields import as_choice
 
-__all__ = ["as_quaternion_order", "scalar_first"]
+__all__ = ["as_quaternion_order", "expects_scalar_last", "marked_scalar_last", "scalar_first"]
+
+Structure = TypeVar("Structure")
+
+# They are found by identity, since an equal structure may come from any other constructor.
+_marked: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def as_quaternion_order(value: Any) -> str:
@@ -28,3 +40,18 @@ def scalar_first(base_pose: ArrayLike | None, quaternion_order: str) -> ArrayLik
             "start it with [0, 0, 0, 1]."
         )
     return _checks.as_float("base_pose", pose[np.array([3, 0, 1, 2, 4, 5, 6])])
+
+
+def marked_scalar_last(structure: Structure) -> Structure:
+    """An equal structure, for a robot whose program is taken to write the scalar last."""
+    own = copy.copy(structure)
+    _marked[id(own)] = own
+    return own
+
+
+def expects_scalar_last(model: object) -> bool:
+    """Whether a robot, or any part of it, has a structure that was marked so."""
+    parts = getattr(model, "parts", ())
+    return id(getattr(model, "structure", None)) in _marked or any(
+        expects_scalar_last(part.model) for part in parts
+    )

@@ -36,10 +36,12 @@ from soromox.mechanics._relaxation import Relaxation
 from soromox.mechanics._site import as_place, at_each
 from soromox.mechanics._spatial import PLANAR, Coordinates, Scalar
 from soromox.simulation import SystemState
+from soromox.systems._abscissa import AbscissaMethods
 from soromox.systems._appearance import Appearance
 from soromox.systems._body import SerialBody
 from soromox.systems._by_name import get_by_name, set_by_name
 from soromox.systems._dynamical_system import DynamicalSystem
+from soromox.systems._floating_base import FloatingBaseMethods
 from soromox.systems._input_ranges import Bounds
 from soromox.systems._methods import numerical, packing_constants
 from soromox.systems._models import ConstantForce, OwnActuation
@@ -48,12 +50,7 @@ from soromox.systems._robot_text import robot_text
 from soromox.systems._section_wrench import section_wrench
 from soromox.systems._stress import stress
 from soromox.systems._substeps import needed_substeps
-from soromox.systems._updates import (
-    as_components,
-    component_at,
-    with_component,
-    with_params,
-)
+from soromox.systems._updates import as_components, component_at, with_component, with_params
 
 if TYPE_CHECKING:
     from soromox.systems.assembly import Assembly
@@ -66,7 +63,7 @@ Jacobians = Float[Array, "points d dof"]
 Points = Any  # arc lengths, or a sequence of places
 
 
-class SoftRobot(DynamicalSystem):
+class SoftRobot(DynamicalSystem, AbscissaMethods, FloatingBaseMethods):
     """M q̈ + C q̇ + G + τ_el + D q̇ = τ_u + τ_ext, with the state y = [q, q̇, auxiliary].
 
     Robots are immutable pytrees. Every numerical method works under `jit`, `vmap` and both modes

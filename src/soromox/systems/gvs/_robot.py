@@ -22,14 +22,20 @@ from soromox.systems._appearance import Appearance
 from soromox.systems._chains import mounted_chain, rotational_scale
 from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._distant_paths import warn_of_distant_paths
+from soromox.systems._floating_base import as_floating, constructor_keywords
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
-from soromox.systems._quaternion_order import scalar_first
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
+from soromox.systems.gvs._long_segments import (
+    has_matrices,
+    long_links,
+    split_any_segments,
+    without_matrices,
+)
 from soromox.systems.gvs.params import DIMENSIONS, GVSParams
-from soromox.systems.gvs.specs import GVSSegment, split_segments
-from soromox.systems.gvs.structures import GVSStructure
+from soromox.systems.gvs.specs import GVSSegment
+from soromox.systems.gvs.structures import GVSStructure, as_segments
 
 __all__ = ["GVS"]
 
@@ -75,10 +81,11 @@ class GVS(SoftRobot):
         scale_rotational_basis_by_length: bool = False,
     ) -> tuple[GVSParams, GVSStructure]:
         """Split segments into their numbers and their structure, as `from_segments` reads them."""
-        return split_segments(
-            segments,
+        return split_any_segments(
+            as_segments("segments", segments),
             gravity,
-            scalar_first(base_pose, "wxyz" if quaternion_order is None else quaternion_order),
+            base_pose,
+            quaternion_order,
             max_dof=max_dof,
             max_num_gauss_points=max_num_gauss_points,
             scale_rotational_basis_by_length=scale_rotational_basis_by_length,
@@ -100,18 +107,31 @@ class GVS(SoftRobot):
         """A robot of these segments. `kwargs`, such as `actuators`, go to the constructor.
 
         `base_pose` is `[qw, qx, qy, qz, x, y, z]`. With `quaternion_order="xyzw"` it is
-        `[qx, qy, qz, qw, x, y, z]` instead.
+        `[qx, qy, qz, qw, x, y, z]` instead. If the segments use keywords of SoRoMoX 0.5, such as
+        `length` or `strain_selector`, a pose needs that order, or else `"wxyz"`.
+
+        With `floating_base=True` the result is the assembly that `floating()` gives.
         """
+        segments, is_floating = as_segments("segments", segments), False
+        if cls is GVS or long_links(segments):  # A user's subclass may have keywords of its own.
+            kwargs, is_floating = constructor_keywords(**kwargs)
         params, structure = cls.params_from_segments(
-            segments,
+            [without_matrices(x) for x in segments] if has_matrices(segments) else segments,
             gravity=gravity,
-            base_pose=base_pose,
+            base_pose=None if is_floating else base_pose,
             quaternion_order=quaternion_order,
             max_dof=max_dof,
             max_num_gauss_points=max_num_gauss_points,
             scale_rotational_basis_by_length=scale_rotational_basis_by_length,
         )
-        return cls(params, structure, **kwargs)
+        robot = cls(params, structure, **kwargs)
+        if has_matrices(segments):
+            from soromox.systems._link_matrices import (
+                with_gvs_matrices,  # It subclasses this class.
+            )
+
+            robot = with_gvs_matrices(robot, long_links(segments))
+        return as_floating(robot, base_pose, quaternion_order) if is_floating else robot  # type: ignore[return-value]
 
     def update_link_params(self, **updates: Any) -> Self:
         """The same robot with these fields of `params.link` changed."""
@@ -132,6 +152,11 @@ class GVS(SoftRobot):
     @property
     def max_dof(self) -> int:
         return self.structure._padding
+
+    @property
+    def num_padded_dofs(self) -> int:
+        """The number of coordinates if every joint and every link had `max_dof` of them."""
+        return 2 * self.num_segments * self.max_dof
 
     @property
     def max_num_gauss_points(self) -> int:

@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_float, as_numbers, check_shape, check_type, is_traced
-from soromox.systems._cross_sections import CrossSectionGeometry
 from soromox.systems._fields import check_num_dofs
+from soromox.systems.gvs._link_spec import LinkSpec
+from soromox.systems.gvs._long_links import LongLinkSpec
 from soromox.systems.gvs._rest_shapes import as_samples, references_of
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (
     _JOINTS,
     GVSJointStructure,
-    GVSLinkStructure,
     GVSSegmentStructure,
     GVSStrainBasisStructure,
     GVSStructure,
@@ -39,110 +39,7 @@ _SPEC_NAMES = {
     "reference_variation": "xi_ref",
     "joint_stiffness": "stiffness",
 }
-
-Size = ArrayLike | None
-Factor = ArrayLike | str | None
-
-
-@dataclass
-class LinkSpec:
-    """A soft link; build one with `circular`, `rectangular` or `elliptical`.
-
-    Attributes:
-        E, nu, rho, eta, L: Young's modulus [Pa], Poisson's ratio, density [kg/m³], damping
-            coefficient [Pa·s] and length [m].
-        r_i, r_f: The radius at the start and the end [m]. Likewise the height `h` along y and the
-            width `w` along z of a rectangle, and the semi-axes `a` along y and `b` along z.
-        wall_thickness: Makes a circular or rectangular link hollow [m].
-        torsion: The constant J in the stiffness GJ and the damping ηJ of twist. It is the section's
-            true one by default. `"polar"` takes the polar moment instead, as SoRoMoX does.
-        shear_factor: Multiplies GA: a number, by default 1, or `"cowper"` for the section's own.
-    """
-
-    cross_section_geometry: CrossSectionGeometry
-    E: ArrayLike
-    nu: ArrayLike
-    rho: ArrayLike
-    eta: ArrayLike
-    L: ArrayLike
-    r_i: ArrayLike = 0.0
-    r_f: ArrayLike = 0.0
-    h_i: ArrayLike = 0.0
-    h_f: ArrayLike = 0.0
-    w_i: ArrayLike = 0.0
-    w_f: ArrayLike = 0.0
-    a_i: ArrayLike = 0.0
-    a_f: ArrayLike = 0.0
-    b_i: ArrayLike = 0.0
-    b_f: ArrayLike = 0.0
-    _: KW_ONLY
-    wall_thickness: Size = None
-    torsion: str = "saint_venant"
-    shear_factor: Factor = None
-
-    def __post_init__(self) -> None:
-        self.cross_section_geometry = self._structure().cross_section_geometry
-
-    # fmt: off
-    @classmethod
-    def circular(
-        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
-        r: Size = None, r_i: Size = None, r_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
-    ) -> Self:
-        """A round link. `r` stands for whichever of `r_i` and `r_f` is not given."""
-        return cls(
-            CrossSectionGeometry.CIRCULAR, E, nu, rho, eta, L, **_ends("r", r, r_i, r_f),
-            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
-        )
-
-    @classmethod
-    def rectangular(
-        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
-        h: Size = None, w: Size = None,
-        h_i: Size = None, h_f: Size = None, w_i: Size = None, w_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
-    ) -> Self:
-        """A bar of height `h` along y and width `w` along z, which stand for ends not given."""
-        return cls(
-            CrossSectionGeometry.RECTANGULAR, E, nu, rho, eta, L,
-            **_ends("h", h, h_i, h_f), **_ends("w", w, w_i, w_f),
-            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
-        )
-
-    @classmethod
-    def elliptical(
-        cls, *, E: ArrayLike, nu: ArrayLike, rho: ArrayLike, eta: ArrayLike, L: ArrayLike,
-        a: Size = None, b: Size = None,
-        a_i: Size = None, a_f: Size = None, b_i: Size = None, b_f: Size = None,
-        wall_thickness: Size = None, torsion: str = "saint_venant", shear_factor: Factor = None,
-    ) -> Self:
-        """A solid link of semi-axes `a` along y and `b` along z, which stand for missing ends."""
-        return cls(
-            CrossSectionGeometry.ELLIPTICAL, E, nu, rho, eta, L,
-            **_ends("a", a, a_i, a_f), **_ends("b", b, b_i, b_f),
-            wall_thickness=wall_thickness, torsion=torsion, shear_factor=shear_factor,
-        )
-    # fmt: on
-
-    def _structure(self) -> GVSLinkStructure:
-        hollow, cowper = self.wall_thickness is not None, isinstance(self.shear_factor, str)
-        if cowper and self.shear_factor != "cowper":
-            raise ValueError(
-                f"`shear_factor` must be a number or 'cowper'; got {self.shear_factor!r}."
-            )
-        return GVSLinkStructure(
-            self.cross_section_geometry, hollow=hollow, torsion=self.torsion, cowper=cowper
-        )
-
-
-def _ends(name: str, both: Size, initial: Size, final: Size) -> dict[str, Any]:
-    ends = {f"{name}_i": initial, f"{name}_f": final}
-    for end, value in ends.items():
-        if value is None and both is None:
-            raise ValueError(f"`{end}` is missing: give `{name}`, or `{name}_i` and `{name}_f`.")
-    return {end: both if value is None else value for end, value in ends.items()}
-
+STRAIGHT = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
 
 Axis = str | Sequence[float] | ArrayLike
 
@@ -261,9 +158,12 @@ class JointSpec:
         return (jnp if is_traced(K) else np).pad(K, (0, size - dof))
 
 
-@dataclass
+@dataclass(init=False)
 class StrainBasisSpec:
     """How the strain may vary along a link.
+
+    The constructor also takes `active` as `strain_selector`, and `orders` as `basis_order`, which
+    are their names in SoRoMoX 0.5.
 
     Attributes:
         type: `monomial`, `legendre`, `chebyshev`, `fourier`, `gaussian` or `imq`.
@@ -277,15 +177,37 @@ class StrainBasisSpec:
     type: str
     active: Any
     orders: Any
-    xi_ref: Any = field(default_factory=lambda: [0.0, 0.0, 0.0, 1.0, 0.0, 0.0])
+    xi_ref: Any
 
-    def __post_init__(self) -> None:
-        basis = self._structure()
+    def __init__(
+        self,
+        type: str,
+        active: Any = None,
+        orders: Any = None,
+        xi_ref: Any = STRAIGHT,
+        *,
+        strain_selector: Any = None,
+        basis_order: Any = None,
+    ) -> None:
+        active = _either("active", active, "strain_selector", strain_selector)
+        orders = _either("orders", orders, "basis_order", basis_order)
+        basis = GVSStrainBasisStructure(type, active, orders)
         self.type, self.active, self.orders = basis.type, list(basis.active), list(basis.orders)
+        self.xi_ref = list(STRAIGHT) if xi_ref is STRAIGHT else xi_ref
+        self._has_long_keywords = strain_selector is not None or basis_order is not None
         as_samples(self.xi_ref)
 
     def _structure(self) -> GVSStrainBasisStructure:
         return GVSStrainBasisStructure(self.type, self.active, self.orders)
+
+
+def _either(name: str, value: Any, long_name: str, long_value: Any) -> Any:
+    """The value of an argument that has two names."""
+    if value is None and long_value is None:
+        raise TypeError(f"`{name}` is missing from the arguments of this basis.")
+    if value is not None and long_value is not None:
+        raise TypeError(f"`{long_name}` is another name for `{name}`; got both.")
+    return long_value if value is None else value
 
 
 @dataclass
@@ -296,7 +218,7 @@ class GVSSegment:
     its basis needs.
     """
 
-    link: LinkSpec
+    link: LinkSpec | LongLinkSpec
     joint: JointSpec
     basis: StrainBasisSpec
     num_gauss_points: int
@@ -305,7 +227,8 @@ class GVSSegment:
         check_type("link", self.link, LinkSpec)
         check_type("joint", self.joint, JointSpec)
         check_type("basis", self.basis, StrainBasisSpec)
-        parts = self.link._structure(), self.joint._structure(), self.basis._structure()
+        link = cast(LinkSpec, self.link)  # `params_from_segments` has converted a long one.
+        parts = link._structure(), self.joint._structure(), self.basis._structure()
         return GVSSegmentStructure(*parts, self.num_gauss_points)
 
 

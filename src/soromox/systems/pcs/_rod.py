@@ -1,5 +1,6 @@
 """Rods of piecewise constant strain, in space and in a plane."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
@@ -27,11 +28,15 @@ from soromox.systems._chains import (
 from soromox.systems._cross_sections import circle_at
 from soromox.systems._distant_paths import warn_of_distant_paths
 from soromox.systems._fields import check_num_dofs, selection
+from soromox.systems._floating_base import as_floating, constructor_keywords
 from soromox.systems._materials import RelaxationParams
 from soromox.systems._methods import numerical
 from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
+from soromox.systems._quaternion_order import as_quaternion_order, marked_scalar_last, scalar_first
 from soromox.systems._robot import SoftRobot
 from soromox.systems._updates import check_params
+from soromox.systems.gvs._long_links import LongLinkSpec
+from soromox.systems.pcs._from_links import params_can_hold, params_of_links
 from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
 from soromox.systems.pcs.structures import ISupportStructure, PCSStructure, PlanarPCSStructure
 
@@ -60,6 +65,44 @@ class ConstantStrainRod(SoftRobot):
     def __check_init__(self) -> None:
         if not is_traced(self.params):
             warn_of_distant_paths(self, np.asarray(self._segments.radius))
+
+    @classmethod
+    def from_links(
+        cls,
+        links: Sequence[LongLinkSpec],
+        *,
+        structure: PCSStructure | PlanarPCSStructure | None = None,
+        gravity: ArrayLike | None = None,
+        base_pose: ArrayLike | None = None,
+        quaternion_order: str = "xyzw",
+        **kwargs: Any,
+    ) -> Self:
+        """A rod with one segment for each `LinkSpec.circular(length=..., radius=..., ...)`.
+
+        As in SoRoMoX 0.5, a spatial `base_pose` is `[qx, qy, qz, qw, x, y, z]`, with the scalar
+        LAST. With `quaternion_order="wxyz"` it is first. A planar pose is `[theta, x, y]`.
+
+        With `floating_base=True` the result is the assembly that `floating()` gives. Other
+        `kwargs`, such as `actuators`, go to the constructor.
+        """
+        if issubclass(cls._params_class, ISupportParams):
+            raise TypeError(
+                "Links do not describe chambers. Build an `ISupport` from `ISupportParams`."
+            )
+        kwargs, is_floating = constructor_keywords(**kwargs)
+        is_planar, order = issubclass(cls, PlanarPCS), as_quaternion_order(quaternion_order)
+        pose = None if is_floating else base_pose
+        if order == "xyzw" and not is_planar:
+            pose = scalar_first(pose, order)
+            structure = marked_scalar_last(PCSStructure() if structure is None else structure)
+        robot = cls(params_of_links(links, is_planar, gravity, pose), structure, **kwargs)  # type: ignore
+        if not params_can_hold(links):
+            from soromox.systems._link_matrices import (
+                with_pcs_matrices,  # It subclasses this class.
+            )
+
+            robot = with_pcs_matrices(robot, links)
+        return as_floating(robot, base_pose, order) if is_floating else robot  # type: ignore[return-value]
 
     def with_material(self, material: Material) -> Self:
         """The same robot, made of one of `soromox.materials`. Its moduli stay as they are."""
@@ -316,10 +359,3 @@ class PlanarPCS(ConstantStrainRod):
             return self._nearest_shape(jax.vmap(in_base)(tips))
         starts = jnp.vstack([self.base_pose, tips[:-1]])
         return self._coordinates_of(jax.vmap(se2.twist_between)(starts, tips)), None
-
-
-def strain_coordinates(
-    robot: PCS | PlanarPCS,
-) -> tuple[Bool[np.ndarray, "segment strain"], Float[Array, "segment strain"]]:
-    """Which strains have a coordinate, and the strain per unit of that coordinate."""
-    return robot._active, robot._scale()

@@ -45,6 +45,11 @@ class _RodParams(BaseContinuumSoftRobotParams):
     wall_thickness: Float[Array, "*segment"] | None = eqx.field(default=None, kw_only=True)
     shear_factor: Float[Array, "*segment"] | None = eqx.field(default=None, kw_only=True)
 
+    @property
+    def r(self) -> Float[Array, " segment"]:
+        """Another name for `radius`."""
+        return self.radius
+
     def validate_structure(self) -> None:
         super().validate_structure()
         N, d = count_of(self, "length", "segment"), self._strains_per_segment

@@ -34,6 +34,11 @@ class Pendulum(RigidChain):
     def segment_length(self) -> Float[Array, " link"]:
         return self.params.length
 
+    @property
+    def L(self) -> Float[Array, " link"]:
+        """Another name for `segment_length`."""
+        return self.segment_length
+
     def _centers(self) -> Vectors:
         return self.params.center_of_mass_length[:, None] * _X
 

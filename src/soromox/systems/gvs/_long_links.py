@@ -1,22 +1,20 @@
-"""Links as upstream 0.5 describes them, with long keywords and their own reference strain."""
+"""Links as SoRoMoX 0.5 describes them, with long keywords and their own reference strain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Required, TypedDict
 
 from jaxtyping import ArrayLike
 
 from soromox import _checks
-from soromox.systems import CrossSectionGeometry
+from soromox.systems._cross_sections import CrossSectionGeometry
+from soromox.systems.gvs.params import DIMENSIONS
 from soromox.systems.gvs.structures import as_torsion
 
-__all__ = ["DIMENSIONS", "LinearProfile", "Link"]
+__all__ = ["LETTERS", "Dimension", "LinearProfile", "LongKeywords", "LongLinkSpec"]
 
-# The dimensions of each shape, each with its letter in our own `LinkSpec`.
-DIMENSIONS = {
-    CrossSectionGeometry.CIRCULAR: {"radius": "r"},
-    CrossSectionGeometry.RECTANGULAR: {"height": "h", "width": "w"},
-    CrossSectionGeometry.ELLIPTICAL: {"semi_major": "a", "semi_minor": "b"},
-}
+# The letter that each dimension of a section has in `LinkSpec`.
+LETTERS = {"radius": "r", "height": "h", "width": "w", "semi_major": "a", "semi_minor": "b"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,22 @@ class LinearProfile:
 Dimension = ArrayLike | LinearProfile | None
 
 
+class LongKeywords(TypedDict, total=False):
+    """The long keywords that links of all shapes take, beside the dimensions of their section."""
+
+    length: Required[ArrayLike]
+    density: Required[ArrayLike]
+    reference_strain: Required[ArrayLike | Sequence[ArrayLike]]
+    young_modulus: ArrayLike | None
+    shear_modulus: ArrayLike | None
+    poisson_ratio: ArrayLike | None
+    material_damping_coefficient: ArrayLike | None
+    stiffness: ArrayLike | Sequence[Sequence[ArrayLike]] | None
+    damping: ArrayLike | Sequence[Sequence[ArrayLike]] | None
+
+
 @dataclass(kw_only=True)
-class Link:
+class LongLinkSpec:
     """What `LinkSpec.circular` and its siblings return when given the long keywords.
 
     Its elasticity is `young_modulus` with `shear_modulus` or `poisson_ratio`, or else a `stiffness`
@@ -88,6 +100,10 @@ class Link:
         """The damping coefficient of the material, which is zero if none was given."""
         coefficient = self.material_damping_coefficient
         return 0.0 if coefficient is None else coefficient
+
+    def has_matrices(self) -> bool:
+        """Whether it has a `stiffness` or a `damping` matrix."""
+        return self.stiffness is not None or self.damping is not None
 
     def _check_elasticity(self) -> None:
         given = self._given("young_modulus", "shear_modulus", "poisson_ratio", "stiffness")

@@ -1,4 +1,4 @@
-"""Upstream's Open3D and OpenCV renderers, as fronts to `MatplotlibRenderer`."""
+"""SoRoMoX's Open3D and OpenCV renderers, as fronts to `MatplotlibRenderer`."""
 
 import os
 from collections.abc import Generator
@@ -10,16 +10,16 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from soromox._checks import as_switch, check_type
-from soromox._compat._looks import without_looks
 from soromox.rendering._arguments import positive, whole
 from soromox.rendering._base import Image
 from soromox.rendering._config import VideoEncodingConfig
 from soromox.rendering._display import can_show_figures
+from soromox.rendering._looks import without_looks
 from soromox.rendering._matplotlib import MatplotlibRenderer
 from soromox.rendering._stage import Stage, evenly_spaced
-from soromox.systems import PlanarHSA, SoftRobot
+from soromox.systems import SoftRobot
 
-__all__ = ["Open3DRenderer", "OpenCVPlanarHSARenderer", "OpenCVPlanarRenderer"]
+__all__ = ["Open3DRenderer", "OpenCVPlanarRenderer", "OpenCVRenderer"]
 
 _REDRAW_INTERVAL = 30  # [ms]
 
@@ -64,7 +64,7 @@ class _PacedRenderer(MatplotlibRenderer):
         speed = positive("playback_speed", playback_speed)
         every = whole("record_every_n", record_every_n, 1)
         autoplay, loop = as_switch("autoplay", autoplay), as_switch("loop", loop)
-        if "dynamics_spheres_colors" in options:  # Upstream spells this one keyword with an s.
+        if "dynamics_spheres_colors" in options:  # SoRoMoX spells this one keyword with an s.
             options["dynamic_spheres_colors"] = options.pop("dynamics_spheres_colors")
         stage = self._sequence(ts, q_ts, options)  # type: ignore[arg-type]
         if record_path is None:
@@ -131,22 +131,16 @@ class Open3DRenderer(_PacedRenderer):
     )
 
 
-class _OpenCVRenderer(_PacedRenderer):
+class OpenCVRenderer(_PacedRenderer):
+    """What the fronts for OpenCV share."""
+
     def render_frame(self, q: ArrayLike, **options: Any) -> Image:
         """A picture of the robot, with its channels in OpenCV's order: blue, green, red."""
         return np.ascontiguousarray(super().render_frame(q, **options)[..., ::-1])
 
 
 @final
-class OpenCVPlanarRenderer(_OpenCVRenderer):
+class OpenCVPlanarRenderer(OpenCVRenderer):
     """Draws a planar robot with Matplotlib, and takes the keywords of `MatplotlibRenderer`."""
 
     _ignored_keywords = ("length_scale", "origin_uv")
-
-
-@final
-class OpenCVPlanarHSARenderer(_OpenCVRenderer):
-    """Draws a `PlanarHSA` with Matplotlib, and takes the keywords of `MatplotlibRenderer`."""
-
-    _robot_class = PlanarHSA
-    _ignored_keywords = ("rod_thickness",)

@@ -1,4 +1,4 @@
-"""Upstream's viewers for single robots, as fronts to `ViserRenderer`."""
+"""SoRoMoX's viewers of I-SUPPORT and the UMArm, as fronts to `ViserRenderer`."""
 
 import dataclasses
 from typing import Any, final
@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from soromox._checks import check_type
-from soromox._compat._looks import without_looks
 from soromox.rendering._arguments import finite, one_of
 from soromox.rendering._colors import gradient, rgba
 from soromox.rendering._config import Color, Palette
+from soromox.rendering._looks import without_looks
 from soromox.rendering._stage import Stage
-from soromox.rendering._viser import ViserRenderer
+from soromox.rendering._viser._renderer import ViserRenderer
 from soromox.systems import ISupport, McKibbenActuatedUMArm
 
 __all__ = ["ISupportViserRenderer", "ISupportVisualConfig", "UMArmViserRenderer"]

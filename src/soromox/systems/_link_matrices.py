@@ -1,7 +1,7 @@
 """Robots some of whose links have a stiffness or a damping matrix in place of a material."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, final
 
 import equinox as eqx
@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from soromox._checks import as_shaped
-from soromox._compat._systems._links import Link
 from soromox._params import assemble
 from soromox.mechanics._chain import Chain, Run
-from soromox.systems import GVS, PCS, PlanarPCS
+from soromox.systems.gvs import GVS
+from soromox.systems.gvs._long_links import LongLinkSpec
+from soromox.systems.pcs._rod import PCS, ConstantStrainRod, PlanarPCS
 
-__all__ = ["with_link_matrices"]
+__all__ = ["with_gvs_matrices", "with_pcs_matrices"]
 
 Indices = Int[np.ndarray, " k"]
 Matrix = Float[Array, "dof dof"]
@@ -32,7 +33,7 @@ class _LinkMatrices(eqx.Module):
     @classmethod
     def of(
         cls,
-        links: Sequence[Link],
+        links: Sequence[LongLinkSpec],
         coordinates: Sequence[Indices],
         bases: Sequence[Float[Array, "size k"]],
         num_dofs: int,
@@ -95,9 +96,26 @@ _CLASSES: dict[type, type[eqx.Module]] = {
 }
 
 
-def with_link_matrices(
-    robot: PCS | PlanarPCS | GVS,
-    links: Sequence[Link],
+def with_pcs_matrices(robot: ConstantStrainRod, links: Sequence[LongLinkSpec]) -> Any:
+    """A link's matrices act on all its strains, of which the coordinates select and scale some."""
+    active, scales = robot._active, robot._scale()
+    coordinates = np.split(np.arange(robot.num_dofs), np.cumsum(active.sum(axis=1))[:-1])
+    bases = [jnp.diag(scale)[:, own] for scale, own in zip(scales, active, strict=True)]
+    return _with_matrices(robot, links, coordinates, bases)
+
+
+def with_gvs_matrices(robot: GVS, links: Mapping[int, LongLinkSpec]) -> Any:
+    """A link's matrices act on its coordinates. The `links` go by the index of their segment."""
+    # q lists the coordinates of joint 0, link 0, joint 1, link 1, and so on.
+    parts = np.split(np.arange(robot.num_dofs), np.cumsum(robot.structure._dofs)[:-1])
+    coordinates = [parts[2 * i + 1] for i in links]
+    bases = [jnp.eye(len(own)) for own in coordinates]
+    return _with_matrices(robot, list(links.values()), coordinates, bases)
+
+
+def _with_matrices(
+    robot: ConstantStrainRod | GVS,
+    links: Sequence[LongLinkSpec],
     coordinates: Sequence[Indices],
     bases: Sequence[Float[Array, "size k"]],
 ) -> Any:

@@ -1,4 +1,4 @@
-"""Upstream's keywords for details of a picture that our renderers draw in their own way."""
+"""SoRoMoX's keywords for details of a picture that our renderers draw in their own way."""
 
 import warnings
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""`soromox.__version__`, which is the release of faster-soromox and not one of upstream's."""
+"""`soromox.__version__`, which is the release of faster-soromox and not one of SoRoMoX's."""
 
 from importlib import metadata
 

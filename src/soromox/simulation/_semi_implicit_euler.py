@@ -1,4 +1,4 @@
-"""The fixed-step solver of upstream 0.5."""
+"""The fixed-step solver of SoRoMoX 0.5."""
 
 from typing import Any, ClassVar, final
 
@@ -6,8 +6,7 @@ import diffrax
 import equinox as eqx
 from jaxtyping import Array, Float
 
-from soromox._checks import check_type
-from soromox.systems import SoftRobot
+from soromox.mechanics._host import Host, has_body
 
 __all__ = ["SemiImplicitEuler"]
 
@@ -27,8 +26,9 @@ class SemiImplicitEuler(diffrax.AbstractSolver):
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
 
-    def __init__(self, system: SoftRobot) -> None:
-        check_type("system", system, SoftRobot)
+    def __init__(self, system: Host) -> None:
+        if not has_body(system):
+            raise TypeError(f"`system` must be of type SoftRobot; got {type(system).__name__}.")
         self._num_dofs = system.num_dofs
 
     def order(self, terms: Any) -> int:
