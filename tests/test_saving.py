@@ -13,6 +13,7 @@ from robots import ROBOTS, rod_a, tendons
 
 import soromox
 from soromox import actuation, presets
+from soromox.presets._hsa import _HSA_NAMES
 from soromox.systems import (
     GVS,
     PCS,
@@ -82,7 +83,7 @@ BUILDERS = {
     **WITH_EXTRAS,
     **{f"small {name}": build for name, build in ROBOTS.items()},
     **{name: getattr(presets, name) for name in presets.__all__},
-    **{name: lambda name=name: presets.planar_hsa(name) for name in presets._HSA_NAMES},
+    **{name: lambda name=name: presets.planar_hsa(name) for name in _HSA_NAMES},
     **{build.__name__: build for build in (equipped_rod, equipped_pendulum, lagging_isupport)},
     "unactuated": lambda: rod_a(actuators=(), material_damping_coefficient=0.0),
 }
