@@ -96,7 +96,12 @@ class ArticulatedMcKibbenTransmissionParams(ComponentParams):
 
     @classmethod
     def from_cached_npz(cls, path: str | os.PathLike[str]) -> Self:
-        """Read each field from the key `mckibben_<field>`, or from its older `mck_` key."""
+        """Read each field from the key `mckibben_<field>`, or from its older key.
+
+        In the order of the fields, the older keys are `mck_moving_base_transform`,
+        `mck_moving_points`, `mck_fixed_points`, `mck_base_length`, `mck_length_offset`,
+        `mck_b_thread`, `mck_n_turns` and `mck_q_pair_index`.
+        """
         file = NpzFile(path)
         fields: dict[str, Any] = {
             name: file.numbers(f"mckibben_{name}", older, ndim=len(shape))

@@ -40,7 +40,13 @@ class Fluid(PlacedLoad):
         viscous drag      −4π μ vₙ / (ln(2L/d) + 0.193) − 2π μ vₜ / (ln(2L/d) − 0.807)
         added mass        −d/dt (Cₐ ρ A vₙ)
 
-    The viscous law is that of Cox (1970) for a rod of length L.
+    The viscous law is that of Cox (1970) for a rod of length L. On a stubby rod, its logarithm is
+    kept at 1.5 or more. A slice also feels a viscous drag on its spin. A flat section meets the
+    fluid with its own breadth in each direction.
+
+    A rigid body counts as the ellipsoid that has the second moments of its shapes. Its quadratic
+    drag is ½ ρ Cₙ |v| v times the area that this shows to the flow. Its viscous drag, the drag on
+    its spin and its added mass ½ Cₐ ρ V are those of a ball of its volume V.
 
     Args:
         density: ρ [kg/m³].

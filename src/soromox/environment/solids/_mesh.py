@@ -27,6 +27,19 @@ class Mesh(Obstacle):
     spline stands in for them, which is quicker. Neither is among the arrays of the mesh, so a batch
     shares them, and a different mesh compiles anew. Both are built once, and then cached on disk.
 
+    Flipped faces are turned round. Holes of up to 30 % of the surface are closed, or 2 % with
+    `inside`. The solid is then what the surface encloses:
+
+    - A closed surface within it that faces inward is a cavity.
+    - Closed bodies that overlap are replaced by their union, which also gives the mass.
+    - A shell that passes through itself, or shares an edge with another, keeps its buried faces.
+      Inside the solid, `distance` is then to the nearest face even if that is buried.
+    - A wall that meets a closed surface along its edges is dropped within the solid. Elsewhere it
+      stays as a sheet, as does any surface that is still open.
+    - A surface with only one side, such as a Klein bottle, is refused.
+    - With `inside`, the solid is a wall behind the surface, which tapers off at an open end. It is
+      5 % of the mesh's size thick, or three cells of the spline.
+
     Args:
         source: The path of an STL, OBJ, PLY or GLB file, or `(vertices, faces)`.
         scale: Metres per unit of the source: 0.001 for millimetres.

@@ -118,6 +118,21 @@ class Assembly(SoftRobot):
     ) -> Self:
         """A rigid robot, with a part for each link under that link's name.
 
+        The parts run from the root outward, depth first. The file is treated as follows:
+
+        - Inertias, axes, limits and damping are taken as they stand. An inertia that no real body
+          has gives a warning. A moving link that has no mass and carries none is an error.
+        - Limits from 0 to 0 mean none. So does a lower limit above the upper, with a warning. Other
+          equal limits hold the joint there.
+        - An origin has `xyz`, and `rpy` or `quat_xyzw`. A mimic joint gets a `Mimic` drive.
+        - A link named `world` is the world. `floating` then frees the one fixed joint under it.
+        - Visual shapes are drawn in grey, and collision shapes become the body's `shape`. A mesh is
+          in metres, unless a COLLADA file states its unit.
+        - A collision mesh that encloses no volume is replaced by its convex hull. One that is
+          missing, unreadable or flat gives a warning. A `Contact` in which that link may touch
+          something then raises an error, unless it is told to `ignore` those pairs.
+        - Joint friction, limits on effort and speed, and other programs' tags are not read.
+
         Args:
             drive: That of every joint that can move and does not mimic another.
             floating: Whether the root link is on a free joint.

@@ -58,21 +58,29 @@ class PlanarHSAParams(BaseSoftRobotParams):
 
     One number stands for all segments, or for all rods. `rod_offset` says how many rods there are.
 
+    Stiffness and damping are those of a whole rod, and not per length. The fields of the rods are
+    (N, R), and those of the segments (N,).
+
     Attributes:
-        length, proximal_cap_length, distal_cap_length: The soft part and the rigid rod ends.
+        length, proximal_cap_length, distal_cap_length: The soft part and the rigid rod ends [m].
         rod_height: The handedness of each rod, +1 or −1.
-        rod_offset: Each rod's signed distance from the backbone.
+        rod_offset: Each rod's signed distance from the backbone [m].
         bending_reference, shear_reference, axial_reference: Each rod's rest strain.
-        strain_coupling: Rest elongation per twist strain.
-        platform_dimension: Width, thickness along the backbone, and depth.
-        end_cap_density: An effective value, π times a real density.
+        strain_coupling: Rest elongation per twist strain [m/rad].
+        platform_dimension: (N, 3): width, thickness along the backbone, and depth [m].
+        end_cap_density: A cap weighs this times its length times r², so give π times its density.
+        nominal_bending_stiffness: Of the untwisted rod [N·m³]. It may have either sign.
+        nominal_shear_stiffness, nominal_axial_stiffness: Likewise [N·m].
+        bending_shear_stiffness: Couples bending and shear [N·m²].
         bending_stiffness_correction: Like the other two corrections, stiffness per twist strain.
-        phi_max: The motors' range, which is never enforced.
+        bending_damping, shear_damping, axial_damping: In the unit of their stiffness, times s.
+        phi_max: The motors' range [rad], which is never enforced.
         platform_mass, platform_center_of_gravity: A point payload in the end-effector frame.
         end_effector_offset: `[theta, x, y]` from the top of the last platform.
-        hysteresis_basis: Maps the H Bouc–Wen variables to strains. If it is empty, H is 0 and the
-            other hysteresis fields are ignored.
-        hysteresis_alpha: The elastic share of each strain's force.
+        hysteresis_basis: (3N, H). It maps the H Bouc–Wen variables to strains. If it is empty, H
+            is 0 and the other hysteresis fields are ignored.
+        hysteresis_alpha: (3N,), the elastic fraction of each strain's force.
+        hysteresis_A, hysteresis_n, hysteresis_beta, hysteresis_gamma: (H,), of the Bouc–Wen law.
     """
 
     is_planar: ClassVar[bool] = True

@@ -138,6 +138,7 @@ class ISupportParams(PCSParams):
         pcs_segment_lengths: The lengths of all pneumatic pieces [m], by default equal in a segment.
         chamber_effective_pressure_area: (P,) [m²], by default the area of a chamber's wall.
         damping_matrix: (6P, 6P) or (6N, 6N), block diagonal by segment.
+            The pieces of a segment share its block by length.
     """
 
     chamber_inner_radius: Float[Array, " pneumatic"]
