@@ -124,7 +124,7 @@ class FunctionForce(StateForce):
 
 
 @final
-class PointLoad(Load):
+class PointLoad(PlacedLoad):
     """A `force` [N] and a `moment` [N·m] on the backbone at arc length `s` [m], or on a `Site`.
 
     Each is (3,), or on a planar robot (2,) and a scalar, or a function of time that gives one. They
@@ -147,10 +147,6 @@ class PointLoad(Load):
         self.force = None if force is None else _checks.as_signal("force", force)
         self.moment = None if moment is None else _checks.as_signal("moment", moment)
 
-    def __call__(self, robot: Host, t: ArrayLike, q: Coordinates, qd: Any = None) -> Coordinates:
-        jacobian = robot.jacobian_bodyframe if self.frame == "body" else robot.jacobian
-        return self._wrench(robot.is_planar, t) @ jacobian(q, self.s)
-
     def _wrench(self, is_planar: bool, t: ArrayLike) -> Array:
         shapes = ((), (2,)) if is_planar else ((3,), (3,))
         kind = "on a planar robot" if is_planar else "on a spatial robot"
@@ -164,6 +160,7 @@ class PointLoad(Load):
         return jnp.hstack(list(map(value, ("moment", "force"), shapes)))
 
     def _check_for(self, robot: Host) -> None:
+        super()._check_for(robot)
         body_of(robot).check_place("s", self.s)
 
     def _as_force(self, robot: Host) -> Force:
