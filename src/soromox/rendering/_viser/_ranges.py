@@ -108,7 +108,11 @@ def _where_it_rests(robot: SoftRobot, ranges: Ranges) -> Ranges:
 
 
 def _strong_inputs(robot: SoftRobot, q: Any) -> Float[np.ndarray, " m"]:
-    """For each channel, a round input that is strong by the linearised model."""
+    """For each channel, a round input that is strong by the linearised model.
+
+    The trial of `usual_range` does not suit a slider. It judges by the motion of the whole body,
+    and so would coil a catheter's short tip twice over.
+    """
     size, gravity = float(body_of(robot).size) or 1.0, np.linalg.norm(robot.params.gravity) or 1.0
     # Swinging like a pendulum stands in for the stiffness that gravity gives.
     swinging = gravity / size * np.asarray(robot.inertia_matrix(q))
