@@ -1,7 +1,6 @@
 """`soromox fit`."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
 from soromox._files._reader import Reader
 from soromox._units import quantity
+from soromox._warning import warn_user
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, Recording
 from soromox.analysis.recordings._recording import read_sheet, recording_of
 from soromox.environment import Contact, Fluid, Load
@@ -90,7 +90,7 @@ def _plot(plot: str, measured: list[Recording], guessed: list, result: analysis.
     try:
         plot_fit(plot, measured, guessed, result)
     except ImportError as error:
-        warnings.warn(f"There is no plot. {error}", UserWarning, stacklevel=1)
+        warn_user(f"There is no plot. {error}")
     else:
         click.echo(f"Wrote {plot}.")
 

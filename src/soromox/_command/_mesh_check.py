@@ -1,11 +1,11 @@
 """What the commands say of a robot's mesh. It never makes one of them fail."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from soromox._warning import warn_user
 from soromox.analysis.statics._mesh_error import AFFORDABLE_DOFS, Reference, rest_of, shape_error
 from soromox.environment._loads import is_contact
 from soromox.mechanics._host import body_of
@@ -22,11 +22,9 @@ def warn_of_coarse_mesh(robot: SoftRobot, us: ArrayLike, loads: tuple, remark: s
     """Warn if it costs too much at rest under the most extreme of these rows of inputs."""
     error = max(_errors(robot, _extremes(np.asarray(us)), loads), default=0.0)
     if error > NOTABLE:
-        warnings.warn(
+        warn_user(
             f"The mesh is coarse: at rest under these inputs, the robot is off by {percent(error)} "
-            f"of its largest displacement.{remark} To cure that, {remedy(robot)}.",
-            UserWarning,
-            stacklevel=1,
+            f"of its largest displacement.{remark} To cure that, {remedy(robot)}."
         )
 
 

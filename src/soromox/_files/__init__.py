@@ -1,7 +1,6 @@
 """Robots in files: `.npz` archives, and TOML that people read and write."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from soromox._checks import check_type, is_traced
 from soromox._files._archive import write_archive
 from soromox._files._description import build, describe
 from soromox._files._reader import Reader
+from soromox._warning import warn_user
 from soromox._writing import replacing
 from soromox.environment._loads import Load, as_loads
 from soromox.systems import SoftRobot
@@ -45,11 +45,9 @@ def save(path: str | os.PathLike[str], robot: SoftRobot, *, loads: Any = ()) -> 
     build(surroundings, arrays)
     suffix = Path(path).suffix.lower()
     if suffix in (".json", ".yaml", ".yml"):
-        warnings.warn(
+        warn_user(
             f"'{os.fspath(path)}' will hold an .npz archive, not {suffix[1:].upper()}. For a text "
-            "file, end its name in .toml.",
-            UserWarning,
-            stacklevel=2,
+            "file, end its name in .toml."
         )
     with replacing(path) as file:
         if suffix == ".toml":

@@ -3,13 +3,13 @@
 import os
 import re
 import tomllib
-import warnings
 from typing import Any
 
 from soromox._files._archive import read_archive
 from soromox._files._description import NEWEST_VERSION
 from soromox._files._long_form import LongForm
 from soromox._files._table import FileError, Table
+from soromox._warning import warn_user
 from soromox.environment import Load
 from soromox.systems import SoftRobot
 
@@ -52,7 +52,7 @@ class Reader:
                 self.loads = loads
             elif loads:
                 message = f"'{path}' serves as a part, so the surroundings in it are left out."
-                warnings.warn(message, UserWarning, stacklevel=2)
+                warn_user(message)
         return self._robots[real]
 
     def model(self, table: Table) -> Any:

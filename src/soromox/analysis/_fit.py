@@ -1,7 +1,6 @@
 """The parameters of a real robot, from its markers, and how well the data determine them."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox import _checks
+from soromox._warning import warn_user
 from soromox.analysis._comparison import Comparison
 from soromox.analysis._least_squares import minimise
 from soromox.analysis._losses import Loss
@@ -169,4 +169,4 @@ def _warn_of_doubts(result: Fit, turn: float, error: float, size: float, max_ste
             "cameras' frame that is turned, call `align` first, and fit 'camera_pose'."
         )
     for doubt in doubts:
-        warnings.warn(doubt, UserWarning, stacklevel=3)
+        warn_user(doubt)

@@ -6,7 +6,6 @@ import os
 import re
 import string
 import textwrap
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -17,6 +16,7 @@ import jax
 from jaxtyping import PyTree
 
 from soromox import _checks
+from soromox._warning import warn_user
 from soromox._writing import replacing
 from soromox.export._routines import Routine, in_double, robot_routines, user_routines
 from soromox.native._c_emit import c_function
@@ -67,11 +67,9 @@ def to_c(
     if not os.path.lexists(build_file):
         files[build_file.name] = recipe
     elif not build_file.is_file() or build_file.read_text("ascii", "replace") != recipe:
-        warnings.warn(
+        warn_user(
             f"'{build_file}' is not the one that this export writes, and is left as it is. See "
-            f"that it builds {name}_model.c, or export to a folder of its own.",
-            UserWarning,
-            stacklevel=2,
+            f"that it builds {name}_model.c, or export to a folder of its own."
         )
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as drafts:  # No file is replaced before all are written.

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import uuid
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ import numpy as np
 
 from soromox._params import copy_with
 from soromox._printing import with_unit
+from soromox._warning import warn_user
 from soromox._writing import replacing
 from soromox.export._c import c_sources, discretized, from_template, identifier
 from soromox.export._routines import routine_of, tip_in_space
@@ -138,11 +138,9 @@ def _model_description(name: str, guid: str, dt: float, variables: list[_Variabl
 def _binaries(name: str, sources: dict[str, str]) -> dict[str, bytes]:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not shutil.which(compiler[0]):
-        warnings.warn(
+        warn_user(
             f"There is no C compiler {compiler[0]!r}, so the FMU holds only its sources. Install "
-            "one or name it in the variable CC, or let the importing tool compile them.",
-            UserWarning,
-            stacklevel=3,
+            "one or name it in the variable CC, or let the importing tool compile them."
         )
         return {}
     usual_folder, arm_folder, suffix = _PLATFORMS.get(sys.platform, _PLATFORMS["linux"])

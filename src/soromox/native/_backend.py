@@ -3,10 +3,11 @@
 import functools
 import os
 import threading
-import warnings
 from contextlib import AbstractContextManager
 
 import jax
+
+from soromox._warning import warn_user
 
 __all__ = [
     "cpu_device",
@@ -229,4 +230,4 @@ def _warn_once(subject: str, message: str) -> None:
         is_new = subject not in _warned_of
         _warned_of.add(subject)
     if is_new:
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        warn_user(message, RuntimeWarning)

@@ -2,14 +2,13 @@
 
 import contextlib
 import contextvars
-import inspect
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
 
 from soromox._checks import is_traced
+from soromox._warning import warn_user
 from soromox.actuation import BondedFiber, ThreadlikeActuator, ThreadlikeImpedance
 from soromox.actuation.threadlike._routing import is_linear
 from soromox.systems._robot import SoftRobot
@@ -55,7 +54,7 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
             too_far = spanned & (distance > _MOST_RADII * (1 + 1e-6) * radii[:, None])
             if too_far.any():
                 where, path = np.argwhere(too_far)[0]
-                _warn(
+                warn_user(
                     f"A tendon or other path lies more than {_MOST_RADII} radii from the backbone: "
                     f"path {path} of `{field}[{index}]` is {distance[where, path]:.3g} m out in "
                     f"segment {where}, whose radius is {radii[where]:.3g} m. Offsets are in "
@@ -63,11 +62,3 @@ def warn_of_distant_paths(robot: SoftRobot, radii: Float[np.ndarray, " segment"]
                     "`routing.with_guides`."
                 )
                 return
-
-
-def _warn(message: str) -> None:
-    """Attribute the warning to the user's line, however many constructors lie in between."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("soromox", "equinox"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from soromox import _checks
 from soromox._params import copy_with
+from soromox._warning import warn_user
 from soromox.environment._loads import as_loads, is_contact
 from soromox.environment._samples import Samples
 from soromox.mechanics._forces import StateForce
@@ -126,11 +126,7 @@ class DynamicalSystem(eqx.Module):
         """
         wiring = self._wire(initial_state, tau_ext, environment_model, loads, u)
         if initial_state.control_state is not None:
-            warnings.warn(
-                "`rollout_to` has no controller, so `control_state` is dropped.",
-                UserWarning,
-                stacklevel=3,
-            )
+            warn_user("`rollout_to` has no controller, so `control_state` is dropped.")
             wiring = _without_control_state(wiring)
         stepping = solver_dt, solver, stepsize_controller, max_steps, tolerance, jump_ts
         setting = self._setting(wiring, loads)

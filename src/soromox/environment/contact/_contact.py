@@ -1,6 +1,5 @@
 """Contact as a load."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, final
 
@@ -11,6 +10,7 @@ from jaxtyping import ArrayLike
 
 from soromox import _checks
 from soromox._printing import counted, show, table
+from soromox._warning import warn_user
 from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment.contact._contact_force import ContactForce
 from soromox.environment.contact._contact_forces import ContactForces
@@ -126,11 +126,9 @@ class Contact(PlacedLoad):
             with jax.core.eval_context():  # Under `jit`, even work on constants would be traced.
                 largest, size = max(float(mesh._size) for mesh in meshes), float(body.size)
             if 0 < _SUSPICIOUS_RATIO * size < largest:
-                warnings.warn(
+                warn_user(
                     f"A Mesh is {largest:.3g} m across, and the robot only {size:.3g} m. If the "
-                    "mesh is in millimetres, give it `scale=0.001`.",
-                    UserWarning,
-                    stacklevel=2,
+                    "mesh is in millimetres, give it `scale=0.001`."
                 )
 
     def _as_force(self, robot: Host) -> ContactForce:

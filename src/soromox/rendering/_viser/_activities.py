@@ -4,10 +4,11 @@ import abc
 import atexit
 import threading
 import time
-import warnings
 from collections.abc import Callable
 
 from jaxtyping import ArrayLike
+
+from soromox._warning import warn_user
 
 __all__ = ["Activity", "LiveStream"]
 
@@ -50,7 +51,7 @@ class Activity(abc.ABC):
         except Exception as error:
             self._error = error
             self._stopped.set()
-            warnings.warn(f"The viewer has stopped moving: {error!r}", RuntimeWarning, stacklevel=1)
+            warn_user(f"The viewer has stopped moving: {error!r}", RuntimeWarning)
         finally:
             atexit.unregister(self.stop)
             self._finish()

@@ -1,7 +1,6 @@
 """The parts of a rigid robot, from a URDF file."""
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from soromox._params import copy_with
+from soromox._warning import warn_user
 from soromox.mechanics._site import Site
 from soromox.systems._fields import check_num_dofs
 from soromox.systems.assembly._part import WORLD_NAME, Mimic, Part
@@ -58,7 +58,7 @@ def read_urdf(
         raise ValueError(f"'{path}' does not describe a valid robot: {error}") from error
     if impossible := [x.name for x in parts if not is_possible(np.asarray(x.model.inertia))]:
         message = f"In '{path}', no real body has the inertia of {', '.join(impossible)}."
-        warnings.warn(f"{message} It is used as it stands.", UserWarning, stacklevel=3)
+        warn_user(f"{message} It is used as it stands.")
     for meshes_of_kind, what_happens in [
         (meshes.missing, "are left out of its pictures"),
         (list(meshes.cannot_touch.values()), "cannot touch, so a Contact will refuse their links"),
@@ -67,7 +67,7 @@ def read_urdf(
         if meshes_of_kind:
             count, first = len(meshes_of_kind), meshes_of_kind[0]
             message = f"{count} meshes of '{path}' {what_happens}. The first is {first}."
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warn_user(message)
     return parts
 
 
@@ -153,7 +153,7 @@ def _limits(joint: _Joint) -> tuple[float, float] | None:
     lower, upper = (number(joint.element.find("limit"), key, 0) for key in ("lower", "upper"))
     if lower > upper:  # For Bullet, this means that there are none.
         message = f"Joint {joint.name!r} has no limits, since its lower one is above its upper."
-        warnings.warn(message, UserWarning, stacklevel=6)
+        warn_user(message)
     return None if lower > upper or lower == upper == 0 else (lower, upper)
 
 
