@@ -4,13 +4,13 @@ Any page in the user's browser may open a socket to a local port, so listening o
 alone keeps no web site out. The browser says in the `Origin` header which page is asking.
 """
 
+import contextlib
 import http
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 __all__ = ["start_server"]
@@ -22,7 +22,6 @@ _starting = threading.Lock()
 def start_server(host: str, port: int, origins: Collection[str], allow_sharing: bool) -> Any:
     """On `port`, or the next free one. `origins` are those of the foreign pages to let in."""
     import viser
-    import websockets.asyncio.server
     from viser._messages import ShareUrlRequest
 
     allowed = {origin.lower().rstrip("/") for origin in origins}
@@ -34,26 +33,43 @@ def start_server(host: str, port: int, origins: Collection[str], allow_sharing: 
                 allowed.add(url.lower().rstrip("/"))
             return url
 
-    serve = websockets.asyncio.server.serve
-
-    def guarded_serve(*args: Any, process_request: Callable, **options: Any) -> Any:
-        def guard(connection: Any, request: Any) -> Any:
-            if _is_welcome(request.headers, host, allowed):
-                return process_request(connection, request)
-            return connection.respond(http.HTTPStatus.FORBIDDEN, "Not in `allowed_origins`.\n")
-
-        return serve(*args, process_request=guard, **options)
-
-    # Viser has no hook for the handshake, so its one call to `serve` is wrapped.
-    with _starting, mock.patch.object(websockets.asyncio.server, "serve") as patched:
-        patched.side_effect = guarded_serve
+    with _guarding(lambda headers: _is_welcome(headers, host, allowed)) as is_guarded:
         server = Server(host, _free_port(host, port), "soromox", verbose=False)
-    if not patched.called:
+    if not is_guarded.is_set():
         server.stop()
         raise RuntimeError(f"Other web pages cannot be kept out of Viser {viser.__version__}.")
     if not allow_sharing:
         server._websock_server.unregister_handler(ShareUrlRequest)
     return server
+
+
+@contextlib.contextmanager
+def _guarding(is_welcome: Callable[[Any], bool]) -> Iterator[threading.Event]:
+    """A server that starts in this block judges each request by its headers, and sets the event.
+
+    Viser has no hook for the handshake, and a guard that was added later would leave a moment
+    without one. So the function that Viser calls to listen is wrapped for as long as it starts.
+    """
+    import websockets.asyncio.server
+
+    library: Any = websockets.asyncio.server
+    is_guarded = threading.Event()
+
+    def guarded_serve(*args: Any, process_request: Callable, **options: Any) -> Any:
+        def guard(connection: Any, request: Any) -> Any:
+            if is_welcome(request.headers):
+                return process_request(connection, request)
+            return connection.respond(http.HTTPStatus.FORBIDDEN, "Not in `allowed_origins`.\n")
+
+        is_guarded.set()
+        return serve(*args, process_request=guard, **options)
+
+    with _starting:
+        serve, library.serve = library.serve, guarded_serve
+        try:
+            yield is_guarded
+        finally:
+            library.serve = serve
 
 
 def _free_port(host: str, port: int) -> int:
