@@ -1,7 +1,7 @@
 """What actuators and passive elements have in common."""
 
 import abc
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from soromox.actuation._host import (
     Host,
 )
 
-__all__ = ["Component", "drop_shortcuts"]
+__all__ = ["Component", "Shortcuts"]
 
 
 class Component(eqx.Module):
@@ -51,8 +51,26 @@ class Component(eqx.Module):
         return self.params
 
 
-def drop_shortcuts(cls: type, base: type, methods: set[str], *shortcuts: str) -> None:
-    """Keep a subclass that overrides one of `methods` from inheriting shortcuts that bypass it."""
-    if methods & vars(cls).keys():
-        for name in set(shortcuts) - vars(cls).keys():
-            setattr(cls, name, getattr(base, name))
+class Shortcuts(NamedTuple):
+    """The private members with which built-in classes avoid calling some of their public methods.
+
+    A user's subclass that overrides one of those methods must not inherit the shortcuts, which
+    would bypass it. It gets the general members of the base class instead.
+    """
+
+    names: frozenset[str]
+    bypassed_methods: frozenset[str]
+
+    def owner(self, cls: type, base: type, name: str) -> type:
+        """The class whose member of that name holds for `cls`."""
+        for owner in cls.__mro__:
+            if name in vars(owner):
+                return owner
+            if not self.bypassed_methods.isdisjoint(vars(owner)):
+                break
+        return base
+
+    def member(self, instance: eqx.Module, base: type, name: str) -> Any:
+        """That member of an instance: a bound method, or the value of a property or a constant."""
+        member = vars(self.owner(type(instance), base, name))[name]
+        return member.__get__(instance) if hasattr(member, "__get__") else member

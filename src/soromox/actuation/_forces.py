@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from soromox._params import copy_with
 from soromox.actuation._friction import Sliding, SlidingEstimate
 from soromox.actuation._host import Channels, Coordinates, Host, States
+from soromox.actuation._passive import states_its_stiffness
 from soromox.actuation.core import Actuator, PassiveElement
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import (
@@ -249,8 +250,7 @@ class PassiveForce(StateForce):
 
     @property
     def has_dense_slope(self) -> bool:
-        cls, base = type(self.element), PassiveElement
-        return cls._impedance is base._impedance and cls._stiffness_blocks is base._stiffness_blocks
+        return not states_its_stiffness(self.element)
 
     @property
     def is_smooth(self) -> bool:

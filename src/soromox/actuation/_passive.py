@@ -1,11 +1,12 @@
 """Springs and dampers that are fitted to a robot."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox.actuation._component import Component, drop_shortcuts
+from soromox.actuation._component import Component, Shortcuts
 from soromox.actuation._host import (
     Channels,
     Coordinates,
@@ -16,7 +17,12 @@ from soromox.actuation._host import (
 from soromox.mechanics._forces import ElementBlocks
 from soromox.mechanics._spatial import Scalar, Wrench
 
-__all__ = ["PassiveElement"]
+__all__ = ["PassiveElement", "states_its_stiffness"]
+
+_SHORTCUTS = Shortcuts(
+    names=frozenset({"_force", "_impedance", "_stiffness_blocks", "_carried"}),
+    bypassed_methods=frozenset({"elastic_force", "damping_matrix"}),
+)
 
 
 class PassiveElement(Component):
@@ -25,10 +31,12 @@ class PassiveElement(Component):
     A subclass supplies `params` and `with_params`, and overrides the terms that are not zero.
     """
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        shortcuts = "_force", "_impedance", "_stiffness_blocks", "_carried"
-        drop_shortcuts(cls, PassiveElement, {"elastic_force", "damping_matrix"}, *shortcuts)
+    if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in _SHORTCUTS.names:
+                return _SHORTCUTS.member(self, PassiveElement, name)
+            return eqx.Module.__getattribute__(self, name)
 
     def elastic_force(self, robot: Host, q: Coordinates) -> Coordinates:
         """The gradient of `elastic_energy`."""
@@ -59,3 +67,10 @@ class PassiveElement(Component):
     def _carried(self, robot: Host, q: Coordinates, s: Scalar, qd: Coordinates) -> Wrench | None:
         """The wrench that it carries across the section at s, or None if it has no path."""
         return None
+
+
+def states_its_stiffness(element: PassiveElement) -> bool:
+    """Whether it has an `_impedance` or `_stiffness_blocks` of its own."""
+    names = "_impedance", "_stiffness_blocks"
+    owners = {_SHORTCUTS.owner(type(element), PassiveElement, name) for name in names}
+    return owners != {PassiveElement}

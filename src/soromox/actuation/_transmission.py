@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Float
 
 from soromox._checks import as_float, as_shaped, check_shape
-from soromox.actuation._component import drop_shortcuts
+from soromox.actuation._component import Shortcuts
 from soromox.actuation._friction import Pieces, Sliding
 from soromox.actuation._host import (
     Channels,
@@ -21,6 +21,11 @@ from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Scalar, Wrench
 
 __all__ = ["Transmission", "checked_moment_matrix", "is_lossless"]
+
+_SHORTCUTS = Shortcuts(
+    names=frozenset({"_force", "_is_stiff", "_has_coulomb_friction", "_carried"}),
+    bypassed_methods=frozenset({"moment_matrix"}),
+)
 
 
 class Transmission(eqx.Module):
@@ -38,17 +43,12 @@ class Transmission(eqx.Module):
     # too gently for that.
     _is_stiff: ClassVar[bool] = True
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        drop_shortcuts(
-            cls,
-            Transmission,
-            {"moment_matrix"},
-            "_force",
-            "_is_stiff",
-            "_has_coulomb_friction",
-            "_carried",
-        )
+    if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in _SHORTCUTS.names:
+                return _SHORTCUTS.member(self, Transmission, name)
+            return eqx.Module.__getattribute__(self, name)
 
     @abc.abstractmethod
     def coordinates(self, robot: Host, q: Coordinates) -> Channels:
