@@ -6,7 +6,7 @@ DEV := .venv
 BENCH := .venv-benchmark
 
 .PHONY: demo test test-thorough test-slow test-docs sweep lint site benchmark benchmark-targets benchmark-contact \
-	benchmark-tubes newest-jax clean
+	benchmark-tubes benchmark-reach newest-jax clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -51,6 +51,9 @@ benchmark-contact: newest-jax
 
 benchmark-tubes: newest-jax
 	$(BENCH)/bin/python -m benchmarks.tubes $(ARGS)
+
+benchmark-reach: newest-jax
+	$(BENCH)/bin/python -m benchmarks.reach $(ARGS)
 
 # The benchmarks run on the JAX that a new user gets. An older Python would silently get an old one.
 newest-jax:

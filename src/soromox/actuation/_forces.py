@@ -9,10 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox._params import copy_with
+from soromox.actuation._builtin import bound_law
 from soromox.actuation._friction import Sliding, SlidingEstimate
 from soromox.actuation._host import Channels, Coordinates, Host, States
 from soromox.actuation._passive import states_its_stiffness
 from soromox.actuation.core import Actuator, PassiveElement
+from soromox.actuation.threadlike._winch import before_spring
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._forces import (
     Force,
@@ -59,6 +61,12 @@ class ActuatorForce(StateForce):
     @property
     def is_smooth(self) -> bool:
         return not (self.has_dense_slope or self._rank or self.has_dry_friction)
+
+    @property
+    def is_conservative(self) -> bool:
+        actuator, law = self.actuator, before_spring(bound_law(self.actuator))
+        has_feedback = law.requires_coordinate or law.requires_velocity or actuator._num_states
+        return actuator.transmission._is_lossless and not (has_feedback or self.has_dense_slope)
 
     @property
     def has_dry_friction(self) -> bool:
@@ -251,6 +259,10 @@ class PassiveForce(StateForce):
     @property
     def has_dense_slope(self) -> bool:
         return not states_its_stiffness(self.element)
+
+    @property
+    def is_conservative(self) -> bool:
+        return not self.has_dense_slope
 
     @property
     def is_smooth(self) -> bool:

@@ -2,7 +2,6 @@
 
 from soromox.analysis._alignment import align
 from soromox.analysis._fit import Fit, fit
-from soromox.analysis._inverse import Reach, inverse_statics
 from soromox.analysis._measurements import Markers, MeasuredMotion, MeasuredPoses
 from soromox.analysis._modes import VibrationModes, damping_for_ratio, vibration_modes
 from soromox.analysis._sequences import quasi_static
@@ -12,6 +11,7 @@ from soromox.analysis._statics import Equilibrium, compliance, static_equilibriu
 from soromox.analysis._table import tabulate
 from soromox.analysis._unknowns import Parameter
 from soromox.analysis.recordings._recording import Recording, read_recording
+from soromox.analysis.statics._inverse import Reach, inverse_statics
 from soromox.analysis.statics._mesh_error import discretization_error
 from soromox.analysis.statics._refine import refine
 

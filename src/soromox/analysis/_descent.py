@@ -1,4 +1,4 @@
-"""Levenberg–Marquardt within bounds, as an Optimistix minimiser. Optimistix's own has no bounds."""
+"""Levenberg–Marquardt within bounds. That of Optimistix has none."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optimistix as optx
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float
 
 from soromox.mechanics._spatial import Scalar
 from soromox.systems._statics._balance import diagonal, precision, solve
@@ -17,6 +16,10 @@ __all__: list[str] = []
 Vector = Float[Array, " n"]
 Square = Float[Array, "n n"]
 
+# A trial is rejected if it brings less than this fraction of the fall in cost that was predicted.
+# The robot may then have snapped to another equilibrium.
+LEAST_GAIN = 0.1
+
 
 class Quadratic(NamedTuple):
     """The Gauss–Newton model of a cost ½‖r‖² near one point."""
@@ -24,11 +27,10 @@ class Quadratic(NamedTuple):
     gradient: Vector  # Jᵀr
     hessian: Square  # JᵀJ
     weights: Vector  # the square of the effect of each unknown, which scales its damping
-    carry: PyTree  # kept with the best point, and given to the next evaluation
 
     @staticmethod
-    def of(r: Any, J: Any, weights: Any, carry: PyTree = None) -> tuple[Scalar, "Quadratic"]:
-        return r @ r / 2, Quadratic(r @ J, J.T @ J, weights, carry)
+    def of(r: Any, J: Any, weights: Any) -> "Quadratic":
+        return Quadratic(r @ J, J.T @ J, weights)
 
 
 class Search(NamedTuple):
@@ -41,52 +43,25 @@ class Search(NamedTuple):
     done: Bool[Array, ""]
 
 
-class BoundedDescent(optx.AbstractMinimiser):
-    """For `fn(y, carry) -> (cost, Quadratic)`. A cost that is not finite rejects the trial.
-
-    Options: the bounds `lower` and `upper`, and the `max_step` that limits each step's entries. It
-    stops when the model promises less than `rtol` of the cost plus `atol`.
-    """
-
-    rtol: float
-    atol: float
-    first_damping: float = 1e-3
-    norm: Any = optx.max_norm
-
-    def init(self, fn: Any, y: Vector, carry: PyTree, options: dict, *_: Any) -> Search:
-        number = lambda x: jnp.asarray(x, y.dtype)
-        zero = jnp.zeros_like(y)
-        model = Quadratic(zero, jnp.zeros(2 * y.shape), zero, carry)
-        damping = number(self.first_damping)
-        return Search(y, number(np.inf), model, number(1), damping, number(2), jnp.array(False))
-
-    def step(  # type: ignore[override]
-        self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
-    ) -> tuple[Vector, Search, Quadratic]:
-        cost, model = fn(y, search.model.carry)
-        return *_advance(search, y, cost, model, options, self.rtol, self.atol), model
-
-    def terminate(  # type: ignore[override]
-        self, fn: Any, y: Vector, carry: PyTree, options: dict, search: Search, tags: Any
-    ) -> tuple[Array, Any]:
-        return search.done, optx.RESULTS.successful
-
-    def postprocess(  # type: ignore[override]
-        self, fn: Any, y: Vector, aux: Any, carry: PyTree, options: dict, search: Search, *_: Any
-    ) -> tuple:
-        return search.best, search.model, {}
+def started(y: Vector, damping: float) -> Search:
+    """A search whose first trial is y."""
+    number, zero = lambda x: jnp.asarray(x, y.dtype), jnp.zeros_like(y)
+    model = Quadratic(zero, jnp.zeros(2 * y.shape), zero)
+    return Search(y, number(np.inf), model, number(1), number(damping), number(2), jnp.array(False))
 
 
 @jax.jit
-def _advance(
+def advanced(
     old: Search, y: Vector, cost: Scalar, model: Quadratic, options: dict, rtol: float, atol: float
 ) -> tuple[Vector, Search]:
-    """Judge the trial y, with the damping rule of Nielsen (1999), and propose the next."""
+    """Judge the trial y, and propose the next. A cost that is not finite rejects it.
+
+    The `options` are the bounds `lower` and `upper`, and the `max_step` of each unknown. The search
+    is done when the model promises less than `rtol` of the cost plus `atol`.
+    """
     gain = jnp.minimum((old.cost - cost) / old.predicted_fall, 1.0)
-    # Far less than was promised may mean that the robot has snapped to another equilibrium.
-    better = (gain > 0.1) & jnp.isfinite(cost + model.hessian.sum())
-    damping = old.damping * jnp.where(better, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), old.growth)
-    damping = jnp.maximum(damping, 10 * precision(1))
+    better = (gain > LEAST_GAIN) & jnp.isfinite(cost + model.hessian.sum())
+    damping, growth = adapted_damping(old.damping, old.growth, gain, better)
     model = model._replace(weights=jnp.maximum(model.weights, old.model.weights))
     keep = lambda new, old: jnp.where(better, new, old)
     y, cost, model = jax.tree.map(keep, (y, cost, model), (old.best, old.cost, old.model))
@@ -99,10 +74,20 @@ def _advance(
     # A small promise ends the search only if less damping would not make it larger.
     held_back = better & (gain > 0.75) & (damping * model.weights @ step**2 > predicted_fall / 4)
     done = ~(predicted_fall > rtol * cost + atol) & ~held_back
-    growth = jnp.where(better, 2.0, 2 * old.growth)
     return jnp.clip(y + step, lower, upper), Search(
         y, cost, model, predicted_fall, damping, growth, done
     )
+
+
+def adapted_damping(
+    damping: Scalar, growth: Scalar, gain: Scalar, is_accepted: Bool[Array, ""]
+) -> tuple[Scalar, Scalar]:
+    """The damping, and its growth at the next failure, by the rule of Nielsen (1999).
+
+    The `gain` is the fall in cost that a trial has brought, over that which was predicted.
+    """
+    damping *= jnp.where(is_accepted, jnp.maximum(0.1, 1 - (2 * gain - 1) ** 3), growth)
+    return jnp.maximum(damping, 10 * precision(1)), jnp.where(is_accepted, 2.0, 2 * growth)
 
 
 def solve_free(H: Square, b: Vector, free: Bool[Array, " n"]) -> Vector:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox.analysis._comparison import Comparison
-from soromox.analysis._descent import BoundedDescent, Quadratic
+from soromox.analysis._descent import Quadratic, advanced, started
 from soromox.analysis._losses import Loss
 from soromox.analysis._uncertainty import Misfit, estimated_noise, significant_columns
 from soromox.systems._statics._balance import precision
@@ -46,7 +46,6 @@ def minimise(
         "max_step": np.where(unknowns.column("logarithmic"), 1.0, np.inf),
     }
     rounding = len(start[0]) * (size * precision(3 / 4)) ** 2
-    solver = BoundedDescent(_ENOUGH, rounding, first_damping=1.0)
     theta, best, latest = np.zeros(len(prior), jnp.result_type(float)), start, start
     sigma = np.sqrt(np.mean(start[0] ** 2)) / 10 if noise is None else float(noise)
     loss = loss.scaled(loss.robust_noise(start[0]))
@@ -62,14 +61,14 @@ def minimise(
         report(misfit)
         return misfit
 
-    def evaluate(trial: Any, _: None) -> tuple:
+    def evaluate(trial: Any) -> tuple:
         nonlocal latest
         trial = np.asarray(trial)
         latest = misfit_at(trial)
         misses, J = loss.weighted(latest[0], significant_columns(latest[1], size))
         pull = sigma * prior * trial  # of the priors, which act as further misses
         rows = np.append(misses, pull), np.vstack([J, np.diag(sigma * prior)])
-        return loss.cost(latest[0]) + pull @ pull / 2, Quadratic.of(*rows, np.sum(J**2, axis=0))[1]
+        return loss.cost(latest[0]) + pull @ pull / 2, Quadratic.of(*rows, np.sum(J**2, axis=0))
 
     def noise_left() -> float:
         if noise is not None:
@@ -77,9 +76,9 @@ def minimise(
         plain = estimated_noise(best, sigma * prior, size)
         return loss.robust_noise(best[0]) if loss.is_robust and plain < np.inf else plain
 
-    search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
+    search, trial = started(jnp.asarray(theta), damping=1.0), theta
     for _ in range(max_steps):
-        proposal, search, _ = solver.step(evaluate, trial, None, options, search, None)  # type: ignore[arg-type]
+        proposal, search = advanced(search, trial, *evaluate(trial), options, _ENOUGH, rounding)
         if np.array_equal(search.best, trial):
             theta, best = np.asarray(trial), latest
         trial = np.asarray(proposal)
@@ -90,5 +89,5 @@ def minimise(
             is_like_before = np.isclose(loss.threshold, last_threshold, rtol=0.1, atol=0)
             if not priors_changed and (is_like_before or not sigma < np.inf):
                 return Minimum(theta, best, sigma, loss, True)
-            search, trial = solver.init(None, jnp.asarray(theta), None, options), theta
+            search, trial = started(jnp.asarray(theta), damping=1.0), theta
     return Minimum(theta, best, noise_left(), loss, False)

@@ -77,7 +77,10 @@ def is_stable(
 
     def by_whole_matrices() -> Array:
         units = scales(balance.robot)
-        local, parts = tangent(balance, units, q), dissipation(balance, q)
+        local = tangent(balance, units, q)
+        if balance.model.is_conservative:
+            return _is_minimum(local.stiffness)
+        parts = dissipation(balance, q)
         decided, stable = _by_energy(units, local.stiffness, parts.damping)
         decided = is_settled | (decided & (balance.num_states == 0))
         return unless(decided, stable, lambda: _by_spectrum(units, balance.mass(q), local, parts))
@@ -94,9 +97,18 @@ def is_symmetric(matrix: Matrix) -> Bool[Array, ""]:
 def _by_energy(units: Scales, stiffness: Matrix, damping: Matrix) -> tuple[Array, Array]:
     """Whether energy decides, as under conservative forces and true damping; and its verdict."""
     J, D, eye = stiffness, units.reduced(damping), np.eye(len(damping))
-    definite = lambda A: jnp.all(diagonal(jnp.linalg.cholesky(A)) > 0)
-    passive = (jnp.sum(D**2) == 0) | definite(D + precision(3 / 4) * diagonal(D).sum() * eye)
-    return is_symmetric(J) & is_symmetric(D) & passive, definite(J + precision(1 / 2) * eye)
+    passive = (jnp.sum(D**2) == 0) | _is_definite(D + precision(3 / 4) * diagonal(D).sum() * eye)
+    return is_symmetric(J) & is_symmetric(D) & passive, _is_minimum(J)
+
+
+@fuse
+def _is_minimum(stiffness: Matrix) -> Bool[Array, ""]:
+    """Whether the energy falls in no direction. It may stay level, as round a buckled rod."""
+    return _is_definite(stiffness + precision(1 / 2) * np.eye(len(stiffness)))
+
+
+def _is_definite(matrix: Matrix) -> Bool[Array, ""]:
+    return jnp.all(diagonal(jnp.linalg.cholesky(matrix)) > 0)
 
 
 def _by_spectrum(units: Scales, mass: Matrix, local: Tangent, parts: Dissipation) -> Array:

@@ -236,6 +236,11 @@ class Force(eqx.Module):
         return False
 
     @property
+    def is_conservative(self) -> bool:
+        """Whether it is known to be the gradient of an energy, apart from dampers that drain it."""
+        return False
+
+    @property
     def is_smooth(self) -> bool:
         """False if it may have a kink, or turn round as abruptly as friction does."""
         return True

@@ -71,6 +71,10 @@ class Model(eqx.Module):
         return all(force.is_smooth for force in self.forces)
 
     @property
+    def is_conservative(self) -> bool:
+        return all(force.is_conservative for force in self.forces)
+
+    @property
     def has_contact(self) -> bool:
         return any(force.is_contact for force in self.forces)
 

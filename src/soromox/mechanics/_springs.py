@@ -31,6 +31,10 @@ __all__ = [
 class Springs(Force):
     """The force −τ_el − D q̇. Only what couples different elements has a dense slope."""
 
+    @property
+    def is_conservative(self) -> bool:
+        return True
+
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         chain, (q, qd, _) = sweep.chain, sweep.state
         return Loading(-_plus_material_excess(chain, q, _linear_force(chain, q, qd)))

@@ -42,6 +42,10 @@ class SlidingSprings(Force):
 
     bundle: Bundle
 
+    @property
+    def is_conservative(self) -> bool:
+        return True
+
     def apply(self, sweep: Sweep, now: Instant) -> Loading:
         q, qd, _ = sweep.state
         elastic = jax.grad(lambda q: elastic_energy(self.bundle, q))(q)

@@ -35,6 +35,10 @@ class GeometricStiffness(StateForce):
     def has_dense_slope(self) -> bool:
         return False
 
+    @property
+    def is_conservative(self) -> bool:
+        return True
+
     def of_state(self, state: State, now: Instant) -> Loading:
         return Loading()
 

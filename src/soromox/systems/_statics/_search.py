@@ -31,7 +31,7 @@ from soromox.systems._statics._linear_model import Stiffness
 from soromox.systems._statics._resting import Resting, Tangent
 from soromox.systems._statics._units import Units, diagonal, precision
 
-__all__ = ["Outcome", "search"]
+__all__ = ["Outcome", "Path", "advanced_path", "search"]
 
 _MAX_STEPS = 2000
 _MORE_FOR_FEEDING = 3  # Between walls, a rod advances by half its radius at a time.
@@ -54,7 +54,9 @@ class Outcome(NamedTuple):
     is_clearly_stable: Bool[Array, ""]  # as in `Resting`
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
+    """Where a search stands."""
+
     q: Coordinates
     x: Coordinates  # from the start
     step: Coordinates  # the last one
@@ -64,11 +66,29 @@ class _Path(NamedTuple):
     radius: Scalar
     converged: Bool[Array, ""]
     stuck: Bool[Array, ""]
+    is_newton: Bool[Array, ""]  # whether the last step had no shift
     is_close: Bool[Array, ""]  # whether the last step was so short that its tangent still serves
+
+    @staticmethod
+    def start(q: Coordinates, ramped: Bool[Array, ""]) -> "Path":
+        number, no = lambda x: jnp.asarray(x, q.dtype), jnp.array(False)
+        return Path(
+            q=q,
+            x=jnp.zeros_like(q),
+            step=jnp.zeros_like(q),
+            last=number(0.0),
+            withheld=number(jnp.where(ramped, np.inf, 0.0)),
+            shift=number(0.1),
+            radius=number(_LONGEST_STEP),
+            converged=no,
+            stuck=no,
+            is_newton=no,
+            is_close=no,
+        )
 
 
 class _Iterate(NamedTuple):
-    path: _Path
+    path: Path
     probed: Probed  # as in the last `Tangent`
     steps: Int[Array, ""]
     gap: Scalar  # the widest that the last step left; that of a loop in lengths of the robot
@@ -98,7 +118,7 @@ def search(
             held = held._replace(gaps=held.gaps._replace(value=jnp.zeros_like(held.gaps.value)))
         local = resting.tangent(path.q, r, held, old.probed, path.is_close, old.is_light)
         new = old._replace(probed=local.probed, steps=old.steps + 1)
-        advance = lambda: _advance(units, local, path)
+        advance = lambda: advanced_path(units, local, path)
         if held is not None and local.reactions is not None:
             unit = jnp.where(held.is_loop, units.length, 1.0)
             new = new._replace(gap=jnp.max(jnp.abs(local.reactions.unmet) / unit))
@@ -125,18 +145,7 @@ def search(
         return ~(iterate.path.converged | iterate.path.stuck) & (iterate.steps < most_steps)
 
     number, no = lambda x: jnp.asarray(x, q0.dtype), jnp.array(False)
-    start = _Path(
-        q=q0,
-        x=jnp.zeros_like(q0),
-        step=jnp.zeros_like(q0),
-        last=number(0.0),
-        withheld=number(jnp.where(ramped, np.inf, 0.0)),
-        shift=number(0.1),
-        radius=number(_LONGEST_STEP),
-        converged=no,
-        stuck=no,
-        is_close=no,
-    )
+    start = Path.start(q0, ramped)
     none = jnp.zeros(limbs.directions().T.shape, q0.dtype)
     is_light = ~no if judges is None else ~judges
     first = _Iterate(start, none, jnp.zeros((), np.int32), number(0.0), number(0.0), no, is_light)
@@ -147,7 +156,7 @@ def search(
     return Outcome(q, converged, last.residual, last.is_clearly_stable)
 
 
-def _off_symmetry(units: Units, held: ConstraintSet, path: _Path) -> _Path:
+def _off_symmetry(units: Units, held: ConstraintSet, path: Path) -> Path:
     """The start, moved off any symmetry. A straight rod would not know which way to bend.
 
     Loads cannot be raised from a shape whose loops are open, so none are withheld.
@@ -160,10 +169,10 @@ def _off_symmetry(units: Units, held: ConstraintSet, path: _Path) -> _Path:
     return path._replace(q=path.q + jnp.where(is_in_a_loop, nudge, 0.0), withheld=0 * path.shift)
 
 
-def _feed(resting: Resting, local: Tangent, before: _Path) -> _Path:
+def _feed(resting: Resting, local: Tangent, before: Path) -> Path:
     """A step of sliding rods. Where it nearly reaches an equilibrium, their servos move on."""
     path, room = (
-        _advance(resting.units, local, before),
+        advanced_path(resting.units, local, before),
         local.longest_step * resting.reach(before.q),
     )
     q, has_arrived = advanced(resting.model, resting.balance.u, path.q, room / _TIP_OVER_MEAN)
@@ -174,7 +183,8 @@ def _feed(resting: Resting, local: Tangent, before: _Path) -> _Path:
     return choose(moves, moved, path)._replace(converged=path.converged & has_arrived)
 
 
-def _advance(units: Units, local: Tangent, path: _Path) -> _Path:
+def advanced_path(units: Units, local: Tangent, path: Path) -> Path:
+    """After one step, from the `local` tangent at its q."""
     radius = jnp.minimum(path.radius, local.longest_step / _TIP_OVER_MEAN)
     step, size, shift = _least_shift(units, local, path, radius)
     pairs = jnp.stack([local.force, path.x, step]), jnp.stack([local.force, path.x, path.step])
@@ -192,6 +202,7 @@ def _advance(units: Units, local: Tangent, path: _Path) -> _Path:
         shift=jnp.where(shift > 0, shift, path.shift),
         radius=jnp.where(turned, size / 2, jnp.minimum(1.5 * path.radius, longest)),
         converged=(shift == 0) & settled & ((path.last > 0) | (size == 0)),
+        is_newton=shift == 0,
         is_close=(shift == 0) & (size < precision(1 / 4)) & ~path.is_close,
     )
     # Where the forces are not finite, go back half way.
@@ -201,6 +212,7 @@ def _advance(units: Units, local: Tangent, path: _Path) -> _Path:
         last=path.last / 2,
         radius=path.last / 4,
         stuck=~(path.last > precision(1 / 2)),
+        is_newton=jnp.array(False),
     )
     change = units.change(jnp.where(jnp.isfinite(size), step, -path.step / 2))
     return choose(jnp.isfinite(size), onward, back)._replace(q=path.q + change)
@@ -217,7 +229,7 @@ class _Bisection(NamedTuple):
 
 
 def _least_shift(
-    units: Units, local: Tangent, path: _Path, radius: Scalar
+    units: Units, local: Tangent, path: Path, radius: Scalar
 ) -> tuple[Coordinates, Scalar, Scalar]:
     """The step, its size and its shift, by bisection. The step is NaN if no shift serves."""
     limbs, r, opening = units.limbs, local.force, local.reactions and local.reactions.opening

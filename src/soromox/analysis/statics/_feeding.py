@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.analysis._targets import Targets
+from soromox.analysis.statics._targets import Targets
 from soromox.mechanics.sliding._servos import Drives
 from soromox.native._fuse import fuse
 from soromox.systems import SoftRobot
 from soromox.systems._models import model_of
 from soromox.systems._statics._balance import Channels
 
-__all__ = ["fed_toward", "with_scattered_servos", "with_servo_efforts"]
+__all__ = ["fed_toward", "with_feed_weights", "with_scattered_servos", "with_servo_efforts"]
 
 # A feed by this fraction of the robot's length counts as much as a turn by a radian. If feeds were
 # cheaper, the search would end where two tips meet, and the derivatives jump there.
@@ -51,3 +51,15 @@ def with_scattered_servos(
     fractions = np.where(np.arange(len(inputs) // 2) == 0, 1.0, 1.2 * fractions)
     us = us.at[:, inputs[::2]].set(np.pi * (2 * turns - 1))
     return us.at[:, inputs[1::2]].set(first[inputs[1]] * fractions)
+
+
+def with_feed_weights(
+    robot: SoftRobot, weights: Float[np.ndarray, " channels"], us: Float[np.ndarray, "n channels"]
+) -> Float[np.ndarray, " channels"]:
+    """The longest feed among these inputs counts as much as half a turn.
+
+    The length of the rods would be no measure, since most of it may stay behind the port.
+    """
+    feeds = np.isin(np.arange(len(weights)), _drives(robot).inputs[1::2])
+    longest = max(us[:, feeds].max(), _FEED_PER_TURN * float(robot.length))
+    return np.where(feeds, np.pi / longest, weights)
