@@ -14,7 +14,7 @@ from soromox.mechanics._host import body_of
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import fuse
 from soromox.native._stored import stored_jit
-from soromox.systems import SoftRobot
+from soromox.systems import GVS, SoftRobot
 from soromox.systems import _refinement as meshing
 from soromox.systems._refinement import Mesh, count_dofs, count_soft, cut
 from soromox.systems._statics._balance import Balance
@@ -111,7 +111,7 @@ _NONE_WHEN_FINER = (
 def keeps_family(rod: meshing.Rod, loads: tuple) -> bool:
     """Whether a PCS has to stay one, since a load of the user's own may read its params."""
     is_ours = lambda x: isinstance(x, Load) and type(x).__module__.startswith("soromox.")
-    return not hasattr(rod.params, "link") and not all(map(is_ours, loads))
+    return not isinstance(rod, GVS) and not all(map(is_ours, loads))
 
 
 def _constant_meshes(mesh: Mesh) -> list[Mesh]:

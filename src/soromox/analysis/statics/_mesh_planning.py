@@ -22,15 +22,16 @@ from soromox.mechanics._spatial import Pose
 from soromox.systems import _refinement as meshing
 from soromox.systems._refinement import Mesh, Piece, count_dofs, count_soft
 
-__all__ = ["Planner", "Solved"]
+__all__ = ["Planner", "Solved", "cheapest_meshes"]
 
 # Both bendings get the same order, and so do both shears. A round rod then stays round.
 _BENDING = (1, 2)
 _KINDS_OF_STRAIN = ((0,), _BENDING, (3,), (4, 5))
 _HIGHEST_ORDER = 6  # Beyond it, a link takes long to compile, and two links serve better.
-# Links of unlike orders compile separately. So segments get orders of their own only if there are
-# few of them, and if that brings the coordinates down to this share.
-_MOST_UNLIKE_SEGMENTS, _WORTH_UNLIKE_ORDERS = 4, 0.7
+# Unlike links compile separately. So segments, and rods that were alike, get meshes of their own
+# only if that brings the coordinates down to this share.
+_WORTH_UNLIKE = 0.7
+_MOST_UNLIKE_SEGMENTS = 4  # A rod with more has the same orders in all of them.
 _FEWEST_CELLS = 16  # in each piece. The integrals are sums over cells.
 
 Errors = Float[np.ndarray, " case+mode"]
@@ -91,7 +92,7 @@ class Planner:
         if not self.can_vary or not 1 < count_soft(self.own) <= _MOST_UNLIKE_SEGMENTS:
             return alike
         unlike = self._best(allowed, by_segment=True)
-        is_lean = count_dofs(unlike) <= _WORTH_UNLIKE_ORDERS * count_dofs(alike)
+        is_lean = count_dofs(unlike) <= _WORTH_UNLIKE * count_dofs(alike)
         return unlike if is_lean and (self.errors(unlike) <= allowed).all() else alike
 
     def _best(self, allowed: Errors, by_segment: bool) -> Mesh:
@@ -100,12 +101,12 @@ class Planner:
         best, most_dofs = self.own, self.solved.rod.num_dofs
         for order in range(_HIGHEST_ORDER if self.can_vary else 0, -1, -1):
             start = tuple(_raised(piece, _BENDING, order) for piece in self.own)
-            grown = self._grown(start, allowed, by_segment, most_dofs)
+            grown = self.grown(start, allowed, by_segment, most_dofs)
             best = min(best, grown, key=lambda mesh: (excess(mesh), count_dofs(mesh)))
             most_dofs = count_dofs(best) if excess(best) == 1 else most_dofs
         return best
 
-    def _grown(self, mesh: Mesh, allowed: Errors, by_segment: bool, most_dofs: int) -> Mesh:
+    def grown(self, mesh: Mesh, allowed: Errors, by_segment: bool, most_dofs: int) -> Mesh:
         """Refine it step by step, by what gains most for each coordinate that it adds."""
         while count_dofs(mesh) < most_dofs and (is_over := self.errors(mesh) > allowed).any():
             weights = is_over / allowed
@@ -153,6 +154,22 @@ class Planner:
             fit = np.linalg.lstsq(root * basis, root * remainder[..., strain].T, rcond=None)[0]
             remainder[..., strain] -= (basis @ fit).T
         return remainder
+
+
+def cheapest_meshes(planners: dict[str, Planner], allowed: Errors) -> dict[str, Mesh]:
+    """For all rods of a robot, by name. Like rods share one mesh, unless that is wasteful."""
+    meshes = {name: planner.cheapest(allowed) for name, planner in planners.items()}
+    groups: dict[tuple, list[str]] = {}
+    for name, planner in planners.items():
+        groups.setdefault((planner.own, planner.can_vary, *planner.counts), []).append(name)
+    for names in groups.values():
+        shared = max((meshes[name] for name in names), key=count_dofs)
+        for planner in map(planners.__getitem__, names):
+            shared = planner.grown(shared, allowed, False, planner.solved.rod.num_dofs)
+        apart = sum(count_dofs(meshes[name]) for name in names)
+        if apart > _WORTH_UNLIKE * len(names) * count_dofs(shared):
+            meshes |= dict.fromkeys(names, shared)
+    return meshes
 
 
 def _raised(piece: Piece, strains: tuple[int, ...], order: int) -> Piece:

@@ -17,7 +17,7 @@ from soromox.analysis.statics._mesh_error import (
     shape_error,
     vibrating,
 )
-from soromox.analysis.statics._mesh_planning import Planner, Solved
+from soromox.analysis.statics._mesh_planning import Planner, Solved, cheapest_meshes
 from soromox.environment._loads import as_loads
 from soromox.mechanics._host import body_of
 from soromox.native._fuse import fuse
@@ -29,7 +29,7 @@ from soromox.systems._statics._balance import as_vector
 __all__ = ["refine"]
 
 # Shares of the tolerance. The reference has an error of its own, which hides some of the robot's.
-# A plan aims lower still, since a miss costs two more compilations.
+# A plan aims lower still, and lower again after each miss, since that costs two compilations.
 _ACCEPTED, _AIM = 0.85, 0.65
 _WORTH_A_TRIAL = 0.75  # A mesh that passes gives way only to one with this share of its size.
 _MOST_TRIALS = 8
@@ -91,6 +91,8 @@ def refine(
             passed = current
         if passed is robot or (passed is not None and passed is not current):
             return passed
+        if passed is None and current is not robot:
+            aim *= _AIM  # The last plan has missed.
         planned = _planned(robot, meshes, trial, demand, aim, is_first=current is robot)
         if passed is not None and _size(planned) > _WORTH_A_TRIAL * _size(meshes):
             return passed
@@ -171,7 +173,7 @@ def _planned(
     bound = _FIRST_CORRECTION if is_first else _LATER_CORRECTION
     corrections = np.clip(measured / np.maximum(predicted, 1e-3 * aim), 1 / bound, bound)
     allowed = aim / np.where(np.isfinite(measured), corrections, 1.0)
-    return {name: planner.cheapest(allowed) for name, planner in planners.items()}
+    return cheapest_meshes(planners, allowed)
 
 
 _poses_along = fuse(meshing.poses_along)
