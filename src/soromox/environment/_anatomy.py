@@ -1,18 +1,20 @@
 """The parts of a robot as contact sees them: their shapes, and which of them may meet."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import numpy as np
 from jaxtyping import Bool, Int
 
+from soromox.mechanics._host import Host, RobotBody, body_of
 from soromox.mechanics._places import Places
 from soromox.mechanics._spatial import Scalar
 
 if TYPE_CHECKING:
     from soromox.environment.solids._obstacles import Obstacle
+    from soromox.environment.solids._shapes import Shape
 
-__all__ = ["Anatomy", "Body", "Junction", "belongs_to"]
+__all__ = ["Anatomy", "Body", "Junction", "SolidBody", "belongs_to", "solid_body_of"]
 
 
 class Body(NamedTuple):
@@ -52,6 +54,24 @@ class Anatomy(NamedTuple):
 
     def parts_named(self, name: str) -> Bool[np.ndarray, " part"]:
         return belongs_to(self.names, name)
+
+
+class SolidBody(RobotBody, Protocol):
+    """What contact and fluids may ask of a robot's body, beyond its mechanics."""
+
+    def anatomy(self) -> Anatomy:
+        """Its parts and rigid bodies, and which of them are neighbours."""
+
+    def shapes(self) -> "list[Shape]":
+        """The shapes of all its rigid bodies."""
+
+    def check_contact(self) -> None:
+        """Refuse contact if it has nothing that could touch."""
+
+
+def solid_body_of(robot: Host) -> SolidBody:
+    """`body_of`. Every body is a solid one, which `mechanics` cannot say from below."""
+    return cast(SolidBody, body_of(robot))
 
 
 def belongs_to(names: Sequence[str], part: str) -> Bool[np.ndarray, " part"]:

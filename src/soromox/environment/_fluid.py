@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
+from soromox.environment._anatomy import solid_body_of
 from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment._samples import as_uniform_field
 from soromox.environment.solids._shapes import filled
@@ -90,7 +91,7 @@ class Fluid(PlacedLoad):
         body_of(robot).check_parts("parts", self.parts)
 
     def _as_force(self, robot: Host) -> "_FluidForce":
-        robot_body = body_of(robot)
+        robot_body = solid_body_of(robot)
         frames, solids, anatomy = Places(), None, robot_body.anatomy()
         if anatomy.bodies:
             is_wet = anatomy.chosen(self.parts)[[body.part for body in anatomy.bodies]]

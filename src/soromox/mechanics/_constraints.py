@@ -95,6 +95,10 @@ class Constraint(eqx.Module):
         """The coordinates that it holds directly, and not through the places of a loop."""
         return []
 
+    def with_coupled_forces(self) -> "Constraint":
+        """For a model in which a force may couple any two coordinates. See `limbs_of_forces`."""
+        return self
+
     def in_statics(self) -> "Constraint":
         """As statics takes it, where time only says where things are."""
         return self

@@ -207,7 +207,7 @@ class Force(eqx.Module):
         """The force as statics takes it. A tendon's friction is then that of pulling in."""
         return self
 
-    def can_touch(self, chain: Chain) -> bool:
+    def can_touch(self) -> bool:
         """Whether it gives a list of `Contacts`."""
         return False
 

@@ -5,7 +5,7 @@ family and on assemblies, and import none of them.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeGuard
+from typing import Protocol, TypeGuard
 
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -17,10 +17,6 @@ from soromox.mechanics._site import Site
 from soromox.mechanics._skin import Skin
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import Sweep
-
-if TYPE_CHECKING:
-    from soromox.environment._anatomy import Anatomy
-    from soromox.environment.solids._shapes import Shape
 
 __all__ = ["Host", "Place", "RobotBody", "body_of", "has_body"]
 
@@ -55,12 +51,6 @@ class RobotBody(Protocol):
 
     def skin(self) -> Skin:
         """The surface of its backbones."""
-
-    def anatomy(self) -> "Anatomy":
-        """Its parts and rigid bodies, and which of them are neighbours."""
-
-    def shapes(self) -> "list[Shape]":
-        """The shapes of all its rigid bodies."""
 
     def alone(self) -> "Host":
         """The robot in which q = 0 is its shape at rest. A sliding rod leaves its `Concentric`."""
@@ -103,9 +93,6 @@ class RobotBody(Protocol):
 
     def check_parts(self, name: str, parts: Sequence[str] | None) -> None:
         """Refuse the names of parts that it does not have."""
-
-    def check_contact(self) -> None:
-        """Refuse contact if it has nothing that could touch."""
 
 
 class Host(Protocol):

@@ -20,6 +20,7 @@ from soromox.mechanics._forces import (
     Force,
     Instant,
     Loading,
+    StateForce,
     States,
     Unknowns,
     stacked,
@@ -97,7 +98,14 @@ class Model(eqx.Module):
 
     def can_touch(self) -> bool:
         """Whether some contact has two things that could ever meet."""
-        return any(force.can_touch(self.chain) for force in self.forces)
+        return any(force.can_touch() for force in self.forces)
+
+    def with_forces(self, forces: tuple[StateForce, ...], num_states: int = 0) -> "Model":
+        """With further forces from outside, and with that many more states at the end of z."""
+        if not forces:
+            return self
+        constraints = tuple(x.with_coupled_forces() for x in self.constraints)
+        return Model(self.chain, (*self.forces, *forces), constraints)
 
     def in_statics(self) -> "Model":
         """With each force and each constraint as statics takes it."""

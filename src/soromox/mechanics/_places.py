@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,14 +14,18 @@ from soromox.mechanics._spatial import Pose, Scalar
 from soromox.native._loops import map_over
 from soromox.native._trees import summed, take
 
-if TYPE_CHECKING:
-    from soromox.mechanics._chain import Run
-
 __all__ = ["WORLD", "Anchor", "PlaceGroup", "Places"]
 
 WORLD = -1  # in the place of a run's index
 
 Tree = TypeVar("Tree")
+
+
+class _Run(Protocol):
+    """What places read of a chain's `Run`."""
+
+    @property
+    def segments(self) -> tuple[int, ...]: ...
 
 
 class Anchor(NamedTuple):
@@ -81,7 +85,7 @@ class Places(eqx.Module):
     count: int = eqx.field(static=True, default=0)
 
     @staticmethod
-    def of(runs: Sequence["Run"], anchors: Sequence[Anchor], offsets: Pose) -> "Places":
+    def of(runs: Sequence[_Run], anchors: Sequence[Anchor], offsets: Pose) -> "Places":
         """`offsets` has a row for each anchor."""
         alike: dict[tuple[int, bool], list[int]] = {}
         for index, anchor in enumerate(anchors):

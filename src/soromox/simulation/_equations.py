@@ -39,7 +39,9 @@ from soromox.simulation._tableau import INHERITED, STAGES
 __all__ = ["Equations", "Input", "System"]
 
 Input = Float[Array, " channels"]
-# (t, the input that is held) -> the model, and its input at that time.
+# (t, the input that is held) -> the model, and its input at that time. It is a function so that
+# each of the solver's functions builds the model within its own trace. Handing them all the arrays
+# of one finished model made rollouts take 1.3 to 1.6 times as long.
 System = Callable[[Scalar, Input], tuple[Model, Input]]
 
 # Elements in a row. Among fewer, errors cancel too little to pay for a finer measure of them.

@@ -22,12 +22,16 @@ from soromox.mechanics._forces import (
     stacked,
     total,
 )
+from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 
-__all__ = ["Environment", "Feedback"]
+__all__ = ["Environment", "with_feedback"]
+
+# The total input, and the rates of the controller's states.
+ControlLaw = Callable[[State, Instant], tuple[Array, States]]
 
 
 @final
@@ -38,15 +42,22 @@ class Environment(StateForce):
         return self.law(state, now)
 
 
+def with_feedback(model: Model, law: ControlLaw, first_state: int) -> Model:
+    """The model in closed loop. Only a `StateForce` reads the input, so the law drives those."""
+    driven = tuple(force for force in model.forces if isinstance(force, StateForce))
+    others = (force for force in model.forces if not isinstance(force, StateForce))
+    return Model(model.chain, (*others, _Feedback(law, first_state, driven)), model.constraints)
+
+
 @final
-class Feedback(StateForce):
+class _Feedback(StateForce):
     """The `driven` forces, under the input of a controller that acts continuously.
 
     `law` gives the total input and the rates of the controller's states, which lie in z from
     `first_state` on. The slope passes through these few numbers, so its rank is low.
     """
 
-    law: Callable[[State, Instant], tuple[Array, States]] = eqx.field(static=True)
+    law: ControlLaw = eqx.field(static=True)
     first_state: int = eqx.field(static=True)
     driven: tuple[StateForce, ...]
 

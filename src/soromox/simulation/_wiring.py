@@ -15,7 +15,7 @@ from soromox.mechanics._model import Model, StateVector
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar
 from soromox.simulation._equations import Input
-from soromox.simulation._feedback import Environment, Feedback
+from soromox.simulation._feedback import Environment, with_feedback
 from soromox.simulation._sampled_controller import SAMPLED_ONLY, is_replacement
 from soromox.simulation._state import SystemState
 
@@ -29,8 +29,8 @@ class Wiring(eqx.Module):
     `controller` add.
     """
 
-    # (further forces, the number of their states) -> the model of the system and its loads.
-    plant: Callable[[tuple[StateForce, ...], int], Model]
+    # It builds the model of the system and its loads, as `System` explains.
+    plant: Callable[[], Model]
     num_dofs: int = eqx.field(static=True)
     initial: SystemState
     outside: tuple[StateForce, ...]
@@ -69,16 +69,13 @@ class Wiring(eqx.Module):
 
     def system(self, t: Scalar, held: Input) -> tuple[Model, Input]:
         """The model, and its input before feedback."""
-        outside, extra = self.outside, len(self.pack()) - len(self.initial.y)
+        outside, num_own = self.outside, len(self.initial.y)
         if self.environment is not None:
             outside += (Environment(lambda state, now: self._surroundings(state, now)),)
-        model = self.plant(outside, extra)
+        model = self.plant().with_forces(outside, len(self.pack()) - num_own)
         if self.controller is not None:
-            driven = tuple(force for force in model.forces if isinstance(force, StateForce))
-            others = [force for force in model.forces if not isinstance(force, StateForce)]
-            first_state = len(self.initial.y) - 2 * model.chain.num_dofs
-            feedback = Feedback(lambda state, now: self._control(state, now), first_state, driven)
-            model = Model(model.chain, (*others, feedback), model.constraints)
+            first_state = num_own - 2 * model.chain.num_dofs
+            model = with_feedback(model, lambda state, now: self._control(state, now), first_state)
         return model, self._scheduled(t, held)
 
     def _scheduled(self, t: Scalar, u: Input) -> Input:

@@ -251,9 +251,9 @@ class DynamicalSystem(eqx.Module):
         """Those of its discrete model. None leaves them to error control."""
         return None
 
-    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        """With further forces, whose states follow the system's own."""
-        return bodiless_model(self, loads, outside, extra_states)
+    def _model(self, loads: tuple) -> Model:
+        """With the loads that `as_loads` has checked."""
+        return bodiless_model(self, loads)
 
     def _setting(self, wiring: Wiring, loads: Any) -> Setting | None:
         """It is None without contact."""
@@ -287,13 +287,15 @@ class DynamicalSystem(eqx.Module):
         if tau_ext is not None:
             meaning = "one entry per coordinate"
             outside = (ConstantForce(finite("tau_ext", tau_ext, (self.num_dofs,), meaning)),)
+        if environment is not None:
+            environment = _function("environment_model", environment)
         return Wiring(
-            jax.tree_util.Partial(type(self)._model, self, as_loads(loads, self)),
-            self.num_dofs,
-            initial,
-            outside,
-            None if environment is None else _function("environment_model", environment),
-            schedule,
+            plant=jax.tree_util.Partial(type(self)._model, self, as_loads(loads, self)),
+            num_dofs=self.num_dofs,
+            initial=initial,
+            outside=outside,
+            environment=environment,
+            schedule=schedule,
         )
 
 

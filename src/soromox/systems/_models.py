@@ -11,7 +11,7 @@ from soromox.actuation._actuation import Actuation
 from soromox.actuation._transmission import is_lossless
 from soromox.environment._loads import FunctionForce
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._forces import Force, Instant, Loading, StateForce, placed, total
+from soromox.mechanics._forces import Instant, Loading, StateForce, placed, total
 from soromox.mechanics._model import Model
 from soromox.mechanics._shapes import State
 
@@ -48,7 +48,7 @@ def check_input(system: "DynamicalSystem", name: str, u: ArrayLike) -> None:
 
 def model_of(system: "DynamicalSystem", loads: tuple = ()) -> Model:
     """`loads` are those that `as_loads` has checked."""
-    return system._model(loads, (), 0)
+    return system._model(loads)
 
 
 @final
@@ -79,13 +79,22 @@ class OwnActuation(StateForce):
         return Loading(self.robot.actuation_force(state.q, now.u, qd))
 
 
-def bodiless_model(
-    system: "DynamicalSystem", loads: tuple, outside: tuple[StateForce, ...], extra_states: int
-) -> Model:
+def bodiless_model(system: "DynamicalSystem", loads: tuple) -> Model:
     """For a system that gives only `forward_dynamics`. All its states count as first-order ones."""
-    outside = (*(FunctionForce(system, load) for load in loads), *outside)
-    forces: tuple[Force, ...] = (_VectorField(system, outside, extra_states),)
-    return Model(Chain.empty(), forces)
+    outside = tuple(FunctionForce(system, load) for load in loads)
+    return _BodilessModel(Chain.empty(), (_VectorField(system, outside, 0),))
+
+
+@final
+class _BodilessModel(Model):
+    """It has no coordinates of its own, so forces from outside act through its vector field."""
+
+    forces: tuple["_VectorField"]
+
+    def with_forces(self, forces: tuple[StateForce, ...], num_states: int = 0) -> Model:
+        (field,) = self.forces
+        outside, extra_states = (*field.outside, *forces), field.extra_states + num_states
+        return _BodilessModel(self.chain, (_VectorField(field.system, outside, extra_states),))
 
 
 @final

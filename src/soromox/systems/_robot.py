@@ -24,12 +24,13 @@ from soromox.actuation import (
 )
 from soromox.actuation._actuation import Actuation, count_states
 from soromox.actuation._host import Channels
+from soromox.environment._anatomy import SolidBody
 from soromox.environment._loads import as_force, as_loads
 from soromox.geometry import poses
 from soromox.mechanics import _dynamics, _springs
 from soromox.mechanics._chain import Chain
 from soromox.mechanics._forces import StateForce, States
-from soromox.mechanics._host import Place, RobotBody
+from soromox.mechanics._host import Place
 from soromox.mechanics._kinematics import Frame
 from soromox.mechanics._model import Model
 from soromox.mechanics._relaxation import Relaxation
@@ -555,7 +556,7 @@ class SoftRobot(DynamicalSystem, AbscissaMethods, FloatingBaseMethods):
     ) -> Array:
         outside = () if tau_ext is None else (ConstantForce(tau_ext),)
         u = jnp.zeros(self.num_actuators) if u is None else u
-        return self._model((), outside, 0).vector_field(jnp.zeros(()), jnp.asarray(y), u)
+        return self._model(()).with_forces(outside).vector_field(jnp.zeros(()), jnp.asarray(y), u)
 
     # Construction.
 
@@ -586,7 +587,7 @@ class SoftRobot(DynamicalSystem, AbscissaMethods, FloatingBaseMethods):
         """With what can be known of it before its numbers are traced."""
         return self
 
-    def _body(self) -> RobotBody:
+    def _body(self) -> SolidBody:
         return SerialBody(self)
 
     def _actuation(self) -> Actuation:
@@ -597,12 +598,12 @@ class SoftRobot(DynamicalSystem, AbscissaMethods, FloatingBaseMethods):
         """The number of first-order states, which follow q and q̇ in y."""
         return count_states(self.actuators)
 
-    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
+    def _model(self, loads: tuple) -> Model:
         chain = self._body().chain()
         relaxations = (Relaxation(x) for x in chain.continua if x.laws[1] is not None)
         actuators = *self._own_forces(), *self._actuation().outside_forces()
         own = _springs.springs_of(chain), *relaxations, *actuators
-        return Model(chain, (*own, *(as_force(load, self) for load in loads), *outside))
+        return Model(chain, (*own, *(as_force(load, self) for load in loads)))
 
     def _needed_substeps(self, dt: Array, loads: tuple) -> int | Array:
         return needed_substeps(self, dt, loads)

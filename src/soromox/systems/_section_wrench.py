@@ -35,7 +35,7 @@ def section_wrench(
     By default t is zero, and the auxiliary states z are steady. Without `qd` it is statics.
     """
     place = body_of(robot).cut_at(s)
-    model, t, n = robot._model(loads, (), 0), jnp.zeros(()) if t is None else t, len(q)
+    model, t, n = robot._model(loads), jnp.zeros(()) if t is None else t, len(q)
     if qd is None:
         model, qd = model.in_statics(), jnp.zeros_like(q)
     if z is None:

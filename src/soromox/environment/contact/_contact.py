@@ -11,11 +11,12 @@ from jaxtyping import ArrayLike
 from soromox import _checks
 from soromox._printing import counted, show, table
 from soromox._warning import warn_user
+from soromox.environment._anatomy import solid_body_of
 from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment.contact._contact_force import ContactForce
 from soromox.environment.contact._contact_forces import ContactForces
 from soromox.environment.contact._defaults import GivenLaw
-from soromox.environment.contact._scene import SceneOptions
+from soromox.environment.contact._scene import Scene, SceneOptions
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance
 from soromox.mechanics._host import Host, body_of
@@ -118,7 +119,7 @@ class Contact(PlacedLoad):
 
     def _check_for(self, robot: Host) -> None:
         super()._check_for(robot)
-        body = body_of(robot)
+        body = solid_body_of(robot)
         body.check_parts("ignore", sorted({name for pair in self.ignore for name in pair}))
         body.check_contact()
         meshes = [x for x in (*self.obstacles, *body.shapes()) if isinstance(x, Mesh)]
@@ -134,16 +135,15 @@ class Contact(PlacedLoad):
     def _as_force(self, robot: Host) -> ContactForce:
         law = GivenLaw(self.stiffness, self.damping, self.friction, self.creep_speed)
         options = SceneOptions(self.self_contact, self.ignore, self.resolution, self.ends == "flat")
-        return ContactForce(robot, self.obstacles, law, options)
+        return ContactForce(Scene(robot, body_of(robot).chain(), self.obstacles, options), law)
 
     @fuse
     def _forces(self, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates) -> ContactForces:
-        swept = sweep(body_of(robot).chain(), State(q, qd, jnp.zeros_like(q)))
-        points, forces, depths, parts = self._as_force(robot).rows(swept, t)
+        force = self._as_force(robot)
+        swept = sweep(force.scene.chain, State(q, qd, jnp.zeros_like(q)))
+        points, forces, depths, parts = force.rows(swept, t)
         d = 2 if robot.is_planar else 3
-        return ContactForces(
-            points[:, :d], forces[:, :d], depths, parts, body_of(robot).anatomy().names
-        )
+        return ContactForces(points[:, :d], forces[:, :d], depths, parts, force.scene.anatomy.names)
 
 
 def _as_pairs(given: Any) -> tuple[tuple[str, str], ...]:

@@ -16,15 +16,12 @@ from soromox.environment.contact._narrow_phase import find_patches
 from soromox.environment.contact._neighbours import hidden_cells
 from soromox.environment.contact._patches import PatchList, Touch
 from soromox.environment.contact._placement import Bodies, Placed, hulls_of
-from soromox.environment.contact._scene import NONE, Scene, SceneOptions
+from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._targets import Targets
-from soromox.environment.solids._obstacles import Obstacle
-from soromox.mechanics._chain import Chain
 from soromox.mechanics._contacts import ContactLaw, ContactPoint, Contacts
 from soromox.mechanics._cut import Cut
 from soromox.mechanics._element_motions import as_blocks, as_loading, first_elements
 from soromox.mechanics._forces import Force, Instant, Linearized, Loading
-from soromox.mechanics._host import Host
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Scalar, Wrench
 from soromox.mechanics._sweep import Sweep, sweep
@@ -72,10 +69,8 @@ class _Search(NamedTuple):
 class ContactForce(Force):
     """The force of one `Contact` on one robot."""
 
-    robot: Host
-    obstacles: tuple[Obstacle, ...]
+    scene: Scene
     law: GivenLaw
-    options: SceneOptions = eqx.field(static=True)
     duration: Scalar | None = None  # these two are the arguments of `in_increment`
     holds_pressures: bool = eqx.field(static=True, default=False)
 
@@ -86,8 +81,8 @@ class ContactForce(Force):
     def is_smooth(self) -> bool:
         return False
 
-    def can_touch(self, chain: Chain) -> bool:
-        return bool(Scene(self.robot, chain, self.obstacles, self.options).candidates)
+    def can_touch(self) -> bool:
+        return bool(self.scene.candidates)
 
     def in_increment(self, duration: Scalar, holds_pressures: bool) -> "ContactForce":
         return dataclasses.replace(self, duration=duration, holds_pressures=holds_pressures)
@@ -195,9 +190,9 @@ class ContactForce(Force):
 
     def _search(self, swept: Sweep, t: Scalar, horizon: Scalar | float) -> _Search | None:
         """It is None if nothing in the scene can ever touch."""
-        scene = Scene(self.robot, swept.chain, self.obstacles, self.options)
-        if not scene.candidates:
+        if not self.can_touch():
             return None
+        scene = self.scene
         at_rest = sweep(scene.chain, State.at_rest(scene.chain.usual()))
         targets, bodies = Targets(scene, t), Bodies.of(scene, swept)
         broad = BroadPhase(

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from soromox.environment._anatomy import solid_body_of
 from soromox.environment.contact._contact import Contact
 from soromox.environment.contact._patches import Touch
 from soromox.environment.contact._scene import NONE
-from soromox.mechanics._host import Host, body_of
+from soromox.mechanics._host import Host
 from soromox.mechanics._shapes import State
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.mechanics._sweep import sweep
@@ -83,8 +84,9 @@ def _survey(
     contact: Contact, robot: Host, t: Scalar, q: Coordinates, qd: Coordinates
 ) -> _Survey | None:
     """It is None if nothing in the scene can ever touch."""
-    swept = sweep(body_of(robot).chain(), State(q, qd, jnp.zeros_like(q)))
-    if (search := contact._as_force(robot)._search(swept, t, 0.0)) is None:
+    force = contact._as_force(robot)
+    swept = sweep(force.scene.chain, State(q, qd, jnp.zeros_like(q)))
+    if (search := force._search(swept, t, 0.0)) is None:
         return None
     patches, scene = search.patches, search.patches.scene
     # The obstacles are the last of the solids.
@@ -105,7 +107,7 @@ def _survey(
 
 def _names(robot: Host, contact: Contact) -> list[str]:
     """Those of the robot's parts, and then of the obstacles."""
-    parts = [f"`{name}`" for name in body_of(robot).anatomy().names]
+    parts = [f"`{name}`" for name in solid_body_of(robot).anatomy().names]
     return parts + [f"obstacle {k} ({type(x).__name__})" for k, x in enumerate(contact.obstacles)]
 
 

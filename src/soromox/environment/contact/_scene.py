@@ -10,10 +10,11 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Int
 
-from soromox.environment._anatomy import Anatomy
+from soromox.environment._anatomy import Anatomy, solid_body_of
 from soromox.environment.contact._sliding_surface import SlidingSurface
 from soromox.environment.contact._surface import Surface
 from soromox.environment.solids._obstacles import Obstacle
@@ -56,7 +57,7 @@ class Candidate(NamedTuple):
     other: int  # the hull of that segment, or of that solid if it has one
 
 
-class Scene:
+class Scene(eqx.Module):
     """What may touch what. Nothing here depends on the state.
 
     Attributes:
@@ -67,15 +68,33 @@ class Scene:
         candidates: Those in which both sides may move come first.
     """
 
+    chain: Chain
+    anatomy: Anatomy
+    surface: Surface | None
+    solids: list[Solid]
+    # The rest is structure, which is read while tracing.
+    is_planar: bool
+    segments: list[int]
+    has_bore: Bool[np.ndarray, " segment"]
+    may_meet: Bool[np.ndarray, "part+1 part+1"]
+    probes: list[int]
+    num_rod_cells: int
+    hull_of_cell: Int[np.ndarray, " cell"]
+    part_of_hull: Int[np.ndarray, " hull"]
+    part_of_cell: Int[np.ndarray, " cell"]
+    body_of_cell: Int[np.ndarray, " cell"]
+    strands: Int[np.ndarray, "cell 2"]
+    candidates: list[Candidate]
+
     def __init__(
         self, robot: Host, chain: Chain, obstacles: Sequence[Obstacle], options: SceneOptions
     ) -> None:
         self.chain, self.is_planar = chain, robot.is_planar
-        self.anatomy: Anatomy = body_of(robot).anatomy()
-        self.surface: Surface | None = None
+        self.anatomy = solid_body_of(robot).anatomy()
+        self.surface = None
         if any(run.spans_segment and run.has_backbone for run in chain.runs):
             skin = body_of(robot).skin()
-            kind = SlidingSurface if chain.slides else Surface
+            kind: type[Surface] = SlidingSurface if chain.slides else Surface
             self.surface = kind(skin, chain, options.resolution, options.has_flat_ends)
         self.segments = self.surface.segments if self.surface else []
         self.has_bore = np.array(

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
@@ -64,7 +65,7 @@ class Hull(NamedTuple):
         return of_spheroid + 0.05 * self.length + self.radius
 
 
-class Surface:
+class Surface(eqx.Module):
     """A robot's cells, from base to tip. Each is computed in a loop, so more cost no more code.
 
     Attributes:
@@ -73,6 +74,20 @@ class Surface:
         cap_sides: −1 for the cap at a segment's start, 1 for that at its end, and 0 for others.
         nodes: The three nodes of each cell.
     """
+
+    skin: Skin
+    chain: Chain
+    # The rest is structure, which is read while tracing.
+    has_flat_ends: bool
+    is_round: bool
+    runs: list[int]
+    segments: list[int]
+    resolution: int
+    nodes_per_segment: int
+    cap_sides: Int[np.ndarray, " cell"]
+    hull_of_cell: Int[np.ndarray, " cell"]
+    segment_of_cell: Int[np.ndarray, " cell"]
+    nodes: Int[np.ndarray, "cell 3"]
 
     def __init__(
         self, skin: Skin, chain: Chain, resolution: int | None, has_flat_ends: bool

@@ -285,8 +285,8 @@ class Assembly(SoftRobot):
         parts = _Parts(map(of_part, self.parts, other.parts))
         return copy_with(super()._with_bodies_of(other), parts=parts)
 
-    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        model, layout = super()._model(loads, outside, extra_states), Layout(self)
+    def _model(self, loads: tuple) -> Model:
+        model, layout = super()._model(loads), Layout(self)
         servos = Servos.of(layout.members)
         constraints: list = []
         # A loop joint that is free holds nothing.
@@ -304,7 +304,7 @@ class Assembly(SoftRobot):
     def _loop_wrenches(
         self, q: Any, qd: Any = None, u: Any = None, loads: tuple = (), t: Any = 0.0
     ) -> Float[Array, "loop 6"]:
-        model = self._model(loads, (), 0)
+        model = self._model(loads)
         if not model.has_loops:
             return jnp.zeros((len(Members(self).loops), 6))
         u = jnp.zeros(self.num_actuators) if u is None else u

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.actuation.cable import Cable
-from soromox.environment._anatomy import Anatomy
+from soromox.environment._anatomy import Anatomy, solid_body_of
 from soromox.environment._loads import check_on_backbone
 from soromox.environment.solids._shapes import Shape
 from soromox.mechanics._backbone import Located
@@ -58,7 +58,7 @@ class BranchedBody(SerialBody):
     def shapes(self) -> list[Shape]:
         members = Members(self.robot)
         of_bodies = [x.part.model.shape for x in members if x.part._is_rigid]
-        of_rods = [body_of(rod.part.model).shapes() for rod in members.backbones]
+        of_rods = [solid_body_of(rod.part.model).shapes() for rod in members.backbones]
         return [shape for shapes in (*of_bodies, *of_rods) for shape in shapes]
 
     def initial_guess(self) -> Coordinates:

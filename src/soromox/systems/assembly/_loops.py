@@ -102,6 +102,9 @@ class Loops(Constraint):
         """A site's speed may jump. The gap that this opens has to shut as fast as a servo's."""
         return _FREQUENCY if all(site is None for site in self.moving) else SERVO_FREQUENCY
 
+    def with_coupled_forces(self) -> "Loops":
+        return dataclasses.replace(self, splits_forces=False)
+
     def in_statics(self) -> "Loops":
         return dataclasses.replace(self, is_in_statics=True)
 

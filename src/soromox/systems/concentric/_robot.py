@@ -14,7 +14,6 @@ from soromox import _checks
 from soromox._params import copy_with
 from soromox.actuation._actuation import count_states
 from soromox.mechanics._chain import Chain
-from soromox.mechanics._forces import StateForce
 from soromox.mechanics._host import Place
 from soromox.mechanics._model import Model
 from soromox.mechanics._spatial import Coordinates, Twist
@@ -231,7 +230,7 @@ class Concentric(SoftRobot):
         check_values(rods)
         return copy_with(super()._with_bodies_of(other), rods=rods)
 
-    def _model(self, loads: tuple, outside: tuple[StateForce, ...], extra_states: int) -> Model:
-        model = super()._model(loads, outside, extra_states)
+    def _model(self, loads: tuple) -> Model:
+        model = super()._model(loads)
         drives = Drives(self._body().shape().bundle.lengths, self._servo_inputs)
         return Model(model.chain, model.forces, (drives,))
