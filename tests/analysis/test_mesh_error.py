@@ -121,7 +121,7 @@ def test_the_estimate_has_its_closed_form_under_jit_and_vmap():
     )
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_estimate_has_a_derivative():
     error = lambda force: analysis.discretization_error(
         bending_rod(2), loads=PointLoad(0.2, [0, force])
@@ -177,7 +177,7 @@ def test_the_estimate_holds_for_rods_that_a_loop_joins():
     assert_allclose(analysis.discretization_error(bridge), true, rtol=0.02)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_refine_gives_like_rods_one_mesh_and_leaves_an_idle_rod_alone():
     def finger(strains):
         return robots.rod_a(structure=PCSStructure(strain_selector=strains), actuators=())
