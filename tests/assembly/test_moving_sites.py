@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 import soromox
 from soromox import analysis, presets
 from soromox.environment import PointLoad, Sphere
+from soromox.geometry import so3
 from soromox.systems import (
     Assembly,
     JointSpec,
@@ -54,6 +55,24 @@ def test_a_welded_ball_follows_the_site_and_takes_the_wrench_of_newton_and_euler
     assert_allclose(robot.loop_wrenches(q[-1], qd[-1], t=t)[0], [*moment, *force], rtol=1e-5)
     # In statics the site is where it is at that time, but it does not accelerate.
     assert_allclose(robot.loop_wrenches(q[-1], t=t)[0], [0, 0, 0, *-MASS * GRAVITY], atol=1e-9)
+
+
+@pytest.mark.thorough
+def test_a_turning_matrix_accelerates_the_ball_as_its_rotation_vector_does():
+    t, as_matrix = 0.7, lambda t: so3.exp(turn(t))
+    q, qd = jax.jvp(lambda t: jnp.concatenate([turn(t), shift(t)]), (t,), (1.0,))
+    by_vector, by_matrix = (carried(shift, x).loop_wrenches(q, qd, t=t) for x in (turn, as_matrix))
+    assert_allclose(by_matrix, by_vector, atol=1e-12)
+
+
+@pytest.mark.thorough
+def test_an_even_turn_past_half_a_turn_takes_few_steps():
+    """The rod twists evenly too, so its steps can be long."""
+    (arm, tip), turning = arm_and_its_tip(), Samples([0, 4], [[0, 0, 0], [12, 0, 0]])
+    clamp = LoopJoint(Site("world", position=tip, rotation=turning), Site("arm"))
+    robot = Assembly([arm], loops=[clamp], gravity=np.zeros(3))
+    q = robot.rollout_to(robot.rest_state(), t1=3.0, save_dt=1.0, max_steps=256).y[-1, :12]
+    assert_allclose(q[::6] @ arm.model.segment_length, 9, rtol=1e-6)
 
 
 def arm_and_its_tip():

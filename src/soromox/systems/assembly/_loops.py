@@ -32,7 +32,7 @@ from soromox.mechanics._sweep import Sweep
 from soromox.native._loops import map_over
 from soromox.native._trees import joined, take
 from soromox.systems.assembly._layout import Layout
-from soromox.systems.assembly._moving_sites import carrier_of, motion_at, pose_at
+from soromox.systems.assembly._moving_sites import carrier_of, motion_at
 from soromox.systems.assembly._part import directions_of
 from soromox.systems.gvs.structures import GVSJointStructure
 
@@ -174,9 +174,7 @@ class Loops(Constraint):
         sites = {i: site for i, site in enumerate(self.moving) if site is not None}
         if not sites:
             return sides
-        at_rest = lambda site, t: (pose_at(site, t), jnp.zeros(6), jnp.zeros(6))
-        motion = at_rest if self.is_in_statics else motion_at
-        offsets = [_Side(*motion(site, t)) for site in sites.values()]
+        offsets = [_Side(*motion_at(site, t, not self.is_in_statics)) for site in sites.values()]
         pairs = take(sides, list(sites)), jax.tree.map(lambda *x: jnp.stack(x), *offsets)
         rows = np.arange(len(self.moving))
         rows[list(sites)] = len(rows) + np.arange(len(sites))

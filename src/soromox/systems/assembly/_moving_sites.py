@@ -3,17 +3,18 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from soromox import _checks
 from soromox._params import copy_with
 from soromox.environment._samples import Samples
 from soromox.environment.solids._obstacle_fields import value_at
 from soromox.geometry._screw import cross
-from soromox.mechanics._site import Site, as_rotation, is_moving, offsets_of
-from soromox.mechanics._spatial import Pose, Scalar, Twist
-from soromox.native._trees import take
+from soromox.mechanics._shapes import screw_motion
+from soromox.mechanics._site import Site, as_rotation, is_moving
+from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector
 
-__all__ = ["carrier_of", "check_path", "motion_at", "pose_at"]
+__all__ = ["carrier_of", "check_path", "motion_at"]
 
 
 def carrier_of(site: Site) -> Site:
@@ -29,22 +30,31 @@ def check_path(site: Site) -> None:
     _standing_at(site, _checks.as_float("t", 0.0))
 
 
-def pose_at(site: Site, t: Scalar) -> Pose:
-    """The pose g of a site in the frame of its carrier."""
-    return take(offsets_of([_standing_at(site, t)]), 0)
+def motion_at(site: Site, t: Scalar, has_rates: bool) -> tuple[Pose, Twist, Twist]:
+    """The pose g of a site in the frame of its carrier, its twist ġ g⁻¹, and the rate of that.
+
+    Only the site's own functions are differentiated. The second derivative of an even turn through
+    the exponential is rounding noise, in whose changes of sign the solver would look for jumps.
+    """
+    tick = jnp.full_like(t, has_rates)
+    with_rate = lambda t: jax.jvp(lambda t: _standing_at(site, t), (t,), (tick,))
+    (now, rate), (_, acceleration) = jax.jvp(with_rate, (t,), (tick,))
+    sites, zero = (now, rate, acceleration), jnp.zeros(3)
+    p, pd, pdd = (zero if x.position is None else x.position for x in sites)
+    R, omega, omega_rate = _turning(*(zero if x.rotation is None else x.rotation for x in sites))
+    twist = jnp.concatenate([omega, pd - cross(omega, p)])
+    twist_rate = jnp.concatenate([omega_rate, pdd - cross(omega_rate, p) - cross(omega, pd)])
+    return Pose(R, p), twist, twist_rate
 
 
-def motion_at(site: Site, t: Scalar) -> tuple[Pose, Twist, Twist]:
-    """That pose, its twist ġ g⁻¹, and the rate of that twist."""
-    tick = jnp.ones_like(t)
-
-    def pose_and_twist(t: Scalar) -> tuple[Pose, Twist]:
-        pose, rate = jax.jvp(lambda t: pose_at(site, t), (t,), (tick,))
-        omega = (rate.rotation @ pose.rotation.T)[[2, 0, 1], [1, 2, 0]]
-        return pose, jnp.concatenate([omega, rate.position - cross(omega, pose.position)])
-
-    (pose, twist), (_, acceleration) = jax.jvp(pose_and_twist, (t,), (tick,))
-    return pose, twist, acceleration
+def _turning(rotation: Array, rate: Array, acceleration: Array) -> tuple[Array, Vector, Vector]:
+    """R, ω and ω̇, from a rotation vector or a matrix, and two of its derivatives."""
+    if rotation.ndim == 2:  # ω̂ is Ṙ Rᵀ, and its rate is the skew part of R̈ Rᵀ.
+        axial = lambda A: (A - A.T)[[2, 0, 1], [1, 2, 0]] / 2
+        return rotation, axial(rate @ rotation.T), axial(acceleration @ rotation.T)
+    xi, xid, xidd = (jnp.pad(x, (0, 3)) for x in (rotation, rate, acceleration))
+    motion = screw_motion(xi, jnp.zeros((6, 1)), xid, xidd, 1.0)
+    return motion.pose.rotation, motion.twist[:3], motion.acceleration[:3]
 
 
 def _standing_at(site: Site, t: Scalar) -> Site:
