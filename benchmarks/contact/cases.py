@@ -46,7 +46,7 @@ def _cases() -> Iterator[tuple[str, Case]]:
         yield f"{name}/default", Case(partial(environments.our_steps, name), members=ENVIRONMENTS)
     for count in 2, 20:
         yield f"balls/{count}", Case(partial(ours.rollout, partial(balls.scene, count=count)))
-    for name in ropes.SEGMENTS:
+    for name in ropes.MESHES:
         for peer in ROPE_PEERS:
             yield f"{name}/{peer}", Case(partial(ropes.peer_run, name, peer), "suite")
         yield f"{name}/default", Case(partial(ropes.our_run, name))

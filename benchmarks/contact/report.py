@@ -46,7 +46,7 @@ def _peers(results: dict[str, dict]) -> Iterator[list[str]]:
             continue
         if scene in SCENES:
             yield from (["MuJoCo", f"{scene}, to {k}", best(case, v)] for k, v in LEVELS.items())
-        elif scene in ropes.SEGMENTS:
+        elif scene in ropes.MESHES:
             yield [ROPE_PEERS[who], scene, rope_verdict(scene, result).removeprefix("is ")]
         else:
             yield ["MuJoCo", f"a step of {scene}, one core", best(case, environments.ACCURACY)]

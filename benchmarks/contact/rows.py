@@ -91,15 +91,15 @@ def _steps(mujoco: dict, our: dict) -> Times:
 
 def rope_verdict(name: str, result: dict) -> str:
     if "metrics" not in result:
-        return state(result)
-    faults = ropes.faults(name, result["metrics"])
-    verdict = f"wrong ({', '.join(faults)})" if faults else "right"
-    return f"is {verdict} in {duration(result['seconds'])}"
+        return "diverges" if "diverged" in result else state(result)
+    verdict = "right" if ropes.is_right(name, result) else "wrong"
+    metrics = ", ".join(f"{key} {result['metrics'][key]:.2g}" for key in ropes.BOUNDS[name])
+    return f"is {verdict} ({metrics}) in {duration(result['seconds'])}"
 
 
 def _rope(name: str, our: dict, *peers: dict) -> Times:
     """A peer that was stopped might have been right, but no sooner than that."""
-    is_right = lambda result: "metrics" in result and not ropes.faults(name, result["metrics"])
+    is_right = partial(ropes.is_right, name)
     right = [peer["seconds"] for peer in peers if is_right(peer)]
     stopped = [
         p["stopped"] - p["preparation"] for p in peers if {"stopped", "preparation"} <= set(p)
@@ -154,7 +154,7 @@ def _rows() -> Iterator[tuple[str, Row]]:
         yield f"{task}/steps", Row(title, [f"{task}/mujoco", f"{task}/default"], _steps, 5)
     title, cases = "20 balls at rest, over 2", ["balls/20", "balls/2"]
     yield "balls/rest", Row(title, cases, partial(_ratio, "seconds"), 13, at_most=True)
-    for name in ropes.SEGMENTS:
+    for name in ropes.MESHES:
         title = "The quickest peer that is right, over ours"
         cases = [f"{name}/{who}" for who in ("default", *ROPE_PEERS)]
         yield f"{name}/rope", Row(title, cases, partial(_rope, name), 5)

@@ -26,7 +26,7 @@ class Scene:
     """
 
     robot: "SoftRobot"
-    contact: "Contact"
+    contact: "Contact | None"
     input: Callable | None
     observe: Callable
     duration: float
@@ -44,7 +44,7 @@ class Scene:
             None if self.input is None else lambda t: gains * self.input(t),
             t1=self.duration,
             save_dt=self.save_dt,
-            loads=(*self.other_loads, self.contact),
+            loads=self.other_loads if self.contact is None else (*self.other_loads, self.contact),
             **options,
         )
 
