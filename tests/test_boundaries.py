@@ -1,6 +1,7 @@
 """No package reads the private members of another. `make lint` checks the imports."""
 
 import ast
+import graphlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -77,6 +78,23 @@ class Own:
 """
     found = {read.split()[1] for read in foreign_reads({"x.py": ast.parse(code)}, "rendering")}
     assert found == {"_helper", "_size", "_law"}
+
+
+def module_name(path: Path) -> str:
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("package", ["analysis", "environment", "mechanics", "simulation"])
+def test_the_imports_within_a_package_form_no_circle(package):
+    """Those in functions and those for the type checker count too."""
+    paths = {module_name(path): path for path in PACKAGES[package]}
+    imported = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                submodule = f"{node.module}.{alias.name}"
+                imported[name].add(submodule if submodule in paths else node.module)
+    assert set(graphlib.TopologicalSorter(imported).static_order()) >= set(paths)
 
 
 @pytest.mark.parametrize("package", ["rendering", "export", "_command"])

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-__all__ = ["concrete", "counted", "nearest", "show", "table", "with_unit"]
+__all__ = ["concrete", "counted", "fields_text", "nearest", "show", "table", "with_unit"]
 
 # An array with more entries than this is summarised.
 _MOST_IN_A_VECTOR, _MOST_IN_A_MATRIX = 36, 12
@@ -79,3 +79,9 @@ def _entries(array: np.ndarray) -> str:
         return f"[{', '.join(map(_entries, array))}]"
     # Adding zero turns a negative zero into a plain one.
     return f"{array.item() + 0.0:.4g}" if array.dtype.kind == "f" else str(array.item())
+
+
+def fields_text(result: Any, **units: str) -> str:
+    """The result's class, and each field that is named here with its unit."""
+    rows = [(field, show(getattr(result, field), unit)) for field, unit in units.items()]
+    return table(type(result).__name__, rows)

@@ -1,7 +1,8 @@
 """Questions that need no rollout: equilibria, modes, reach, and a real robot's parameters."""
 
 from soromox.analysis._alignment import align
-from soromox.analysis._fit import Fit, fit
+from soromox.analysis._fit import fit
+from soromox.analysis._fit_result import Fit
 from soromox.analysis._measurements import Markers, MeasuredMotion, MeasuredPoses
 from soromox.analysis._modes import VibrationModes, damping_for_ratio, vibration_modes
 from soromox.analysis._sequences import quasi_static

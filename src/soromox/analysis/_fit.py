@@ -1,6 +1,5 @@
 """The parameters of a real robot, from its markers, and how well the data determine them."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,46 +9,19 @@ import numpy as np
 from soromox import _checks
 from soromox._warning import warn_user
 from soromox.analysis._comparison import Comparison
+from soromox.analysis._fit_result import Fit, undetermined
 from soromox.analysis._least_squares import minimise
 from soromox.analysis._losses import Loss
-from soromox.analysis._measurements import Data, Markers, Measurements, as_data_sets
-from soromox.analysis._result_text import fit_text, undetermined
+from soromox.analysis._measurements import Data, Markers, as_data_sets
 from soromox.analysis._uncertainty import Misfit, uncertainty
 from soromox.analysis._unknowns import Parameter, Unknowns, setup_of, value
 from soromox.systems import SoftRobot
 from soromox.systems._statics._balance import precision
 
-__all__ = ["Fit", "fit"]
+__all__ = ["fit"]
 
 _POOR_FIT = 0.1  # of the robot's size
 _LARGE_TURN = 0.25  # [rad], more than a mounting is askew by accident
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fit:
-    """A fitted robot. `print` gives a table.
-
-    Attributes:
-        values, standard_errors: By the names of `parameters`, in their shapes and units. An error
-            is infinite if nothing determines that entry.
-        indistinguishable: Groups of entries that can change together without moving any marker.
-        rmse_before, rmse: The root mean square distance between measured and predicted markers [m].
-        converged: False if the search ran out of steps.
-        data: The sets of data, with their fitted delays.
-    """
-
-    robot: SoftRobot
-    markers: Markers
-    values: dict[str, np.ndarray]
-    standard_errors: dict[str, np.ndarray]
-    indistinguishable: tuple[tuple[str, ...], ...]
-    rmse_before: float
-    rmse: float
-    converged: bool
-    data: tuple[Measurements, ...] = ()
-
-    def __repr__(self) -> str:
-        return fit_text(self)
 
 
 def fit(

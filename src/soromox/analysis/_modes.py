@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float
 
 from soromox._checks import as_shaped, check_nonnegative, check_type, is_traced, require
-from soromox.analysis._result_text import modes_text
+from soromox._printing import concrete, counted, fields_text, show
 from soromox.analysis._stability import dissipation, is_symmetric
 from soromox.analysis._statics import static_equilibrium
 from soromox.mechanics._host import body_of, has_body
@@ -21,6 +21,8 @@ from soromox.systems import GVS, PCS, PlanarPCS, SoftRobot
 from soromox.systems._statics._balance import Balance, Matrix, as_vector, precision, scales, tangent
 
 __all__ = ["VibrationModes", "damping_for_ratio", "vibration_modes"]
+
+_MOST_PRINTED = 10  # Printing lists this many modes, and counts the rest.
 
 Spectrum = tuple[Complex[Array, " dof"], Complex[Array, "dof dof"]]
 
@@ -44,7 +46,7 @@ class VibrationModes(eqx.Module):
     stable: Bool[Array, " dof"]
 
     def __repr__(self) -> str:
-        return modes_text(self)
+        return _modes_text(self)
 
 
 def vibration_modes(
@@ -165,3 +167,25 @@ def _eigen_jvp(primals: tuple, tangents: tuple) -> tuple[Spectrum, Spectrum]:
     apart = jnp.abs(gaps) > precision(7 / 8) * jnp.abs(values).max()
     mixing = jnp.where(apart, 1 / jnp.where(apart, gaps, 1.0), 0.0)
     return (values, V), (jnp.diag(change), V @ (mixing * change))
+
+
+def _modes_text(modes: VibrationModes) -> str:
+    columns: list[Any] = list(
+        map(concrete, (modes.frequencies, modes.damping_ratios, modes.stable))
+    )
+    if any(x is None or x.ndim != 1 or x.shape != columns[0].shape for x in columns):
+        return fields_text(modes, frequencies="Hz", damping_ratios="", shapes="", stable="")
+    is_blocked = columns[0] == np.inf
+    frequencies, ratios, stable = (column[~is_blocked] for column in columns)
+    blocked = f", and {counted(is_blocked.sum(), 'blocked direction')}" if is_blocked.any() else ""
+    lines = [
+        f"VibrationModes: {counted(len(stable), 'mode')}{blocked}",
+        "  mode  frequency [Hz]  damping ratio",
+    ]
+    for k in range(min(len(stable), _MOST_PRINTED)):
+        remark = "" if stable[k] else "  unstable"
+        lines.append(f"  {k:4}  {show(frequencies[k]):>14}  {show(ratios[k]):>13}{remark}")
+    if len(rest := stable[_MOST_PRINTED:]):
+        remark = "" if rest.all() else f", {np.sum(rest == 0)} of them unstable"
+        lines.append(f"  and {len(rest)} more, up to {show(frequencies[-1], 'Hz')}{remark}")
+    return "\n".join(lines)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from soromox._checks import as_switch, is_traced
-from soromox.analysis._result_text import fields_text
+from soromox._printing import fields_text
 from soromox.analysis._stability import is_stable
 from soromox.mechanics._breakdown import EXPLANATIONS
 from soromox.mechanics._host import body_of

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox import _checks
-from soromox.analysis._result_text import fields_text
+from soromox._printing import fields_text
 from soromox.estimation._kalman import Correction, Gaussian, corrected, smoothed, transformed
 from soromox.estimation._sensors import Sensor, as_sensor
 from soromox.estimation._unknowns import Forces, Parameters

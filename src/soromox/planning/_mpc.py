@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox import _checks
 from soromox._params import copy_with
-from soromox.analysis._result_text import fields_text
+from soromox._printing import fields_text
 from soromox.environment.contact._contact import Contact
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar

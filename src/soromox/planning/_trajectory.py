@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from soromox import _checks
-from soromox.analysis._result_text import fields_text
+from soromox._printing import fields_text
 from soromox.mechanics._model import StateVector
 from soromox.mechanics._spatial import Scalar
 from soromox.native._fuse import fuse

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from soromox._checks import as_switch
-from soromox.analysis._result_text import fields_text
+from soromox._printing import fields_text
 from soromox.analysis.statics._feeding import fed_toward, with_scattered_servos
 from soromox.analysis.statics._goal import Goal, tolerance
 from soromox.analysis.statics._input_derivatives import with_derivatives

@@ -1,52 +1,48 @@
-"""What printing an equilibrium, a reach, modes or a fit shows."""
+"""The result of a fit, and what printing it shows."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from soromox._printing import concrete, counted, show, table
+from soromox._printing import counted
+from soromox.analysis._measurements import Markers, Measurements
+from soromox.systems import SoftRobot
 
-if TYPE_CHECKING:
-    from soromox.analysis._fit import Fit
-    from soromox.analysis._modes import VibrationModes
+__all__ = ["Fit", "undetermined"]
 
-__all__ = ["fields_text", "fit_text", "modes_text", "undetermined"]
-
-_MOST_MODES = 10
 _MOST_LISTED = 4  # Of undetermined entries and their groups, more than this are only counted.
 
 
-def fields_text(result: Any, **units: str) -> str:
-    """The result's class, and each field that is named here with its unit."""
-    rows = [(field, show(getattr(result, field), unit)) for field, unit in units.items()]
-    return table(type(result).__name__, rows)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted robot. `print` gives a table.
+
+    Attributes:
+        values, standard_errors: By the names of `parameters`, in their shapes and units. An error
+            is infinite if nothing determines that entry.
+        indistinguishable: Groups of entries that can change together without moving any marker.
+        rmse_before, rmse: The root mean square distance between measured and predicted markers [m].
+        converged: False if the search ran out of steps.
+        data: The sets of data, with their fitted delays.
+    """
+
+    robot: SoftRobot
+    markers: Markers
+    values: dict[str, np.ndarray]
+    standard_errors: dict[str, np.ndarray]
+    indistinguishable: tuple[tuple[str, ...], ...]
+    rmse_before: float
+    rmse: float
+    converged: bool
+    data: tuple[Measurements, ...] = ()
+
+    def __repr__(self) -> str:
+        return _fit_text(self)
 
 
-def modes_text(modes: "VibrationModes") -> str:
-    columns: list[Any] = list(
-        map(concrete, (modes.frequencies, modes.damping_ratios, modes.stable))
-    )
-    if any(x is None or x.ndim != 1 or x.shape != columns[0].shape for x in columns):
-        return fields_text(modes, frequencies="Hz", damping_ratios="", shapes="", stable="")
-    is_blocked = columns[0] == np.inf
-    frequencies, ratios, stable = (column[~is_blocked] for column in columns)
-    blocked = f", and {counted(is_blocked.sum(), 'blocked direction')}" if is_blocked.any() else ""
-    lines = [
-        f"VibrationModes: {counted(len(stable), 'mode')}{blocked}",
-        "  mode  frequency [Hz]  damping ratio",
-    ]
-    for k in range(min(len(stable), _MOST_MODES)):
-        remark = "" if stable[k] else "  unstable"
-        lines.append(f"  {k:4}  {show(frequencies[k]):>14}  {show(ratios[k]):>13}{remark}")
-    if len(rest := stable[_MOST_MODES:]):
-        remark = "" if rest.all() else f", {np.sum(rest == 0)} of them unstable"
-        lines.append(f"  and {len(rest)} more, up to {show(frequencies[-1], 'Hz')}{remark}")
-    return "\n".join(lines)
-
-
-def fit_text(fit: "Fit") -> str:
+def _fit_text(fit: Fit) -> str:
     rows = [row for name in fit.values for row in _fitted_rows(fit, name)]
     width = max((len(label) for label, _ in rows), default=0)
     lines = [f"RMSE {1e3 * fit.rmse_before:.3g} mm before, {1e3 * fit.rmse:.3g} mm after"]
@@ -78,7 +74,7 @@ def _by_parameter(labels: Sequence[str]) -> str:
     )
 
 
-def _fitted_rows(fit: "Fit", name: str) -> Iterator[tuple[str, str]]:
+def _fitted_rows(fit: Fit, name: str) -> Iterator[tuple[str, str]]:
     values, errors = fit.values[name], fit.standard_errors[name]
     unknown = np.isinf(errors)
     summarised = unknown.sum() > _MOST_LISTED
