@@ -120,6 +120,19 @@ def test_an_actuator_is_the_load_of_its_field_wherever_its_robot_is_mounted():
 
 
 @pytest.mark.thorough
+def test_a_continuous_controller_drives_the_coils_as_the_same_law_in_a_load_does():
+    """A field against the rate of bending damps the rod, and a constant one bends it."""
+    robot, bare = slender(actuators=MagneticActuator([1e5, 0, 0]), order=1), slender(order=1)
+    field = lambda qd: jnp.array([0, 0, 0.2 + 1e-3 * qd[0]])
+    controller = lambda state: (field(state.y[robot.num_dofs :]), None)
+    found = robot.rollout_closed_loop_to(robot.rest_state(), controller, t1=0.1).y[-1, :2]
+    as_load = lambda _, t, q, qd: robot.actuation_force(q, field(qd))
+    expected = bare.rollout_to(bare.rest_state(), t1=0.1, loads=as_load).y[-1, :2]
+    assert_allclose(found, expected, 1e-3)
+    assert found[0] < -1
+
+
+@pytest.mark.thorough
 def test_a_lagging_field_bends_the_rod_as_the_load_does_and_is_saved(tmp_path):
     actuator = MagneticActuator([1e5, 0, 0]).with_effort_model(FirstOrderLag(0.05))
     save(tmp_path / "rod.toml", slender(actuators=actuator, order=1))

@@ -71,6 +71,7 @@ class MagneticForce(BodyForce):
     field: Callable[[Vector, Instant], Vector]
 
     acts_on_material: ClassVar[bool] = True
+    reads_input: ClassVar[bool] = True  # The field may be that of an actuator's coils.
 
     @property
     def reads_arc_length(self) -> bool:

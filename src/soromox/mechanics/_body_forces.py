@@ -90,6 +90,7 @@ class BodyForce(Force):
 
     reads_elements: ClassVar[bool] = True
     # Of sliding rods it then reaches the covered ones too, and counts arc lengths along each.
+    is_field: ClassVar[bool] = True
     acts_on_material: ClassVar[bool] = False
 
     @property

@@ -170,6 +170,9 @@ class Force(eqx.Module):
     # If no force of a model reads `sweep.elements`, they may be left out.
     reads_elements: ClassVar[bool] = False
     is_contact: ClassVar[bool] = False
+    is_field: ClassVar[bool] = False  # whether it fills space, so that the body may cross it
+    # Whether it reads `now.u`. Any `StateForce` is taken to.
+    reads_input: ClassVar[bool] = False
 
     @abc.abstractmethod
     def apply(self, sweep: Sweep, now: Instant) -> Loading: ...

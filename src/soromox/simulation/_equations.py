@@ -14,7 +14,6 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.mechanics._body_forces import BodyForce
 from soromox.mechanics._breakdown import breakdown_at
 from soromox.mechanics._contact_matrix import ContactMatrix
 from soromox.mechanics._contact_problem import ContactProblem
@@ -194,7 +193,7 @@ class Equations(eqx.Module):
         has_memory = bool(jax.tree.leaves(memory))
         reads_time = depends_on(linearized.jaxpr, len(linearized.arrays), except_through="input")
         of_input = Closure(lambda t, u: system(t, u)[1], t, u)
-        has_fields = any(isinstance(force, BodyForce) for force in model.forces)
+        has_fields = any(force.is_field for force in model.forces)
         has_tumbling_joint = any(map(tumbles, model.chain.runs))
         spin = measure = None
         if has_tumbling_joint and has_low_orders and has_constant_steps:

@@ -1,7 +1,7 @@
 """Controllers and environments, as forces of a model."""
 
 from collections.abc import Callable
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from soromox.mechanics._forces import (
+    Force,
     Instant,
     Linearized,
     Loading,
@@ -43,10 +44,37 @@ class Environment(StateForce):
 
 
 def with_feedback(model: Model, law: ControlLaw, first_state: int) -> Model:
-    """The model in closed loop. Only a `StateForce` reads the input, so the law drives those."""
+    """The model in closed loop: every force that reads the input gets that of the law."""
     driven = tuple(force for force in model.forces if isinstance(force, StateForce))
-    others = (force for force in model.forces if not isinstance(force, StateForce))
+    others = (
+        _DrivenField(law, force) if force.reads_input else force
+        for force in model.forces
+        if not isinstance(force, StateForce)
+    )
     return Model(model.chain, (*others, _Feedback(law, first_state, driven)), model.constraints)
+
+
+@final
+class _DrivenField(Force):
+    """The force of a field that an actuator makes, under the input of a continuous controller.
+
+    Its slope leaves out the controller, so a high gain shortens the steps.
+    """
+
+    law: ControlLaw = eqx.field(static=True)
+    force: Force
+
+    reads_elements: ClassVar[bool] = True
+    is_field: ClassVar[bool] = True
+
+    def apply(self, sweep: Sweep, now: Instant) -> Loading:
+        return self.force.apply(sweep, self._with_feedback(sweep, now))
+
+    def linearize(self, sweep: Sweep, now: Instant, gamma_h: Scalar) -> Linearized:
+        return self.force.linearize(sweep, self._with_feedback(sweep, now), gamma_h)
+
+    def _with_feedback(self, sweep: Sweep, now: Instant) -> Instant:
+        return now._replace(u=self.law(sweep.state, now)[0])
 
 
 @final
