@@ -1,7 +1,15 @@
-"""No package reads the private members of another. `make lint` checks the imports."""
+"""No package reads the private members of another. `make lint` checks the order of the imports.
+
+A private function or constant belongs to its module, and a private member of a class to that
+class's package. Members are told apart by their names. Where classes of two packages have a member
+of one name, a file may read it only if the classes that it defines and imports show that it is its
+own package's. If they do not, rename one of the two.
+"""
 
 import ast
 import graphlib
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +26,7 @@ PACKAGES = {
 # What other libraries spell with an underscore: the methods of named tuples, a part of Viser, and
 # the C function behind a wrapper of llvmlite.
 FOREIGN = {"_asdict", "_cfn", "_fields", "_make", "_replace", "_websock_server"}
+ACCESSORS = ("getattr", "hasattr", "setattr", "object.__setattr__")
 # These files hold the renderers that SoRoMoX has for one family each, and that refuse the others.
 FOR_ONE_FAMILY = {"_pneumatic_arms.py", "opencv_renderer.py"}
 
@@ -31,53 +40,119 @@ def is_own(node: ast.expr) -> bool:
     return ast.unparse(node) in ("self", "cls", "super()", "type(self)")
 
 
-def members(tree: ast.AST) -> Iterator[str]:
-    """The names that it or its classes define, and that their methods assign to."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+def own_members(cls: ast.ClassDef) -> Iterator[str]:
+    """The names that its body defines, and those of `self` that its methods assign to."""
+    for node in ast.walk(cls):
+        is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_assigned and is_own(node.value):
             yield node.attr
-        for line in node.body if isinstance(node, ast.ClassDef | ast.Module) else ():
-            if isinstance(line, ast.FunctionDef):
-                yield line.name
-            for target in getattr(line, "targets", [getattr(line, "target", None)]):
-                if isinstance(target, ast.Name):
-                    yield target.id
+    for line in cls.body:
+        if isinstance(line, ast.FunctionDef):
+            yield line.name
+        for target in getattr(line, "targets", [getattr(line, "target", None)]):
+            if isinstance(target, ast.Name):
+                yield target.id
 
 
-def foreign_reads(trees: dict[str, ast.AST], package: str) -> Iterator[str]:
-    """Private attributes that the package does not define, and private names of others."""
-    own = {name for tree in trees.values() for name in members(tree)}
-    for path, tree in trees.items():
+def private_reads(tree: ast.AST) -> Iterator[tuple[int, str]]:
+    """The line and the name of each private member that is used, other than through `self`."""
+    for node in ast.walk(tree):
+        names = []
+        if isinstance(node, ast.Attribute) and not is_own(node.value):
+            names = [node.attr]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ACCESSORS:
+            names = [] if is_own(node.args[0]) else [getattr(node.args[1], "value", "")]
+        yield from ((node.lineno, x) for x in names if isinstance(x, str) and is_private(x))
+
+
+class Source:
+    """The parsed files of all packages, by their paths, and their classes."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self.trees = {path: ast.parse(text) for path, text in texts.items()}
+        self.classes = defaultdict(list)  # by name: the path and the node of each
+        self.owners = defaultdict(set)  # by the name of a member: the packages that have one
+        for path, tree in self.trees.items():
+            for cls in (x for x in ast.walk(tree) if isinstance(x, ast.ClassDef)):
+                self.classes[cls.name].append((path, cls))
+                for member in own_members(cls):
+                    self.owners[member].add(package_of(path))
+
+    def owners_through(self, name: str, member: str, near: str) -> set[str]:
+        """The packages that bring that member into the class of this name in or `near` a path."""
+        found = self.classes.get(name, [])
+        found = [x for x in found if x[0] == near] or found
+        owners = set()
+        for path, cls in found:
+            bases = {ast.unparse(base).rpartition(".")[2] for base in cls.bases} - {name}
+            inherited = {x for base in bases for x in self.owners_through(base, member, path)}
+            owners |= inherited or {package_of(path) for x in own_members(cls) if x == member}
+        return owners
+
+    def trespasses(self, package: str) -> Iterator[str]:
+        for path, tree in self.trees.items():
+            if package_of(path) == package:
+                yield from (f"{path}:{line} {name}" for line, name in self.in_file(path, tree))
+
+    def in_file(self, path: str, tree: ast.AST) -> Iterator[tuple[int, str]]:
+        known = set()  # the names of the classes that the file defines or imports
         for node in ast.walk(tree):
-            names = []
-            if isinstance(node, ast.Attribute) and not is_own(node.value):
-                names = [node.attr]
-            elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
-                names = [x.value for x in node.args[1:2] if isinstance(x, ast.Constant)]
-            elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("soromox."):
-                folder = ROOT.joinpath(*node.module.split(".")[1:])
-                if node.module.split(".")[1] != package and not folder.is_dir():
-                    names = [alias.name for alias in node.names]
-            yield from (
-                f"{path}:{node.lineno} {x}" for x in names if is_private(x) and x not in own
-            )
+            if isinstance(node, ast.ClassDef):
+                known.add(node.name)
+            elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("soromox"):
+                known.update(names := [alias.name for alias in node.names])
+                if not ROOT.joinpath(*node.module.split(".")[1:]).is_dir():
+                    yield from ((node.lineno, name) for name in names if is_private(name))
+        for line, member in private_reads(tree):
+            owners = self.owners[member]
+            if len(owners) > 1:
+                owners = {x for name in known for x in self.owners_through(name, member, path)}
+            if owners != {package_of(path)}:
+                yield line, member
+
+
+def package_of(path: str) -> str:
+    return Path(path).parts[0].removesuffix(".py")
+
+
+@pytest.fixture(scope="module")
+def source():
+    paths = sorted(ROOT.rglob("*.py"))
+    return Source({x.relative_to(ROOT).as_posix(): x.read_text(encoding="utf-8") for x in paths})
 
 
 @pytest.mark.parametrize("package", sorted(PACKAGES))
-def test_a_package_reads_no_private_member_of_another(package):
-    trees = {str(x.relative_to(ROOT)): ast.parse(x.read_bytes()) for x in PACKAGES[package]}
-    assert list(foreign_reads(trees, package)) == []
+def test_a_package_reads_no_private_member_of_another(source, package):
+    assert list(source.trespasses(package)) == []
 
 
 def test_the_check_finds_each_kind_of_read():
-    code = """
-from soromox.systems._robot import _helper
-class Own:
-    def _mine(self, robot, other):
-        return self._inherited, other._mine, robot._size, getattr(robot, "_law")
+    robot = "class Robot:\n    _size = _law = _mass = _color = _shape = None"
+    neighbour = """
+def _size(): ...
+def _draw(): ...
+class Painter:
+    _mass = _shape = _brush = None
 """
-    found = {read.split()[1] for read in foreign_reads({"x.py": ast.parse(code)}, "rendering")}
-    assert found == {"_helper", "_size", "_law"}
+    reader = """
+from soromox.rendering import _painter
+from soromox.rendering._painter import _draw
+from soromox.systems._robot import Robot, _helper
+class Own:
+    def _mine(self, robot, other, painter):
+        robot._color = self._inherited, other._mine, painter._brush
+        return robot._size, getattr(robot, "_law"), robot._mass, _painter._draw
+"""
+    clear = "from soromox.rendering._painter import Painter\nPainter()._shape"
+    unclear = "def shape_of(thing): return thing._shape"
+    texts = {"_painter.py": neighbour, "a.py": reader, "b.py": clear, "c.py": unclear}
+    texts = {f"rendering/{name}": text for name, text in texts.items()}
+    found = Source(texts | {"systems/_robot.py": robot}).trespasses("rendering")
+    in_reader = ["_color", "_draw", "_draw", "_helper", "_law", "_mass", "_size"]
+    assert sorted(re.sub(r"rendering/|\.py:\d+", "", x) for x in found) == [
+        *(f"a {name}" for name in in_reader),
+        "c _shape",
+    ]
 
 
 def module_name(path: Path) -> str:

@@ -94,7 +94,7 @@ class BuiltinActuator(Parameterized, AnyLawActuator):
     name: str = eqx.field(static=True)
     _labels: tuple[str, ...] = eqx.field(static=True)
     _units: tuple[str, ...] = eqx.field(static=True)
-    _kind: ActuatorKind = eqx.field(static=True)
+    _actuator_kind: ActuatorKind = eqx.field(static=True)
 
     def __init__(
         self,
@@ -116,14 +116,14 @@ class BuiltinActuator(Parameterized, AnyLawActuator):
             )
         self._units = ActuatorMetadata(labels=self._labels, units=units, kind=kind).units
         check_type("name", name, str)
-        self.name, self._kind, self._law = name, kind, None
+        self.name, self._actuator_kind, self._law = name, kind, None
 
     @property
     def metadata(self) -> ActuatorMetadata:
         return ActuatorMetadata(
             labels=self._labels,
             units=self._units,
-            kind=self._kind,
+            kind=self._actuator_kind,
             lower_bounds=self.params.lower_bounds,
             upper_bounds=self.params.upper_bounds,
         )

@@ -113,7 +113,7 @@ class Sliding(NamedTuple):
         finds it. It takes a Newton step on w max(|v|, v₀) = v, and cuts w back to [−1, 1].
         """
         if before is None:
-            return SlidingEstimate(self.speed, self._direction())
+            return SlidingEstimate(self.speed, self._slip_direction())
         speedup = self._slip_sign(before.speed) * (self.speed - before.speed)
         direction = (self.speed - before.direction * speedup) / self._floored(before.speed)
         return SlidingEstimate(self.speed, jnp.clip(direction, -1.0, 1.0))
@@ -124,7 +124,7 @@ class Sliding(NamedTuple):
         The exponential is replaced by its secant between the law's directions and the estimated
         ones. With its tangent, the iteration would approach a stuck tendon only linearly.
         """
-        pieces, direction = self.pieces, self._direction()
+        pieces, direction = self.pieces, self._slip_direction()
         gap = self._exponents(estimate.direction - direction)
         is_small = jnp.abs(gap) < 1e-4
         secant = jnp.where(is_small, 1.0, (jnp.exp(gap) - 1) / jnp.where(is_small, 1.0, gap))
@@ -169,7 +169,7 @@ class Sliding(NamedTuple):
         """The sign of the speed, or zero where the tendon sticks."""
         return jnp.where(jnp.abs(speed) > self._creep_speed(), jnp.sign(speed), 0.0)
 
-    def _direction(self) -> PerPiece:
+    def _slip_direction(self) -> PerPiece:
         sign = self._slip_sign(self.speed)
         return jnp.where(sign == 0, self.speed / self._creep_speed(), sign)
 
@@ -179,7 +179,7 @@ class Sliding(NamedTuple):
 
     def ratios(self) -> PerPiece:
         """Tₖ / T."""
-        return jnp.exp(self._exponents(self._direction()))
+        return jnp.exp(self._exponents(self._slip_direction()))
 
 
 def _flat(x: Float[Array, "channel piece ..."]) -> Float[Array, "channel*piece ..."]:

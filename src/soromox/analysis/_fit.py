@@ -63,7 +63,7 @@ def fit(
     max_steps = _checks.as_count("max_steps", max_steps)
     progress = _checks.as_switch("progress", progress)
     for part in sets:
-        markers = part._check_for(robot, markers)
+        markers = part._check_against(robot, markers)
     unknowns = Unknowns(setup_of(robot, markers, sets), parameters)
     comparison = Comparison(unknowns, sets)
     least_threshold = comparison.size * precision(1 / 3) if loss == "huber" else np.inf

@@ -89,7 +89,7 @@ class Measurements(eqx.Module):
 
     def predict(self, robot: SoftRobot, markers: Markers) -> Positions:
         """The `positions` according to a model; NaN where its solver fails."""
-        return predict(self, robot, self._check_for(robot, markers))
+        return predict(self, robot, self._check_against(robot, markers))
 
     def rmse(self, robot: SoftRobot, markers: Markers) -> Scalar:
         """The root mean square distance [m] between the measured and the predicted markers."""
@@ -97,7 +97,7 @@ class Measurements(eqx.Module):
         misses = jnp.where(seen, self.predict(robot, markers) - self.positions, 0.0)
         return jnp.sqrt(jnp.sum(misses**2) / seen.sum())
 
-    def _check_for(self, robot: SoftRobot, markers: Markers) -> Markers:
+    def _check_against(self, robot: SoftRobot, markers: Markers) -> Markers:
         _checks.check_type("markers", markers, Markers)
         markers = markers._on(robot)
         shape = len(self.positions), len(markers.s), 2 if robot.is_planar else 3

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from soromox._checks import as_shaped
-from soromox.geometry import rotations, se3
+from soromox.geometry import rotations
 from soromox.geometry._boundary import checked_jit
+from soromox.geometry._transforms import rotation_and_position, transform_of
 
 __all__ = [
     "planar_pose_to_transform",
@@ -34,11 +35,11 @@ def transform_to_planar_pose(transform: Float[Array, "3 3"]) -> Float[Array, "3"
 def quaternion_pose_to_transform(pose: Float[Array, "7"]) -> Float[Array, "4 4"]:
     """From `[qw, qx, qy, qz, x, y, z]`. The quaternion is normalised; zero means no rotation."""
     pose = as_shaped("pose", pose, (7,), "[qw, qx, qy, qz, x, y, z]")
-    return se3._transform(rotations.quaternion_to_matrix(pose[:4]), pose[4:])
+    return transform_of(rotations.quaternion_to_matrix(pose[:4]), pose[4:])
 
 
 @checked_jit
 def transform_to_quaternion_pose(transform: Float[Array, "4 4"]) -> Float[Array, "7"]:
     """To `[qw, qx, qy, qz, x, y, z]`, with qw ≥ 0."""
-    R, p = se3._parts(transform)
+    R, p = rotation_and_position(transform)
     return jnp.concatenate([rotations.matrix_to_quaternion(R), p])

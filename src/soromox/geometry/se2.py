@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from soromox._checks import as_shaped
 from soromox.geometry import poses, se3
 from soromox.geometry._boundary import checked_jit
+from soromox.geometry._transforms import twist_to
 
 __all__ = ["adjoint", "coadjoint", "exp", "hat", "inverse", "log", "small_adjoint", "tangent"]
 
@@ -73,7 +74,7 @@ def tangent(twist: Twist) -> Matrix:
 def _twist_to(pose: Float[Array, "3"]) -> Twist:
     """The twist that leads to [θ, x, y] with a turn of θ itself, which may be anything under 2π."""
     spatial = jnp.pad(pose, (2, 1))
-    return se3._twist_to(spatial[:3], spatial[3:])[2:5]
+    return twist_to(spatial[:3], spatial[3:])[2:5]
 
 
 def twist_between(start: Float[Array, "3"], end: Float[Array, "3"]) -> Twist:

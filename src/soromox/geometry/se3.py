@@ -7,11 +7,11 @@ from jaxtyping import Array, Float
 from soromox._checks import as_shaped
 from soromox.geometry import so3
 from soromox.geometry._boundary import checked_jit
-from soromox.geometry._screw import Screw, Twist, Vector, cross, skew, stumpff
+from soromox.geometry._screw import Screw, Twist, cross, skew
+from soromox.geometry._transforms import Transform, rotation_and_position, transform_of, twist_to
 
 __all__ = ["adjoint", "coadjoint", "exp", "hat", "inverse", "log", "small_adjoint", "tangent"]
 
-Transform = Float[Array, "4 4"]
 Operator = Float[Array, "6 6"]
 
 
@@ -26,27 +26,27 @@ def hat(twist: Twist) -> Float[Array, "4 4"]:
 def exp(twist: Twist) -> Transform:
     """The motion along a twist for unit time."""
     screw = Screw.along(_as_twist(twist))
-    return _transform(screw.rotation(), screw.position())
+    return transform_of(screw.rotation(), screw.position())
 
 
 @checked_jit
 def log(transform: Transform) -> Twist:
     """The twist that leads to a transform with a turn of at most π."""
-    R, p = _parts(transform)
-    return _twist_to(so3.log(R), p)
+    R, p = rotation_and_position(transform)
+    return twist_to(so3.log(R), p)
 
 
 @checked_jit
 def inverse(transform: Transform) -> Transform:
     """[[Rᵀ, −Rᵀp], [0, 1]]."""
-    R, p = _parts(transform)
-    return _transform(R.T, -R.T @ p)
+    R, p = rotation_and_position(transform)
+    return transform_of(R.T, -R.T @ p)
 
 
 @checked_jit
 def adjoint(transform: Transform) -> Operator:
     """Ad(g) = [[R, 0], [p̂R, R]], which takes twists from the frame g to its parent."""
-    R, p = _parts(transform)
+    R, p = rotation_and_position(transform)
     return jnp.block([[R, jnp.zeros_like(R)], [cross(p, R), R]])
 
 
@@ -68,22 +68,6 @@ def coadjoint(twist: Twist) -> Operator:
 def tangent(twist: Twist) -> Operator:
     """∫₀¹ exp(σ ad ξ) dσ, which takes ξ̇ to the twist ġ g⁻¹ of g = exp(ξ̂)."""
     return Screw.along(_as_twist(twist)).tangent()
-
-
-def _twist_to(omega: Vector, position: Vector) -> Twist:
-    """The twist that reaches a position while it turns by ω, which may be anything under 2π."""
-    c, turned = stumpff(omega @ omega), cross(omega, position)
-    v = position - turned / 2 + (c[3] - 2 * c[4]) / (2 * c[2]) * cross(omega, turned)
-    return jnp.concatenate([omega, v])
-
-
-def _transform(R: Float[Array, "3 3"], p: Vector) -> Transform:
-    return jnp.vstack([jnp.column_stack([R, p]), np.eye(4)[3]])
-
-
-def _parts(transform: Transform) -> tuple[Float[Array, "3 3"], Vector]:
-    g = as_shaped("transform", transform, (4, 4))
-    return g[:3, :3], g[:3, 3]
 
 
 def _as_twist(twist: Twist) -> Twist:

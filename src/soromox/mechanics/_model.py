@@ -130,9 +130,8 @@ class Model(eqx.Module):
         swept, now, rate = self._without_constraints(t, y, u)
         _, qd, qdd = swept.state
         if self.constraints:
-            qdd += ConstraintSet.of(self.constraints, swept, now).reactions(self._mass(swept, now))[
-                1
-            ]
+            constraints = ConstraintSet.of(self.constraints, swept, now)
+            qdd += constraints.reactions(self._factorized_mass(swept, now))[1]
         return jnp.concatenate([qd, qdd, rate])
 
     def multipliers(self, t: Scalar, y: StateVector, u: Array) -> Array:
@@ -140,7 +139,7 @@ class Model(eqx.Module):
         swept, now, _ = self._without_constraints(t, y, u)
         constraints = ConstraintSet.of(self.constraints, swept, now)
         unstabilized = constraints._replace(frequency=0 * constraints.frequency)
-        return unstabilized.reactions(self._mass(swept, now))[0]
+        return unstabilized.reactions(self._factorized_mass(swept, now))[0]
 
     def mass_matrix(self, q: Coordinates) -> Float[Array, "dof dof"]:
         """M, with the inertia that forces add."""
@@ -162,7 +161,7 @@ class Model(eqx.Module):
         residual = _residual(swept, now, zd, loading)
         if not self.constraints:
             return residual
-        mass = frozen(self)._mass(*frozen((swept, now)))
+        mass = frozen(self)._factorized_mass(*frozen((swept, now)))
         return self._constraint_set(swept, now, loading).with_reactions(
             residual, mass, jnp.zeros(())
         )
@@ -254,14 +253,14 @@ class Model(eqx.Module):
         if any(force.has_inertia for force in self.forces):
             swept = sweep(self.chain, State(q, qd, jnp.zeros_like(q)))
             force -= _dynamics.inverse_dynamics(swept)
-            qdd = self._mass(swept, now).solve(self.chain, force)
+            qdd = self._factorized_mass(swept, now).solve(self.chain, force)
         else:
             qdd = acceleration(self.chain, q, qd, force) if self.chain.runs else force
         state = State(q, qd, qdd)
         swept = sweep(self.chain, state) if self.constraints else Sweep(self.chain, state, [])
         return swept, _with_feedback(now, loading), rate
 
-    def _mass(self, swept: Sweep, now: Instant) -> Matrix:
+    def _factorized_mass(self, swept: Sweep, now: Instant) -> Matrix:
         return Matrix.of(swept, [x.inertia(swept, now) for x in self.forces if x.has_inertia])
 
     def _applied(self, state: State, now: Instant) -> tuple[Coordinates, States, Loading]:

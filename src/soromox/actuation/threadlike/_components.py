@@ -241,7 +241,7 @@ class ThreadlikeActuator(Routed, BuiltinActuator):
 
     @property
     def kind(self) -> str:
-        return self._kind
+        return self._actuator_kind
 
     @property
     def transmission(self) -> ThreadlikeTransmission:

@@ -49,7 +49,7 @@ _ROUNDING = 1e-6  # By this much, a shear modulus of E / 3 may seem to give a gr
 def mesh_of(rod: Rod) -> Mesh:
     """The mesh that it has, with one piece for each segment."""
     if isinstance(rod, GVS):
-        bases = [segment.basis._functions for segment in rod.structure.segments]
+        bases = [segment.basis._basis_functions for segment in rod.structure.segments]
     else:
         active = np.pad(rod._active, ((0, 0), (2, 1))) if rod.is_planar else rod._active
         bases = [StrainBasis("legendre", tuple(0 if x else None for x in row)) for row in active]
@@ -131,7 +131,7 @@ def _damping_on(matrix: Any, parents: np.ndarray, widths: np.ndarray) -> Any:
 def _isupport_on(rod: Any, mesh: Mesh) -> tuple[Any, Any]:
     """Its params describe the physical segments, so only the pieces within those change."""
     parents, widths = _parents_and_widths(mesh)
-    modules = rod._pieces[1][parents]
+    modules = rod._arm_pieces[1][parents]
     is_soft = modules >= 0
     structure = dataclasses.replace(
         rod.structure,
@@ -222,7 +222,7 @@ def _gvs_on(rod: GVS, mesh: Mesh) -> tuple[GVSParams, GVSStructure]:
 def _link_of(segment: GVSSegmentStructure, piece: Piece) -> GVSSegmentStructure:
     """Only the first piece of a segment has its joint."""
     joint = segment.joint if piece.start == 0 else GVSJointStructure("fixed")
-    if piece.basis == segment.basis._functions:
+    if piece.basis == segment.basis._basis_functions:
         return dataclasses.replace(segment, joint=joint)
     ample = min(ample_gauss_points(piece.basis.kind, max(piece.orders)), MAX_GAUSS_POINTS)
     nodes = max(segment.num_gauss_points, ample)

@@ -187,7 +187,7 @@ class GVS(SoftRobot):
 
         Under tracing, a robot that mixes circles with other shapes gives a radius twice.
         """
-        tag, dimensions = self._outline(q, s)
+        tag, dimensions = self._section_outline(q, s)
         if (
             len(dimensions) == 2
             and not is_traced(tag)
@@ -197,7 +197,7 @@ class GVS(SoftRobot):
         return tag, dimensions
 
     @numerical
-    def _outline(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
+    def _section_outline(self, q: Coordinates, s: Scalar) -> tuple[Int[Array, ""], Array]:
         segment, X = self._body().chain().place(s)
         shapes = [segment.link.cross_section_geometry for segment in self.structure.segments]
         width = max(len(DIMENSIONS[shape]) for shape in shapes)
@@ -246,7 +246,7 @@ class GVS(SoftRobot):
         joints_so_far = np.cumsum(dofs[:, 0])
         kind = lambda i: (
             joints_so_far[i],
-            segments[i].basis._functions,
+            segments[i].basis._basis_functions,
             segments[i]._num_nodes,
         )
         for _, group in itertools.groupby(range(len(segments)), kind):
@@ -270,7 +270,7 @@ class GVS(SoftRobot):
 
     def _links(self, links: list[int], coordinates: tuple[tuple[int, ...], ...]) -> Run:
         first, own = self.structure.segments[links[0]], slice(links[0], links[-1] + 1)
-        basis, nodes = first.basis._functions, first._num_nodes
+        basis, nodes = first.basis._basis_functions, first._num_nodes
         L, reference = self.segment_length[own], self.params.reference_strain[own]
         scale = rotational_scale(L, self.structure.scale_rotational_basis_by_length)
         shape: Shape

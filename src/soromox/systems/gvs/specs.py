@@ -18,7 +18,7 @@ from soromox.systems.gvs._long_links import LongLinkSpec
 from soromox.systems.gvs._rest_shapes import as_samples, references_of
 from soromox.systems.gvs.params import GVSLinkParams, GVSParams
 from soromox.systems.gvs.structures import (
-    _JOINTS,
+    JOINT_DOFS,
     GVSJointStructure,
     GVSSegmentStructure,
     GVSStrainBasisStructure,
@@ -126,7 +126,7 @@ class JointSpec:
 
     @property
     def _num_dofs(self) -> int:
-        return _JOINTS[self.type]
+        return JOINT_DOFS[self.type]
 
     def _structure(self) -> GVSJointStructure:
         return GVSJointStructure(self.type, self.axis, self.plane, self.pitch)  # type: ignore[arg-type]

@@ -40,7 +40,7 @@ _MAX_PADDED_ENTRIES = 2**25  # of `joint_stiffness`: 256 MB
 _STRAINS = ("kappa_x", "kappa_y", "kappa_z", "sigma_x", "sigma_y", "sigma_z")
 _AXES = ("x", "y", "z")
 _PLANES = {"xy": [2, 3, 4], "yz": [0, 4, 5], "xz": [1, 3, 5]}
-_JOINTS = {  # the number of coordinates of each
+JOINT_DOFS = {  # the number of coordinates of each
     **dict(fixed=0, revolute=1, prismatic=1, helical=1),
     **dict(cylindrical=2, planar=3, spherical=3, free=6),
 }
@@ -148,7 +148,7 @@ class GVSLinkStructure(eqx.Module):
 class GVSJointStructure(eqx.Module):
     """The kind of a joint, with its `axis`, `plane` and `pitch` [m/rad] where it has them."""
 
-    type: str = static(partial(as_choice, _JOINTS), "type")
+    type: str = static(partial(as_choice, JOINT_DOFS), "type")
     axis: str | Sequence[float] = static(_as_axis, "axis", default="x")
     plane: str = static(partial(as_choice, _PLANES), "plane", default="xy")
     pitch: float = static(_as_pitch, "pitch", default=0.0)
@@ -181,7 +181,7 @@ class GVSJointStructure(eqx.Module):
 
     @property
     def _num_dofs(self) -> int:
-        return _JOINTS[self.type]
+        return JOINT_DOFS[self.type]
 
     @property
     def _is_angle(self) -> list[bool]:
@@ -202,7 +202,7 @@ class GVSStrainBasisStructure(eqx.Module):
     orders: tuple[int, ...] = static(_as_orders, "orders")
 
     @property
-    def _functions(self) -> StrainBasis:
+    def _basis_functions(self) -> StrainBasis:
         pairs = zip(self.active, self.orders, strict=True)
         orders = tuple(order if flag else None for flag, order in pairs)
         # Constant strains are the same in every family, so such links are alike.
@@ -210,7 +210,9 @@ class GVSStrainBasisStructure(eqx.Module):
 
     @property
     def _ample_gauss_points(self) -> int:
-        return ample_gauss_points(self.type, max(order or 0 for order in self._functions.orders))
+        return ample_gauss_points(
+            self.type, max(order or 0 for order in self._basis_functions.orders)
+        )
 
 
 class GVSSegmentStructure(eqx.Module):
@@ -228,12 +230,12 @@ class GVSSegmentStructure(eqx.Module):
 
     @property
     def _dofs(self) -> tuple[int, int]:
-        return self.joint._num_dofs, sum(self.basis._functions.sizes)
+        return self.joint._num_dofs, sum(self.basis._basis_functions.sizes)
 
     @property
     def _num_nodes(self) -> int:
         """The Gauss points in use. Fewer than a strain has functions would leave K singular."""
-        is_singular = max(self.basis._functions.sizes) > self.num_gauss_points
+        is_singular = max(self.basis._basis_functions.sizes) > self.num_gauss_points
         return self.basis._ample_gauss_points if is_singular else self.num_gauss_points
 
     @property

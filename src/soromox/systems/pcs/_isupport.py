@@ -83,7 +83,7 @@ class ISupport(PCS):
 
     @property
     def num_segments(self) -> int:
-        return len(self._pieces[0])
+        return len(self._arm_pieces[0])
 
     @property
     def num_pcs_segments(self) -> int:
@@ -100,17 +100,17 @@ class ISupport(PCS):
 
     @property
     def pcs_segment_is_rigid(self) -> Bool[Array, " piece"]:
-        return to_device(self._pieces[1] < 0)
+        return to_device(self._arm_pieces[1] < 0)
 
     @property
     def pcs_segment_to_pneumatic_segment(self) -> Int[Array, " piece"]:
         """The pneumatic segment of each piece, or −1 if it is rigid."""
-        return to_device(self._pieces[1].astype(np.int32))
+        return to_device(self._arm_pieces[1].astype(np.int32))
 
     @property
     def pcs_params(self) -> PCSParams:
         """The params of the pieces, which inherit material and reference strain."""
-        (_, p), physical = with_array_module(self.params), self._pieces[0]
+        (_, p), physical = with_array_module(self.params), self._arm_pieces[0]
         fields = {name: getattr(p, name)[physical] for name in _INHERITED}
         for name in ("material_damping_coefficient", "shear_factor"):
             value = getattr(p, name)
@@ -139,8 +139,8 @@ class ISupport(PCS):
         return as_index("pneumatic_segment_idx", index, self.num_pneumatic_segments)
 
     @property
-    def _pieces(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.structure._pieces(self.params.length.shape[-1], self.num_pneumatic_segments)
+    def _arm_pieces(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.structure._arm_pieces(self.params.length.shape[-1], self.num_pneumatic_segments)
 
     @property
     def _segments(self) -> PCSParams:
@@ -148,14 +148,14 @@ class ISupport(PCS):
 
     @property
     def _active(self) -> Bool[np.ndarray, "piece 6"]:
-        return super()._active & (self._pieces[1] >= 0)[:, None]
+        return super()._active & (self._arm_pieces[1] >= 0)[:, None]
 
     def _fixed_sizes(self, params: ISupportParams) -> dict[str, int]:
         P, c = np.shape(params.chamber_azimuth_angles)  # type: ignore[arg-type]
         return {"segments": len(params.length), "pneumatic segments": P, "chambers": c}
 
     def _piece_lengths(self) -> Any:
-        (xp, p), (physical, pneumatic) = with_array_module(self.params), self._pieces
+        (xp, p), (physical, pneumatic) = with_array_module(self.params), self._arm_pieces
         equal = p.length[physical] / np.bincount(physical)[physical]
         if p.pcs_segment_lengths is None:
             return equal
@@ -164,7 +164,7 @@ class ISupport(PCS):
 
     def _damping_blocks(self) -> Any:
         """Each piece's share of its segment's block of `damping_matrix`."""
-        (_, p), (physical, pneumatic) = with_array_module(self.params), self._pieces
+        (_, p), (physical, pneumatic) = with_array_module(self.params), self._arm_pieces
         count, share = len(p.damping_matrix) // 6, self._piece_lengths() / p.length[physical]
         index = physical
         if count < len(p.length):  # the matrix leaves out the rigid segments
@@ -175,7 +175,7 @@ class ISupport(PCS):
         return self._damping_blocks(), None
 
     def _section(self) -> Section:
-        p, pneumatic = self.params, self._pieces[1]
+        p, pneumatic = self.params, self._arm_pieces[1]
         wall = circle(p.chamber_outer_radius, p.chamber_inner_radius)
         chambers = circular_pattern(wall, p.chamber_distance, p.chamber_azimuth_angles)
         choose = lambda disc, soft: jnp.where(pneumatic < 0, disc, soft[pneumatic])
@@ -184,7 +184,7 @@ class ISupport(PCS):
     def _asymmetry(self) -> Asymmetry | None:
         if self.num_chambers_per_segment > 2:
             return None
-        p, pneumatic = self.params, self._pieces[1]
+        p, pneumatic = self.params, self._arm_pieces[1]
         area = circle(p.chamber_outer_radius, p.chamber_inner_radius).area
         _, y, z = jnp.moveaxis(jnp.asarray(self._offsets()), -1, 0)
         of_pieces = lambda arm: jnp.where(pneumatic < 0, 0.0, (area * arm.sum(axis=1))[pneumatic])
@@ -192,7 +192,7 @@ class ISupport(PCS):
 
     def _largest_stresses(self, wrench: Float[Array, "6"], s: Scalar) -> Float[Array, "2"]:
         p, piece = self.params, self._body().chain().place(s)[0]
-        module = jnp.asarray(self._pieces[1])[piece]
+        module = jnp.asarray(self._arm_pieces[1])[piece]
         whole, asymmetry = jax.tree.map(lambda x: x[piece], (self._section(), self._asymmetry()))
         radii = p.chamber_outer_radius[module], p.chamber_inner_radius[module]
         in_walls = in_tubes(wrench, whole, asymmetry, jnp.asarray(self._offsets())[module], *radii)
@@ -218,7 +218,7 @@ class ISupport(PCS):
         )
 
     def _chambers(self) -> ThreadlikeActuator:
-        (_, p), pneumatic = with_array_module(self.params), self._pieces[1]
+        (_, p), pneumatic = with_array_module(self.params), self._arm_pieces[1]
         area = p.chamber_effective_pressure_area
         if area is None:
             area = circle(p.chamber_outer_radius, p.chamber_inner_radius).area

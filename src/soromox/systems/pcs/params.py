@@ -175,7 +175,7 @@ class ISupportParams(PCSParams):
 
     def validate_structure_compatibility(self, structure: Any) -> None:
         check_type("structure", structure, ISupportStructure)
-        physical, pneumatic = structure._pieces(len(self.length), self._num_pneumatic())
+        physical, pneumatic = structure._arm_pieces(len(self.length), self._num_pneumatic())
         selection(structure.strain_selector, len(physical), 6)
         if self.pcs_segment_lengths is not None:
             shape = (int(np.sum(pneumatic >= 0)),)

@@ -92,7 +92,7 @@ class ISupportStructure(PCSStructure):
             )
         return rigid, counts * (pneumatic // len(counts))
 
-    def _pieces(self, segments: int, pneumatic: int) -> tuple[np.ndarray, np.ndarray]:
+    def _arm_pieces(self, segments: int, pneumatic: int) -> tuple[np.ndarray, np.ndarray]:
         """For each piece, its physical segment, and its pneumatic segment or −1 if it is rigid."""
         flags, counts = self._layout(segments, pneumatic)
         soft = ~np.array(flags)
