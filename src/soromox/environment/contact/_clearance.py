@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from soromox.environment._anatomy import solid_body_of
 from soromox.environment._loads import Load, as_number
 from soromox.environment.contact._cells import parabola
 from soromox.environment.contact._placement import Bodies, Placed
@@ -58,7 +59,7 @@ class Clearance(NamedTuple):
                 )
         if not given:
             return None
-        body_of(robot).check_contact()
+        solid_body_of(robot).check_contact()
         obstacles = tuple(x if isinstance(x, Obstacle) else SignedDistance(x) for x in given)
         return Clearance(obstacles, distance)
 
