@@ -108,7 +108,9 @@ def test_the_clearance_goes_before_the_target():
     found = past_ball(TARGET)
     assert not found.reached and found.stable
     assert_allclose(found.error, BALL + CLEARANCE + arcs.RADIUS, atol=1e-6)
-    assert not past_ball(np.array([0.012, 0.0])).reached  # No input takes the base out of it.
+    # No input takes the base out of the first ball.
+    centers, u0 = np.array([[0.012, 0.0], [1.0, 1.0]]), np.zeros(3)
+    assert jax.vmap(lambda x: past_ball(x, u0=u0).reached)(centers).tolist() == [False, True]
 
 
 @pytest.mark.thorough

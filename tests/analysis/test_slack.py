@@ -90,6 +90,18 @@ def test_derivatives_keep_an_idle_tendon_just_taut():
     assert_allclose(jax.jacrev(found)(arc), jax.jacfwd(lambda x: windings(*x))(arc), atol=1e-8)
 
 
+@pytest.mark.thorough
+def test_an_input_without_any_effect_stays_where_it_is():
+    class Idle(Gear):
+        def effort(self, control, coordinate, velocity):
+            return control * jnp.array([1.0, 1.0, 0.0])
+
+    robot = rod_a(structure=BENDING, actuators=ThreadlikeActuator.tendons(routing()))
+    robot = robot.with_effort_model(0, Idle())
+    found = inverse_statics(robot, tip_of_arc(5.0, 0.7), u0=[1.0, 1.0, 3.0])
+    assert_allclose(found.u, [*least_tensions(5.0, 0.7)[:2], 3.0], atol=1e-6)
+
+
 def test_a_start_beyond_a_saturation_comes_back():
     tendons = ThreadlikeActuator.tendons(routing()).with_effort_model(Saturation(upper_bounds=8.0))
     robot = rod_a(structure=BENDING, actuators=tendons)

@@ -86,3 +86,13 @@ def test_the_outermost_rod_is_what_touches(exposed, height):
     expected = np.where(x < exposed[1], 0.003, 0.002) - height
     assert np.abs(depths - expected)[is_away_from_the_round_ends].max() < 1e-7
     assert x.max() == pytest.approx(exposed[1] if height > 0.002 else exposed[0], abs=0.004)
+
+
+def test_inverse_statics_follows_a_circle_along_a_kink():
+    """For part of it, the outer tube's curve starts right at the port, where the slopes jump."""
+    u = np.array([0.0, 0.165, 0.0, 0.11, 0.0, 0.05])
+    for angle in 2 * np.pi / 400 * np.arange(420):
+        reach = inverse_statics(TUBES, [0.16, 0.03 * np.cos(angle), 0.03 * np.sin(angle)], u0=u)
+        assert reach.reached and reach.stable
+        u = reach.u
+    assert u[5] == pytest.approx(0.05, abs=1e-4)

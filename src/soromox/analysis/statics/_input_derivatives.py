@@ -80,8 +80,7 @@ def _conditions(goal: Goal, found: Found, unknowns: _Unknowns) -> _Unknowns:
         return found.unit * efforts @ efforts / 2 + of_others, (misses, held)
 
     gradient, (misses, held) = jax.jacfwd(lagrangian, has_aux=True)(unknowns.u)
-    bound = jnp.where(side < 0, *effective_bounds(robot))
-    off_bound = unknowns.u - jnp.where(jnp.isfinite(bound), bound, found.u)
+    off_bound = unknowns.u - jnp.where(side < 0, *effective_bounds(robot))
     return _Unknowns(
         u=jnp.where(side == 0, gradient, off_bound),
         of_misses=misses - found.penalty * unknowns.of_misses,

@@ -29,6 +29,7 @@ from soromox.analysis.statics._winding import (
 from soromox.mechanics._spatial import Coordinates, Scalar
 from soromox.native._fuse import filtered_jit, fuse
 from soromox.native._trees import choose, frozen, take
+from soromox.systems._input_ranges import Bounds
 from soromox.systems._statics._balance import Channels, precision
 from soromox.systems._statics._search import Path
 
@@ -56,7 +57,6 @@ class Found(NamedTuple):
     motion_per_input: Channels
     minimum: Minimum  # of the last step: which bounds and limits hold the input, and how hard
     misses: Float[Array, " miss"]  # after that step. Over ε, they are multipliers too.
-    iterations: Int[Array, ""]
 
     @property
     def is_good(self) -> Bool[Array, ""]:
@@ -101,22 +101,17 @@ def _search(goal: Goal, start: Start) -> Found:
         judge = lambda: descended(descent, trial, is_found, start, bounds, is_wound)
         descent = jax.lax.cond(is_judged, judge, lambda: descent)
 
-        best, change, side = descent.best, descent.step.change, descent.step.minimum.side
-        side = jnp.where(change.any(), side, 0.0)
-        stepped = jnp.where(side == 0, best.u + change, jnp.where(side < 0, *bounds))
-        u = bounds.clip(
-            jnp.where(is_judged, jnp.where(jnp.isfinite(stepped), stepped, best.u), trial.u)
-        )
-        q = jnp.where(is_judged, best.q + change @ best.by_input, trial.q)
+        settling = trial.u, trial.q, trial.measures.efforts
+        u, q, tensions = choose(is_judged, _next_trial(descent, bounds), settling)
         # A tendon that would have to push is left slack for one step of the statics.
-        tensions = jnp.where(is_judged, best.after(change).efforts, trial.measures.efforts)
         is_slack = is_wound & ~is_judged & (tensions < 0)
         tensions = jnp.where(is_slack, tensions, jnp.maximum(tensions, taut))
+        # A winch on its bound stays there, unless its tendon goes slack.
         is_on_bound = (u == bounds.lower) | (u == bounds.upper)
         tensions = jnp.where(is_on_bound, jnp.minimum(tensions, taut), tensions)
         u = wound_to(robot, u, q, tensions, only_tightens=is_on_bound)
         if not follower.takes_single_steps:  # A leap might carry the robot through a wall.
-            q = jnp.where(descent.is_done, q, best.q)
+            q = jnp.where(descent.is_done, q, descent.best.q)
         return _Iterate(
             u=u,
             path=choose(is_judged, Path.start(q, no), path),
@@ -152,8 +147,16 @@ def _search(goal: Goal, start: Start) -> Found:
         motion_per_input=best.motion_per_input,
         minimum=descent.step.minimum,
         misses=best.after(descent.step.minimum.x).misses,
-        iterations=last.iterations,
     )
+
+
+def _next_trial(descent: Descent, bounds: Bounds) -> tuple[Channels, Coordinates, Channels]:
+    """The input after the step, with the shape and the efforts that are predicted for it."""
+    best, change = descent.best, descent.step.change
+    # Rounding must not leave an input beside its bound.
+    side = jnp.where(change.any(), descent.step.minimum.side, 0.0)
+    u = jnp.where(side == 0, bounds.clip(best.u + change), jnp.where(side < 0, *bounds))
+    return u, best.q + change @ best.by_input, best.after(change).efforts
 
 
 def _linear_model(goal: Goal, response: Response) -> LinearModel:

@@ -55,7 +55,7 @@ class LinearModel(NamedTuple):
 
 class Step(NamedTuple):
     change: Channels
-    minimum: Minimum  # with a `side` only where an input ends on its bound, or has no effect
+    minimum: Minimum  # with a `side` only where an input ends on its bound
     is_whole: Bool[Array, ""]  # whether it has wound in all that was pending
 
 
@@ -91,7 +91,7 @@ def step_from(
         H, g, polytope = _with_mending(H, g, polytope, model.motion_per_input)
     x, side, held, multipliers = least_in_polytope(H, g, polytope)
     is_on_bound = jnp.where(side[:count] < 0, lower == room[0], upper == room[1])
-    side = jnp.where(is_on_bound, side[:count], 0.0)
+    side = jnp.where(is_on_bound & (diagonal(H)[:count] > 0), side[:count], 0.0)
     return Step(x[:count], Minimum(x[:count], side, held, multipliers), is_whole)
 
 
