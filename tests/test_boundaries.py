@@ -126,6 +126,21 @@ def test_a_package_reads_no_private_member_of_another(source, package):
     assert list(source.trespasses(package)) == []
 
 
+@pytest.mark.parametrize("package", sorted(PACKAGES))
+def test_a_package_imports_only_what_the_others_declare(source, package):
+    """That is their public names, and those of their modules `interface`."""
+    imported = [
+        (path, *node.module.split(".")[1:], alias.name)
+        for path, tree in source.trees.items()
+        for node in ast.walk(tree)
+        if package_of(path) == package and isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if node.module.startswith("soromox.")
+    ]
+    is_undeclared = lambda owner, *names: owner != package and any(map(is_private, names))
+    assert [x for x in imported if is_undeclared(*x[1:])] == []
+
+
 def test_the_check_finds_each_kind_of_read():
     robot = "class Robot:\n    _size = _law = _mass = _color = _shape = None"
     neighbour = """
@@ -136,18 +151,18 @@ class Painter:
 """
     reader = """
 from soromox.rendering import _painter
-from soromox.rendering._painter import _draw
-from soromox.systems._robot import Robot, _helper
+from soromox.rendering.matplotlib._painter import _draw
+from soromox.systems.base._robot import Robot, _helper
 class Own:
     def _mine(self, robot, other, painter):
         robot._color = self._inherited, other._mine, painter._brush
         return robot._size, getattr(robot, "_law"), robot._mass, _painter._draw
 """
-    clear = "from soromox.rendering._painter import Painter\nPainter()._shape"
+    clear = "from soromox.rendering.matplotlib._painter import Painter\nPainter()._shape"
     unclear = "def shape_of(thing): return thing._shape"
     texts = {"_painter.py": neighbour, "a.py": reader, "b.py": clear, "c.py": unclear}
     texts = {f"rendering/{name}": text for name, text in texts.items()}
-    found = Source(texts | {"systems/_robot.py": robot}).trespasses("rendering")
+    found = Source(texts | {"systems/base/_robot.py": robot}).trespasses("rendering")
     in_reader = ["_color", "_draw", "_draw", "_helper", "_law", "_mass", "_size"]
     assert sorted(re.sub(r"rendering/|\.py:\d+", "", x) for x in found) == [
         *(f"a {name}" for name in in_reader),

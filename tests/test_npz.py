@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from soromox._npz import NpzFile
+from soromox._base.npz import NpzFile
 
 
 @pytest.fixture

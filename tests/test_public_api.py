@@ -18,7 +18,9 @@ RECORD = Path(__file__).with_name("public_api.txt")
 
 def public_modules():
     found = pkgutil.walk_packages(soromox.__path__, "soromox.")
-    names = ["soromox", *(module.name for module in found if "._" not in module.name)]
+    # The modules `interface` and `saving` serve the other packages of the library, and not users.
+    is_inner = lambda name: "._" in name or name.endswith((".interface", ".saving"))
+    names = ["soromox", *(module.name for module in found if not is_inner(module.name))]
     return list(map(importlib.import_module, names))
 
 

@@ -32,7 +32,7 @@ from soromox.systems import (
     StrainBasisSpec,
     SystemState,
 )
-from soromox.systems._models import model_of
+from soromox.systems.base._models import model_of
 
 # For each coordinate of a joint, whether it is an angle.
 JOINTS = {

@@ -3,11 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from soromox import _import_time  # noqa: F401 (importing it notes the time)
+from soromox._base import import_time  # noqa: F401 (importing it notes the time)
 
 if TYPE_CHECKING:
+    from soromox._base.version import __version__ as __version__
     from soromox._files import load, load_surroundings, save
-    from soromox._version import __version__ as __version__
     from soromox.simulation import SemiImplicitEuler
 
 __all__ = ["SemiImplicitEuler", "load", "load_surroundings", "save"]
@@ -15,7 +15,7 @@ __all__ = ["SemiImplicitEuler", "load", "load_surroundings", "save"]
 # The module that each name comes from.
 _NAMES = {
     "SemiImplicitEuler": "simulation",
-    "__version__": "_version",
+    "__version__": "_base.version",
     "load": "_files",
     "load_surroundings": "_files",
     "save": "_files",

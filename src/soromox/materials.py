@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox import _checks
+from soromox._base import checks
 
 __all__ = ["Custom", "Linear", "Material", "NeoHookean"]
 
@@ -62,11 +62,11 @@ class Custom(Material):
     function: Callable[[Six, Six, Six], Energy]
 
     def __init__(self, energy: Callable[[Six, Six, Six], Energy]) -> None:
-        _checks.check_callable("energy", energy)
-        self.function = _checks.as_pytree(energy)
+        checks.check_callable("energy", energy)
+        self.function = checks.as_pytree(energy)
 
     def energy(self, strain: Six, rest_strain: Six, stiffness: Six) -> Energy:
-        energy = _checks.as_float("energy(...)", self.function(strain, rest_strain, stiffness))
+        energy = checks.as_float("energy(...)", self.function(strain, rest_strain, stiffness))
         energy = energy[0] if energy.shape == (1,) else energy
-        _checks.check_shape("energy(...)", energy, (), "a single number")
+        checks.check_shape("energy(...)", energy, (), "a single number")
         return energy

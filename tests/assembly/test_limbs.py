@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 from soromox.analysis import static_equilibrium
 from soromox.environment import Box, Capsule
-from soromox.mechanics._limbs import Limbs
+from soromox.mechanics.dynamics._limbs import Limbs
 from soromox.systems import Assembly, JointSpec, LoopJoint, Part, RigidBody, Site, SystemState
-from soromox.systems._models import model_of
+from soromox.systems.base._models import model_of
 
 UP, LEGS = [0, -np.pi / 2, 0], 5
 # Each leg is clamped at both ends and sways, so it buckles under π² EI / L².

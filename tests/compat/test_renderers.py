@@ -32,7 +32,7 @@ Q_TS = np.outer(TS, [20, 0, 0])
 def without_a_display(monkeypatch):
     matplotlib.use("agg")
     monkeypatch.setattr("soromox.rendering._display.can_open_browser", lambda: False)
-    monkeypatch.setattr("soromox.rendering._viser._renderer._RECONNECT_TIME", 0.05)
+    monkeypatch.setattr("soromox.rendering.viser._renderer._RECONNECT_TIME", 0.05)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def test_a_recording_lasts_as_long_as_the_motion(rod, tmp_path):
 
 
 def test_a_window_shows_the_sample_that_is_due(rod, monkeypatch):
-    monkeypatch.setattr("soromox.rendering._paced.can_show_figures", lambda: True)
+    monkeypatch.setattr("soromox.rendering.matplotlib._paced.can_show_figures", lambda: True)
     monkeypatch.setattr(plt, "show", lambda: None)
     Open3DRenderer(rod, **SMALL).render_sequence(TS, Q_TS, playback_speed=2, window_name="Rod")
     figure, clock = plt.gcf(), iter([0.0, 0.01, 0.11, 0.3])
@@ -79,7 +79,7 @@ def test_a_window_shows_the_sample_that_is_due(rod, monkeypatch):
     title = figure.canvas.manager.get_window_title()
     plt.close(figure)
     assert title == "Rod"
-    monkeypatch.setattr("soromox.rendering._paced.monotonic", lambda: next(clock))
+    monkeypatch.setattr("soromox.rendering.matplotlib._paced.monotonic", lambda: next(clock))
     assert list(figure.player.new_frame_seq()) == [0, 2, 4]
 
 

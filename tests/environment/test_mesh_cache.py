@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from soromox.environment import Mesh
 from soromox.environment.solids import _mesh_building, _mesh_cache
-from soromox.native import _cache
+from soromox.native.cache import _cache
 
 BOX = trimesh.creation.box((1.0, 2.0, 3.0))
 ARRAYS = np.array(BOX.vertices), np.array(BOX.faces)

@@ -23,8 +23,8 @@ from soromox import presets
 from soromox.actuation import ArticulatedTendonActuator
 from soromox.environment import Contact, Plane, PointLoad, Sphere
 from soromox.export import to_c, to_fmu
-from soromox.native import _c_emit
-from soromox.native._c_emit import c_function
+from soromox.native.c import _c_emit
+from soromox.native.c._c_emit import c_function
 from soromox.systems import Pendulum, SystemState
 
 pytestmark = [

@@ -16,8 +16,8 @@ from jax.extend.core import jaxprs_in_params
 
 from gpu.cases import CASES
 from gpu.stand_in import SOURCE
-from soromox.native._cuda._kernel import THREADS, build, ptx_of
 from soromox.native._primitive import fused_p
+from soromox.native.cuda._kernel import THREADS, build, ptx_of
 
 _TIME_LIMIT = 900  # seconds for one kernel
 

@@ -12,7 +12,8 @@ import pytest
 from jax._src import xla_bridge
 
 from gpu import stand_in
-from soromox.native import _backend, _runtime, fuse
+from soromox.native import _backend, fuse
+from soromox.native.cpu import _runtime
 
 H100 = """
     platform_name: "CUDA"

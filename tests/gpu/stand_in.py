@@ -16,8 +16,10 @@ from unittest import mock
 
 import jax
 
-from soromox.native import _backend, _llvm, _primitive, _runtime, use_xla
-from soromox.native._cuda import _driver, _kernel, _launch
+from soromox.native import _backend, _primitive, use_xla
+from soromox.native.cpu import _runtime
+from soromox.native.cuda import _driver, _kernel, _launch
+from soromox.native.llvm import _llvm
 
 HAS_GPU = _backend.default_platform() == "cuda"
 SOURCE = Path(__file__).with_name("driver.c")

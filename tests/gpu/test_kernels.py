@@ -14,13 +14,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu.stand_in import on_gpu, through_xla
 from soromox.native import fuse
-from soromox.native._cuda import _spills
-from soromox.native._cuda._elementary import SUBSTITUTES
-from soromox.native._cuda._kernel import THREADS, build
 from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
-from soromox.native._operations import OPERATIONS
-from soromox.native._tables import Table
+from soromox.native.constructs._loops import map_over
+from soromox.native.constructs._tables import Table
+from soromox.native.cuda import _spills
+from soromox.native.cuda._elementary import SUBSTITUTES
+from soromox.native.cuda._kernel import THREADS, build
+from soromox.native.graph._operations import OPERATIONS
 
 
 @pytest.fixture(params=["as usual", "across every region"])

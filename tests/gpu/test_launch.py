@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from gpu import stand_in
 from gpu.stand_in import HAS_GPU, lower, on_gpu, variable
 from soromox.native import _backend, fuse
-from soromox.native._cuda import _driver, _launch, _lowering, _self_test
+from soromox.native.cuda import _driver, _launch, _lowering, _self_test
 
 pytestmark = pytest.mark.skipif(HAS_GPU, reason="They set and read the stand-in's state.")
 

@@ -13,7 +13,7 @@ from gpu.stand_in import HAS_GPU, lower
 from soromox import presets
 from soromox.native import _backend, _explain, explain, fuse
 from soromox.native._fuse import fuse_ours
-from soromox.native._machine import usable_cores
+from soromox.native.cpu._machine import usable_cores
 
 LARGE = 50_000  # members
 

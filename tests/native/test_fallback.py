@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.native import _backend, _call_frame, _interpreter, _runtime, _self_test, explain, fuse
+from soromox.native import _backend, explain, fuse
 from soromox.native._custom import Derivatives, call_with_derivatives
-from soromox.native._interrupts import listen_for_interrupts
+from soromox.native.cpu import _call_frame, _runtime, _self_test
+from soromox.native.cpu._interrupts import listen_for_interrupts
+from soromox.native.graph import _interpreter
 
 X = np.array([0.1, 0.2, 0.3])
 
@@ -59,7 +61,8 @@ def edit_kernels(old, new):
         assert _backend.why_not_native() is None
         original = _runtime.with_handler
         patch.setattr(
-            "soromox.native._kernel.with_handler", lambda *args: original(*args).replace(old, new)
+            "soromox.native.cpu._kernel.with_handler",
+            lambda *args: original(*args).replace(old, new),
         )
 
     return apply

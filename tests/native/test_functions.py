@@ -11,11 +11,13 @@ from native import test_programs
 from native.test_stack import halvings_in_reverse
 from numpy.testing import assert_allclose
 
-from soromox.native import _llvm, _outline, fuse
+from soromox.native import fuse
 from soromox.native._fuse import call_when
-from soromox.native._kernel import build
-from soromox.native._lists import Add, Put, for_each
-from soromox.native._scratch import Block, Scratch
+from soromox.native.constructs._lists import Add, Put, for_each
+from soromox.native.cpu._kernel import build
+from soromox.native.graph import _outline
+from soromox.native.graph._scratch import Block, Scratch
+from soromox.native.llvm import _llvm
 
 MATRIX = np.random.default_rng(0).uniform(-0.2, 0.2, (24, 24))
 X = np.linspace(-1, 1, 24)

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from soromox.native import explain, fuse
-from soromox.native._list_sums import Rows, sum_over_list
-from soromox.native._lists import Add, Put, for_each, loop
-from soromox.native._trees import row
+from soromox.native.constructs._list_sums import Rows, sum_over_list
+from soromox.native.constructs._lists import Add, Put, for_each, loop
+from soromox.native.constructs._trees import row
 
 RNG = np.random.default_rng(0)
 VALUES = RNG.normal(size=(7, 60))

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from soromox.native import _notice, _program, _runtime, fuse
+from soromox.native import _notice, _program, fuse
+from soromox.native.cpu import _runtime
 
 DELAY = 0.3
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.native import _interpreter, explain, fuse
-from soromox.native._pausing import pausable
-from soromox.native._result_table import ResultTable
-from soromox.native._stack import Stack
+from soromox.native import explain, fuse
+from soromox.native.constructs._pausing import pausable
+from soromox.native.constructs._result_table import ResultTable
+from soromox.native.constructs._stack import Stack
+from soromox.native.graph import _interpreter
 
 ROUNDS = 6
 STARTS = np.random.default_rng(0).uniform(0, 6, 21)

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 from soromox import presets
-from soromox.native import _llvm, _machine, _runtime, fuse
-from soromox.native._call_frame import OFFSETS
-from soromox.native._operations import OPERATIONS
+from soromox.native import fuse
+from soromox.native.cpu import _machine, _runtime
+from soromox.native.cpu._call_frame import OFFSETS
+from soromox.native.graph._operations import OPERATIONS
+from soromox.native.llvm import _llvm
 from soromox.simulation import SystemState
 from soromox.simulation._options import check_fits
 

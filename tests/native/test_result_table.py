@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from soromox import native
-from soromox.native._result_table import ResultTable
+from soromox.native.constructs._result_table import ResultTable
 
 ROWS = 6
 

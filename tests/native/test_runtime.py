@@ -11,7 +11,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.native import _cache, _llvm, _residence, explain, fuse, use_xla
+from soromox.native import explain, fuse, use_xla
+from soromox.native.cache import _cache
+from soromox.native.cpu import _residence
+from soromox.native.llvm import _llvm
 
 
 def smooth(x):

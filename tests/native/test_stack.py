@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from soromox import native
-from soromox.native._stack import Stack
+from soromox.native.constructs._stack import Stack
 
 
 @native.fuse

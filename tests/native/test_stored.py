@@ -19,11 +19,11 @@ import soromox
 from soromox import presets
 from soromox.control import PIDControllerState
 from soromox.environment import Contact, Plane, PointLoad
-from soromox.native import _cache, _installation, _stored
 from soromox.native._arguments import split
-from soromox.native._fingerprint import fingerprint
-from soromox.native._functions._stand_ins import Search
 from soromox.native._fuse import call_fused
+from soromox.native.cache import _cache, _installation, _stored
+from soromox.native.cache._fingerprint import fingerprint
+from soromox.native.functions._stand_ins import Search
 from soromox.systems import PCS
 
 X = np.float64(3.0)
@@ -87,7 +87,7 @@ def test_a_changed_installation_misses(run, change, monkeypatch):
 
 def test_a_change_in_our_source_misses(run, monkeypatch, tmp_path):
     monkeypatch.setattr(_installation, "_ROOT", tmp_path)
-    monkeypatch.setattr("soromox._import_time.IMPORTED_AT", np.inf)
+    monkeypatch.setattr("soromox._base.import_time.IMPORTED_AT", np.inf)
     for text, is_known in [("x = 1", False), ("x = 2", False), ("x = 1", True)]:
         (tmp_path / "module.py").write_text(text)
         _installation.digest_of_files.cache_clear()
@@ -111,7 +111,7 @@ def test_another_precision_or_shape_misses(run):
 
 
 def test_files_that_were_edited_after_the_import_are_not_trusted(run, monkeypatch):
-    monkeypatch.setattr("soromox._import_time.IMPORTED_AT", 0.0)
+    monkeypatch.setattr("soromox._base.import_time.IMPORTED_AT", 0.0)
     assert [run(jnp.square), run(jnp.square)] == [(9, False), (9, False)]
 
 
@@ -166,7 +166,7 @@ from soromox.systems import SystemState
 
 arm, PULL = presets.tendon_arm(1), np.array([8.0, 2.0, 0.0])
 trajectory = arm.rollout_to(SystemState(0.0, np.zeros(12)), lambda t: PULL * t, t1=0.5)
-slow = ["diffrax", "optimistix", "soromox.native._emit", "soromox.systems.hsa"]
+slow = ["diffrax", "optimistix", "soromox.native.llvm._emit", "soromox.systems.hsa"]
 print(np.asarray(trajectory.y)[-1].tolist(), [name for name in slow if name in sys.modules])
 """
 
@@ -179,8 +179,8 @@ def test_a_second_run_of_a_script_needs_neither_the_compiler_nor_diffrax(tmp_pat
         return subprocess.check_output([sys.executable, "-c", SCRIPT], env=env, input="", text=True)
 
     first, second = output(), output()
-    assert first.endswith("['soromox.native._emit']\n")
-    assert second == first.replace("'soromox.native._emit'", "")
+    assert first.endswith("['soromox.native.llvm._emit']\n")
+    assert second == first.replace("'soromox.native.llvm._emit'", "")
 
 
 def test_no_module_of_ours_switches_the_cache_off():

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from soromox.native import _cache, _kernel, _runtime
-from soromox.native._stored import stored_jit
-from soromox.native._stored_programs import call_stored
+from soromox.native.cache import _cache
+from soromox.native.cache._stored import stored_jit
+from soromox.native.cache._stored_programs import call_stored
+from soromox.native.cpu import _kernel, _runtime
 from soromox.simulation import _rollouts, run_batch
 from soromox.systems import Pendulum, PendulumParams, SystemState
 
@@ -97,7 +98,7 @@ def test_a_derivative_is_not_stored_if_a_constant_has_changed_since_the_call(bui
     g = lambda x: jnp.exp(x)
     jax.jit(f := fresh(g, []))(X)
     with monkeypatch.context() as patch:
-        patch.setattr("soromox.simulation._adjoint._PIECES", 16)
+        patch.setattr("soromox.simulation.derivatives._adjoint._PIECES", 16)
         jax.grad(f)(X)
     builds.clear()
     jax.grad(fresh(g, []))(X)
@@ -127,5 +128,5 @@ def test_a_rollouts_gradient_follows_its_numbers_options_and_constants(builds, m
     assert slope(5.0, 2.0) == (pytest.approx(0.4), False)
     assert slope(5.0, 2.0, by=1) == (pytest.approx(2.0), True)
     assert slope(5.0, 2.0, solver_dt=0.1) == (pytest.approx(0.4), True)
-    monkeypatch.setattr("soromox.simulation._adjoint._PIECES", 16)
+    monkeypatch.setattr("soromox.simulation.derivatives._adjoint._PIECES", 16)
     assert slope(5.0, 2.0) == (pytest.approx(0.4), True)

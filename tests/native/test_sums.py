@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from soromox.native import explain, fuse
-from soromox.native._loops import sum_over, sum_over_many
+from soromox.native.constructs._loops import sum_over, sum_over_many
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

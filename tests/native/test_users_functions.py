@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 
 from soromox.environment import Load
 from soromox.native import _dispatch, fuse
-from soromox.native._functions._stand_ins import as_function
 from soromox.native._fuse import filtered_jit
+from soromox.native.functions._stand_ins import as_function
 
 X = np.float64(3.0)
 

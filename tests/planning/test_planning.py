@@ -15,7 +15,7 @@ from soromox import native
 from soromox.environment import Contact, Plane
 from soromox.planning import MPC, lqr, optimize_trajectory
 from soromox.systems import DynamicalSystem, SystemState
-from soromox.systems._discrete import linearized
+from soromox.systems.base._discrete import linearized
 
 STEPS = 12
 Q, R = np.array([[3.0, 0.5], [0.5, 1.0]]), np.diag([0.1, 0.3])

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from soromox.environment import Box, Capsule, Contact, Plane, SignedDistance, Sphere, Tube
 from soromox.rendering import MatplotlibRenderer
-from soromox.rendering._obstacles import obstacle_shapes
-from soromox.rendering._shapes import Line
+from soromox.rendering.shapes._obstacles import obstacle_shapes
+from soromox.rendering.shapes._shapes import Line
 
 REGION = np.array([[-1.0, -1, -1], [1, 1, 1]])
 CENTER = np.array([0.1, 0.2, 0.3])

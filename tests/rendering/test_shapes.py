@@ -17,7 +17,7 @@ from soromox.rendering import (
     list_builtin_themes,
 )
 from soromox.rendering._coordinates import coordinate_axes
-from soromox.rendering._shapes import Line
+from soromox.rendering.shapes._shapes import Line
 from soromox.systems import GVS, GVSSegment, JointSpec, LinkSpec, PointMass, StrainBasisSpec
 
 RED, GREEN, BLUE = np.eye(3).tolist()

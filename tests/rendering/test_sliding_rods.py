@@ -10,9 +10,9 @@ from soromox import presets
 from soromox.environment import Contact, Plane
 from soromox.rendering import BackboneColorConfig, MatplotlibRenderer, RendererColorConfig
 from soromox.rendering._coordinates import coordinate_axes
-from soromox.rendering._shapes import Line
-from soromox.rendering._viser._ranges import slider_ranges
-from soromox.rendering._viser._start import first_state
+from soromox.rendering.shapes._shapes import Line
+from soromox.rendering.viser._ranges import slider_ranges
+from soromox.rendering.viser._start import first_state
 from soromox.systems import Concentric, PointMass, Site
 
 RGB = RendererColorConfig(BackboneColorConfig(segment_colors=np.eye(3)))

@@ -19,8 +19,8 @@ from rendering.browsing import (
 )
 
 from soromox._command._view import Watcher
-from soromox.rendering._viser._start import preview
-from soromox.systems._readouts import tip_position
+from soromox.rendering.viser._start import preview
+from soromox.systems.base._readouts import tip_position
 
 pytestmark = pytest.mark.thorough
 
@@ -82,7 +82,7 @@ def test_the_page_says_that_it_is_compiling_at_the_start_and_after_a_change(view
         seen.append(status.inner_text())
         return preview(*arguments)
 
-    monkeypatch.setattr("soromox.rendering._viser._renderer.preview", watched_preview)
+    monkeypatch.setattr("soromox.rendering.viser._renderer.preview", watched_preview)
     view.save(ARM.replace('"100 mm"', '"110 mm"'))
     status.wait_for(state="detached")
     view.viewer._clear()

@@ -16,7 +16,7 @@ from soromox import presets
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.analysis import static_equilibrium
 from soromox.rendering import ViserRenderer
-from soromox.rendering._viser._ranges import slider_ranges
+from soromox.rendering.viser._ranges import slider_ranges
 
 LABEL = "<b>left</b> *one*"
 TS = np.linspace(0, 0.2, 3)

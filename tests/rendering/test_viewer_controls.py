@@ -25,9 +25,9 @@ from websockets.sync.client import connect
 from soromox import presets
 from soromox.analysis import static_equilibrium
 from soromox.environment import Contact, Plane, Sphere
-from soromox.rendering._viser._ranges import slider_ranges
+from soromox.rendering.viser._ranges import slider_ranges
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site
-from soromox.systems._readouts import tip_position
+from soromox.systems.base._readouts import tip_position
 
 
 def ramped(t):

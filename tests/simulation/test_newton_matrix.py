@@ -9,12 +9,12 @@ from robots import ROBOTS, rod_a
 from soromox import presets
 from soromox.actuation import BondedFiber, FirstOrderLag, ThreadlikeActuator, ThreadlikeImpedance
 from soromox.environment import Contact, Plane
-from soromox.environment._loads import as_loads
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._shapes import State
+from soromox.environment.loads._loads import as_loads
+from soromox.mechanics.chain._shapes import State
+from soromox.mechanics.forces._forces import Instant
 from soromox.native import fuse
 from soromox.systems import PCS, Assembly, Part, Site
-from soromox.systems._models import model_of
+from soromox.systems.base._models import model_of
 
 ROD, LEAD = ROBOTS["pcs"](), 1e-3
 ROUTING = ROD.actuators[0].routing

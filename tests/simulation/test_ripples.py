@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from robots import rod_a
 
 from soromox.environment import Contact, Plane
-from soromox.mechanics._excursion import excursion
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._shapes import State
+from soromox.mechanics.chain._excursion import excursion
+from soromox.mechanics.chain._shapes import State
+from soromox.mechanics.forces._forces import Instant
 from soromox.native import fuse
 from soromox.systems import PCSStructure, SystemState
-from soromox.systems._models import model_of
+from soromox.systems.base._models import model_of
 
 SEGMENTS, LENGTH, RADIUS = 12, 0.5, 0.004
 

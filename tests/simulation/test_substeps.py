@@ -7,7 +7,7 @@ import pytest
 from soromox import presets
 from soromox.environment import Box, Contact, Sphere
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site, SystemState
-from soromox.systems._readouts import tip_path
+from soromox.systems.base._readouts import tip_path
 
 thorough = lambda *case: pytest.param(*case, marks=pytest.mark.thorough)
 

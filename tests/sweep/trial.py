@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soromox.simulation._stepping import DEFAULT_TOLERANCE
+from soromox.simulation.solver._stepping import DEFAULT_TOLERANCE
 from soromox.systems import SystemState
 
 from . import contact_scenes, rough_scenes, sliding_scenes  # noqa: F401

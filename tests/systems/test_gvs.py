@@ -12,7 +12,7 @@ from scipy.linalg import expm
 from scipy.sparse.linalg import spsolve
 
 from soromox.geometry import se3
-from soromox.mechanics._sections import rectangle
+from soromox.mechanics.chain._sections import rectangle
 from soromox.systems import (
     GVS,
     CrossSectionGeometry,

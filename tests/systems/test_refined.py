@@ -36,8 +36,8 @@ from soromox.systems import (
     Site,
     StrainBasisSpec,
 )
-from soromox.systems._refinement import mesh_of, remeshed, rods_of, transfer
-from soromox.systems._refinement._mesh import cut
+from soromox.systems.refinement._mesh import cut
+from soromox.systems.refinement.interface import mesh_of, remeshed, rods_of, transfer
 
 
 def path(first, last):

@@ -17,7 +17,7 @@ from soromox.actuation import (
 )
 from soromox.analysis import static_equilibrium
 from soromox.environment import PointLoad
-from soromox.mechanics import _stresses
+from soromox.mechanics.forces import _stresses
 from soromox.systems import (
     GVS,
     Assembly,

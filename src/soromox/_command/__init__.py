@@ -85,7 +85,7 @@ def info(robot: str) -> None:
     """Show size, mass, inputs, sag, mesh error, frequencies and suspect units."""
     from soromox._command._info import report
     from soromox._command._robots import open_robot
-    from soromox._files._reader import Reader
+    from soromox._files.interface import Reader
 
     model = open_robot(robot, reader := Reader())
     for line in report(model, reader.loads):
@@ -172,7 +172,7 @@ def export(robot: str, to: str, out: str, dt: float) -> None:
     """Write the model as C99, or as an FMU for Simulink."""
     from soromox._command._outputs import check_outputs
     from soromox._command._robots import open_robot
-    from soromox._files._reader import Reader
+    from soromox._files.interface import Reader
     from soromox.export import to_c, to_fmu
 
     model = open_robot(robot, reader := Reader())

@@ -10,22 +10,20 @@ import jax
 import numpy as np
 
 from soromox import analysis, save
+from soromox._base.units import quantity
+from soromox._base.warning import warn_user
 from soromox._command import printable
 from soromox._command._fit_plot import plot_beside, plot_fit
 from soromox._command._mesh_check import warn_of_coarse_mesh
 from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
-from soromox._files._reader import Reader
-from soromox._units import quantity
-from soromox._warning import warn_user
+from soromox._files.interface import Reader
 from soromox.analysis import Markers, MeasuredMotion, MeasuredPoses, Parameter, Recording
-from soromox.analysis.recordings._recording import read_sheet, recording_of
+from soromox.analysis.recordings.interface import read_sheet, recording_of
 from soromox.environment import Contact, Fluid, Load
 from soromox.geometry.poses import planar_pose_to_transform
 from soromox.systems import Site, SoftRobot
-from soromox.systems._appearance import appearance_of
-from soromox.systems._names import full_name
-from soromox.systems._readouts import starting_state, tip_path, tip_place
+from soromox.systems.interface import appearance_of, full_name, starting_state, tip_path, tip_place
 
 __all__ = ["run"]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from soromox._base.extras import require
+from soromox._base.writing import is_stream, replacing
 from soromox._command._outputs import is_same_file
-from soromox._extras import require
-from soromox._writing import is_stream, replacing
 from soromox.analysis import Fit, MeasuredMotion, Recording
 
 __all__ = ["plot_beside", "plot_fit"]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from soromox._base.printing import counted, with_unit
 from soromox._command._mesh_check import NOTABLE, percent, remedy
-from soromox._printing import counted, with_unit
 from soromox.analysis import Equilibrium, static_equilibrium, vibration_modes
-from soromox.analysis.statics._mesh_error import (
+from soromox.analysis.statics.interface import (
     Reference,
     frequency_errors,
     rest_of,
@@ -17,18 +17,18 @@ from soromox.analysis.statics._mesh_error import (
     vibrating,
 )
 from soromox.environment import Contact, Load
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.interface import Coordinates
 from soromox.systems import SoftRobot
-from soromox.systems._appearance import appearance_of
-from soromox.systems._names import full_name
-from soromox.systems._readouts import (
+from soromox.systems.interface import (
+    appearance_of,
     channel_names,
+    full_name,
     starting_input,
     starting_state,
     tip_path,
     total_mass,
 )
-from soromox.systems._refinement import has_mesh
+from soromox.systems.refinement.interface import has_mesh
 
 __all__ = ["report", "suspect_units"]
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from soromox._warning import warn_user
-from soromox.analysis.statics._mesh_error import AFFORDABLE_DOFS, Reference, rest_of, shape_error
-from soromox.environment._loads import is_contact
-from soromox.mechanics._host import body_of
+from soromox._base.warning import warn_user
+from soromox.analysis.statics.interface import AFFORDABLE_DOFS, Reference, rest_of, shape_error
+from soromox.environment.loads.interface import is_contact
+from soromox.mechanics.interface import body_of
 from soromox.systems import SoftRobot
-from soromox.systems._refinement import has_mesh
+from soromox.systems.refinement.interface import has_mesh
 
 __all__ = ["NOTABLE", "percent", "remedy", "warn_of_coarse_mesh"]
 

@@ -6,7 +6,7 @@ from importlib import resources
 
 import click
 
-from soromox._writing import replacing
+from soromox._base.writing import replacing
 
 __all__ = ["write_new"]
 
@@ -22,7 +22,7 @@ def write_new(path: str, preset: str | None) -> None:
     else:
         from soromox import save
         from soromox._command._robots import open_robot
-        from soromox._files._reader import Reader
+        from soromox._files.interface import Reader
 
         robot = open_robot(preset, reader := Reader())
         save(path, robot, loads=reader.loads)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from soromox._writing import is_stream
+from soromox._base.writing import is_stream
 
 __all__ = ["check_outputs", "is_same_file"]
 

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from soromox import presets
-from soromox._files._reader import Reader
-from soromox._printing import nearest
-from soromox._units import is_quantity, quantity
-from soromox.analysis.recordings._sheet import Sheet
+from soromox._base.printing import nearest
+from soromox._base.units import is_quantity, quantity
+from soromox._files.interface import Reader
+from soromox.analysis.recordings.interface import Sheet
 from soromox.systems import SoftRobot
-from soromox.systems._readouts import channel_names
+from soromox.systems.interface import channel_names
 
 __all__ = ["constant_input", "input_columns", "open_robot", "with_input_units"]
 

@@ -6,20 +6,18 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from soromox._base.params import assemble
+from soromox._base.writing import replacing
 from soromox._command._mesh_check import warn_of_coarse_mesh
 from soromox._command._outputs import check_outputs
 from soromox._command._robots import constant_input, input_columns, open_robot, with_input_units
-from soromox._files._reader import Reader
-from soromox._params import assemble
-from soromox._writing import replacing
+from soromox._files.interface import Reader
 from soromox.analysis import tabulate
-from soromox.analysis.recordings._recording import read_series, read_sheet
-from soromox.analysis.recordings._sheet import TIME_NAMES
+from soromox.analysis.recordings.interface import TIME_NAMES, read_series, read_sheet
 from soromox.rendering import MatplotlibRenderer, VideoEncodingConfig
-from soromox.rendering._video import Video
+from soromox.rendering.interface import Video
 from soromox.systems import Samples, SoftRobot
-from soromox.systems._models import check_input
-from soromox.systems._readouts import starting_input, starting_state
+from soromox.systems.interface import check_input, starting_input, starting_state
 
 __all__ = ["run"]
 

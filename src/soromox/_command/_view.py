@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import click
 
+from soromox._base.printing import nearest
+from soromox._base.units import quantity
 from soromox._command import USERS_ERRORS, one_line, say
 from soromox._command._info import suspect_units
 from soromox._command._robots import open_robot
-from soromox._files._reader import Reader
-from soromox._printing import nearest
-from soromox._units import quantity
+from soromox._files.interface import Reader
 from soromox.rendering import ViserRenderer
 from soromox.systems import SoftRobot
-from soromox.systems._readouts import channel_names
+from soromox.systems.interface import channel_names
 
 __all__ = ["Watcher", "serve"]
 

@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from soromox._checks import check_type, is_traced
+from soromox._base.checks import check_type, is_traced
+from soromox._base.warning import warn_user
+from soromox._base.writing import replacing
 from soromox._files._archive import write_archive
 from soromox._files._description import build, describe
 from soromox._files._reader import Reader
-from soromox._warning import warn_user
-from soromox._writing import replacing
-from soromox.environment._loads import Load, as_loads
+from soromox.environment import Load
+from soromox.environment.loads.interface import as_loads
 from soromox.systems import SoftRobot
 
 __all__ = ["load", "load_surroundings", "save"]

@@ -5,10 +5,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from soromox._checks import check_type
+from soromox._base.checks import check_type
+from soromox._base.npz import NpzFile
 from soromox._files._description import NEWEST_VERSION, build
-from soromox._npz import NpzFile
-from soromox.environment._loads import Load, as_loads
+from soromox.environment import Load
+from soromox.environment.loads.interface import as_loads
 from soromox.systems import SoftRobot
 
 __all__ = ["read_archive", "write_archive"]

@@ -2,7 +2,7 @@
 
 The description has only public class and argument names, and is read by calling the public
 constructors, so that every check runs and private fields are free to change. Each package says in
-its `_saving.py` which of its classes a file may name, and how they are taken apart.
+its `saving.py` which of its classes a file may name, and how they are taken apart.
 """
 
 import functools
@@ -13,10 +13,10 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from soromox._saved_forms import Fields, HoldsCode, SavedForm
-from soromox.actuation import _saving as of_actuation
-from soromox.environment import _saving as of_environment
-from soromox.systems import _saving as of_systems
+from soromox._base.saved_forms import Fields, HoldsCode, SavedForm
+from soromox.actuation import saving as of_actuation
+from soromox.environment import saving as of_environment
+from soromox.systems import saving as of_systems
 
 __all__ = [
     "CLASSES",

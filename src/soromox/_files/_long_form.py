@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from soromox._base.npz import MAX_UNPACKED_BYTES
+from soromox._base.printing import nearest
+from soromox._base.units import is_quantity, quantity
 from soromox._files._description import CLASSES, construct, fields_of
 from soromox._files._table import Table, keywords_of, takes_text, unit_of_field
-from soromox._npz import MAX_UNPACKED_BYTES
-from soromox._printing import nearest
-from soromox._units import is_quantity, quantity
 
 __all__ = ["LongForm"]
 

@@ -5,11 +5,11 @@ import re
 import tomllib
 from typing import Any
 
+from soromox._base.warning import warn_user
 from soromox._files._archive import read_archive
 from soromox._files._description import NEWEST_VERSION
 from soromox._files._long_form import LongForm
 from soromox._files._table import FileError, Table
-from soromox._warning import warn_user
 from soromox.environment import Load
 from soromox.systems import SoftRobot
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from soromox import systems
+from soromox._base.printing import nearest
+from soromox._base.warning import warn_user
 from soromox._files._table import Table, keywords_of
-from soromox._printing import nearest
-from soromox._warning import warn_user
 from soromox.actuation import BondedFiber, ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import NeoHookean
 from soromox.systems import GVSSegment, JointSpec, LinkSpec, SoftRobot, StrainBasisSpec
-from soromox.systems._fields import MAX_GAUSS_POINTS, ample_gauss_points
+from soromox.systems.description.interface import MAX_GAUSS_POINTS, ample_gauss_points
 
 __all__ = ["ROD_KEYS", "joint_of", "rod"]
 

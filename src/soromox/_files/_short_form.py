@@ -10,7 +10,7 @@ from soromox._files._rods import ROD_KEYS, joint_of, rod
 from soromox._files._table import Table, keywords_of
 from soromox.actuation import Cable
 from soromox.systems import PointMass, Site, SoftRobot
-from soromox.systems._mounting import MOUNTINGS, mounting_pose
+from soromox.systems.description.interface import MOUNTINGS, mounting_pose
 
 if TYPE_CHECKING:
     from soromox._files._reader import Reader

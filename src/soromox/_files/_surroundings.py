@@ -8,7 +8,7 @@ from soromox import environment
 from soromox._files._short_form import BODY_SHAPES, place_keys, place_of, shape_of
 from soromox._files._table import LOAD_UNITS, Table, keywords_of
 from soromox.environment import Load
-from soromox.environment._loads import as_loads
+from soromox.environment.loads.interface import as_loads
 from soromox.systems import SoftRobot
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from soromox._printing import nearest
-from soromox._units import is_quantity, quantity
-from soromox.systems._robot_text import unit_of
+from soromox._base.printing import nearest
+from soromox._base.units import is_quantity, quantity
+from soromox.systems.interface import unit_of
 
 __all__ = [
     "LOAD_UNITS",

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from soromox import _collector
-from soromox._lazy import on_first_use
+from soromox._base import collector
+from soromox._base.lazy import on_first_use
 
-with _collector.importing():
+with collector.importing():
     from soromox.actuation.core import (
         Actuator,
         ActuatorKind,

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.actuation._actuator import Actuator
 from soromox.actuation._forces import ActuatorForce, PassiveForce
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, States, as_result
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation._passive import PassiveElement
-from soromox.mechanics._forces import Force, StateForce
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import Force, Scalar, StateForce, Wrench
 
 __all__ = ["Actuation", "count_states", "without_outside_forces"]
 

@@ -7,8 +7,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, as_shaped, check_type
-from soromox._params import copy_with
+from soromox._base.checks import as_float, as_shaped, check_type
+from soromox._base.params import copy_with
 from soromox.actuation._component import Component
 from soromox.actuation._effort_model import DirectEffort, EffortModel
 from soromox.actuation._host import (
@@ -23,7 +23,7 @@ from soromox.actuation._host import (
 )
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation._transmission import Transmission, checked_moment_matrix
-from soromox.mechanics._forces import Force, Instant
+from soromox.mechanics.interface import Force, Instant
 
 __all__ = ["Actuator", "AnyLawActuator"]
 

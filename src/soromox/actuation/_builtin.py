@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import broadcast, check_nonnegative, check_shape, check_type
-from soromox._params import BaseSystemParams, copy_with
+from soromox._base.checks import broadcast, check_nonnegative, check_shape, check_type
+from soromox._base.params import BaseSystemParams, copy_with
 from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._host import PER_CHANNEL, Channels
 from soromox.actuation._metadata import ActuatorKind, ActuatorMetadata, as_strings, check_bounds

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import equinox as eqx
 import jax
 
-from soromox._checks import is_traced
-from soromox._params import BaseSystemParams
+from soromox._base.checks import is_traced
+from soromox._base.params import BaseSystemParams
 from soromox.actuation._host import (
     Host,
 )

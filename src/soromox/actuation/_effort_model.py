@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import equinox as eqx
 
-from soromox._checks import as_float
+from soromox._base.checks import as_float
 from soromox.actuation._host import (
     Channels,
     States,

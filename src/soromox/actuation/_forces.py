@@ -8,28 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.actuation._builtin import bound_law
 from soromox.actuation._friction import Sliding, SlidingEstimate
 from soromox.actuation._host import Channels, Coordinates, Host, States
 from soromox.actuation._passive import states_its_stiffness
 from soromox.actuation.core import Actuator, PassiveElement
 from soromox.actuation.threadlike._winch import before_spring
-from soromox.mechanics._cut import Cut
-from soromox.mechanics._forces import (
+from soromox.mechanics.interface import (
+    Cut,
     Force,
     Instant,
     Linearized,
     Loading,
     LowRank,
+    Scalar,
     Slope,
+    State,
     StateForce,
+    Sweep,
+    Wrench,
     placed,
 )
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar, Wrench
-from soromox.mechanics._sweep import Sweep
-from soromox.native._trees import frozen
+from soromox.native.interface import frozen
 
 __all__ = ["CHEAP_RANK", "ActuatorForce", "PassiveForce"]
 

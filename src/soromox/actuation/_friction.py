@@ -19,8 +19,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.actuation._host import Channels, Coordinates, MomentMatrix
-from soromox.mechanics._spatial import Scalar
-from soromox.native._loops import map_over, sum_over
+from soromox.mechanics.interface import Scalar
+from soromox.native.interface import map_over, sum_over
 
 __all__ = ["Pieces", "Sliding", "SlidingEstimate"]
 

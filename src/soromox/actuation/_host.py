@@ -4,8 +4,8 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped
-from soromox.mechanics._host import Host
+from soromox._base.checks import as_shaped
+from soromox.mechanics.interface import Host
 
 __all__ = [
     "PER_CHANNEL",

@@ -5,8 +5,8 @@ from typing import ClassVar, Self
 import equinox as eqx
 import jax.numpy as jnp
 
-from soromox._checks import as_count, as_shaped, check_type
-from soromox._params import BaseSystemParams
+from soromox._base.checks import as_count, as_shaped, check_type
+from soromox._base.params import BaseSystemParams
 from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._host import (
     PER_CHANNEL,

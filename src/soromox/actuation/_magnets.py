@@ -10,23 +10,28 @@ from typing import Any, ClassVar, NamedTuple, final
 import jax
 import jax.numpy as jnp
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.actuation._host import Host
-from soromox.geometry._screw import cross
-from soromox.mechanics._body_forces import BodyForce, Moving
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import as_place
-from soromox.mechanics._skin import Slice
-from soromox.mechanics._spatial import Scalar, Vector, Wrench
-from soromox.mechanics._sweep import Sweep
+from soromox.geometry.interface import cross
+from soromox.mechanics.interface import (
+    BodyForce,
+    Instant,
+    Moving,
+    Places,
+    Scalar,
+    Slice,
+    Sweep,
+    Vector,
+    Wrench,
+    as_place,
+    body_of,
+)
 
 __all__ = ["MagneticForce", "Magnets", "as_dipoles", "as_magnetization"]
 
 
 def as_magnetization(value: Any) -> Any:
-    return None if value is None else _checks.as_field("magnetization", value)
+    return None if value is None else checks.as_field("magnetization", value)
 
 
 def as_dipoles(given: Any) -> tuple[tuple[Any, Vector], ...]:
@@ -36,7 +41,7 @@ def as_dipoles(given: Any) -> tuple[tuple[Any, Vector], ...]:
             "`dipoles` must be a list of pairs of a place and a moment, such as "
             f"`[(0.1, [0.01, 0, 0])]`; got {given!r}."
         )
-    return tuple((as_place(s), _checks.as_space_vector("dipoles", moment)) for s, moment in given)
+    return tuple((as_place(s), checks.as_space_vector("dipoles", moment)) for s, moment in given)
 
 
 class Magnets(NamedTuple):
@@ -78,7 +83,7 @@ class MagneticForce(BodyForce):
         return callable(self.magnetization)
 
     def on_slice(self, moving: Moving, section: Slice, now: Instant) -> Wrench:
-        magnetization = _checks.field_at("magnetization", self.magnetization, section.s)
+        magnetization = checks.field_at("magnetization", self.magnetization, section.s)
         return self.on_frame(moving, section.area * magnetization, now)
 
     def on_frame(self, moving: Moving, own: Vector, now: Instant) -> Wrench:

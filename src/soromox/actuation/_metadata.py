@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import equinox as eqx
 import numpy as np
 
-from soromox._checks import as_shaped, check_entries, is_traced
+from soromox._base.checks import as_shaped, check_entries, is_traced
 from soromox.actuation._host import Channels
 
 __all__: list[str] = []

@@ -14,8 +14,7 @@ from soromox.actuation._host import (
     as_coordinates,
     as_result,
 )
-from soromox.mechanics._forces import ElementBlocks
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import ElementBlocks, Scalar, Wrench
 
 __all__ = ["PassiveElement", "states_its_stiffness"]
 

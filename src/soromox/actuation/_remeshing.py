@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from soromox._checks import as_float
-from soromox._params import copy_with
+from soromox._base.checks import as_float
+from soromox._base.params import copy_with
 from soromox.actuation._component import Component
 from soromox.actuation._identity import IdentityActuator
 from soromox.actuation.joint import AffineGeneralizedCoordinateActuator

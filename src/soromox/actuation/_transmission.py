@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import equinox as eqx
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, as_shaped, check_shape
+from soromox._base.checks import as_float, as_shaped, check_shape
 from soromox.actuation._component import Shortcuts
 from soromox.actuation._friction import Pieces, Sliding
 from soromox.actuation._host import (
@@ -17,8 +17,7 @@ from soromox.actuation._host import (
     States,
     as_result,
 )
-from soromox.mechanics._places import Places
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import Places, Scalar, Wrench
 
 __all__ = ["Transmission", "checked_moment_matrix", "is_lossless"]
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox._params import copy_with
+from soromox._base import checks
+from soromox._base.params import copy_with
 from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._builtin import (
     ComponentParams,
@@ -21,9 +21,7 @@ from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, c
 from soromox.actuation._metadata import ActuatorMetadata
 from soromox.actuation.core import EffortModel, Transmission
 from soromox.actuation.threadlike import _guides, _winch
-from soromox.mechanics._host import body_of, has_body
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import Site
+from soromox.mechanics.interface import Places, Site, body_of, has_body
 
 __all__ = ["Cable", "CableParams"]
 
@@ -42,11 +40,11 @@ class CableParams(ComponentParams):
                 f"`sites` must be a sequence of at least two Sites; got {kinds}."
             )
         for name, value in self._numbers().items():
-            _checks.check_shape(name, value, ())
+            checks.check_shape(name, value, ())
 
     def validate_values(self) -> None:
         for name, value in self._numbers().items():
-            _checks.check_nonnegative(name, value)
+            checks.check_nonnegative(name, value)
 
     def _numbers(self) -> dict[str, Array]:
         """Those that are set, by name."""
@@ -83,7 +81,7 @@ class Cable(Parameterized, AnyLawActuator):
         sites = tuple(sites) if isinstance(sites, Sequence) else (sites,)
         params = CableParams(sites, stiffness, friction)  # type: ignore[arg-type]
         # Friction that is known to be zero is left out, and costs nothing.
-        is_smooth = not _checks.is_traced(friction) and not np.any(np.asarray(friction))
+        is_smooth = not checks.is_traced(friction) and not np.any(np.asarray(friction))
         self.params, self._law = copy_with(params, friction=None) if is_smooth else params, None
 
     @property

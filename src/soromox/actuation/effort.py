@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self, final
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox._checks import as_count, as_float, broadcast, check_positive, check_type
-from soromox._params import copy_with
+from soromox._base.checks import as_count, as_float, broadcast, check_positive, check_type
+from soromox._base.params import copy_with
 from soromox.actuation._host import Channels, States, as_result
 from soromox.actuation._metadata import check_bounds
 from soromox.actuation.core import Actuator, EffortModel

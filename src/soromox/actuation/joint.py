@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped, broadcast, check_finite, check_shape, check_type
-from soromox._params import assemble
+from soromox._base.checks import as_shaped, broadcast, check_finite, check_shape, check_type
+from soromox._base.params import assemble
 from soromox.actuation._builtin import (
     ActuatorParams,
     BuiltinActuator,

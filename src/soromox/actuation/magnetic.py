@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox._params import copy_with
+from soromox._base import checks
+from soromox._base.params import copy_with
 from soromox.actuation._actuator import AnyLawActuator
 from soromox.actuation._builtin import (
     ComponentParams,
@@ -22,12 +22,8 @@ from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix, c
 from soromox.actuation._magnets import MagneticForce, Magnets, as_dipoles, as_magnetization
 from soromox.actuation._metadata import ActuatorMetadata, check_bounds
 from soromox.actuation.core import EffortModel, Transmission
-from soromox.mechanics._dynamics import transmit
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of, has_body
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Vector
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import Instant, Site, Vector, body_of, has_body, transmit
+from soromox.native.interface import map_over
 
 __all__ = ["MagneticActuator", "MagneticActuatorParams"]
 
@@ -90,10 +86,10 @@ class MagneticActuator(Parameterized, AnyLawActuator):
         upper_bounds: ArrayLike = np.inf,
     ) -> None:
         count = jax.eval_shape(_per_input, _as_coils(coils), np.ones(3)).shape[1]
-        lower = _checks.broadcast("lower_bounds", lower_bounds, count)
-        upper = _checks.broadcast("upper_bounds", upper_bounds, count)
+        lower = checks.broadcast("lower_bounds", lower_bounds, count)
+        upper = checks.broadcast("upper_bounds", upper_bounds, count)
         self.params = MagneticActuatorParams(magnetization, dipoles, coils, lower, upper)  # type: ignore[arg-type]
-        self.parts, self._law, self._is_idle = _checks.as_names("parts", parts), None, False
+        self.parts, self._law, self._is_idle = checks.as_names("parts", parts), None, False
 
     @property
     def transmission(self) -> "_MagneticTransmission":
@@ -110,7 +106,7 @@ class MagneticActuator(Parameterized, AnyLawActuator):
 
     def with_effort_model(self, model: EffortModel) -> Self:
         """The same actuator with this law for its amplifiers, such as a lag or a saturation."""
-        _checks.check_type("model", model, EffortModel)
+        checks.check_type("model", model, EffortModel)
         if model.requires_coordinate or model.requires_velocity:
             raise ValueError(
                 "The `model` of a MagneticActuator may read only its input: set its "
@@ -198,17 +194,17 @@ def _as_coils(given: Any) -> Any:
     if given is None:
         return None
     for coil in given if isinstance(given, Sequence) else (given,):
-        _checks.check_callable("coils", coil)
+        checks.check_callable("coils", coil)
     several = isinstance(given, Sequence)
-    return tuple(map(_checks.as_pytree, given)) if several else _checks.as_pytree(given)
+    return tuple(map(checks.as_pytree, given)) if several else checks.as_pytree(given)
 
 
 def _per_input(coils: Any, point: Vector) -> Float[Array, "3 channel"]:
     if coils is None:
         return jnp.eye(3)
     if isinstance(coils, tuple):
-        return jnp.stack([_checks.field_at("coils", coil, point) for coil in coils], axis=1)
-    fields = _checks.as_float("coils(point)", coils(point))
+        return jnp.stack([checks.field_at("coils", coil, point) for coil in coils], axis=1)
+    fields = checks.as_float("coils(point)", coils(point))
     fields = fields[:, None] if fields.ndim == 1 else fields
-    _checks.check_shape("coils(point)", fields, (3, "coils"), "a column for each coil")
+    checks.check_shape("coils(point)", fields, (3, "coils"), "a column for each coil")
     return fields

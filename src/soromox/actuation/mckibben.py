@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_count,
     as_float,
     as_int,
@@ -26,8 +26,8 @@ from soromox._checks import (
     check_shape,
     is_traced,
 )
-from soromox._npz import NpzFile
-from soromox._params import assemble, copy_with
+from soromox._base.npz import NpzFile
+from soromox._base.params import assemble, copy_with
 from soromox.actuation._builtin import (
     ActuatorParams,
     BuiltinActuator,
@@ -45,10 +45,9 @@ from soromox.actuation._host import (
     check_host,
 )
 from soromox.actuation.core import Transmission
-from soromox.mechanics._host import body_of, has_body
-from soromox.mechanics._kinematics import element_frames
-from soromox.native._fuse import fuse
-from soromox.native._loops import map_over, sum_over
+from soromox.mechanics.interface import body_of, element_frames, has_body
+from soromox.native import fuse
+from soromox.native.interface import map_over, sum_over
 
 __all__ = [
     "ArticulatedMcKibbenActuator",

@@ -21,19 +21,21 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.geometry import se3, so3
-from soromox.geometry._polylines import arc_lengths, interpolate, transported_frames
-from soromox.geometry._screw import cross
-from soromox.mechanics._constraints import ConstraintSet
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of
-from soromox.mechanics._kinematics import Frame
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._loops import map_over
-from soromox.native._trees import choose, frozen, take
+from soromox.geometry.interface import arc_lengths, cross, interpolate, transported_frames
+from soromox.mechanics.interface import (
+    ConstraintSet,
+    Coordinates,
+    Frame,
+    Instant,
+    Pose,
+    Scalar,
+    Site,
+    body_of,
+)
+from soromox.native import fuse
+from soromox.native.interface import choose, filtered_jit, frozen, map_over, take
 from soromox.systems import SoftRobot
-from soromox.systems._models import model_of
+from soromox.systems.interface import model_of
 
 __all__ = ["Centreline", "Misses", "fitted_shape"]
 

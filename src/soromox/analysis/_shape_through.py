@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from soromox import _checks
-from soromox._printing import nearest
+from soromox._base import checks
+from soromox._base.printing import nearest
 from soromox.analysis._shape_fit import Centreline, Misses, fitted_shape
-from soromox.environment._loads import as_number, check_on_backbone
-from soromox.mechanics._host import Host, body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.environment.loads.interface import as_number, check_on_backbone
+from soromox.mechanics.interface import Coordinates, Host, Scalar, body_of
 from soromox.systems import SoftRobot
 
 __all__ = ["shape_through"]
@@ -44,8 +43,8 @@ def shape_through(
             the rod is stretched evenly to the length of the centreline.
         tolerance: It is an error if a point is missed by over this fraction of its rod's length.
     """
-    _checks.check_type("robot", robot, SoftRobot)
-    tolerance = as_number("tolerance", tolerance, _checks.check_positive)
+    checks.check_type("robot", robot, SoftRobot)
+    tolerance = as_number("tolerance", tolerance, checks.check_positive)
     points_of = _by_rod("points", robot, points)
     s_of = {} if s is None else _by_rod("s", robot, s)
     if others := sorted(s_of.keys() - points_of.keys()):
@@ -88,24 +87,24 @@ def _by_rod(argument: str, robot: SoftRobot, given: Any) -> dict[str, Any]:
 def _centreline(rod: Host, key: str, points: Any, s: Any) -> Centreline:
     """Check what is given for one rod. `key` follows an argument's name in a message."""
     name, d = f"points{key}", 2 if rod.is_planar else 3
-    points = _checks.as_finite(name, points, ("points", d), "from the base to the tip")
+    points = checks.as_finite(name, points, ("points", d), "from the base to the tip")
     if len(points) < 2:
         raise ValueError(f"`{name}` must hold at least two points; got {len(points)}.")
-    if not _checks.is_traced(points):
+    if not checks.is_traced(points):
         gaps = np.linalg.norm(np.diff(np.asarray(points), axis=0), axis=1)
-        _checks.check_entries(name, np.asarray(points)[1:], gaps > 0, "apart from the next")
+        checks.check_entries(name, np.asarray(points)[1:], gaps > 0, "apart from the next")
     if s is not None:
-        s = _checks.as_finite(f"s{key}", s, (len(points),), f"one arc length for each of `{name}`")
+        s = checks.as_finite(f"s{key}", s, (len(points),), f"one arc length for each of `{name}`")
         check_on_backbone(f"s{key}", s, rod.segment_length)
-        if not _checks.is_traced(s):
-            _checks.check_entries(f"s{key}", s, np.diff(s, prepend=-1.0) > 0, "in rising order")
+        if not checks.is_traced(s):
+            checks.check_entries(f"s{key}", s, np.diff(s, prepend=-1.0) > 0, "in rising order")
     return Centreline(points, s)
 
 
 def _checked(q: Coordinates, misses: Misses, tolerance: Scalar) -> Coordinates:
-    if _checks.is_traced(misses, tolerance):
+    if checks.is_traced(misses, tolerance):
         worst = jnp.stack([*misses.of_rods.values(), misses.of_joints]).max()
-        return _checks.require(q, worst <= tolerance, f"The robot cannot take that shape. {_CURE}")
+        return checks.require(q, worst <= tolerance, f"The robot cannot take that shape. {_CURE}")
     for name, miss in misses.of_rods.items():
         if not float(miss) <= float(tolerance):
             raise ValueError(

@@ -8,16 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox import _checks
-from soromox.environment._loads import as_loads, is_contact
-from soromox.mechanics._host import Place, body_of
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Coordinates, Scalar, Vector
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._trees import summed
+from soromox._base import checks
+from soromox.environment.loads.interface import as_loads, is_contact
+from soromox.mechanics.interface import Coordinates, Place, Scalar, Site, Vector, body_of
+from soromox.native import fuse
+from soromox.native.interface import filtered_jit, summed
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._models import actuator_lengths
-from soromox.systems._readouts import tip_position
+from soromox.systems.interface import actuator_lengths, tip_position
 
 __all__ = ["tabulate"]
 
@@ -64,17 +61,17 @@ def tabulate(
             they are `place_0`, `place_1` and so on.
         loads: Those of the rollout.
     """
-    _checks.check_type("robot", robot, SoftRobot)
-    _checks.check_type("trajectory", trajectory, SystemState)
-    if _checks.is_traced(robot, trajectory):
+    checks.check_type("robot", robot, SoftRobot)
+    checks.check_type("trajectory", trajectory, SystemState)
+    if checks.is_traced(robot, trajectory):
         raise TypeError(
             "`tabulate` gives NumPy's arrays. Call it outside `jit`, `vmap` and `grad`."
         )
-    t = _checks.as_shaped("trajectory.t", trajectory.t, ("rows",), "the times of one rollout")
-    y = _checks.as_shaped("trajectory.y", trajectory.y, (len(t), robot.state_size))
+    t = checks.as_shaped("trajectory.t", trajectory.t, ("rows",), "the times of one rollout")
+    y = checks.as_shaped("trajectory.y", trajectory.y, (len(t), robot.state_size))
     shape = len(t), robot.num_actuators
     u = np.zeros(shape) if trajectory.u is None else trajectory.u
-    u, named = _checks.as_shaped("trajectory.u", u, shape), _named(robot, places)
+    u, named = checks.as_shaped("trajectory.u", u, shape), _named(robot, places)
     found = _rows(robot, tuple(named.values()), as_loads(loads, robot), t, y, u)
     rows: Any = jax.tree.map(np.array, found)
 
@@ -104,9 +101,9 @@ def _named(robot: SoftRobot, places: Any) -> dict[str, Place | None]:
         places = {f"place_{k}": x for k, x in enumerate([places] if is_one else places)}
     named = {}
     for name, place in places.items():
-        _checks.check_type("a name in `places`", name, str)
+        checks.check_type("a name in `places`", name, str)
         if not isinstance(place, Site):
-            place = _checks.as_finite("places", place, (), "one arc length for each place")
+            place = checks.as_finite("places", place, (), "one arc length for each place")
         body_of(robot).check_place("places", place)
         named[name] = place
     return named

@@ -5,7 +5,7 @@ from soromox.control._base import BaseController, ClosedFormModelBasedController
 from soromox.control._pid import PIDControl, PIDControllerState
 from soromox.control.actuation_space import ActuationSpaceBaseController
 from soromox.control.operational_space import OperationalSpaceBaseController
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
+from soromox.coordinate_transformations.interface import ReferenceTrajectory
 
 __all__ = [
     "ActuationSpaceBaseController",

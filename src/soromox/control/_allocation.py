@@ -9,9 +9,12 @@ from jaxtyping import Array, Float
 
 from soromox.actuation import IdentityActuator
 from soromox.control._base import Channels
-from soromox.coordinate_transformations._common import solve_spd
-from soromox.coordinate_transformations._held import has_constraints, without_reactions
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.coordinate_transformations.interface import (
+    has_constraints,
+    solve_spd,
+    without_reactions,
+)
+from soromox.mechanics.interface import Coordinates, Scalar
 from soromox.systems import PlanarHSA, SoftRobot
 
 __all__: list[str] = []

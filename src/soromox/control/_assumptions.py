@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from soromox._checks import check_type
-from soromox._warning import warn_user
+from soromox._base.checks import check_type
+from soromox._base.warning import warn_user
 from soromox.actuation import DirectEffort
-from soromox.coordinate_transformations._common import check_has_no_sliding_rods, check_lossless
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
-from soromox.mechanics._host import body_of
+from soromox.coordinate_transformations.interface import (
+    ReferenceTrajectory,
+    check_has_no_sliding_rods,
+    check_lossless,
+)
+from soromox.mechanics.interface import body_of
 from soromox.systems import SoftRobot
-from soromox.systems._models import actuation_of
+from soromox.systems.interface import actuation_of
 
 __all__: list[str] = []
 
@@ -44,7 +47,7 @@ def check_model(controller: object, robot: SoftRobot, reference: ReferenceTrajec
 
 
 def _check_assembly(controller: object, assembly: Any) -> None:
-    from soromox.systems.assembly._members import Members
+    from soromox.systems.assembly.interface import Members
 
     members = Members(assembly)
     if positioned := [member.name for member in members if member.part.drive == "position"]:

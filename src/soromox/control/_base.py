@@ -10,14 +10,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from soromox._checks import as_float, check_type
-from soromox.coordinate_transformations._common import HashableModule
-from soromox.coordinate_transformations._reference import ReferenceTrajectory, as_time
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox._base.checks import as_float, check_type
+from soromox.coordinate_transformations.interface import (
+    HashableModule,
+    ReferenceTrajectory,
+    as_time,
+)
+from soromox.mechanics.interface import Coordinates, Scalar
 from soromox.native import fuse
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
-from soromox.systems._methods import checked
+from soromox.systems.interface import checked
 
 __all__ = ["BaseController", "ClosedFormModelBasedController"]
 

@@ -13,13 +13,8 @@ import jax
 
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDBasedController
-from soromox.coordinate_transformations._access import (
-    desired,
-)
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
-from soromox.mechanics._dynamics import inertial_force
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.coordinate_transformations.interface import ReferenceTrajectory, desired
+from soromox.mechanics.interface import Coordinates, Scalar, body_of, inertial_force
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_count,
     as_finite,
     as_float,
@@ -21,15 +21,15 @@ from soromox._checks import (
     check_type,
     is_traced,
 )
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.control._base import ClosedFormModelBasedController, Output, apply_gain, control_law
-from soromox.coordinate_transformations._common import (
+from soromox.coordinate_transformations.interface import (
     HashableModule,
     solve_spd,
     unwrap_static,
     wrap_static,
 )
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.interface import Coordinates, Scalar
 from soromox.simulation import SystemState
 
 __all__ = ["PIDControl", "PIDControllerState"]

@@ -2,8 +2,8 @@
 
 import enum
 
-from soromox._checks import check_type
-from soromox.coordinate_transformations._common import actuation_at_rest, rank_of
+from soromox._base.checks import check_type
+from soromox.coordinate_transformations.interface import actuation_at_rest, rank_of
 from soromox.systems import SoftRobot
 
 __all__ = ["ActuationScenario", "analyze_actuation_matrix"]

@@ -10,20 +10,20 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from soromox._checks import as_switch, check_type
+from soromox._base.checks import as_switch, check_type
 from soromox.control import _assumptions, _laws
 from soromox.control._allocation import has_twisted_rods, left_to_actuators, motor_angles
 from soromox.control._base import BaseController, Channels
 from soromox.control._pid import PIDControl
 from soromox.coordinate_transformations import ActuationSpaceDynamics
-from soromox.coordinate_transformations._access import (
+from soromox.coordinate_transformations.interface import (
+    ReferenceTrajectory,
     check_sizes,
     desired,
     jacobian_rate,
     transformed_force,
 )
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.interface import Coordinates, Scalar
 
 __all__ = [
     "ActuationSpaceBaseController",

@@ -11,14 +11,8 @@ from soromox.control._allocation import allocate, allocate_linearly
 from soromox.control._base import Channels, Output, control_law
 from soromox.control._pid import PIDControl
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
-from soromox.coordinate_transformations._access import (
-    check_sizes,
-    desired,
-)
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
-from soromox.mechanics._dynamics import inertial_force
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.coordinate_transformations.interface import ReferenceTrajectory, check_sizes, desired
+from soromox.mechanics.interface import Coordinates, Scalar, body_of, inertial_force
 from soromox.simulation import SystemState
 from soromox.systems import SoftRobot
 

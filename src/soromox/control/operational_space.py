@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from soromox._checks import as_numbers, broadcast, check_type
+from soromox._base.checks import as_numbers, broadcast, check_type
 from soromox.control import _assumptions
 from soromox.control._allocation import allocate
 from soromox.control._base import BaseController, Output, apply_gain, control_law
 from soromox.control._pid import Error, Gain, PIDBasedController, PIDControl, as_gain, check_gain
 from soromox.control.actuation_matrix_utils import analyze_actuation_matrix
 from soromox.coordinate_transformations import OperationalSpaceDynamics
-from soromox.coordinate_transformations._access import (
+from soromox.coordinate_transformations.interface import (
+    ReferenceTrajectory,
     check_sizes,
     desired,
     task_components,
@@ -25,10 +26,7 @@ from soromox.coordinate_transformations._access import (
     task_error,
     task_mobility,
 )
-from soromox.coordinate_transformations._reference import ReferenceTrajectory
-from soromox.mechanics._dynamics import inertial_force
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.interface import Coordinates, Scalar, body_of, inertial_force
 from soromox.simulation import SystemState
 
 __all__ = [

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float
 from soromox.coordinate_transformations._reference import ReferenceTrajectory, Value
 from soromox.coordinate_transformations._transformed import Jacobian, TransformedDynamics, Vector
 from soromox.coordinate_transformations.operational_space_dynamics import OperationalSpaceDynamics
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.interface import Coordinates, Scalar
 
 __all__ = [
     "check_sizes",

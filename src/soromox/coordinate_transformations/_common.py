@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from soromox._checks import as_pytree, check_finite, is_traced
-from soromox.actuation._transmission import is_lossless
-from soromox.mechanics._host import body_of
+from soromox._base.checks import as_pytree, check_finite, is_traced
+from soromox.actuation.interface import is_lossless
+from soromox.mechanics.interface import body_of
 from soromox.systems import SoftRobot
-from soromox.systems._models import actuation_of
+from soromox.systems.interface import actuation_of
 
 __all__: list[str] = []
 

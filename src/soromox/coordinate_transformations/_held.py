@@ -7,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._constraints import Mobility
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.interface import Coordinates, Mobility, body_of
 from soromox.native import fuse
-from soromox.native._loops import map_over
+from soromox.native.interface import map_over
 from soromox.systems import SoftRobot
-from soromox.systems._models import model_of
-from soromox.systems._statics._balance import Balance
+from soromox.systems.interface import model_of
+from soromox.systems.statics.interface import Balance
 
 __all__ = ["constraint_jacobian", "has_constraints", "multipliers", "without_reactions"]
 

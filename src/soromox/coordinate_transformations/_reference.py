@@ -10,7 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_argument,
     as_count,
     as_finite,
@@ -22,13 +22,13 @@ from soromox._checks import (
     is_traced,
     tracing,
 )
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.coordinate_transformations._common import HashableModule, unwrap_static, wrap_static
 from soromox.coordinate_transformations._orientations import ORIENTATIONS, as_representation
 from soromox.geometry import so3
 from soromox.geometry.rotations import RotationRepresentation, check_independent
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import filtered_jit
+from soromox.mechanics.interface import Scalar
+from soromox.native.interface import filtered_jit
 
 __all__ = ["ReferenceTrajectory"]
 

@@ -13,12 +13,10 @@ import jax
 from jaxtyping import Array, Float
 
 from soromox.coordinate_transformations._common import HashableModule
-from soromox.mechanics._dynamics import inertial_force
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.interface import Coordinates, body_of, inertial_force
 from soromox.native import fuse
 from soromox.systems import SoftRobot
-from soromox.systems._methods import checked
+from soromox.systems.interface import checked
 
 __all__: list[str] = []
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox._checks import as_float, as_shaped, check_finite, check_type, is_traced
+from soromox._base.checks import as_float, as_shaped, check_finite, check_type, is_traced
 from soromox.coordinate_transformations._common import (
     actuation_at_rest,
     check_has_no_sliding_rods,
@@ -23,7 +23,7 @@ from soromox.coordinate_transformations._transformed import (
     Vector,
     numerical,
 )
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.interface import Coordinates
 from soromox.systems import SoftRobot
 
 __all__ = ["ActuationSpaceDynamics"]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_finite,
     as_float,
     as_numbers,
@@ -34,12 +34,10 @@ from soromox.coordinate_transformations._transformed import (
     numerical,
 )
 from soromox.geometry.rotations import RotationRepresentation, geodesic_error, wrap_angle
-from soromox.mechanics._host import body_of
-from soromox.mechanics._site import Site, as_sites, at_each
-from soromox.mechanics._spatial import Coordinates
+from soromox.mechanics.interface import Coordinates, Site, as_sites, at_each, body_of
 from soromox.native import fuse
 from soromox.systems import SoftRobot
-from soromox.systems._quaternion_order import expects_scalar_last
+from soromox.systems.description.interface import expects_scalar_last
 
 __all__ = ["OperationalSpaceDynamics"]
 

@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from soromox._lazy import on_first_use
-from soromox.environment._loads import Load, PointLoad
+from soromox._base.lazy import on_first_use
+from soromox.environment.loads._loads import Load, PointLoad
 
 if TYPE_CHECKING:
-    from soromox.environment._distributed import DistributedLoad
-    from soromox.environment._fluid import Fluid
-    from soromox.environment._magnetic import Magnetic, dipole_field
     from soromox.environment.contact._contact import Contact
     from soromox.environment.contact._contact_forces import ContactForces
+    from soromox.environment.loads._distributed import DistributedLoad
+    from soromox.environment.loads._fluid import Fluid
+    from soromox.environment.loads._magnetic import Magnetic, dipole_field
     from soromox.environment.solids._mesh import Mesh
     from soromox.environment.solids._obstacles import (
         Box,
@@ -49,7 +49,7 @@ __getattr__, __dir__ = on_first_use(
     "solids._mesh",
     "contact._contact_forces",
     "contact._contact",
-    "_distributed",
-    "_magnetic",
-    "_fluid",
+    "loads._distributed",
+    "loads._magnetic",
+    "loads._fluid",
 )

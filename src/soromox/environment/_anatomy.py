@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 import numpy as np
 from jaxtyping import Bool, Int
 
-from soromox.mechanics._host import Host, RobotBody, body_of
-from soromox.mechanics._places import Places
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Host, Places, RobotBody, Scalar, body_of
 
 if TYPE_CHECKING:
     from soromox.environment.solids._obstacles import Obstacle

@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-from soromox._lazy import on_first_use
+from soromox._base.lazy import on_first_use
 from soromox.envs._grasp import grasp_task
 from soromox.envs._push import push_task
 from soromox.envs._reach import reach_task

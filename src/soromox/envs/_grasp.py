@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from soromox import _checks, presets
+from soromox import presets
+from soromox._base import checks
 from soromox.environment import Plane, Sphere
 from soromox.envs._scenes import (
     OBJECT,
@@ -22,10 +23,10 @@ from soromox.envs._scenes import (
     with_object,
 )
 from soromox.envs._task import Task, as_range
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Scalar
 from soromox.simulation import SystemState
 from soromox.systems import Assembly, RigidBody, Site, SoftRobot
-from soromox.systems.assembly._members import Members
+from soromox.systems.assembly.interface import Members
 
 __all__ = ["grasp_task"]
 
@@ -54,7 +55,7 @@ def grasp_task(
     """
     if robot is None:
         robot, input_range = presets.hand(), _HAND_RANGE if input_range is None else input_range
-    _checks.check_type("robot", robot, Assembly)
+    checks.check_type("robot", robot, Assembly)
     fingers = tuple(Site(backbone.name) for backbone in Members(robot).backbones)
     if len(fingers) < 2:
         raise ValueError(f"`robot` must have two or more backbones as fingers; got {len(fingers)}.")

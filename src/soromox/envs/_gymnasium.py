@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NoReturn
 import jax
 import numpy as np
 
-from soromox import _checks, _extras
+from soromox._base import checks, extras
 from soromox.envs._runner import Runner
 from soromox.envs._task import Episode, Outcome, Task
 
-_extras.require("rl", "gymnasium")
+extras.require("rl", "gymnasium")
 
 import cloudpickle  # noqa: E402
 import gymnasium  # noqa: E402
@@ -85,7 +85,7 @@ class TaskEnv(_Compiled, gymnasium.Env):
         return outcome.observation, self._info(outcome)
 
     def step(self, action: Any) -> tuple:
-        action = _checks.as_numbers("action", action)
+        action = checks.as_numbers("action", action)
         self.episode, outcome = self._runner.step(_begun(self.episode), action)
         self._steps += 1
         outcome = _on_host(outcome)
@@ -123,7 +123,7 @@ class TaskVectorEnv(_Compiled, gymnasium.vector.VectorEnv):
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
-        self.num_envs = _checks.as_positive_count("num_envs", num_envs)
+        self.num_envs = checks.as_positive_count("num_envs", num_envs)
         self.task, self.render_mode = task, _as_render_mode(render_mode)
         self._compile(is_batch=True)
         self.single_observation_space, self.single_action_space = _spaces(self._runner)
@@ -142,7 +142,7 @@ class TaskVectorEnv(_Compiled, gymnasium.vector.VectorEnv):
     ) -> tuple:
         """`options={"reset_mask": chosen}` resets only some members."""
         chosen = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs)), bool)
-        _checks.check_shape("reset_mask", chosen, (self.num_envs,), "one entry per member")
+        checks.check_shape("reset_mask", chosen, (self.num_envs,), "one entry per member")
         if not isinstance(seed, Sequence | np.ndarray):
             super().reset(seed=seed)
             seed = [None if seed is None else seed + i for i in range(self.num_envs)]
@@ -156,9 +156,9 @@ class TaskVectorEnv(_Compiled, gymnasium.vector.VectorEnv):
         return outcome.observation, _masked(_reported(outcome), chosen)
 
     def step(self, actions: Any) -> tuple:
-        actions = _checks.as_numbers("actions", actions)
+        actions = checks.as_numbers("actions", actions)
         shape = self.num_envs, self.task.model.robot.num_actuators
-        _checks.check_shape("actions", actions, shape, "a row for each member")
+        checks.check_shape("actions", actions, shape, "a row for each member")
         if self._mode == AutoresetMode.DISABLED and self._ended.any():
             raise gymnasium.error.ResetNeeded("Reset the members that have ended, by `reset_mask`.")
         self.episodes, self._outcomes = self._runner.step(_begun(self.episodes), actions)
@@ -266,7 +266,7 @@ def _as_render_mode(mode: Any) -> str | None:
 
 
 def _as_limit(steps: Any) -> float:
-    return np.inf if steps is None else _checks.as_positive_count("max_episode_steps", steps)
+    return np.inf if steps is None else checks.as_positive_count("max_episode_steps", steps)
 
 
 def _begun(episode: Episode | None) -> Episode:

@@ -25,11 +25,11 @@ from soromox.envs._scenes import (
     with_object,
 )
 from soromox.envs._task import Task, as_range
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Scalar
 from soromox.simulation import SystemState
 from soromox.systems import RigidBody, Site, SoftRobot
-from soromox.systems._input_ranges import body_at
-from soromox.systems.assembly._members import Members
+from soromox.systems.assembly.interface import Members
+from soromox.systems.interface import body_at
 
 __all__ = ["push_task"]
 

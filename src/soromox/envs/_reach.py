@@ -17,7 +17,7 @@ from soromox.envs._scenes import (
     tip_of,
 )
 from soromox.envs._task import Task, as_range
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Scalar
 from soromox.simulation import SystemState
 from soromox.systems import Site, SoftRobot
 

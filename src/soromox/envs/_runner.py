@@ -10,13 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PyTree, UInt32
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.environment import Contact
 from soromox.envs._camera import picture
 from soromox.envs._task import Episode, Outcome, Task
-from soromox.native._functions._stand_ins import Search
-from soromox.native._fuse import filtered_jit
-from soromox.native._trees import choose
+from soromox.native.interface import Search, choose, filtered_jit
 
 __all__ = ["Runner"]
 
@@ -38,7 +36,7 @@ class Runner:
     """
 
     def __init__(self, task: Task, is_batch: bool) -> None:
-        _checks.check_type("task", task, Task)
+        checks.check_type("task", task, Task)
         has_contact = any(isinstance(load, Contact) for load in task.model.loads)
         self.is_double = has_contact or jax.enable_x64.value
         self._task = task = self._converted(task)
@@ -58,7 +56,7 @@ class Runner:
 
     @_in_its_precision
     def step(self, episode: Episode, action: np.ndarray) -> tuple[Episode, Outcome]:
-        return self._step(episode, _checks.as_argument("action", action))
+        return self._step(episode, checks.as_argument("action", action))
 
     @_in_its_precision
     def merged(self, chosen: Bool[np.ndarray, " members"], new: PyTree, old: PyTree) -> PyTree:

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox import _checks, presets
-from soromox.analysis._statics import place_on
+from soromox import presets
+from soromox._base import checks
+from soromox.analysis.statics.interface import place_on
 from soromox.environment import Contact, Plane
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import filtered_jit
+from soromox.mechanics.interface import Scalar
+from soromox.native.interface import filtered_jit
 from soromox.simulation import SystemState
 from soromox.systems import Assembly, JointSpec, Part, RigidBody, Site, SoftRobot
-from soromox.systems._input_ranges import Bounds, body_at
-from soromox.systems._statics._balance import Balance
-from soromox.systems._statics._settling import settle
-from soromox.systems.assembly._members import Members
+from soromox.systems.assembly.interface import Members
+from soromox.systems.interface import Bounds, body_at
+from soromox.systems.statics.interface import Balance, settle
 
 __all__ = [
     "OBJECT",
@@ -73,12 +73,12 @@ def as_arm(robot: Any) -> SoftRobot:
     """By default the tendon arm, hanging."""
     if robot is None:
         return presets.tendon_arm().update_params(base_pose=np.sqrt([0.5, 0, 0.5, 0, 0, 0, 0]))
-    _checks.check_type("robot", robot, SoftRobot)
+    checks.check_type("robot", robot, SoftRobot)
     return robot
 
 
 def check_spatial(robot: Any) -> None:
-    _checks.check_type("robot", robot, SoftRobot)
+    checks.check_type("robot", robot, SoftRobot)
     if robot.is_planar:
         raise ValueError(f"`robot` must be spatial for this task; got a {type(robot).__name__}.")
 
@@ -120,7 +120,7 @@ def resting_states(robot: SoftRobot, inputs: Bounds, count: int) -> Float[Array,
             "`robot` must come to rest under the inputs of `input_range`, but no equilibrium was "
             f"found for {np.sum(~found)} of {len(found)}. Fix its base, or narrow the range."
         )
-    return _checks.as_float("y", ys[found])
+    return checks.as_float("y", ys[found])
 
 
 @filtered_jit

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.environment import Fluid
 from soromox.envs._scenes import Senses, check_spatial, functions_of
 from soromox.envs._task import Task, as_range
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Scalar
 from soromox.simulation import SystemState
 from soromox.systems import (
     GVS,
@@ -51,7 +51,7 @@ def swim_task(
     if robot is None:
         robot, input_range = _eel(), _EEL_RANGE if input_range is None else input_range
     fluid = Fluid() if fluid is None else fluid
-    _checks.check_type("fluid", fluid, Fluid)
+    checks.check_type("fluid", fluid, Fluid)
     check_spatial(robot)
     inputs = as_range(robot, input_range)
     robot = robot if isinstance(robot, Assembly) else robot.floating()

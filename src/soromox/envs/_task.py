@@ -10,24 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from soromox import _checks
-from soromox._params import copy_with
+from soromox._base import checks
+from soromox._base.params import copy_with
 from soromox.environment import Contact
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._trees import choose
+from soromox.mechanics.interface import Scalar
+from soromox.native import fuse
+from soromox.native.interface import choose, filtered_jit
 from soromox.simulation import SystemState
-from soromox.systems import SoftRobot
-from soromox.systems._discrete import (
-    DiscreteModel,
+from soromox.systems import DiscreteModel, SoftRobot
+from soromox.systems.interface import (
+    Bounds,
+    as_bounds,
     as_input,
+    bind_methods,
     check_model,
     impatient,
     loosened,
     time_and_state,
+    usual_range,
 )
-from soromox.systems._input_ranges import Bounds, as_bounds, usual_range
-from soromox.systems._methods import bind_methods
 
 __all__ = ["Episode", "Outcome", "Task", "as_range"]
 
@@ -113,9 +114,9 @@ class Task(eqx.Module):
 
     def step(self, episode: Episode, action: ArrayLike) -> tuple[Episode, Outcome]:
         """One `model.dt` later. The action is clipped to [−1, 1]. Nothing is reset."""
-        _checks.check_type("episode", episode, Episode)
-        action, channels = _checks.as_argument("action", action), self.model.robot.num_actuators
-        _checks.check_shape("action", action, (channels,), "one entry per input")
+        checks.check_type("episode", episode, Episode)
+        action, channels = checks.as_argument("action", action), self.model.robot.num_actuators
+        checks.check_shape("action", action, (channels,), "one entry per input")
         return _step(self, episode, action)
 
     def robot_of(self, episode: Episode) -> Any:
@@ -125,9 +126,9 @@ class Task(eqx.Module):
     def _outcome(self, robot: Any, state: SystemState) -> Outcome:
         """Before any reward or failure."""
         observation = self._observe(robot, state)
-        observation = _checks.as_shaped("observe(robot, state)", observation, ("entries",))
+        observation = checks.as_shaped("observe(robot, state)", observation, ("entries",))
         info = {} if self._info is None else self._info(robot, state)
-        _checks.check_type("info(robot, state)", info, dict)
+        checks.check_type("info(robot, state)", info, dict)
         no = jnp.array(False)
         return Outcome(observation, jnp.zeros(()), no, no, jax.tree.map(jnp.asarray, info))
 
@@ -137,17 +138,17 @@ def as_range(robot: Any, given: Any) -> Bounds:
     if not robot.num_actuators:
         raise ValueError("`robot` must have an actuator for the actions to drive; it has none.")
     bounds = as_bounds("input_range", given, robot)
-    if _checks.is_traced(bounds):
+    if checks.is_traced(bounds):
         return bounds
     if isinstance(robot, SoftRobot):
         bounds = usual_range(robot, bounds)
-    _checks.check_finite("input_range", np.array(bounds))
+    checks.check_finite("input_range", np.array(bounds))
     return bounds
 
 
 def _function(name: str, value: Any) -> Callable:
-    _checks.check_callable(name, value)
-    return _checks.as_pytree(value)
+    checks.check_callable(name, value)
+    return checks.as_pytree(value)
 
 
 def _as_ranges(robot: Any, given: Any) -> dict[str, tuple[Array, Array]]:
@@ -158,18 +159,18 @@ def _as_ranges(robot: Any, given: Any) -> dict[str, tuple[Array, Array]]:
             "`randomize` must be a dict such as {'density': (900, 1100)}; "
             f"got {type(given).__name__}."
         )
-    _checks.check_type("robot", robot, SoftRobot)
+    checks.check_type("robot", robot, SoftRobot)
     ranges = {}
     for name, pair in given.items():
         label = f"randomize[{name!r}]"
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
             raise ValueError(f"`{label}` must be a pair (low, high); got {pair!r}.")
-        ends = [_checks.as_numbers(label, end) for end in pair]
+        ends = [checks.as_numbers(label, end) for end in pair]
         for end in ends:
             robot.set({name: end})  # which refuses an unknown name and an invalid robot
         low, high = np.broadcast_arrays(*ends)
-        _checks.check_entries(label, low, low <= high, "a pair with low ≤ high")
-        ranges[name] = _checks.as_float(label, low), _checks.as_float(label, high)
+        checks.check_entries(label, low, low <= high, "a pair with low ≤ high")
+        ranges[name] = checks.as_float(label, low), checks.as_float(label, high)
     return ranges
 
 
@@ -204,9 +205,9 @@ def _step(task: Task, episode: Episode, action: Array) -> tuple[Episode, Outcome
     state = model.step(episode.state, u)
     outcome = task._outcome(robot, state)
     reward = task._reward(robot, state, action)
-    reward = _checks.as_shaped("reward(robot, state, action)", reward, (), "a scalar")
+    reward = checks.as_shaped("reward(robot, state, action)", reward, (), "a scalar")
     done = False if task._done is None else task._done(robot, state)
-    _checks.check_shape("done(robot, state)", done, (), "a single truth value")
+    checks.check_shape("done(robot, state)", done, (), "a single truth value")
     outcome = outcome._replace(reward=reward, terminated=jnp.asarray(done, bool))
     failed = is_invalid | ~jnp.isfinite(jnp.hstack([state.y, outcome.observation, reward])).all()
     unchanged = task._outcome(robot, episode.state)._replace(failed=failed)

@@ -9,27 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox._printing import fields_text
+from soromox._base import checks
+from soromox._base.printing import fields_text
 from soromox.estimation._kalman import Correction, Gaussian, corrected, smoothed, transformed
 from soromox.estimation._sensors import Sensor, as_sensor
 from soromox.estimation._unknowns import Forces, Parameters
-from soromox.mechanics._model import Model, StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import Model, Scalar, StateVector
+from soromox.native import fuse
+from soromox.native.interface import filtered_jit, map_over
 from soromox.simulation import SystemState
-from soromox.systems import SoftRobot
-from soromox.systems._discrete import (
-    DiscreteModel,
+from soromox.systems import DiscreteModel, SoftRobot
+from soromox.systems.interface import (
     as_input,
+    bind_methods,
+    body_at,
     check_model,
     linearized_step,
+    model_of,
     time_and_state,
 )
-from soromox.systems._input_ranges import body_at
-from soromox.systems._methods import bind_methods
-from soromox.systems._models import model_of
 
 __all__ = ["Belief", "KalmanFilter"]
 
@@ -110,8 +108,8 @@ class KalmanFilter(eqx.Module):
         self._measurement_noise = _as_noises(measurement_noise, len(self._sensors), self._is_list)
         if process_noise is None:
             process_noise = _stray(robot, model.dt)
-        self._process_noise = _checks.as_float("process_noise", process_noise)
-        _checks.check_nonnegative("process_noise", self._process_noise)
+        self._process_noise = checks.as_float("process_noise", process_noise)
+        checks.check_nonnegative("process_noise", self._process_noise)
         self._parameters = Parameters.of(robot, parameters)
         self._forces = Forces.of(robot, unknown_loads)
         self._drift = self._drifts(parameter_drift, force_drift) * jnp.sqrt(model.dt)
@@ -137,8 +135,8 @@ class KalmanFilter(eqx.Module):
         self._check_sizes(len(y))
         if spread is None:
             spread = _FIRST_DOUBT * _stray(self.model.robot, _LONGEST_PUSH)
-        spreads = [_checks.broadcast("spread", spread, len(y), "entry of y")]
-        _checks.check_nonnegative("spread", spreads[0])
+        spreads = [checks.broadcast("spread", spread, len(y), "entry of y")]
+        checks.check_nonnegative("spread", spreads[0])
         if self._parameters is not None:
             spreads.append(self._parameters.spread)
         if self._forces is not None:
@@ -163,7 +161,7 @@ class KalmanFilter(eqx.Module):
         if not zs.ndim:
             raise ValueError("`zs` must have a row for each step; got a single number.")
         shape = len(zs), self.model.robot.num_actuators
-        us = _checks.as_finite("us", us, shape, "one input for each row of `zs`")
+        us = checks.as_finite("us", us, shape, "one input for each row of `zs`")
         return _smooth(self, self._checked(belief), us, zs)
 
     def model_for(self, belief: Belief) -> DiscreteModel:
@@ -171,14 +169,14 @@ class KalmanFilter(eqx.Module):
         return _model_for(self, self._checked(belief))
 
     def _drifts(self, of_parameters: Any, of_forces: Any) -> Float[Array, " unknowns"]:
-        share = _checks.as_shaped("parameter_drift", of_parameters, ())
-        _checks.check_nonnegative("parameter_drift", share)
+        share = checks.as_shaped("parameter_drift", of_parameters, ())
+        checks.check_nonnegative("parameter_drift", share)
         drifts = [jnp.zeros(0) if self._parameters is None else share * self._parameters.spread]
         if self._forces is not None:
             size = self._forces.size
             if of_forces is not None:
-                of_forces = _checks.broadcast("force_drift", of_forces, len(size), "place")
-                _checks.check_nonnegative("force_drift", of_forces)
+                of_forces = checks.broadcast("force_drift", of_forces, len(size), "place")
+                checks.check_nonnegative("force_drift", of_forces)
                 size = jnp.broadcast_to(of_forces[:, None], size.shape)
             drifts.append(size.ravel())
         elif of_forces is not None:
@@ -186,16 +184,16 @@ class KalmanFilter(eqx.Module):
         return jnp.concatenate(drifts)
 
     def _check_sizes(self, state_size: int) -> None:
-        _checks.broadcast("process_noise", self._process_noise, state_size, "entry of y")
+        checks.broadcast("process_noise", self._process_noise, state_size, "entry of y")
         blank = lambda *shape: jax.ShapeDtypeStruct(shape, self.model.dt.dtype)
         noise = lambda *at: self._noise(self._readings(self.model, SystemState(*at)))
         jax.eval_shape(noise, blank(), blank(state_size), blank(self.model.robot.num_actuators))
 
     def _checked(self, belief: Any) -> Belief:
-        _checks.check_type("belief", belief, Belief)
+        checks.check_type("belief", belief, Belief)
         _, y = time_and_state(self.model, belief.state, "belief.state", must_be_finite=False)
         size = len(y) + len(self._drift)
-        _checks.check_shape("belief.covariance", belief.covariance, (size, size), "as from `init`")
+        checks.check_shape("belief.covariance", belief.covariance, (size, size), "as from `init`")
         return belief
 
     def _split(self, unknowns: Float[Array, " unknowns"]) -> tuple[Array, Array]:
@@ -236,7 +234,7 @@ class KalmanFilter(eqx.Module):
         sizes = [reading.size for reading in readings]
         shape = (sum(sizes),) if self._is_list else readings[0].shape
         if z.shape != (sum(sizes),):
-            _checks.check_shape("z", z, shape, "like what `measure` gives")
+            checks.check_shape("z", z, shape, "like what `measure` gives")
         parts = zip(
             self._sensors, jnp.split(z.ravel(), np.cumsum(sizes)[:-1]), readings, strict=True
         )
@@ -246,17 +244,17 @@ class KalmanFilter(eqx.Module):
 def _as_noises(given: Any, count: int, is_list: bool) -> tuple[Array, ...]:
     for_each = is_list and isinstance(given, Sequence) and len(given) == count
     noises = tuple(
-        _checks.as_float("measurement_noise", x) for x in (given if for_each else [given])
+        checks.as_float("measurement_noise", x) for x in (given if for_each else [given])
     )
     for noise in noises:
-        _checks.check_positive("measurement_noise", noise)
+        checks.check_positive("measurement_noise", noise)
     return noises
 
 
 def _as_readings(name: str, given: Any) -> Array:
-    z = _checks.as_argument(name, given)
-    if not _checks.is_traced(z):
-        _checks.check_entries(name, z, ~np.isinf(np.asarray(z)), "finite, or NaN where missing")
+    z = checks.as_argument(name, given)
+    if not checks.is_traced(z):
+        checks.check_entries(name, z, ~np.isinf(np.asarray(z)), "finite, or NaN where missing")
     return z
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from soromox.native._loops import map_over
+from soromox.native.interface import map_over
 
 __all__ = ["Correction", "Gaussian", "corrected", "smoothed", "transformed"]
 

@@ -9,21 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.analysis import Markers
-from soromox.analysis._statics import place_on
-from soromox.environment._loads import as_loads, as_place
+from soromox.analysis.statics.interface import place_on
+from soromox.environment.loads.interface import as_loads, as_place
 from soromox.geometry import rotations
-from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import strain_at
-from soromox.mechanics._site import Site, as_rotation
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import fuse
+from soromox.mechanics.interface import Coordinates, Scalar, Site, as_rotation, body_of, strain_at
+from soromox.native import fuse
 from soromox.simulation import SystemState
 from soromox.systems import Assembly, SoftRobot
-from soromox.systems._models import model_of
-from soromox.systems._section_wrench import section_wrench
-from soromox.systems.assembly._members import Members
+from soromox.systems.assembly.interface import Members
+from soromox.systems.interface import model_of, section_wrench
 
 __all__ = [
     "BaseWrench",
@@ -50,7 +46,7 @@ class Sensor(eqx.Module):
         return measured - predicted
 
     def __call__(self, robot: Any, state: SystemState, loads: Any = ()) -> Array:
-        _checks.check_type("state", state, SystemState)
+        checks.check_type("state", state, SystemState)
         return self.read(robot, state, as_loads(loads, robot))
 
 
@@ -188,8 +184,8 @@ class BaseWrench(Sensor):
     def read(self, robot: Any, state: SystemState, loads: tuple) -> Float[Array, " d"]:
         _motion(robot, state)
         u = np.zeros(robot.num_actuators) if state.u is None else state.u
-        u = _checks.as_shaped("state.u", u, (robot.num_actuators,))
-        t, y = _checks.as_shaped("state.t", state.t, ()), _checks.as_float("state.y", state.y)
+        u = checks.as_shaped("state.u", u, (robot.num_actuators,))
+        t, y = checks.as_shaped("state.t", state.t, ()), checks.as_float("state.y", state.y)
         return _wrench(robot, place_on(robot, self.s), t, y, u, loads)
 
 
@@ -204,14 +200,14 @@ class _Function(Sensor):
     measure: Callable
 
     def read(self, robot: Any, state: SystemState, loads: tuple) -> Array:
-        return _checks.as_float("measure(robot, state)", self.measure(robot, state))
+        return checks.as_float("measure(robot, state)", self.measure(robot, state))
 
 
 def as_sensor(measure: Any) -> Sensor:
-    _checks.check_callable("measure", measure)
+    checks.check_callable("measure", measure)
     if isinstance(measure, type):
         raise TypeError(f"`measure` must be a sensor such as `{measure.__name__}()`; got a class.")
-    return measure if isinstance(measure, Sensor) else _Function(_checks.as_pytree(measure))
+    return measure if isinstance(measure, Sensor) else _Function(checks.as_pytree(measure))
 
 
 def as_places(given: Any) -> tuple[Scalar | Site, ...]:
@@ -221,6 +217,6 @@ def as_places(given: Any) -> tuple[Scalar | Site, ...]:
 
 
 def _motion(robot: Any, state: SystemState) -> tuple[Coordinates, Coordinates]:
-    _checks.check_type("robot", robot, SoftRobot)
-    _checks.check_shape("state.y", state.y, (robot.state_size,), "one state (or use `jax.vmap`)")
+    checks.check_type("robot", robot, SoftRobot)
+    checks.check_shape("state.y", state.y, (robot.state_size,), "one state (or use `jax.vmap`)")
     return robot.split_state(state.y)[:2]

@@ -8,18 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox.analysis._unknowns import Change, Unknowns, changed, value
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox.analysis.fitting.interface import Change, Unknowns, changed, value
 from soromox.environment import PointLoad
 from soromox.estimation._sensors import as_places
-from soromox.mechanics._host import body_of
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Scalar
-from soromox.mechanics._springs import stiffness_matrix
-from soromox.native._fuse import fuse
+from soromox.mechanics.interface import Scalar, Site, body_of, stiffness_matrix
+from soromox.native import fuse
 from soromox.systems import DiscreteModel, SoftRobot
-from soromox.systems._names import Setup
+from soromox.systems.interface import Setup
 
 __all__ = ["Forces", "Parameters"]
 
@@ -55,8 +52,8 @@ class Parameters(eqx.Module):
             for name, (leaf, places) in unknowns.named.items()
         )
         columns = unknowns.column("lower"), unknowns.column("upper"), spread
-        lower, upper, spreads = (_checks.as_float("parameters", x) for x in columns)
-        changes = jax.tree.map(_checks.to_device, tuple(unknowns.changes.values()))
+        lower, upper, spreads = (checks.as_float("parameters", x) for x in columns)
+        changes = jax.tree.map(checks.to_device, tuple(unknowns.changes.values()))
         return Parameters(changes, lower, upper, spreads, named)
 
     def applied(self, model: DiscreteModel, theta: Array) -> DiscreteModel:
@@ -90,7 +87,7 @@ class Forces(eqx.Module):
         for place in places:
             body_of(robot).check_place("unknown_loads", place)
         size = _usual_forces(robot, places)
-        if not _checks.is_traced(size) and not np.isfinite(size).all():
+        if not checks.is_traced(size) and not np.isfinite(size).all():
             raise ValueError(
                 "`unknown_loads` must name places that can move; "
                 f"number {np.argmin(np.isfinite(size))} cannot."

@@ -15,14 +15,14 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
-from soromox import _checks
-from soromox._warning import warn_user
-from soromox._writing import replacing
+from soromox._base import checks
+from soromox._base.warning import warn_user
+from soromox._base.writing import replacing
 from soromox.export._routines import Routine, in_double, robot_routines, user_routines
-from soromox.native._c_emit import c_function
-from soromox.native._operations import Unsupported
+from soromox.native.c.interface import c_function
+from soromox.native.interface import Unsupported
 from soromox.systems import DiscreteModel, SoftRobot
-from soromox.systems._readouts import channel_names
+from soromox.systems.interface import channel_names
 
 __all__ = ["c_sources", "discretized", "from_template", "identifier", "to_c"]
 
@@ -92,8 +92,8 @@ def discretized(
     robot: SoftRobot, dt: float, substeps: int | None, loads: Any
 ) -> tuple[SoftRobot, DiscreteModel]:
     """The checked robot in double precision, and its model in discrete time."""
-    _checks.check_type("robot", robot, SoftRobot)
-    if _checks.is_traced(robot, dt, loads):
+    checks.check_type("robot", robot, SoftRobot)
+    if checks.is_traced(robot, dt, loads):
         raise TypeError("`robot` is traced. Export it outside `jit`, `vmap` and `grad`.")
     robot = in_double(robot)
     return robot, robot.discretize(dt, substeps=substeps, loads=in_double(loads))

@@ -18,14 +18,14 @@ from xml.etree.ElementTree import SubElement
 import jax
 import numpy as np
 
-from soromox._params import copy_with
-from soromox._printing import with_unit
-from soromox._warning import warn_user
-from soromox._writing import replacing
+from soromox._base.params import copy_with
+from soromox._base.printing import with_unit
+from soromox._base.warning import warn_user
+from soromox._base.writing import replacing
 from soromox.export._c import c_sources, discretized, from_template, identifier
 from soromox.export._routines import routine_of, tip_in_space
 from soromox.systems import SoftRobot, SystemState
-from soromox.systems._readouts import channel_names
+from soromox.systems.interface import channel_names
 
 __all__ = ["to_fmu"]
 

@@ -12,8 +12,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from soromox.systems import DiscreteModel, SoftRobot, SystemState
-from soromox.systems._models import model_of
-from soromox.systems._readouts import has_arc_length, tip_position
+from soromox.systems.interface import has_arc_length, model_of, tip_position
 
 __all__ = ["Routine", "in_double", "robot_routines", "routine_of", "tip_in_space", "user_routines"]
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from soromox._checks import as_argument, check_finite
+from soromox._base.checks import as_argument, check_finite
 
 __all__: list[str] = []
 

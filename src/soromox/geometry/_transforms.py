@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped
+from soromox._base.checks import as_shaped
 from soromox.geometry._screw import Twist, Vector, cross, stumpff
 
 __all__ = ["Transform", "rotation_and_position", "transform_of", "twist_to"]

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped
+from soromox._base.checks import as_shaped
 from soromox.geometry import rotations
 from soromox.geometry._boundary import checked_jit
 from soromox.geometry._transforms import rotation_and_position, transform_of

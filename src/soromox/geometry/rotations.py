@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox._checks import as_finite, as_float, as_shaped, check_entries, is_traced
+from soromox._base.checks import as_finite, as_float, as_shaped, check_entries, is_traced
 from soromox.geometry._boundary import checked_jit
 from soromox.geometry._screw import Screw, cross, skew, stumpff
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped
+from soromox._base.checks import as_shaped
 from soromox.geometry import poses, se3
 from soromox.geometry._boundary import checked_jit
 from soromox.geometry._transforms import twist_to

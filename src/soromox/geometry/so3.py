@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_shaped
+from soromox._base.checks import as_shaped
 from soromox.geometry import _screw, rotations
 from soromox.geometry._boundary import checked_jit
 

@@ -9,14 +9,14 @@ from typing import Protocol, TypeGuard
 
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._kinematics import Frame
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import Site
-from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep
+from soromox.mechanics.chain._backbone import Located
+from soromox.mechanics.chain._chain import Chain
+from soromox.mechanics.chain._kinematics import Frame
+from soromox.mechanics.chain._places import Places
+from soromox.mechanics.chain._site import Site
+from soromox.mechanics.chain._skin import Skin
+from soromox.mechanics.chain._spatial import Coordinates, Scalar
+from soromox.mechanics.chain._sweep import Sweep
 
 __all__ = ["Host", "Place", "RobotBody", "body_of", "has_body"]
 

@@ -11,12 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox.mechanics import _dynamics
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._constraints import Constraint, ConstraintSet
-from soromox.mechanics._contact_matrix import ContactMatrix
-from soromox.mechanics._contact_problem import ContactProblem
-from soromox.mechanics._forces import (
+from soromox.mechanics.chain._chain import Chain
+from soromox.mechanics.chain._shapes import State
+from soromox.mechanics.chain._spatial import Coordinates, Scalar
+from soromox.mechanics.chain._sweep import Sweep, sweep
+from soromox.mechanics.contact._contact_matrix import ContactMatrix
+from soromox.mechanics.contact._contact_problem import ContactProblem
+from soromox.mechanics.dynamics import _dynamics
+from soromox.mechanics.dynamics._constraints import Constraint, ConstraintSet
+from soromox.mechanics.dynamics._forward_dynamics import acceleration
+from soromox.mechanics.dynamics._matrix import Matrix
+from soromox.mechanics.dynamics._momentum import Root, free_roots
+from soromox.mechanics.forces._forces import (
     Force,
     Instant,
     Loading,
@@ -26,15 +32,8 @@ from soromox.mechanics._forces import (
     stacked,
     total,
 )
-from soromox.mechanics._forward_dynamics import acceleration
-from soromox.mechanics._matrix import Matrix
-from soromox.mechanics._momentum import Root, free_roots
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._springs import Springs
-from soromox.mechanics._sweep import Sweep, sweep
-from soromox.native._loops import map_over
-from soromox.native._trees import frozen
+from soromox.mechanics.forces._springs import Springs
+from soromox.native.interface import frozen, map_over
 
 __all__ = ["Costly", "Linearization", "Model", "StateVector"]
 

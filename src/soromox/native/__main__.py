@@ -8,7 +8,9 @@ from importlib import metadata
 
 import numpy as np
 
-from soromox.native import _backend, _cache, _machine, fuse
+from soromox.native import _backend, fuse
+from soromox.native.cache import _cache
+from soromox.native.cpu import _machine
 
 __all__: list[str] = []
 
@@ -22,7 +24,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     reason = _backend.why_not_native() or _failure_of_a_kernel()
     processor = platform.machine()
     if reason is None:
-        from soromox.native._llvm import host
+        from soromox.native.llvm._llvm import host
 
         processor += f", {host().name}, vectors of {8 * host().vector_bytes} bits"
     yield "CPU", f"{processor}, {_machine.usable_cores()} usable cores"

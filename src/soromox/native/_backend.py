@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 import jax
 
-from soromox._warning import warn_user
+from soromox._base.warning import warn_user
 
 __all__ = [
     "cpu_device",
@@ -179,7 +179,7 @@ def _requested_backend() -> str:
 def _failure_to_start() -> str | None:
     stage = "importing llvmlite"
     try:
-        from soromox.native import _runtime, _self_test
+        from soromox.native.cpu import _runtime, _self_test
 
         stage = "compiling and linking the runtime"
         _runtime.start()
@@ -194,7 +194,7 @@ def _failure_to_start() -> str | None:
 def _failure_to_start_gpu() -> str | None:
     stage = "opening the GPU"
     try:
-        from soromox.native._cuda import _driver, _self_test
+        from soromox.native.cuda import _driver, _self_test
 
         _driver.gpus()
         stage = "the self-test on the GPU"

@@ -10,16 +10,16 @@ import jax
 from soromox.native import _sharding
 from soromox.native._arguments import join, split
 from soromox.native._entry import call_inside_jit, name_of
-from soromox.native._functions._specialization import (
+from soromox.native._precision import Precision
+from soromox.native.cache._recent import Recent
+from soromox.native.functions._specialization import (
     AllFunctionsSeen,
     Caller,
     Signature,
     Specialization,
     Traces,
 )
-from soromox.native._functions._stand_ins import Search, UsersFunction, restored
-from soromox.native._precision import Precision
-from soromox.native._recent import Recent
+from soromox.native.functions._stand_ins import Search, UsersFunction, restored
 
 __all__ = ["Compiled", "Dispatcher"]
 

@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from soromox._checks import check_callable
+from soromox._base.checks import check_callable
 from soromox.native._backend import default_platform, why_no_gpu_kernels, why_not_native
 from soromox.native._masks import Mask, batch_size
-from soromox.native._operations import Unsupported
 from soromox.native._primitive import fused_p, mapped
 from soromox.native._program import Program, jaxpr_of
 from soromox.native._sharding import are_plain, plain
+from soromox.native.graph._operations import Unsupported
 
 __all__ = ["Report", "explain"]
 
@@ -85,8 +85,8 @@ def _reports_of_call(
 def _kernel_of(program: Program, batched: Mask, members: int) -> tuple[Literal["cpu", "gpu"], int]:
     """Where it runs, and its operations."""
     if default_platform() == "cuda":
-        from soromox.native._cuda._kernel import build
-        from soromox.native._cuda._lowering import prefers_the_cpu
+        from soromox.native.cuda._kernel import build
+        from soromox.native.cuda._lowering import prefers_the_cpu
 
         if not (prefers_the_cpu(program, members) or why_no_gpu_kernels()):
             return "gpu", build(program.jaxpr, batched, program.shows_nan).operations

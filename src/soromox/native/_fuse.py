@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from soromox._checks import check_callable
+from soromox._base.checks import check_callable
 from soromox.native._arguments import Call
 from soromox.native._dispatch import Dispatcher
 from soromox.native._entry import name_of
-from soromox.native._functions._origin import is_ours, is_users_function
-from soromox.native._functions._stand_ins import Folded
 from soromox.native._primitive import run
 from soromox.native._program import Check, Program, trace
+from soromox.native.functions._origin import is_ours, is_users_function
+from soromox.native.functions._stand_ins import Folded
 
 __all__ = [
     "Closure",

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from soromox import _collector
+from soromox._base import collector
 
 __all__ = ["compiling"]
 
@@ -74,7 +74,7 @@ def compiling() -> Iterator[None]:
     """Mark a block, or as a decorator a function, as a stage of compilation."""
     _notice.begin()
     try:
-        with _collector.paused:
+        with collector.paused:
             yield
     finally:
         _notice.end()

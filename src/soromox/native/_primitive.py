@@ -93,7 +93,7 @@ def _call_cpu_kernel(ctx: Any, args: Sequence, program: Program, batched: Mask) 
 def _call_from_gpu(ctx: Any, args: Sequence, program: Program, batched: Mask) -> Sequence | None:
     if why_not_native("cuda"):
         return None
-    from soromox.native._cuda._lowering import call_of
+    from soromox.native.cuda._lowering import call_of
 
     call = call_of(program, batched, ctx.avals_in, ctx.avals_out)
     # A context serves one lowering only, and the check of a derivative may follow this one.

@@ -11,12 +11,12 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from soromox.native._backend import note_fallback, report_failure
 from soromox.native._masks import Mask, merge, pick
 from soromox.native._notice import compiling
-from soromox.native._operations import Unsupported
 from soromox.native._precision import Precision
 from soromox.native._sharding import are_plain, without_mesh
+from soromox.native.graph._operations import Unsupported
 
 if TYPE_CHECKING:
-    from soromox.native._kernel import Kernel
+    from soromox.native.cpu._kernel import Kernel
 
 __all__ = ["Check", "Deferred", "Origin", "Program", "jaxpr_of", "scan_counts", "trace"]
 
@@ -136,7 +136,7 @@ class Program:
 
     def kernel(self, is_batch: bool) -> "Kernel":
         """The CPU's, for one member or for a batch of any size. Raises `Unsupported`."""
-        from soromox.native._kernel import build  # A second run often needs no compiler.
+        from soromox.native.cpu._kernel import build  # A second run often needs no compiler.
 
         with self.precision.context():
             return build(self.jaxpr, is_batch, self.shows_nan)
@@ -146,7 +146,7 @@ class Program:
         return self.built(("cpu", is_batch), lambda: self._load(is_batch), report_failure)
 
     def _load(self, is_batch: bool) -> tuple[str, Mask]:
-        from soromox.native._runtime import register
+        from soromox.native.cpu._runtime import register
 
         kernel = self.kernel(is_batch)
         return register(kernel.module, kernel.functions), kernel.reads

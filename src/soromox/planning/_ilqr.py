@@ -23,16 +23,11 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox.analysis._descent import least_in_box
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._loops import map_over
-from soromox.native._matrices import in_memory, map_entries, product, times
-from soromox.native._trees import choose, row
+from soromox._base.numerics import diagonal, least_in_box, precision
+from soromox.mechanics.interface import Scalar, StateVector
+from soromox.native.interface import choose, in_memory, map_entries, map_over, product, row, times
 from soromox.planning._problem import Inputs, Path, Policy, Problem
-from soromox.systems._discrete import linearized
-from soromox.systems._input_ranges import Bounds
-from soromox.systems._statics._balance import diagonal, precision
+from soromox.systems.interface import Bounds, linearized
 
 __all__ = ["Search", "improve"]
 

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from soromox import _checks
-from soromox.native._fuse import filtered_jit
+from soromox._base import checks
+from soromox._base.numerics import precision
+from soromox.native.interface import filtered_jit
 from soromox.simulation import SystemState
-from soromox.systems._discrete import DiscreteModel, check_model
-from soromox.systems._statics._balance import precision
+from soromox.systems import DiscreteModel
+from soromox.systems.interface import check_model
 
 __all__ = ["lqr"]
 
@@ -36,18 +37,18 @@ def lqr(
     size = np.size(state.y) if isinstance(state, SystemState) else 0
     size = getattr(model.robot, "state_size", size)
     Q, R = _as_weights("Q", Q, size), _as_weights("R", R, model.robot.num_actuators)
-    if not _checks.is_traced(R) and not (np.linalg.eigvalsh(np.asarray(R)) > 0).all():
+    if not checks.is_traced(R) and not (np.linalg.eigvalsh(np.asarray(R)) > 0).all():
         raise ValueError("`R` must be positive definite; got an eigenvalue of 0.")
     K, found = _gain(*model.linearize(state, u), Q, R)
-    return _checks.require(K, found, _FAILURE)
+    return checks.require(K, found, _FAILURE)
 
 
 def _as_weights(name: str, value: Any, size: int) -> Matrix:
-    weights = _checks.as_float(name, value)
+    weights = checks.as_float(name, value)
     if weights.ndim < 2:
-        weights = jnp.diag(_checks.broadcast(name, weights, size, "row"))
-    _checks.check_shape(name, weights, (size, size))
-    _checks.check_symmetric(name, weights, semidefinite=True)
+        weights = jnp.diag(checks.broadcast(name, weights, size, "row"))
+    checks.check_shape(name, weights, (size, size))
+    checks.check_symmetric(name, weights, semidefinite=True)
     return weights
 
 

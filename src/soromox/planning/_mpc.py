@@ -9,29 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox._printing import fields_text
-from soromox.environment.contact._contact import Contact
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._trees import choose
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox._base.printing import fields_text
+from soromox.environment import Contact
+from soromox.mechanics.interface import Scalar, StateVector
+from soromox.native import fuse
+from soromox.native.interface import choose, filtered_jit
 from soromox.planning import _ilqr
 from soromox.planning._mppi import Sampler
 from soromox.planning._problem import Inputs, Policy, Problem, as_cost, without_derivative
 from soromox.simulation import SystemState
-from soromox.simulation._sampled_controller import SampledController
-from soromox.systems import SoftRobot
-from soromox.systems._discrete import (
-    DiscreteModel,
+from soromox.simulation.interface import SampledController
+from soromox.systems import DiscreteModel, SoftRobot
+from soromox.systems.interface import (
+    bind_methods,
     check_model,
     impatient,
     loosened,
     time_and_state,
+    usual_range,
 )
-from soromox.systems._input_ranges import usual_range
-from soromox.systems._methods import bind_methods
 
 __all__ = ["MPC", "MPCMemory"]
 
@@ -109,8 +107,8 @@ class MPC(SampledController):
     ) -> None:
         if not isinstance(method, str) or method not in ("ilqr", "mppi"):
             raise ValueError(f"`method` must be 'ilqr' or 'mppi'; got {method!r}.")
-        self.horizon = _checks.as_positive_count("horizon", horizon)
-        self.iterations = _checks.as_positive_count("iterations", iterations)
+        self.horizon = checks.as_positive_count("horizon", horizon)
+        self.iterations = checks.as_positive_count("iterations", iterations)
         self._problem = Problem.of(model, cost, final_cost, bounds)
         sampling = dict(samples=samples, noise=noise, temperature=temperature, seed=seed)
         given = {name: value for name, value in sampling.items() if value is not None}
@@ -154,11 +152,11 @@ class MPC(SampledController):
     def init(self, us: ArrayLike | None = None) -> MPCMemory:
         """The memory before the first call. `us` is a first plan, or one input for all steps."""
         robot, shape = self.model.robot, (self.horizon, self.model.robot.num_actuators)
-        us = _checks.as_float("us", np.zeros(shape) if us is None else us)
-        us = _checks.as_finite("us", us, shape[1:] if us.ndim == 1 else shape)
+        us = checks.as_float("us", np.zeros(shape) if us is None else us)
+        us = checks.as_finite("us", us, shape[1:] if us.ndim == 1 else shape)
         us = self._problem.bounds.clip(jnp.broadcast_to(us, shape))
-        zeros = lambda *shape: _checks.as_float("memory", np.zeros(shape))
-        none = _checks.as_int("memory", 0)
+        zeros = lambda *shape: checks.as_float("memory", np.zeros(shape))
+        none = checks.as_int("memory", 0)
         if self._sampler is not None:
             return MPCMemory(us, zeros(), none, none, None, None, None)
         ys = gains = None
@@ -168,7 +166,7 @@ class MPC(SampledController):
 
     def check_period(self, control_dt: float) -> None:
         dt = self.model.dt
-        if not _checks.is_traced(dt) and not np.isclose(control_dt, dt, rtol=1e-5, atol=0):
+        if not checks.is_traced(dt) and not np.isclose(control_dt, dt, rtol=1e-5, atol=0):
             raise ValueError(
                 f"`control_dt` must be the `dt` of the MPC's model, {float(dt):g} s, since each "
                 f"call moves the plan on by that time; got {control_dt}."
@@ -192,9 +190,9 @@ class MPC(SampledController):
         return act(self, t, y, memory)
 
     def _check_memory(self, memory: Any) -> None:
-        _checks.check_type("memory", memory, MPCMemory)
+        checks.check_type("memory", memory, MPCMemory)
         shape = self.horizon, self.model.robot.num_actuators
-        _checks.check_shape("memory.us", memory.us, shape, "as from this MPC's `init`")
+        checks.check_shape("memory.us", memory.us, shape, "as from this MPC's `init`")
         if (memory._damping is None) != (self._sampler is not None):
             raise ValueError("`memory` must come from this MPC's `init`; got another method's.")
 
@@ -211,22 +209,22 @@ def _sampler(
     seed: Any = 0,
 ) -> Sampler:
     robot, bounds = problem.model.robot, problem.bounds
-    samples = _checks.as_count("samples", samples)
-    _checks.check_entries("samples", samples, samples >= 2, "at least 2")
+    samples = checks.as_count("samples", samples)
+    checks.check_entries("samples", samples, samples >= 2, "at least 2")
     if noise is None:
-        if _checks.is_traced(robot, bounds):
+        if checks.is_traced(robot, bounds):
             raise TypeError("`noise` must be given, since the robot or the bounds are traced.")
         with jax.core.eval_context():
             lower, upper = np.array(
                 usual_range(robot, bounds) if isinstance(robot, SoftRobot) else bounds
             )
         noise = np.where(np.isfinite(upper - lower), _NOISE_SHARE * (upper - lower), 1.0)
-    noise = _checks.broadcast("noise", noise, robot.num_actuators)
-    _checks.check_nonnegative("noise", noise)
-    temperature = _checks.as_shaped("temperature", temperature, ())
-    _checks.check_positive("temperature", temperature)
-    _checks.check_shape("seed", seed, (), "a single integer")
-    return Sampler(samples, noise, temperature, _checks.as_int("seed", seed))
+    noise = checks.broadcast("noise", noise, robot.num_actuators)
+    checks.check_nonnegative("noise", noise)
+    temperature = checks.as_shaped("temperature", temperature, ())
+    checks.check_positive("temperature", temperature)
+    checks.check_shape("seed", seed, (), "a single integer")
+    return Sampler(samples, noise, temperature, checks.as_int("seed", seed))
 
 
 def _act(mpc: MPC, t: Scalar, y: StateVector, memory: MPCMemory) -> tuple[Array, MPCMemory]:

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import Scalar, StateVector
+from soromox.native.interface import map_over
 from soromox.planning._problem import Inputs, Policy, Problem
 
 __all__ = ["Sampler"]

@@ -11,17 +11,20 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox import _checks
-from soromox.analysis.statics._feeding import with_feed_weights
-from soromox.analysis.statics._goal import Goal
-from soromox.analysis.statics._input_descent import Start
-from soromox.analysis.statics._input_search import Found, search
-from soromox.analysis.statics._winding import effective_bounds, wound_for_shapes
-from soromox.mechanics._host import body_of
-from soromox.mechanics._site import Site
+from soromox._base import checks
+from soromox.analysis.statics.interface import (
+    Found,
+    Goal,
+    Start,
+    effective_bounds,
+    search,
+    with_feed_weights,
+    wound_for_shapes,
+)
+from soromox.mechanics.interface import Site, body_of
 from soromox.planning._walks import Inputs, Rows, Walk, Walker
 from soromox.systems import SoftRobot
-from soromox.systems._statics._balance import as_vector
+from soromox.systems.statics.interface import as_vector
 
 __all__ = ["plan_path"]
 
@@ -56,7 +59,7 @@ def plan_path(
     """
     goal = Goal.of(robot, loads, s=s, target=target, avoid=avoid, clearance=clearance)
     u = as_vector(robot, "u_start", u_start, "u")
-    if _checks.is_traced(goal, u):
+    if checks.is_traced(goal, u):
         raise TypeError(
             "`plan_path` cannot run under `jit`, `vmap` or `grad`, since the number of its rows "
             "depends on the obstacles. Call it outside."
@@ -65,7 +68,7 @@ def plan_path(
     path = planner.find()
     for _ in range(_CUTS):
         path = planner.shortened(path)
-    return _checks.as_float("path", planner.within_bounds(path.u))
+    return checks.as_float("path", planner.within_bounds(path.u))
 
 
 def _search_from(goal: Goal, start: Start) -> Found:
@@ -110,7 +113,7 @@ class _Planner:
         self.rng = np.random.default_rng(0)
         self.lower, self.upper = map(np.asarray, effective_bounds(self.robot))
         is_within = (self.lower <= u) & (u <= self.upper)
-        _checks.check_entries("u_start", u, is_within, "within the bounds of the actuators")
+        checks.check_entries("u_start", u, is_within, "within the bounds of the actuators")
         self.unloaded = np.asarray(body_of(self.robot).initial_guess())
         pose = self.walker.settle(u[None], self.unloaded[None], from_unloaded=True)
         if not pose.is_stable[0]:

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
+from soromox._base import checks
+from soromox.mechanics.interface import Scalar, StateVector
 from soromox.simulation import SystemState
-from soromox.systems._discrete import DiscreteModel, check_model
-from soromox.systems._input_ranges import Bounds, as_bounds
+from soromox.systems import DiscreteModel
+from soromox.systems.interface import Bounds, as_bounds, check_model
 
 __all__ = ["Inputs", "Path", "Policy", "Problem", "as_cost", "without_derivative"]
 
@@ -87,12 +86,12 @@ class Problem(eqx.Module):
 
 
 def as_cost(name: str, cost: Any) -> Callable:
-    _checks.check_callable(name, cost)
-    return _checks.as_pytree(cost)
+    checks.check_callable(name, cost)
+    return checks.as_pytree(cost)
 
 
 def _as_scalar(name: str, value: Any) -> Scalar:
-    return _checks.as_shaped(name, value, (), "a scalar (sum its terms)")
+    return checks.as_shaped(name, value, (), "a scalar (sum its terms)")
 
 
 @jax.custom_jvp

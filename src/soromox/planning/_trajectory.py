@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox import _checks
-from soromox._printing import fields_text
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import fuse
-from soromox.native._interrupts import listen_for_interrupts
+from soromox._base import checks
+from soromox._base.numerics import precision
+from soromox._base.printing import fields_text
+from soromox.mechanics.interface import Scalar, StateVector
+from soromox.native import fuse
+from soromox.native.interface import listen_for_interrupts
 from soromox.planning._ilqr import improve
 from soromox.planning._problem import Inputs, Policy, Problem, without_derivative
 from soromox.simulation import SystemState
-from soromox.systems._discrete import DiscreteModel, time_and_state
-from soromox.systems._statics._balance import precision
+from soromox.systems import DiscreteModel
+from soromox.systems.interface import time_and_state
 
 __all__ = ["Plan", "optimize_trajectory"]
 
@@ -70,13 +70,13 @@ def optimize_trajectory(
     """
     problem = Problem.of(model, cost, final_cost, bounds)
     t, y = time_and_state(model, state)
-    shape = _checks.as_positive_count("steps", steps), model.robot.num_actuators
-    us = _checks.as_finite("us", np.zeros(shape) if us is None else us, shape, "one input per step")
-    max_iterations = _checks.as_positive_count("max_iterations", max_iterations)
-    share = _checks.as_shaped("tolerance", precision(0.51) if tolerance is None else tolerance, ())
-    _checks.check_positive("tolerance", share)
+    shape = checks.as_positive_count("steps", steps), model.robot.num_actuators
+    us = checks.as_finite("us", np.zeros(shape) if us is None else us, shape, "one input per step")
+    max_iterations = checks.as_positive_count("max_iterations", max_iterations)
+    share = checks.as_shaped("tolerance", precision(0.51) if tolerance is None else tolerance, ())
+    checks.check_positive("tolerance", share)
     listen_for_interrupts()
-    return _optimize(problem, t, y, us, _checks.as_int("max_iterations", max_iterations), share)
+    return _optimize(problem, t, y, us, checks.as_int("max_iterations", max_iterations), share)
 
 
 @fuse

@@ -13,13 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.analysis._statics import with_stability
-from soromox.analysis.statics._goal import Goal
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.systems._statics._balance import Channels, scales
-from soromox.systems._statics._settling import settle
+from soromox.analysis.statics.interface import Goal, with_stability
+from soromox.mechanics.interface import Coordinates, body_of
+from soromox.native import fuse
+from soromox.native.interface import filtered_jit
+from soromox.systems.statics.interface import Channels, scales, settle
 
 __all__ = ["Poses", "Rows", "Walk", "Walker"]
 

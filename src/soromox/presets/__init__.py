@@ -7,7 +7,7 @@ others are only plausible.
 
 from typing import TYPE_CHECKING
 
-from soromox._lazy import on_first_use
+from soromox._base.lazy import on_first_use
 from soromox.presets._rods import (
     isupport_arm,
     nitinol_robot,

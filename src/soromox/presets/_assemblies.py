@@ -20,7 +20,7 @@ from soromox.systems import (
     Site,
     StrainBasisSpec,
 )
-from soromox.systems._fields import as_number_of
+from soromox.systems.description.interface import as_number_of
 
 __all__ = ["flying_arm", "hand", "stewart_gough_platform", "wrist_mounted_arm"]
 

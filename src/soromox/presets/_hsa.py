@@ -3,7 +3,7 @@
 import numpy as np
 
 from soromox.systems import PlanarHSA, PlanarHSAParams, PlanarHSAStructure
-from soromox.systems._fields import as_choice
+from soromox.systems.description.interface import as_choice
 
 __all__ = ["planar_hsa"]
 

@@ -16,8 +16,7 @@ from soromox.systems import (
     PCSParams,
     StrainBasisSpec,
 )
-from soromox.systems._distant_paths import distant_paths_allowed
-from soromox.systems._fields import as_number_of
+from soromox.systems.description.interface import as_number_of, distant_paths_allowed
 
 __all__ = ["isupport_arm", "nitinol_robot", "pneumatic_finger", "tendon_arm", "tentacle"]
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from soromox._lazy import on_first_use
+from soromox._base.lazy import on_first_use
 from soromox.rendering._base import BaseSoftRobotRenderer
 from soromox.rendering._colors import list_builtin_palettes
 from soromox.rendering._config import (
@@ -14,18 +14,18 @@ from soromox.rendering._config import (
     get_color_theme,
     list_builtin_themes,
 )
-from soromox.rendering._matplotlib import MatplotlibRenderer
-from soromox.rendering._plots import plot_trajectory
-from soromox.rendering._viser import ViserRenderer
+from soromox.rendering.matplotlib._matplotlib import MatplotlibRenderer
+from soromox.rendering.matplotlib._plots import plot_trajectory
+from soromox.rendering.viser._renderer import ViserRenderer
 
 if TYPE_CHECKING:
-    from soromox.rendering._paced import Open3DRenderer, OpenCVPlanarRenderer
-    from soromox.rendering._viser._pneumatic_arms import (
+    from soromox.rendering.matplotlib._paced import Open3DRenderer, OpenCVPlanarRenderer
+    from soromox.rendering.planar_hsa import OpenCVPlanarHSARenderer
+    from soromox.rendering.viser._pneumatic_arms import (
         ISupportViserRenderer,
         ISupportVisualConfig,
         UMArmViserRenderer,
     )
-    from soromox.rendering.planar_hsa import OpenCVPlanarHSARenderer
 
 __all__ = [
     "ActuatorStyleConfig",
@@ -48,4 +48,6 @@ __all__ = [
     "plot_trajectory",
 ]
 
-__getattr__, __dir__ = on_first_use(globals(), "_paced", "planar_hsa", "_viser._pneumatic_arms")
+__getattr__, __dir__ = on_first_use(
+    globals(), "matplotlib._paced", "planar_hsa", "viser._pneumatic_arms"
+)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, get_args
 import numpy as np
 from jaxtyping import ArrayLike
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.actuation import ActuatorKind
 from soromox.rendering._colors import gradient
 from soromox.rendering._config import (
@@ -65,22 +65,22 @@ def check_keywords(options: Any, accepted: Any) -> None:
 
 
 def finite(name: str, value: Any, shape: tuple | None = None) -> np.ndarray:
-    array = np.array(_checks.as_numbers(name, value), float)
+    array = np.array(checks.as_numbers(name, value), float)
     if shape is not None:
-        _checks.check_shape(name, array, shape)
-    _checks.check_finite(name, array)
+        checks.check_shape(name, array, shape)
+    checks.check_finite(name, array)
     return array
 
 
 def positive(name: str, value: Any) -> float:
-    _checks.check_positive(name, finite(name, value, ()))
+    checks.check_positive(name, finite(name, value, ()))
     return float(value)
 
 
 def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    count = _checks.as_count(name, value)
-    _checks.check_entries(name, count, count >= least, f"at least {least}")
-    _checks.check_entries(name, count, count <= most, f"at most {most}")
+    count = checks.as_count(name, value)
+    checks.check_entries(name, count, count >= least, f"at least {least}")
+    checks.check_entries(name, count, count <= most, f"at most {most}")
     return count
 
 
@@ -91,7 +91,7 @@ def one_of(name: str, value: Any, *choices: str) -> Any:
 
 
 def check_camera(camera: CameraConfig) -> None:
-    _checks.check_type("camera_config", camera, CameraConfig)
+    checks.check_type("camera_config", camera, CameraConfig)
     for name in ("fov", "distance_factor"):
         positive(name, getattr(camera, name))
     for name in ("up", "position_offset", "position", "look_at"):
@@ -101,14 +101,14 @@ def check_camera(camera: CameraConfig) -> None:
 
 def check_colors(config: RendererColorConfig) -> None:
     """It also checks the settings that this picture will not use."""
-    _checks.check_type("color_config", config, RendererColorConfig)
-    _checks.check_type("color_config.backbone", config.backbone, BackboneColorConfig)
-    _checks.check_type("color_config.actuators", config.actuators, ActuatorStyleConfig)
+    checks.check_type("color_config", config, RendererColorConfig)
+    checks.check_type("color_config.backbone", config.backbone, BackboneColorConfig)
+    checks.check_type("color_config.actuators", config.actuators, ActuatorStyleConfig)
     for name in ("robot_palette", "segment_palette", "point_palette"):
         if (palette := getattr(config.backbone, name)) is not None:
             gradient(name, palette, np.zeros(0))
     gradient("scalar_colormap", config.actuators.scalar_colormap, np.zeros(0))
     for name in ("kind_colors", "kind_radii"):
-        _checks.check_type(name, by_kind := getattr(config.actuators, name), Mapping)
+        checks.check_type(name, by_kind := getattr(config.actuators, name), Mapping)
         if unknown := [kind for kind in by_kind if kind not in _KINDS]:
             raise ValueError(f"`{name}` may have the keys {list(_KINDS)}; got {unknown}.")

@@ -6,15 +6,15 @@ from typing import Any, Unpack
 import numpy as np
 from jaxtyping import ArrayLike, UInt8
 
-from soromox import _checks
-from soromox._extras import require
+from soromox._base import checks
+from soromox._base.extras import require
 from soromox.rendering._arguments import Options, SequenceOptions, check_keywords, finite, whole
-from soromox.rendering._assembly import drawable_of
 from soromox.rendering._colors import rgba
 from soromox.rendering._config import Color, RendererColorConfig
-from soromox.rendering._drawable import Detail
-from soromox.rendering._shapes import Surface
 from soromox.rendering._stage import Stage
+from soromox.rendering.shapes._assembly import drawable_of
+from soromox.rendering.shapes._drawable import Detail
+from soromox.rendering.shapes._shapes import Surface
 from soromox.systems import SoftRobot
 
 __all__ = ["BaseSoftRobotRenderer"]
@@ -58,13 +58,13 @@ class BaseSoftRobotRenderer(abc.ABC):
         base_offsets: ArrayLike | None = None,
     ) -> None:
         require("plot", "matplotlib")
-        _checks.check_type("robot", robot, SoftRobot)
+        checks.check_type("robot", robot, SoftRobot)
         self.robot, self.num_points = robot, whole("num_points", num_points, 2, _MAX_POINTS)
         self.width = whole("width", width, 1, _MAX_PIXELS)
         self.height = whole("height", height, 1, _MAX_PIXELS)
         self.background_color = tuple(rgba("background_color", background_color)[:3].tolist())
         self.color_config = RendererColorConfig() if color_config is None else color_config
-        _checks.check_type("color_config", self.color_config, RendererColorConfig)
+        checks.check_type("color_config", self.color_config, RendererColorConfig)
         self.grid_spacing = finite("grid_spacing", grid_spacing, (2,))
         self.base_offsets = base_offsets
 
@@ -85,7 +85,7 @@ class BaseSoftRobotRenderer(abc.ABC):
 
     def _sequence(self, ts: ArrayLike, q_ts: ArrayLike, options: SequenceOptions) -> Stage:
         ts = finite("ts", ts, ("T",))
-        _checks.check_entries("ts", ts, np.diff(ts, prepend=-np.inf) >= 0, "ascending")
+        checks.check_entries("ts", ts, np.diff(ts, prepend=-np.inf) >= 0, "ascending")
         return self._stage(ts, self._copies("q_ts", q_ts, len(ts)), options, SequenceOptions)
 
     def _copies(self, name: str, value: ArrayLike, *times: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from soromox._checks import as_numbers
+from soromox._base.checks import as_numbers
 from soromox.rendering._config import BackboneColorConfig, Palette
 
 __all__ = ["list_builtin_palettes"]

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from soromox.mechanics._host import body_of
-from soromox.mechanics._shapes import Joint, Rod
-from soromox.native._fuse import filtered_jit
+from soromox.mechanics.interface import Joint, Rod, body_of
+from soromox.native.interface import filtered_jit
 from soromox.systems import Assembly, SoftRobot
-from soromox.systems._appearance import appearance_of
-from soromox.systems.assembly._members import Members
+from soromox.systems.assembly.interface import Members
+from soromox.systems.interface import appearance_of
 
 __all__ = ["coordinate_axes", "grouped"]
 

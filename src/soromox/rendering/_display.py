@@ -3,7 +3,7 @@
 import os
 import sys
 
-from soromox._warning import warn_user
+from soromox._base.warning import warn_user
 
 __all__ = ["can_open_browser", "can_show_figures"]
 

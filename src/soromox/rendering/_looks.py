@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from soromox._warning import warn_user
+from soromox._base.warning import warn_user
 
 __all__ = ["without_looks"]
 

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from soromox import _checks
-from soromox.rendering import _shapes as shapes
+from soromox._base import checks
 from soromox.rendering._arguments import check_camera, check_colors, finite, positive
 from soromox.rendering._colors import Colors, backbone_colors, gradient, rgba
 from soromox.rendering._config import CameraConfig, RendererColorConfig
-from soromox.rendering._drawable import Drawable, Paint
-from soromox.rendering._shapes import Point, Points, Shape, Surface
-from soromox.rendering._surroundings import Surroundings
-from soromox.systems._appearance import appearance_of
-from soromox.systems._readouts import channel_names, tip_path
+from soromox.rendering.shapes import _shapes as shapes
+from soromox.rendering.shapes._drawable import Drawable, Paint
+from soromox.rendering.shapes._shapes import Point, Points, Shape, Surface
+from soromox.rendering.shapes._surroundings import Surroundings
+from soromox.systems.interface import appearance_of, channel_names, tip_path
 
 __all__ = ["Stage", "View", "evenly_spaced"]
 
@@ -66,7 +65,7 @@ class Stage:
         self.surroundings = Surroundings(body, options.get("loads"), ts[some], q[:, some])
         self.spheres = [*self._spheres("static"), *self._spheres("dynamic")]
         self.traces = []
-        if _checks.as_switch("trace_tip", options.get("trace_tip", False)):
+        if checks.as_switch("trace_tip", options.get("trace_tip", False)):
             self.traces = [shapes.in_space(tip_path(body.robot, q_ts)) for q_ts in q]
 
         check_colors(options["color_config"])
@@ -108,9 +107,7 @@ class Stage:
         kinds = {x.kind: (colors.get(x.kind), radii.get(x.kind, radius)) for x in body.strands}
         base = rgba("base_plate_color", config.base_plate_color)
         path = rgba("default_color", style.default_color)
-        actuators = _checks.as_switch(
-            "render_actuators", self.options.get("render_actuators", True)
-        )
+        actuators = checks.as_switch("render_actuators", self.options.get("render_actuators", True))
         # A base stands on its plate, behind which its cap would stick out.
         shows = actuators, self.surroundings.has_contact, (False, self.surroundings.has_round_ends)
         sizes = len(self.q), max(body.num_segments, 1), body.detail.num_points
@@ -206,10 +203,10 @@ class Stage:
         T = len(self.ts)
         centers = finite(names[0], positions, ("K", 3) if kind == "static" else ("K", T, 3))
         K = len(centers)
-        radii = _checks.broadcast(
+        radii = checks.broadcast(
             names[1], self.body.size / 40 if radii is None else radii, K, "sphere"
         )
-        _checks.check_positive(names[1], radii)
+        checks.check_positive(names[1], radii)
         colors = _SPHERE if colors is None else colors
         is_one = not np.iterable(colors) or isinstance(colors, str) or _starts_with_number(colors)
         colors = np.broadcast_to(rgba(names[2], colors, () if is_one else (K,)), (K, 4))

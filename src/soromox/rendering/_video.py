@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from soromox._checks import check_type
-from soromox._extras import require
-from soromox._writing import replacing
+from soromox._base.checks import check_type
+from soromox._base.extras import require
+from soromox._base.writing import replacing
 from soromox.rendering._base import Image
 from soromox.rendering._config import VideoEncodingConfig
 

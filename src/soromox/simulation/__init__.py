@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from soromox._lazy import on_first_use
-from soromox.environment._samples import Samples
+from soromox._base.lazy import on_first_use
+from soromox.environment.loads.interface import Samples
 from soromox.simulation._batches import run_batch
 from soromox.simulation._state import EnvironmentState, SystemState
 

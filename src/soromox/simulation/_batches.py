@@ -10,11 +10,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from soromox._checks import as_switch, check_callable
-from soromox.native._backend import runs_gpu_kernels
-from soromox.native._functions._stand_ins import as_function
-from soromox.native._fuse import filtered_jit
-from soromox.native._machine import usable_cores
+from soromox._base.checks import as_switch, check_callable
+from soromox.native.interface import as_function, filtered_jit, runs_gpu_kernels, usable_cores
 from soromox.simulation._options import check_fits
 
 __all__ = ["run_batch"]

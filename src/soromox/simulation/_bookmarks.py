@@ -13,7 +13,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree, UInt32
 
-from soromox.native._trees import choose
+from soromox.native.interface import choose
 
 __all__ = ["Bits", "Bookmark", "NoRoom", "blank", "marked", "resumed", "with_bookmark"]
 

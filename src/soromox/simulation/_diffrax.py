@@ -12,18 +12,14 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Int
 
-from soromox._checks import check_type
-from soromox.mechanics._breakdown import Breakdown, breakdown_at
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import Closure, call_fused, filtered_jit
-from soromox.native._program import Check
-from soromox.native._trees import frozen
-from soromox.simulation import _sdirk
-from soromox.simulation._equations import Equations, Input, System
-from soromox.simulation._newton import NewtonGoal
-from soromox.simulation._solver_state import Status
-from soromox.simulation._tableau import STAGES
+from soromox._base.checks import check_type
+from soromox.mechanics.interface import Breakdown, Scalar, StateVector, breakdown_at
+from soromox.native.interface import Check, Closure, call_fused, filtered_jit, frozen
+from soromox.simulation.solver import _sdirk
+from soromox.simulation.solver._equations import Equations, Input, System
+from soromox.simulation.solver._newton import NewtonGoal
+from soromox.simulation.solver._solver_state import Status
+from soromox.simulation.solver._tableau import STAGES
 
 __all__ = ["DiffraxStepper"]
 

@@ -8,26 +8,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from soromox.mechanics._forces import (
+from soromox.mechanics.interface import (
     Force,
     Instant,
     Linearized,
     Loading,
     LowRank,
+    Model,
+    Scalar,
     Slope,
+    State,
     StateForce,
     States,
+    Sweep,
     derivatives_by_unknowns,
     linearize_all,
     placed,
     stacked,
     total,
 )
-from soromox.mechanics._model import Model
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar
-from soromox.mechanics._sweep import Sweep
-from soromox.native._loops import map_over
+from soromox.native.interface import map_over
 
 __all__ = ["Environment", "with_feedback"]
 

@@ -8,13 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from soromox import _checks
-from soromox.environment._samples import sample_times
-from soromox.native._eager import is_plain
-from soromox.native._machine import usable_memory
-from soromox.native._precision import should_widen
-from soromox.simulation._stepping import DEFAULT_TOLERANCE, StepControl
-from soromox.simulation._stiff import StiffStepper
+from soromox._base import checks
+from soromox.environment.loads.interface import sample_times
+from soromox.native.interface import is_plain, should_widen, usable_memory
+from soromox.simulation.solver._stepping import DEFAULT_TOLERANCE, StepControl
+from soromox.simulation.solver._stiff import StiffStepper
 
 if TYPE_CHECKING:
     from soromox.simulation._diffrax import DiffraxStepper
@@ -40,14 +38,14 @@ FEW_SPARE_STEPS = 2000  # the same for a step that must not hold up a loop of ma
 
 def finite(name: str, value: Any, shape: tuple, meaning: str = "") -> Array:
     array = _as_float(name, value)
-    _checks.check_shape(name, array, shape, meaning)
-    _checks.check_finite(name, array)
+    checks.check_shape(name, array, shape, meaning)
+    checks.check_finite(name, array)
     return array
 
 
 def _as_float(name: str, value: Any) -> Array:
     """An eager call takes NumPy's arrays more quickly. A traced one would compile them in."""
-    return (_checks.as_argument if is_plain([]) else _checks.as_float)(name, value)
+    return (checks.as_argument if is_plain([]) else checks.as_float)(name, value)
 
 
 def save_times(
@@ -57,14 +55,14 @@ def save_times(
         ts = finite("save_ts", save_ts, ("times",))
         if not len(ts):
             raise ValueError("`save_ts` must hold at least one time; got none.")
-        if not _checks.is_traced(ts):
-            first = -np.inf if _checks.is_traced(t0) else np.asarray(t0)
+        if not checks.is_traced(ts):
+            first = -np.inf if checks.is_traced(t0) else np.asarray(t0)
             ascending = np.diff(np.asarray(ts), prepend=first) >= 0
-            _checks.check_entries(
+            checks.check_entries(
                 "save_ts", ts, ascending, "ascending, and not before `initial_state.t`"
             )
         return ts
-    if _checks.is_traced(t0, t1, save_dt):
+    if checks.is_traced(t0, t1, save_dt):
         raise TypeError(
             "`initial_state.t`, `t1` and `save_dt` set the trajectory's length, so they cannot be "
             "traced. Pass Python numbers, or give `save_ts`."
@@ -141,7 +139,7 @@ def choose_stepper(
     jumps = finite("jump_ts", () if jump_ts is None else jump_ts, ("jumps",))
     if max_steps is None:
         planned = 0
-        if duration is not None and spacing is not None and not _checks.is_traced(spacing):
+        if duration is not None and spacing is not None and not checks.is_traced(spacing):
             planned = math.ceil(duration / float(spacing))
         max_steps = _allowed_steps(planned)
         if solver is not None or stepsize_controller is not None:
@@ -150,7 +148,7 @@ def choose_stepper(
     elif not isinstance(max_steps, numbers.Integral) or not 0 < max_steps < 2**31 - 1:
         raise ValueError(f"`max_steps` must be a positive integer below 2³¹; got {max_steps!r}.")
     if solver is None and stepsize_controller is None:
-        spacing = _checks.as_float("save_dt", np.inf) if spacing is None else spacing
+        spacing = checks.as_float("save_dt", np.inf) if spacing is None else spacing
         limit = np.int32(max_steps)
         switches = dict(adaptive=dt is None, posts_time=True, has_even_rows=has_even_rows)
         return StiffStepper(StepControl(spacing, jumps, tolerance, limit, **switches))
@@ -181,20 +179,20 @@ def constant_steps(
     dt: Array, planned: Any, tolerance: float | None, spare_steps: int | None
 ) -> StiffStepper:
     """By default, as for a sampled rollout that is given `solver_dt` alone."""
-    accuracy = _checks.as_float("tolerance", tolerance or sampled_tolerance())
+    accuracy = checks.as_float("tolerance", tolerance or sampled_tolerance())
     max_steps = _allowed_steps(planned, spare_steps or _SPARE_STEPS)
     return StiffStepper(StepControl(dt, dt[None][:0], accuracy, max_steps, adaptive=False))
 
 
 def _allowed_steps(planned: Any, spare_steps: int = _SPARE_STEPS) -> Any:
-    xp: Any = jnp if _checks.is_traced(planned) else np
+    xp: Any = jnp if checks.is_traced(planned) else np
     return xp.minimum(spare_steps + 4.0 * planned, _MOST_STEPS).astype(np.int32)
 
 
 def _positive(name: str, value: Any) -> Array:
     array = _as_float(name, value)
-    _checks.check_shape(name, array, ())
-    _checks.check_positive(name, array)
+    checks.check_shape(name, array, ())
+    checks.check_positive(name, array)
     return array
 
 

@@ -14,20 +14,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from soromox.mechanics._spatial import Scalar
-from soromox.native._eager import is_plain
-from soromox.native._fuse import call_fused, call_when
-from soromox.native._loops import map_over
-from soromox.native._stored import stored_partial
-from soromox.native._trees import row
+from soromox.mechanics.interface import Scalar
+from soromox.native.interface import call_fused, call_when, is_plain, map_over, row, stored_partial
 from soromox.simulation import _bookmarks, _rollouts
 from soromox.simulation._bookmarks import Bits, Bookmark, NoRoom
 from soromox.simulation._options import Stepper
 from soromox.simulation._reporting import Ending
 from soromox.simulation._rollouts import Outcome, Page, Switches
 from soromox.simulation._state import SystemState
-from soromox.simulation._stiff import StiffStepper
 from soromox.simulation._wiring import Wiring
+from soromox.simulation.solver._stiff import StiffStepper
 
 __all__ = ["continuous", "sampled"]
 

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, ArrayLike
 
-from soromox.native._gauge import gauge
+from soromox.native.interface import gauge
 
 __all__ = ["ProgressBar", "shown_if_long"]
 

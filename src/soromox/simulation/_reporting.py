@@ -10,17 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from soromox._checks import is_traced
-from soromox.mechanics._breakdown import EXPLANATIONS, Breakdown
-from soromox.mechanics._host import Host
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._callbacks import check_in_python, guarded
-from soromox.native._sharding import gathered
-from soromox.simulation._solver_state import Status
+from soromox._base.checks import is_traced
+from soromox.mechanics.interface import EXPLANATIONS, Breakdown, Host, Scalar, StateVector
+from soromox.native.interface import check_in_python, gathered, guarded
+from soromox.simulation.solver._solver_state import Status
 
 if TYPE_CHECKING:
-    from soromox.environment.contact._contact import Contact
+    from soromox.environment import Contact
 
 __all__ = [
     "Ending",
@@ -123,7 +119,7 @@ def _raise(which: str, ending: Ending, setting: Setting | None) -> NoReturn:
 
 def _with_contact(cure: str, ending: Ending, setting: Setting) -> str:
     """What touched in the last state, and the cure that suits that."""
-    from soromox.environment.contact._diagnosis import diagnose  # Most robots need no contact.
+    from soromox.environment.contact.interface import diagnose  # Most robots need no contact.
 
     status, lead = int(ending.status), _LEAD * (float(ending.t) - float(setting.start))
     try:

@@ -10,23 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from soromox.mechanics._model import StateVector
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import call_fused, call_when
-from soromox.native._interrupts import listen_for_interrupts
-from soromox.native._loops import map_over
-from soromox.native._stored import stored_jit
-from soromox.native._stored_programs import call_stored
-from soromox.native._trees import choose, frozen
+from soromox.mechanics.interface import Scalar, StateVector
+from soromox.native.interface import (
+    call_fused,
+    call_stored,
+    call_when,
+    choose,
+    frozen,
+    listen_for_interrupts,
+    map_over,
+    stored_jit,
+)
 from soromox.simulation._bookmarks import Bookmark, marked, resumed
-from soromox.simulation._equations import Input, System
 from soromox.simulation._options import Stepper
 from soromox.simulation._progress import ProgressBar
 from soromox.simulation._reporting import Ending, raise_on_lost_derivative
 from soromox.simulation._sampled_controller import is_replacement
-from soromox.simulation._solver_state import Status
 from soromox.simulation._state import SystemState
 from soromox.simulation._wiring import Wiring
+from soromox.simulation.solver._equations import Input, System
+from soromox.simulation.solver._solver_state import Status
 
 __all__ = ["Outcome", "Page", "Switches", "continuous", "held", "sampled", "sampled_periods"]
 

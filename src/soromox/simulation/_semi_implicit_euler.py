@@ -6,7 +6,7 @@ import diffrax
 import equinox as eqx
 from jaxtyping import Array, Float
 
-from soromox.mechanics._host import Host, has_body
+from soromox.mechanics.interface import Host, has_body
 
 __all__ = ["SemiImplicitEuler"]
 

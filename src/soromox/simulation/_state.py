@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from soromox._printing import concrete, show, table
+from soromox._base.printing import concrete, show, table
 
 __all__ = ["EnvironmentState", "SystemState"]
 

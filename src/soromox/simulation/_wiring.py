@@ -9,15 +9,22 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
-from soromox._checks import as_shaped
-from soromox.mechanics._forces import Instant, Loading, StateForce, States, placed
-from soromox.mechanics._model import Model, StateVector
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar
-from soromox.simulation._equations import Input
+from soromox._base.checks import as_shaped
+from soromox.mechanics.interface import (
+    Instant,
+    Loading,
+    Model,
+    Scalar,
+    State,
+    StateForce,
+    States,
+    StateVector,
+    placed,
+)
 from soromox.simulation._feedback import Environment, with_feedback
 from soromox.simulation._sampled_controller import SAMPLED_ONLY, is_replacement
 from soromox.simulation._state import SystemState
+from soromox.simulation.solver._equations import Input
 
 __all__ = ["Wiring", "rate_of"]
 

@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from soromox import _collector
-from soromox._lazy import on_first_use
+from soromox._base import collector
+from soromox._base.lazy import on_first_use
 
-with _collector.importing():
-    from soromox.mechanics._site import Site
+with collector.importing():
+    from soromox.mechanics.interface import Site
     from soromox.simulation import EnvironmentState, Samples, SystemState
-    from soromox.systems._cross_sections import CrossSectionGeometry
-    from soromox.systems._discrete import DiscreteModel
-    from soromox.systems._dynamical_system import DynamicalSystem
-    from soromox.systems._point_mass import PointMass
-    from soromox.systems._robot import SoftRobot
+    from soromox.systems.base._discrete import DiscreteModel
+    from soromox.systems.base._dynamical_system import DynamicalSystem
+    from soromox.systems.base._robot import SoftRobot
+    from soromox.systems.description._cross_sections import CrossSectionGeometry
+    from soromox.systems.description._point_mass import PointMass
     from soromox.systems.gvs import (
         GVS,
         GVSJointStructure,

@@ -6,9 +6,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, as_numbers, check_finite, check_shape, is_traced
-from soromox._params import BaseSystemParams
-from soromox.systems._mounting import mounting_pose
+from soromox._base.checks import as_float, as_numbers, check_finite, check_shape, is_traced
+from soromox._base.params import BaseSystemParams
+from soromox.systems.description._mounting import mounting_pose
 
 __all__ = [
     "DEFAULT_GRAVITY_MAGNITUDE",

@@ -1,6 +1,6 @@
 """The utilities that programs for SoRoMoX import from here."""
 
-from soromox._lazy import on_first_use
+from soromox._base.lazy import on_first_use
 
 __all__: list[str] = []
 

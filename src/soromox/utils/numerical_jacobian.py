@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
+from soromox._base import checks
 
 __all__ = ["approx_derivative"]
 
@@ -39,20 +39,20 @@ def approx_derivative(
     """
     if method not in _ORDERS:
         raise ValueError(f"`method` must be one of {list(_ORDERS)}; got {method!r}.")
-    x = jnp.atleast_1d(_checks.as_float("x0", x0))
-    _checks.check_shape("x0", x, ("n",))
-    _checks.check_finite("x0", x)
-    low, high = (_checks.broadcast("bounds", bound, len(x), "entry of `x0`") for bound in bounds)
-    if not _checks.is_traced(x, low, high):
-        _checks.check_entries("bounds", low, low < high, "(low, high) with low < high")
-        _checks.check_entries("x0", x, (low <= x) & (x <= high), "within `bounds`")
+    x = jnp.atleast_1d(checks.as_float("x0", x0))
+    checks.check_shape("x0", x, ("n",))
+    checks.check_finite("x0", x)
+    low, high = (checks.broadcast("bounds", bound, len(x), "entry of `x0`") for bound in bounds)
+    if not checks.is_traced(x, low, high):
+        checks.check_entries("bounds", low, low < high, "(low, high) with low < high")
+        checks.check_entries("x0", x, (low <= x) & (x <= high), "within `bounds`")
 
     def evaluate(point: Point) -> Float[Array, " m"]:
         value = jnp.atleast_1d(jnp.asarray(fun(point, *args, **(kwargs or {}))))
-        _checks.check_shape("fun(x)", value, ("m",), "or be a scalar")
+        checks.check_shape("fun(x)", value, ("m",), "or be a scalar")
         return value
 
-    center = evaluate(x) if f0 is None else jnp.atleast_1d(_checks.as_float("f0", f0))
+    center = evaluate(x) if f0 is None else jnp.atleast_1d(checks.as_float("f0", f0))
     order = _ORDERS[method]
     precision = center.dtype if jnp.issubdtype(center.dtype, jnp.floating) else x.dtype
     rounding = max(float(jnp.finfo(dtype).eps) for dtype in (x.dtype, precision))
@@ -81,9 +81,9 @@ def _steps(
     """A step for each entry. One that would be lost in rounding gives way to the default."""
     default = default_fraction * jnp.where(x < 0, -1, 1) * jnp.maximum(1, jnp.abs(x))
     if abs_step is not None:
-        steps = _checks.broadcast("abs_step", abs_step, len(x), "entry of `x0`")
+        steps = checks.broadcast("abs_step", abs_step, len(x), "entry of `x0`")
     elif rel_step is not None:
-        steps = x * _checks.broadcast("rel_step", rel_step, len(x), "entry of `x0`")
+        steps = x * checks.broadcast("rel_step", rel_step, len(x), "entry of `x0`")
     else:
         return default
     return jnp.where(x + steps == x, default, steps)

@@ -8,11 +8,7 @@ from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host
 from soromox.actuation.threadlike import _guides, _paths
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import node_at
-from soromox.mechanics._shapes import Rod, gauss_legendre
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import Chain, Rod, Scalar, Wrench, body_of, gauss_legendre, node_at
 
 __all__: list[str] = []
 

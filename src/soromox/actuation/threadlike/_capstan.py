@@ -16,13 +16,18 @@ from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host
 from soromox.actuation.threadlike import _paths
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
-from soromox.mechanics._forces import placed
-from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import RodSegment, along_pieces, along_segments, count_pieces
-from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar
-from soromox.native._fuse import fuse
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import (
+    RodSegment,
+    Scalar,
+    along_pieces,
+    along_segments,
+    body_of,
+    count_pieces,
+    gauss_legendre,
+    placed,
+)
+from soromox.native import fuse
+from soromox.native.interface import map_over
 
 __all__: list[str] = []
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     broadcast,
     check_finite,
     check_nonnegative,
     check_positive,
     check_type,
 )
-from soromox._params import assemble
+from soromox._base.params import assemble
 from soromox.actuation._builtin import (
     ActuatorParams,
     BuiltinActuator,
@@ -43,8 +43,7 @@ from soromox.actuation.threadlike._transmission import (
     check_same_option,
     transmission_params,
 )
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import Scalar, Wrench, body_of
 
 __all__: list[str] = []
 

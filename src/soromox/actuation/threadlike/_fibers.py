@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import broadcast, check_nonnegative
+from soromox._base.checks import broadcast, check_nonnegative
 from soromox.actuation._builtin import ComponentParams, check_channels, norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host
 from soromox.actuation.core import PassiveElement
@@ -21,10 +21,16 @@ from soromox.actuation.threadlike._routing import (
     check_routing,
 )
 from soromox.actuation.threadlike._transmission import Routed
-from soromox.mechanics._forces import ElementBlocks
-from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import RodNode, along_rod, node_at, stiffness_blocks
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import (
+    ElementBlocks,
+    RodNode,
+    Scalar,
+    Wrench,
+    along_rod,
+    body_of,
+    node_at,
+    stiffness_blocks,
+)
 
 __all__: list[str] = []
 

@@ -12,18 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
 from soromox.actuation.threadlike._routing import ThreadlikeRouting
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._host import body_of
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Pose, Scalar, Vector
-from soromox.mechanics._sweep import sweep
-from soromox.native._fuse import fuse
-from soromox.native._loops import map_over, sum_over
-from soromox.native._trees import choose, row, take
+from soromox.mechanics.interface import Located, Pose, Scalar, State, Vector, body_of, sweep
+from soromox.native import fuse
+from soromox.native.interface import choose, map_over, row, sum_over, take
 
 __all__: list[str] = []
 

@@ -12,14 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox._checks import check_shape, is_round_off, is_traced
+from soromox._base.checks import check_shape, is_round_off, is_traced
 from soromox.actuation._builtin import norm_and_inverse
 from soromox.actuation._host import Channels, Coordinates, Host, MomentMatrix
 from soromox.actuation.threadlike._routing import ThreadlikeRouting, is_linear
-from soromox.mechanics._host import body_of
-from soromox.mechanics._rod import RodNode, along_rod
-from soromox.native._fuse import fuse
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import RodNode, along_rod, body_of
+from soromox.native import fuse
+from soromox.native.interface import map_over
 
 __all__: list[str] = []
 

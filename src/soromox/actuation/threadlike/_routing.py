@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_float,
     as_indices,
     as_int,
@@ -24,7 +24,7 @@ from soromox._checks import (
     is_round_off,
     is_traced,
 )
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.actuation._builtin import ComponentParams, Parameterized, check_unchanged
 
 __all__: list[str] = []

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_shaped,
     broadcast,
     check_entries,
@@ -17,7 +17,7 @@ from soromox._checks import (
     check_positive,
     is_traced,
 )
-from soromox._params import assemble
+from soromox._base.params import assemble
 from soromox.actuation._builtin import (
     ComponentParams,
     Parameterized,
@@ -43,8 +43,7 @@ from soromox.actuation.threadlike._routing import (
     as_routing,
     check_routing,
 )
-from soromox.mechanics._host import body_of, has_body
-from soromox.mechanics._spatial import Scalar, Wrench
+from soromox.mechanics.interface import Scalar, Wrench, body_of, has_body
 
 __all__: list[str] = []
 

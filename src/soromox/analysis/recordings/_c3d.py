@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from soromox._extras import require
+from soromox._base.extras import require
 from soromox.analysis.recordings._sheet import AXES, Column, Sheet
 
 __all__ = ["read_c3d"]

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from soromox import _checks
-from soromox._printing import counted
-from soromox._units import is_surely_unit, may_be_unit
-from soromox._warning import warn_user
+from soromox._base import checks
+from soromox._base.printing import counted
+from soromox._base.units import is_surely_unit, may_be_unit
+from soromox._base.warning import warn_user
 from soromox.analysis.recordings._c3d import read_c3d
 from soromox.analysis.recordings._sheet import AXES, TIME_NAMES, Column, ColumnKey, Sheet
 from soromox.analysis.recordings._text import read_text
@@ -257,12 +257,12 @@ def _time_column(sheet: Sheet, time: Time, num_inputs: int) -> list[int]:
 
 
 def _given_times(time: Time, count: int) -> np.ndarray:
-    t = np.asarray(_checks.as_numbers("time", time), float)
+    t = np.asarray(checks.as_numbers("time", time), float)
     if not t.ndim:
-        _checks.check_positive("time", t)
+        checks.check_positive("time", t)
         return np.arange(count) * t
-    _checks.check_shape("time", t, (count,), "one time per sample")
-    _checks.check_entries("time", t, np.diff(t, prepend=t[0]) >= 0, "times that never go back")
+    checks.check_shape("time", t, (count,), "one time per sample")
+    checks.check_entries("time", t, np.diff(t, prepend=t[0]) >= 0, "times that never go back")
     return t
 
 

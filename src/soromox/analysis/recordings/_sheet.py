@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from soromox._printing import nearest
-from soromox._units import heading_factor, is_surely_unit
+from soromox._base.printing import nearest
+from soromox._base.units import heading_factor, is_surely_unit
 
 __all__ = ["AXES", "TIME_NAMES", "Column", "ColumnKey", "Sheet"]
 

@@ -5,11 +5,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from soromox.analysis.statics._targets import Targets
-from soromox.mechanics.sliding._servos import Drives
-from soromox.native._fuse import fuse
+from soromox.mechanics.sliding.interface import Drives
+from soromox.native import fuse
 from soromox.systems import SoftRobot
-from soromox.systems._models import model_of
-from soromox.systems._statics._balance import Channels
+from soromox.systems.interface import model_of
+from soromox.systems.statics.interface import Channels
 
 __all__ = ["fed_toward", "with_feed_weights", "with_scattered_servos", "with_servo_efforts"]
 

@@ -16,19 +16,21 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from soromox._base.numerics import precision
 from soromox.analysis.statics._winding import taken_up
-from soromox.mechanics._breakdown import Breakdown, breakdown_at
-from soromox.mechanics._host import body_of
-from soromox.mechanics._limbs import Limbs
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._loops import map_over
-from soromox.native._matrices import product
-from soromox.systems._statics._balance import Balance, Channels
-from soromox.systems._statics._linear_model import Stiffness
-from soromox.systems._statics._resting import Resting
-from soromox.systems._statics._search import Path, advanced_path
-from soromox.systems._statics._settling import as_equilibrium, settle
-from soromox.systems._statics._units import Units, precision
+from soromox.mechanics.interface import Breakdown, Coordinates, Limbs, Scalar, body_of, breakdown_at
+from soromox.native.interface import map_over, product
+from soromox.systems.statics.interface import (
+    Balance,
+    Channels,
+    Path,
+    Resting,
+    Stiffness,
+    Units,
+    advanced_path,
+    as_equilibrium,
+    settle,
+)
 
 __all__ = ["Follower", "Response", "takes_single_steps"]
 

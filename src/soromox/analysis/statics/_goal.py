@@ -6,16 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox import _checks
+from soromox._base import checks
+from soromox._base.numerics import precision
 from soromox.analysis.statics._feeding import with_servo_efforts
 from soromox.analysis.statics._targets import Targets, as_targets
 from soromox.analysis.statics._winding import taut_tensions, wound_channels
-from soromox.environment.contact._clearance import Clearance
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates
+from soromox.environment.contact.interface import Clearance
+from soromox.mechanics.interface import Coordinates, body_of
 from soromox.systems import SoftRobot
-from soromox.systems._models import actuation_of
-from soromox.systems._statics._balance import Balance, Channels, precision
+from soromox.systems.interface import actuation_of
+from soromox.systems.statics.interface import Balance, Channels
 
 __all__ = ["Goal", "Measures", "tolerance"]
 
@@ -114,9 +114,9 @@ def _as_min_effort(robot: SoftRobot, given: Any) -> Channels | None:
     """With −∞ for the channels that have none. One number is for the tendons alone."""
     if given is None:
         return None
-    least = _checks.broadcast("min_effort", given, robot.num_actuators)
-    if not _checks.is_traced(least):
-        _checks.check_entries("min_effort", least, np.asarray(least) < np.inf, "a number or -inf")
+    least = checks.broadcast("min_effort", given, robot.num_actuators)
+    if not checks.is_traced(least):
+        checks.check_entries("min_effort", least, np.asarray(least) < np.inf, "a number or -inf")
     if np.ndim(given):
         return least
     is_tendon = np.zeros(robot.num_actuators, bool)
@@ -127,5 +127,5 @@ def _as_min_effort(robot: SoftRobot, given: Any) -> Channels | None:
             "One number as `min_effort` is the least tension of the tendons, and this robot has "
             f"none. Give one for each of its {robot.num_actuators} channels, with -inf for none."
         )
-    _checks.check_nonnegative("min_effort", _checks.as_numbers("min_effort", given))
+    checks.check_nonnegative("min_effort", checks.as_numbers("min_effort", given))
     return jnp.where(is_tendon, least, -np.inf)

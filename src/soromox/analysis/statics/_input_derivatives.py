@@ -17,14 +17,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
+from soromox._base.numerics import precision
 from soromox.analysis.statics._goal import Goal
 from soromox.analysis.statics._input_search import Found
 from soromox.analysis.statics._polytope import NO_ROW, held_rows
 from soromox.analysis.statics._winding import effective_bounds
-from soromox.mechanics._spatial import Coordinates
-from soromox.native._trees import frozen
-from soromox.systems._statics._balance import Channels, precision
-from soromox.systems._statics._settling import as_equilibrium
+from soromox.mechanics.interface import Coordinates
+from soromox.native.interface import frozen
+from soromox.systems.statics.interface import Channels, as_equilibrium
 
 __all__ = ["with_derivatives"]
 

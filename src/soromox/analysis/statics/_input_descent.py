@@ -17,15 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from soromox._base.numerics import diagonal, precision
 from soromox.analysis._descent import LEAST_GAIN, adapted_damping
 from soromox.analysis.statics._goal import Measures, tolerance
 from soromox.analysis.statics._input_step import LinearModel, Step, step_from
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._loops import map_over
-from soromox.native._matrices import product
-from soromox.native._trees import choose
-from soromox.systems._input_ranges import Bounds
-from soromox.systems._statics._balance import Channels, diagonal, precision
+from soromox.mechanics.interface import Coordinates, Scalar
+from soromox.native.interface import choose, map_over, product
+from soromox.systems.interface import Bounds
+from soromox.systems.statics.interface import Channels
 
 __all__ = ["Descent", "Start", "descended"]
 

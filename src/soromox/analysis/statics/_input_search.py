@@ -14,24 +14,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.analysis._statics import with_stability
+from soromox._base.numerics import precision
 from soromox.analysis.statics._following import Follower, Response, takes_single_steps
 from soromox.analysis.statics._goal import Goal, tolerance
 from soromox.analysis.statics._input_descent import Descent, Start, descended
 from soromox.analysis.statics._input_step import LinearModel, Step
 from soromox.analysis.statics._polytope import NO_ROW, Minimum
+from soromox.analysis.statics._statics import with_stability
 from soromox.analysis.statics._winding import (
     effective_bounds,
     taut_tensions,
     wound_channels,
     wound_to,
 )
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._trees import choose, frozen, take
-from soromox.systems._input_ranges import Bounds
-from soromox.systems._statics._balance import Channels, precision
-from soromox.systems._statics._search import Path
+from soromox.mechanics.interface import Coordinates, Scalar
+from soromox.native import fuse
+from soromox.native.interface import choose, filtered_jit, frozen, take
+from soromox.systems.interface import Bounds
+from soromox.systems.statics.interface import Channels, Path
 
 __all__ = ["Found", "search"]
 

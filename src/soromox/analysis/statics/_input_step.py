@@ -16,14 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from soromox._base.numerics import diagonal
 from soromox.analysis.statics._goal import Measures
 from soromox.analysis.statics._polytope import Minimum, Polytope, least_in_polytope
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._loops import map_over
-from soromox.native._matrices import product
-from soromox.native._trees import choose
-from soromox.systems._input_ranges import Bounds
-from soromox.systems._statics._balance import Channels, diagonal
+from soromox.mechanics.interface import Coordinates, Scalar
+from soromox.native.interface import choose, map_over, product
+from soromox.systems.interface import Bounds
+from soromox.systems.statics.interface import Channels
 
 __all__ = ["LinearModel", "Step", "step_from"]
 

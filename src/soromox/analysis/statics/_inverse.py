@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
-from soromox._checks import as_switch
-from soromox._printing import fields_text
+from soromox._base.checks import as_switch
+from soromox._base.printing import fields_text
 from soromox.analysis.statics._feeding import fed_toward, with_scattered_servos
 from soromox.analysis.statics._goal import Goal, tolerance
 from soromox.analysis.statics._input_derivatives import with_derivatives
@@ -19,13 +19,10 @@ from soromox.analysis.statics._input_descent import Start
 from soromox.analysis.statics._input_search import Found, search
 from soromox.analysis.statics._targets import Targets
 from soromox.analysis.statics._winding import wound_for_shapes
-from soromox.mechanics._host import body_of
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import filtered_jit
-from soromox.native._trees import choose, frozen, joined, row, take
+from soromox.mechanics.interface import Coordinates, Scalar, Site, body_of
+from soromox.native.interface import choose, filtered_jit, frozen, joined, row, take
 from soromox.systems import SoftRobot
-from soromox.systems._statics._balance import Channels, as_vector
+from soromox.systems.statics.interface import Channels, as_vector
 
 __all__ = ["Reach", "inverse_statics"]
 

@@ -8,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox.analysis._statics import Equilibrium, find_equilibrium, required
+from soromox.analysis.statics._statics import Equilibrium, find_equilibrium, required
 from soromox.environment import Load
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._fuse import fuse
-from soromox.native._stored import stored_jit
+from soromox.mechanics.interface import Coordinates, Scalar, body_of
+from soromox.native import fuse
+from soromox.native.interface import stored_jit
 from soromox.systems import GVS, SoftRobot
-from soromox.systems import _refinement as meshing
-from soromox.systems._refinement import Mesh, count_dofs, count_soft, cut
-from soromox.systems._statics._balance import Balance
+from soromox.systems.refinement import interface as meshing
+from soromox.systems.refinement.interface import Mesh, count_dofs, count_soft, cut
+from soromox.systems.statics.interface import Balance
 
 __all__ = [
     "AFFORDABLE_DOFS",

@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from soromox.mechanics._spatial import Pose
-from soromox.systems import _refinement as meshing
-from soromox.systems._refinement import Mesh, Piece, count_dofs, count_soft
+from soromox.mechanics.interface import Pose
+from soromox.systems.refinement import interface as meshing
+from soromox.systems.refinement.interface import Mesh, Piece, count_dofs, count_soft
 
 __all__ = ["Planner", "Solved", "cheapest_meshes"]
 

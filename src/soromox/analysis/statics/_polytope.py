@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.native._loops import map_over
-from soromox.native._matrices import in_memory, times
-from soromox.native._trees import row
-from soromox.systems._statics._units import diagonal, precision
+from soromox._base.numerics import diagonal, precision
+from soromox.native.interface import in_memory, map_over, row, times
 
 __all__ = ["NO_ROW", "Minimum", "Polytope", "held_rows", "least_in_polytope"]
 

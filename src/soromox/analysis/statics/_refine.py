@@ -7,8 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from soromox import _checks
-from soromox.analysis._modes import vibration_modes
+from soromox._base import checks
 from soromox.analysis.statics._mesh_error import (
     Reference,
     frequency_errors,
@@ -18,13 +17,14 @@ from soromox.analysis.statics._mesh_error import (
     vibrating,
 )
 from soromox.analysis.statics._mesh_planning import Planner, Solved, cheapest_meshes
-from soromox.environment._loads import as_loads
-from soromox.mechanics._host import body_of
-from soromox.native._fuse import fuse
+from soromox.analysis.statics._modes import vibration_modes
+from soromox.environment.loads.interface import as_loads
+from soromox.mechanics.interface import body_of
+from soromox.native import fuse
 from soromox.systems import SoftRobot
-from soromox.systems import _refinement as meshing
-from soromox.systems._refinement import Mesh, count_dofs
-from soromox.systems._statics._balance import as_vector
+from soromox.systems.refinement import interface as meshing
+from soromox.systems.refinement.interface import Mesh, count_dofs
+from soromox.systems.statics.interface import as_vector
 
 __all__ = ["refine"]
 
@@ -106,20 +106,20 @@ def refine(
 
 
 def _demand(robot: SoftRobot, u: Any, loads: Any, tolerance: Any, modes: Any) -> _Demand:
-    _checks.check_type("robot", robot, SoftRobot)
+    checks.check_type("robot", robot, SoftRobot)
     loads = as_loads(loads, robot)
-    if _checks.is_traced(robot, u, loads, tolerance):
+    if checks.is_traced(robot, u, loads, tolerance):
         raise TypeError(
             "`refine` chooses the shapes of arrays, so it cannot run under `jit`, `vmap` or "
             "`grad`. Refine the robot first, or use `robot.refined`."
         )
-    _checks.check_shape("tolerance", _checks.as_numbers("tolerance", tolerance), (), "one number")
-    _checks.check_entries("tolerance", tolerance, 0 < tolerance < 1, "between 0 and 1")
+    checks.check_shape("tolerance", checks.as_numbers("tolerance", tolerance), (), "one number")
+    checks.check_entries("tolerance", tolerance, 0 < tolerance < 1, "between 0 and 1")
     rows = u if np.ndim(u) == 2 else [u]
     if not len(rows):
         raise ValueError("`u` must have a row for at least one case; got none.")
     us = np.array([as_vector(robot, "u", row) for row in rows])
-    return _Demand(us, loads, float(tolerance), _checks.as_count("modes", modes))
+    return _Demand(us, loads, float(tolerance), checks.as_count("modes", modes))
 
 
 def _out_of_reach(error: float, demand: _Demand) -> RuntimeError:

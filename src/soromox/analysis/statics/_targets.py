@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox import _checks
-from soromox.analysis._statics import place_on
+from soromox._base import checks
+from soromox.analysis.statics._statics import place_on
 from soromox.geometry import poses
-from soromox.mechanics._host import body_of
-from soromox.mechanics._site import as_sites
-from soromox.mechanics._spatial import Coordinates, Scalar, norm
+from soromox.mechanics.interface import Coordinates, Scalar, as_sites, body_of, norm
 from soromox.systems import PlanarHSA, SoftRobot
 
 __all__ = ["Misses", "Targets", "as_targets"]
@@ -66,12 +64,12 @@ def as_targets(
     def checked(name: str, value: Any, of_one: tuple[int, ...]) -> Array | None:
         if value is None:
             return None
-        array, shape = _checks.as_float(name, value), (*lead, *of_one)
+        array, shape = checks.as_float(name, value), (*lead, *of_one)
         is_path = along_path and array.ndim > len(shape)
         meaning = "in the world" if is_one else "in the world, with a row for each of `s`"
         if is_one and not along_path and array.ndim > len(shape):
             meaning += " (several need as many places in `s`, or `along_path=True`)"
-        array = _checks.as_finite(name, array, ("rows", *shape) if is_path else shape, meaning)
+        array = checks.as_finite(name, array, ("rows", *shape) if is_path else shape, meaning)
         return array.reshape(len(array) if is_path else 1, len(places), *of_one)
 
     position, direction = checked("target", target, (d,)), checked("direction", direction, (d,))
@@ -95,7 +93,7 @@ def _as_places(robot: SoftRobot, s: Any) -> tuple[Any, bool]:
 
 
 def _check_values(targets: Targets) -> None:
-    if _checks.is_traced(targets):
+    if checks.is_traced(targets):
         return
     if targets.direction is not None and not np.asarray(targets.direction).any(axis=-1).all():
         raise ValueError("`direction` must not be zero.")

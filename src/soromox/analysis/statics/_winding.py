@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from soromox._base.numerics import precision
 from soromox.actuation import (
     Actuator,
     Cable,
@@ -20,14 +21,12 @@ from soromox.actuation import (
     Saturation,
     ThreadlikeActuator,
 )
-from soromox.actuation._builtin import bound_law
-from soromox.actuation.threadlike._winch import before_spring
-from soromox.mechanics._spatial import Coordinates
-from soromox.native._fuse import filtered_jit
+from soromox.actuation.interface import before_spring, bound_law
+from soromox.mechanics.interface import Coordinates
+from soromox.native.interface import filtered_jit
 from soromox.systems import SoftRobot
-from soromox.systems._input_ranges import Bounds, as_bounds
-from soromox.systems._models import actuation_of
-from soromox.systems._statics._balance import Channels, precision
+from soromox.systems.interface import Bounds, actuation_of, as_bounds
+from soromox.systems.statics.interface import Channels
 
 __all__ = [
     "effective_bounds",

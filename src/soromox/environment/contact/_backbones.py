@@ -14,8 +14,8 @@ from jaxtyping import Array, Bool, Float
 
 from soromox.environment.contact._cells import Cell, next_crossing, parabola
 from soromox.environment.contact._discs import nearest_disc
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import map_over
 
 __all__ = ["Proximity", "Seams", "Stretch"]
 

@@ -16,11 +16,9 @@ from soromox.environment.contact._placement import Bodies
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._surface import Hull
 from soromox.environment.contact._targets import Target, Targets
-from soromox.geometry._screw import cross
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._lists import Put, for_each, loop
-from soromox.native._loops import map_over
-from soromox.native._trees import row
+from soromox.geometry.interface import cross
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import Put, for_each, loop, map_over, row
 
 __all__ = ["MARGIN", "BroadPhase", "NearHulls", "NearPairs", "Pair"]
 

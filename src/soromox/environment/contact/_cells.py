@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics._spatial import Scalar, Vector, norm
+from soromox.mechanics.interface import Scalar, Vector, norm
 
 __all__ = ["Cell", "FlatSection", "fits_in", "next_crossing", "parabola", "sample_weights"]
 

@@ -13,15 +13,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from soromox.environment._anatomy import solid_body_of
-from soromox.environment._loads import Load, as_number
 from soromox.environment.contact._cells import parabola
 from soromox.environment.contact._placement import Bodies, Placed
 from soromox.environment.contact._scene import NONE, Scene, SceneOptions
+from soromox.environment.loads._loads import Load, as_number
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance
-from soromox.mechanics._host import Host, body_of
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.native._loops import map_over, map_stacked
-from soromox.native._trees import alike, frozen, joined, take
+from soromox.mechanics.interface import Coordinates, Host, Scalar, body_of
+from soromox.native.interface import alike, frozen, joined, map_over, map_stacked, take
 
 __all__ = ["Clearance", "Probes"]
 

@@ -8,22 +8,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from soromox import _checks
-from soromox._printing import counted, show, table
-from soromox._warning import warn_user
+from soromox._base import checks
+from soromox._base.printing import counted, show, table
+from soromox._base.warning import warn_user
 from soromox.environment._anatomy import solid_body_of
-from soromox.environment._loads import PlacedLoad, as_number
 from soromox.environment.contact._contact_force import ContactForce
 from soromox.environment.contact._contact_forces import ContactForces
 from soromox.environment.contact._defaults import GivenLaw
 from soromox.environment.contact._scene import Scene, SceneOptions
+from soromox.environment.loads._loads import PlacedLoad, as_number
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance
-from soromox.mechanics._host import Host, body_of
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import sweep
-from soromox.native._fuse import fuse
+from soromox.mechanics.interface import Coordinates, Host, Scalar, State, body_of, sweep
+from soromox.native import fuse
 
 __all__ = ["Contact"]
 
@@ -86,16 +83,16 @@ class Contact(PlacedLoad):
         self.obstacles = tuple(o if isinstance(o, Obstacle) else SignedDistance(o) for o in given)
         self.friction = as_number("friction", friction)
         self.stiffness = (
-            None if stiffness is None else as_number("stiffness", stiffness, _checks.check_positive)
+            None if stiffness is None else as_number("stiffness", stiffness, checks.check_positive)
         )
         self.damping = None if damping is None else as_number("damping", damping)
         self.creep_speed = None if creep_speed is None else as_number("creep_speed", creep_speed)
         self.ignore = _as_pairs(ignore)
-        _checks.check_type("self_contact", self_contact, bool)
+        checks.check_type("self_contact", self_contact, bool)
         if resolution is not None:
-            resolution = _checks.as_count("resolution", resolution)
+            resolution = checks.as_count("resolution", resolution)
             within = 1 <= resolution <= _MAX_RESOLUTION
-            _checks.check_entries("resolution", resolution, within, f"from 1 to {_MAX_RESOLUTION}")
+            checks.check_entries("resolution", resolution, within, f"from 1 to {_MAX_RESOLUTION}")
         self.self_contact, self.resolution = self_contact, resolution
 
     def __repr__(self) -> str:
@@ -123,7 +120,7 @@ class Contact(PlacedLoad):
         body.check_parts("ignore", sorted({name for pair in self.ignore for name in pair}))
         body.check_contact()
         meshes = [x for x in (*self.obstacles, *body.shapes()) if isinstance(x, Mesh)]
-        if meshes and not _checks.is_traced((robot, [mesh.scale for mesh in meshes])):
+        if meshes and not checks.is_traced((robot, [mesh.scale for mesh in meshes])):
             with jax.core.eval_context():  # Under `jit`, even work on constants would be traced.
                 largest, size = max(float(mesh._size) for mesh in meshes), float(body.size)
             if 0 < _SUSPICIOUS_RATIO * size < largest:

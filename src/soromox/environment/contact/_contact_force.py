@@ -18,18 +18,25 @@ from soromox.environment.contact._patches import PatchList, Touch
 from soromox.environment.contact._placement import Bodies, Placed, hulls_of
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._targets import Targets
-from soromox.mechanics._contacts import ContactLaw, ContactPoint, Contacts
-from soromox.mechanics._cut import Cut
-from soromox.mechanics._element_motions import as_blocks, as_loading, first_elements
-from soromox.mechanics._forces import Force, Instant, Linearized, Loading
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Scalar, Wrench
-from soromox.mechanics._sweep import Sweep, sweep
-from soromox.native._fuse import call_when
-from soromox.native._list_sums import Rows
-from soromox.native._lists import Put, for_each
-from soromox.native._loops import map_over
-from soromox.native._trees import frozen, row, summed
+from soromox.mechanics.interface import (
+    ContactLaw,
+    ContactPoint,
+    Contacts,
+    Cut,
+    Force,
+    Instant,
+    Linearized,
+    Loading,
+    Scalar,
+    State,
+    Sweep,
+    Wrench,
+    as_blocks,
+    as_loading,
+    first_elements,
+    sweep,
+)
+from soromox.native.interface import Put, Rows, call_when, for_each, frozen, map_over, row, summed
 
 __all__ = ["ContactForce"]
 

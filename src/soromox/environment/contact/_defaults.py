@@ -11,11 +11,8 @@ from soromox.environment._anatomy import Body
 from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.contact._strands import STRANDS
 from soromox.environment.contact._surface import Surface
-from soromox.mechanics import _springs
-from soromox.mechanics._contacts import ContactLaw
-from soromox.mechanics._spatial import Scalar, norm
-from soromox.mechanics._sweep import Sweep
-from soromox.native._trees import take
+from soromox.mechanics.interface import ContactLaw, Scalar, Sweep, diagonals, norm
+from soromox.native.interface import take
 
 __all__ = ["GivenLaw"]
 
@@ -97,7 +94,7 @@ def _stiffness(scene: Scene, at_rest: Sweep, gravity: Scalar) -> Scalar:
 def _bending_stiffness(surface: Surface, at_rest: Sweep) -> Scalar:
     """EI [N·m²] of the stiffest segment, about its weakest axis."""
     chain, turns = surface.chain, []
-    springs = chain.split(_springs.diagonals(chain)[0])
+    springs = chain.split(diagonals(chain)[0])
     for index in surface.runs:  # A unit moment turns the element's end by L / EI.
         K, jacobian = springs[index], at_rest.elements[index].jacobian
         compliance = jnp.where(K > 0, 1 / jnp.where(K > 0, K, 1.0), 0.0)

@@ -15,12 +15,9 @@ from soromox.environment._anatomy import solid_body_of
 from soromox.environment.contact._contact import Contact
 from soromox.environment.contact._patches import Touch
 from soromox.environment.contact._scene import NONE
-from soromox.mechanics._host import Host
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import sweep
-from soromox.native._fuse import fuse
-from soromox.native._trees import row
+from soromox.mechanics.interface import Coordinates, Host, Scalar, State, sweep
+from soromox.native import fuse
+from soromox.native.interface import row
 
 __all__ = ["Diagnosis", "diagnose"]
 

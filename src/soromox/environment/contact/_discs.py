@@ -16,9 +16,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment.contact._cells import FlatSection, parabola
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._fuse import call_when
-from soromox.native._trees import frozen
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import call_when, frozen
 
 __all__ = ["Gradient", "Peak", "Slice", "nearest_disc"]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from soromox.environment.contact._spans import Ends
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.interface import Scalar
 
 __all__ = ["Triple", "merging_ends"]
 

@@ -30,9 +30,8 @@ from soromox.environment.contact._spans import (
 )
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets, Traits
-from soromox.mechanics._spatial import Scalar, norm
-from soromox.native._lists import Add, Put, loop
-from soromox.native._trees import row
+from soromox.mechanics.interface import Scalar, norm
+from soromox.native.interface import Add, Put, loop, row
 
 __all__ = ["Patch", "Patches", "find_patches"]
 

@@ -7,9 +7,8 @@ from jaxtyping import Array, Bool, Int
 
 from soromox.environment._anatomy import Anatomy
 from soromox.environment.contact._cells import Cell, fits_in
-from soromox.mechanics._spatial import Pose, Scalar, norm
-from soromox.native._loops import map_over
-from soromox.native._trees import frozen, take
+from soromox.mechanics.interface import Pose, Scalar, norm
+from soromox.native.interface import frozen, map_over, take
 
 __all__ = ["hidden_cells"]
 

@@ -21,17 +21,32 @@ from soromox.environment.contact._rough_patches import refined_gradients
 from soromox.environment.contact._scene import Scene
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets
-from soromox.geometry._screw import cross, skew
-from soromox.mechanics._contacts import NO_ELEMENT, POINTS_PER_PATCH, ContactPoint
-from soromox.mechanics._element_motions import motions_of
-from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Pose, Scalar, Vector, norm
-from soromox.mechanics._sweep import Sweep, base_poses
-from soromox.native._fuse import call_when
-from soromox.native._list_sums import Rows, sum_over_list
-from soromox.native._lists import Put, for_each, split_at
-from soromox.native._loops import map_over
-from soromox.native._trees import frozen, joined, row
+from soromox.geometry.interface import cross, skew
+from soromox.mechanics.interface import (
+    NO_ELEMENT,
+    POINTS_PER_PATCH,
+    ContactPoint,
+    Pose,
+    Scalar,
+    Sweep,
+    Vector,
+    base_poses,
+    gauss_legendre,
+    motions_of,
+    norm,
+)
+from soromox.native.interface import (
+    Put,
+    Rows,
+    call_when,
+    for_each,
+    frozen,
+    joined,
+    map_over,
+    row,
+    split_at,
+    sum_over_list,
+)
 
 __all__ = ["PatchList", "Touch"]
 

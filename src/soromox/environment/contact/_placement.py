@@ -14,14 +14,18 @@ from soromox.environment.contact._scene import Scene
 from soromox.environment.contact._surface import Hull, node_jacobian
 from soromox.environment.solids._obstacles import Obstacle
 from soromox.environment.solids._outline import Outline
-from soromox.geometry._screw import cross
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._contacts import NO_ELEMENT
-from soromox.mechanics._element_motions import first_elements, own_width
-from soromox.mechanics._spatial import Pose, Scalar, norm
-from soromox.mechanics._sweep import Sweep
-from soromox.native._loops import map_alike, map_over
-from soromox.native._trees import joined, row, take
+from soromox.geometry.interface import cross
+from soromox.mechanics.interface import (
+    NO_ELEMENT,
+    Located,
+    Pose,
+    Scalar,
+    Sweep,
+    first_elements,
+    norm,
+    own_width,
+)
+from soromox.native.interface import joined, map_alike, map_over, row, take
 
 __all__ = ["Bodies", "Placed", "hulls_of", "node_tables"]
 

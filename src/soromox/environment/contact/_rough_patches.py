@@ -11,11 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics._contacts import POINTS_PER_PATCH
-from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar, Vector
-from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import POINTS_PER_PATCH, Scalar, Vector, gauss_legendre
+from soromox.native.interface import call_when, map_over
 
 __all__ = ["refined_gradients"]
 

@@ -18,8 +18,7 @@ from soromox.environment._anatomy import Anatomy, solid_body_of
 from soromox.environment.contact._sliding_surface import SlidingSurface
 from soromox.environment.contact._surface import Surface
 from soromox.environment.solids._obstacles import Obstacle
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Host, body_of
+from soromox.mechanics.interface import Chain, Host, body_of
 
 __all__ = ["NONE", "Candidate", "Scene", "SceneOptions", "Solid"]
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from soromox.environment.contact._cells import Cell, parabola
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._trees import choose
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import choose
 
 __all__ = ["clear_until"]
 

@@ -13,14 +13,9 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from soromox.environment.contact._surface import Hull, Surface
 from soromox.environment.solids._outline import BALL_PROFILE
-from soromox.mechanics._spatial import Scalar, norm
-from soromox.mechanics._sweep import Sweep, base_poses
-from soromox.mechanics.sliding._bundle import ByRod
-from soromox.mechanics.sliding._pieces import covered_lengths
-from soromox.mechanics.sliding._shape import Sliding, Station
-from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
-from soromox.native._trees import joined, take
+from soromox.mechanics.interface import Scalar, Sweep, base_poses, norm
+from soromox.mechanics.sliding.interface import ByRod, Sliding, Station, covered_lengths
+from soromox.native.interface import call_when, joined, map_over, take
 
 __all__ = ["SlidingSurface"]
 

@@ -16,8 +16,8 @@ from soromox.environment.contact._cells import parabola
 from soromox.environment.contact._strands import Strand
 from soromox.environment.contact._targets import Target, Targets
 from soromox.environment.solids._bumps import BallPath
-from soromox.mechanics._spatial import Scalar, norm
-from soromox.native._fuse import call_when
+from soromox.mechanics.interface import Scalar, norm
+from soromox.native.interface import call_when
 
 __all__ = ["Ends", "Span", "depth_parabola", "ends_by_depth", "gap_in", "missed_bump", "narrowed"]
 

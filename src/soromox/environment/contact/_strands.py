@@ -19,8 +19,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment.contact._cells import Cell, parabola
 from soromox.environment.contact._discs import Gradient, Slice
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._trees import row
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import row
 
 __all__ = ["RIM_STRANDS", "STRANDS", "Strand"]
 

@@ -17,17 +17,23 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from soromox.environment.contact._cells import Cell, FlatSection
 from soromox.environment.contact._strands import RIM_STRANDS, STRANDS
 from soromox.environment.solids._outline import BALL_PROFILE
-from soromox.mechanics._backbone import motion_in
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._element_motions import first_elements, own_width
-from soromox.mechanics._forces import placed
-from soromox.mechanics._shapes import Motion
-from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Pose, Scalar, Vector, norm, velocity_in_world
-from soromox.mechanics._sweep import Sweep, base_poses
-from soromox.native._fuse import call_when
-from soromox.native._loops import map_over
-from soromox.native._trees import joined, row, take
+from soromox.mechanics.interface import (
+    Chain,
+    Motion,
+    Pose,
+    Scalar,
+    Skin,
+    Sweep,
+    Vector,
+    base_poses,
+    first_elements,
+    motion_in,
+    norm,
+    own_width,
+    placed,
+    velocity_in_world,
+)
+from soromox.native.interface import call_when, joined, map_over, row, take
 
 __all__ = ["Hull", "Surface", "node_jacobian"]
 

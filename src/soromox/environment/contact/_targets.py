@@ -18,10 +18,8 @@ from soromox.environment.contact._scene import NONE, Scene
 from soromox.environment.solids._bumps import BallPath
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Obstacle, SignedDistance, Tube
-from soromox.mechanics._spatial import Pose, Scalar, Vector
-from soromox.native._fuse import Closure, call_when
-from soromox.native._loops import map_over
-from soromox.native._trees import row
+from soromox.mechanics.interface import Pose, Scalar, Vector
+from soromox.native.interface import Closure, call_when, map_over, row
 
 __all__ = ["Target", "Targets", "Traits"]
 

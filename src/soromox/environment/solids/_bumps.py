@@ -18,9 +18,9 @@ from jaxtyping import Array, Float
 
 from soromox.environment.solids._facets import Facets, Triangle
 from soromox.environment.solids._triangle_tree import Leaf
-from soromox.mechanics._spatial import Scalar, norm
-from soromox.native._fuse import fuse
-from soromox.native._trees import choose
+from soromox.mechanics.interface import Scalar, norm
+from soromox.native import fuse
+from soromox.native.interface import choose
 
 __all__ = ["BallPath", "deepest_bump"]
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox.mechanics._spatial import Scalar, norm
+from soromox.mechanics.interface import Scalar, norm
 
 __all__ = ["blended_distance", "distance_to_corner"]
 

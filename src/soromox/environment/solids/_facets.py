@@ -30,10 +30,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from soromox.environment.solids._triangle_tree import FARTHEST, Leaf, TriangleTree, row_of
 from soromox.environment.solids._triangles import Edges, Triangles
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._fuse import call_when, fuse
-from soromox.native._tables import Table
-from soromox.native._trees import frozen
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native import fuse
+from soromox.native.interface import Table, call_when, frozen
 
 __all__ = ["Facets", "Triangle"]
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from soromox import _checks
-from soromox.environment._loads import Signal
+from soromox._base import checks
+from soromox.environment.loads._loads import Signal
 from soromox.environment.solids._bumps import BallPath
 from soromox.environment.solids._mesh_cache import build_field
 from soromox.environment.solids._mesh_field import Field
 from soromox.environment.solids._obstacles import Obstacle
 from soromox.environment.solids._outline import Outline
-from soromox.mechanics._spatial import Inertia, Scalar, Vector
+from soromox.mechanics.interface import Inertia, Scalar, Vector
 
 __all__ = ["Mesh"]
 
@@ -69,7 +69,7 @@ class Mesh(Obstacle):
             raise TypeError("`scale` must be a number; only the pose of a Mesh can change in time.")
         position = np.zeros(3) if position is None else position
         self._read(scale, position, np.eye(3) if rotation is None else rotation)
-        _checks.check_type("inside", inside, bool)
+        checks.check_type("inside", inside, bool)
         is_built = isinstance(source, Field)  # as it is in a saved robot
         self._field = source if is_built else build_field(source, inside, resolution)
 

@@ -6,7 +6,7 @@ import numpy as np
 import trimesh
 from jaxtyping import Bool
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._mesh_field import Field, Look
 from soromox.environment.solids._mesh_outline import outline_of
@@ -26,8 +26,8 @@ _FLAT = 1e-5  # [rad]. The rounding of a file's coordinates bends a flat face by
 def field_of(source: Any, inside: bool, resolution: int | None) -> Field:
     """Read and mend a mesh, and derive all that is needed of it."""
     if resolution is not None and not (type(resolution) is int and resolution == 0):
-        resolution = _checks.as_count("resolution", resolution)
-        _checks.check_entries("resolution", resolution, resolution >= 4, "0, or at least 4")
+        resolution = checks.as_count("resolution", resolution)
+        checks.check_entries("resolution", resolution, resolution >= 4, "0, or at least 4")
     triangles = read(source)
     surface, lids = mended(triangles, inside)
     if not inside and (parted := without_inner_walls(surface)) is not None:

@@ -13,11 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from soromox._extras import require
+from soromox._base.extras import require
 from soromox.environment.solids._mesh_field import Field
-from soromox.native import _cache
-from soromox.native._fingerprint import Uncertain
-from soromox.native._installation import digest_of_files
+from soromox.native.interface import LIMIT, Uncertain, digest_of_files, read, write
 
 __all__ = ["build_field"]
 
@@ -28,7 +26,7 @@ def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
     """What a `Mesh` derives from these of its arguments. Several meshes can share it."""
     require("mesh", "trimesh", "igl", "scipy", "manifold3d")
     key = _key(source, inside, resolution)
-    if key is not None and (entry := _cache.read(key)) is not None:
+    if key is not None and (entry := read(key)) is not None:
         return pickle.loads(entry)
     from soromox.environment.solids._mesh_building import field_of
 
@@ -36,8 +34,8 @@ def build_field(source: Any, inside: bool, resolution: int | None) -> Field:
     # The file may have been rewritten meanwhile. A huge field would push all kernels out.
     if key is not None and key == _key(source, inside, resolution):
         entry = pickle.dumps(field)
-        if len(entry) < _cache.LIMIT // 2:
-            _cache.write(key, entry)
+        if len(entry) < LIMIT // 2:
+            write(key, entry)
     return field
 
 

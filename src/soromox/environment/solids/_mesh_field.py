@@ -13,7 +13,7 @@ from soromox.environment.solids._bumps import BallPath, deepest_bump
 from soromox.environment.solids._facets import Facets
 from soromox.environment.solids._outline import Outline
 from soromox.environment.solids._spline import Spline
-from soromox.mechanics._spatial import Scalar, Vector
+from soromox.mechanics.interface import Scalar, Vector
 
 __all__ = ["Field", "Look"]
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from soromox import _checks
+from soromox._base import checks
 from soromox.environment.solids._mesh_files import load_mesh
 from soromox.environment.solids._triangles import Triangles, sum_rows
 
@@ -141,7 +141,7 @@ def _read_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read_arrays(vertices: Any, faces: Any) -> tuple[np.ndarray, np.ndarray]:
-    if _checks.is_traced((vertices, faces)):
+    if checks.is_traced((vertices, faces)):
         raise TypeError("`source` is traced. Build the Mesh outside `jit`, `vmap` and `grad`.")
     vertices, faces = np.asarray(vertices, float), np.asarray(faces)
     _check_count("`source`", len(faces))

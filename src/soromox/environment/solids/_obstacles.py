@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox._printing import show
-from soromox.environment._loads import Signal
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox._base.printing import show
+from soromox.environment.loads._loads import Signal
 from soromox.environment.solids._corners import blended_distance, distance_to_corner
 from soromox.environment.solids._obstacle_fields import READERS, as_vector, read_field, value_at
 from soromox.environment.solids._outline import BALL_PROFILE, EDGE_RADIUS, Outline
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._trees import joined
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import joined
 
 __all__ = ["Box", "Capsule", "Cylinder", "Obstacle", "Plane", "SignedDistance", "Sphere", "Tube"]
 
@@ -193,7 +193,7 @@ class _Round(Obstacle):
 
     def _check_length(self) -> None:
         ends = self.start, self.end
-        if not any(map(callable, ends)) and not _checks.is_traced(ends) and np.array_equal(*ends):
+        if not any(map(callable, ends)) and not checks.is_traced(ends) and np.array_equal(*ends):
             name = type(self).__name__
             raise ValueError(
                 f"`end` of a {name} must differ from its `start`; both are {self.end}."
@@ -379,15 +379,15 @@ class SignedDistance(Obstacle):
                 "An obstacle must be an instance such as `Sphere(center, radius)`, or a `function` "
                 f"of `(point)` or `(point, t)`; got {function!r}."
             )
-        self.function = _checks.as_pytree(function)
-        self._time = _checks.as_float("t", 0.0) if _takes_time(function) else None
+        self.function = checks.as_pytree(function)
+        self._time = checks.as_float("t", 0.0) if _takes_time(function) else None
 
     def at(self, t: ArrayLike) -> Self:
-        return self if self._time is None else copy_with(self, _time=_checks.as_float("t", t))
+        return self if self._time is None else copy_with(self, _time=checks.as_float("t", t))
 
     def _distance(self, x: Vector) -> Scalar:
         value = self.function(x) if self._time is None else self.function(x, self._time)
-        return _checks.as_shaped("function(point)", value, (), "one signed distance")
+        return checks.as_shaped("function(point)", value, (), "one signed distance")
 
     def _detail(self) -> float:
         return 0.0

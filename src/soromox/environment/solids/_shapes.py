@@ -9,8 +9,8 @@ import numpy as np
 
 from soromox.environment.solids._mesh import Mesh
 from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
-from soromox.mechanics._spatial import Inertia, norm
-from soromox.native._trees import summed
+from soromox.mechanics.interface import Inertia, norm
+from soromox.native.interface import summed
 
 __all__ = ["Shape", "as_shapes", "filled"]
 

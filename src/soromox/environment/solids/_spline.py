@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics._spatial import Scalar, Vector, norm
-from soromox.native._tables import Table
+from soromox.mechanics.interface import Scalar, Vector, norm
+from soromox.native.interface import Table
 
 __all__ = ["OUTER_NODES", "Spline", "node_positions"]
 

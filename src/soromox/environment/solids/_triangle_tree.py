@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.mechanics._spatial import Scalar, Vector
-from soromox.native._tables import Table
+from soromox.mechanics.interface import Scalar, Vector
+from soromox.native.interface import Table
 
 __all__ = ["FARTHEST", "Leaf", "TriangleTree", "row_of"]
 

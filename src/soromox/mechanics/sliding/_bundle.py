@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.chain._spatial import Coordinates, Scalar
 from soromox.mechanics.sliding._tube import Tube
 
 __all__ = ["Bundle", "ByRod", "Modes", "Parts"]

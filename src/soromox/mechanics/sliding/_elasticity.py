@@ -15,17 +15,15 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, PyTree
 
-from soromox.mechanics._articulated import Block
-from soromox.mechanics._forces import Blocks, Force, Instant, Linearized, Loading
-from soromox.mechanics._spatial import Coordinates, Scalar, symmetric
-from soromox.mechanics._sweep import Sweep
+from soromox.mechanics.chain._spatial import Coordinates, Scalar, symmetric
+from soromox.mechanics.chain._sweep import Sweep
+from soromox.mechanics.dynamics._articulated import Block
+from soromox.mechanics.forces._forces import Blocks, Force, Instant, Linearized, Loading
 from soromox.mechanics.sliding._bundle import Bundle, Parts
 from soromox.mechanics.sliding._mesh import Mesh
 from soromox.mechanics.sliding._strains import Strains
 from soromox.mechanics.sliding._twisting import Twisting, twist_stiffness
-from soromox.native._fuse import filtered_jit
-from soromox.native._loops import sum_over_many
-from soromox.native._trees import frozen
+from soromox.native.interface import filtered_jit, frozen, sum_over_many
 
 __all__ = ["SlidingSprings", "damping_matrix", "elastic_energy", "stiffness_matrix"]
 

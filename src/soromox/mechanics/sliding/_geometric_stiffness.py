@@ -11,12 +11,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soromox.mechanics._forces import Instant, Loading, LowRank, Slope, StateForce, placed, total
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep
+from soromox.mechanics.chain._shapes import State
+from soromox.mechanics.chain._spatial import Coordinates, Scalar
+from soromox.mechanics.chain._sweep import Sweep
+from soromox.mechanics.forces._forces import (
+    Instant,
+    Loading,
+    LowRank,
+    Slope,
+    StateForce,
+    placed,
+    total,
+)
 from soromox.mechanics.sliding._bundle import Modes
-from soromox.native._loops import map_over
+from soromox.native.interface import map_over
 
 __all__ = ["GeometricStiffness"]
 

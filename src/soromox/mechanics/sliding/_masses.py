@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._shapes import Motion, State, gauss_legendre
-from soromox.mechanics._spatial import Coordinates, Inertia, Pose
+from soromox.mechanics.chain._shapes import Motion, State, gauss_legendre
+from soromox.mechanics.chain._spatial import Coordinates, Inertia, Pose
 from soromox.mechanics.sliding._bundle import Bundle, ByRod
 from soromox.mechanics.sliding._mesh import FeedSlopes, Mesh, Span
 from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
 from soromox.mechanics.sliding._strains import Strains, backbone_strain
-from soromox.native._loops import map_over
+from soromox.native.interface import map_over
 
 __all__ = ["armature", "exposed_masses", "hidden_masses"]
 

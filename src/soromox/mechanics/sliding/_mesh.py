@@ -14,11 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import Scalar
+from soromox.mechanics.chain._shapes import gauss_legendre
+from soromox.mechanics.chain._spatial import Scalar
 from soromox.mechanics.sliding._bundle import Bundle, ByRod
-from soromox.native._loops import map_over, sum_over
-from soromox.native._trees import frozen, row
+from soromox.native.interface import frozen, map_over, row, sum_over
 
 __all__ = ["Extents", "FeedSlopes", "Mesh", "Span", "bending_stiffness", "with_feed_slopes"]
 

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._shapes import State, gauss_legendre
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist, bracket
+from soromox.mechanics.chain._shapes import State, gauss_legendre
+from soromox.mechanics.chain._spatial import Coordinates, Scalar, Twist, bracket
 from soromox.mechanics.sliding._bundle import Bundle, ByRod, Parts
 from soromox.mechanics.sliding._mesh import Extents, FeedSlopes, Mesh, Span, with_feed_slopes
 from soromox.mechanics.sliding._strains import Strains, backbone_strain
-from soromox.native._fuse import filtered_jit
+from soromox.native.interface import filtered_jit
 
 __all__ = ["Jet", "Local", "MovingSpan", "Nearby", "moving_mesh"]
 

@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.mechanics._shapes import Motion, State
-from soromox.mechanics._skin import SegmentOutline
-from soromox.mechanics._spatial import Coordinates, Scalar, Twist, Vector
+from soromox.mechanics.chain._shapes import Motion, State
+from soromox.mechanics.chain._skin import SegmentOutline
+from soromox.mechanics.chain._spatial import Coordinates, Scalar, Twist, Vector
 from soromox.mechanics.sliding._bundle import ByRod
 from soromox.mechanics.sliding._mesh import FeedSlopes
 from soromox.mechanics.sliding._nearby import Local, MovingSpan, Nearby, moving_mesh
 from soromox.mechanics.sliding._shape import Sliding, Station
-from soromox.native._fuse import filtered_jit
-from soromox.native._trees import row
+from soromox.native.interface import filtered_jit, row
 
 __all__ = [
     "ExposedSegment",

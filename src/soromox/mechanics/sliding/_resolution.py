@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.chain._spatial import Coordinates, Scalar
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import Mesh, Span, bending_stiffness
-from soromox.native._loops import sum_over
+from soromox.native.interface import sum_over
 
 __all__ = ["is_unresolved"]
 

@@ -6,11 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox.mechanics._constraints import SERVO_FREQUENCY, Constraint, Gaps
-from soromox.mechanics._forces import Instant, placed
-from soromox.mechanics._sweep import Sweep
+from soromox.mechanics.chain._sweep import Sweep
+from soromox.mechanics.dynamics._constraints import SERVO_FREQUENCY, Constraint, Gaps
+from soromox.mechanics.forces._forces import Instant, placed
 from soromox.mechanics.sliding._bundle import ByRod
-from soromox.native._trees import take
+from soromox.native.interface import take
 
 __all__ = ["Drives"]
 

@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from soromox.mechanics._shapes import Motion, Shape, State, chained, screw_motion
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Vector
+from soromox.mechanics.chain._shapes import Motion, Shape, State, chained, screw_motion
+from soromox.mechanics.chain._spatial import Coordinates, Pose, Scalar, Vector
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import FeedSlopes
 from soromox.mechanics.sliding._nearby import Jet, Local, MovingSpan, Nearby, moving_mesh
-from soromox.native._loops import map_over
-from soromox.native._trees import choose, frozen, row
+from soromox.native.interface import choose, frozen, map_over, row
 
 __all__ = ["Sliding", "Station"]
 

@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox.mechanics._bases import BASES
-from soromox.mechanics._spatial import Scalar, Twist
+from soromox.mechanics.chain._bases import BASES
+from soromox.mechanics.chain._spatial import Scalar, Twist
 from soromox.mechanics.sliding._bundle import Bundle, ByRod, Parts
 from soromox.mechanics.sliding._mesh import Extents
 from soromox.mechanics.sliding._tube import CrossSection
-from soromox.native._trees import add
+from soromox.native.interface import add
 
 __all__ = ["Strains", "backbone_strain"]
 

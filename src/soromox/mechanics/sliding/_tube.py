@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from soromox.mechanics._shapes import between_samples, gauss_legendre
-from soromox.mechanics._spatial import Scalar, Vector
-from soromox.native._trees import row
+from soromox.mechanics.chain._shapes import between_samples, gauss_legendre
+from soromox.mechanics.chain._spatial import Scalar, Vector
+from soromox.native.interface import row
 
 __all__ = ["CrossSection", "Tube"]
 

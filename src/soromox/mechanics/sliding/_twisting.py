@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._spatial import Scalar, symmetric
+from soromox.mechanics.chain._spatial import Scalar, symmetric
 from soromox.mechanics.sliding._bundle import Bundle
 from soromox.mechanics.sliding._mesh import Mesh
 from soromox.mechanics.sliding._strains import Strains, turned
-from soromox.native._loops import map_over, sum_over_many
+from soromox.native.interface import map_over, sum_over_many
 
 __all__ = ["Twisting", "Twists", "twist_stiffness"]
 

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from soromox.rendering._paced import OpenCVRenderer
+from soromox.rendering.matplotlib._paced import OpenCVRenderer
 from soromox.systems import PlanarHSA
 
 __all__ = ["OpenCVPlanarHSARenderer"]

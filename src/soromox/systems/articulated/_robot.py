@@ -5,17 +5,15 @@ from typing import Any, ClassVar, Self
 
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, check_type
+from soromox._base.checks import as_float, check_type
 from soromox.actuation import ArticulatedMcKibbenActuator
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._kinematics import Frame, element_frames
-from soromox.mechanics._spatial import Coordinates, Pose
-from soromox.systems._fields import with_array_module
-from soromox.systems._rigid_chain import RigidChain, Vectors
+from soromox.mechanics.interface import Chain, Coordinates, Frame, Pose, element_frames
 from soromox.systems.articulated.params import (
     ArticulatedSoftRobotParams,
     McKibbenActuatedUMArmParams,
 )
+from soromox.systems.description._fields import with_array_module
+from soromox.systems.description._rigid_chain import RigidChain, Vectors
 
 __all__ = ["ArticulatedSoftRobot", "McKibbenActuatedUMArm"]
 

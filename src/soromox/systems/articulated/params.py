@@ -8,10 +8,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import check_finite, check_nonnegative, check_symmetric
-from soromox._npz import NpzFile
-from soromox.systems._fields import check_each, check_shapes
-from soromox.systems._rigid_params import RigidChainParams
+from soromox._base.checks import check_finite, check_nonnegative, check_symmetric
+from soromox._base.npz import NpzFile
+from soromox.systems.description._fields import check_each, check_shapes
+from soromox.systems.description._rigid_params import RigidChainParams
 
 __all__ = ["ArticulatedSoftRobotParams", "McKibbenActuatedUMArmParams"]
 

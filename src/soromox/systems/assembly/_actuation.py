@@ -7,20 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._params import copy_with
+from soromox._base.params import copy_with
 from soromox.actuation import Actuator, ActuatorMetadata
-from soromox.actuation._actuation import Actuation, without_outside_forces
-from soromox.actuation._forces import ActuatorForce
-from soromox.actuation._host import Channels, MomentMatrix
-from soromox.mechanics._forces import Force, StateForce, States, placed
-from soromox.mechanics._host import body_of
-from soromox.mechanics._spatial import Coordinates
-from soromox.systems._models import actuator_lengths
-from soromox.systems._robot import SoftRobot
+from soromox.actuation.interface import (
+    Actuation,
+    ActuatorForce,
+    Channels,
+    MomentMatrix,
+    without_outside_forces,
+)
+from soromox.mechanics.interface import Coordinates, Force, StateForce, States, body_of, placed
 from soromox.systems.assembly._joints import JointForces
 from soromox.systems.assembly._members import Members, Offsets, part_offsets
 from soromox.systems.assembly._part import Part
 from soromox.systems.assembly._part_forces import part_forces
+from soromox.systems.base._models import actuator_lengths
+from soromox.systems.base._robot import SoftRobot
 
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Float
 
 from soromox.actuation import Cable
-from soromox.environment.solids._mesh_field import Look
-from soromox.mechanics._site import Site
-from soromox.native._fuse import filtered_jit
+from soromox.environment.solids.interface import Look
+from soromox.mechanics.interface import Site
+from soromox.native.interface import filtered_jit
 from soromox.systems.assembly._assembly import Assembly
 from soromox.systems.assembly._members import Members
 from soromox.systems.assembly._rigid_body import RigidBody

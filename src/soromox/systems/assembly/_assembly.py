@@ -12,22 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox import _checks
-from soromox._extras import require
-from soromox._params import copy_with
-from soromox.actuation._actuation import count_states
-from soromox.environment._loads import as_loads
+from soromox._base import checks
+from soromox._base.extras import require
+from soromox._base.params import copy_with
+from soromox.actuation.interface import count_states
+from soromox.environment.loads.interface import as_loads
 from soromox.materials import Material
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._forces import Instant, StateForce
-from soromox.mechanics._host import Place
-from soromox.mechanics._model import Model
-from soromox.mechanics._spatial import Coordinates, Scalar
+from soromox.mechanics.interface import (
+    Chain,
+    Coordinates,
+    Instant,
+    Model,
+    Place,
+    Scalar,
+    StateForce,
+)
 from soromox.simulation import SystemState
-from soromox.systems._fields import check_num_dofs
-from soromox.systems._methods import numerical
-from soromox.systems._robot import SoftRobot
-from soromox.systems._updates import as_components
 from soromox.systems.assembly import _rest
 from soromox.systems.assembly._actuation import AssembledActuation
 from soromox.systems.assembly._body import BranchedBody
@@ -40,6 +40,10 @@ from soromox.systems.assembly._members import Members, part_offsets
 from soromox.systems.assembly._part import LoopJoint, Part
 from soromox.systems.assembly._rigid_body import RigidBody
 from soromox.systems.assembly._text import assembly_text
+from soromox.systems.base._methods import numerical
+from soromox.systems.base._robot import SoftRobot
+from soromox.systems.base._updates import as_components
+from soromox.systems.description._fields import check_num_dofs
 from soromox.systems.params import BaseSoftRobotParams
 
 __all__ = ["Assembly", "AssemblyParams"]
@@ -142,7 +146,7 @@ class Assembly(SoftRobot):
         require("urdf", "lxml", "trimesh")
         from soromox.systems.assembly._urdf import read_urdf
 
-        parts = read_urdf(path, drive, _checks.as_switch("floating", floating), package_dirs)
+        parts = read_urdf(path, drive, checks.as_switch("floating", floating), package_dirs)
         try:
             return cls(parts)
         except ValueError as error:
@@ -229,14 +233,14 @@ class Assembly(SoftRobot):
 
         It is what holds the loop shut in this state, under `u` and the `loads` at the time `t`.
         """
-        return self._loop_wrenches(q, qd, u, as_loads(loads, self), _checks.as_finite("t", t, ()))
+        return self._loop_wrenches(q, qd, u, as_loads(loads, self), checks.as_finite("t", t, ()))
 
     @property
     def segment_length(self) -> Float[Array, " segments"]:
         """The lengths [m] of the segments of all backbones, part by part."""
         lengths = [member.part.model.segment_length for member in Members(self).backbones]
-        xp: Any = jnp if _checks.is_traced(lengths) else np
-        return _checks.as_float("segment_length", xp.concatenate([np.zeros(0), *lengths]))
+        xp: Any = jnp if checks.is_traced(lengths) else np
+        return checks.as_float("segment_length", xp.concatenate([np.zeros(0), *lengths]))
 
     @property
     def length(self) -> Scalar:
@@ -244,7 +248,7 @@ class Assembly(SoftRobot):
         return super().length if len(Members(self).backbones) == 1 else self._body().size
 
     def cross_section_geometry(self, q: Coordinates, s: Place) -> tuple[Int[Array, ""], Array]:
-        (member, along), q = Members(self).section(s), _checks.as_shaped("q", q, (self.num_dofs,))
+        (member, along), q = Members(self).section(s), checks.as_shaped("q", q, (self.num_dofs,))
         return member.part.model.cross_section_geometry(q[member.model_coordinates], along)
 
     @numerical

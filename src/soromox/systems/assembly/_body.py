@@ -8,28 +8,34 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from soromox.actuation.cable import Cable
-from soromox.environment._anatomy import Anatomy, solid_body_of
-from soromox.environment._loads import check_on_backbone
-from soromox.environment.solids._shapes import Shape
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Host, Place, body_of
-from soromox.mechanics._kinematics import Frame
-from soromox.mechanics._places import Places
-from soromox.mechanics._shapes import State
-from soromox.mechanics._site import Site
-from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar
-from soromox.mechanics._sweep import Sweep, sweep
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.native._loops import map_over
-from soromox.native._trees import take
-from soromox.systems._body import SerialBody
+from soromox.environment.interface import Anatomy, solid_body_of
+from soromox.environment.loads.interface import check_on_backbone
+from soromox.environment.solids.interface import Shape
+from soromox.mechanics.interface import (
+    Chain,
+    Coordinates,
+    Frame,
+    Host,
+    Located,
+    Place,
+    Places,
+    Pose,
+    Scalar,
+    Site,
+    Skin,
+    State,
+    Sweep,
+    body_of,
+    sweep,
+)
+from soromox.native import fuse
+from soromox.native.interface import filtered_jit, map_over, take
 from soromox.systems.assembly._joints import all_within_limits
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Members
 from soromox.systems.assembly._rest import start_coordinates
 from soromox.systems.assembly._surface import anatomy_of, skin_of
+from soromox.systems.base._body import SerialBody
 
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly

@@ -12,19 +12,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._params import copy_with
-from soromox.mechanics._chain import ABSENT, Chain, Masses, Run
-from soromox.mechanics._continuum import Continuum
-from soromox.mechanics._forest import Element, Parent, build_forest, without_indices
-from soromox.mechanics._host import body_of
-from soromox.mechanics._shapes import Joint
-from soromox.mechanics._spatial import Inertia, Pose, Scalar, norm
-from soromox.native._loops import map_alike, map_over, map_stacked
-from soromox.native._trees import alike, joined, take
-from soromox.systems._robot import SoftRobot
+from soromox._base.params import copy_with
+from soromox.mechanics.interface import (
+    ABSENT,
+    Chain,
+    Continuum,
+    Element,
+    Inertia,
+    Joint,
+    Masses,
+    Parent,
+    Pose,
+    Run,
+    Scalar,
+    body_of,
+    build_forest,
+    norm,
+    without_indices,
+)
+from soromox.native.interface import alike, joined, map_alike, map_over, map_stacked, take
 from soromox.systems.assembly._layout import Layout, mounting_of
 from soromox.systems.assembly._members import Member
 from soromox.systems.assembly._part import WORLD_NAME, Part, directions_of
+from soromox.systems.base._robot import SoftRobot
 from soromox.systems.gvs.specs import JointSpec
 
 __all__ = ["describe"]

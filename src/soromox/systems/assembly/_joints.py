@@ -9,16 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._articulated import Block
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._constraints import SERVO_FREQUENCY, Constraint, Gaps
-from soromox.mechanics._continuum import scattered
-from soromox.mechanics._forces import Blocks, Instant, Linearized, Loading, StateForce
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar, norm
-from soromox.mechanics._sweep import Sweep
-from soromox.native._fuse import call_when
-from soromox.native._trees import frozen, joined, take
+from soromox.mechanics.interface import (
+    SERVO_FREQUENCY,
+    Block,
+    Blocks,
+    Chain,
+    Constraint,
+    Coordinates,
+    Gaps,
+    Instant,
+    Linearized,
+    Loading,
+    Scalar,
+    State,
+    StateForce,
+    Sweep,
+    norm,
+    scattered,
+)
+from soromox.native.interface import call_when, frozen, joined, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import Mimic, Part
 

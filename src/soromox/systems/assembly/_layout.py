@@ -12,16 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from soromox._params import assemble
+from soromox._base.params import assemble
 from soromox.geometry import poses
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import body_of
-from soromox.mechanics._places import Anchor, Places
-from soromox.mechanics._site import Site, offsets_of
-from soromox.mechanics._spatial import Pose, Scalar
-from soromox.native._fuse import filtered_jit
-from soromox.native._loops import map_over
-from soromox.native._trees import joined, take
+from soromox.mechanics.interface import (
+    Anchor,
+    Chain,
+    Places,
+    Pose,
+    Scalar,
+    Site,
+    body_of,
+    offsets_of,
+)
+from soromox.native.interface import filtered_jit, joined, map_over, take
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint
 

@@ -3,10 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from soromox.mechanics._forces import Force
-from soromox.mechanics._limbs import Limbs
-from soromox.mechanics._relaxation import Relaxation
-from soromox.mechanics._springs import Springs
+from soromox.mechanics.interface import Force, Limbs, Relaxation, Springs
 from soromox.systems.assembly._joints import JointForces, Servos
 from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Member, Members

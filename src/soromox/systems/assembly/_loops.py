@@ -17,20 +17,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.geometry._screw import cross, skew
+from soromox.geometry.interface import cross, skew
 from soromox.geometry.rotations import matrix_to_rotation_vector
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._constraints import SERVO_FREQUENCY, Constraint, Gaps
-from soromox.mechanics._cut import Cut
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._limbs import Limbs
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import Site, is_moving
-from soromox.mechanics._spatial import Coordinates, Pose, Scalar, Twist, Vector, Wrench, bracket
-from soromox.mechanics._sweep import Sweep
-from soromox.native._loops import map_over
-from soromox.native._trees import joined, take
+from soromox.mechanics.interface import (
+    SERVO_FREQUENCY,
+    Chain,
+    Constraint,
+    Coordinates,
+    Cut,
+    Gaps,
+    Instant,
+    Limbs,
+    Located,
+    Places,
+    Pose,
+    Scalar,
+    Site,
+    Sweep,
+    Twist,
+    Vector,
+    Wrench,
+    bracket,
+    is_moving,
+)
+from soromox.native.interface import joined, map_over, take
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._moving_sites import carrier_of, motion_at
 from soromox.systems.assembly._part import directions_of

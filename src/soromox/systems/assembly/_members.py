@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from soromox._params import assemble, copy_with
-from soromox.environment._loads import check_on_backbone
-from soromox.mechanics._host import Place, body_of
-from soromox.mechanics._site import Site, is_moving
-from soromox.mechanics._spatial import Scalar
-from soromox.systems._point_mass import PointMass
+from soromox._base.params import assemble, copy_with
+from soromox.environment.loads.interface import check_on_backbone
+from soromox.mechanics.interface import Place, Scalar, Site, body_of, is_moving
 from soromox.systems.assembly._moving_sites import carrier_of
 from soromox.systems.assembly._part import WORLD_NAME, LoopJoint, Mimic, Part
 from soromox.systems.assembly._rigid_body import RigidBody
+from soromox.systems.description._point_mass import PointMass
 from soromox.systems.gvs.specs import JointSpec
 
 if TYPE_CHECKING:

@@ -5,14 +5,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox.environment._samples import Samples
-from soromox.environment.solids._obstacle_fields import value_at
-from soromox.geometry._screw import cross
-from soromox.mechanics._shapes import screw_motion
-from soromox.mechanics._site import Site, as_rotation, is_moving
-from soromox.mechanics._spatial import Pose, Scalar, Twist, Vector
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox.environment.loads.interface import Samples
+from soromox.environment.solids.interface import value_at
+from soromox.geometry.interface import cross
+from soromox.mechanics.interface import (
+    Pose,
+    Scalar,
+    Site,
+    Twist,
+    Vector,
+    as_rotation,
+    is_moving,
+    screw_motion,
+)
 
 __all__ = ["carrier_of", "check_path", "motion_at"]
 
@@ -24,10 +31,10 @@ def carrier_of(site: Site) -> Site:
 
 def check_path(site: Site) -> None:
     """Check a site's functions at t = 0, and all of its sampled rotation matrices."""
-    if _has_sampled_matrices(site) and not _checks.is_traced(site.rotation.u):
+    if _has_sampled_matrices(site) and not checks.is_traced(site.rotation.u):
         for matrix in np.asarray(site.rotation.u):
             as_rotation(matrix)
-    _standing_at(site, _checks.as_float("t", 0.0))
+    _standing_at(site, checks.as_float("t", 0.0))
 
 
 def motion_at(site: Site, t: Scalar, has_rates: bool) -> tuple[Pose, Twist, Twist]:

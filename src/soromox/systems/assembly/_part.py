@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox.mechanics._site import Site, is_moving
-from soromox.mechanics._spatial import Scalar
-from soromox.systems._robot import SoftRobot
+from soromox._base import checks
+from soromox.mechanics.interface import Scalar, Site, is_moving
 from soromox.systems.assembly._moving_sites import check_path
 from soromox.systems.assembly._rigid_body import RigidBody
+from soromox.systems.base._robot import SoftRobot
 from soromox.systems.gvs.specs import JointSpec
 
 __all__ = ["WORLD_NAME", "LoopJoint", "Mimic", "Part", "directions_of"]
@@ -37,10 +36,10 @@ class Mimic(eqx.Module):
     offset: Scalar
 
     def __init__(self, part: str, multiplier: ArrayLike = 1.0, offset: ArrayLike = 0.0) -> None:
-        _checks.check_type("part", part, str)
+        checks.check_type("part", part, str)
         self.part = part
-        self.multiplier = _checks.as_finite("multiplier", multiplier, ())
-        self.offset = _checks.as_finite("offset", offset, ())
+        self.multiplier = checks.as_finite("multiplier", multiplier, ())
+        self.offset = checks.as_finite("offset", offset, ())
 
 
 @final
@@ -78,7 +77,7 @@ class Part(eqx.Module):
         limits: Sequence | ArrayLike | None = None,
         drive: str | Callable | Mimic | None = None,
     ) -> None:
-        _checks.check_type("name", name, str)
+        checks.check_type("name", name, str)
         if name in ("", WORLD_NAME):
             raise ValueError(f"`name` of a part cannot be {name!r}.")
         self.name, self.model, self.on = name, model, on
@@ -95,7 +94,7 @@ class Part(eqx.Module):
                     f"Part {name!r} is fixed, so it takes no `{option}`. Give it a `joint`."
                 )
         self.damping = (
-            None if damping is None else _checks.broadcast("damping", damping, k, "coordinate")
+            None if damping is None else checks.broadcast("damping", damping, k, "coordinate")
         )
         self.limits = None if limits is None else _as_limits(limits, k)
         self.drive = self._as_drive(drive)
@@ -123,14 +122,12 @@ class Part(eqx.Module):
     def _check_values(self) -> None:
         self.joint._check_values()
         if self.damping is not None:
-            _checks.check_nonnegative("damping", self.damping)
+            checks.check_nonnegative("damping", self.damping)
         if np.size(self.joint.stiffness):
-            _checks.check_symmetric("stiffness", self.joint.stiffness, semidefinite=True)
-        if self.limits is not None and not _checks.is_traced(self.limits):
+            checks.check_symmetric("stiffness", self.joint.stiffness, semidefinite=True)
+        if self.limits is not None and not checks.is_traced(self.limits):
             lower, upper = map(np.asarray, self.limits)
-            _checks.check_entries(
-                "limits", lower, lower <= upper, "a lower and then an upper bound"
-            )
+            checks.check_entries("limits", lower, lower <= upper, "a lower and then an upper bound")
 
     def _as_drive(self, drive: Any) -> Any:
         if drive is None or isinstance(drive, Mimic):
@@ -142,14 +139,14 @@ class Part(eqx.Module):
                 f"`drive` of part {self.name!r} must be None, 'force', 'position', a function of "
                 f"time or a Mimic; got {drive!r}."
             )
-        with _checks.tracing(f"`drive` of part {self.name!r}"):
+        with checks.tracing(f"`drive` of part {self.name!r}"):
             jax.eval_shape(lambda t: self._path_at(drive, t), 0.0)
-        return _checks.as_pytree(drive)
+        return checks.as_pytree(drive)
 
     def _path_at(self, path: Callable, t: Scalar) -> Own:
         """The joint's coordinates at the time t, from a `drive` that is a function."""
-        k, value = self._num_joint_dofs, jnp.atleast_1d(_checks.as_float("drive(t)", path(t)))
-        _checks.check_shape("drive(t)", value, (k,), f"one entry per coordinate of {self.name!r}")
+        k, value = self._num_joint_dofs, jnp.atleast_1d(checks.as_float("drive(t)", path(t)))
+        checks.check_shape("drive(t)", value, (k,), f"one entry per coordinate of {self.name!r}")
         return value
 
     @property
@@ -177,8 +174,8 @@ class LoopJoint(eqx.Module):
     joint: JointSpec
 
     def __init__(self, a: Site, b: Site, joint: JointSpec | None = None) -> None:
-        _checks.check_type("a", a, Site)
-        _checks.check_type("b", b, Site)
+        checks.check_type("a", a, Site)
+        checks.check_type("b", b, Site)
         for site in filter(is_moving, (a, b)):
             check_path(site)
         self.a, self.b, self.joint = a, b, _as_joint(joint)
@@ -193,13 +190,13 @@ def _as_joint(given: JointSpec | None) -> JointSpec:
     """A checked copy of the joint, with arrays for its numbers. By default it is fixed."""
     if given is None:
         return JointSpec.fixed()
-    _checks.check_type("joint", given, JointSpec)
+    checks.check_type("joint", given, JointSpec)
     joint = given._with_axis_as_leaf()
-    stiffness = _checks.as_float("stiffness", given.stiffness)
+    stiffness = checks.as_float("stiffness", given.stiffness)
     joint.stiffness = stiffness if stiffness.size else []
     if stiffness.size:
         shape = (joint._num_dofs,) * 2
-        _checks.check_shape("stiffness", stiffness, shape, f"or be empty, for a {joint.type} joint")
+        checks.check_shape("stiffness", stiffness, shape, f"or be empty, for a {joint.type} joint")
     return joint
 
 
@@ -214,7 +211,7 @@ def _as_limits(limits: Any, k: int) -> tuple[Own, Own]:
         raise ValueError(f"`limits` must be a pair (lower, upper); got {limits!r}.")
     bounds = zip(limits, (-np.inf, np.inf), strict=True)
     lower, upper = (
-        _checks.broadcast("limits", open_ if x is None else x, k, "coordinate")
+        checks.broadcast("limits", open_ if x is None else x, k, "coordinate")
         for x, open_ in bounds
     )
     return lower, upper

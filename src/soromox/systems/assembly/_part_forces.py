@@ -12,32 +12,33 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from soromox.actuation._forces import CHEAP_RANK
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._continuum import moved, scattered
-from soromox.mechanics._forces import (
+from soromox.actuation.interface import CHEAP_RANK
+from soromox.mechanics.interface import (
+    Chain,
+    Coordinates,
     Dense,
     ElementBlocks,
     Instant,
     Linearized,
     Loading,
     LowRank,
+    Scalar,
     Slope,
+    State,
     StateForce,
     States,
+    Sweep,
     linearize_all,
+    moved,
     placed,
+    scattered,
     stacked,
     total,
 )
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates, Scalar
-from soromox.mechanics._sweep import Sweep
-from soromox.native._loops import map_stacked
-from soromox.native._trees import alike
-from soromox.systems._robot import SoftRobot
+from soromox.native.interface import alike, map_stacked
 from soromox.systems.assembly._members import Offsets, part_offsets
 from soromox.systems.assembly._part import Part
+from soromox.systems.base._robot import SoftRobot
 
 __all__ = ["PartForces", "part_forces"]
 

@@ -6,18 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import as_float, is_traced, require
-from soromox.mechanics._forces import Instant
-from soromox.mechanics._host import body_of
-from soromox.mechanics._model import Model
-from soromox.mechanics._shapes import State
-from soromox.mechanics._spatial import Coordinates
-from soromox.mechanics._springs import Springs
-from soromox.native._fuse import filtered_jit, fuse
-from soromox.systems._models import model_of
+from soromox._base.checks import as_float, is_traced, require
+from soromox.mechanics.interface import Coordinates, Instant, Model, Springs, State, body_of
+from soromox.native import fuse
+from soromox.native.interface import filtered_jit
 from soromox.systems.assembly._joints import Limits, Servos, all_within_limits
 from soromox.systems.assembly._loops import Loops
 from soromox.systems.assembly._members import Members
+from soromox.systems.base._models import model_of
 
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly
@@ -65,8 +61,8 @@ def _start(assembly: "Assembly") -> Coordinates:
 @filtered_jit
 def _close_loops(assembly: "Assembly") -> tuple[Coordinates, Float[Array, " loop"], Array]:
     """The equilibrium under the springs alone, each loop's gap there, and whether it was found."""
-    from soromox.systems._statics._balance import Balance  # They are slow to import.
-    from soromox.systems._statics._settling import settle
+    from soromox.systems.statics._balance import Balance  # They are slow to import.
+    from soromox.systems.statics._settling import settle
 
     weightless = assembly.update_params(gravity=np.zeros(3))
     balance = Balance(weightless, jnp.zeros(assembly.num_actuators), (), _without_actuators)

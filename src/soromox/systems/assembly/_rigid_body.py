@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox.environment.solids._mesh_field import Look
-from soromox.environment.solids._shapes import Shape, as_shapes, filled
-from soromox.mechanics._spatial import Inertia, Scalar, Vector
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox.environment.solids.interface import Look, Shape, as_shapes, filled
+from soromox.mechanics.interface import Inertia, Scalar, Vector
 
 __all__ = ["RigidBody", "is_possible", "measured_inertias_allowed"]
 
@@ -56,7 +55,7 @@ class RigidBody(eqx.Module):
         inertia: ArrayLike | Sequence | None = None,
     ) -> None:
         def optional(name: str, value: Any, shape: tuple) -> Array | None:
-            return None if value is None else _checks.as_finite(name, value, shape)
+            return None if value is None else checks.as_finite(name, value, shape)
 
         self.shape, self._look, self._missing_meshes = as_shapes(shape), None, ()
         self.mass, self.density = optional("mass", mass, ()), optional("density", density, ())
@@ -74,11 +73,11 @@ class RigidBody(eqx.Module):
     def _check_values(self, moments: bool = False) -> None:
         for name in ("mass", "density"):
             if (value := getattr(self, name)) is not None:
-                _checks.check_nonnegative(name, value)
+                checks.check_nonnegative(name, value)
         if not moments or self.inertia is None:
             return
-        _checks.check_symmetric("inertia", self.inertia, semidefinite=True)
-        if not (_checks.is_traced(self.inertia) or is_possible(np.asarray(self.inertia))):
+        checks.check_symmetric("inertia", self.inertia, semidefinite=True)
+        if not (checks.is_traced(self.inertia) or is_possible(np.asarray(self.inertia))):
             raise ValueError(
                 "`inertia` is impossible: no principal moment of a body exceeds the sum of the "
                 f"other two; got the moments {np.linalg.eigvalsh(self.inertia).tolist()}."
@@ -87,7 +86,7 @@ class RigidBody(eqx.Module):
     @property
     def _is_massless(self) -> bool:
         amount = self.density if self.mass is None else self.mass
-        return not _checks.is_traced(amount) and not np.asarray(amount).any()
+        return not checks.is_traced(amount) and not np.asarray(amount).any()
 
     @property
     def _mass(self) -> Scalar:

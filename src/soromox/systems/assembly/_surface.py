@@ -7,18 +7,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from soromox._params import assemble, copy_with
-from soromox.environment._anatomy import Anatomy, Body, Junction
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import body_of
-from soromox.mechanics._places import Places
-from soromox.mechanics._site import Site
-from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Scalar
-from soromox.systems._point_mass import shaped_payloads
+from soromox._base.params import assemble, copy_with
+from soromox.environment.interface import Anatomy, Body, Junction
+from soromox.mechanics.interface import Chain, Places, Scalar, Site, Skin, body_of
 from soromox.systems.assembly._layout import Layout
 from soromox.systems.assembly._members import Member, Members
 from soromox.systems.assembly._part import WORLD_NAME
+from soromox.systems.description._point_mass import shaped_payloads
 
 __all__ = ["anatomy_of", "skin_of"]
 

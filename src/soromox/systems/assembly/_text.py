@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from soromox._printing import counted, show, table
-from soromox.mechanics._site import is_moving
-from soromox.systems._robot_text import component_rows
+from soromox._base.printing import counted, show, table
+from soromox.mechanics.interface import is_moving
 from soromox.systems.assembly._part import WORLD_NAME, Mimic, Part
+from soromox.systems.base._robot_text import component_rows
 
 if TYPE_CHECKING:
     from soromox.systems.assembly._assembly import Assembly

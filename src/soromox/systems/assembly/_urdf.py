@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soromox._params import copy_with
-from soromox._warning import warn_user
-from soromox.mechanics._site import Site
-from soromox.systems._fields import check_num_dofs
+from soromox._base.params import copy_with
+from soromox._base.warning import warn_user
+from soromox.mechanics.interface import Site
 from soromox.systems.assembly._part import WORLD_NAME, Mimic, Part
 from soromox.systems.assembly._rigid_body import (
     RigidBody,
@@ -20,6 +19,7 @@ from soromox.systems.assembly._rigid_body import (
 )
 from soromox.systems.assembly._urdf_elements import Element, number, origin_pose, parsed, vector
 from soromox.systems.assembly._urdf_geometry import MeshReader, collision_shape, look_of
+from soromox.systems.description._fields import check_num_dofs
 from soromox.systems.gvs.specs import JointSpec
 
 __all__ = ["read_urdf"]

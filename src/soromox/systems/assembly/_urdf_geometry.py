@@ -7,12 +7,8 @@ from typing import Any
 import numpy as np
 import trimesh
 
-from soromox.environment.solids._mesh import Mesh
-from soromox.environment.solids._mesh_cache import build_field
-from soromox.environment.solids._mesh_field import Field, Look
-from soromox.environment.solids._mesh_files import load_mesh
-from soromox.environment.solids._obstacles import Box, Capsule, Cylinder, Sphere
-from soromox.environment.solids._shapes import Shape
+from soromox.environment import Box, Capsule, Cylinder, Mesh, Sphere
+from soromox.environment.solids.interface import Field, Look, Shape, build_field, load_mesh
 from soromox.systems.assembly._urdf_elements import Element, number, origin_pose, vector
 
 __all__ = ["MeshReader", "collision_shape", "look_of"]

@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import is_traced
-from soromox._params import copy_with
+from soromox._base.checks import is_traced
+from soromox._base.params import copy_with
 from soromox.actuation import Actuator, ActuatorMetadata
-from soromox.actuation._actuation import Actuation, count_states
-from soromox.actuation._host import Channels, MomentMatrix
-from soromox.mechanics._forces import StateForce, States
-from soromox.mechanics._spatial import Coordinates
-from soromox.mechanics.sliding._geometric_stiffness import GeometricStiffness
+from soromox.actuation.interface import Actuation, Channels, MomentMatrix, count_states
+from soromox.mechanics.interface import Coordinates, StateForce, States
+from soromox.mechanics.sliding.interface import GeometricStiffness
 from soromox.systems.concentric._body import RodInside
 
 if TYPE_CHECKING:

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._site import Site
-from soromox.mechanics._spatial import Coordinates
-from soromox.native._fuse import fuse
-from soromox.native._loops import map_over
+from soromox.mechanics.interface import Coordinates, Located, Site
+from soromox.native import fuse
+from soromox.native.interface import map_over
 from soromox.systems.concentric._body import RodInside
 from soromox.systems.concentric._checks import radii_of
 

@@ -9,25 +9,30 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox.mechanics._backbone import Located
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Place
-from soromox.mechanics._kinematics import Frame, frame_in
-from soromox.mechanics._places import Anchor, Places
-from soromox.mechanics._site import Site, offsets_of
-from soromox.mechanics._skin import Skin
-from soromox.mechanics._spatial import Coordinates, Inertia, Scalar
-from soromox.mechanics.sliding._shape import Sliding
-from soromox.native._fuse import filtered_jit
-from soromox.native._loops import map_over
-from soromox.native._trees import joined, take
-from soromox.systems._body import SerialBody
-from soromox.systems._point_mass import stack_masses
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox.mechanics.interface import (
+    Anchor,
+    Chain,
+    Coordinates,
+    Frame,
+    Inertia,
+    Located,
+    Place,
+    Places,
+    Scalar,
+    Site,
+    Skin,
+    frame_in,
+    offsets_of,
+)
+from soromox.mechanics.sliding.interface import Sliding
+from soromox.native.interface import filtered_jit, joined, map_over, take
+from soromox.systems.base._body import SerialBody
+from soromox.systems.description._point_mass import stack_masses
 
 if TYPE_CHECKING:
-    from soromox.systems._robot import SoftRobot
+    from soromox.systems.base._robot import SoftRobot
     from soromox.systems.concentric._robot import Concentric
 
 __all__ = ["RodInside", "SlidingBody"]
@@ -78,7 +83,7 @@ class SlidingBody(SerialBody):
         if isinstance(place, Site):
             self.check_parts(name, [place.part])
         elif within:
-            _checks.check_nonnegative(name, place)
+            checks.check_nonnegative(name, place)
 
     def check_parts(self, name: str, parts: Sequence[str] | None) -> None:
         for part in parts or ():

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from soromox._checks import is_traced
-from soromox._params import copy_with
+from soromox._base.checks import is_traced
+from soromox._base.params import copy_with
 from soromox.actuation import BondedFiber, IdentityActuator
 from soromox.materials import Linear
-from soromox.systems._cross_sections import CrossSectionGeometry
+from soromox.systems.description._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs import GVS
 from soromox.systems.pcs import PCS, ISupport
 

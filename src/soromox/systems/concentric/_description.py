@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from soromox.geometry import poses
-from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._spatial import Inertia, Pose
-from soromox.mechanics.sliding import _elasticity
-from soromox.mechanics.sliding._bundle import Bundle, Modes
-from soromox.mechanics.sliding._shape import Sliding
-from soromox.mechanics.sliding._tube import CrossSection, Tube
+from soromox.mechanics.interface import Chain, Inertia, Pose, Run
+from soromox.mechanics.sliding.interface import (
+    Bundle,
+    CrossSection,
+    Modes,
+    Sliding,
+    Tube,
+    damping_matrix,
+    stiffness_matrix,
+)
 from soromox.systems.gvs import GVS
 from soromox.systems.pcs import PCS
 
@@ -74,8 +78,8 @@ def describe(robot: "Concentric") -> Chain:
         shape=jax.tree.map(lambda x: x[None], Sliding(bundle)),
         exit=Pose.shift(np.zeros((1, 3))),
         inertia=Inertia.of_sections(masses[None, :, None] * np.repeat([0.0, 1.0], 3)),
-        stiffness=_elasticity.stiffness_matrix(bundle, q, as_if_straight=True)[None],
-        damping=_elasticity.damping_matrix(bundle, q)[None],
+        stiffness=stiffness_matrix(bundle, q, as_if_straight=True)[None],
+        damping=damping_matrix(bundle, q)[None],
         coordinates=(tuple(range(robot.num_dofs)),),
         segments=(0,),
     )

@@ -10,30 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox import _checks
-from soromox._params import copy_with
-from soromox.actuation._actuation import count_states
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._host import Place
-from soromox.mechanics._model import Model
-from soromox.mechanics._spatial import Coordinates, Twist
-from soromox.mechanics.sliding._bundle import Modes
-from soromox.mechanics.sliding._pieces import strain_of
-from soromox.mechanics.sliding._servos import Drives
+from soromox._base import checks
+from soromox._base.params import copy_with
+from soromox.actuation.interface import count_states
+from soromox.mechanics.interface import Chain, Coordinates, Model, Place, Twist
+from soromox.mechanics.sliding.interface import Drives, Modes, strain_of
 from soromox.simulation import SystemState
-from soromox.systems._appearance import Appearance
-from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._fields import as_integer
-from soromox.systems._input_ranges import Bounds
-from soromox.systems._methods import numerical
-from soromox.systems._point_mass import PointMass
-from soromox.systems._robot import SoftRobot
+from soromox.systems.base._appearance import Appearance
+from soromox.systems.base._input_ranges import Bounds
+from soromox.systems.base._methods import numerical
+from soromox.systems.base._robot import SoftRobot
 from soromox.systems.concentric._actuation import SlidingActuation
 from soromox.systems.concentric._appearance import SlidingRods
 from soromox.systems.concentric._body import SlidingBody
 from soromox.systems.concentric._checks import as_rods, check_exposed, check_values
 from soromox.systems.concentric._description import describe, modes_for
 from soromox.systems.concentric._text import concentric_text
+from soromox.systems.description._cross_sections import CrossSectionGeometry
+from soromox.systems.description._fields import as_integer
+from soromox.systems.description._point_mass import PointMass
 from soromox.systems.gvs import GVS
 from soromox.systems.params import BaseSoftRobotParams
 from soromox.systems.pcs import PCS
@@ -115,9 +110,9 @@ class Concentric(SoftRobot):
     def segment_length(self) -> Float[Array, "1"]:
         """The backbone is one segment, which can grow as long as the longest rod [m]."""
         lengths = [rod.segment_length for rod in self.rods]
-        xp: Any = jnp if _checks.is_traced(lengths) else np
+        xp: Any = jnp if checks.is_traced(lengths) else np
         longest = xp.stack([xp.asarray(own).sum() for own in lengths]).max()
-        return _checks.as_float("segment_length", longest[None])
+        return checks.as_float("segment_length", longest[None])
 
     @numerical
     def twist(self, q: Coordinates, s: Place) -> Float[Array, " rod"]:
@@ -164,7 +159,7 @@ class Concentric(SoftRobot):
 
     def _gravity_of_rods(self) -> Array:
         gravities = [rod.params.gravity for rod in self.rods]
-        if not _checks.is_traced(gravities) and np.ptp(np.array(gravities), axis=0).any():
+        if not checks.is_traced(gravities) and np.ptp(np.array(gravities), axis=0).any():
             raise ValueError(
                 f"The rods disagree on gravity: {np.array(gravities).tolist()}. Pass `gravity`."
             )
@@ -191,12 +186,12 @@ class Concentric(SoftRobot):
 
     def _for_statics(self) -> Self:
         """A gravity that is known to be zero becomes None, which a trace can still tell."""
-        if _checks.is_traced(gravity := self.params.gravity) or np.any(np.asarray(gravity)):
+        if checks.is_traced(gravity := self.params.gravity) or np.any(np.asarray(gravity)):
             return self
         return copy_with(self, params=copy_with(self.params, gravity=None))
 
     def _check_input(self, name: str, u: ArrayLike) -> None:
-        if not _checks.is_traced(u):
+        if not checks.is_traced(u):
             check_exposed(name, self.rods, np.asarray(u)[..., list(self._servo_inputs[1::2])])
 
     def _check_values(self) -> None:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from soromox._printing import counted, show, table
-from soromox.systems._robot_text import body_rows, component_rows
+from soromox._base.printing import counted, show, table
+from soromox.systems.base._robot_text import body_rows, component_rows
 
 if TYPE_CHECKING:
     from soromox.systems.concentric._robot import Concentric

@@ -5,7 +5,7 @@ from typing import Any, Self, Unpack, overload
 
 from jaxtyping import ArrayLike
 
-from soromox.systems._cross_sections import CrossSectionGeometry
+from soromox.systems.description._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs._long_links import LETTERS, Dimension, LongKeywords, LongLinkSpec
 from soromox.systems.gvs.params import DIMENSIONS
 from soromox.systems.gvs.structures import GVSLinkStructure

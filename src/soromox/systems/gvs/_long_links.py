@@ -6,8 +6,8 @@ from typing import Any, Required, TypedDict
 
 from jaxtyping import ArrayLike
 
-from soromox import _checks
-from soromox.systems._cross_sections import CrossSectionGeometry
+from soromox._base import checks
+from soromox.systems.description._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs.params import DIMENSIONS
 from soromox.systems.gvs.structures import as_torsion
 
@@ -74,11 +74,11 @@ class LongLinkSpec:
                 raise TypeError(f"`{name}` is missing from the keywords of this link.")
         for name in ("length", "density", "young_modulus", "shear_modulus"):
             if (value := getattr(self, name)) is not None:
-                _checks.check_positive(name, _checks.as_shaped(name, value, ()))
+                checks.check_positive(name, checks.as_shaped(name, value, ()))
         for name in dimensions:
             for end in self.ends(name):
-                _checks.check_positive(name, _checks.as_shaped(name, end, ()))
-        _checks.as_finite("reference_strain", self.reference_strain, ("strains",))
+                checks.check_positive(name, checks.as_shaped(name, end, ()))
+        checks.as_finite("reference_strain", self.reference_strain, ("strains",))
         as_torsion("torsion", self.torsion)
         self._check_elasticity()
         self._check_damping()
@@ -117,10 +117,10 @@ class LongLinkSpec:
                 f"else `stiffness` alone; got {' and '.join(given) or 'none of them'}."
             )
         if self.poisson_ratio is not None:
-            nu = _checks.as_shaped("poisson_ratio", self.poisson_ratio, ())
-            if not _checks.is_traced(nu):
+            nu = checks.as_shaped("poisson_ratio", self.poisson_ratio, ())
+            if not checks.is_traced(nu):
                 valid = -1 < float(nu) <= 0.5
-                _checks.check_entries("poisson_ratio", nu, valid, "in (−1, 0.5]")
+                checks.check_entries("poisson_ratio", nu, valid, "in (−1, 0.5]")
         if self.stiffness is not None:
             _check_matrix("stiffness", self.stiffness)
 
@@ -128,7 +128,7 @@ class LongLinkSpec:
         name = "material_damping_coefficient"
         if len(self._given(name, "damping")) == 2:
             raise ValueError(f"A link takes `{name}` or `damping`; got both.")
-        _checks.check_nonnegative(name, _checks.as_shaped(name, self.viscosity(), ()))
+        checks.check_nonnegative(name, checks.as_shaped(name, self.viscosity(), ()))
         if self.damping is not None:
             _check_matrix("damping", self.damping)
 
@@ -137,6 +137,6 @@ class LongLinkSpec:
 
 
 def _check_matrix(name: str, value: Any) -> None:
-    matrix = _checks.as_finite(name, value, ("n", "n"))
-    _checks.check_shape(name, matrix, (len(matrix), len(matrix)), "a square matrix")
-    _checks.check_symmetric(name, matrix)
+    matrix = checks.as_finite(name, value, ("n", "n"))
+    checks.check_shape(name, matrix, (len(matrix), len(matrix)), "a square matrix")
+    checks.check_symmetric(name, matrix)

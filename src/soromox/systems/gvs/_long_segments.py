@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from soromox._checks import as_float, as_shaped, is_traced
-from soromox._params import assemble, copy_with
-from soromox.systems._quaternion_order import marked_scalar_last, scalar_first
+from soromox._base.checks import as_float, as_shaped, is_traced
+from soromox._base.params import assemble, copy_with
+from soromox.systems.description._quaternion_order import marked_scalar_last, scalar_first
 from soromox.systems.gvs._link_spec import LinkSpec
 from soromox.systems.gvs._long_links import LETTERS, LongLinkSpec
 from soromox.systems.gvs.params import DIMENSIONS, GVSLinkParams, GVSParams

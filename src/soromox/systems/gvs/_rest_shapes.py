@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from soromox._checks import as_numbers, check_shape, is_traced
-from soromox.mechanics._shapes import between_samples
+from soromox._base.checks import as_numbers, check_shape, is_traced
+from soromox.mechanics.interface import between_samples
 
 __all__ = ["as_samples", "references_of"]
 

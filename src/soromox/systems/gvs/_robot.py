@@ -9,24 +9,43 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from soromox._checks import is_traced, to_device
+from soromox._base.checks import is_traced, to_device
 from soromox.materials import Material
-from soromox.mechanics import _sections, _stresses
-from soromox.mechanics._chain import Chain, Run
-from soromox.mechanics._rod import strain_at
-from soromox.mechanics._shapes import ConstantStrain, Joint, Shape, VariableStrain, gauss_legendre
-from soromox.mechanics._spatial import Coordinates, Inertia, Pose, Scalar, Twist
-from soromox.native._trees import joined, take
-from soromox.systems import _materials
-from soromox.systems._appearance import Appearance
-from soromox.systems._chains import mounted_chain, rotational_scale
-from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._floating_base import as_floating, constructor_keywords
-from soromox.systems._materials import RelaxationParams
-from soromox.systems._methods import numerical
-from soromox.systems._robot import SoftRobot
-from soromox.systems._updates import check_params
+from soromox.mechanics.interface import (
+    Chain,
+    ConstantStrain,
+    Coordinates,
+    Inertia,
+    Joint,
+    Pose,
+    Run,
+    Scalar,
+    Shape,
+    Twist,
+    VariableStrain,
+    circle,
+    cowper_circle,
+    cowper_ellipse,
+    cowper_rectangle,
+    ellipse,
+    gauss_legendre,
+    in_circle,
+    in_ellipse,
+    in_rectangle,
+    rectangle,
+    strain_at,
+)
+from soromox.native.interface import joined, take
+from soromox.systems.base._appearance import Appearance
+from soromox.systems.base._methods import numerical
+from soromox.systems.base._robot import SoftRobot
+from soromox.systems.base._updates import check_params
+from soromox.systems.description import _materials
+from soromox.systems.description._chains import mounted_chain, rotational_scale
+from soromox.systems.description._cross_sections import CrossSectionGeometry
+from soromox.systems.description._distant_paths import warn_of_distant_paths
+from soromox.systems.description._floating_base import as_floating, constructor_keywords
+from soromox.systems.description._materials import RelaxationParams
 from soromox.systems.gvs._long_segments import (
     has_matrices,
     long_links,
@@ -126,9 +145,7 @@ class GVS(SoftRobot):
         )
         robot = cls(params, structure, **kwargs)
         if has_matrices(segments):
-            from soromox.systems._link_matrices import (
-                with_gvs_matrices,  # It subclasses this class.
-            )
+            from soromox.systems.description._link_matrices import with_gvs_matrices
 
             robot = with_gvs_matrices(robot, long_links(segments))
         return as_floating(robot, base_pose, quaternion_order) if is_floating else robot  # type: ignore[return-value]
@@ -330,16 +347,14 @@ class GVS(SoftRobot):
         sizes, E, nu = self._dimensions(shape, own, X), p.young_modulus[own], p.poisson_ratio[own]
         wall = p.wall_thickness[own] if kind.hollow else None
         if shape == CrossSectionGeometry.CIRCULAR:
-            section = _sections.circle(sizes[0], 0.0 if wall is None else sizes[0] - wall)
-            cowper = lambda: _sections.cowper_circle(
-                nu, 0.0 if wall is None else 1 - wall / sizes[0]
-            )
+            section = circle(sizes[0], 0.0 if wall is None else sizes[0] - wall)
+            cowper = lambda: cowper_circle(nu, 0.0 if wall is None else 1 - wall / sizes[0])
         elif shape == CrossSectionGeometry.RECTANGULAR:
-            section = _sections.rectangle(sizes[0], sizes[1], wall)
-            cowper = lambda: _sections.cowper_rectangle(nu, sizes[0], sizes[1], wall)
+            section = rectangle(sizes[0], sizes[1], wall)
+            cowper = lambda: cowper_rectangle(nu, sizes[0], sizes[1], wall)
         else:
-            section = _sections.ellipse(sizes[0], sizes[1])
-            cowper = lambda: _sections.cowper_ellipse(nu, sizes[0], sizes[1])
+            section = ellipse(sizes[0], sizes[1])
+            cowper = lambda: cowper_ellipse(nu, sizes[0], sizes[1])
         along_y, along_z = cowper() if kind.cowper else (1.0, 1.0)
         factor = 1.0 if p.shear_factor is None else p.shear_factor[own]
         elastic = section.without_warping() if kind.torsion == "polar" else section
@@ -357,12 +372,10 @@ class GVS(SoftRobot):
             sizes = self._dimensions(shape, link, X)
             wall = self.params.link.wall_thickness[link] if is_hollow else None
             if shape == CrossSectionGeometry.CIRCULAR:
-                return _stresses.in_circle(
-                    wrench, sizes[0], 0.0 if wall is None else sizes[0] - wall
-                )
+                return in_circle(wrench, sizes[0], 0.0 if wall is None else sizes[0] - wall)
             if shape == CrossSectionGeometry.RECTANGULAR:
-                return _stresses.in_rectangle(wrench, sizes[0], sizes[1], wall)
-            return _stresses.in_ellipse(wrench, sizes[0], sizes[1])
+                return in_rectangle(wrench, sizes[0], sizes[1], wall)
+            return in_ellipse(wrench, sizes[0], sizes[1])
 
         kinds = [(x.link.cross_section_geometry, x.link.hollow) for x in self.structure.segments]
         stresses = jnp.zeros(2)

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     check_entries,
     check_finite,
     check_nonnegative,
@@ -15,8 +15,14 @@ from soromox._checks import (
     check_shape,
     check_type,
 )
-from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._fields import check_each, check_shapes, count_in, count_of, repeated
+from soromox.systems.description._cross_sections import CrossSectionGeometry
+from soromox.systems.description._fields import (
+    check_each,
+    check_shapes,
+    count_in,
+    count_of,
+    repeated,
+)
 from soromox.systems.gvs.structures import GVSLinkStructure, GVSStructure
 from soromox.systems.params import BaseSoftRobotParams, BaseSystemParams
 

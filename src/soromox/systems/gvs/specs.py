@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from soromox._checks import as_float, as_numbers, check_shape, check_type, is_traced
-from soromox.systems._fields import check_num_dofs
+from soromox._base.checks import as_float, as_numbers, check_shape, check_type, is_traced
+from soromox.systems.description._fields import check_num_dofs
 from soromox.systems.gvs._link_spec import LinkSpec
 from soromox.systems.gvs._long_links import LongLinkSpec
 from soromox.systems.gvs._rest_shapes import as_samples, references_of

@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from soromox._checks import (
+from soromox._base.checks import (
     as_indices,
     as_numbers,
     as_switch,
@@ -15,9 +15,9 @@ from soromox._checks import (
     check_shape,
     check_type,
 )
-from soromox.mechanics._bases import BASES, StrainBasis
-from soromox.systems._cross_sections import CrossSectionGeometry
-from soromox.systems._fields import (
+from soromox.mechanics.interface import BASES, StrainBasis
+from soromox.systems.description._cross_sections import CrossSectionGeometry
+from soromox.systems.description._fields import (
     ample_gauss_points,
     as_choice,
     as_gauss_count,

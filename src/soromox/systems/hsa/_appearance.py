@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from soromox.systems._appearance import Appearance, EndEffector, Platform, SideRod
+from soromox.systems.base._appearance import Appearance, EndEffector, Platform, SideRod
 from soromox.systems.hsa._rods import ALONG
 from soromox.systems.hsa.params import PlanarHSAParams
 

@@ -8,25 +8,40 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox._checks import as_shaped
-from soromox.actuation._host import Channels
+from soromox._base.checks import as_shaped
+from soromox.actuation.interface import Channels
 from soromox.geometry import se2
 from soromox.materials import Material
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._forces import Instant, Loading, StateForce, placed
-from soromox.mechanics._kinematics import Frame, frame_in
-from soromox.mechanics._shapes import State, gauss_legendre
-from soromox.mechanics._spatial import PLANAR, Coordinates, Pose, Scalar
-from soromox.systems import _materials
-from soromox.systems._appearance import Appearance
-from soromox.systems._chains import constant_strain_run, mounted_chain, scatter, spatial
-from soromox.systems._cross_sections import circle_at
-from soromox.systems._fields import as_index, check_num_dofs, selection
-from soromox.systems._materials import RelaxationParams
-from soromox.systems._methods import numerical
-from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
-from soromox.systems._robot import SoftRobot
-from soromox.systems._updates import check_params
+from soromox.mechanics.interface import (
+    PLANAR,
+    Chain,
+    Coordinates,
+    Frame,
+    Instant,
+    Loading,
+    Pose,
+    Scalar,
+    State,
+    StateForce,
+    frame_in,
+    gauss_legendre,
+    placed,
+)
+from soromox.systems.base._appearance import Appearance
+from soromox.systems.base._methods import numerical
+from soromox.systems.base._robot import SoftRobot
+from soromox.systems.base._updates import check_params
+from soromox.systems.description import _materials
+from soromox.systems.description._chains import constant_strain_run, mounted_chain, scatter, spatial
+from soromox.systems.description._cross_sections import circle_at
+from soromox.systems.description._fields import as_index, check_num_dofs, selection
+from soromox.systems.description._materials import RelaxationParams
+from soromox.systems.description._nearest_shape import (
+    TOLERANCE,
+    Miss,
+    checked_shape,
+    nearest_twists,
+)
 from soromox.systems.hsa import _rods
 from soromox.systems.hsa._appearance import hsa_appearance
 from soromox.systems.hsa._rods import ALONG, SIDEWAYS, RodStrains, Strains

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._sections import circle
-from soromox.mechanics._spatial import Inertia, Pose
+from soromox.mechanics.interface import Inertia, Pose, circle
 from soromox.systems.hsa.params import PlanarHSAParams
 
 __all__: list[str] = []

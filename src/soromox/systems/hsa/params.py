@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     check_entries,
     check_finite,
     check_nonnegative,
     check_positive,
     check_type,
 )
-from soromox._npz import NpzFile
-from soromox.systems._fields import (
+from soromox._base.npz import NpzFile
+from soromox.systems.description._fields import (
     check_each,
     check_shapes,
     count_in,

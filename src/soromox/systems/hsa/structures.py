@@ -4,8 +4,8 @@ import os
 
 import equinox as eqx
 
-from soromox._checks import as_switch
-from soromox.systems._fields import as_gauss_count, as_selector, static
+from soromox._base.checks import as_switch
+from soromox.systems.description._fields import as_gauss_count, as_selector, static
 
 __all__ = ["PlanarHSAStructure"]
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from soromox._checks import as_shaped, is_traced
-from soromox.systems._cross_sections import CrossSectionGeometry
+from soromox._base.checks import as_shaped, is_traced
+from soromox.systems.description._cross_sections import CrossSectionGeometry
 from soromox.systems.gvs._long_links import LongLinkSpec
 from soromox.systems.pcs.params import PCSParams, PlanarPCSParams
 

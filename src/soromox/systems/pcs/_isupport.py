@@ -8,16 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from soromox._checks import as_float, check_type, is_traced, to_device
-from soromox._params import copy_with
+from soromox._base.checks import as_float, check_type, is_traced, to_device
+from soromox._base.params import copy_with
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
 from soromox.materials import Material
-from soromox.mechanics._sections import Asymmetry, Section, circle, circular_pattern
-from soromox.mechanics._spatial import Scalar
-from soromox.mechanics._stresses import in_tubes
-from soromox.systems._appearance import Appearance
-from soromox.systems._fields import as_index, with_array_module
-from soromox.systems._updates import check_params
+from soromox.mechanics.interface import (
+    Asymmetry,
+    Scalar,
+    Section,
+    circle,
+    circular_pattern,
+    in_tubes,
+)
+from soromox.systems.base._appearance import Appearance
+from soromox.systems.base._updates import check_params
+from soromox.systems.description._fields import as_index, with_array_module
 from soromox.systems.pcs._rod import PCS, Blocks
 from soromox.systems.pcs.params import ISupportParams, PCSParams
 from soromox.systems.pcs.structures import ISupportStructure

@@ -9,32 +9,49 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from soromox._checks import as_shaped, is_traced
+from soromox._base.checks import as_shaped, is_traced
 from soromox.geometry import se2, se3
 from soromox.materials import Material
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._sections import Asymmetry, Section, circle
-from soromox.mechanics._shapes import gauss_legendre
-from soromox.mechanics._spatial import PLANAR, Coordinates, Inertia, Pose, Scalar
-from soromox.mechanics._stresses import in_circle
-from soromox.systems import _materials
-from soromox.systems._chains import (
+from soromox.mechanics.interface import (
+    PLANAR,
+    Asymmetry,
+    Chain,
+    Coordinates,
+    Inertia,
+    Pose,
+    Scalar,
+    Section,
+    circle,
+    gauss_legendre,
+    in_circle,
+)
+from soromox.systems.base._methods import numerical
+from soromox.systems.base._robot import SoftRobot
+from soromox.systems.base._updates import check_params
+from soromox.systems.description import _materials
+from soromox.systems.description._chains import (
     constant_strain_run,
     mounted_chain,
     rotational_scale,
     scatter,
     spatial,
 )
-from soromox.systems._cross_sections import circle_at
-from soromox.systems._distant_paths import warn_of_distant_paths
-from soromox.systems._fields import check_num_dofs, selection
-from soromox.systems._floating_base import as_floating, constructor_keywords
-from soromox.systems._materials import RelaxationParams
-from soromox.systems._methods import numerical
-from soromox.systems._nearest_shape import TOLERANCE, Miss, checked_shape, nearest_twists
-from soromox.systems._quaternion_order import as_quaternion_order, marked_scalar_last, scalar_first
-from soromox.systems._robot import SoftRobot
-from soromox.systems._updates import check_params
+from soromox.systems.description._cross_sections import circle_at
+from soromox.systems.description._distant_paths import warn_of_distant_paths
+from soromox.systems.description._fields import check_num_dofs, selection
+from soromox.systems.description._floating_base import as_floating, constructor_keywords
+from soromox.systems.description._materials import RelaxationParams
+from soromox.systems.description._nearest_shape import (
+    TOLERANCE,
+    Miss,
+    checked_shape,
+    nearest_twists,
+)
+from soromox.systems.description._quaternion_order import (
+    as_quaternion_order,
+    marked_scalar_last,
+    scalar_first,
+)
 from soromox.systems.gvs._long_links import LongLinkSpec
 from soromox.systems.pcs._from_links import params_can_hold, params_of_links
 from soromox.systems.pcs.params import ISupportParams, PCSParams, PlanarPCSParams
@@ -97,9 +114,7 @@ class ConstantStrainRod(SoftRobot):
             structure = marked_scalar_last(PCSStructure() if structure is None else structure)
         robot = cls(params_of_links(links, is_planar, gravity, pose), structure, **kwargs)  # type: ignore
         if not params_can_hold(links):
-            from soromox.systems._link_matrices import (
-                with_pcs_matrices,  # It subclasses this class.
-            )
+            from soromox.systems.description._link_matrices import with_pcs_matrices
 
             robot = with_pcs_matrices(robot, links)
         return as_floating(robot, base_pose, order) if is_floating else robot  # type: ignore[return-value]

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox._checks import (
+from soromox._base.checks import (
     check_entries,
     check_finite,
     check_nonnegative,
@@ -14,7 +14,7 @@ from soromox._checks import (
     check_shape,
     check_type,
 )
-from soromox.systems._fields import (
+from soromox.systems.description._fields import (
     check_each,
     check_shapes,
     count_in,

@@ -5,8 +5,8 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from soromox._checks import as_indices, as_switch, check_entries
-from soromox.systems._fields import as_gauss_count, as_selector, check_num_dofs, static
+from soromox._base.checks import as_indices, as_switch, check_entries
+from soromox.systems.description._fields import as_gauss_count, as_selector, check_num_dofs, static
 
 __all__ = ["ISupportStructure", "PCSStructure", "PlanarPCSStructure"]
 

@@ -6,10 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from soromox.mechanics._chain import Chain
-from soromox.mechanics._kinematics import Frame, element_frames
-from soromox.mechanics._spatial import Coordinates, Pose
-from soromox.systems._rigid_chain import RigidChain, Vectors
+from soromox.mechanics.interface import Chain, Coordinates, Frame, Pose, element_frames
+from soromox.systems.description._rigid_chain import RigidChain, Vectors
 from soromox.systems.pendulum.params import PendulumParams
 
 __all__ = ["Pendulum"]

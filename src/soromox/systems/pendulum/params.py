@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from jaxtyping import Array, Float
 
-from soromox._checks import check_finite, check_nonnegative
-from soromox.systems._fields import check_each, check_shapes
-from soromox.systems._rigid_params import RigidChainParams
+from soromox._base.checks import check_finite, check_nonnegative
+from soromox.systems.description._fields import check_each, check_shapes
+from soromox.systems.description._rigid_params import RigidChainParams
 
 __all__ = ["PendulumParams"]
 

@@ -1,0 +1,3 @@
+"""Loads other than contact."""
+
+__all__: list[str] = []

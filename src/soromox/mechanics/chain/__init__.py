@@ -1,0 +1,3 @@
+"""The description of a chain, and its kinematics."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The interface of all forces, and those of a chain's own material."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""From a graph to C."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Figures, animations and videos."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""From robots and their surroundings to the surfaces and lines that a renderer draws."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The interactive viewer, in a web browser."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""What every robot offers, whatever its family."""
+
+__all__: list[str] = []

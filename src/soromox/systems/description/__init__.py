@@ -1,0 +1,3 @@
+"""The pieces from which the families describe their robots."""
+
+__all__: list[str] = []

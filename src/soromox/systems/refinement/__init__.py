@@ -1,0 +1,3 @@
+"""The same physical robot on another mesh."""
+
+__all__: list[str] = []
