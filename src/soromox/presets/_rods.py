@@ -20,7 +20,7 @@ from soromox.systems.description.interface import as_number_of, distant_paths_al
 
 __all__ = ["isupport_arm", "nitinol_robot", "pneumatic_finger", "tendon_arm", "tentacle"]
 
-_STRAIGHT = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
+STRAIGHT = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
 
 
 def tendon_arm(num_segments: int = 2) -> PCS:
@@ -87,7 +87,7 @@ def isupport_arm(num_modules: int = 2) -> ISupport:
         density=alternate(1200.0, 1100.0),
         young_modulus=alternate(2e9, 1.5e6),
         shear_modulus=alternate(8e8, 5e5),
-        reference_strain=_STRAIGHT * (2 * P + 1),
+        reference_strain=STRAIGHT * (2 * P + 1),
         material_damping_coefficient=3e3,
         chamber_inner_radius=[0.0064] * P,
         chamber_outer_radius=[0.0078] * P,
@@ -125,7 +125,7 @@ def pneumatic_finger() -> GVS:
 def _uniform_rod(num_segments: int, length: float, **values: float) -> dict[str, Any]:
     N = as_number_of("num_segments", num_segments)
     fields = {name: [value] * N for name, value in values.items()}
-    return dict(length=[length / N] * N, reference_strain=_STRAIGHT * N, **fields)
+    return dict(length=[length / N] * N, reference_strain=STRAIGHT * N, **fields)
 
 
 def _radial(azimuths: np.ndarray) -> np.ndarray:

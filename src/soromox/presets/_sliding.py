@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from soromox.actuation import ThreadlikeActuator, ThreadlikeRouting
+from soromox.presets._rods import STRAIGHT
 from soromox.systems import (
     PCS,
     Concentric,
@@ -12,8 +13,6 @@ from soromox.systems import (
 )
 
 __all__ = ["concentric_tubes", "steerable_catheter"]
-
-_STRAIGHT = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0]
 
 
 def concentric_tubes() -> Concentric:
@@ -33,7 +32,7 @@ def concentric_tubes() -> Concentric:
             young_modulus=[58e9] * 2,
             shear_modulus=[58e9 / 2.6] * 2,
             material_damping_coefficient=1e7,
-            reference_strain=[*_STRAIGHT, 0.0, 0.0, curvature, 1.0, 0.0, 0.0],
+            reference_strain=[*STRAIGHT, 0.0, 0.0, curvature, 1.0, 0.0, 0.0],
             gravity=np.zeros(3),
         )
         return PCS(PCSParams.horizontal(**fields))
@@ -61,7 +60,7 @@ def steerable_catheter() -> Concentric:
         young_modulus=moduli,
         shear_modulus=moduli / 2.8,
         material_damping_coefficient=1e-3 * moduli,
-        reference_strain=_STRAIGHT * 2,
+        reference_strain=STRAIGHT * 2,
     )
     routing = ThreadlikeRouting.linear(
         intercept=[0.0, 0.0, 7e-4], start_segment_index=1, end_segment_index=1
